@@ -1,0 +1,1 @@
+"""Models, metrics, cross-validation, bias and variance, and search."""

@@ -1,0 +1,1 @@
+"""Running a job, and keeping it alive through queues and child processes."""

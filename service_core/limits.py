@@ -1,0 +1,12 @@
+"""Fixed limits, set above real use. docs/operations.md lists them for users."""
+
+UPLOAD_MB = 512
+COLUMNS = 10_000
+OUTPUT_COLUMNS = 20_000
+CLASSES = 100
+CANDIDATES = 200
+FITS = 20_000
+KNN_IMPUTE_ROWS = 20_000
+ITERATIVE_IMPUTE_COLUMNS = 100
+DBSCAN_ROWS = 50_000
+SVM_ROWS = 50_000

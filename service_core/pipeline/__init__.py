@@ -1,0 +1,1 @@
+"""The spec, the one fit loop and the fitted pipeline."""

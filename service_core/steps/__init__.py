@@ -1,0 +1,1 @@
+"""One file for each step: the rule that a user writes, and what it learned."""

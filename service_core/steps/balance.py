@@ -1,0 +1,95 @@
+"""Evening out the classes, on training rows alone."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC, RandomOverSampler
+from imblearn.under_sampling import RandomUnderSampler
+
+from service_core.document import optional
+from service_core.steps.base import Context, Learned, Rule, require_complete
+from service_core.table import SYNTHETIC_ROW, Array, Column, Table
+
+
+class Balanced(Learned):
+    """How the training rows were balanced. Other rows pass untouched."""
+
+    step: Literal["balance"]
+    """The step."""
+    method: Literal["oversample", "undersample", "smote", "class_weight"]
+    """The method."""
+    columns: list[str]
+    """Empty: balancing changes rows, not columns."""
+    class_counts: list[int]
+    """The training rows of each class before balancing, with the classes in sorted order."""
+    k_neighbors: int | None = optional()
+    """`smote`: the neighbours used, at most one fewer than the smallest class has rows."""
+
+    def resample(self, train: Table, context: Context) -> Table:
+        counts = np.array(self.class_counts)
+        if np.count_nonzero(counts) < 2:
+            return train
+        if self.method == "class_weight":
+            return replace(train, weights=len(train) / (np.count_nonzero(counts) * counts[train.y]))
+        if self.k_neighbors:
+            return _smote(train, self.k_neighbors, context.seed)
+        sampler = (RandomUnderSampler if self.method == "undersample" else RandomOverSampler)(random_state=context.seed)
+        rows = sampler.fit_resample(np.arange(len(train))[:, None], train.y)[0][:, 0]
+        return train.take(np.sort(rows) if self.method == "undersample" else rows)
+
+
+def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
+    """Numbers are interpolated. Each category's columns are copied together from a real row, so levels stay real."""
+    require_complete(train, list(train.columns), "SMOTE", "/spec/balance")
+    numbers = train.names_of("number")
+    families: dict[str, list[str]] = {}
+    for name in train.names_of("encoded"):
+        families.setdefault(train[name].origin or name, []).append(name)
+    levels = [np.unique(train.matrix(n), axis=0, return_index=True, return_inverse=True)[1:] for n in families.values()]
+    matrix = np.column_stack([train.matrix(numbers), *(codes for _, codes in levels)])
+
+    settings = {"k_neighbors": k_neighbors, "random_state": seed}
+    if numbers and families:
+        sampler = SMOTENC(list(range(len(numbers), matrix.shape[1])), **settings)
+    else:
+        sampler = (SMOTE if numbers else SMOTEN)(**settings)
+    grown, target = sampler.fit_resample(matrix, train.y)
+
+    values: dict[str, Array] = dict(zip(numbers, np.ascontiguousarray(grown.T), strict=False))
+    for names, (examples, _), codes in zip(families.values(), levels, grown.T[len(numbers) :], strict=True):
+        values |= {name: train[name].values[examples[codes.astype(int)]] for name in names}
+    index = np.concatenate([train.index, np.full(len(target) - len(train), SYNTHETIC_ROW)])
+    return Table({name: column.with_values(values[name]) for name, column in train.columns.items()}, index, target)
+
+
+class BalanceRule(Rule):
+    """Give rare classes more weight in training. Validation, test and new rows keep their real proportions."""
+
+    parameters = {"none": {}, "oversample": {}, "undersample": {}, "smote": {"k_neighbors": 5}, "class_weight": {}}
+
+    method: Literal["none", "oversample", "undersample", "smote", "class_weight"]
+    """Repeat rare rows, drop common ones, interpolate new ones, or weight the loss."""
+    k_neighbors: int = optional(ge=1, le=1000)
+    """`smote`: the neighbours to interpolate towards (5; fewer for a small class)."""
+
+    def model_post_init(self, _: object) -> None:
+        if self.columns:
+            raise ValueError("Balancing works on whole rows, so it takes no `columns`.")
+
+    @property
+    def is_exclusive(self) -> bool:
+        return False
+
+    def suits(self, column: Column) -> bool:
+        return True
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        counts = np.bincount(train.y, minlength=context.n_classes)
+        neighbours = min(self.k_neighbors, int(counts[counts > 0].min()) - 1) if self.method == "smote" else None
+        if neighbours == 0:
+            message = "A class of {columns} has one training row, so rows were repeated in place of SMOTE."
+            context.warn("rare_class", [context.target or ""], message)
+        return Balanced(
+            step="balance", method=self.method, columns=[], class_counts=counts.tolist(), k_neighbors=neighbours
+        )

@@ -1,0 +1,37 @@
+"""Calendar arithmetic on microseconds since 1970."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from service_core.table import Array
+
+Part = Literal["year", "month", "day", "weekday", "hour"]
+_HOUR = 3_600e6
+
+
+def split(moments: Array) -> dict[Part, Array]:
+    gaps = np.isnan(moments)
+    days, time = np.divmod(np.where(gaps, 0, moments), 24 * _HOUR)
+    dates = days.astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    years, month = np.divmod(months.astype(np.int64), 12)
+    parts: dict[Part, Array] = {
+        "year": years + 1970,
+        "month": month + 1,
+        "day": (dates - months).astype(np.int64) + 1,
+        "weekday": (days + 3) % 7,  # 1970 began on a Thursday
+        "hour": time / _HOUR,
+    }
+    return {part: np.where(gaps, np.nan, values) for part, values in parts.items()}
+
+
+def join(parts: Mapping[Part, Array]) -> Array:
+    """The moments with these parts, or NaN where they are no date."""
+    year, month, day = np.rint(parts["year"]), np.rint(parts["month"]), np.rint(parts["day"])
+    hour = parts.get("hour", np.zeros(len(year)))
+    is_date = (abs(year - 5000) < 4999) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16) & (abs(hour - 12) <= 12)
+    months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
+    days = months.astype("datetime64[D]").astype(np.int64) + day - 1
+    return np.where(is_date, days * 24 * _HOUR + np.rint(hour * _HOUR), np.nan)

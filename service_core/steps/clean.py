@@ -1,0 +1,215 @@
+"""Repairs by rule: spellings, mappings, ranges and comparisons. They run before the split and learn no statistic."""
+
+import math
+import operator
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, model_validator
+
+from service_core.document import optional
+from service_core.problems import Problem, quoted
+from service_core.steps.base import REQUIRED, Learned, Method
+from service_core.table import Array, Column, Table
+from service_core.tables.dates import read_dates
+from service_core.tables.labels import fold_label, with_sorted_levels
+
+Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
+_OPERATORS = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne
+}  # fmt: skip
+
+
+class Relabelled(Learned):
+    """Labels that are replaced by others."""
+
+    step: Literal["clean"]
+    """The step."""
+    method: Literal["labels", "map"]
+    """The method."""
+    columns: dict[str, dict[str, str | None]]
+    """For each column, what each label becomes. Labels match whatever their case, spacing and width."""
+
+    def apply(self, table: Table) -> Table:
+        present = [name for name in self.columns if name in table.columns]
+        return table.updated({name: _replaced(table[name], self.columns[name]) for name in present})
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+def _replaced(column: Column, replacements: dict[str, str | None]) -> Column:
+    if not replacements:
+        return column
+    if not column.has_levels:
+        values = column.values.copy()
+        for old, new in replacements.items():
+            values[column.values == float(old)] = math.nan if new is None else float(new)
+        return column.with_values(values)
+    folded = {fold_label(old): new for old, new in replacements.items()}
+    labels = [replacements.get(level, folded.get(fold_label(level), level)) for level in column.levels]
+    return with_sorted_levels(column.relabelled(labels))
+
+
+class Bounded(Learned):
+    """The range that values must lie in."""
+
+    step: Literal["clean"]
+    """The step."""
+    method: Literal["range"]
+    """The method."""
+    action: Literal["missing", "clip", "drop_rows"]
+    """What happens outside it. New rows are never dropped: under `drop_rows` the cell becomes missing."""
+    columns: dict[str, dict[Literal["min", "max"], float]]
+    """Each column's bounds. Dates count in microseconds since 1970."""
+
+    def _bounds(self, table: Table) -> list[tuple[str, float, float]]:
+        present = [(name, bounds) for name, bounds in self.columns.items() if name in table.columns]
+        return [(name, bounds.get("min", -math.inf), bounds.get("max", math.inf)) for name, bounds in present]
+
+    def broken_rows(self, table: Table) -> Array:
+        broken = np.zeros(len(table), dtype=bool)
+        for name, low, high in self._bounds(table):
+            broken |= (table[name].values < low) | (table[name].values > high)
+        return broken
+
+    def apply(self, table: Table) -> Table:
+        changed = {}
+        for name, low, high in self._bounds(table):
+            column = table[name]
+            if self.action == "clip":
+                changed[name] = column.with_values(np.clip(column.values, low, high))
+            else:
+                changed[name] = column.blanked((column.values < low) | (column.values > high))
+        return table.updated(changed)
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+class Compared(Learned):
+    """A relation that must hold between two columns."""
+
+    step: Literal["clean"]
+    """The step."""
+    method: Literal["compare"]
+    """The method."""
+    action: Literal["missing", "drop_rows"]
+    """What happens where it fails. New rows are never dropped: both cells become missing."""
+    left: str
+    """The column on the left."""
+    op: Comparison
+    """The relation."""
+    right: str
+    """The column on the right."""
+    columns: list[str]
+    """The two columns."""
+
+    def broken_rows(self, table: Table) -> Array:
+        if self.left not in table.columns or self.right not in table.columns:
+            return np.zeros(len(table), dtype=bool)
+        left, right = table[self.left], table[self.right]
+        broken: Array = ~(_OPERATORS[self.op](left.values, right.values) | left.missing() | right.missing())
+        return broken
+
+    def apply(self, table: Table) -> Table:
+        broken = self.broken_rows(table)
+        # Nothing says which of the two cells is the wrong one.
+        return table.updated({name: table[name].blanked(broken) for name in (self.left, self.right) if broken.any()})
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+Repair = Relabelled | Bounded | Compared
+
+
+class CleanRule(Method):
+    """Repair inconsistent values. All rules run, in the order listed, and are replayed on new rows."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    parameters = {
+        "none": {},
+        "labels": {"columns": None},
+        "map": {"columns": None, "values": REQUIRED},
+        "range": {"columns": None, "min": None, "max": None, "action": "missing"},
+        "compare": {"left": REQUIRED, "op": REQUIRED, "right": REQUIRED, "action": "missing"},
+    }
+
+    method: Literal["none", "labels", "map", "range", "compare"]
+    """`labels` gives variants in case, spacing and width their commonest spelling; `map` replaces values;
+    `range` and `compare` state what must be true."""
+    columns: list[str] | None = optional(min_length=1)
+    """The columns to cover. Default: the features that the method suits."""
+    values: dict[str, str | None] = optional()
+    """`map`: what each value becomes. Null makes it missing."""
+    min: float | str | None = optional()
+    """`range`: the least allowed number, or ISO date."""
+    max: float | str | None = optional()
+    """`range`: the greatest allowed number, or ISO date."""
+    left: str = optional()
+    """`compare`: the column on the left."""
+    op: Comparison = optional()
+    """`compare`: the relation that good rows satisfy."""
+    right: str = optional()
+    """`compare`: the column on the right."""
+    action: Literal["missing", "clip", "drop_rows"] = optional()
+    """`range`, `compare`: what to do with a violation. Default `missing`; `clip` is for `range` alone."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.method == "compare" and self.action == "clip":
+            raise ValueError("A comparison's `action` is `missing` or `drop_rows`.")
+        if self.method == "range":
+            bounds = self._limits()
+            if not bounds or not all(map(math.isfinite, bounds.values())):
+                raise ValueError("A range needs `min` or `max`: numbers, or ISO dates such as 2024-01-31.")
+            if len({type(bound) for bound in (self.min, self.max) if bound is not None}) > 1:
+                raise ValueError("`min` and `max` must both be numbers, or both be dates.")
+            if bounds.get("min", -math.inf) > bounds.get("max", math.inf):
+                raise ValueError("`min` is above `max`.")
+        return self
+
+    def _limits(self) -> dict[Literal["min", "max"], float]:
+        given: dict[Literal["min", "max"], float | str | None] = {"min": self.min, "max": self.max}
+        return {k: read_dates([v], None)[0] if isinstance(v, str) else v for k, v in given.items() if v is not None}
+
+    def suits(self, column: Column) -> bool:
+        if self.method == "range":
+            return column.kind == ("datetime" if isinstance(self.min, str) or isinstance(self.max, str) else "number")
+        if self.method == "map" and self.columns and column.kind == "number":
+            return all(_is_number(text) for pair in self.values.items() for text in pair if text is not None)
+        return column.has_levels
+
+    def fit(self, table: Table, names: list[str]) -> Repair:
+        if self.method == "range":
+            bounds = dict.fromkeys(names, self._limits())
+            return Bounded(step="clean", method="range", action=self.action, columns=bounds)
+        if self.method == "map":
+            return Relabelled(step="clean", method="map", columns=dict.fromkeys(names, self.values))
+        if self.method == "labels":
+            spellings = {name: commonest_spellings(table[name]) for name in names}
+            return Relabelled(step="clean", method="labels", columns=spellings)
+        if table[self.left].has_levels or table[self.left].kind != table[self.right].kind:
+            detail = f"{quoted(self.left)} and {quoted(self.right)} must both be numbers, or both be dates."
+            raise Problem("invalid_spec", detail, pointer="/spec/clean")
+        return Compared(step="clean", columns=[self.left, self.right], **self.model_dump())
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def commonest_spellings(column: Column) -> dict[str, str | None]:
+    """Each rarer spelling of a label, with the commonest one. Ties go to the first in sorted order."""
+    counts = column.seen_levels()
+    best: dict[str, str] = {}
+    for level in sorted(counts, key=lambda level: (-counts[level], level)):
+        best.setdefault(fold_label(level), level)
+    return {level: best[fold_label(level)] for level in counts if best[fold_label(level)] != level}

@@ -1,0 +1,291 @@
+"""Categories and dates as numbers."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import ConfigDict
+from sklearn.model_selection import KFold, StratifiedKFold
+
+from service_core.document import Document, optional
+from service_core.problems import Problem, listed, quoted
+from service_core.steps import calendar
+from service_core.steps.base import Context, Learned, Rule
+from service_core.table import Array, Column, Table, claim_name, label_column
+from service_core.tables.labels import fold_label, sorted_labels
+
+OTHER = "other"
+
+
+def _expand(table: Table, names: Mapping[str, object], encode: Callable[[str], dict[str, Column]]) -> Table:
+    """Put each named column's encoded columns in its place."""
+    columns: dict[str, Column] = {}
+    for name, column in table.columns.items():
+        if name in names:
+            columns.update(encode(name))
+        else:
+            columns[name] = column
+    return table.with_columns(columns)
+
+
+def _collapse(table: Table, outputs: list[str], name: str, column: Column) -> Table:
+    """Put a decoded column in the place of the columns that encoded it."""
+    sources = set(outputs)
+    pairs = ((name, column) if key in sources else (key, value) for key, value in table.columns.items())
+    return table.with_columns(dict(pairs))
+
+
+class Indicators(Document):
+    """One 0/1 column for each level."""
+
+    levels: dict[str, str]
+    """Each level's output column."""
+    other: str | None = optional()
+    """The column for pooled and unseen levels. Without it an unseen level is all zeros."""
+
+
+class OneHot(Learned):
+    """One-hot encoding."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["onehot"]
+    """The method."""
+    columns: dict[str, Indicators]
+    """Each column's levels."""
+
+    def apply(self, table: Table) -> Table:
+        def encode(name: str) -> dict[str, Column]:
+            column, known = table[name], self.columns[name]
+            codes = {level: code for code, level in enumerate(column.levels)}
+            flags = column.values == np.array([codes.get(level, -2) for level in known.levels], np.int32)[:, None]
+            encoded = {n: Column("encoded", f, (), name) for n, f in zip(known.levels.values(), flags, strict=True)}
+            if known.other:
+                encoded[known.other] = Column("encoded", ~flags.any(axis=0) & ~column.missing(), (), name)
+            return encoded
+
+        return _expand(table, self.columns, encode)
+
+    def invert(self, table: Table) -> Table:
+        for name, known in self.columns.items():
+            levels = {output: level for level, output in known.levels.items()} | {known.other or "": OTHER}
+            if outputs := [output for output in levels if output in table.columns]:
+                flags = table.matrix(outputs)
+                chosen = np.where(flags.max(axis=1) > 0.5, flags.argmax(axis=1), -1)
+                labels = label_column(levels[outputs[position]] if position >= 0 else None for position in chosen)
+                table = _collapse(table, outputs, name, labels)
+        return table
+
+
+class Lookup(Document):
+    """A number for each level."""
+
+    levels: dict[str, float]
+    """Each level's number."""
+    unseen: float
+    """The number for any other level."""
+
+    def encode(self, column: Column, origin: str) -> Column:
+        numbers = [self.levels.get(level, self.unseen) for level in column.levels]
+        return Column("encoded", column.per_row(numbers, math.nan), origin=origin)
+
+
+class LookedUp(Learned):
+    """Ordinal, frequency or target encoding."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["ordinal", "frequency", "target"]
+    """The method."""
+    columns: dict[str, dict[str, Lookup]]
+    """Each column's output columns. Target encoding of three or more classes has one for each class."""
+
+    def apply(self, table: Table) -> Table:
+        def encode(name: str) -> dict[str, Column]:
+            return {output: lookup.encode(table[name], name) for output, lookup in self.columns[name].items()}
+
+        return _expand(table, self.columns, encode)
+
+    def apply_to_training(self, train: Table, context: Context) -> Table:
+        if self.method != "target":
+            return self.apply(train)
+        folds, targets = _cross_fit_folds(train, context), _targets(train, context)
+
+        def encode(name: str) -> dict[str, Column]:
+            column, encoded = train[name], {}
+            for output, target in zip(self.columns[name], targets, strict=True):
+                values = np.empty(len(train))
+                for fold in range(folds.max() + 1):
+                    held = folds == fold
+                    means = _shrunk_means(column.take(~held), target[~held])
+                    values[held] = column.take(held).per_row(means, math.nan)
+                encoded[output] = Column("encoded", values, origin=name)
+            return encoded
+
+        return _expand(train, self.columns, encode)
+
+    def invert(self, table: Table) -> Table:
+        for name, lookups in self.columns.items():
+            if self.is_reversible and name in table.columns:
+                levels = {number: level for level, number in lookups[name].levels.items()}
+                table = table.updated({name: label_column(levels.get(v) for v in np.rint(table[name].values).tolist())})
+        return table
+
+    @property
+    def is_reversible(self) -> bool:
+        return self.method == "ordinal"
+
+
+def _targets(train: Table, context: Context) -> list[Array]:
+    if context.n_classes > 2:
+        return [(train.y == code).astype(float) for code in range(context.n_classes)]
+    return [train.y.astype(float)]
+
+
+def _cross_fit_folds(train: Table, context: Context) -> Array:
+    """Each row's fold, as TargetEncoder draws them, except that a bootstrap's copies of a row stay together."""
+    _, starts, copies = np.unique(train.index, return_index=True, return_inverse=True)
+    if len(starts) < 2:
+        raise Problem("too_few_rows", "Target encoding needs two or more training rows.", pointer="/spec/encode")
+    is_stratified = context.n_classes and np.bincount(train.y[starts]).max() >= 5
+    splitter = (StratifiedKFold if is_stratified else KFold)(min(5, len(starts)), shuffle=True, random_state=context.seed)
+    folds = np.empty(len(starts), dtype=int)
+    for fold, (_, held) in enumerate(splitter.split(starts, train.y[starts])):
+        folds[held] = fold
+    return folds[copies]
+
+
+def _shrunk_means(column: Column, target: Array) -> Array:
+    """Each level's mean target, pulled to the overall mean by empirical Bayes: TargetEncoder's `smooth="auto"`."""
+    codes, size = column.values + 1, len(column.levels) + 1
+    counts = np.bincount(codes, minlength=size)
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(codes, target, size) / counts
+        within = np.bincount(codes, (target - means[codes]) ** 2, size) / counts
+        trust = target.var() * counts / (target.var() * counts + within)
+    shrunk: Array = np.where(np.isnan(trust), target.mean(), trust * means + (1 - trust) * target.mean())[1:]
+    return shrunk
+
+
+class Span(Document):
+    """One calendar part. The result is (part - center) / scale."""
+
+    part: calendar.Part
+    """The part. Monday is weekday 0, and `hour` counts fractions."""
+    center: float
+    """What is subtracted: the least training value, or 0 if the scaler is off."""
+    scale: float
+    """What is divided by: the training range, or 1 if the scaler is off."""
+
+
+class CalendarParts(Learned):
+    """Dates as calendar parts."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["calendar"]
+    """The method."""
+    columns: dict[str, dict[str, Span]]
+    """Each column's output columns."""
+
+    def apply(self, table: Table) -> Table:
+        def encode(name: str) -> dict[str, Column]:
+            parts = calendar.split(table[name].values)
+            spans = self.columns[name].items()
+            return {n: Column("encoded", (parts[s.part] - s.center) / s.scale, origin=name) for n, s in spans}
+
+        return _expand(table, self.columns, encode)
+
+    def invert(self, table: Table) -> Table:
+        for name, spans in self.columns.items():
+            parts = {s.part: table[n].values * s.scale + s.center for n, s in spans.items() if n in table.columns}
+            if parts.keys() >= {"year", "month", "day"}:
+                table = _collapse(table, list(spans), name, Column("datetime", calendar.join(parts)))
+        return table
+
+
+class EncodeRule(Rule):
+    """Turn categories and dates into numbers."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    parameters = {
+        "none": {},
+        "onehot": {"max_levels": 50, "min_frequency": None},
+        "ordinal": {"order": None},
+        "frequency": {},
+        "target": {},
+        "calendar": {},
+    }
+    default_method = "onehot"
+
+    method: Literal["none", "onehot", "ordinal", "frequency", "target", "calendar"] = "onehot"
+    """`target` is cross-fitted on training rows. `calendar` is for dates, and is their default."""
+    max_levels: int = optional(ge=2)
+    """`onehot`: the most output columns for one category (50). The rarest levels share `<name>=other`."""
+    min_frequency: float | None = optional(gt=0)
+    """`onehot`: also pool levels with fewer training rows than this count, or this share if it is below 1."""
+    order: list[str] | None = optional(min_length=1)
+    """`ordinal`: the levels from lowest to highest. Default: sorted."""
+
+    def suits(self, column: Column) -> bool:
+        if self.method == "none":
+            return column.has_levels or column.kind == "datetime"
+        return column.kind == "datetime" if self.method == "calendar" else column.has_levels
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        taken = context.taken_names(train)
+        if self.method == "onehot":
+            columns = {name: self._indicators(name, train[name], taken) for name in names}
+            message = "The rarest levels of {columns} share one column, `other`. `max_levels` sets how many are kept."
+            context.warn("levels_pooled", [name for name in names if columns[name].other], message, "info")
+            return OneHot(step="encode", method="onehot", columns=columns)
+        if self.method == "calendar":
+            spans = {name: _spans(name, train[name], taken, context.scaled) for name in names}
+            return CalendarParts(step="encode", method="calendar", columns=spans)
+        lookups = {}
+        for name in names:
+            column, counts = train[name], train[name].seen_levels()
+            if self.method == "ordinal":
+                lookups[name] = {name: Lookup(levels=self.ranks(name, list(counts)), unseen=-1)}
+            elif self.method == "frequency":
+                lookups[name] = {name: Lookup(levels={k: n / len(train) for k, n in counts.items()}, unseen=0)}
+            else:
+                lookups[name], targets = {}, _targets(train, context)
+                for code, target in enumerate(targets):
+                    means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
+                    output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)
+                    lookups[name][output] = Lookup(levels={k: m for k, m in means if k in counts}, unseen=target.mean())
+        return LookedUp(step="encode", method=self.method, columns=lookups)
+
+    def _indicators(self, name: str, column: Column, taken: set[str]) -> Indicators:
+        counts = column.seen_levels()
+        least = self.min_frequency or 0
+        kept = [level for level, n in counts.items() if n >= (least * len(column.values) if least < 1 else least)]
+        if len(kept) + (len(kept) < len(counts)) > self.max_levels:
+            commonest = set(sorted(kept, key=counts.__getitem__)[1 - self.max_levels :])
+            kept = [level for level in kept if level in commonest]
+        levels = {level: claim_name(f"{name}={level}", taken) for level in kept}
+        return Indicators(levels=levels, other=claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None)
+
+    def ranks(self, name: str, levels: list[str]) -> dict[str, float]:
+        order = self.order or sorted_labels(levels)
+        ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
+        folded = {fold_label(level): rank for level, rank in ranks.items()}
+        if unranked := [level for level in levels if fold_label(level) not in folded]:
+            detail = f"`order` leaves out {listed(unranked)} of {quoted(name)}. List every level."
+            raise Problem("invalid_spec", detail, pointer="/spec/encode")
+        return ranks | {level: folded[fold_label(level)] for level in levels if level not in ranks}
+
+
+def _spans(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:
+    spans = {}
+    for part, values in calendar.split(column.present()).items():
+        if part != "hour" or values.any():
+            # The scaler has already run, and a raw year would swamp every distance and gradient.
+            low, high = (values.min(), values.max()) if scaled and len(values) else (0, 1)
+            spans[claim_name(f"{name}_{part}", taken)] = Span(part=part, center=low, scale=high - low or 1)
+    return spans
+
+
+DEFAULT_ENCODE = [EncodeRule(method="onehot"), EncodeRule(method="calendar")]

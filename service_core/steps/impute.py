@@ -1,0 +1,233 @@
+"""Filling gaps. Every column gets a fill value, because new rows may have gaps where training had none."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
+
+from service_core import limits
+from service_core.document import Document, optional
+from service_core.steps.base import REQUIRED, Context, Learned, Rule, require_at_most
+from service_core.steps.statistics import quantile, sorted_present
+from service_core.table import Array, Column, Table, claim_name
+from service_core.tables.cells import as_text, cell_text
+from service_core.tables.dates import read_dates
+
+EMPTY_LABEL = "missing"
+
+
+class Fill(Document):
+    """What a column's gaps become."""
+
+    fill: float | str
+    """The value. For `by`, `knn` and `iterative` it is the fallback. Dates count in microseconds since 1970."""
+    groups: dict[str, float | str] | None = optional()
+    """With `by`: the value for each group."""
+    indicator: str | None = optional()
+    """The output column that marks the gaps."""
+
+
+class Regression(Document):
+    """One pass of iterative imputation: a column's gaps from the other columns."""
+
+    column: int
+    """The position in `predictors` of the column that is filled."""
+    weights: list[float]
+    """One weight for each of `predictors`; 0 for the column itself."""
+    intercept: float
+    """The constant term."""
+
+
+class Imputed(Learned):
+    """Fill values."""
+
+    step: Literal["impute"]
+    """The step."""
+    method: Literal["mean", "median", "mode", "constant", "drop_rows", "knn", "iterative"]
+    """The method."""
+    columns: dict[str, Fill]
+    """Each column's fill."""
+    by: str | None = optional()
+    """The grouping column."""
+    predictors: dict[str, float] | None = optional()
+    """`knn`, `iterative`: the columns that they read, with their training means."""
+    n_neighbors: int | None = optional(ge=1)
+    """`knn`: how many training rows are averaged."""
+    rows: list[list[float | None]] | None = optional()
+    """`knn`: the training rows themselves."""
+    regressions: list[Regression] | None = optional()
+    """`iterative`: the regressions, in the order in which they run."""
+
+    def apply(self, table: Table) -> Table:
+        changed, flags, estimates = {}, {}, None
+        groups = as_text(table[self.by]) if self.by else None
+        for name, fill in self.columns.items():
+            column = table[name]
+            gaps = column.missing()
+            if fill.indicator:
+                flags[fill.indicator] = Column("encoded", gaps, origin=name)
+            if not np.count_nonzero(gaps):
+                continue
+            if self.predictors and name in self.predictors:
+                estimates = estimates or self._estimates(table, self.predictors)
+                changed[name] = column.with_values(estimates[name])
+            else:
+                changed[name] = _filled(column, gaps, fill, groups)
+        return table.updated(changed | flags)
+
+    def _estimates(self, table: Table, means: dict[str, float]) -> dict[str, Array]:
+        matrix = table.matrix(means)
+        gaps = np.isnan(matrix)
+        if self.rows is not None:
+            matrix = self._neighbours.transform(matrix)
+        else:
+            matrix = np.where(gaps, list(means.values()), matrix)
+            for regression in self.regressions or ():
+                rows = np.flatnonzero(gaps[:, regression.column])
+                matrix[rows, regression.column] = (matrix[rows] * regression.weights).sum(axis=1) + regression.intercept
+        return dict(zip(means, np.ascontiguousarray(matrix.T), strict=True))
+
+    @cached_property
+    def _neighbours(self) -> Any:
+        return KNNImputer(n_neighbors=self.n_neighbors).fit(np.array(self.rows, dtype=float))
+
+    def resample(self, train: Table, context: Context) -> Table:
+        return _complete_rows(train, list(self.columns)) if self.method == "drop_rows" else train
+
+    def invert(self, table: Table) -> Table:
+        return table.without({fill.indicator for fill in self.columns.values()})
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+def _complete_rows(train: Table, names: list[str]) -> Table:
+    return train.take(~np.any([train[name].missing() for name in names], axis=0))
+
+
+def _filled(column: Column, gaps: Array, fill: Fill, groups: Column | None) -> Column:
+    rows = np.flatnonzero(gaps)
+    fills: list[Any] = [(fill.groups or {}).get(level, fill.fill) for level in groups.levels] if groups else []
+    fills.append(fill.fill)
+    if column.has_levels:
+        codes = {level: code for code, level in enumerate(column.levels)}
+        fills = [codes.setdefault(str(label), len(codes)) for label in fills]
+        column = column._replace(levels=tuple(codes))
+    values = column.values.copy()
+    values[rows] = np.array(fills)[groups.values[rows]] if groups else fills[-1]
+    return column.with_values(values)
+
+
+class ImputeRule(Rule):
+    """Fill missing values from the training rows."""
+
+    parameters = {
+        "none": {},
+        "mean": {"indicator": False, "by": None},
+        "median": {"indicator": False, "by": None},
+        "mode": {"indicator": False, "by": None},
+        "constant": {"indicator": False, "value": REQUIRED},
+        "knn": {"indicator": False, "n_neighbors": 5},
+        "iterative": {"indicator": False, "max_iter": 10},
+        "drop_rows": {"indicator": False},
+    }
+    default_method = "median"
+
+    method: Literal["none", "mean", "median", "mode", "constant", "knn", "iterative", "drop_rows"] = "median"
+    """`drop_rows` drops training rows with a gap; all other rows get the median or the mode."""
+    indicator: bool = optional()
+    """Add a 0/1 column `<name>_missing` for each column that is named, or has gaps in training."""
+    by: str | None = optional()
+    """`mean`, `median`, `mode`: take the statistic within each value of this column."""
+    value: float | str = optional()
+    """`constant`: a number for number columns, a label for categories, or an ISO date for dates."""
+    n_neighbors: int = optional(ge=1, le=1000)
+    """`knn`: how many of the nearest training rows to average (5). The fitted pipeline keeps the training rows."""
+    max_iter: int = optional(ge=1, le=100)
+    """`iterative`: the most passes over the columns (10)."""
+
+    def suits(self, column: Column) -> bool:
+        if column.kind == "encoded":
+            return False
+        if self.method == "constant":
+            if column.kind == "datetime":
+                return isinstance(self.value, str) and math.isfinite(read_dates([self.value], None)[0])
+            return column.has_levels == isinstance(self.value, str) or (column.has_levels and bool(self.columns))
+        if self.method in ("knn", "iterative"):
+            return column.kind == "number"
+        return not (column.has_levels and self.method in ("mean", "median"))
+
+    def check_size(self, n_rows: int, n_numbers: int) -> None:
+        mend, pointer = "Use `median`, perhaps with `by`.", "/spec/impute"
+        if self.method == "knn":
+            require_at_most(n_rows, limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, pointer)
+        if self.method == "iterative":
+            most = limits.ITERATIVE_IMPUTE_COLUMNS
+            require_at_most(n_numbers, most, "Iterative imputation's number of columns", mend, pointer)
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        if self.method == "drop_rows":
+            train = _complete_rows(train, names)
+        groups = as_text(train[self.by]) if self.by else None
+        columns, empty, taken = {}, [], context.taken_names(train)
+        for name in names:
+            column = train[name]
+            fill = self._statistic(column)
+            if fill is None:
+                empty.append(name)
+                fill = EMPTY_LABEL if column.has_levels else 0.0
+            is_marked = self.indicator and (self.columns or column.missing().any())
+            indicator = claim_name(f"{name}_missing", taken) if is_marked else None
+            by_group = self._by_group(column, groups) if groups and name != self.by else None
+            columns[name] = Fill(fill=fill, groups=by_group, indicator=indicator)
+        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{EMPTY_LABEL}'."
+        context.warn("empty_column", empty, message)
+        models = self._models(train, context) if self.method in ("knn", "iterative") else {}
+        return Imputed(step="impute", method=self.method, columns=columns, by=self.by, **models)
+
+    def _statistic(self, column: Column) -> float | str | None:
+        if self.method == "constant":
+            if column.kind == "datetime":
+                return read_dates([str(self.value)], None)[0]
+            return cell_text(self.value) if column.has_levels else self.value
+        if column.has_levels:
+            # Levels are sorted, so a tie goes to the first of them, as in scikit-learn.
+            counts = column.level_counts()
+            return column.levels[counts.argmax()] if counts.any() else None
+        ordered = sorted_present(column.values)
+        if not len(ordered):
+            return None
+        if self.method == "mode":
+            values, counts = np.unique(ordered, return_counts=True)
+            return float(values[counts.argmax()])
+        return quantile(ordered, 0.5) if self.method in ("median", "drop_rows") else float(ordered.mean())
+
+    def _by_group(self, column: Column, groups: Column) -> dict[str, float | str]:
+        order = np.argsort(groups.values, kind="stable")
+        bounds = np.searchsorted(groups.values[order], np.arange(len(groups.levels) + 1))
+        fills = (self._statistic(column.take(order[bounds[g] : bounds[g + 1]])) for g in range(len(groups.levels)))
+        return {level: fill for level, fill in zip(groups.levels, fills, strict=True) if fill is not None}
+
+    def _models(self, train: Table, context: Context) -> dict[str, Any]:
+        names = [n for n in train.names_of("number") if n not in context.helpers and not train[n].missing().all()]
+        if not names:
+            return {}
+        matrix = train.matrix(names)
+        predictors = dict(zip(names, np.nanmean(matrix, axis=0).tolist(), strict=True))
+        if self.method == "knn":
+            rows = np.where(np.isnan(matrix), np.array(None), matrix).tolist()
+            return {"predictors": predictors, "n_neighbors": self.n_neighbors, "rows": rows}
+        imputer = IterativeImputer(max_iter=self.max_iter, random_state=context.seed).fit(matrix)
+        regressions = []
+        for column, others, model in imputer.imputation_sequence_:
+            weights = np.zeros(len(names))
+            weights[others] = model.coef_
+            regressions.append(Regression(column=column, weights=weights.tolist(), intercept=model.intercept_))
+        return {"predictors": predictors, "regressions": regressions}
+
+
+DEFAULT_IMPUTE = [ImputeRule(method="median"), ImputeRule(method="mode")]

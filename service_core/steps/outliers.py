@@ -1,0 +1,200 @@
+"""Outliers: two fences for each column, or a verdict on whole training rows."""
+
+from typing import Literal
+
+import numpy as np
+
+from service_core import limits
+from service_core.document import Document, optional
+from service_core.problems import Problem
+from service_core.steps import row_outliers
+from service_core.steps.base import Context, Learned, Rule, require_at_most
+from service_core.steps.statistics import MAD_TO_SD, mean_and_sd, quantile, sorted_present, standardised
+from service_core.table import Array, Column, Table, claim_name
+
+Action = Literal["clip", "missing", "flag", "drop_rows"]
+FENCE_METHODS = ("zscore", "iqr", "mad")
+
+
+class Fences(Document):
+    """Values beyond these are outliers."""
+
+    lower: float
+    """The lower fence."""
+    upper: float
+    """The upper fence."""
+    flag: str | None = optional()
+    """The output column that marks them."""
+
+    def outside(self, values: Array) -> Array:
+        return (values < self.lower) | (values > self.upper)
+
+
+class Fenced(Learned):
+    """Fences for each column."""
+
+    step: Literal["outliers"]
+    """The step."""
+    method: Literal["zscore", "iqr", "mad"]
+    """The method."""
+    action: Action
+    """What happens beyond a fence. `drop_rows` touches training rows alone."""
+    columns: dict[str, Fences]
+    """Each column's fences. Columns without spread are absent."""
+
+    def apply(self, table: Table) -> Table:
+        if self.action == "drop_rows":
+            return table
+        changed = {}
+        for name, fences in self.columns.items():
+            column = table[name]
+            if fences.flag:
+                changed[fences.flag] = Column("encoded", fences.outside(column.values), origin=name)
+            elif self.action == "clip":
+                changed[name] = column.with_values(np.minimum(np.maximum(column.values, fences.lower), fences.upper))
+            else:
+                changed[name] = column.blanked(fences.outside(column.values))
+        return table.updated(changed)
+
+    def resample(self, train: Table, context: Context) -> Table:
+        if self.action != "drop_rows":
+            return train
+        outside = np.zeros(len(train), dtype=bool)
+        for name, fences in self.columns.items():
+            outside |= fences.outside(_values(train, name, context))
+        return train.take(~outside)
+
+    def invert(self, table: Table) -> Table:
+        return table.without({fences.flag for fences in self.columns.values()})
+
+    @property
+    def is_reversible(self) -> bool:
+        return self.action in ("flag", "drop_rows")
+
+
+class RowsJudged(Learned):
+    """The training rows that a whole-row method removed. Other rows pass untouched."""
+
+    step: Literal["outliers"]
+    """The step."""
+    method: Literal["isolation_forest", "kmeans", "dbscan", "random_forest"]
+    """The method."""
+    columns: list[str]
+    """The columns that it looked at."""
+    rows: list[int]
+    """The removed rows' positions in the source."""
+
+    def resample(self, train: Table, context: Context) -> Table:
+        return train.take(~np.isin(train.index, self.rows))
+
+
+def _values(train: Table, name: str, context: Context) -> Array:
+    return train.y if name == context.target else train[name].values
+
+
+class OutlierRule(Rule):
+    """Find outliers on the training rows."""
+
+    parameters = {
+        "none": {},
+        "zscore": {"threshold": 3, "action": "clip"},
+        "iqr": {"factor": 1.5, "action": "clip"},
+        "mad": {"threshold": 3.5, "action": "clip"},
+        "isolation_forest": {"contamination": "auto", "action": "drop_rows"},
+        "kmeans": {"n_clusters": 8, "factor": 3, "action": "drop_rows"},
+        "dbscan": {"eps": None, "min_samples": 5, "action": "drop_rows"},
+        "random_forest": {"threshold": 4, "action": "drop_rows"},
+    }
+
+    method: Literal["none", "zscore", "iqr", "mad", "isolation_forest", "kmeans", "dbscan", "random_forest"]
+    """`zscore`, `iqr` and `mad` set fences for each column. The others judge whole rows, and drop them."""
+    action: Action = optional()
+    """What happens beyond a fence. Default `clip`. Only training rows are ever dropped."""
+    threshold: float = optional(gt=0, le=1e6)
+    """`zscore` (3) and `mad` (3.5): deviations from the centre. `random_forest` (4): how surprising a target may be."""
+    factor: float = optional(gt=0, le=1e6)
+    """`iqr` (1.5) and `kmeans` (3): interquartile ranges beyond the quartile."""
+    contamination: float | Literal["auto"] = optional()
+    """`isolation_forest`: the share of rows to drop, up to 0.5, or `auto`."""
+    n_clusters: int = optional(ge=1, le=1000)
+    """`kmeans`: the number of clusters (8)."""
+    eps: float | None = optional(gt=0)
+    """`dbscan`: the neighbourhood's radius in z-scores. Default: from the rows' distances to their neighbours."""
+    min_samples: int = optional(ge=2, le=200)
+    """`dbscan`: the rows in a core point's neighbourhood, itself included (5)."""
+
+    def model_post_init(self, _: object) -> None:
+        if not self.is_exclusive and self.action != "drop_rows":
+            raise ValueError(f"'{self.method}' judges whole rows, so its only `action` is `drop_rows`.")
+        if isinstance(self.contamination, float) and not 0 < self.contamination <= 0.5:
+            raise ValueError("`contamination` is above 0 and at most 0.5, or `auto`.")
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.method in (*FENCE_METHODS, "none")
+
+    def suits(self, column: Column) -> bool:
+        return column.kind == "number" or (self.method == "random_forest" and column.kind in ("category", "datetime"))
+
+    def check_size(self, n_rows: int) -> None:
+        if self.method == "dbscan":
+            mend = "Use `isolation_forest`, which scales."
+            require_at_most(n_rows, limits.DBSCAN_ROWS, "DBSCAN's number of rows", mend, "/spec/outliers")
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        if self.method not in ("zscore", "iqr", "mad"):
+            return self._judge_rows(train, names, context)
+        columns, flat, few, taken = {}, [], [], context.taken_names(train)
+        for name in names:
+            ordered = sorted_present(_values(train, name, context))
+            # No value among n can lie more than sqrt(n - 1) deviations from their mean.
+            if self.method == "zscore" and len(ordered) <= self.threshold**2 + 1:
+                few.append(name)
+            if not has_spread(ordered):
+                flat.append(name)
+                continue
+            lower, upper = fences(ordered, self.method, self.factor or self.threshold)
+            flag = claim_name(f"{name}_outlier", taken) if self.action == "flag" else None
+            columns[name] = Fences(lower=lower, upper=upper, flag=flag)
+        message = "The outlier rule skipped {columns}: with two values, or mostly one, the rest would all be outliers."
+        context.warn("no_spread", flat, message)
+        message = "A z-score rule cannot fire on as few values as {columns} has. Use `iqr` or `mad`."
+        context.warn("too_few_rows", few, message)
+        return Fenced(step="outliers", method=self.method, action=self.action, columns=columns)
+
+    def _judge_rows(self, train: Table, names: list[str], context: Context) -> RowsJudged:
+        if len(train) < max(10, self.n_clusters or 0, self.min_samples or 0):
+            detail = f"'{self.method}' cannot judge as few as {len(train)} training rows. Use `iqr` or `mad`."
+            raise Problem("too_few_rows", detail, pointer="/spec/outliers")
+        points = standardised(np.array([_values(train, name, context) for name in names], dtype=float).T)
+        if self.method == "isolation_forest":
+            outliers = row_outliers.isolated(points, self.contamination, context.seed)
+        elif self.method == "kmeans":
+            outliers = row_outliers.far_from_centres(points, self.n_clusters, self.factor, context.seed)
+        elif self.method == "dbscan":
+            outliers = row_outliers.noise_points(points, self.eps, self.min_samples)
+        else:
+            outliers = row_outliers.contradicted(points, train.y, context.n_classes, self.threshold, context.seed)
+        rows = np.unique(train.index[outliers]).tolist()
+        return RowsJudged(step="outliers", method=self.method, columns=names, rows=rows)
+
+
+def has_spread(ordered: Array) -> bool:
+    """False for flags and for columns that mostly hold one value, where fences would erase the signal."""
+    if len(ordered) < 3 or ordered[ordered.searchsorted(ordered[0], "right") - len(ordered)] == ordered[-1]:
+        return False
+    return quantile(ordered, 0.75) > quantile(ordered, 0.25)
+
+
+def fences(ordered: Array, method: str, width: float) -> tuple[float, float]:
+    if method == "iqr":
+        low, high = quantile(ordered, 0.25), quantile(ordered, 0.75)
+        return low - width * (high - low), high + width * (high - low)
+    if method == "zscore":
+        center, spread = mean_and_sd(ordered)
+    else:
+        center = quantile(ordered, 0.5)
+        deviations = np.sort(abs(ordered - center))
+        # If over half of the values are equal the MAD is 0; the mean deviation, scaled likewise, stands in.
+        spread = MAD_TO_SD * quantile(deviations, 0.5) or 1.2533 * float(deviations.mean())
+    return center - width * spread, center + width * spread

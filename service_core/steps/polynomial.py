@@ -1,0 +1,77 @@
+"""Powers and products of number columns."""
+
+import math
+from collections import Counter
+from itertools import combinations, combinations_with_replacement
+from typing import Literal
+
+from service_core import limits
+from service_core.document import Document, optional
+from service_core.steps.base import Context, Learned, Rule, require_at_most
+from service_core.table import Column, Table, claim_name
+
+
+class Centre(Document):
+    """Where a column's powers are taken from."""
+
+    center: float
+    """The training mean. Powers of centred values span the same models, and are far less collinear."""
+
+
+class Expanded(Learned):
+    """Products of centred columns, added after the columns themselves."""
+
+    step: Literal["polynomial"]
+    """The step."""
+    method: Literal["polynomial"]
+    """The method."""
+    columns: dict[str, Centre]
+    """Each column's centre."""
+    terms: dict[str, list[str]]
+    """Each new column's factors."""
+
+    def apply(self, table: Table) -> Table:
+        centred = {name: table[name].values - centre.center for name, centre in self.columns.items()}
+        added = {}
+        for name, (first, *others) in self.terms.items():
+            added[name] = Column("number", math.prod((centred[n] for n in others), start=centred[first]), origin=first)
+        return table.updated(added)
+
+    def invert(self, table: Table) -> Table:
+        return table.without(self.terms)
+
+
+class PolynomialRule(Rule):
+    """Add powers and products of number columns."""
+
+    parameters = {"none": {}, "polynomial": {"degree": 2, "interaction_only": False}}
+    default_method = "polynomial"
+
+    method: Literal["none", "polynomial"] = "polynomial"
+    """`none` turns the step off."""
+    degree: int = optional(ge=1, le=20)
+    """The highest total power (2)."""
+    interaction_only: bool = optional()
+    """Only products of different columns."""
+
+    def count_terms(self, n_columns: int) -> int:
+        """How many columns this adds to so many."""
+        if self.interaction_only:
+            count = sum(math.comb(n_columns, degree) for degree in range(2, self.degree + 1))
+        else:
+            count = math.comb(n_columns + self.degree, self.degree) - n_columns - 1
+        mend = "Lower `degree`, or name fewer `columns`."
+        require_at_most(count, limits.OUTPUT_COLUMNS, "The number of output columns", mend, "/spec/polynomial")
+        return count
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        self.count_terms(len(names))
+        choose = combinations if self.interaction_only else combinations_with_replacement
+        terms, taken = {}, context.taken_names(train)
+        for degree in range(2, self.degree + 1):
+            for factors in choose(names, degree):
+                name = "*".join(f"{name}^{n}" if n > 1 else name for name, n in Counter(factors).items())
+                terms[claim_name(name, taken)] = list(factors)
+        present = {name: train[name].present() for name in names}
+        columns = {name: Centre(center=values.mean() if len(values) else 0) for name, values in present.items()}
+        return Expanded(step="polynomial", method="polynomial", columns=columns, terms=terms)

@@ -1,0 +1,174 @@
+"""Transforms that change a column's shape."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import special, stats
+
+from service_core.document import Document, optional
+from service_core.problems import Problem, listed, quoted
+from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.statistics import is_negligible, mean_and_sd
+from service_core.table import Array, Column, Table
+
+PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
+_TAIL = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
+
+
+class Curve(Document):
+    """One column's transform."""
+
+    power: float = optional()
+    """λ for `yeo_johnson` and `box_cox`; b for `exponent`."""
+    factor: float = optional()
+    """a for `exponent`."""
+    center: float = optional()
+    """Subtracted before the transform, where the raw values would overflow or collapse."""
+    scale: float = optional(gt=0)
+    """Divided by before the transform, likewise."""
+    quantiles: list[float] = optional(min_length=1)
+    """`quantile`: the training values at evenly spaced ranks."""
+    normal: bool = optional()
+    """`quantile`: whether ranks become normal scores."""
+
+
+class Reshaped(Learned):
+    """A curve for each column."""
+
+    step: Literal["power"]
+    """The step."""
+    method: PowerMethod
+    """The method."""
+    columns: dict[str, Curve]
+    """Each column's curve."""
+
+    def apply(self, table: Table) -> Table:
+        changed = {}
+        for name, curve in self.columns.items():
+            check_domain(self.method, curve.power, name, table[name], table.index)
+            changed[name] = table[name].with_values(_forward(self.method, curve, table[name].values))
+        return table.updated(changed)
+
+    def invert(self, table: Table) -> Table:
+        present = [(name, curve) for name, curve in self.columns.items() if name in table.columns]
+        return table.updated({n: table[n].with_values(_backward(self.method, c, table[n].values)) for n, c in present})
+
+    @property
+    def is_reversible(self) -> bool:
+        # An even power forgets the sign.
+        return self.method != "exponent" or all(curve.power % 2 for curve in self.columns.values())
+
+
+def check_domain(method: str, power: float | None, name: str, column: Column, index: Array) -> None:
+    if method in ("box_cox", "log"):
+        outside, needs = column.values <= 0, "values above zero"
+    elif method == "exponent" and power is not None:
+        outside = ((column.values < 0) & (power % 1 != 0)) | ((column.values == 0) & (power < 0))
+        needs = f"values that have a power of {power:g}"
+    else:
+        return
+    if outside.any():
+        detail = (
+            f"'{method}' needs {needs}, but {quoted(name)} has {column.values[outside][0]:g} "
+            f"(rows {listed(index[outside].tolist())}). Yeo-Johnson (`yeo_johnson`) takes any number."
+        )
+        raise Problem("out_of_domain", detail)
+
+
+def _forward(method: str, curve: Curve, values: Array) -> Array:
+    if curve.scale:
+        values = (values - (curve.center or 0)) / curve.scale
+    result: Array
+    if method == "log":
+        result = np.log(values)
+    elif method == "exponent":
+        result = curve.factor * values**curve.power
+    elif method == "box_cox":
+        result = special.boxcox(values, curve.power)
+    elif method == "yeo_johnson":
+        result = np.sign(values) * special.boxcox1p(abs(values), np.where(values < 0, 2 - curve.power, curve.power))
+    else:
+        knots, ranks = np.array(curve.quantiles), np.linspace(0, 1, len(curve.quantiles))
+        # Interpolating from both ends gives tied values their middle rank.
+        result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
+        result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))
+        if curve.normal:
+            result = special.ndtri(np.clip(result, _TAIL, 1 - _TAIL))
+    return result
+
+
+def _backward(method: str, curve: Curve, values: Array) -> Array:
+    result: Array
+    if method == "log":
+        result = np.exp(values)
+    elif method == "exponent":
+        result = np.sign(values / curve.factor) * abs(values / curve.factor) ** (1 / curve.power)
+    elif method == "box_cox":
+        result = special.inv_boxcox(values, curve.power)
+    elif method == "yeo_johnson":
+        result = np.sign(values) * special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - curve.power, curve.power))
+    else:
+        ranks = special.ndtr(values) if curve.normal else values
+        result = np.interp(ranks, np.linspace(0, 1, len(curve.quantiles)), curve.quantiles)
+    return result * curve.scale + (curve.center or 0) if curve.scale else result
+
+
+class PowerRule(Rule):
+    """Make skewed columns more symmetric."""
+
+    parameters = {
+        "none": {},
+        "yeo_johnson": {},
+        "box_cox": {},
+        "log": {},
+        "exponent": {"a": 1, "b": 0.5},
+        "quantile": {"n_quantiles": 1000, "output_distribution": "uniform"},
+    }
+
+    method: Literal["none", "yeo_johnson", "box_cox", "log", "exponent", "quantile"]
+    """`box_cox` and `log` need positive values. `exponent` is a·x^b. `quantile` replaces values by their ranks."""
+    a: float = optional()
+    """`exponent`: the factor (1)."""
+    b: float = optional()
+    """`exponent`: the power (0.5)."""
+    n_quantiles: int = optional(ge=2, le=10_000)
+    """`quantile`: how many training quantiles to keep (1000)."""
+    output_distribution: Literal["uniform", "normal"] = optional()
+    """`quantile`: the shape of the result (`uniform`)."""
+
+    def model_post_init(self, _: object) -> None:
+        if self.a == 0 or self.b == 0:
+            raise ValueError("With `a` or `b` at 0 every value would become the same.")
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        columns = {}
+        for name in names:
+            check_domain(self.method, self.b, name, train[name], train.index)
+            if len(values := train[name].present()):
+                columns[name] = self._curve(values)
+        return Reshaped(step="power", method=self.method, columns=columns)
+
+    def _curve(self, values: Array) -> Curve:
+        if self.method == "log":
+            return Curve()
+        if self.method == "exponent":
+            return Curve(factor=self.a, power=self.b)
+        if self.method == "quantile":
+            knots = np.percentile(values, np.linspace(0, 1, min(self.n_quantiles, len(values))) * 100)
+            return Curve(quantiles=np.maximum.accumulate(knots).tolist(), normal=self.output_distribution == "normal")
+        mean, sd = mean_and_sd(values)
+        if is_negligible(sd, mean):
+            return Curve(power=1)
+        curve = Curve(power=self._likeliest_power(values))
+        size, spread = mean_and_sd(_forward(self.method, curve, values))
+        if abs(size) < 1e100 and spread > 1e-8 * abs(size):
+            return curve
+        # Far from zero, as years are, λ comes out so extreme that the results overflow or round to one value.
+        if self.method == "box_cox":
+            return Curve(power=self._likeliest_power(values / mean), scale=mean)
+        return Curve(power=self._likeliest_power((values - mean) / sd), center=mean, scale=sd)
+
+    def _likeliest_power(self, values: Array) -> float:
+        if self.method == "box_cox":
+            return float(stats.boxcox_normmax(values, method="mle"))
+        return float(stats.yeojohnson_normmax(values))

@@ -1,0 +1,85 @@
+"""Scaling: (value - center) / scale."""
+
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from service_core.document import Document
+from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
+from service_core.table import Column, Table
+
+
+class Scale(Document):
+    """The result is (value - center) / scale."""
+
+    center: float
+    """What is subtracted."""
+    scale: float = Field(gt=0)
+    """What is divided by. 1 for a column without spread."""
+
+
+class Scaled(Learned):
+    """A centre and a scale for each column."""
+
+    step: Literal["scaler"]
+    """The step."""
+    method: Literal["zscore", "minmax", "robust", "maxabs"]
+    """The method."""
+    columns: dict[str, Scale]
+    """Each column's centre and scale."""
+
+    def apply(self, table: Table) -> Table:
+        changed = {}
+        for name, by in self.columns.items():
+            column = table[name]
+            values = column.values - by.center
+            values /= by.scale
+            changed[name] = column.with_values(values)
+        return table.updated(changed)
+
+    def invert(self, table: Table) -> Table:
+        present = [(name, by) for name, by in self.columns.items() if name in table.columns]
+        return table.updated({n: table[n].with_values(table[n].values * by.scale + by.center) for n, by in present})
+
+
+class ScalerRule(Rule):
+    """Bring number columns to one scale. Encoded categories are never scaled."""
+
+    parameters = {"none": {}, "zscore": {}, "minmax": {}, "robust": {}, "maxabs": {}}
+    default_method = "zscore"
+
+    method: Literal["none", "zscore", "minmax", "robust", "maxabs"] = "zscore"
+    """`zscore`: mean and deviation. `minmax`: 0 to 1. `robust`: median and IQR. `maxabs`: the largest size."""
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        columns, flat = {}, []
+        for name in names:
+            center, scale = self._center_and_scale(train[name])
+            if is_negligible(scale, center):
+                flat.append(name)
+                scale = 1
+            columns[name] = Scale(center=center, scale=scale)
+        context.warn("no_spread", flat, "There is no spread to scale by in {columns}, so only the centre was removed.")
+        return Scaled(step="scaler", method=self.method, columns=columns)
+
+    def _center_and_scale(self, column: Column) -> tuple[float, float]:
+        values = column.values
+        if self.method == "robust":
+            values = sorted_present(values)
+        elif math.isnan(values.sum()):
+            values = column.present()
+        if not len(values):
+            return 0, 0
+        if self.method == "robust":
+            return quantile(values, 0.5), quantile(values, 0.75) - quantile(values, 0.25)
+        if self.method == "zscore":
+            mean, sd = mean_and_sd(values)
+            # The mean of 0.1, 0.1, 0.1 is not quite 0.1, and a constant should scale to exactly 0.
+            return float(values[0]) if is_negligible(sd, mean) else mean, sd
+        low, high = float(values.min()), float(values.max())
+        return (low, high - low) if self.method == "minmax" else (0, max(-low, high))
+
+
+DEFAULT_SCALER = ScalerRule(method="zscore")

@@ -1,0 +1,155 @@
+"""Fewer columns: keep some, or project onto principal components."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import f_classif, f_regression
+
+from service_core.document import Document, optional
+from service_core.problems import Problem
+from service_core.steps.base import Context, Learned, Rule, require_at_most, require_complete
+from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
+from service_core.table import Array, Column, Table, claim_name
+
+_MOST_CORRELATED_COLUMNS = 5_000
+
+
+class Verdict(Document):
+    """Why a column stays or goes."""
+
+    kept: bool
+    """Whether it stays."""
+    score: float | None
+    """Its variance, its largest correlation with a kept column, or its F statistic. Null if undefined."""
+
+
+class Selected(Learned):
+    """The columns that stay."""
+
+    step: Literal["select"]
+    """The step."""
+    method: Literal["variance", "correlation", "k_best"]
+    """The method."""
+    columns: dict[str, Verdict]
+    """The verdict on each column."""
+
+    def apply(self, table: Table) -> Table:
+        return table.without({name for name, verdict in self.columns.items() if not verdict.kept})
+
+    @property
+    def is_reversible(self) -> bool:
+        return all(verdict.kept for verdict in self.columns.values())
+
+
+class Projected(Learned):
+    """Principal components."""
+
+    step: Literal["select"]
+    """The step."""
+    method: Literal["pca"]
+    """The method."""
+    columns: dict[str, float]
+    """Each column's training mean, which is subtracted first."""
+    components: dict[str, list[float]]
+    """Each output column's weights, in the order of `columns`."""
+    explained_variance_ratio: list[float]
+    """Each component's share of the variance."""
+
+    @cached_property
+    def _weights(self) -> Array:
+        return np.array(list(self.components.values()))
+
+    def apply(self, table: Table) -> Table:
+        scores = self._weights @ (table.matrix(self.columns) - list(self.columns.values())).T
+        added = {name: Column("number", values) for name, values in zip(self.components, scores, strict=True)}
+        return table.without(self.columns).updated(added)
+
+    def invert(self, table: Table) -> Table:
+        restored = (table.matrix(self.components) @ self._weights + list(self.columns.values())).T
+        added = {name: Column("number", values) for name, values in zip(self.columns, restored, strict=True)}
+        return table.without(self.components).updated(added)
+
+    @property
+    def is_reversible(self) -> bool:
+        return sum(self.explained_variance_ratio) > 1 - 1e-9
+
+
+class SelectRule(Rule):
+    """Reduce the encoded columns. Rules run in the order listed; a category's name covers all of its columns."""
+
+    parameters = {
+        "none": {},
+        "variance": {"threshold": 0},
+        "correlation": {"threshold": 0.95},
+        "k_best": {"k": 10},
+        "pca": {"n_components": 0.95},
+    }
+
+    method: Literal["none", "variance", "correlation", "k_best", "pca"]
+    """`variance` drops flat columns, `correlation` the later of two alike; `k_best` ranks by F statistic."""
+    threshold: float = optional(ge=0)
+    """`variance` (0): keep columns above this. `correlation` (0.95): drop columns correlated above this."""
+    k: int | Literal["all"] = optional()
+    """`k_best`: how many columns to keep (10, or all if there are fewer)."""
+    n_components: float = optional(gt=0)
+    """`pca`: a number of components or, below 1, the share of the variance to keep (0.95)."""
+
+    def model_post_init(self, _: object) -> None:
+        if isinstance(self.k, int) and self.k < 1:
+            raise ValueError("`k` is 1 or more, or `all`.")
+        if self.n_components and self.n_components > 1 and self.n_components % 1:
+            raise ValueError("`n_components` is a whole number, or a share below 1.")
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.method == "none"
+
+    def suits(self, column: Column) -> bool:
+        return column.kind in ("number", "encoded")
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        require_complete(train, names, f"'{self.method}'", "/spec/select")
+        matrix = train.matrix(names)
+        if self.method == "pca":
+            return self._project(matrix, names, context.taken_names(train))
+        if self.method == "variance":
+            scores = np.array([0 if is_negligible(sd, mean) else sd**2 for mean, sd in map(mean_and_sd, matrix.T)])
+            kept = scores > self.threshold
+        elif self.method == "correlation":
+            scores, kept = self._uncorrelated(matrix)
+        else:
+            scores = (f_classif if context.n_classes else f_regression)(matrix, train.y)[0]
+            kept = np.zeros(len(names), dtype=bool)
+            ranking = np.argsort(np.where(np.isnan(scores), -np.inf, scores), kind="stable")
+            kept[ranking if self.k == "all" else ranking[-self.k :]] = True
+        if not kept.any() and len(names) == len(train.columns):
+            raise Problem("no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select")
+        columns = {
+            name: Verdict(kept=keep, score=score if np.isfinite(score) else None)
+            for name, keep, score in zip(names, kept.tolist(), scores.tolist(), strict=True)
+        }
+        return Selected(step="select", method=self.method, columns=columns)
+
+    def _uncorrelated(self, matrix: Array) -> tuple[Array, Array]:
+        width, what = matrix.shape[1], "The number of columns for `correlation`"
+        require_at_most(width, _MOST_CORRELATED_COLUMNS, what, "Put a `k_best` rule before it.", "/spec/select")
+        points = standardised(matrix)
+        correlations = abs(points.T @ points) / len(points)
+        scores, kept = np.zeros(width), np.zeros(width, dtype=bool)
+        for position in range(width):
+            scores[position] = correlations[position, kept].max(initial=0)
+            kept[position] = scores[position] <= self.threshold
+        return scores, kept
+
+    def _project(self, matrix: Array, names: list[str], taken: set[str]) -> Projected:
+        wanted = self.n_components if self.n_components < 1 else min(int(self.n_components), *matrix.shape)
+        pca = PCA(wanted, svd_solver="full").fit(matrix)
+        return Projected(
+            step="select",
+            method="pca",
+            columns=dict(zip(names, pca.mean_.tolist(), strict=True)),
+            components={claim_name(f"pc{n}", taken): weights for n, weights in enumerate(pca.components_.tolist(), 1)},
+            explained_variance_ratio=np.nan_to_num(pca.explained_variance_ratio_).tolist(),
+        )

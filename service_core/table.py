@@ -1,0 +1,163 @@
+"""Named numpy columns with their source row numbers. One row is a table of length 1."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["number", "category", "datetime", "text", "encoded", "mixed"]
+SYNTHETIC_ROW = -1
+
+
+class Column(NamedTuple):
+    """One column. Its values are never changed in place, so tables share columns freely.
+
+    number: float64, NaN for missing.
+    datetime: float64 microseconds since 1970, so that steps can treat it as a number.
+    category, text: int32 positions in `levels`, -1 for missing.
+    encoded: booleans or floats that stand for something discrete. Steps that bend numbers leave them alone.
+    mixed: Python objects, for the change log alone.
+    """
+
+    kind: Kind
+    values: Array
+    levels: tuple[str, ...] = ()
+    origin: str | None = None  # the input column that this one was derived from
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "text")
+
+    def missing(self) -> Array:
+        gaps: Array = self.values < 0 if self.has_levels else np.isnan(self.values)
+        return gaps
+
+    def present(self) -> Array:
+        gaps = self.missing()
+        return self.values[~gaps] if gaps.any() else self.values
+
+    def with_values(self, values: Array) -> "Column":
+        return Column(self.kind, values, self.levels, self.origin)
+
+    def take(self, rows: Array | slice) -> "Column":
+        return Column(self.kind, self.values[rows], self.levels, self.origin)
+
+    def blanked(self, rows: Array) -> "Column":
+        """This column with the masked rows made missing."""
+        if not rows.any():
+            return self
+        return self.with_values(np.where(rows, -1 if self.has_levels else np.nan, self.values))
+
+    def level_counts(self) -> Array:
+        return np.bincount(self.values + 1, minlength=len(self.levels) + 1)[1:]
+
+    def seen_levels(self) -> dict[str, int]:
+        """The levels that occur in these rows, with their counts."""
+        return {level: n for level, n in zip(self.levels, self.level_counts().tolist(), strict=True) if n}
+
+    def per_row(self, per_level: Sequence[Any] | Array, missing: Any) -> Array:
+        """Spread one value for each level over the rows."""
+        # Code -1 reads the last entry, which is the value for missing.
+        values: Array = np.array([*per_level, missing])[self.values]
+        return values
+
+    def relabelled(self, labels: Sequence[str | None]) -> "Column":
+        """Each level under its new label. Levels may merge, and None makes one missing."""
+        if tuple(labels) == self.levels:
+            return self
+        levels = tuple(dict.fromkeys(label for label in labels if label is not None))
+        codes = {level: code for code, level in enumerate(levels)}
+        values = self.per_row([-1 if label is None else codes[label] for label in labels], -1)
+        return Column(self.kind, values.astype(np.int32), levels, self.origin)
+
+    def to_list(self) -> list[Any]:
+        """Python values as JSON shows them: None for missing, and dates in ISO 8601."""
+        if self.has_levels:
+            return [self.levels[code] if code >= 0 else None for code in self.values.tolist()]
+        if self.kind == "datetime":
+            return [moment and moment.isoformat() for moment in self.values.astype("datetime64[us]").tolist()]
+        values = self.values.view(np.uint8) if self.values.dtype == bool else self.values
+        return [value if value == value else None for value in values.tolist()]
+
+
+def label_column(labels: Iterable[str | None], kind: Kind = "category") -> Column:
+    codes: dict[str, int] = {}
+    values = [-1 if label is None else codes.setdefault(label, len(codes)) for label in labels]
+    return Column(kind, np.array(values, dtype=np.int32), tuple(codes))
+
+
+def join_columns(parts: Sequence[Column]) -> Column:
+    """The parts' rows, one after the other."""
+    first = parts[0]
+    if not first.has_levels:
+        return first.with_values(np.concatenate([part.values for part in parts]))
+    codes: dict[str, int] = {}
+    values = [part.per_row([codes.setdefault(level, len(codes)) for level in part.levels], -1) for part in parts]
+    return Column(first.kind, np.concatenate(values).astype(np.int32), tuple(codes), first.origin)
+
+
+@dataclass(slots=True)
+class Table:
+    columns: dict[str, Column]
+    index: Array  # the 0-based data row in the source, or SYNTHETIC_ROW
+    target: Array | None = None  # numbers, or class codes; kept apart so that no step takes it for a feature
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+    @property
+    def y(self) -> Array:
+        assert self.target is not None, "the spec's checks let only jobs with a target get here"
+        return self.target
+
+    def take(self, rows: Array | slice) -> "Table":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        return Table(
+            {name: column.take(rows) for name, column in self.columns.items()},
+            self.index[rows],
+            None if self.target is None else self.target[rows],
+            None if self.weights is None else self.weights[rows],
+        )
+
+    def with_columns(self, columns: dict[str, Column]) -> "Table":
+        """The same rows with these columns and no others."""
+        return Table(columns, self.index, self.target, self.weights)
+
+    def updated(self, changed: Mapping[str, Column]) -> "Table":
+        return self.with_columns({**self.columns, **changed}) if changed else self
+
+    def only(self, names: Iterable[str]) -> "Table":
+        return self.with_columns({name: self.columns[name] for name in names})
+
+    def without(self, names: Container[str]) -> "Table":
+        return self.only(name for name in self.columns if name not in names)
+
+    def names_of(self, *kinds: Kind) -> list[str]:
+        return [name for name, column in self.columns.items() if column.kind in kinds]
+
+    def matrix(self, names: Iterable[str] | None = None) -> Array:
+        """A new column-major float64 matrix, which is how both this table and LAPACK lay out their data."""
+        columns = self.columns.values() if names is None else [self.columns[name] for name in names]
+        if not columns:
+            return np.empty((len(self), 0))
+        return np.array([column.values for column in columns], dtype=np.float64).T
+
+
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, with a suffix if it collides. The name is added to `taken`."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name

@@ -1,0 +1,1 @@
+"""Reading files into typed tables, and writing tables out."""

@@ -1,0 +1,91 @@
+"""Untyped cells, and the markers that mean missing."""
+
+import datetime as dt
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core.table import Column, label_column
+
+# Text stays in Arrow until its type is known, since most of it never needs to become Python strings.
+# Values that the format has already typed arrive as a Column.
+Cells: TypeAlias = Column | pa.ChunkedArray
+
+LARGEST_EXACT_INTEGER = 2**53 - 1
+
+MISSING_ANYWHERE = frozenset(
+    {"", "?", "N/A", "n/a", "N/a", "NULL", "null", "Null", "NaN", "nan", "NAN", "NaT", "<NA>", "\\N"}
+    | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+)
+# Among labels these may be real: NA is Namibia, and None can mean "no pool".
+MAYBE_MISSING = frozenset({"NA", "None"})
+MISSING_AMONG_NUMBERS = (
+    MISSING_ANYWHERE | MAYBE_MISSING | {"na", "Na", "none", "NONE", "n.a.", "N.A.", "-", "--", "–", "—", ".", ".."}
+)
+
+_LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+def number_text(value: float) -> str:
+    return str(int(value)) if value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER else repr(value)
+
+
+def cell_text(value: Any) -> str:
+    """A value from JSON or a spreadsheet as the text that reads back to it."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        text = number_text(value)
+        # A real 1.234 must never be taken for one thousand two hundred and thirty-four.
+        return text + "0" if _LOOKS_GROUPED.fullmatch(text) else text
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def cells_from_values(values: Sequence[Any]) -> Column:
+    if all(type(v) is float or v is None or (type(v) is int and abs(v) <= LARGEST_EXACT_INTEGER) for v in values):
+        return Column("number", np.array(values, dtype=np.float64))
+    return label_column(map(cell_text, values), "text")
+
+
+def as_text(cells: Cells) -> Column:
+    """The cells as distinct strings and their codes, so that each string is parsed once."""
+    if not isinstance(cells, Column):
+        encoded = (cells if pa.types.is_dictionary(cells.type) else pc.dictionary_encode(cells)).combine_chunks()
+        codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        return Column("text", codes, tuple(encoded.dictionary.to_pylist()))
+    if cells.has_levels:
+        return cells
+    if cells.kind == "datetime":
+        return label_column(cells.to_list(), "text")
+    return label_column((number_text(v) if v == v else None for v in cells.values.astype(float).tolist()), "text")
+
+
+def sample_text(cells: Cells, size: int = 60) -> list[str]:
+    """Filled cells from all over the column, for guesses that need not see every row."""
+    if isinstance(cells, Column):
+        texts: Sequence[str] = cells.levels[:: max(1, len(cells.levels) // size)]
+    else:
+        texts = _spread(cells, size)
+        if sum(map(bool, texts)) < len(texts) / 2:
+            texts = _spread(cells.filter(pc.not_equal(cells, "")), size)
+    return [text for cell in texts if cell and (text := cell.strip()) not in MISSING_AMONG_NUMBERS]
+
+
+def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
+    if len(cells) <= 2 * size:
+        return list(cells.to_pylist())
+    # Slices, because taking single rows would first join the chunks.
+    return [text for start in range(0, len(cells), len(cells) // 6) for text in cells.slice(start, size // 6).to_pylist()]

@@ -1,0 +1,95 @@
+"""A dataset: a table whose types have been decided, and the account of how it was read."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from service_core.document import Document
+from service_core.problems import Notice, listed, notice
+from service_core.table import Column, Table
+from service_core.tables.cells import Cells
+from service_core.tables.inference import Habits, infer_column
+from service_core.tables.options import RawTable, ReadOptions, ReadReport
+from service_core.tables.parsing import ColumnSchema
+
+
+class DatasetColumn(ColumnSchema):
+    """A column as it was read."""
+
+    missing: int
+    """How many cells are missing."""
+    repaired: int
+    """How many cells were read from another format or unit than the plain one."""
+
+
+class DatasetSummary(Document):
+    """What was read from a file."""
+
+    n_rows: int
+    """The number of data rows."""
+    columns: list[DatasetColumn]
+    """The columns, in the file's order."""
+    read: ReadReport
+    """How the file was read. Query options override each guess."""
+    warnings: list[Notice]
+    """What was skipped, could not be read, or is ambiguous."""
+    sha256: str
+    """A hash of the names and values as read, whatever the file's format."""
+
+
+@dataclass
+class Dataset:
+    summary: DatasetSummary
+    table: Table
+    written: dict[str, Column]  # the cells as written, for columns where typing changed or lost some
+
+    def cells(self, name: str) -> Cells:
+        return self.written[name] if name in self.written else self.table[name]
+
+
+def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
+    habits = Habits.of(raw.columns, options, raw.report.delimiter)
+    columns, written, described, notices = {}, {}, [], list(raw.notices)
+    for name in list(raw.columns):
+        # Popping frees each column's text as soon as it is typed.
+        typed = infer_column(name, raw.columns.pop(name), habits)
+        parsed = typed.parsed
+        columns[name] = parsed.column
+        if parsed.text is not None:
+            written[name] = parsed.text
+        repaired = 0 if parsed.repaired is None else int(parsed.repaired.sum())
+        missing = int(parsed.column.missing().sum())
+        described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
+        notices += typed.notices
+    table = Table(columns, np.arange(raw.n_rows))
+    guesses = {
+        "decimal": habits.decimal() or next((column.decimal for column in described if column.decimal), None),
+        "day_first": next((column.day_first for column in described if column.day_first is not None), None),
+        "missing_values": options.missing_values,
+    }
+    summary = DatasetSummary(
+        n_rows=raw.n_rows,
+        columns=described,
+        read=raw.report.model_copy(update=guesses),
+        warnings=_gather_ambiguous_missing(notices),
+        sha256=_content_hash(table),
+    )
+    return Dataset(summary, table, written)
+
+
+def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
+    """A file from R has NA in dozens of columns; one notice covers them."""
+    names = [item.columns[0] for item in notices if item.code == "ambiguous_missing"]
+    if len(names) < 2:
+        return notices
+    message = f"'NA' or 'None' was kept as a label in {listed(names)}. If it means missing, add it to `missing_values`."
+    return [item for item in notices if item.code != "ambiguous_missing"] + [notice("ambiguous_missing", message, names)]
+
+
+def _content_hash(table: Table) -> str:
+    digest = hashlib.sha256()
+    for name, column in table.columns.items():
+        digest.update("\0".join((name, column.kind, *column.levels, "")).encode())
+        digest.update(np.ascontiguousarray(column.values).data)
+    return digest.hexdigest()

@@ -1,0 +1,216 @@
+"""From the cells under a header to a table: naming columns, and dropping rows that are not data."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core import limits
+from service_core.problems import Notice, Problem, counted, listed, notice, quoted
+from service_core.table import Array, claim_name
+from service_core.tables import units
+from service_core.tables.cells import MISSING_AMONG_NUMBERS, sample_text
+from service_core.tables.header import Row, Start, is_value
+from service_core.tables.numbers import decimal_shown, read_quantity
+from service_core.tables.options import RawTable, ReadOptions, ReadReport
+from service_core.tables.parsing import ColumnSchema, parse_column
+
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}|合计|总计|小计|合計", re.IGNORECASE
+)
+_NOTE = re.compile(r"(sources?|notes?|generated|exported|copyright)\b|[*©#(]|注|数据来源", re.IGNORECASE)
+
+
+@dataclass
+class Grid:
+    """Text cells by column. A null is a field that its line did not have."""
+
+    columns: list[pa.ChunkedArray]
+    lines: Array
+    skipped: dict[str, list[int]] = field(default_factory=dict)
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[Row]) -> "Grid":
+        batches, lines, remaining = [], [], iter(rows)
+        while batch := list(islice(remaining, 20_000)):
+            check_width(max(len(row.cells) for row in batch))
+            columns = zip_longest(*(row.cells for row in batch))
+            batches.append((len(batch), [pa.array(column, pa.string()) for column in columns]))
+            lines += [row.line for row in batch]
+        width = max((len(arrays) for _, arrays in batches), default=0)
+        chunks = [arrays + [pa.nulls(n, pa.string())] * (width - len(arrays)) for n, arrays in batches]
+        return cls([pa.chunked_array(column) for column in zip(*chunks, strict=True)], np.array(lines, dtype=np.int64))
+
+    def row(self, position: int) -> list[str]:
+        return [(column[position].as_py() or "").strip() for column in self.columns]
+
+    def rows_equal_to(self, cells: Sequence[str]) -> Array:
+        """Narrows the candidates column by column, so an ordinary table costs one comparison."""
+        rows = np.arange(len(self.lines))
+        for column, cell in zip_longest(self.columns, cells[: len(self.columns)], fillvalue=""):
+            part = column if len(rows) == len(self.lines) else column.take(rows)
+            rows = rows[_equals(part, cell.strip())]
+            if not len(rows):
+                break
+        return rows
+
+    def skip(self, rows: Array | list[int], reason: str) -> None:
+        if len(rows):
+            self.skipped.setdefault(reason, []).extend(self.lines[rows].tolist())
+            keep = np.ones(len(self.lines), dtype=bool)
+            keep[rows] = False
+            self.columns, self.lines = [column.filter(keep) for column in self.columns], self.lines[keep]
+
+
+def check_width(width: int) -> None:
+    if width > limits.COLUMNS:
+        raise Problem("too_many_columns", f"The table has {width:,} columns; the limit is {limits.COLUMNS:,}.")
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    check_width(len(header))
+    names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise Problem("duplicate_column", f"The header has {listed(repeated)} twice. Give each column its own name.")
+    taken = set(names)
+    return [name or claim_name(f"unnamed_{position}", taken) for position, name in enumerate(names, 1)]
+
+
+def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: ReadReport) -> RawTable:
+    header = [cell.strip() for cell in start.row.cells] if start.is_header else []
+    _skip_filler(grid, header, options)
+    if not len(grid.lines):
+        raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
+    notices = _check_lengths(grid, header) if header else []
+    if header and report.format == "xlsx":
+        notices = []
+
+    blank = pa.chunked_array([pa.nulls(len(grid.lines), pa.string())])
+    kept = [
+        (name, column)
+        for name, column in zip_longest(header, grid.columns)
+        if name or (column is not None and not _equals(column, "").all())
+    ]
+    if start.is_header:
+        names = column_names([name or "" for name, _ in kept])
+    else:
+        names = column_names([f"column_{position}" for position in range(1, len(kept) + 1)])
+        if not options.header:
+            message = (
+                f"Line {start.row.line} looks like data, so the columns were named column_1, column_2... "
+                f"If it is the header, send `header={start.row.line}`."
+            )
+            notices.append(notice("no_header", message))
+
+    skipped = {"above the table": list(range(1, start.row.line))} | grid.skipped
+    if total := sum(map(len, skipped.values())):
+        reasons = "; ".join(f"{reason}: {listed(lines)}" for reason, lines in skipped.items() if lines)
+        mend = "`header` and `keep_footer` override this."
+        notices.append(notice("rows_skipped", f"Skipped {counted(total, 'line')} ({reasons}). {mend}", (), "info"))
+    report = report.model_copy(update={"header": start.row.line if start.is_header else "none", "skipped_rows": total})
+    columns = {name: blank if cells is None else cells for name, (_, cells) in zip(names, kept, strict=True)}
+    return RawTable(dict(columns), len(grid.lines), report, notices)
+
+
+def _equals(column: pa.ChunkedArray, text: str) -> Array:
+    mask: Array = pc.equal(pc.utf8_trim_whitespace(column), text).fill_null(not text).to_numpy()
+    return mask
+
+
+def _skip_filler(grid: Grid, header: list[str], options: ReadOptions) -> None:
+    blank = grid.rows_equal_to([])
+    if len(grid.columns) == 1 and len(header) <= 1:
+        # In a single column, an empty line between values is how spreadsheets save a missing one.
+        grid.skip(blank[:1] if blank[:1].tolist() == [0] and grid.columns[0].null_count else [], "empty")
+        return
+    grid.skip(blank, "empty")
+    if not len(grid.lines):
+        return
+    if header:
+        grid.skip(grid.rows_equal_to(header), "the header again")
+    if len(grid.columns) > 1 and grid.columns[1].null_count:
+        is_comment = pc.and_(pc.starts_with(grid.columns[0], "#"), grid.columns[1].is_null())
+        grid.skip(np.flatnonzero(is_comment.fill_null(False).to_numpy()), "comments")
+    if header and not options.header and len(grid.lines) > 1 and _is_units_row(grid):
+        grid.skip([0], "units under the header")
+    for _ in range(0 if options.keep_footer else 10):
+        reason = _footer_kind(grid) if len(grid.lines) > 2 else None
+        if not reason:
+            break
+        grid.skip([len(grid.lines) - 1], reason)
+
+
+def _holds_values(column: pa.ChunkedArray) -> bool:
+    sample = sample_text(column, 12)
+    return sum(map(is_value, sample)) > len(sample) / 2
+
+
+def _is_units_row(grid: Grid) -> bool:
+    cells = grid.row(0)
+    if any(map(is_value, cells)):
+        return False
+    above_values = [
+        cell
+        for cell, column in zip(cells[:200], grid.columns, strict=False)
+        if cell not in MISSING_AMONG_NUMBERS and _holds_values(column.slice(1))
+    ]
+    looks = [cell[0] + cell[-1] in ("()", "[]") or units.is_known(cell) for cell in above_values]
+    return sum(looks) > len(looks) / 2
+
+
+def _footer_kind(grid: Grid) -> str | None:
+    last = len(grid.lines) - 1
+    cells = grid.row(last)
+    filled = [cell for cell in cells if cell]
+    words = [cell for cell in filled if not is_value(cell) and cell not in MISSING_AMONG_NUMBERS]
+    if len(filled) == 1 and words and len(cells) > 1 and cells[0]:
+        is_apart = grid.lines[last] > grid.lines[last - 1] + 1
+        is_sentence = cells[0].count(" ") >= 2 and (is_apart or _holds_values(grid.columns[0].slice(0, last)))
+        if _NOTE.match(cells[0]) or _TOTAL.fullmatch(cells[0]) or is_sentence:
+            return "notes"
+    is_labelled = len(words) == 1 and _TOTAL.fullmatch(words[0]) is not None
+    if is_labelled and _equals(grid.columns[cells.index(words[0])], words[0]).sum() > 1:
+        return None  # a label that other rows have too is one of the column's levels
+    if not is_labelled and (words or len(filled) == len(cells) or last < 4):
+        return None
+    sums = (_is_sum(column) for column, cell in zip(grid.columns, cells, strict=True) if read_quantity(cell))
+    if not is_labelled:
+        return "totals" if next(sums, False) and all(sums) and not cells[0] else None
+    is_plain_label = words[0].rstrip(":").lower() in ("total", "totals", "grand total", "合计", "总计")
+    return "totals" if is_plain_label or any(sums) or len(filled) < len(cells) else None
+
+
+def _is_sum(column: pa.ChunkedArray) -> bool:
+    quantities = [read_quantity(cell) for cell in sample_text(column)]
+    unit = units.commonest_unit(quantities, [1] * len(quantities))
+    schema = ColumnSchema(name="", type="number", decimal=decimal_shown(quantities), unit=unit)
+    values = parse_column(column, schema).column.values
+    return bool(np.count_nonzero(values[:-1] > 0) > 1 and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3))
+
+
+def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
+    named = max(position for position, name in enumerate(header, 1) if name)
+    for position, column in enumerate(grid.columns[named:], named):
+        filled = ~_equals(column, "")
+        # A column without a name is data if most rows have it; a few stray fields are a broken row.
+        if filled.any() and (position >= len(header) or filled.mean() <= 0.5):
+            row = int(filled.argmax())
+            raise Problem(
+                "ragged_row",
+                f"Line {grid.lines[row]} has more fields than the header's {named}: {quoted(column[row].as_py())} "
+                "has no column. Put quotes around cells that hold the delimiter, or set `delimiter` or `header`.",
+            )
+    is_short = grid.columns[named - 1].is_null().to_numpy() if named <= len(grid.columns) else grid.lines > 0
+    if named == 1 or not is_short.any():
+        return []
+    message = (
+        f"{counted(int(is_short.sum()), 'line')} had fewer fields than the header, and the last cells were taken "
+        f"for missing (lines {listed(grid.lines[is_short].tolist())}). Check that the file is whole."
+    )
+    return [notice("short_rows", message)]
