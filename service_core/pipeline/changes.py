@@ -1,14 +1,13 @@
 """The change log. The loop compares tables before and after each rule, so no step can forget to report."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from service_core.document import Document
-from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns
-from service_core.tables.cells import as_text
+from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns, label_column
 
 # Steps after these change whole columns, and their parameters say how.
 CELL_STEPS = ("columns", "clean", "duplicates", "outliers", "impute")
@@ -44,10 +43,26 @@ def changed_rows(before: Column, after: Column) -> Array:
     return changed
 
 
+class Entry(NamedTuple):
+    """Changed cells of one column or, without a column, removed rows."""
+
+    source: str
+    step: str
+    rows: Array
+    column: str | None = None
+    before: Column | None = None
+    after: Column | None = None
+
+
 @dataclass
 class ChangeLog:
-    _entries: list[tuple[str, str | None, Array, Column | None, Column | None]] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    source: str = "dataset"
     _summaries: dict[Any, dict[str, Any]] = field(default_factory=dict)
+
+    def of_test_dataset(self) -> "ChangeLog":
+        """The same log, for rows that are numbered in another file."""
+        return replace(self, source="test_dataset")
 
     def rule(self, step: str, method: str, key: object = None) -> "RuleLog":
         """The log of one rule. Calls with the same `key` add up, as training and test rows do."""
@@ -59,45 +74,39 @@ class ChangeLog:
 
     def cell_counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}
-        for step, name, rows, _, _ in self._entries:
-            if name is not None:
-                by_column = counts.setdefault(step, {})
-                by_column[name] = by_column.get(name, 0) + len(rows)
+        for entry in self.entries:
+            if entry.column is not None:
+                by_column = counts.setdefault(entry.step, {})
+                by_column[entry.column] = by_column.get(entry.column, 0) + len(entry.rows)
         return counts
 
     def table(self) -> Table:
         """The log as it is stored. `before` and `after` are each a number column and a label column."""
-        entries = self._entries or [("", None, np.array([], dtype=np.int64), None, None)]
-        sizes = [len(rows) for _, _, rows, _, _ in entries]
-
-        def repeated(labels: list[str | None]) -> Column:
-            levels = tuple(dict.fromkeys(label for label in labels if label is not None))
-            codes = {level: code for code, level in enumerate(levels)}
-            values = np.array([-1 if label is None else codes[label] for label in labels], dtype=np.int32)
-            return Column("category", np.repeat(values, sizes), levels)
-
-        columns = {"column": repeated([entry[1] for entry in entries]), "step": repeated([e[0] for e in entries])}
-        for side, cells in (("before", [entry[3] for entry in entries]), ("after", [entry[4] for entry in entries])):
-            numbers, labels = zip(*map(_number_and_label, cells, sizes), strict=True)
+        entries = self.entries or [Entry("", "", np.array([], dtype=np.int64))]
+        sizes = [len(entry.rows) for entry in entries]
+        owners = np.repeat(np.arange(len(entries)), sizes)
+        columns = {key: label_column(getattr(e, key) for e in entries).take(owners) for key in ("column", "step", "source")}
+        for side in ("before", "after"):
+            numbers, labels = zip(*map(_number_and_label, (getattr(e, side) for e in entries), sizes), strict=True)
             columns[f"{side}_number"], columns[f"{side}_label"] = join_columns(numbers), join_columns(labels)
-        return Table(columns, np.concatenate([rows for _, _, rows, _, _ in entries]))
+        return Table(columns, np.concatenate([entry.rows for entry in entries]))
 
 
 def _number_and_label(cells: Column | None, size: int) -> tuple[Column, Column]:
     is_number = cells is not None and cells.kind == "number"
     number = cells if cells and is_number else Column("number", np.full(size, np.nan))
-    label = as_text(cells) if cells and not is_number else Column("text", np.full(size, -1, dtype=np.int32))
-    return number, label._replace(kind="text")
+    label = label_column(cells.to_list()) if cells and not is_number else Column("text", np.full(size, -1, dtype=np.int32))
+    return number, label._replace(kind="category")
 
 
-def readable_changes(stored: Table) -> Table:
+def readable_changes(stored: Table, *, with_source: bool) -> Table:
     """Rows of a stored log, with one `before` and one `after` that hold numbers and labels alike."""
     columns = {"row": Column("number", stored.index), "column": stored["column"], "step": stored["step"]}
     for side in ("before", "after"):
         labels = stored[f"{side}_label"]
         numbers = stored[f"{side}_number"].values.astype(object)
         columns[side] = Column("mixed", np.where(labels.missing(), numbers, np.array(labels.to_list(), dtype=object)))
-    return stored.with_columns(columns)
+    return stored.with_columns(columns | ({"source": stored["source"]} if with_source else {}))
 
 
 @dataclass
@@ -110,7 +119,8 @@ class RuleLog:
         if len(rows):
             counts = self.summary["cells_changed"]
             counts[name] = counts.get(name, 0) + len(rows)
-            self.log._entries.append((self.step, name, index[rows], before.take(rows), after.take(rows)))
+            entry = Entry(self.log.source, self.step, index[rows], name, before.take(rows), after.take(rows))
+            self.log.entries.append(entry)
 
     def columns(self, before: Table, after: Table) -> None:
         """Record a change that kept the rows."""
@@ -131,4 +141,4 @@ class RuleLog:
         self.summary["rows_removed"] += len(removed)
         self.summary["rows_added"] += len(after) - len(before) + len(removed)
         if len(removed):
-            self.log._entries.append((self.step, None, removed, None, None))
+            self.log.entries.append(Entry(self.log.source, self.step, removed))

@@ -25,10 +25,7 @@ class Fit:
     shaping: list[Learned]
 
     def clean(self, table: Table, log: ChangeLog | None = None) -> Table:
-        aligned = align_levels(table, self.levels)
-        if log and aligned is not table:
-            log.rule("columns", "match_levels").columns(table, aligned)
-        return apply_all(self.cleaning, aligned, log).without(self.helpers)
+        return apply_all(self.cleaning, align_levels(table, self.levels, log), log).without(self.helpers)
 
     def shape(self, cleaned: Table) -> Table:
         return apply_all(self.shaping, cleaned)
@@ -41,6 +38,11 @@ class Fit:
         """Whether the model may have trained on something else than `apply` gives for the same rows."""
         return any(learned.step == "balance" or learned.method == "target" for learned in self.shaping)
 
+    @property
+    def can_overflow(self) -> bool:
+        """Inputs are checked to be of moderate size, and only powers can take them past a float's range."""
+        return any(learned.step in ("power", "polynomial") for learned in self.shaping)
+
 
 def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = None) -> Table:
     for learned in steps:
@@ -50,7 +52,7 @@ def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = No
     return table
 
 
-def align_levels(table: Table, known: Mapping[str, Mapping[str, int]]) -> Table:
+def align_levels(table: Table, known: Mapping[str, Mapping[str, int]], log: ChangeLog | None) -> Table:
     """Take `Male` for `male`, and `3.0` for `3`, where training saw only the other spelling."""
     changed = {}
     for name, counts in known.items():
@@ -60,6 +62,8 @@ def align_levels(table: Table, known: Mapping[str, Mapping[str, int]]) -> Table:
             labels = [level if level in counts else spellings.get(fold_label(level), level) for level in column.levels]
             if tuple(labels) != column.levels:
                 changed[name] = column.relabelled(labels)
+    if log and changed:
+        log.rule("columns", "match_levels").columns(table, table.updated(changed))
     return table.updated(changed)
 
 

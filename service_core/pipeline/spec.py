@@ -1,7 +1,7 @@
 """The spec: what a user asks for, and the messages for a spec that is wrong."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
@@ -167,10 +167,8 @@ def validation_mistakes(errors: list[ErrorDetails], given: Any, model: type[Base
 
 def _message(error: ErrorDetails, model: type[BaseModel], path: list[str | int]) -> str:
     if error["type"] == "extra_forbidden":
-        for part in path[:-1]:
-            if isinstance(part, str) and part in model.model_fields:
-                model = _model_in(model.model_fields[part].annotation) or model
-        return f"Unknown key {quoted(path[-1])}. {did_you_mean(str(path[-1]), model.model_fields)}"
+        keys = model_at(model, path[:-1]).model_fields
+        return f"Unknown key {quoted(path[-1])}. {did_you_mean(str(path[-1]), keys)}"
     if error["type"] == "literal_error":
         choices = re.findall("'([^']+)'", error["msg"])
         return f"{quoted(error['input'])} is not a choice here. {did_you_mean(str(error['input']), choices)}"
@@ -179,6 +177,14 @@ def _message(error: ErrorDetails, model: type[BaseModel], path: list[str | int])
     if error["type"] == "missing":
         return f"{quoted(path[-1])} is required."
     return error["msg"].removeprefix("Value error, ").rstrip(".") + "."
+
+
+def model_at(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
+    """The innermost model that a path leads into."""
+    for part in path:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return model
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

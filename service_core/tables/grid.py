@@ -39,7 +39,8 @@ class Grid:
     def from_rows(cls, rows: Iterable[Row]) -> "Grid":
         batches, lines, remaining = [], [], iter(rows)
         while batch := list(islice(remaining, 20_000)):
-            check_width(max(len(row.cells) for row in batch))
+            lengths = [len(row.cells) for row in batch]
+            check_density(len(batch), max(lengths), sum(lengths))
             columns = zip_longest(*(row.cells for row in batch))
             batches.append((len(batch), [pa.array(column, pa.string()) for column in columns]))
             lines += [row.line for row in batch]
@@ -73,6 +74,14 @@ def check_width(width: int) -> None:
         raise Problem("too_many_columns", f"The table has {width:,} columns; the limit is {limits.COLUMNS:,}.")
 
 
+def check_density(n_rows: int, width: int, n_given: int) -> None:
+    """A small file of very short rows under a very wide header would otherwise fill the memory with gaps."""
+    check_width(width)
+    if n_rows * width > 1_000_000 + 50 * n_given:
+        detail = f"The rows give under 2% of the cells of a table {width:,} columns wide. Write out the empty cells."
+        raise Problem("too_sparse", detail)
+
+
 def column_names(header: Sequence[str]) -> list[str]:
     check_width(len(header))
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
@@ -87,9 +96,9 @@ def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: Read
     _skip_filler(grid, header, options)
     if not len(grid.lines):
         raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
+    n_given = sum(len(column) - column.null_count for column in grid.columns)
+    check_density(len(grid.lines), max(len(header), len(grid.columns)), n_given)
     notices = _check_lengths(grid, header) if header else []
-    if header and report.format == "xlsx":
-        notices = []
 
     blank = pa.chunked_array([pa.nulls(len(grid.lines), pa.string())])
     kept = [

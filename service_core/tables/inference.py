@@ -231,3 +231,12 @@ def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
         )
         typed.notices.append(notice("ambiguous_missing", message, [schema.name]))
     return typed
+
+
+def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typed:
+    """Read cells under a type that the user chose. Formats are still worked out, if they were not before."""
+    if schema.type == "datetime":
+        return infer_dates(cells, schema, schema.day_first)
+    if schema.type == "number" and is_new_type and isinstance(cells, Column) and cells.has_levels:
+        return infer_numbers(cells, schema, Habits(ReadOptions()), sample_text(cells))
+    return _typed(cells, schema)

@@ -73,20 +73,19 @@ def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
     return Parsed(_parse_labels(as_text(cells), schema))
 
 
-def parse_notices(parsed: Parsed, schema: ColumnSchema) -> list[Notice]:
-    name, found = quoted(schema.name), []
-    if parsed.unreadable is not None and (count := int(parsed.unreadable.sum())):
-        message = (
-            f"{counted(count, 'cell')} of {name} could not be read as a {schema.type} and became missing: "
-            f"{parsed.where(parsed.unreadable)}. If they are labels, set this column's `type` to category."
-        )
-        found.append(notice("unparsed_cell", message, [schema.name]))
-    if parsed.foreign is not None and (count := int(parsed.foreign.sum())):
-        message = (
-            f"{counted(count, 'cell')} of {name} cannot be converted to {quoted(schema.unit or 'a plain number')} "
-            f"and became missing: {parsed.where(parsed.foreign)}. This column's `unit` chooses which to keep."
-        )
-        found.append(notice("mixed_units", message, [schema.name]))
+def parse_notices(parsed: Parsed, schema: ColumnSchema, *, advise: bool = True) -> list[Notice]:
+    """Advice on the spec is of no use for new rows, whose pipeline is already fitted."""
+    unit = quoted(schema.unit or "")
+    kinds = (
+        ("unparsed_cell", parsed.unreadable, f"read as a {schema.type}", "If they are labels, set `type` to category."),
+        ("mixed_units", parsed.foreign, f"converted to {unit}", "The column's `unit` chooses which to keep."),
+    )
+    found = []
+    for code, rows, done, advice in kinds:
+        if rows is not None and rows.any():
+            cells = f"{counted(int(rows.sum()), 'cell')} of {quoted(schema.name)}"
+            message = f"{cells} could not be {done} and became missing: {parsed.where(rows)}."
+            found.append(notice(code, f"{message} {advice}" if advise else message, [schema.name]))
     return found
 
 

@@ -6,7 +6,7 @@ import pydantic_core
 
 from service_core.problems import Problem, quoted
 from service_core.tables.cells import cell_text, cells_from_values
-from service_core.tables.grid import check_width, column_names
+from service_core.tables.grid import check_density, column_names
 from service_core.tables.options import RawTable, ReadReport
 
 _SHAPES = 'Send a list of records such as [{"x": 1}], or {"columns": ["x"], "data": [[1]]}.'
@@ -69,7 +69,7 @@ def _from_records(records: list[Any]) -> tuple[list[str], list[Any], int]:
         if not isinstance(record, dict):
             raise Problem("not_a_table", f"Record {position} is {quoted(record)}, not an object. {_SHAPES}")
         keys.update(record)
-    check_width(len(keys))
+    check_density(len(records), len(keys), sum(map(len, records)))
     return list(keys), [[record.get(key) for record in records] for key in keys], len(records)
 
 

@@ -1,0 +1,125 @@
+"""The verdict on a pipeline, and advice that names a change of spec."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from service_core.document import Document
+from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.decomposition import smooth_loss
+from service_core.evaluation.references import reference_model
+from service_core.pipeline.evaluation_spec import Model
+from service_core.pipeline.spec import Spec
+from service_core.problems import Notice
+
+Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
+
+
+class Diagnosis(Document):
+    """A heuristic verdict, from four errors and the variance."""
+
+    verdict: Verdict
+    """`good` means that no reference model did much better. It is `suspect` while a serious warning stands."""
+    advice: list[str]
+    """What to try next, each with its piece of spec."""
+    loss: str
+    """The loss of the four errors: `mse` or `brier`."""
+    train_error: float
+    """The loss on the folds' training rows."""
+    validation_error: float
+    """The CV loss."""
+    baseline_error: float
+    """The CV loss of predicting the mean, or the class shares."""
+    reference_error: float
+    """The best reference model's CV loss, the baseline included."""
+    reference_model: str
+    """Which that was: `linear`, `boosting`, `kernel` or `dummy`."""
+
+
+def judge(train: float, validation: float, dummy: float, reference: float, variance: float) -> Verdict:
+    if min(validation, reference) > 0.95 * dummy:
+        return "overfit" if validation > 1.1 * dummy and train < 0.9 * dummy else "no_signal"
+    if validation > 1.25 * reference and validation - reference > 0.01 * dummy:
+        return "overfit" if variance >= (validation - reference) / 3 else "underfit"
+    return "good"
+
+
+def diagnose(
+    spec: Spec, held: OutOfFold, variance: float, references: dict[str, float], notices: Sequence[Notice]
+) -> Diagnosis:
+    loss = smooth_loss(held.study)
+    train, validation, dummy = (value or 0.0 for value in (held.train_mean(loss), held.mean(loss), held.baseline.mean(loss)))
+    best, reference = min((references | {"dummy": dummy}).items(), key=lambda item: item[1])
+    verdict = judge(train, validation, dummy, reference, variance)
+    advice = list(_advice(verdict, spec))
+    if verdict in ("underfit", "overfit") and best in ("linear", "boosting"):
+        model = reference_model(best, held.study.layout.n_rows, held.study.n_classes)
+        change = _piece(model=model.model_dump())
+        advice.insert(0, f"With default preprocessing, {change} reached a loss of {reference:.4g}, not {validation:.4g}.")
+    if serious := [item.message for item in notices if item.severity == "serious"]:
+        verdict, advice = "suspect", serious
+    return Diagnosis(
+        verdict=verdict,
+        advice=advice,
+        loss=loss,
+        train_error=train,
+        validation_error=validation,
+        baseline_error=dummy,
+        reference_error=reference,
+        reference_model=best,
+    )
+
+
+def _piece(**keys: Any) -> str:
+    return json.dumps(keys)
+
+
+def _advice(verdict: Verdict, spec: Spec) -> Iterator[str]:
+    model = spec.model
+    assert model is not None
+    if verdict == "good":
+        curve = _piece(learning_curve={"points": 5})
+        yield f"No reference model did much better. To see whether more rows would help, add {curve}."
+    elif verdict == "no_signal":
+        yield (
+            "No model beat the baseline, so tuning will not help. Check the `target`, and add `features` that bear on "
+            f"it. If few of many columns matter, try {_piece(select={'method': 'k_best', 'k': 10})}."
+        )
+    elif verdict == "underfit":
+        if change := _flexibility(model, more=True):
+            yield f"Let the model fit more closely: {_piece(model={'method': model.method} | change)}."
+        if model.method in ("linear", "ridge", "lasso", "logistic", "gradient_descent"):
+            degree = max([1, *(rule.degree for rule in spec.active_rules("polynomial"))]) + 1
+            yield f"Add curves and interactions: {_piece(polynomial={'degree': degree})}."
+        if spec.active_rules("select"):
+            yield f"Keep more features: {_piece(select={'method': 'none'})}."
+        if not spec.active_rules("scaler"):
+            yield f"Put the features on one scale: {_piece(scaler={'method': 'zscore'})}."
+        if model.method != "boosting":
+            yield f"Use a richer model: {_piece(model={'method': 'boosting'})}."
+    else:
+        if change := _flexibility(model, more=False):
+            yield f"Regularise the model: {_piece(model={'method': model.method} | change)}."
+        if degrees := [rule.degree for rule in spec.active_rules("polynomial") if rule.degree > 1]:
+            yield f"Lower the degree: {_piece(polynomial={'degree': max(degrees) - 1})}."
+        if len(spec.features or ()) > 10:
+            yield f"Use fewer features: {_piece(select={'method': 'k_best', 'k': 10})}."
+        yield f"More rows lower the variance. To see by how much, add {_piece(learning_curve={'points': 5})}."
+
+
+def _flexibility(model: Model, *, more: bool) -> dict[str, Any]:
+    """The parameters that move a model along the trade-off."""
+    factor = 10 if more else 0.1
+    if model.method in ("ridge", "lasso"):
+        return {"alpha": model.alpha / factor or 1} if model.alpha > 1 or not more or model.method == "lasso" else {}
+    if model.method in ("logistic", "svm"):
+        return {"C": model.C * factor}
+    if model.method == "knn":
+        return {"n_neighbors": max(1, model.n_neighbors // 3) if more else max(10, model.n_neighbors * 3)}
+    if model.method in ("tree", "forest"):
+        return {"max_depth": 2 * (model.max_depth or 10)} if more else {"min_samples_leaf": max(10, 3 * model.min_samples_leaf)}
+    if model.method == "boosting":
+        return {"max_iter": model.max_iter * 3} if more else {"max_leaf_nodes": 4, "early_stopping": True}
+    if model.method == "gradient_descent":
+        return {"epochs": 10 * (model.epochs or 500)} if more else {"early_stopping": True}
+    return {"method": "ridge", "alpha": 10} if model.method == "linear" and not more else {}

@@ -1,0 +1,84 @@
+"""A search's grid as a list of whole specs."""
+
+import copy
+import math
+from collections.abc import Collection
+from itertools import product
+from typing import Any
+
+from service_core import limits
+from service_core.pipeline.evaluation_spec import Model
+from service_core.pipeline.spec import Spec, model_at, read_spec
+from service_core.problems import Mistake, Problem, did_you_mean, pointer_to, quoted, refuse_if_any
+from service_core.steps.base import Method, require_at_most
+
+# Candidates must share their rows, folds and yardstick.
+_FIXED = ("target", "task", "split", "seed", "search", "bias_variance", "learning_curve", "positive_label")
+
+
+def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str]) -> list[tuple[dict[str, Any], Spec]]:
+    """Each combination's settings and spec, with the last path varying fastest."""
+    assert spec.search is not None
+    grid = spec.search.grid
+    refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_mistakes(path, values)])
+    size = math.prod(map(len, grid.values()))
+    require_at_most(size, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid")
+    base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}
+    # Whole steps first, then methods, then the parameters that go with them.
+    order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
+    candidates = []
+    for values in product(*grid.values()):
+        params, given = dict(zip(grid, values, strict=True)), copy.deepcopy(base)
+        try:
+            for path in order:
+                _assign(given, path, copy.deepcopy(params[path]))
+            candidates.append((params, read_spec(given, column_names)))
+        except Problem as problem:
+            raise Problem("invalid_spec", f"The candidate {params}: {problem}", pointer="/spec/search/grid") from None
+    return candidates
+
+
+def _path_mistakes(path: str, values: list[Any]) -> list[Mistake]:
+    key, message = path.partition(".")[0], None
+    if key not in Spec.model_fields:
+        message = f"The spec has no key {quoted(key)}. {did_you_mean(key, Spec.model_fields)}"
+    elif key in _FIXED:
+        message = f"Candidates are compared on the same rows and folds, so `{key}` cannot vary."
+    elif not values:
+        message = "List at least one value."
+    return [Mistake(pointer=pointer_to("spec", "search", "grid", path), message=message)] if message else []
+
+
+def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
+    key, _, rest = path.partition(".")
+    if not rest:
+        spec[key] = value
+        return
+    if key == "columns":
+        name, _, option = rest.rpartition(".")
+        spec[key] = (spec[key] or {}) | ({name: spec[key].get(name, {}) | {option: value}} if name else {option: value})
+        return
+    holder = spec[key]
+    if isinstance(holder, list) and holder:
+        position, _, after = rest.partition(".")
+        if position.isascii() and position.isdigit() and int(position) < len(holder) and after:
+            holder, rest = holder[int(position)], after
+        else:
+            holder = holder[0]
+    if not isinstance(holder, dict):
+        raise Problem("invalid_spec", f"{quoted(path)} is not a path into the spec.")
+    kind = model_at(Spec, [key])
+    if issubclass(kind, Method):
+        if rest == "method":
+            _drop_parameters(holder, kind, value)
+        elif holder.get("method") == "none" and kind.default_method:
+            holder["method"] = kind.default_method
+    holder[rest] = value
+
+
+def _drop_parameters(rule: dict[str, Any], kind: type[Method], method: Any) -> None:
+    """Keep only what the user chose for the old method and the new one takes too."""
+    defaults, taken = (kind.parameters.get(str(name), {}) for name in (rule.get("method"), method))
+    for name, default in defaults.items():
+        if name not in taken or rule.get(name) == default:
+            rule.pop(name, None)

@@ -1,0 +1,115 @@
+"""Least squares, ridge and two-class logistic regression, solved directly.
+
+They are the default models and are fitted some sixty times a job, where scikit-learn's checks and copies cost more
+than the algebra. Tests hold them to scikit-learn's answers.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from service_core.table import Array, Table
+
+_BLOCK_CELLS = 1 << 17
+# Exactly dependent columns, such as a full set of one-hot levels, leave singular values near 1e-15. scikit-learn
+# cuts at 1e-6, which also drops real directions of a polynomial.
+RANK_CUTOFF = 1e-11
+
+
+@dataclass(frozen=True)
+class Line:
+    weights: Array
+    intercept: float
+
+    def __call__(self, table: Table) -> Array:
+        return np.concatenate([self.weights @ block for block in _blocks(table)]) + self.intercept
+
+
+def _blocks(table: Table, *before: Array) -> Iterator[Array]:
+    """The table's transpose in pieces that fit the cache, so that the whole matrix is never built."""
+    columns = [*before, *(column.values for column in table.columns.values())]
+    step = max(_BLOCK_CELLS // len(columns), 2 * len(columns), 2048)
+    for start in range(0, len(table), step):
+        yield np.array(columns if step >= len(table) else [c[start : start + step] for c in columns], dtype=np.float64)
+
+
+def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, Array]]:
+    """Rows [1, y, X...], moved near zero by the first block's means so that large offsets cost no digits."""
+    shift = None
+    for block in _blocks(train, np.full(len(train), fit_intercept), train.y):
+        if shift is None:
+            shift = block.mean(axis=1) * fit_intercept
+            shift[0] = 0
+        block -= shift[:, None]
+        yield block, shift
+
+
+def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Line:
+    gram = np.zeros((len(train.columns) + 2,) * 2)
+    for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
+        gram += block @ block.T
+    means = gram[0] / len(train)
+    gram -= np.outer(means, gram[0])
+    system = gram[2:, 2:] + alpha * np.eye(len(train.columns))
+    _, weights, failed = linalg.lapack.dposv(system, gram[2:, 1])
+    if failed:
+        weights = linalg.lstsq(system, gram[2:, 1])[0]
+    means += shift
+    return Line(weights, means[1] - means[2:] @ weights)
+
+
+def fit_least_squares(train: Table, fit_intercept: bool) -> Line:
+    """By QR, block after block: the normal equations would square the condition number."""
+    triangle = np.empty((0, len(train.columns) + 2))
+    for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
+        triangle = np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r")
+    # The column of ones comes first, so the rows below it describe the centred data.
+    means = shift + (triangle[0] / triangle[0, 0] if fit_intercept else 0)
+    centred = triangle[int(fit_intercept) :]
+    scales = unit_scales(centred[:, 2:], means[2:], len(train))
+    weights = np.linalg.lstsq(centred[:, 2:] * scales, centred[:, 1], rcond=RANK_CUTOFF)[0] * scales
+    return Line(weights, means[1] - means[2:] @ weights)
+
+
+def unit_scales(centred: Array, means: Array, n_rows: int) -> Array:
+    """Factors that give the columns length 1, and 0 for those that vary by rounding error alone."""
+    lengths = np.linalg.norm(centred, axis=0)
+    scales: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 1e-14 * abs(means) * n_rows**0.5)
+    return scales
+
+
+def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol: float) -> tuple[Line, bool]:
+    """Newton's method on scikit-learn's objective. Also returns whether it converged."""
+    x = np.array([np.full(len(train), fit_intercept), *(col.values for col in train.columns.values())], dtype=float)
+    means = x.mean(axis=1) * fit_intercept
+    means[0] = 0
+    x -= means[:, None]
+    weights = np.ones(len(train)) if train.weights is None else train.weights
+    y, penalty = train.y.astype(float), np.full(len(x), 1 / c)
+    penalty[0] = 0 if fit_intercept else 1
+
+    def objective(beta: Array, logits: Array) -> float:
+        losses = np.log1p(np.exp(-abs(logits))) + np.maximum(logits, 0) - y * logits
+        return float(weights @ losses + penalty @ beta**2 / 2)
+
+    beta, logits, converged = np.zeros(len(x)), np.zeros(len(train)), False
+    loss = objective(beta, logits)
+    for _ in range(max_iter):
+        chances = special.expit(logits)
+        gradient = x @ (weights * (chances - y)) + penalty * beta
+        scaled = x * np.sqrt(weights * chances * (1 - chances))
+        hessian = scaled @ scaled.T + np.diag(penalty)
+        _, step, failed = linalg.lapack.dposv(hessian, gradient)
+        if failed:
+            step = linalg.lstsq(hessian, gradient)[0]
+        change, size = step @ x, 1.0
+        # Far from the optimum a full step can overshoot.
+        while (new_loss := objective(beta - size * step, logits - size * change)) > loss and size > 1e-8:
+            size /= 2
+        beta, logits, loss = beta - size * step, logits - size * change, new_loss
+        # The Newton decrement, unlike the gradient's size, does not depend on the columns' units.
+        if converged := gradient @ step <= max(tol**2 * 100, 1e-15) * weights.sum():
+            break
+    return Line(beta[1:], beta[0] - beta @ means), bool(converged)

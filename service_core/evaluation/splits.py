@@ -1,0 +1,143 @@
+"""Which rows train and which are held out. A split is two arrays of positions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+
+from service_core.pipeline.evaluation_spec import Split
+from service_core.problems import Problem
+from service_core.table import Array
+
+# StratifiedGroupKFold places groups one at a time, in Python. With this many, chance balances the classes anyway.
+_MOST_STRATIFIED_GROUPS = 2_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a split must respect, for each row."""
+
+    n_rows: int
+    strata: Array | None = None
+    groups: Array | None = None  # codes from 0
+    times: Array | None = None  # ranks from 0; equal times share one
+
+    def take(self, rows: Array) -> "Layout":
+        def ranks(values: Array | None) -> Array | None:
+            return None if values is None else np.unique(values[rows], return_inverse=True)[1]
+
+        return Layout(len(rows), ranks(self.strata), ranks(self.groups), ranks(self.times))
+
+    def units(self) -> Array:
+        """What is resampled as a whole: groups, blocks of neighbouring times, or single rows."""
+        if self.times is not None:
+            return self.times // max(1, round((int(self.times.max()) + 1) ** (1 / 3)))
+        return np.arange(self.n_rows) if self.groups is None else self.groups
+
+
+@dataclass(frozen=True)
+class Folds:
+    layout: Layout
+    validation: Sequence[Array]
+    repeats: int = 1
+
+    def __len__(self) -> int:
+        return len(self.validation)
+
+    def train(self, fold: int) -> Array:
+        times = self.layout.times
+        if times is not None:
+            return np.flatnonzero(times < times[self.validation[fold]].min())
+        return complement(self.validation[fold], self.layout.n_rows)
+
+
+def complement(rows: Array, n_rows: int) -> Array:
+    keep = np.ones(n_rows, dtype=bool)
+    keep[rows] = False
+    return np.flatnonzero(keep)
+
+
+def quantile_bins(y: Array, folds: int) -> Array:
+    edges = np.quantile(y, np.linspace(0, 1, min(10, max(2, len(y) // (2 * folds))) + 1)[1:-1])
+    return np.searchsorted(edges, y)
+
+
+def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
+    """The test part, in file order."""
+    rows = np.arange(layout.n_rows)
+    if not split.test_size:
+        return rows[:0]
+    units = layout.times if layout.times is not None else layout.groups if layout.groups is not None else rows
+    n_units = int(units.max()) + 1
+    n_test = int(np.ceil(split.test_size * n_units))
+    if n_test >= n_units:
+        detail = f"A `test_size` of {split.test_size:g} leaves none of the {n_units} {_noun(layout)} for training."
+        raise Problem("too_few_rows", detail, pointer="/spec/split/test_size")
+    if layout.times is not None:
+        first = np.sort(units)[layout.n_rows - int(np.ceil(split.test_size * layout.n_rows))]
+        return np.flatnonzero(units >= max(first, 1))
+    candidates, strata = np.arange(n_units), None
+    if layout.groups is None and layout.strata is not None and split.shuffle:
+        # A class with one row cannot be on both sides, so it stays in training.
+        splittable = np.flatnonzero(np.bincount(layout.strata)[layout.strata] > 1)
+        if 0 < len(np.unique(layout.strata[splittable])) <= min(n_test, len(splittable) - n_test):
+            candidates, strata = splittable, layout.strata[splittable]
+    _, held = model_selection.train_test_split(
+        candidates, test_size=n_test, random_state=seed, shuffle=split.shuffle, stratify=strata
+    )
+    return np.flatnonzero(np.isin(units, held))
+
+
+def _noun(layout: Layout) -> str:
+    return "distinct times" if layout.times is not None else "rows" if layout.groups is None else "groups"
+
+
+def most_folds(layout: Layout) -> int:
+    if layout.times is not None:
+        return int(layout.times.max())
+    return layout.n_rows if layout.groups is None else int(layout.groups.max()) + 1
+
+
+def leave_one_out(layout: Layout) -> Folds:
+    if layout.groups is None:
+        return Folds(layout, list(np.arange(layout.n_rows)[:, None]))
+    order = np.argsort(layout.groups, kind="stable")
+    return Folds(layout, np.split(order, np.cumsum(np.bincount(layout.groups))[:-1]))
+
+
+def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle: bool = True) -> Folds:
+    if not 2 <= count <= most_folds(layout):
+        n_units = most_folds(layout) + (layout.times is not None)
+        detail = f"Training has {n_units:,} {_noun(layout)}, too few for {max(count, 2):,} `folds`. Ask for fewer."
+        raise Problem("too_few_rows", detail, pointer="/spec/split/folds")
+    if layout.times is not None:
+        # Splitting the distinct times keeps rows of one moment together.
+        periods = model_selection.TimeSeriesSplit(count).split(np.arange(layout.times.max() + 1))
+        return Folds(layout, [np.flatnonzero(np.isin(layout.times, held)) for _, held in periods])
+    is_stratified = layout.strata is not None and np.bincount(layout.strata).max() >= count
+    kind: Any = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
+    if layout.groups is not None:
+        is_stratified = is_stratified and 2 * count <= most_folds(layout) <= _MOST_STRATIFIED_GROUPS
+        kind = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
+    # One generator for all repeats, which is how RepeatedKFold draws them.
+    generator = np.random.RandomState(seed) if shuffle else None
+    rows, validation = np.arange(layout.n_rows), []
+    for _ in range(repeats):
+        splitter = kind(count, shuffle=shuffle, random_state=generator)
+        validation += [held for _, held in splitter.split(rows, layout.strata, layout.groups) if len(held)]
+    return Folds(layout, validation, repeats)
+
+
+def bootstrap(units: Array, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Positions drawn with replacement in whole units, and the positions that were not drawn."""
+    n_units = int(units.max()) + 1
+    copies = np.bincount(generator.integers(n_units, size=n_units), minlength=n_units)[units]
+    return np.repeat(np.arange(len(units)), copies), np.flatnonzero(copies == 0)
+
+
+def shuffled_units(units: Array, generator: np.random.Generator) -> Array:
+    """Each row's unit, renumbered from 0 in a random order."""
+    distinct, codes = np.unique(units, return_inverse=True)
+    return generator.permutation(len(distinct))[codes]

@@ -1,0 +1,85 @@
+"""The work of a job, as its child process does it. Each attempt writes to a folder of its own."""
+
+import json
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from service_core import __version__
+from service_core.evaluation.runner import Runner, steady_arithmetic
+from service_core.evaluation.study import Study
+from service_core.evaluation.tasks import Key, Outcome, Outcomes, planned_tasks
+from service_core.jobs.intake import load_study
+from service_core.jobs.records import StoredDataset, job_folder
+from service_core.jobs.run import Progress, run_study
+from service_core.problems import Notice
+from service_core.storage.files import Files
+from service_core.storage.tables import save_table
+from service_core.table import Table
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job_id: str
+    spec: Any
+    dataset: StoredDataset
+    test_dataset: StoredDataset | None
+    files: Files
+    processes: int
+
+    def study(self) -> Study:
+        return load_study(self.files, self.spec, self.dataset, self.test_dataset)
+
+
+def parts_folder(job_id: str) -> str:
+    # Workers of two versions may run side by side during an upgrade, and must not mix their results.
+    return f"{job_folder(job_id)}/parts-{__version__}"
+
+
+def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) -> None:
+    """Write all of a job's outputs. Whatever its parts have not computed is computed here."""
+    known: Outcomes = {}
+    for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
+        known |= _unpack(job.files.get(key))
+
+    def save(name: str, table: Table) -> None:
+        save_table(job.files, f"{folder}/{name}.parquet", table)
+
+    progress("preparing", len(known))
+    data_hash = job.dataset.summary.sha256
+    finished = run_study(job.study(), data_hash, save, workers=job.processes, progress=progress, known=known)
+    for name, document in vars(finished).items():
+        job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
+
+
+def run_part(job: Assignment, part: int, n_parts: int, progress: Progress) -> None:
+    study = job.study()
+    with steady_arithmetic(), Runner(study, job.processes, lambda fits: progress("evaluating", fits)) as runner:
+        runner.start(islice(planned_tasks(study), part, None, n_parts))
+        job.files.put(f"{parts_folder(job.job_id)}/{part}.arrow", _pack(runner.finish()))
+
+
+def _pack(outcomes: Outcomes) -> memoryview:
+    facts, numbers = [], []
+    for key, outcome in outcomes.items():
+        shape = None if outcome.predictions is None else outcome.predictions.shape
+        notices = [item.model_dump() for item in outcome.notices]
+        facts.append(json.dumps([key, shape, outcome.scores, outcome.train_scores, notices, outcome.problem]))
+        numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
+    table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def _unpack(data: bytes) -> Outcomes:
+    outcomes = {}
+    for row in pa.ipc.open_stream(data).read_all().to_pylist():
+        key, shape, scores, train_scores, notices, problem = json.loads(row["facts"])
+        predictions = None if shape is None else np.frombuffer(row["predictions"], "<f8").reshape(shape)
+        outcomes[Key(*key)] = Outcome(predictions, scores, train_scores, [Notice(**item) for item in notices], problem)
+    return outcomes

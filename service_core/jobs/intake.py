@@ -1,0 +1,150 @@
+"""Taking in files and checking jobs. These need the store but no database, so large ones can run in a child."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from service_core.document import Document, optional
+from service_core.evaluation.study import Study, build_study
+from service_core.evaluation.tasks import count_fits, seconds_per_fit
+from service_core.jobs.records import StoredDataset
+from service_core.pipeline.spec import Spec, read_spec, validation_mistakes
+from service_core.problems import Mistake, refuse_if_any
+from service_core.storage.database import new_id
+from service_core.storage.files import Files
+from service_core.storage.tables import save_dataset
+from service_core.tables.dataset import build_dataset
+from service_core.tables.options import RawTable, ReadOptions, ReadReport
+from service_core.tables.records import load_json, table_from_json
+from service_core.tables.source import is_packed, read_source
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A request's body or file. A large one waits on disk."""
+
+    content: bytes | Path
+    content_type: str
+    most_bytes: int
+
+    @property
+    def is_heavy(self) -> bool:
+        return isinstance(self.content, Path) or is_packed(self.content)
+
+    def read(self) -> bytes:
+        return self.content.read_bytes() if isinstance(self.content, Path) else self.content
+
+    def table(self, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
+        return read_source(self.read(), options, self.content_type, most_bytes=self.most_bytes, expected=expected)
+
+
+class InlineTable(Document):
+    """A table in pandas' `orient="split"`."""
+
+    columns: list[str]
+    """The columns' names."""
+    data: list[list[Any]]
+    """The rows."""
+
+
+class JobRequest(Document):
+    """A spec, and either `dataset_id` or `data`."""
+
+    spec: Spec
+    """What to do. `{"target": "churn"}` is a whole spec."""
+    dataset_id: str | None = optional()
+    """A dataset that was uploaded before."""
+    data: list[dict[str, Any]] | InlineTable | None = optional()
+    """The rows themselves. They are stored as a new dataset."""
+    test_dataset_id: str | None = optional()
+    """A dataset that takes the place of the test part. It needs no target."""
+
+
+class _Envelope(Document):
+    """A JobRequest whose large parts are checked later, by the code that knows them."""
+
+    spec: Any
+    dataset_id: str | None = None
+    data: Any = None
+    test_dataset_id: str | None = None
+
+
+@dataclass
+class Order:
+    """A job as it was asked for."""
+
+    spec: Any
+    dataset_id: str
+    test_dataset_id: str | None
+    request_hash: str
+    new_dataset: StoredDataset | None  # rows that came with the request: in the store, but not yet in the database
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What the checks found out about a job."""
+
+    resolved_spec: str
+    fits: int
+    seconds: float
+
+
+def store_upload(files: Files, upload: Upload, options: ReadOptions) -> StoredDataset:
+    return _store(files, upload.table(options), options)
+
+
+def _store(files: Files, raw: RawTable, options: ReadOptions) -> StoredDataset:
+    dataset, dataset_id = build_dataset(raw, options), new_id()
+    save_dataset(files, dataset_id, dataset)
+    return StoredDataset(dataset_id, dataset.summary)
+
+
+def order_from_json(files: Files, body: Upload, options: ReadOptions) -> Order:
+    given = _envelope(load_json(body.read()), has_file=False)
+    if given.data is None:
+        return _order(given, None)
+    return _order(given, _store(files, table_from_json(given.data, ReadReport(format="json")), options))
+
+
+def order_from_form(files: Files, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Order:
+    if "spec" in fields:
+        fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
+    given = _envelope(fields, has_file=file is not None)
+    return _order(given, file and store_upload(files, file, options))
+
+
+def _envelope(body: Any, *, has_file: bool) -> _Envelope:
+    mistakes = []
+    try:
+        given = _Envelope.model_validate(body)
+    except ValidationError as error:
+        mistakes = validation_mistakes(error.errors(), body, _Envelope, "")
+    if isinstance(body, dict) and has_file + sum(body.get(key) is not None for key in ("dataset_id", "data")) != 1:
+        message = "Send the rows in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
+        mistakes.append(Mistake(pointer="/dataset_id", message=message))
+    refuse_if_any("invalid_request", mistakes)
+    return given
+
+
+def _order(given: _Envelope, new: StoredDataset | None) -> Order:
+    # What the request means, so that a retry with another multipart boundary or key order is still the same.
+    meaning = [given.spec, new.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
+    request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
+    return Order(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
+
+
+def load_study(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Study:
+    checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
+    return build_study(dataset.load(files), checked, test_dataset and test_dataset.load(files))
+
+
+def check_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Quote:
+    """Everything that can be checked without fitting."""
+    study = load_study(files, spec, dataset, test_dataset)
+    fits = count_fits(study)
+    return Quote(study.spec.model_dump_json(), fits, fits * seconds_per_fit(study))

@@ -1,0 +1,180 @@
+"""The fitted pipeline: readable JSON that transforms new rows with training statistics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+
+import numpy as np
+from pydantic import Discriminator, Field, Tag
+
+from service_core.document import Document
+from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.fit import Fit, align_levels, apply_all, require_finite
+from service_core.pipeline.monitoring import InputColumn, departures, training_summary
+from service_core.pipeline.new_rows import OnInvalid, read_new_rows
+from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS
+from service_core.problems import Notice, counted, listed, notice
+from service_core.steps.balance import Balanced
+from service_core.steps.base import Learned
+from service_core.steps.clean import Bounded, Compared, Relabelled
+from service_core.steps.encode import CalendarParts, LookedUp, OneHot
+from service_core.steps.impute import Imputed
+from service_core.steps.outliers import Fenced, RowsJudged
+from service_core.steps.polynomial import Expanded
+from service_core.steps.power import Reshaped
+from service_core.steps.scaler import Scaled
+from service_core.steps.select import Projected, Selected
+from service_core.table import Column, Table
+from service_core.tables.labels import is_whole
+from service_core.tables.options import RawTable, ReadOptions
+from service_core.tables.parsing import ColumnSchema
+
+Stage = Literal["model_ready", "cleaned"]
+
+AnyLearned = (
+    Relabelled | Bounded | Compared | Fenced | RowsJudged | Imputed | Reshaped | Expanded | Scaled
+    | OneHot | LookedUp | CalendarParts | Selected | Projected | Balanced
+)  # fmt: skip
+_CLASS_NAMES = {
+    (step, method): kind.__name__
+    for kind in get_args(AnyLearned)
+    for step in get_args(kind.model_fields["step"].annotation)
+    for method in get_args(kind.model_fields["method"].annotation)
+}
+
+
+def _class_name(value: Any) -> str | None:
+    if isinstance(value, dict):
+        return _CLASS_NAMES.get((str(value.get("step")), str(value.get("method"))))
+    return type(value).__name__
+
+
+if TYPE_CHECKING:
+    LearnedStep = Learned
+else:
+    # Tagged, so that a faulty step is reported once and not against every class in the union.
+    LearnedStep = Annotated[
+        reduce(or_, (Annotated[kind, Tag(kind.__name__)] for kind in get_args(AnyLearned))),
+        Discriminator(_class_name, custom_error_type="step", custom_error_message="Unknown `step` or `method`"),
+    ]
+
+
+@dataclass
+class Transformed:
+    table: Table
+    notices: list[Notice]
+    changed: dict[str, dict[str, int]] | None = None
+
+
+class FittedPipeline(Document):
+    """Everything that was learned from the training rows: enough to recompute any cell by hand."""
+
+    format_version: Literal[1]
+    """The version of this format."""
+    inputs: list[InputColumn] = Field(min_length=1)
+    """The columns that are read, and how."""
+    outputs: list[str]
+    """The feature columns that come out."""
+    steps: list[LearnedStep]
+    """Every rule that ran, in order."""
+
+    @classmethod
+    def assemble(cls, prepared: Prepared, train: Table, fit: Fit, outputs: list[str]) -> "FittedPipeline":
+        roles = prepared.roles
+        role_of = dict.fromkeys(roles.ids, "id") | dict.fromkeys(roles.helpers, "helper")
+        role_of |= dict.fromkeys(roles.features, "feature") | ({prepared.target.name: "target"} if prepared.target else {})
+        inputs = []
+        for name, role in role_of.items():
+            summary = training_summary(train[name]) if role in ("feature", "helper") else {}
+            inputs.append(InputColumn(**prepared.schemas[name].model_dump(), role=role, **summary))
+        steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
+        return cls(format_version=1, inputs=inputs, outputs=outputs, steps=steps)
+
+    def _names(self, *roles: str) -> list[str]:
+        return [column.name for column in self.inputs if column.role in roles]
+
+    def _steps(self, *steps: str) -> list[Learned]:
+        return [learned for learned in self.steps if learned.step in steps]
+
+    @cached_property
+    def required(self) -> dict[str, None]:
+        """The columns that new rows must have, as an ordered set."""
+        return dict.fromkeys(self._names("feature", "helper"))
+
+    @cached_property
+    def _fit(self) -> Fit:
+        levels = {column.name: column.levels for column in self.inputs if column.levels is not None}
+        return Fit(levels, frozenset(self._names("helper")), self._steps(*CLEANING_STEPS), self._steps(*SHAPING_STEPS))
+
+    def transform(
+        self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
+    ) -> Transformed:
+        """N rows for N, in order."""
+        log, ids = ChangeLog(), self._names("id")
+        rows, notices = read_new_rows(
+            raw.columns, raw.n_rows, self.inputs,
+            required=self.required, ids=ids, options=options, on_invalid=on_invalid, log=log,
+        )  # fmt: skip
+        rows, violations = replay_repairs(self._steps("clean"), rows, log)
+        table = align_levels(rows.only(self.required), self._fit.levels, log)
+        notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)
+        with np.errstate(all="ignore"):
+            table = self._fit.clean(table, log)
+            if stage == "model_ready":
+                table = self._fit.shape(table)
+        require_finite(table)
+        return Transformed(self.with_passengers(table, rows), raw.notices + notices, log.cell_counts())
+
+    def with_passengers(self, features: Table, rows: Table) -> Table:
+        """Put the ids before the features and the target after them, where `rows` has them."""
+        ids = {name: _as_id(rows[name]) for name in self._names("id") if name in rows.columns}
+        target = {name: rows[name] for name in self._names("target") if name in rows.columns}
+        return features.with_columns(ids | features.columns | target)
+
+    def inverse_transform(self, raw: RawTable, options: ReadOptions) -> Transformed:
+        """Model-ready rows back in their original units and labels, as far as the steps allow."""
+        encoded = {name for learned in self._steps("encode") for name in getattr(learned, "columns", ())}
+        unencoded = {c.name: c for c in self.inputs if c.type != "number" and c.name not in encoded}
+        schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
+        schemas += [column for column in self.inputs if column.role in ("id", "target")]
+        rows, notices = read_new_rows(
+            raw.columns, raw.n_rows, schemas,
+            required=self.outputs, ids=self._names("id"), options=options, on_invalid="error", log=ChangeLog(),
+        )  # fmt: skip
+        table = rows.only(self.outputs)
+        with np.errstate(all="ignore"):
+            for learned in reversed(self.steps):
+                table = learned.invert(table)
+        require_finite(table)
+        if lossy := [f"{learned.step} ({learned.method})" for learned in self.steps if not learned.is_reversible]:
+            message = (
+                f"These steps cannot be undone: {', '.join(dict.fromkeys(lossy))}. Repaired, filled and clipped cells "
+                "keep their new values, dropped columns stay absent, and frequency and target codes stay numbers."
+            )
+            notices.append(notice("not_invertible", message, (), "info"))
+        in_order = [name for name in self._names("feature") if name in table.columns]
+        return Transformed(self.with_passengers(table.only(dict.fromkeys([*in_order, *table.columns])), rows), notices)
+
+
+def _as_id(column: Column) -> Column:
+    """Whole numbers show as 892, not 892.0."""
+    is_integer = column.kind == "number" and not column.missing().any() and is_whole(column)
+    return column.with_values(column.values.astype(np.int64)) if is_integer else column
+
+
+def replay_repairs(repairs: Sequence[Learned], rows: Table, log: ChangeLog) -> tuple[Table, list[Notice]]:
+    """Run the `clean` rules on rows that must all be kept."""
+    notices = []
+    for repair in repairs:
+        if isinstance(repair, Bounded | Compared) and repair.action == "drop_rows":
+            broken = np.flatnonzero(repair.broken_rows(rows)).tolist()
+            message = (
+                f"{counted(len(broken), 'row')} break the '{repair.method}' rule on {listed(repair.columns)} "
+                f"(rows {listed(broken)}). New rows are never dropped, so those cells were taken for missing."
+            )
+            notices += [notice("rule_broken", message, repair.columns)] if broken else []
+        rows = apply_all([repair], rows, log)
+    return rows, notices

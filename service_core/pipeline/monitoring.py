@@ -1,0 +1,112 @@
+"""What training saw in each input column, and how new rows depart from it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from service_core.document import Document, optional
+from service_core.problems import Notice, counted, listed, notice, quoted
+from service_core.steps.statistics import sorted_present
+from service_core.table import Array, Column, Table
+from service_core.tables.parsing import ColumnSchema
+
+DRIFT_ROWS = 50
+
+
+class Spread(Document):
+    """A number column's training values. Dates count in microseconds since 1970."""
+
+    min: float
+    """The least value."""
+    max: float
+    """The greatest value."""
+    edges: list[float]
+    """The distinct deciles."""
+    counts: list[int]
+    """The values up to each edge from the one before it, then above the last, then the missing cells."""
+
+
+class InputColumn(ColumnSchema):
+    """A column that the pipeline reads."""
+
+    role: Literal["feature", "helper", "id", "target"]
+    """New rows need each feature and each helper, which rules consult. Ids and the target come along if present."""
+    levels: dict[str, int] | None = optional()
+    """A category's training levels, with their counts."""
+    spread: Spread | None = optional()
+    """A number's or a date's training values."""
+
+
+def training_summary(column: Column) -> dict[str, Any]:
+    if column.has_levels:
+        return {"levels": column.seen_levels()}
+    ordered = sorted_present(column.values)
+    if not len(ordered):
+        return {}
+    edges = np.unique(ordered[np.arange(1, 10) * len(ordered) // 10])
+    counts = _bin_counts(ordered, edges, len(column.values))
+    return {"spread": Spread(min=ordered[0], max=ordered[-1], edges=edges.tolist(), counts=counts.tolist())}
+
+
+def _bin_counts(ordered: Array, edges: Array | list[float], n_rows: int) -> Array:
+    return np.diff([0, *ordered.searchsorted(edges, "right"), len(ordered), n_rows])
+
+
+def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
+    found = []
+    for known in features:
+        column = table[known.name]
+        if known.levels is not None and not known.levels.keys() >= set(column.levels):
+            found += _unseen_levels(known.name, column, known.levels)
+        elif known.spread:
+            found += _out_of_range(known.name, column, known.spread, table.index)
+    if len(table) >= DRIFT_ROWS and (moved := [k.name for k in features if _drifts(k, table[k.name], len(features))]):
+        message = f"These rows are distributed unlike the training rows in {listed(moved)}. Consider fitting again."
+        found.append(notice("drift", message, moved))
+    return found
+
+
+def _unseen_levels(name: str, column: Column, known: dict[str, int]) -> list[Notice]:
+    unseen = {level: count for level, count in column.seen_levels().items() if level not in known}
+    message = (
+        f"Training never saw {listed(unseen)} in {quoted(name)} ({counted(sum(unseen.values()), 'row')}). "
+        "One-hot gives such a level all zeros, or the `other` column."
+    )
+    return [notice("unseen_level", message, [name])] if unseen else []
+
+
+def _out_of_range(name: str, column: Column, spread: Spread, index: Array) -> list[Notice]:
+    # New values pass the training extremes all the time; half the range beyond them is another matter.
+    margin = (spread.max - spread.min) / 2
+    far = (column.values < spread.min - margin) | (column.values > spread.max + margin)
+    if not np.count_nonzero(far):
+        return []
+    rows = np.flatnonzero(far)
+    low, high, example = column.with_values(np.array([spread.min, spread.max, column.values[rows[0]]])).to_list()
+    message = (
+        f"{quoted(name)} is far outside its training range of {low} to {high} in {counted(len(rows), 'row')}, "
+        f"such as {example} (rows {listed(index[rows].tolist())})."
+    )
+    return [notice("out_of_range", message, [name])]
+
+
+def _drifts(known: InputColumn, column: Column, n_tests: int) -> bool:
+    """Both significant, by a chi-square test of the two samples, and large, by the population stability index."""
+    if known.spread:
+        old = np.array(known.spread.counts)
+        new = _bin_counts(sorted_present(column.values), known.spread.edges, len(column.values))
+    elif known.levels:
+        seen, common = column.seen_levels(), sorted(known.levels, key=known.levels.__getitem__)[-10:]
+        old, new = (np.array([0, *(counts.get(level, 0) for level in common)]) for counts in (known.levels, seen))
+        old[0], new[0] = sum(known.levels.values()) - old.sum(), sum(seen.values()) - new.sum()
+    else:
+        return False
+    counts = np.array([old, new], dtype=float)[:, old + new > 0]
+    if counts.shape[1] < 2 or not new.any():
+        return False
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    p_value = special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
+    before, after = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)
+    return bool(p_value < 0.001 / n_tests and ((after - before) * np.log(after / before)).sum() > 0.2)

@@ -1,0 +1,66 @@
+"""A separate test dataset, read as new rows are and checked against the training rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from service_core.pipeline.fitted import replay_repairs
+from service_core.pipeline.new_rows import read_new_rows
+from service_core.pipeline.prepare import Prepared
+from service_core.problems import Notice, Problem, Severity, counted, listed, notice, quoted
+from service_core.steps.duplicates import first_copies, repeat_by_chance
+from service_core.table import Table, join_columns
+from service_core.tables.cells import as_text
+from service_core.tables.dataset import Dataset
+from service_core.tables.options import ReadOptions
+
+
+def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
+    """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
+    read, roles = dataset.summary.read, prepared.roles
+    options = ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
+    try:
+        rows, notices = read_new_rows(
+            {name: dataset.cells(name) for name in dataset.table.columns},
+            len(dataset.table),
+            list(prepared.schemas.values()),
+            required=roles.features + roles.helpers,
+            ids=roles.ids,
+            options=options,
+            on_invalid="missing",
+            log=prepared.log.of_test_dataset(),
+        )
+    except Problem as problem:
+        raise Problem(problem.details.code, f"The test dataset: {problem}", pointer="/test_dataset_id") from None
+    rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
+    notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in notices + broken]
+    notices += _overlap(prepared.table, rows)
+
+    target = prepared.target
+    if target is None or target.name not in rows.columns or (gaps := rows[target.name].missing()).all():
+        return rows, notices
+    y = target.encode(rows[target.name])
+    if target.classes and (unknown := (y < 0) & ~gaps).any():
+        detail = (
+            f"The test dataset has {listed(as_text(rows[target.name].take(unknown)).seen_levels())} in "
+            f"{quoted(target.name)}, which training does not. If it is another spelling, add a `map` rule to `clean`."
+        )
+        raise Problem("bad_target", detail, pointer="/test_dataset_id")
+    if gaps.any():
+        message = f"{counted(int(gaps.sum()), 'test row')} have no target. They are transformed, but not scored."
+        notices.append(notice("rows_left_out", message, [target.name], "info"))
+    return replace(rows, target=y), notices
+
+
+def _overlap(train: Table, test: Table) -> list[Notice]:
+    shared = [name for name, column in test.columns.items() if column.has_levels == train[name].has_levels]
+    both = Table({name: join_columns([train[name], test[name]]) for name in shared}, np.arange(len(train) + len(test)))
+    first = first_copies(list(both.columns.values()))
+    rows = np.flatnonzero(first[len(train) :] < len(train)).tolist()
+    if not rows:
+        return []
+    by_chance = repeat_by_chance(both, int((first != both.index).sum()))
+    effect = "With so few distinct values, chance explains that." if by_chance else "They flatter the test scores."
+    message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
+    severity: Severity = "info" if by_chance else "serious" if len(rows) > 0.05 * len(test) else "warning"
+    return [notice("train_test_overlap", message, (), severity)]

@@ -1,0 +1,145 @@
+"""What is wrong with a table, each with its evidence and the piece of spec that mends it. Jobs raise these too."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from service_core.pipeline.evaluation_spec import Split
+from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.spec import Spec
+from service_core.problems import Notice, Severity, counted, listed, quoted
+from service_core.profile import leaks
+from service_core.profile.sentinels import find_sentinel
+from service_core.profile.similar import near_names
+from service_core.steps.clean import commonest_spellings
+from service_core.table import Table
+
+SAMPLE_ROWS = 20_000
+
+
+class Finding(Notice):
+    """A fault in the data, and its mend."""
+
+    fix: dict[str, Any]
+    """A piece of spec that deals with it."""
+
+    def as_notice(self) -> Notice:
+        fix = json.dumps(self.fix, ensure_ascii=False)
+        message = f"{self.message} To deal with it, add {fix} to the spec." if len(fix) < 2000 else self.message
+        return Notice(code=self.code, severity=self.severity, message=message, columns=self.columns)
+
+
+def finding(code: str, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:
+    return Finding(code=code, severity=severity, columns=columns, message=message, fix=fix)
+
+
+def sample(table: Table) -> Table:
+    """At most SAMPLE_ROWS rows at random, in file order."""
+    if len(table) <= SAMPLE_ROWS:
+        return table
+    return table.take(np.sort(np.random.default_rng(0).choice(len(table), SAMPLE_ROWS, replace=False)))
+
+
+def find_faults(prepared: Prepared, spec: Spec) -> list[Finding]:
+    """Faults that the spec has dealt with are gone from the prepared rows, or are checked against it here."""
+    target = prepared.target
+    used = prepared.roles.features + ([target.name] if target else [])
+    rows = sample(prepared.table.only(used))
+    with np.errstate(all="ignore"):
+        found = [*_sentinels(rows), *_similar_labels(prepared.table.only(used))]
+        if target:
+            found += _leaks(rows.without({target.name}), prepared, spec)
+            found += _dependent_rows(prepared, spec)
+            found += _class_sizes(prepared, spec)
+    return found
+
+
+def _sentinels(rows: Table) -> Iterator[Finding]:
+    by_value: dict[float, dict[str, tuple[int, float]]] = {}
+    for name in rows.names_of("number"):
+        if found := find_sentinel(rows[name].values):
+            by_value.setdefault(found[0], {})[name] = found[1:]
+    for value, columns in by_value.items():
+        name, (count, nearest) = next(iter(columns.items()))
+        message = (
+            f"{value:.10g} looks like a code for missing in {listed(columns)}: it is {count / len(rows):.1%} of "
+            f"{quoted(name)}, whose nearest other value is {nearest:.10g}."
+        )
+        fix = {name: {"missing_values": [int(value) if value.is_integer() else value]} for name in columns}
+        yield finding("sentinel", "serious" if value else "warning", list(columns), message, columns=fix)
+
+
+def _similar_labels(table: Table) -> Iterator[Finding]:
+    for name in table.names_of("category"):
+        spellings = commonest_spellings(table[name])
+        near = near_names({level: n for level, n in table[name].seen_levels().items() if level not in spellings})
+        if spellings:
+            rare, common = next(iter(spellings.items()))
+            message = f"Labels of {quoted(name)} differ only in case or spacing, such as {quoted(rare)} and {quoted(common)}."
+            yield finding("similar_labels", "warning", [name], message, clean=[{"method": "labels", "columns": [name]}])
+        if near:
+            pairs = "; ".join(f"{quoted(rare)} and {quoted(common)}" for rare, common in list(near.items())[:3])
+            message = f"Labels of {quoted(name)} may mean the same: {pairs}. Check them; they were not merged."
+            rule = {"method": "map", "columns": [name], "values": near}
+            yield finding("similar_labels", "info", [name], message, clean=[rule])
+
+
+def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]:
+    assert prepared.target is not None
+    for names, evidence in leaks.leaking_features(features, prepared.target.classes is not None):
+        message = f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
+        fix: dict[str, Any] = {"columns": {name: {"role": "ignore"} for name in names}}
+        if spec.features:
+            fix = {"features": [name for name in spec.features if name not in names]}
+        yield finding("target_leak", "serious", names, message, **fix)
+
+
+def _dependent_rows(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
+    table, target = prepared.table, prepared.target
+    assert target is not None
+    strategy, is_classes = spec.split.strategy if spec.split else "holdout", target.classes is not None
+    # A split can honour groups or time but not both, so the one that is left is no longer serious.
+    severity: Severity = "warning" if strategy in ("group", "time") else "serious"
+    others = table.without({target.name}).columns
+    for name, column in others.items() if strategy != "group" else ():
+        if effect := leaks.subject_effect(name, column, table.y, is_classes):
+            message = (
+                f"{quoted(name)} has {effect[0]:,} values in {len(table):,} rows, and {effect[1]:.0%} of the target's "
+                "variation lies between them. Shuffled folds score the model on subjects that it has already seen."
+            )
+            yield finding("possible_groups", severity, [name], message, split={"strategy": "group", "column": name})
+            break
+    for name in table.names_of("datetime") if strategy != "time" else ():
+        if correlation := leaks.time_effect(table[name], table.y, is_classes):
+            message = (
+                f"The rows are sorted by {quoted(name)}, and each target follows the one before (correlation "
+                f"{correlation:.2f}). Shuffled folds let the model see the future."
+            )
+            yield finding("time_order", severity, [name], message, split={"strategy": "time", "column": name})
+            break
+
+
+def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
+    target = prepared.target
+    if target is None or target.classes is None:
+        return
+    counts = dict(zip(target.labels, np.bincount(prepared.table.y).tolist(), strict=True))
+    split = spec.split or Split()
+    needed = math.ceil(min(split.folds or 2, 10) / (1 - split.test_size))
+    if rare := {label: count for label, count in counts.items() if count < needed}:
+        sizes = ", ".join(f"{quoted(label)} has {counted(count, 'row')}" for label, count in list(rare.items())[:5])
+        message = f"Some folds will lack a class of {quoted(target.name)}: {sizes}. Merge such classes, or leave them out."
+        rule = {"method": "map", "columns": [target.name], "values": dict.fromkeys(rare)}
+        is_enough = len(counts) - len(rare) >= 2
+        fix = {"clean": [rule]} if is_enough else {"split": {"strategy": "kfold", "folds": max(2, min(rare.values()))}}
+        yield finding("rare_class", "warning", [target.name], message, **fix)
+    rarest = min(counts, key=counts.__getitem__)
+    if counts[rarest] < 0.15 * max(counts.values()) and not spec.active_rules("balance"):
+        message = (
+            f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so accuracy "
+            "will flatter. Judge by balanced accuracy, recall or ROC AUC."
+        )
+        yield finding("imbalance", "warning", [target.name], message, balance={"method": "class_weight"})

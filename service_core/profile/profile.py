@@ -1,0 +1,114 @@
+"""The profile of a dataset."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from service_core.document import Document
+from service_core.pipeline.prepare import Prepared, prepare
+from service_core.pipeline.spec import Spec
+from service_core.problems import Problem, did_you_mean, quoted
+from service_core.profile.findings import SAMPLE_ROWS, Finding, find_faults, finding, sample
+from service_core.profile.missingness import Missingness, describe_missingness
+from service_core.profile.suggestion import Suggestion
+from service_core.profile.summaries import ColumnProfile, summarise_column
+from service_core.steps.duplicates import first_copies
+from service_core.tables.dataset import Dataset
+from service_core.tables.labels import is_identifier
+
+
+class Profile(Document):
+    """What a table holds, what is wrong with it, and a spec to start from."""
+
+    n_rows: int
+    """The number of rows."""
+    sampled_rows: int | None
+    """For a large table, the size of the random sample behind the missingness tests, sentinels and leaks.
+    Summaries and counts always cover every row."""
+    duplicates: int
+    """Rows that repeat an earlier one in every column."""
+    class_balance: dict[str, int] | None
+    """The rows of each class, if the target holds classes."""
+    columns: list[ColumnProfile]
+    """Each column's summary."""
+    missingness: Missingness
+    """Why values are missing."""
+    findings: list[Finding]
+    """Faults, each with its evidence and a piece of spec that deals with it."""
+    suggested_spec: dict[str, Any]
+    """A spec that runs as it is."""
+    reasons: list[str]
+    """One line for each choice in it."""
+
+
+def build_profile(dataset: Dataset, target: str | None) -> Profile:
+    table = dataset.table
+    if target is not None and target not in table.columns:
+        detail = f"The data has no column {quoted(target)}. {did_you_mean(target, table.columns)}"
+        raise Problem("unknown_column", detail, pointer="/query/target")
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        suggestion = Suggestion({} if target is None else {"target": target})
+        as_read, findings = _examine(dataset, suggestion)
+        suggestion.adopt(findings, as_read.roles.features)
+        prepared = as_read
+        if suggestion.reasons:
+            # A sentinel can hide a leak or a trend, so look again once the first faults are mended.
+            prepared, again = _examine(dataset, suggestion)
+            known = {(found.code, *found.columns) for found in findings}
+            fresh = [found for found in again if (found.code, *found.columns) not in known]
+            suggestion.adopt(fresh, prepared.roles.features)
+            findings += fresh
+            prepared = _prepare(dataset, suggestion) if fresh else prepared
+        measured = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
+        missingness = describe_missingness(sample(measured))
+        suggestion.choose_steps(prepared, missingness)
+        columns = [summarise_column(name, column) for name, column in table.columns.items()]
+    classes = as_read.target.labels if as_read.target else []
+    return Profile(
+        n_rows=len(table),
+        sampled_rows=SAMPLE_ROWS if len(table) > SAMPLE_ROWS else None,
+        duplicates=int((first_copies(list(table.columns.values())) != table.index).sum()),
+        class_balance=dict(zip(classes, np.bincount(as_read.table.y).tolist(), strict=True)) if classes else None,
+        columns=columns,
+        missingness=missingness,
+        findings=findings + list(_structural_findings(as_read)),
+        suggested_spec=suggestion.spec,
+        reasons=suggestion.reasons,
+    )
+
+
+def _examine(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
+    prepared = _prepare(dataset, suggestion)
+    return prepared, find_faults(prepared, Spec.model_validate(suggestion.spec))
+
+
+def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
+    try:
+        return prepare(dataset, Spec.model_validate(suggestion.spec))
+    except Problem as problem:
+        others = [name for name in dataset.table.columns if name != suggestion.spec.get("target")]
+        if problem.details.code != "no_features" or not others or "features" in suggestion.spec:
+            raise Problem(problem.details.code, str(problem), pointer="/query/target") from None
+    suggestion.spec["features"] = others
+    suggestion.reasons.append("features: every column looks like an identifier or free text, so all are listed.")
+    return _prepare(dataset, suggestion)
+
+
+def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
+    """What preparing the rows noticed, with the spec that states or mends it."""
+    for item in prepared.notices:
+        fix: dict[str, Any]
+        if item.code == "duplicate_rows" and prepared.removed["duplicates"]:
+            fix = {"duplicates": {"action": "drop_rows"}}
+        elif item.code == "conflicting_rows":
+            fix = {"duplicates": {"action": "merge", "key": item.columns[:1]}}
+        elif item.code == "column_ignored" and item.columns[0] in prepared.roles.ids:
+            fix = {"columns": {name: {"role": "id"} for name in item.columns}}
+        elif item.code == "empty_column":
+            fix = {"columns": {name: {"role": "ignore"} for name in item.columns}}
+        else:
+            continue
+        yield finding(item.code, item.severity, item.columns, item.message, **fix)

@@ -1,0 +1,40 @@
+"""Values that stand for "unknown", such as -200 or 999, sitting in a column as if they were measurements."""
+
+import re
+
+import numpy as np
+
+from service_core.steps.statistics import sorted_present
+from service_core.table import Array
+
+_ALL_NINES = re.compile(r"-?9{2,}(\.9*)?|-?9{2,}[78]")
+
+
+def find_sentinel(values: Array) -> tuple[float, int, float] | None:
+    """The value, its count and the nearest other value, if one end of the column is repeated and detached."""
+    ordered = sorted_present(values)
+    for inward in (ordered, ordered[::-1]) if len(ordered) >= 20 else ():
+        value = float(inward[0])
+        if inward[max(2, len(inward) // 1000)] != value:
+            continue
+        rest = inward[inward != value]
+        distinct = rest[np.diff(rest, prepend=np.nan) != 0]
+        if len(distinct) >= 4 and _is_detached(value, rest, distinct, 1 - len(rest) / len(inward)):
+            return value, len(inward) - len(rest), float(rest[0])
+    return None
+
+
+def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bool:
+    """`rest` and `distinct` run from the nearest other value to the farthest."""
+    gap, spread, sd = abs(distinct[0] - value), abs(distinct[-1] - distinct[0]), float(rest.std())
+    edge = distinct[:10]
+    # At the end of a continuous range, the gap is about as wide as those between the next few values.
+    is_apart = gap > 4 * abs(edge[-1] - edge[0]) / (len(edge) - 1)
+    if value == 0:
+        # A zero is often real, as in "no garage". It is suspect where the other values keep far from it.
+        return bool(is_apart and len(distinct) >= 15 and share < 0.5 and abs(np.median(rest)) > 3 * sd and gap > 0.75 * sd)
+    if value < 0 and value.is_integer() and distinct[0] >= 0:
+        return bool(is_apart or (len(distinct) >= 15 and distinct[0] > 0))
+    if _ALL_NINES.fullmatch(f"{value:.10g}"):
+        return bool(is_apart and gap > 0.5 * sd)
+    return bool(gap > 2 * spread and len(distinct) >= 10 and value.is_integer())

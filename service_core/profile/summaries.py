@@ -1,0 +1,128 @@
+"""One column at a glance."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from service_core.document import Document
+from service_core.steps.outliers import fences, has_spread
+from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
+from service_core.table import Array, Column
+from service_core.tables.parsing import ColumnType
+
+Shape = Literal["near_normal", "near_uniform", "skewed_left", "skewed_right", "heavy_tailed", "few_values", "other"]
+_MOST_LEVELS = 20
+
+
+class Histogram(Document):
+    """Counts in bins of equal width."""
+
+    edges: list[float]
+    """The bins' edges, one more than there are counts."""
+    counts: list[int]
+    """The values in each bin."""
+
+
+class OutlierCounts(Document):
+    """How many values each rule would treat as outliers. Both skip flags and columns that are mostly one value."""
+
+    zscore: int
+    """Beyond 3 standard deviations."""
+    iqr: int
+    """Beyond 1.5 interquartile ranges from the quartiles."""
+
+
+class ColumnProfile(Document):
+    """A column's summary. Figures that do not apply to its type are null."""
+
+    name: str
+    """The column's name."""
+    type: ColumnType
+    """Its type."""
+    missing: int
+    """Its missing cells."""
+    distinct: int
+    """Its distinct values."""
+    mean: float | None = None
+    """The mean."""
+    std: float | None = None
+    """The sample standard deviation, with divisor n - 1."""
+    min: float | str | None = None
+    """The least number or date."""
+    q1: float | str | None = None
+    """The first quartile."""
+    median: float | str | None = None
+    """The median."""
+    q3: float | str | None = None
+    """The third quartile."""
+    max: float | str | None = None
+    """The greatest number or date."""
+    skewness: float | None = None
+    """The sample skewness, as pandas computes it."""
+    shape: Shape | None = None
+    """The distribution in a word."""
+    outliers: OutlierCounts | None = None
+    """Outliers by each rule."""
+    histogram: Histogram | None = None
+    """The distribution."""
+    levels: dict[str, int] | None = None
+    """The 20 commonest labels, with their counts."""
+
+
+def histogram(values: Array, bins: int = 20) -> Histogram:
+    """Of values that are all present."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+    if is_negligible((high - low) / 1000, max(-low, high)) or not 1e-300 < high - low < math.inf:
+        return Histogram(edges=[low, high], counts=[len(values)])
+    if high - low < bins and (values == np.rint(values)).all():
+        low, high, bins = low - 0.5, high + 0.5, int(high - low) + 1
+    counts, edges = np.histogram(values, bins, (low, high))
+    return Histogram(edges=edges.tolist(), counts=counts.tolist())
+
+
+def summarise_column(name: str, column: Column) -> ColumnProfile:
+    known: dict[str, Any] = {"name": name, "type": column.kind, "missing": int(column.missing().sum())}
+    if column.has_levels:
+        counts = column.level_counts()
+        commonest = [code for code in np.argsort(-counts, kind="stable")[:_MOST_LEVELS] if counts[code]]
+        levels = {column.levels[code]: int(counts[code]) for code in commonest}
+        return ColumnProfile(**known, distinct=int(np.count_nonzero(counts)), levels=levels)
+    ordered = sorted_present(column.values)
+    if not len(ordered):
+        return ColumnProfile(**known, distinct=0)
+    known["distinct"] = int(np.count_nonzero(np.diff(ordered))) + 1
+    quartiles = column.with_values(np.array([quantile(ordered, share) for share in (0, 0.25, 0.5, 0.75, 1)]))
+    known |= zip(("min", "q1", "median", "q3", "max"), quartiles.to_list(), strict=True)
+    if column.kind == "number":
+        known |= _moments(ordered, known["distinct"]) | {"histogram": histogram(ordered), "outliers": _outliers(ordered)}
+    return ColumnProfile(**{key: v for key, v in known.items() if not isinstance(v, float) or math.isfinite(v)})
+
+
+def _moments(ordered: Array, distinct: int) -> dict[str, Any]:
+    n, (mean, sd) = len(ordered), mean_and_sd(ordered)
+    if n < 3 or is_negligible(sd, mean) or not math.isfinite(sd):
+        return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)) if n > 1 else None, "shape": "few_values"}
+    scores = (ordered - mean) / sd
+    squares = scores**2
+    skewness = float(squares @ scores) / n * math.sqrt(n * (n - 1)) / (n - 2)
+    shape = _shape(ordered, skewness, float(squares @ squares) / n - 3) if distinct > 5 else "few_values"
+    return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)), "skewness": skewness, "shape": shape}
+
+
+def _shape(ordered: Array, skewness: float, kurtosis: float) -> Shape:
+    if abs(skewness) >= 0.5:
+        return "skewed_right" if skewness > 0 else "skewed_left"
+    if kurtosis > -0.8:
+        return "near_normal" if kurtosis < 1.5 else "heavy_tailed"
+    # Two humps have light tails too. A uniform column's sorted values lie along a straight line.
+    line = np.linspace(ordered[0], ordered[-1], len(ordered))
+    return "near_uniform" if abs(ordered - line).mean() < 0.07 * (ordered[-1] - ordered[0]) else "other"
+
+
+def _outliers(ordered: Array) -> OutlierCounts:
+    def count(method: str, width: float) -> int:
+        lower, upper = fences(ordered, method, width)
+        return int(np.count_nonzero((ordered < lower) | (ordered > upper))) if has_spread(ordered) else 0
+
+    return OutlierCounts(zscore=count("zscore", 3), iqr=count("iqr", 1.5))

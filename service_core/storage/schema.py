@@ -1,0 +1,61 @@
+"""The database's tables. Every change here needs a migration; a test compares the two. Times are Unix seconds."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+datasets = sa.Table(
+    "datasets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("used_at", sa.Double, nullable=False),
+    sa.Column("summary", sa.Text, nullable=False),
+    sa.Index("datasets_by_owner", "owner", "id"),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("dataset_id", sa.Text, nullable=False),  # no foreign key: a finished job outlives its dataset
+    sa.Column("test_dataset_id", sa.Text),
+    sa.Column("given_spec", sa.Text, nullable=False),
+    sa.Column("resolved_spec", sa.Text, nullable=False),
+    sa.Column("stage", sa.Text, nullable=False),
+    sa.Column("done", sa.Integer, nullable=False),
+    sa.Column("total", sa.Integer, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("outputs", sa.Text),  # the folder of the attempt that was published
+    sa.Column("idempotency_key", sa.Text),
+    sa.Column("request_hash", sa.Text),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("started_at", sa.Double),
+    sa.Column("finished_at", sa.Double),
+    sa.Index("jobs_by_owner", "owner", "id"),
+    sa.Index("jobs_by_state", "state"),
+    sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
+)
+
+pipelines = sa.Table(
+    "pipelines",
+    metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Text, nullable=False),
+    sa.Column("job_id", sa.Text),
+    sa.Column("updated_at", sa.Double, nullable=False),
+    sa.Column("pipeline", sa.Text, nullable=False),  # here and not in the store, so that repointing is one commit
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("seen_at", sa.Double, nullable=False),
+)

@@ -1,0 +1,66 @@
+"""Tables and datasets in the file store, as Parquet."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from service_core.storage.files import Files
+from service_core.table import SYNTHETIC_ROW, Array, Table
+from service_core.tables.arrow import from_arrow, to_arrow
+from service_core.tables.dataset import Dataset, DatasetSummary
+
+_GROUP_ROWS = 32_768
+
+
+def save_table(files: Files, key: str, table: Table) -> None:
+    arrow, sink = to_arrow(table, index=True), pa.BufferOutputStream()
+    # Measurements neither repeat nor compress, and trying costs more than all the rest of a quick job.
+    coded = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]
+    compression = {name: "none" for name in arrow.column_names} | dict.fromkeys(coded, "snappy")
+    pq.write_table(arrow, sink, _GROUP_ROWS, use_dictionary=coded, compression=compression, write_statistics=False)
+    files.put(key, memoryview(sink.getvalue()).cast("B"))
+
+
+def load_table(files: Files, key: str) -> Table:
+    with files.open(key) as source:
+        return from_arrow(pq.ParquetFile(source).read())
+
+
+def load_page(files: Files, key: str, start: int, stop: int | None) -> tuple[Table, int]:
+    """Some rows, and how many there are in all. Only the row groups that hold them are read."""
+    with files.open(key) as source:
+        file = pq.ParquetFile(source)
+        total = file.metadata.num_rows
+        start, stop = min(start, total), total if stop is None else min(stop, total)
+        ends = np.cumsum([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
+        first, last = int(ends.searchsorted(start, "right")), int(ends.searchsorted(stop))
+        if start >= stop:
+            return from_arrow(file.schema_arrow.empty_table()), total
+        rows = file.read_row_groups(range(first, last + 1))
+        return from_arrow(rows.slice(start - (ends[first - 1] if first else 0), stop - start)), total
+
+
+def load_index(files: Files, key: str) -> Array:
+    with files.open(key) as source:
+        file = pq.ParquetFile(source)
+        index: Array = file.reader.read_all(column_indices=[0]).column(0).fill_null(SYNTHETIC_ROW).to_numpy()
+        return index
+
+
+def dataset_folder(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}"
+
+
+def dataset_rows_key(dataset_id: str) -> str:
+    return f"{dataset_folder(dataset_id)}/rows.parquet"
+
+
+def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
+    save_table(files, dataset_rows_key(dataset_id), dataset.table)
+    written = dataset.table.with_columns(dataset.written) if dataset.written else Table({}, dataset.table.index[:0])
+    save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
+
+
+def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Dataset:
+    written = load_table(files, f"{dataset_folder(dataset_id)}/written.parquet").columns
+    return Dataset(summary, load_table(files, dataset_rows_key(dataset_id)), written)
