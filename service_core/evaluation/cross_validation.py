@@ -194,12 +194,16 @@ def class_details(study: Study, y: Array, predictions: Array) -> ClassDetails:
     if not target or not target.classes:
         return ClassDetails()
     matrix = metrics.confusion(y, predictions)
-    rates = {name: [None if math.isnan(v) else v for v in values] for name, values in metrics.class_scores(matrix).items()}
+    rates = {
+        name: [None if math.isnan(v) else v for v in values] for name, values in metrics.class_scores(matrix).items()
+    }
     per_class = [
         ClassScores(label=label, support=int(matrix[code].sum()), **{name: rates[name][code] for name in rates})
         for code, label in enumerate(target.labels)
     ]
-    return ClassDetails(confusion_matrix=ConfusionMatrix(labels=target.labels, counts=matrix.tolist()), per_class=per_class)
+    return ClassDetails(
+        confusion_matrix=ConfusionMatrix(labels=target.labels, counts=matrix.tolist()), per_class=per_class
+    )
 
 
 def undefined_notices(names: list[str], where: str) -> list[Notice]:

@@ -48,14 +48,18 @@ def diagnose(
     spec: Spec, held: OutOfFold, variance: float, references: dict[str, float], notices: Sequence[Notice]
 ) -> Diagnosis:
     loss = smooth_loss(held.study)
-    train, validation, dummy = (value or 0.0 for value in (held.train_mean(loss), held.mean(loss), held.baseline.mean(loss)))
+    train, validation, dummy = (
+        value or 0.0 for value in (held.train_mean(loss), held.mean(loss), held.baseline.mean(loss))
+    )
     best, reference = min((references | {"dummy": dummy}).items(), key=lambda item: item[1])
     verdict = judge(train, validation, dummy, reference, variance)
     advice = list(_advice(verdict, spec))
     if verdict in ("underfit", "overfit") and best in ("linear", "boosting"):
         model = reference_model(best, held.study.layout.n_rows, held.study.n_classes)
         change = _piece(model=model.model_dump())
-        advice.insert(0, f"With default preprocessing, {change} reached a loss of {reference:.4g}, not {validation:.4g}.")
+        advice.insert(
+            0, f"With default preprocessing, {change} reached a loss of {reference:.4g}, not {validation:.4g}."
+        )
     if serious := [item.message for item in notices if item.severity == "serious"]:
         verdict, advice = "suspect", serious
     return Diagnosis(
@@ -117,7 +121,11 @@ def _flexibility(model: Model, *, more: bool) -> dict[str, Any]:
     if model.method == "knn":
         return {"n_neighbors": max(1, model.n_neighbors // 3) if more else max(10, model.n_neighbors * 3)}
     if model.method in ("tree", "forest"):
-        return {"max_depth": 2 * (model.max_depth or 10)} if more else {"min_samples_leaf": max(10, 3 * model.min_samples_leaf)}
+        return (
+            {"max_depth": 2 * (model.max_depth or 10)}
+            if more
+            else {"min_samples_leaf": max(10, 3 * model.min_samples_leaf)}
+        )
     if model.method == "boosting":
         return {"max_iter": model.max_iter * 3} if more else {"max_leaf_nodes": 4, "early_stopping": True}
     if model.method == "gradient_descent":

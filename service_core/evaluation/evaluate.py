@@ -204,7 +204,9 @@ class Evaluation:
         if failed := self._comparison.problems:
             message = f"{counted(len(failed), 'candidate')} could not be fitted: {next(iter(failed.values()))}"
             found.append(notice("candidate_failed", message))
-        optional = (o for key, o in self._outcomes.items() if key.kind in ("round", "half", "curve") and key.member == winner)
+        optional = (
+            o for key, o in self._outcomes.items() if key.kind in ("round", "half", "curve") and key.member == winner
+        )
         if problems := sorted(outcome.problem["detail"] for outcome in optional if outcome.problem):
             message = f"{counted(len(problems), 'resample')} could not be fitted, and were left out: {problems[0]}"
             found.append(notice("resample_failed", message))

@@ -1,6 +1,5 @@
 """Running one task: fit the pipeline and the models on its training rows, and predict the others."""
 
-
 import numpy as np
 
 from service_core.evaluation import references

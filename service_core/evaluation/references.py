@@ -43,7 +43,9 @@ def _fit_kernel_ridge(train: Table, n_classes: int) -> Predict:
 
     def kernel(others: Array) -> Array:
         products = others @ points.T
-        return np.asarray(np.exp(products - (others**2).sum(axis=1)[:, None] / 2 - (points**2).sum(axis=1) / 2) + products)
+        return np.asarray(
+            np.exp(products - (others**2).sum(axis=1)[:, None] / 2 - (points**2).sum(axis=1) / 2) + products
+        )
 
     system = kernel(points) + (1.0 if n_classes else 0.1) * np.eye(len(points))
     dual = linalg.cho_solve(linalg.cho_factor(system, check_finite=False), y - y.mean(axis=0), check_finite=False)

@@ -91,7 +91,9 @@ class Study:
         return self.folds
 
     def _folds(self, layout: Layout, count: int, repeats: int = 1) -> Folds:
-        return k_folds(layout, min(count, most_folds(layout)), self.spec.seed, repeats=repeats, shuffle=self.split.shuffle)
+        return k_folds(
+            layout, min(count, most_folds(layout)), self.spec.seed, repeats=repeats, shuffle=self.split.shuffle
+        )
 
     @cached_property
     def few_folds(self) -> Folds:

@@ -113,7 +113,9 @@ def seconds_per_fit(study: Study) -> float:
     costs = []
     for candidate in study.candidates:
         model, rows = candidate.spec.model, candidate.rows.inputs
-        factor = model.n_estimators * 20 if model and model.n_estimators else slowness.get(model.method, 100) if model else 1
+        factor = (
+            model.n_estimators * 20 if model and model.n_estimators else slowness.get(model.method, 100) if model else 1
+        )
         costs.append((5e-4 + len(rows) * estimate_width(candidate.spec, rows) * 1e-8) * factor)
     return sum(costs) / len(costs)
 

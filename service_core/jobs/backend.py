@@ -40,3 +40,9 @@ def open_backend(config: Config) -> Backend:
         retry_connection_errors=False,
     )
     return Backend(config, engine, files, queue)
+
+
+def check_ready(backend: Backend) -> None:
+    with backend.engine.connect() as connection:
+        connection.execute(sa.select(schema.installation.c.id))
+    backend.files.check()

@@ -1,16 +1,16 @@
 """Running a function in a process of its own, since nothing else can stop numpy or survive its crash."""
 
 import logging
+import math
 import multiprocessing
 import os
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -32,13 +32,9 @@ class Abandoned(Exception):
     """The watcher no longer wanted the work."""
 
 
-def start_forkserver(modules: Sequence[str]) -> None:
-    """Children are forked from one process that has already imported these."""
-    # A fit frees and allocates the same large arrays over and over; glibc would hand them back to the kernel each time.
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 << 20))
-    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
-    multiprocessing.set_forkserver_preload(list(modules))
-    forkserver.ensure_running()
+def wait_for_forkserver(config: Config) -> None:
+    """So that the first request does not wait for its imports."""
+    run_in_child(os.getpid, config.model_copy(update={"job_timeout_seconds": 60, "job_memory_mb": math.inf}))
 
 
 def describe_bug(error: BaseException) -> str:
@@ -132,7 +128,9 @@ def _crashed() -> Problem:
 
 
 def _out_of_memory(limit: str) -> Problem:
-    detail = f"The work passed {limit} and was stopped. Use fewer rows or output columns, or raise FOLDWISE_JOB_MEMORY_MB."
+    detail = (
+        f"The work passed {limit} and was stopped. Use fewer rows or output columns, or raise FOLDWISE_JOB_MEMORY_MB."
+    )
     return Problem("memory_limit", detail)
 
 

@@ -37,8 +37,13 @@ def patiently(action: Callable[[], T]) -> T:
 
 def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     folder = f"{records.job_folder(job_id)}/{new_id()}"
-    if _attempt(backend, job_id, lambda job: partial(run_whole, job, folder, n_parts), is_part=False):
-        patiently(lambda: records.end_job(backend, job_id, "succeeded", outputs=folder, done=jobs.c.total))
+    try:
+        if _attempt(backend, job_id, lambda job: partial(run_whole, job, folder, n_parts), is_part=False):
+            patiently(lambda: records.end_job(backend, job_id, "succeeded", outputs=folder, done=jobs.c.total))
+    except Problem as problem:
+        # First, because on a full disk the failure cannot be recorded until there is room.
+        records.discard(backend, folder)
+        patiently(partial(records.fail_job, backend, job_id, problem))
     # Asked anew, since a commit can succeed even though its answer was lost.
     state, published = patiently(lambda: _state(backend, job_id))
     if published != folder:
@@ -49,7 +54,10 @@ def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
 
 
 def execute_part(backend: Backend, job_id: str, part: int, n_parts: int) -> None:
-    _attempt(backend, job_id, lambda job: partial(run_part, job, part, n_parts), is_part=True)
+    try:
+        _attempt(backend, job_id, lambda job: partial(run_part, job, part, n_parts), is_part=True)
+    except Problem as problem:
+        patiently(partial(records.fail_job, backend, job_id, problem))
     if patiently(lambda: _state(backend, job_id))[0] not in UNFINISHED:
         records.discard(backend, parts_folder(job_id))
     _logger.info("Part ended", extra={"job_id": job_id, "part": part})
@@ -61,8 +69,10 @@ def _state(backend: Backend, job_id: str) -> tuple[str, str | None]:
     return (job.state, job.outputs) if job else ("deleted", None)
 
 
-def _attempt(backend: Backend, job_id: str, work: Callable[[Assignment], Callable[..., None]], *, is_part: bool) -> bool:
-    """Whether the work was done. A failure is recorded and not raised, so that the queue does not try it again."""
+def _attempt(
+    backend: Backend, job_id: str, work: Callable[[Assignment], Callable[..., None]], *, is_part: bool
+) -> bool:
+    """Whether the work was done; False if the job had ended or was cancelled."""
     deadline = time.monotonic() + _STORE_PATIENCE_SECONDS
     while job := patiently(lambda: _claim(backend, job_id)):
         try:
@@ -71,10 +81,9 @@ def _attempt(backend: Backend, job_id: str, work: Callable[[Assignment], Callabl
         except Abandoned:
             break
         except Problem as problem:
-            if problem.details.code == "storage_unavailable" and time.monotonic() < deadline:
-                time.sleep(2)
-            else:
-                patiently(partial(records.fail_job, backend, job_id, problem))
+            if problem.details.code != "storage_unavailable" or time.monotonic() > deadline:
+                raise
+            time.sleep(2)
     return False
 
 
@@ -83,7 +92,9 @@ def _claim(backend: Backend, job_id: str) -> Assignment | None:
     started = sa.func.coalesce(jobs.c.started_at, time.time())
     claim = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED))
     with backend.engine.begin() as connection:
-        job = connection.execute(claim.values(state="running", stage="preparing", started_at=started).returning(jobs)).first()
+        job = connection.execute(
+            claim.values(state="running", stage="preparing", started_at=started).returning(jobs)
+        ).first()
         if job is None:
             return None
         needed = connection.execute(datasets.select().where(datasets.c.id.in_([job.dataset_id, job.test_dataset_id])))

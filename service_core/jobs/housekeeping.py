@@ -24,7 +24,9 @@ def fail_orphaned_jobs(backend: Backend) -> None:
     if not unfinished:
         return
     detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
-    for workflow in backend.queue.list_workflows(workflow_ids=unfinished, status=_ENDED, load_input=False, load_output=False):
+    for workflow in backend.queue.list_workflows(
+        workflow_ids=unfinished, status=_ENDED, load_input=False, load_output=False
+    ):
         records.fail_job(backend, workflow.workflow_id, Problem("worker_lost", detail, status=503))
 
 
@@ -58,7 +60,9 @@ def sweep_scratch(backend: Backend) -> None:
 def _expire(backend: Backend, cutoff: float) -> None:
     with backend.engine.connect() as connection:
         old_jobs = connection.execute(sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < cutoff)).all()
-        old_data = connection.execute(sa.select(datasets.c.owner, datasets.c.id).where(datasets.c.used_at < cutoff)).all()
+        old_data = connection.execute(
+            sa.select(datasets.c.owner, datasets.c.id).where(datasets.c.used_at < cutoff)
+        ).all()
     for delete, old in ((records.delete_job, old_jobs), (records.delete_dataset, old_data)):
         for owner, record_id in old:
             with suppress(Problem):  # another worker got there first, or a job still needs it

@@ -38,7 +38,9 @@ class Outputs:
     def of(cls, files: Files, job: Record) -> "Outputs":
         folder, spec = require_outputs(job.id, job.state, job.outputs), json.loads(job.resolved_spec)
         is_separate = job.test_dataset_id is not None
-        return cls(files, folder, is_separate, is_separate or spec["split"]["test_size"] > 0, spec["target"] is not None)
+        return cls(
+            files, folder, is_separate, is_separate or spec["split"]["test_size"] > 0, spec["target"] is not None
+        )
 
     def document(self, name: Literal["result", "pipeline", "sketches"]) -> bytes:
         return self.files.get(f"{self.folder}/{name}.json")
@@ -58,7 +60,11 @@ class Outputs:
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> Page:
         train, test = self._key(f"train_{stage}"), self._key(f"test_{stage}")
         if part == "test":
-            return load_page(self.files, test, start, stop) if self.has_test_part else (load_page(self.files, train, 0, 0)[0], 0)
+            return (
+                load_page(self.files, test, start, stop)
+                if self.has_test_part
+                else (load_page(self.files, train, 0, 0)[0], 0)
+            )
         if part == "train" or not self.has_test_part:
             return load_page(self.files, train, start, stop)
         indexes = [load_index(self.files, key) for key in (train, test)]
@@ -85,5 +91,7 @@ def stack(train: Table, test: Table) -> Table:
     for name, upper in train.columns.items():
         gaps = np.full(len(test), -1 if upper.has_levels else np.nan)
         lower: Column = test.columns.get(name, upper.with_values(gaps))
-        columns[name] = join_columns([upper, lower] if upper.has_levels == lower.has_levels else [as_text(upper), as_text(lower)])
+        columns[name] = join_columns(
+            [upper, lower] if upper.has_levels == lower.has_levels else [as_text(upper), as_text(lower)]
+        )
     return Table(columns, np.concatenate([train.index, test.index]))

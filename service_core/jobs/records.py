@@ -74,7 +74,9 @@ def add_dataset(backend: Backend, owner: str, dataset: StoredDataset) -> Record:
 
 def hold_dataset(connection: sa.Connection, owner: str, dataset_id: str) -> None:
     """Writing to the row locks it, so a delete either came first or waits and then sees the new job."""
-    if not connection.execute(datasets.update().where(_owned(datasets, owner, dataset_id)).values(used_at=time.time())).rowcount:
+    if not connection.execute(
+        datasets.update().where(_owned(datasets, owner, dataset_id)).values(used_at=time.time())
+    ).rowcount:
         raise not_found("dataset", dataset_id)
 
 

@@ -85,7 +85,9 @@ class ChangeLog:
         entries = self.entries or [Entry("", "", np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
         owners = np.repeat(np.arange(len(entries)), sizes)
-        columns = {key: label_column(getattr(e, key) for e in entries).take(owners) for key in ("column", "step", "source")}
+        columns = {
+            key: label_column(getattr(e, key) for e in entries).take(owners) for key in ("column", "step", "source")
+        }
         for side in ("before", "after"):
             numbers, labels = zip(*map(_number_and_label, (getattr(e, side) for e in entries), sizes), strict=True)
             columns[f"{side}_number"], columns[f"{side}_label"] = join_columns(numbers), join_columns(labels)
@@ -95,7 +97,9 @@ class ChangeLog:
 def _number_and_label(cells: Column | None, size: int) -> tuple[Column, Column]:
     is_number = cells is not None and cells.kind == "number"
     number = cells if cells and is_number else Column("number", np.full(size, np.nan))
-    label = label_column(cells.to_list()) if cells and not is_number else Column("text", np.full(size, -1, dtype=np.int32))
+    label = (
+        label_column(cells.to_list()) if cells and not is_number else Column("text", np.full(size, -1, dtype=np.int32))
+    )
     return number, label._replace(kind="category")
 
 

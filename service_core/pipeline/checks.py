@@ -161,4 +161,7 @@ def _model_faults(spec: Spec, rows: Table) -> Iterator[Fault]:
     makes_gaps = any(rule.action == "missing" for rule in spec.active_rules("outliers"))
     gaps = [name for name in uncovered("impute") if makes_gaps or rows[name].missing().any()]
     if gaps and model.method not in _TAKE_GAPS:
-        yield "/spec/impute", f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'."
+        yield (
+            "/spec/impute",
+            f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'.",
+        )

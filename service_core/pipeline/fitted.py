@@ -85,7 +85,9 @@ class FittedPipeline(Document):
     def assemble(cls, prepared: Prepared, train: Table, fit: Fit, outputs: list[str]) -> "FittedPipeline":
         roles = prepared.roles
         role_of = dict.fromkeys(roles.ids, "id") | dict.fromkeys(roles.helpers, "helper")
-        role_of |= dict.fromkeys(roles.features, "feature") | ({prepared.target.name: "target"} if prepared.target else {})
+        role_of |= dict.fromkeys(roles.features, "feature") | (
+            {prepared.target.name: "target"} if prepared.target else {}
+        )
         inputs = []
         for name, role in role_of.items():
             summary = training_summary(train[name]) if role in ("feature", "helper") else {}

@@ -78,7 +78,9 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
         near = near_names({level: n for level, n in table[name].seen_levels().items() if level not in spellings})
         if spellings:
             rare, common = next(iter(spellings.items()))
-            message = f"Labels of {quoted(name)} differ only in case or spacing, such as {quoted(rare)} and {quoted(common)}."
+            message = (
+                f"Labels of {quoted(name)} differ only in case or spacing, such as {quoted(rare)} and {quoted(common)}."
+            )
             yield finding("similar_labels", "warning", [name], message, clean=[{"method": "labels", "columns": [name]}])
         if near:
             pairs = "; ".join(f"{quoted(rare)} and {quoted(common)}" for rare, common in list(near.items())[:3])
@@ -90,7 +92,9 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
 def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]:
     assert prepared.target is not None
     for names, evidence in leaks.leaking_features(features, prepared.target.classes is not None):
-        message = f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
+        message = (
+            f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
+        )
         fix: dict[str, Any] = {"columns": {name: {"role": "ignore"} for name in names}}
         if spec.features:
             fix = {"features": [name for name in spec.features if name not in names]}
@@ -131,7 +135,9 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
     needed = math.ceil(min(split.folds or 2, 10) / (1 - split.test_size))
     if rare := {label: count for label, count in counts.items() if count < needed}:
         sizes = ", ".join(f"{quoted(label)} has {counted(count, 'row')}" for label, count in list(rare.items())[:5])
-        message = f"Some folds will lack a class of {quoted(target.name)}: {sizes}. Merge such classes, or leave them out."
+        message = (
+            f"Some folds will lack a class of {quoted(target.name)}: {sizes}. Merge such classes, or leave them out."
+        )
         rule = {"method": "map", "columns": [target.name], "values": dict.fromkeys(rare)}
         is_enough = len(counts) - len(rare) >= 2
         fix = {"clean": [rule]} if is_enough else {"split": {"strategy": "kfold", "folds": max(2, min(rare.values()))}}

@@ -101,7 +101,9 @@ def littles_test(table: Table) -> LittleTest | None:
     counts, sums = np.array([len(block) for block in blocks]), np.array([block.sum(axis=0) for block in blocks])
     mean, covariance = _expectation_maximisation(masks, counts, sums, np.array([block.T @ block for block in blocks]))
     differences = (sums / counts[:, None] - mean) * masks
-    statistic = float(np.einsum("j,ja,jab,jb->", counts, differences, _observed_inverses(covariance, masks), differences))
+    statistic = float(
+        np.einsum("j,ja,jab,jb->", counts, differences, _observed_inverses(covariance, masks), differences)
+    )
     p_value = float(special.chdtrc(df, statistic))
     return LittleTest(statistic=statistic, df=df, p_value=p_value, patterns=len(masks), columns=list(table.columns))
 

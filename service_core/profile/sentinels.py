@@ -32,7 +32,9 @@ def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bo
     is_apart = gap > 4 * abs(edge[-1] - edge[0]) / (len(edge) - 1)
     if value == 0:
         # A zero is often real, as in "no garage". It is suspect where the other values keep far from it.
-        return bool(is_apart and len(distinct) >= 15 and share < 0.5 and abs(np.median(rest)) > 3 * sd and gap > 0.75 * sd)
+        return bool(
+            is_apart and len(distinct) >= 15 and share < 0.5 and abs(np.median(rest)) > 3 * sd and gap > 0.75 * sd
+        )
     if value < 0 and value.is_integer() and distinct[0] >= 0:
         return bool(is_apart or (len(distinct) >= 15 and distinct[0] > 0))
     if _ALL_NINES.fullmatch(f"{value:.10g}"):

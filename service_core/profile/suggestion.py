@@ -61,7 +61,9 @@ class Suggestion:
             self.reasons.append(f"split: {len(table)} rows are too few to spare a test part.")
         if prepared.target:
             model = "logistic" if prepared.target.classes else "ridge"
-            self.reasons.append(f"model: the default, {model}, as a first {prepared.target.task} of {quoted(prepared.target.name)}.")
+            self.reasons.append(
+                f"model: the default, {model}, as a first {prepared.target.task} of {quoted(prepared.target.name)}."
+            )
 
     def _choose_for_numbers(self, columns: list[ColumnProfile]) -> None:
         skewed = [c.name for c in columns if abs(c.skewness or 0) > 1 and c.distinct > 10 and c.q1 != c.q3]

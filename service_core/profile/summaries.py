@@ -95,7 +95,10 @@ def summarise_column(name: str, column: Column) -> ColumnProfile:
     quartiles = column.with_values(np.array([quantile(ordered, share) for share in (0, 0.25, 0.5, 0.75, 1)]))
     known |= zip(("min", "q1", "median", "q3", "max"), quartiles.to_list(), strict=True)
     if column.kind == "number":
-        known |= _moments(ordered, known["distinct"]) | {"histogram": histogram(ordered), "outliers": _outliers(ordered)}
+        known |= _moments(ordered, known["distinct"]) | {
+            "histogram": histogram(ordered),
+            "outliers": _outliers(ordered),
+        }
     return ColumnProfile(**{key: v for key, v in known.items() if not isinstance(v, float) or math.isfinite(v)})
 
 

@@ -149,7 +149,9 @@ def _cross_fit_folds(train: Table, context: Context) -> Array:
     if len(starts) < 2:
         raise Problem("too_few_rows", "Target encoding needs two or more training rows.", pointer="/spec/encode")
     is_stratified = context.n_classes and np.bincount(train.y[starts]).max() >= 5
-    splitter = (StratifiedKFold if is_stratified else KFold)(min(5, len(starts)), shuffle=True, random_state=context.seed)
+    splitter = (StratifiedKFold if is_stratified else KFold)(
+        min(5, len(starts)), shuffle=True, random_state=context.seed
+    )
     folds = np.empty(len(starts), dtype=int)
     for fold, (_, held) in enumerate(splitter.split(starts, train.y[starts])):
         folds[held] = fold
@@ -266,7 +268,9 @@ class EncodeRule(Rule):
             commonest = set(sorted(kept, key=counts.__getitem__)[1 - self.max_levels :])
             kept = [level for level in kept if level in commonest]
         levels = {level: claim_name(f"{name}={level}", taken) for level in kept}
-        return Indicators(levels=levels, other=claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None)
+        return Indicators(
+            levels=levels, other=claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None
+        )
 
     def ranks(self, name: str, levels: list[str]) -> dict[str, float]:
         order = self.order or sorted_labels(levels)

@@ -125,7 +125,9 @@ class SelectRule(Rule):
             ranking = np.argsort(np.where(np.isnan(scores), -np.inf, scores), kind="stable")
             kept[ranking if self.k == "all" else ranking[-self.k :]] = True
         if not kept.any() and len(names) == len(train.columns):
-            raise Problem("no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select")
+            raise Problem(
+                "no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select"
+            )
         columns = {
             name: Verdict(kept=keep, score=score if np.isfinite(score) else None)
             for name, keep, score in zip(names, kept.tolist(), scores.tolist(), strict=True)

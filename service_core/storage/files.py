@@ -30,16 +30,22 @@ def is_disk_full(error: BaseException) -> bool:
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(word in str(error) for word in words)
 
 
+def _unavailable() -> Problem:
+    return Problem("storage_unavailable", "The file store does not answer. Try again shortly.", status=503)
+
+
 @contextmanager
 def _as_problems() -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        raise Problem("not_found", "This record's files are gone; it may just have been deleted.", status=404) from error
+        raise Problem(
+            "not_found", "This record's files are gone; it may just have been deleted.", status=404
+        ) from error
     except (BaseError, OSError) as error:
         if is_disk_full(error):
             raise disk_full() from error
-        raise Problem("storage_unavailable", "The file store does not answer. Try again shortly.", status=503) from error
+        raise _unavailable() from error
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,16 @@ class Files:
                 # The database will soon say that this file exists, and must still be right after a power cut.
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
+
+    def check(self) -> None:
+        """Reading is enough once the marker exists, so a service with a full disk stays up to serve and to delete."""
+        with suppress(Problem):
+            self.get("marker")
+            return
+        try:
+            self.put("marker", b"foldwise keeps its files here\n")
+        except Problem as problem:
+            raise _unavailable() from problem
 
     def get(self, key: str) -> bytes:
         with _as_problems():

@@ -36,6 +36,11 @@ def to_arrow(table: Table, *, index: bool) -> pa.Table:
     return pa.table(columns)
 
 
+def to_plain_arrow(table: Table, *, index: bool) -> pa.Table:
+    """Categories as strings, since a dictionary would show levels that these rows do not have."""
+    return to_arrow(table.updated({n: table[n]._replace(kind="text") for n in table.names_of("category")}), index=index)
+
+
 def from_arrow(stored: pa.Table) -> Table:
     """The inverse of `to_arrow` with the index."""
     index, *arrays = stored.columns

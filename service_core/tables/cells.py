@@ -88,4 +88,6 @@ def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
     if len(cells) <= 2 * size:
         return list(cells.to_pylist())
     # Slices, because taking single rows would first join the chunks.
-    return [text for start in range(0, len(cells), len(cells) // 6) for text in cells.slice(start, size // 6).to_pylist()]
+    return [
+        text for start in range(0, len(cells), len(cells) // 6) for text in cells.slice(start, size // 6).to_pylist()
+    ]

@@ -84,7 +84,9 @@ def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
     if len(names) < 2:
         return notices
     message = f"'NA' or 'None' was kept as a label in {listed(names)}. If it means missing, add it to `missing_values`."
-    return [item for item in notices if item.code != "ambiguous_missing"] + [notice("ambiguous_missing", message, names)]
+    return [item for item in notices if item.code != "ambiguous_missing"] + [
+        notice("ambiguous_missing", message, names)
+    ]
 
 
 def _content_hash(table: Table) -> str:

@@ -66,7 +66,9 @@ def with_sorted_levels(column: Column) -> Column:
 
 def is_whole(column: Column) -> bool:
     values = column.present()
-    return column.kind == "number" and bool(((values == np.rint(values)) & (abs(values) <= LARGEST_EXACT_INTEGER)).all())
+    return column.kind == "number" and bool(
+        ((values == np.rint(values)) & (abs(values) <= LARGEST_EXACT_INTEGER)).all()
+    )
 
 
 def is_named_like_id(name: str) -> bool:

@@ -16,7 +16,7 @@ import xlsxwriter
 from service_core.document import Document, optional
 from service_core.problems import Notice, Problem
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
-from service_core.tables.arrow import to_arrow
+from service_core.tables.arrow import to_arrow, to_plain_arrow
 
 FileFormat = Literal["csv", "parquet", "xlsx"]
 
@@ -70,15 +70,22 @@ def _index_list(table: Table) -> list[int | None]:
 
 
 def write_file(
-    table: Table, file: IO[bytes], file_format: FileFormat, *, index: bool = False, escape_formulas: bool = True
+    table: Table,
+    file: IO[bytes],
+    file_format: FileFormat,
+    *,
+    index: bool = False,
+    escape_formulas: bool = True,
+    notices: Sequence[Notice] = (),
 ) -> None:
     if file_format == "csv":
         _write_csv(table, file, index, escape_formulas)
     elif file_format == "xlsx":
         _write_xlsx(table, file, index)
     else:
-        as_text = {name: table[name]._replace(kind="text") for name in table.names_of("category")}
-        pq.write_table(to_arrow(table.updated(as_text), index=index), file)
+        # pandas reads this key into `DataFrame.attrs`.
+        about = {"PANDAS_ATTRS": to_json({"warnings": [item.model_dump() for item in notices]})}
+        pq.write_table(to_plain_arrow(table, index=index).replace_schema_metadata(about), file)
 
 
 def _escaped(text: Any) -> Any:

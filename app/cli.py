@@ -1,0 +1,89 @@
+"""The `foldwise` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import json
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from pydantic import ValidationError
+
+from app.settings import Settings, is_loopback
+from service_core.jobs.forkserver import start_forkserver
+
+main = typer.Typer(
+    help="Leak-free preprocessing, cross-validation and bias/variance estimates.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _fail(message: str) -> NoReturn:
+    typer.echo(f"foldwise: {message}", err=True)
+    raise typer.Exit(2)
+
+
+def _settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        _fail("; ".join(f"FOLDWISE_{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()))
+
+
+@main.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port to listen on.", min=0, max=65535)] = 8000,
+    worker: Annotated[bool, typer.Option(help="Also run jobs in this process.")] = True,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow another address without API keys.")] = False,
+) -> None:
+    """Serve the API. Settings are FOLDWISE_* variables."""
+    settings = _settings()
+    settings.no_auth |= no_auth
+    if not (settings.keys or settings.no_auth or is_loopback(host)):
+        _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
+    start_forkserver(["app.cli", "app.factory"])
+    from app import processes
+
+    processes.serve(settings, host, port, with_worker=worker)
+
+
+@main.command()
+def worker() -> None:
+    """Run jobs for the replicas that share this database and store."""
+    settings = _settings()
+    start_forkserver(["app.cli"])
+    from app import processes
+
+    processes.work(settings)
+
+
+@main.command()
+def run(
+    data: Annotated[Path, typer.Argument(help="The table, as it was saved.", exists=True, dir_okay=False)],
+    spec: Annotated[Path | None, typer.Option(help="A spec in JSON.", exists=True, dir_okay=False)] = None,
+    target: Annotated[str | None, typer.Option(help="The column to predict. Overrides the spec's.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write to.", file_okay=False)] = Path("foldwise-out"),
+    test: Annotated[Path | None, typer.Option(help="A separate test table.", exists=True, dir_okay=False)] = None,
+    read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the outputs of an earlier run.")] = False,
+) -> None:
+    """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
+    from app.one_shot import run_to_folder
+    from service_core.problems import Problem
+
+    try:
+        run_to_folder(data, spec, target, out, test, read or [], force=force)
+    except Problem as problem:
+        many = len(problem.details.errors) > 1
+        _fail("".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem))
+    except OSError as error:
+        _fail(str(error))
+
+
+@main.command()
+def openapi() -> None:
+    """Print the OpenAPI document."""
+    from app.factory import create_api
+
+    typer.echo(json.dumps(create_api().openapi(), indent=1, ensure_ascii=False))

@@ -1,0 +1,55 @@
+"""Putting the application together."""
+
+from functools import partial
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from app.guard import Guard
+from app.metrics import Metrics
+from app.openapi import build_openapi
+from app.problems import handle_error, problem_docs
+from app.routes import datasets, jobs, outputs, pipelines, probes
+from app.service import Service
+from service_core import __version__
+
+_TAGS = {
+    "jobs": "Run a spec on a table.",
+    "job outputs": "Use what a job has fitted and found.",
+    "datasets": "Store a table once, look at it, and run many jobs on it.",
+    "named pipelines": "Stable names for fitted pipelines, so that callers need not know job ids.",
+    "operations": "Probes and metrics. They need no key.",
+}
+
+
+def create_api() -> FastAPI:
+    """The routes alone, which is enough for the OpenAPI document."""
+    app: FastAPI = FastAPIOffline(
+        title="foldwise",
+        version=__version__,
+        redoc_url=None,  # it loads its logo from a CDN
+        openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
+        swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None, "displayRequestDuration": True},
+    )
+    for module in (outputs, pipelines, jobs, datasets):
+        app.include_router(module.router, responses=problem_docs(400, 401, 403, 422, 503))
+    app.include_router(probes.router)
+    app.openapi = partial(build_openapi, app)  # type: ignore[method-assign]
+    return app
+
+
+def create_app(service: Service, address: str) -> FastAPI:
+    app, settings = create_api(), service.settings
+    app.state.service, app.state.metrics = service, Metrics()
+    app.add_middleware(
+        Guard,
+        metrics=app.state.metrics,
+        hosts=settings.hosts(address),
+        is_open=not settings.keys,
+        most_bytes=settings.max_upload_bytes,
+    )
+    return app

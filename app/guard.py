@@ -1,0 +1,84 @@
+"""What every request passes through: the host, origin and size checks, and its id, log line and metrics."""
+
+import logging
+import re
+import secrets
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.metrics import Metrics
+from app.problems import problem_response
+from service_core.problems import Problem, quoted
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_logger = logging.getLogger("foldwise")
+
+
+class Guard:
+    """Plain ASGI, since Starlette's middleware class costs more than a one-row transform does."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, hosts: frozenset[str] | None, is_open: bool, most_bytes: int):
+        self._app, self._metrics, self._hosts = app, metrics, hosts
+        self._is_open, self._most_bytes = is_open, most_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, started, status, received = Headers(scope=scope), time.perf_counter(), 0, 0
+        request_id = headers.get("x-request-id", "")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = secrets.token_hex(8)
+
+        async def counted_receive() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._check_size(received)
+            return message
+
+        async def marked_send(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                marks = [(b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")]
+                message["headers"] = [*message.get("headers", ()), *marks]
+            await send(message)
+
+        try:
+            self._check(scope["method"], scope["path"], headers)
+            await self._app(scope, counted_receive, marked_send)
+        except Exception as error:
+            if status:
+                raise
+            await problem_response(error)(scope, receive, marked_send)
+        finally:
+            seconds = time.perf_counter() - started
+            self._metrics.observe(scope["method"], getattr(scope.get("route"), "path", "other"), status, seconds)
+            facts = {"request_id": request_id, "method": scope["method"], "path": scope["path"], "status": status}
+            facts |= {"ms": round(seconds * 1000, 1), "owner": scope.get("owner")}
+            is_probe = scope["path"].startswith(("/health/", "/metrics")) and status == 200
+            _logger.log(logging.DEBUG if is_probe else logging.INFO, "Request", extra=facts)
+
+    def _check(self, method: str, path: str, headers: Headers) -> None:
+        host = headers.get("host", "").lower()
+        # A hostile page can point a name of its own at 127.0.0.1, but cannot make the browser lie about that name.
+        name = re.sub(r":[0-9]*$", "", host).strip("[]")
+        if self._hosts is not None and name not in self._hosts and not path.startswith("/health/"):
+            detail = f"This service does not answer to the name {quoted(name)}. Add it to FOLDWISE_ALLOWED_HOSTS."
+            raise Problem("unknown_host", detail, status=400)
+        if self._is_open and method not in ("GET", "HEAD", "OPTIONS") and _is_cross_site(headers, host):
+            raise Problem("cross_site", "Without API keys, pages from other sites may not write here.", status=403)
+        self._check_size(int(headers.get("content-length", 0)))
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            detail = f"The body is over the limit of {self._most_bytes / 2**20:g} MB (FOLDWISE_MAX_UPLOAD_MB)."
+            raise Problem("too_large", detail, status=413)
+
+
+def _is_cross_site(headers: Headers, host: str) -> bool:
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].lower().partition("://")[2] != host

@@ -1,0 +1,37 @@
+"""Logs as one JSON object for each line. They hold no keys, query strings or cell values."""
+
+import datetime as dt
+import logging
+
+import orjson
+
+from service_core.jobs.child import describe_bug
+
+_FIELDS = ("request_id", "method", "path", "status", "ms", "owner", "job_id", "part", "state", "worker_id", "stack")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": dt.datetime.fromtimestamp(record.created, dt.UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        entry |= {name: vars(record)[name] for name in _FIELDS if name in vars(record)}
+        if record.exc_info and record.exc_info[1]:
+            entry["stack"] = describe_bug(record.exc_info[1])
+        return orjson.dumps(entry, default=str).decode()
+
+
+def configure_logs(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for name in ("foldwise", "uvicorn.error"):
+        logging.getLogger(name).setLevel(level.upper())
+    # DBOS installs a plain-text handler of its own unless it finds one.
+    dbos = logging.getLogger("dbos")
+    dbos.handlers, dbos.propagate = [handler], False
+    dbos.setLevel(logging.WARNING)

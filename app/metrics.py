@@ -1,0 +1,42 @@
+"""Prometheus metrics. Labels hold route templates, never ids or owners."""
+
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from service_core.jobs.backend import Backend
+from service_core.jobs.records import count_by_state
+from service_core.jobs.submission import live_workers
+from service_core.storage.database import OUTAGES
+
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter(
+            "foldwise_requests", "Requests answered", ["method", "route", "status"], registry=registry
+        )
+        self._seconds = Histogram(
+            "foldwise_request_seconds", "Time to answer", ["route"], buckets=_BUCKETS, registry=registry
+        )
+        self._jobs = Gauge("foldwise_jobs", "Stored jobs, on all replicas", ["state"], registry=registry)
+        self._workers = Gauge("foldwise_workers", "Workers with a recent heartbeat", registry=registry)
+        self._database_up = Gauge("foldwise_database_up", "Whether the database answered", registry=registry)
+
+    def observe(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(method if method in _METHODS else "other", route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def render(self, backend: Backend) -> bytes:
+        self._database_up.set(0)
+        with suppress(*OUTAGES):
+            counts = count_by_state(backend)
+            for state in ("queued", "running", "succeeded", "failed", "cancelled"):
+                self._jobs.labels(state).set(counts.get(state, 0))
+            self._workers.set(live_workers(backend))
+            self._database_up.set(1)
+        return generate_latest(self._registry)

@@ -1,0 +1,121 @@
+"""The OpenAPI document. Routes read their own bodies, so those are described here."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic.json_schema import models_json_schema
+
+from app.answers import MEDIA_TYPES
+from app.problems import problem_docs
+from app.resources import FromJob
+from service_core.jobs.intake import JobRequest
+from service_core.problems import ProblemDetails
+from service_core.tables.writing import TablePage
+
+DESCRIPTION = """
+Send a table and a spec; get back cleaned data, cross-validation scores and bias/variance estimates.
+Every step is fitted again inside every fold, and new rows are transformed with the training statistics.
+
+To try it, open **POST /v1/jobs**, press *Try it out* and then *Execute*: the example runs as it stands.
+Choose `multipart/form-data` there to send a file of your own.
+"""
+
+_BINARY = {"type": "string", "format": "binary"}
+_FILE = _BINARY | {"description": "Delimited text, xlsx, Parquet, JSON or JSON Lines. It may be gzipped."}
+
+
+def _ref(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _example_rows() -> list[dict[str, Any]]:
+    rows = []
+    for n in range(30):
+        area, district = 35 + n * 37 % 61, ("centre", "harbour", "hills")[n % 3]
+        rent = 200 + 9 * area + 120 * (district == "centre") + n * 53 % 170
+        rows.append({"area": None if n == 4 else area, "district": district, "rent": rent})
+    return rows
+
+
+_FORMS = {
+    "FileForm": {
+        "type": "object",
+        "description": "A file in a form.",
+        "properties": {"file": _FILE},
+        "required": ["file"],
+    },
+    "JobForm": {
+        "type": "object",
+        "description": "A file and a spec in a form.",
+        "properties": {
+            "file": _FILE,
+            "spec": {"type": "string", "description": "The spec, as JSON.", "examples": ['{"target": "rent"}']},
+            "test_dataset_id": {
+                "type": "string",
+                "description": "A dataset that takes the place of the test part.",
+                "examples": [""],
+            },
+        },
+        "required": ["file", "spec"],
+    },
+    "Records": {
+        "type": "array",
+        "description": "One object for each row. A null or an absent key is a missing cell.",
+        "items": {"type": "object", "title": "Record", "additionalProperties": True},
+    },
+}
+
+
+def _body(description: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "description": description, "content": content}}
+
+
+TABLE_BODY = _body(
+    "A table: the file itself under any content type, or a form with a `file` part.",
+    {
+        "multipart/form-data": {"schema": _ref("FileForm")},
+        "application/json": {"schema": _ref("Records"), "example": _example_rows()[3:5]},
+        "application/octet-stream": {"schema": _FILE},
+    },
+)
+JOB_BODY = _body(
+    "JSON with `spec` and either `dataset_id` or `data`; or a form with `file` and `spec`.",
+    {
+        "application/json": {
+            "schema": _ref("JobRequest"),
+            "example": {"spec": {"target": "rent", "outliers": {"method": "iqr"}}, "data": _example_rows()},
+        },
+        "multipart/form-data": {"schema": _ref("JobForm")},
+    },
+)
+PIPELINE_BODY = _body(
+    "A job's id, or the JSON that `GET /v1/jobs/{id}/pipeline` gave.",
+    {"application/json": {"schema": {"oneOf": [_ref("FromJob"), _ref("FittedPipeline")]}, "example": {"job_id": ""}}},
+)
+
+
+def table_responses(*errors: int) -> dict[int | str, dict[str, Any]]:
+    files = {media_type: {"schema": _BINARY} for media_type in MEDIA_TYPES.values()}
+    description = "The rows. For a file, the header `X-Foldwise-Warnings` lists the warnings' codes."
+    content = {"application/json": {"schema": _ref("TablePage")}} | files
+    return {200: {"description": description, "content": content}} | problem_docs(*errors)
+
+
+def build_openapi(app: FastAPI) -> dict[str, Any]:
+    if app.openapi_schema is None:
+        document = get_openapi(
+            title=app.title,
+            version=app.version,
+            description=DESCRIPTION,
+            routes=app.routes,
+            tags=app.openapi_tags,
+            license_info={"name": "MIT", "identifier": "MIT"},
+            separate_input_output_schemas=False,
+        )
+        models = [(model, "validation") for model in (JobRequest, FromJob, ProblemDetails, TablePage)]
+        _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+        schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
+        document["components"]["schemas"] = dict(sorted(schemas.items()))
+        app.openapi_schema = document
+    return app.openapi_schema

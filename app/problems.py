@@ -1,0 +1,68 @@
+"""Every error as application/problem+json."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from service_core.jobs.child import describe_bug, internal_error
+from service_core.problems import Mistake, Problem, pointer_to
+from service_core.storage.database import OUTAGES
+from service_core.storage.files import disk_full, is_disk_full
+
+PROBLEM_TYPE = "application/problem+json"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+_MEANINGS = {
+    400: "The request is malformed, or its Host header is not this service's.",
+    401: "The API key is missing or wrong.",
+    403: "A page from another site may not write here.",
+    404: "There is no such record for this key's owner.",
+    409: "The record is not in a state that allows this.",
+    413: "The body, or what it unpacks to, is over the upload limit.",
+    415: "The file is not a table.",
+    422: "The request cannot be carried out. `errors` lists every fault.",
+    429: "The queue is full. Try again after `Retry-After` seconds.",
+    503: "The database or the file store does not answer.",
+    507: "The service's storage is full.",
+}
+
+
+def problem_response(error: Exception) -> Response:
+    details = as_problem(error).details
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(details.status)
+    return Response(details.model_dump_json(), details.status, headers, PROBLEM_TYPE)
+
+
+async def handle_error(_: Request, error: Exception) -> Response:
+    return problem_response(error)
+
+
+def as_problem(error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, RequestValidationError):
+        mistakes = [
+            Mistake(pointer=pointer_to(*item["loc"][:2]), message=item["msg"].removeprefix("Value error, "))
+            for item in error.errors()
+        ]
+        return Problem("invalid_request", " ".join(f"{m.pointer}: {m.message}" for m in mistakes), errors=mistakes)
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+        return Problem(code, f"{str(error.detail).rstrip('.')}. /docs describes the API.", status=error.status_code)
+    if isinstance(error, ClientDisconnect):
+        return Problem("disconnected", "The connection closed before the whole body arrived.", status=400)
+    if is_disk_full(error):
+        return disk_full()
+    if isinstance(error, OUTAGES):
+        return Problem("database_unavailable", "The database does not answer. Try again shortly.", status=503)
+    logging.getLogger("foldwise").error("A request hit a bug", extra={"stack": describe_bug(error)})
+    return internal_error()
+
+
+def problem_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}

@@ -1,0 +1,1 @@
+"""A job as one self-contained HTML page."""

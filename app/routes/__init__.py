@@ -1,0 +1,1 @@
+"""The routes. Their docstrings are what readers of the API see."""

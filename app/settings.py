@@ -1,0 +1,51 @@
+"""The service's settings: the shared ones, and who may call it."""
+
+import ipaddress
+from functools import cached_property
+
+from pydantic import SecretStr, field_validator
+
+from service_core.jobs.config import Config
+
+LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
+_SHORTEST_KEY = 16
+
+
+class Settings(Config):
+    api_keys: SecretStr | None = None
+    no_auth: bool = False
+    allowed_hosts: str | None = None
+    log_level: str = "INFO"
+
+    @field_validator("api_keys")
+    @classmethod
+    def _check_keys(cls, keys: SecretStr | None) -> SecretStr | None:
+        pairs = _split_keys(keys)
+        if not all(owner and len(key) >= _SHORTEST_KEY for owner, key in pairs):
+            raise ValueError(f"write `owner:key,owner:key`, with keys of {_SHORTEST_KEY} characters or more")
+        if len({key for _, key in pairs}) < len(pairs):
+            raise ValueError("a key is listed twice")
+        return keys
+
+    @cached_property
+    def keys(self) -> list[tuple[str, bytes]]:
+        """Each key after its owner. An owner may have several, so that one can be replaced without a gap."""
+        return [(owner, key.encode()) for owner, key in _split_keys(self.api_keys)]
+
+    def hosts(self, address: str) -> frozenset[str] | None:
+        """The names that the Host header may hold when listening on this address, or None for any."""
+        if self.allowed_hosts:
+            return LOOPBACK_NAMES | {name.strip().lower() for name in self.allowed_hosts.split(",")}
+        return None if self.keys or self.no_auth else LOOPBACK_NAMES | {address}
+
+
+def _split_keys(keys: SecretStr | None) -> list[tuple[str, str]]:
+    entries = [entry.partition(":") for entry in keys.get_secret_value().strip(", ").split(",")] if keys else []
+    return [(owner.strip(), key.strip()) for owner, _, key in entries]
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return address == "localhost" or ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,23 @@
+"""Starting the process that children are forked from. It imports nothing heavy, so it can be called early."""
+
+import multiprocessing
+import os
+from collections.abc import Sequence
+from multiprocessing import forkserver
+
+_ENVIRONMENT = {
+    # A fit frees and allocates the same large arrays over and over; glibc would return them to the kernel each time.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    # Work is spread over processes. Threads on top of those would only fight for the same cores.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def start_forkserver(modules: Sequence[str]) -> None:
+    """Children start with these modules imported."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    multiprocessing.set_forkserver_preload([*modules, "service_core.jobs.preload"])
+    forkserver.ensure_running()
