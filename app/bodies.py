@@ -59,7 +59,7 @@ async def form_body(request: Request, service: Service) -> AsyncIterator[tuple[d
     async with request.form(max_files=4, max_fields=20, max_part_size=_MOST_FIELD_BYTES) as form:
         if repeated := [name for name in form if len(form.getlist(name)) > 1]:
             raise Problem("invalid_request", f"The form has {listed(repeated)} twice. Send one at a time.")
-        fields = {}
+        fields: dict[str, str] = {}
         for name, part in form.items():
             if name != "file":
                 text = (

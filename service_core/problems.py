@@ -47,7 +47,7 @@ class ProblemDetails(Document):
     """The cause, and the mend."""
     code: str
     """A stable name for the kind of problem."""
-    errors: list[Mistake] = []  # noqa: RUF012
+    errors: list[Mistake] = []
     """For status 422, every fault that was found."""
 
 

@@ -139,7 +139,7 @@ class Table:
     def only(self, names: Iterable[str]) -> "Table":
         return self.with_columns({name: self.columns[name] for name in names})
 
-    def without(self, names: Container[str]) -> "Table":
+    def without(self, names: Container[str | None]) -> "Table":
         return self.only(name for name in self.columns if name not in names)
 
     def names_of(self, *kinds: Kind) -> list[str]:

@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,6 @@ import matplotlib as mpl
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -52,7 +51,7 @@ def _tick(value: float, _: object = None) -> str:
     for size, letter in ((1e15, None), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e4, "k")):
         if abs(value) >= size:
             return f"{value / (1e3 if letter == 'k' else size):.5g}{letter}" if letter else f"{value:.2g}"
-    return f"{0 if abs(value) < 1e-14 else value:.6g}".replace("-", "−", value < 0)
+    return re.sub("^-", "−", f"{0 if abs(value) < 1e-14 else value:.6g}")
 
 
 def _axes(height: float = 2.5, xlabel: str = "", ylabel: str = "", columns: int = 1) -> list[Axes]:
@@ -71,7 +70,7 @@ def _svg(axes: Axes, label: str) -> Markup:
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper left", ncols=4, columnspacing=1.2, handlelength=1.4)
-    FigureCanvasSVG(figure).print_figure(text, format="svg", transparent=True)
+    figure.savefig(text, format="svg", transparent=True)
     svg = text.getvalue()
     box, body = re.search(r'viewBox="[^"]+"', svg), svg[svg.index("</defs>") + 7 :]
     # Ids would repeat from plot to plot, and the page's font should apply.
@@ -131,7 +130,7 @@ def error_parts(parts: Decomposition, name: str) -> Markup:
 
 
 def curves(
-    x: Sequence[float], lines: dict[str, Sequence[float | None]], xlabel: str, ylabel: str, ticks: Sequence[str] = ()
+    x: Sequence[float], lines: Mapping[str, Sequence[float | None]], xlabel: str, ylabel: str, ticks: Sequence[str] = ()
 ) -> Markup:
     (axes,) = _axes(xlabel=xlabel[:50], ylabel=ylabel)
     for (label, values), colour in zip(lines.items(), (BLUE, ORANGE, GREY), strict=False):

@@ -41,7 +41,7 @@ def number(value: float | None) -> str:
     if value is None:
         return "–"
     if value and not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.2e}".replace("-", "−", value < 0)
+        return f"{value:.2e}".replace("-", "−")
     digits = 0 if abs(value) >= 1000 or value == 0 else 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 3
     return f"{value:,.{digits + (0 < abs(value) < 0.1)}f}".replace("-", "−")
 

@@ -24,7 +24,7 @@ class Line:
     intercept: float
 
     def __call__(self, table: Table) -> Array:
-        return np.concatenate([self.weights @ block for block in _blocks(table)]) + self.intercept
+        return np.concatenate([self.weights @ block + self.intercept for block in _blocks(table)])
 
 
 def _blocks(table: Table, *before: Array) -> Iterator[Array]:
@@ -64,7 +64,7 @@ def fit_least_squares(train: Table, fit_intercept: bool) -> Line:
     """By QR, block after block: the normal equations would square the condition number."""
     triangle = np.empty((0, len(train.columns) + 2))
     for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
-        triangle = np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r")
+        triangle = np.asarray(np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r"))
     # The column of ones comes first, so the rows below it describe the centred data.
     means = shift + (triangle[0] / triangle[0, 0] if fit_intercept else 0)
     centred = triangle[int(fit_intercept) :]

@@ -99,7 +99,7 @@ def _fit_estimator(model: Model, train: Table, n_classes: int, seed: int) -> Fit
         if model.method not in ("tree", "forest"):
             return values
         # Trees compute in single precision.
-        if (too_big := (abs(values) > _FLOAT32_MAX).any(axis=0)).any():
+        if (too_big := np.atleast_1d((abs(values) > _FLOAT32_MAX).any(axis=0))).any():
             raise too_large([name for name, flag in zip(table.columns, too_big, strict=True) if flag])
         return values.astype(np.float32)
 

@@ -115,7 +115,7 @@ def order_from_form(files: Files, fields: dict[str, Any], file: Upload | None, o
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
     given = _envelope(fields, has_file=file is not None)
-    return _order(given, file and store_upload(files, file, options))
+    return _order(given, store_upload(files, file, options) if file else None)
 
 
 def _envelope(body: Any, *, has_file: bool) -> _Envelope:

@@ -15,7 +15,7 @@ from service_core.storage.tables import dataset_folder, load_dataset
 from service_core.tables.dataset import Dataset, DatasetSummary
 
 UNFINISHED = ("queued", "running")
-Record = sa.Row[Any]
+Record = sa.Row[*tuple[Any, ...]]
 
 
 class StoredDataset(NamedTuple):

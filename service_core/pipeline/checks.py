@@ -108,9 +108,9 @@ def _rule_faults(spec: Spec, rows: Table, roles: Roles) -> Iterator[Fault]:
                     yield pointer, "An outlier rule cannot name a target that holds classes."
             if others := sorted(names.difference(roles.features)):
                 yield pointer, f"{listed(others)} is not a feature. List it in `features`, or give it that `role`."
-            elif step != "select" and rule.method != "none":
-                if unsuited := sorted(name for name in names if name in rows.columns and not rule.suits(rows[name])):
-                    yield pointer, _unsuited(rule.method, unsuited, rows)
+            unsuited = sorted(name for name in names if name in rows.columns and not rule.suits(rows[name]))
+            if unsuited and step != "select" and rule.method != "none":
+                yield pointer, _unsuited(rule.method, unsuited, rows)
             if rule.is_exclusive:
                 if twice := sorted(names & covered):
                     yield pointer, f"Two `{step}` rules name {listed(twice)}. Keep one."

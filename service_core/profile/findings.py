@@ -145,7 +145,7 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
     rarest = min(counts, key=counts.__getitem__)
     if counts[rarest] < 0.15 * max(counts.values()) and not spec.active_rules("balance"):
         message = (
-            f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so accuracy "
-            "will flatter. Judge by balanced accuracy, recall or ROC AUC."
+            f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so "
+            "accuracy will flatter. Judge by balanced accuracy, recall or ROC AUC."
         )
         yield finding("imbalance", "warning", [target.name], message, balance={"method": "class_weight"})

@@ -87,7 +87,7 @@ def _exact_sum(table: Table, names: list[str]) -> list[str]:
 
 def _signal(y: Array, is_classes: bool) -> Array:
     """The target as one number: its rank, which wild values cannot dominate, or "is the commonest class"."""
-    return 1.0 * (y == np.bincount(y).argmax()) if is_classes else stats.rankdata(y)
+    return np.asarray(y == np.bincount(y).argmax() if is_classes else stats.rankdata(y), dtype=float)
 
 
 def subject_effect(name: str, column: Column, y: Array, is_classes: bool) -> tuple[int, float] | None:

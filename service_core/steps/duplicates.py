@@ -44,7 +44,7 @@ class Duplicates(Document):
         if action == "auto":
             action = "keep" if not self.key and repeat_by_chance(table, copies) else "drop_rows"
         outcome = {
-            "drop_rows": "The copies were dropped. If they are separate observations, set `duplicates.action` to group.",
+            "drop_rows": "The copies were dropped. If they are real observations, set `duplicates.action` to group.",
             "merge": "They were merged into one row for each key.",
             "group": "They were kept, and each shares a fold with its copies.",
             "keep": "They were kept: the columns hold so few values that rows repeat by chance."

@@ -16,7 +16,7 @@ def save_table(files: Files, key: str, table: Table) -> None:
     arrow, sink = to_arrow(table, index=True), pa.BufferOutputStream()
     # Measurements neither repeat nor compress, and trying costs more than all the rest of a quick job.
     coded = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]
-    compression = {name: "none" for name in arrow.column_names} | dict.fromkeys(coded, "snappy")
+    compression = dict.fromkeys(arrow.column_names, "none") | dict.fromkeys(coded, "snappy")
     pq.write_table(arrow, sink, _GROUP_ROWS, use_dictionary=coded, compression=compression, write_statistics=False)
     files.put(key, memoryview(sink.getvalue()).cast("B"))
 

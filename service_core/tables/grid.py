@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,7 @@ class Grid:
     def rows_equal_to(self, cells: Sequence[str]) -> Array:
         """Narrows the candidates column by column, so an ordinary table costs one comparison."""
         rows = np.arange(len(self.lines))
-        for column, cell in zip_longest(self.columns, cells[: len(self.columns)], fillvalue=""):
+        for column, cell in zip(self.columns, chain(cells, repeat("")), strict=False):
             part = column if len(rows) == len(self.lines) else column.take(rows)
             rows = rows[_equals(part, cell.strip())]
             if not len(rows):

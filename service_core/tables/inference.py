@@ -177,7 +177,7 @@ def _ambiguous_number(schema: ColumnSchema, sample: list[str], habits: Habits) -
         return []
     cell, quantity = open_cells[0]
     if "," in cell:
-        is_usual = habits.decimal() or habits.delimiter == "," or re.match(CURRENCY, cell)
+        is_usual = bool(habits.decimal() or habits.delimiter == "," or re.match(CURRENCY, cell))
     else:
         # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
         is_usual = schema.decimal == "." and len(open_cells) == len(sample) and habits.delimiter != ";"
