@@ -133,7 +133,11 @@ def default_job(body: dict):
     fits += [(LogisticRegression(), sample, np.setdiff1d(train, sample)) for sample in samples]
     fits += [(model, *rows) for model in (LogisticRegression(), boosting, KernelRidge(kernel="rbf")) for rows in folds]
     predicted = Parallel(JOBS)(delayed(_fit_and_predict)(make_pipeline(prepare, m), x, y, a, b) for m, a, b in fits)
-    return {"brier": float(np.mean([((p[:, 1] - y[held]) ** 2).mean() for p, (_, held) in zip(predicted, folds, strict=False)]))}
+    return {
+        "brier": float(
+            np.mean([((p[:, 1] - y[held]) ** 2).mean() for p, (_, held) in zip(predicted, folds, strict=False)])
+        )
+    }
 
 
 @app.post("/transform/{key}")
@@ -145,4 +149,6 @@ def transform_records(key: str, records: list[dict]):
 @app.post("/transform_csv/{key}")
 async def transform_csv(key: str, request: Request):
     rows = fitted[key].transform(pd.read_csv(io.BytesIO(await request.body())))
-    return Response(pd.DataFrame(rows, columns=fitted[key].get_feature_names_out()).to_csv(index=False), media_type="text/csv")
+    return Response(
+        pd.DataFrame(rows, columns=fitted[key].get_feature_names_out()).to_csv(index=False), media_type="text/csv"
+    )

@@ -59,7 +59,10 @@ class Bench:
 
     def compare(self, work, table, spec, route, peer_body, target, *, repeats=3, metric="mse", tolerance=1e-8):
         csv = as_csv(table)
-        dataset_id, body = self.upload(csv), peer_body | {"dataset_id": self.peer.post("/datasets", content=csv).json()["id"]}
+        dataset_id, body = (
+            self.upload(csv),
+            peer_body | {"dataset_id": self.peer.post("/datasets", content=csv).json()["id"]},
+        )
         ours, job = timed(lambda: self.run(dataset_id, spec), max(repeats, 3))
         theirs, answer = timed(lambda: self.peer.post(route, json=body).raise_for_status().json(), repeats)
         np.testing.assert_allclose(cv_mean(job, metric), answer[metric], rtol=tolerance)
@@ -84,8 +87,19 @@ class Bench:
         np.testing.assert_allclose(variance, 0.8 * answer["variance"], rtol=0.2)
 
     def loo_exact(self):
-        spec, body = CV | {"model": {"method": "linear"}, "split": {"strategy": "loo"}}, PEER_CV | {"model": "linear", "folds": "loo"}
-        self.compare("Leave-one-out, 5,000 complete rows, least squares", make_table(5000, 0), spec, "/cv", body, "50×", repeats=1)
+        spec, body = (
+            CV | {"model": {"method": "linear"}, "split": {"strategy": "loo"}},
+            PEER_CV | {"model": "linear", "folds": "loo"},
+        )
+        self.compare(
+            "Leave-one-out, 5,000 complete rows, least squares",
+            make_table(5000, 0),
+            spec,
+            "/cv",
+            body,
+            "50×",
+            repeats=1,
+        )
 
     def loo_refit(self):
         spec, body = CV | {"split": {"strategy": "loo"}}, PEER_CV | {"folds": "loo"}
@@ -95,13 +109,17 @@ class Bench:
         for model, n_rows in (("forest", 3000), ("boosting", 50_000)):
             spec = CV | {"model": {"method": model}, "split": {"strategy": "kfold"}}
             body = PEER_CV | {"model": model, "folds": 5}
-            self.compare(f"5-fold CV, {n_rows:,} rows, {model}", make_table(n_rows), spec, "/cv", body, "1×", tolerance=1e-3)
+            self.compare(
+                f"5-fold CV, {n_rows:,} rows, {model}", make_table(n_rows), spec, "/cv", body, "1×", tolerance=1e-3
+            )
 
     def default_job(self):
         table = make_passengers()
         body = {"target": "Survived", "features": list(table.columns.drop(["Survived", "PassengerId", "Name"]))}
         work, target = "A default job on 891 passengers", "5×, and under 1.5 s"
-        self.compare(work, table, {"target": "Survived"}, "/default_job", body, target, repeats=9, metric="brier", tolerance=1e-3)
+        self.compare(
+            work, table, {"target": "Survived"}, "/default_job", body, target, repeats=9, metric="brier", tolerance=1e-3
+        )
 
     def one_row(self):
         (job_id, key), x = self.fitted, self.table.drop(columns="y")
@@ -141,10 +159,23 @@ class Bench:
             dataset_id, size = self.upload(as_csv(make_table(n_rows))), n_rows * ENCODED_COLUMNS * 8 / 1e6
             seconds, _ = timed(lambda: self.run(dataset_id, CV), 3)  # noqa: B023
             peak = peak_megabytes(self.foldwise, lambda: self.run(dataset_id, CV))  # noqa: B023
-            print(f"| 10-fold CV, {n_rows:,} rows: time and memory | {seconds:.3g} s, {peak:,.0f} MB | | {peak / size:.2g}× the encoded table | under 4× |")
+            print(
+                f"| 10-fold CV, {n_rows:,} rows: time and memory | {seconds:.3g} s, {peak:,.0f} MB | | {peak / size:.2g}× the encoded table | under 4× |"
+            )
 
 
-NAMES = ["cv", "decomposition", "loo_exact", "loo_refit", "one_row", "csv_transform", "upload_speed", "trees", "default_job", "scaling"]
+NAMES = [
+    "cv",
+    "decomposition",
+    "loo_exact",
+    "loo_refit",
+    "one_row",
+    "csv_transform",
+    "upload_speed",
+    "trees",
+    "default_job",
+    "scaling",
+]
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)

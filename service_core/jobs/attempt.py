@@ -1,6 +1,7 @@
 """The work of a job, as its child process does it. Each attempt writes to a folder of its own."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -43,7 +44,9 @@ def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) ->
     """Write all of a job's outputs. Whatever its parts have not computed is computed here."""
     known: Outcomes = {}
     for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
-        known |= _unpack(job.files.get(key))
+        # A part that is running a second time may be writing its file just now.
+        with suppress(pa.ArrowException, OSError):
+            known |= _unpack(job.files.get(key))
 
     def save(name: str, table: Table) -> None:
         save_table(job.files, f"{folder}/{name}.parquet", table)

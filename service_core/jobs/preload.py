@@ -2,11 +2,16 @@
 
 import gc
 
+import pyarrow
+
 from service_core.evaluation.runner import thread_pools
 from service_core.jobs import attempt, intake, outputs  # noqa: F401
+from service_core.jobs.config import usable_cores
 from service_core.profile import profile  # noqa: F401
 from service_core.tables.units import registry
 
+# Arrow would follow OMP_NUM_THREADS, but reading a file has the cores to itself.
+pyarrow.set_cpu_count(usable_cores())
 thread_pools()
 registry()
 # A collection in a child would touch, and so copy, every page that it shares with the server.

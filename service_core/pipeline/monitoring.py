@@ -8,7 +8,6 @@ from scipy import special
 
 from service_core.document import Document, optional
 from service_core.problems import Notice, counted, listed, notice, quoted
-from service_core.steps.statistics import sorted_present
 from service_core.table import Array, Column, Table
 from service_core.tables.parsing import ColumnSchema
 
@@ -23,7 +22,7 @@ class Spread(Document):
     max: float
     """The greatest value."""
     edges: list[float]
-    """The distinct deciles."""
+    """Bin edges, near the deciles."""
     counts: list[int]
     """The values up to each edge from the one before it, then above the last, then the missing cells."""
 
@@ -42,16 +41,19 @@ class InputColumn(ColumnSchema):
 def training_summary(column: Column) -> dict[str, Any]:
     if column.has_levels:
         return {"levels": column.seen_levels()}
-    ordered = sorted_present(column.values)
-    if not len(ordered):
+    values = column.present()
+    if not len(values):
         return {}
-    edges = np.unique(ordered[np.arange(1, 10) * len(ordered) // 10])
-    counts = _bin_counts(ordered, edges, len(column.values))
-    return {"spread": Spread(min=ordered[0], max=ordered[-1], edges=edges.tolist(), counts=counts.tolist())}
+    # Any edges serve to compare counts, so a sample's deciles will do.
+    ordered = np.sort(values[:: 1 + len(values) // 5000])
+    edges = np.unique(ordered[np.arange(1, 10) * len(ordered) // 10]).tolist()
+    return {
+        "spread": Spread(min=values.min(), max=values.max(), edges=edges, counts=_bin_counts(column, edges).tolist())
+    }
 
 
-def _bin_counts(ordered: Array, edges: Array | list[float], n_rows: int) -> Array:
-    return np.diff([0, *ordered.searchsorted(edges, "right"), len(ordered), n_rows])
+def _bin_counts(column: Column, edges: list[float]) -> Array:
+    return np.diff([0, *(np.count_nonzero(column.values <= edge) for edge in [*edges, np.inf]), len(column.values)])
 
 
 def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
@@ -96,7 +98,7 @@ def _drifts(known: InputColumn, column: Column, n_tests: int) -> bool:
     """Both significant, by a chi-square test of the two samples, and large, by the population stability index."""
     if known.spread:
         old = np.array(known.spread.counts)
-        new = _bin_counts(sorted_present(column.values), known.spread.edges, len(column.values))
+        new = _bin_counts(column, known.spread.edges)
     elif known.levels:
         seen, common = column.seen_levels(), sorted(known.levels, key=known.levels.__getitem__)[-10:]
         old, new = (np.array([0, *(counts.get(level, 0) for level in common)]) for counts in (known.levels, seen))

@@ -99,7 +99,9 @@ def describe_target(name: str, column: Column, spec: Spec) -> Target:
     if column.kind == "datetime":
         raise refuse("holds dates. Predict a number, such as a count of days.")
     column = with_sorted_levels(column) if column.has_levels else column
-    values, counts = np.unique(column.values, return_counts=True)
+    # A thousand rows usually show that a number has more than two values, which saves sorting them all.
+    is_settled = not column.has_levels and spec.task != "classification" and len(np.unique(column.values[:1000])) > 2
+    values, counts = np.unique(column.values[: 1000 if is_settled else None], return_counts=True)
     if len(values) < 2:
         raise refuse("has only one value, so there is nothing to predict." if len(values) else "has no values.")
     task = spec.task or ("classification" if column.has_levels or len(values) == 2 else "regression")

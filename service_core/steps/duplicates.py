@@ -75,8 +75,8 @@ def first_copies(columns: Sequence[Column]) -> Array:
     # Rows drop out as soon as they are alone in their group, so most tables need only a column or two.
     for column in columns:
         codes = np.unique(_comparable(column.take(rows)), return_inverse=True)[1]
-        _, groups, sizes = np.unique(groups * len(rows) + codes, return_inverse=True, return_counts=True)
-        is_shared = sizes[groups] > 1
+        groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1] if groups.any() else codes
+        is_shared = np.bincount(groups)[groups] > 1
         rows, groups = rows[is_shared], groups[is_shared]
         if not len(rows):
             return first

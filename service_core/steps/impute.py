@@ -11,7 +11,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from service_core import limits
 from service_core.document import Document, optional
 from service_core.steps.base import REQUIRED, Context, Learned, Rule, require_at_most
-from service_core.steps.statistics import quantile, sorted_present
+from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
 from service_core.tables.cells import as_text, cell_text
 from service_core.tables.dates import read_dates
@@ -198,13 +198,14 @@ class ImputeRule(Rule):
             # Levels are sorted, so a tie goes to the first of them, as in scikit-learn.
             counts = column.level_counts()
             return column.levels[counts.argmax()] if counts.any() else None
-        ordered = sorted_present(column.values)
-        if not len(ordered):
+        if self.method in ("median", "drop_rows"):
+            return next(iter(quantiles(column.values, [0.5])), None)
+        if not len(values := column.present()):
             return None
         if self.method == "mode":
-            values, counts = np.unique(ordered, return_counts=True)
+            values, counts = np.unique(values, return_counts=True)
             return float(values[counts.argmax()])
-        return quantile(ordered, 0.5) if self.method in ("median", "drop_rows") else float(ordered.mean())
+        return float(values.mean())
 
     def _by_group(self, column: Column, groups: Column) -> dict[str, float | str]:
         order = np.argsort(groups.values, kind="stable")

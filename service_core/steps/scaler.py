@@ -7,7 +7,7 @@ from pydantic import Field
 
 from service_core.document import Document
 from service_core.steps.base import Context, Learned, Rule
-from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
+from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table
 
 
@@ -65,15 +65,12 @@ class ScalerRule(Rule):
         return Scaled(step="scaler", method=self.method, columns=columns)
 
     def _center_and_scale(self, column: Column) -> tuple[float, float]:
-        values = column.values
         if self.method == "robust":
-            values = sorted_present(values)
-        elif math.isnan(values.sum()):
-            values = column.present()
+            low, median, high = quantiles(column.values, [0.25, 0.5, 0.75]) or (0, 0, 0)
+            return median, high - low
+        values = column.present() if math.isnan(column.values.sum()) else column.values
         if not len(values):
             return 0, 0
-        if self.method == "robust":
-            return quantile(values, 0.5), quantile(values, 0.75) - quantile(values, 0.25)
         if self.method == "zscore":
             mean, sd = mean_and_sd(values)
             # The mean of 0.1, 0.1, 0.1 is not quite 0.1, and a constant should scale to exactly 0.

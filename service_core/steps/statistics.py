@@ -1,6 +1,7 @@
 """Summaries of one column. They run in every fold, where numpy's general versions cost more than the arithmetic."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ MAD_TO_SD = 1.482602218505602
 
 
 def sorted_present(values: Array) -> Array:
-    # A vectorised sort beats `np.partition` at several points, and it moves NaN to the end.
+    # Sorting moves NaN to the end.
     ordered = np.sort(values)
     return ordered[: ordered.searchsorted(np.nan)]
 
@@ -21,6 +22,34 @@ def quantile(ordered: Array, share: float) -> float:
     below = int(position)
     low, high = float(ordered[below]), float(ordered[min(below + 1, len(ordered) - 1)])
     return low + (high - low) * (position - below)
+
+
+def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
+    """Exact quantiles of the values that are present, or [] if none is.
+
+    A long column is not sorted. A sample brackets each quantile, and only the few values inside the bracket are
+    ranked (Floyd and Rivest's idea), which is about ten times faster.
+    """
+    if len(values) > 10_000:
+        count = len(values) - np.count_nonzero(np.isnan(values))
+        sample = sorted_present(values[:: int(len(values) ** (1 / 3))])
+        found = [_bracketed_quantile(values, count, sample, share) for share in shares] if len(sample) else [math.nan]
+        if not any(map(math.isnan, found)):
+            return found
+    ordered = sorted_present(values)
+    return [quantile(ordered, share) for share in shares] if len(ordered) else []
+
+
+def _bracketed_quantile(values: Array, count: int, sample: Array, share: float) -> float:
+    """NaN if the bracket misses, which takes a sample that is four standard errors off."""
+    margin, position = 2 / math.sqrt(len(sample)), share * (count - 1)
+    low, high = quantile(sample, max(share - margin, 0)), quantile(sample, min(share + margin, 1))
+    inside = values.take(np.flatnonzero((values >= low) & (values <= high)))
+    rank = int(position) - np.count_nonzero(values < low)
+    if not 0 <= rank < len(inside) - 1:
+        return math.nan
+    inside.partition(rank)
+    return float(inside[rank] + (inside[rank + 1 :].min() - inside[rank]) * (position % 1))
 
 
 def mean_and_sd(values: Array) -> tuple[float, float]:

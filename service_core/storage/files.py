@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import obstore
 from obstore.exceptions import BaseError
@@ -74,12 +74,24 @@ class Files:
         return Path(store.prefix or "/") / self._key(key) if isinstance(store, LocalStore) else None
 
     def put(self, key: str, data: bytes | memoryview) -> None:
+        with self.create(key) as file:
+            file.write(data)
+
+    @contextmanager
+    def create(self, key: str) -> Iterator[IO[bytes]]:
+        """A new file. It need not appear all at once, since no record refers to it until it is whole."""
         with _as_problems():
-            obstore.put(self._store, self._key(key), data, use_multipart=not self._local(key) and len(data) > 2**26)
             if path := self._local(key):
-                # The database will soon say that this file exists, and must still be right after a power cut.
-                with path.open("rb") as file:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    yield file
+                    # The database will soon say that this file exists, and must still be right after a power cut.
+                    file.flush()
                     os.fsync(file.fileno())
+            else:
+                yield (buffer := io.BytesIO())
+                buffer.seek(0)
+                obstore.put(self._store, self._key(key), buffer)
 
     def check(self) -> None:
         """Reading is enough once the marker exists, so a service with a full disk stays up to serve and to delete."""

@@ -13,12 +13,15 @@ _GROUP_ROWS = 32_768
 
 
 def save_table(files: Files, key: str, table: Table) -> None:
-    arrow, sink = to_arrow(table, index=True), pa.BufferOutputStream()
+    arrow = to_arrow(table, index=True)
     # Measurements neither repeat nor compress, and trying costs more than all the rest of a quick job.
     coded = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]
     compression = dict.fromkeys(arrow.column_names, "none") | dict.fromkeys(coded, "snappy")
-    pq.write_table(arrow, sink, _GROUP_ROWS, use_dictionary=coded, compression=compression, write_statistics=False)
-    files.put(key, memoryview(sink.getvalue()).cast("B"))
+    with files.create(key) as file:
+        pq.write_table(
+            arrow, file, _GROUP_ROWS, use_dictionary=coded, compression=compression,
+            write_statistics=False, write_batch_size=_GROUP_ROWS,
+        )  # fmt: skip
 
 
 def load_table(files: Files, key: str) -> Table:
@@ -63,4 +66,7 @@ def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
 
 def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Dataset:
     written = load_table(files, f"{dataset_folder(dataset_id)}/written.parquet").columns
-    return Dataset(summary, load_table(files, dataset_rows_key(dataset_id)), written)
+    table = load_table(files, dataset_rows_key(dataset_id))
+    # Arrow would keep the memory that it read into, which is as much again as the table.
+    pa.default_memory_pool().release_unused()
+    return Dataset(summary, table, written)

@@ -1,9 +1,11 @@
 """A dataset: a table whose types have been decided, and the account of how it was read."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from service_core.document import Document
 from service_core.problems import Notice, listed, notice
@@ -51,9 +53,11 @@ class Dataset:
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     habits = Habits.of(raw.columns, options, raw.report.delimiter)
     columns, written, described, notices = {}, {}, [], list(raw.notices)
-    for name in list(raw.columns):
-        # Popping frees each column's text as soon as it is typed.
-        typed = infer_column(name, raw.columns.pop(name), habits)
+    # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
+    with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
+        all_typed = list(pool.map(lambda name: infer_column(name, raw.columns.pop(name), habits), list(raw.columns)))
+    for typed in all_typed:
+        name = typed.schema.name
         parsed = typed.parsed
         columns[name] = parsed.column
         if parsed.text is not None:

@@ -18,6 +18,7 @@ from service_core.tables.header import HEAD_ROWS, Row, find_start, is_value
 from service_core.tables.options import RawTable, ReadOptions, ReadReport
 
 WHITESPACE = "whitespace"
+_BLOCK_BYTES = 1 << 20
 # On a tie the earlier one wins: commas also appear in numbers and in prose.
 _CANDIDATES = ("\t", ";", "|", ",")
 _ALIASES = {"tab": "\t", "\\t": "\t", " ": WHITESPACE}
@@ -37,7 +38,7 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
     check_width(len(start.row.cells))
 
     below = [row.line for row in head if row.line >= start.row.line + start.is_header]
-    grid = Grid([], np.array([], dtype=np.int64))
+    grid = Grid.from_rows([])
     if below:
         body = _from_line(data, below[0])
         regular = _regular_grid(body, delimiter, len(start.row.cells), below[0])
@@ -121,7 +122,9 @@ def _regular_grid(body: pa.Buffer, delimiter: str, width: int, first_line: int) 
     if delimiter == WHITESPACE or width == 1:
         return None
     raw = np.frombuffer(body, dtype=np.uint8)
-    has_quotes = re.search(b'"', body) is not None
+    has_quotes = any(
+        (raw[start : start + _BLOCK_BYTES] == ord('"')).any() for start in range(0, len(raw), _BLOCK_BYTES)
+    )
     # Arrow takes a quote after a space for a plain character.
     if has_quotes and re.search(re.escape(delimiter.encode()) + b' +"', body):
         return None
@@ -129,12 +132,17 @@ def _regular_grid(body: pa.Buffer, delimiter: str, width: int, first_line: int) 
     try:
         table = pyarrow.csv.read_csv(
             body,
-            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                check_utf8=False,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
     except pa.ArrowInvalid:
         return None
     if has_quotes and table.num_rows != np.count_nonzero(raw == 10) + 1:
         return None
-    return Grid(table.columns, np.arange(table.num_rows) + first_line)
+    return Grid(table.columns, np.arange(table.num_rows) + first_line, np.full(table.num_rows, width))

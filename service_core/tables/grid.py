@@ -29,24 +29,27 @@ _NOTE = re.compile(r"(sources?|notes?|generated|exported|copyright)\b|[*Â©#(]|æ³
 
 @dataclass
 class Grid:
-    """Text cells by column. A null is a field that its line did not have."""
+    """Text cells by column, where null and "" are both empty."""
 
     columns: list[pa.ChunkedArray]
     lines: Array
+    lengths: Array  # how many fields each row has
     skipped: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row]) -> "Grid":
-        batches, lines, remaining = [], [], iter(rows)
+        batches, lines, lengths, remaining = [], [], [], iter(rows)
         while batch := list(islice(remaining, 20_000)):
-            lengths = [len(row.cells) for row in batch]
-            check_density(len(batch), max(lengths), sum(lengths))
+            widths = [len(row.cells) for row in batch]
+            check_density(len(batch), max(widths), sum(widths))
+            lengths += widths
             columns = zip_longest(*(row.cells for row in batch))
             batches.append((len(batch), [pa.array(column, pa.string()) for column in columns]))
             lines += [row.line for row in batch]
         width = max((len(arrays) for _, arrays in batches), default=0)
         chunks = [arrays + [pa.nulls(n, pa.string())] * (width - len(arrays)) for n, arrays in batches]
-        return cls([pa.chunked_array(column) for column in zip(*chunks, strict=True)], np.array(lines, dtype=np.int64))
+        joined = [pa.chunked_array(column) for column in zip(*chunks, strict=True)]
+        return cls(joined, np.array(lines, dtype=np.int64), np.array(lengths, dtype=np.int64))
 
     def row(self, position: int) -> list[str]:
         return [(column[position].as_py() or "").strip() for column in self.columns]
@@ -66,7 +69,8 @@ class Grid:
             self.skipped.setdefault(reason, []).extend(self.lines[rows].tolist())
             keep = np.ones(len(self.lines), dtype=bool)
             keep[rows] = False
-            self.columns, self.lines = [column.filter(keep) for column in self.columns], self.lines[keep]
+            self.columns = [column.filter(keep) for column in self.columns]
+            self.lines, self.lengths = self.lines[keep], self.lengths[keep]
 
 
 def check_width(width: int) -> None:
@@ -96,8 +100,7 @@ def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: Read
     _skip_filler(grid, header, options)
     if not len(grid.lines):
         raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
-    n_given = sum(len(column) - column.null_count for column in grid.columns)
-    check_density(len(grid.lines), max(len(header), len(grid.columns)), n_given)
+    check_density(len(grid.lines), max(len(header), len(grid.columns)), int(grid.lengths.sum()))
     notices = _check_lengths(grid, header) if header else []
 
     blank = pa.chunked_array([pa.nulls(len(grid.lines), pa.string())])
@@ -133,19 +136,17 @@ def _equals(column: pa.ChunkedArray, text: str) -> Array:
 
 
 def _skip_filler(grid: Grid, header: list[str], options: ReadOptions) -> None:
-    blank = grid.rows_equal_to([])
     if len(grid.columns) == 1 and len(header) <= 1:
         # In a single column, an empty line between values is how spreadsheets save a missing one.
-        grid.skip(blank[:1] if blank[:1].tolist() == [0] and grid.columns[0].null_count else [], "empty")
         return
-    grid.skip(blank, "empty")
+    grid.skip(grid.rows_equal_to([]), "empty")
     if not len(grid.lines):
         return
     if header:
         grid.skip(grid.rows_equal_to(header), "the header again")
-    if len(grid.columns) > 1 and grid.columns[1].null_count:
-        is_comment = pc.and_(pc.starts_with(grid.columns[0], "#"), grid.columns[1].is_null())
-        grid.skip(np.flatnonzero(is_comment.fill_null(False).to_numpy()), "comments")
+    if (is_short := grid.lengths < len(grid.columns)).any():
+        is_marked = pc.match_substring_regex(grid.columns[0], "^#( |$|[^0-9])").fill_null(False).to_numpy()
+        grid.skip(np.flatnonzero(is_short & is_marked), "comments")
     if header and not options.header and len(grid.lines) > 1 and _is_units_row(grid):
         grid.skip([0], "units under the header")
     for _ in range(0 if options.keep_footer else 10):
@@ -215,7 +216,7 @@ def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
                 f"Line {grid.lines[row]} has more fields than the header's {named}: {quoted(column[row].as_py())} "
                 "has no column. Put quotes around cells that hold the delimiter, or set `delimiter` or `header`.",
             )
-    is_short = grid.columns[named - 1].is_null().to_numpy() if named <= len(grid.columns) else grid.lines > 0
+    is_short = grid.lengths < named
     if named == 1 or not is_short.any():
         return []
     message = (

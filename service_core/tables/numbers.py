@@ -4,8 +4,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -98,12 +100,14 @@ def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | No
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")
-    # A cast that fails is slow, so a few rows are tried first.
-    for part in (cells.slice(0, 100), cells) if len(cells) > 1000 else (cells,):
-        part = pc.ascii_trim_whitespace(part)
-        try:
-            numbers = pc.if_else(pc.is_in(part, _MISSING), None, part).cast(pa.float64())
-        except pa.ArrowInvalid:
-            return None
-    values: Array = numbers.to_numpy()
-    return values
+    for attempt in (lambda part: part, _without_markers):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so a few rows are tried first.
+            attempt(cells.slice(0, 100)).cast(pa.float64())
+            return np.asarray(attempt(cells).cast(pa.float64()).to_numpy())
+    return None
+
+
+def _without_markers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, _MISSING), None, cells)

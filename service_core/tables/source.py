@@ -87,7 +87,8 @@ def _charset(content_type: str) -> str | None:
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
     try:
-        text = data.decode(encoding).removeprefix("\ufeff").encode()
+        is_ready = encoding == "utf-8" and data.isascii()  # saves two copies of a large file
+        text = data if is_ready else data.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         detail = f"Line {line} of the file is not {encoding} text. {_ENCODING_MEND}"

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+INSTALLED_DEV := .venv/.installed-dev
+
+.PHONY: run test test-cluster test-browser lint bench bench-bias-variance openapi lock
+
+run: $(INSTALLED)
+	$(BIN)/foldwise serve $(ARGS)
+
+test: $(INSTALLED_DEV)
+	$(BIN)/pytest $(ARGS)
+
+# Needs PostgreSQL's server programs; the tests start their own server.
+test-cluster: $(INSTALLED_DEV)
+	$(BIN)/pytest -m cluster $(ARGS)
+
+# Needs `chromium` on PATH.
+test-browser: $(INSTALLED_DEV)
+	$(BIN)/pytest -m browser $(ARGS)
+
+lint: $(INSTALLED_DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-bias-variance: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/bias_variance.py $(ARGS)
+
+openapi: $(INSTALLED)
+	$(BIN)/foldwise openapi > openapi/openapi.json
+
+# Needs uv on PATH.
+lock:
+	uv pip compile -q pyproject.toml --extra dev --universal --no-header --no-annotate -o requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -c requirements.lock -e .
+	touch $@
+
+$(INSTALLED_DEV): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -c requirements.lock -e '.[dev]'
+	touch $@ $(INSTALLED)
