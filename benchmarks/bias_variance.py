@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from mlxtend.evaluate import bias_variance_decomp
-from scipy.special import expit, softmax
+from scipy import special
 from sklearn import ensemble, linear_model, neighbors, svm, tree
 from sklearn.datasets import make_friedman1
 from sklearn.pipeline import make_pipeline
@@ -38,12 +38,12 @@ def wide(n, rng):
 
 def two_classes(n, rng):
     x = rng.normal(size=(n, 5))
-    return x, (rng.random(n) < expit(1.5 * x[:, 0] - x[:, 1] + x[:, 2] * x[:, 3])).astype(int)
+    return x, (rng.random(n) < special.expit(1.5 * x[:, 0] - x[:, 1] + x[:, 2] * x[:, 3])).astype(int)
 
 
 def three_classes(n, rng):
     x = rng.normal(size=(n, 4))
-    return x, (rng.random((n, 1)) > softmax(1.5 * x[:, :3], axis=1).cumsum(axis=1)).sum(axis=1)
+    return x, (rng.random((n, 1)) > special.softmax(1.5 * x[:, :3], axis=1).cumsum(axis=1)).sum(axis=1)
 
 
 def grouped(n, rng):

@@ -159,9 +159,8 @@ class Bench:
             dataset_id, size = self.upload(as_csv(make_table(n_rows))), n_rows * ENCODED_COLUMNS * 8 / 1e6
             seconds, _ = timed(lambda: self.run(dataset_id, CV), 3)  # noqa: B023
             peak = peak_megabytes(self.foldwise, lambda: self.run(dataset_id, CV))  # noqa: B023
-            print(
-                f"| 10-fold CV, {n_rows:,} rows: time and memory | {seconds:.3g} s, {peak:,.0f} MB | | {peak / size:.2g}× the encoded table | under 4× |"
-            )
+            ours, ratio = f"{seconds:.3g} s, {peak:,.0f} MB", f"{peak / size:.2g}× the encoded table"
+            print(f"| 10-fold CV, {n_rows:,} rows: time and memory | {ours} | | {ratio} | under 4× |")
 
 
 NAMES = [

@@ -1,0 +1,130 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from service_core import notebook
+from tests.support import LABELS, NUMBERS, QUICK, codes, customers, refusal, run
+
+TRAINING = """id;day;size;price;grade;sex;start;end
+1;03/04/2024;1,5 km;ask us;1;male;1;5
+2;25/04/2024;300 m;1.200,5;2;female;2;6
+3;26/04/2024;2 km;900;3;male;9;7
+4;27/04/2024;4 kg;-1;3;male;3;8
+5;28/04/2024;3 km;700;2;female;4;9
+"""
+SPEC = {
+    "columns": {"grade": {"type": "category"}, "price": {"missing_values": [-1]}},
+    "clean": {"method": "compare", "left": "start", "op": "<=", "right": "end", "action": "drop_rows"},
+}
+RECORD = {"day": "2024-04-26", "size": 2, "price": 800, "grade": "3", "sex": "male", "start": 2, "end": 7}
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return run(TRAINING.encode(), SPEC).pipeline
+
+
+def transform(pipeline, *records, **options):
+    return notebook.transform(pipeline, json.dumps(records).encode(), **options)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"grade": 3}, {"grade": 3.0}, {"grade": "3.0"}, {"sex": " Male"}, {"day": "26/04/2024"}, {"size": "2000 m"},
+     {"size": "2,0"}, {"extra": {"nested": [1]}}],
+    ids=str,
+)  # fmt: skip
+def test_other_spellings_give_the_same_row(pipeline, change):
+    assert transform(pipeline, RECORD | change).equals(transform(pipeline, RECORD))
+
+
+def test_order_and_case_of_names_do_not_matter(pipeline):
+    assert transform(pipeline, {k.upper(): RECORD[k] for k in reversed(RECORD)}).equals(transform(pipeline, RECORD))
+
+
+def test_stored_formats_apply(pipeline):
+    row = transform(pipeline, RECORD | {"day": "01/05/2024", "price": "1.100"}, stage="cleaned").iloc[0]
+    assert (row.day, row.price) == (pd.Timestamp("2024-05-01"), 1100)
+    assert transform(pipeline, RECORD | {"price": 1.125}, RECORD | {"price": "?"}, stage="cleaned").price[0] == 1.125
+
+
+def test_what_training_took_for_missing_stays_missing(pipeline):
+    without = {key: value for key, value in RECORD.items() if key != "price"}
+    rows = [without, *(RECORD | {"price": gap} for gap in (None, "", np.nan, "ask us", -1))]
+    assert set(transform(pipeline, *rows, stage="cleaned").price) == {950.25}
+    assert transform(pipeline, RECORD | {"size": "9 kg"}, stage="cleaned")["size"][0] == 1.5
+
+
+@pytest.mark.parametrize(
+    "change", [{"price": "dear"}, {"price": np.inf}, {"size": "2 hours"}, {"day": "04/25/2024"}], ids=str
+)
+def test_unreadable_cells_are_refused_or_filled_on_request(pipeline, change):
+    with refusal(*change, "on_invalid"):
+        transform(pipeline, RECORD | change)
+    rows = transform(pipeline, RECORD | change, on_invalid="missing")
+    assert not rows.isna().any().any() and codes(rows.attrs["warnings"]) & {"unparsed_cell", "mixed_units"}
+
+
+def test_departures_are_transformed_and_reported(pipeline):
+    rows = transform(pipeline, RECORD | {"sex": "other", "price": 1e6, "start": 8})
+    assert rows.filter(like="sex=").to_numpy().tolist() == [[0, 0]]
+    assert codes(rows.attrs["warnings"]) == {"unseen_level", "out_of_range", "rule_broken"}
+    with refusal("'day'", "'end'"):
+        transform(pipeline, {"size": 1})
+
+
+def test_drift_is_told_from_chance():
+    fitted = run(customers(1000), {}).pipeline
+    for seed in range(1, 21):
+        assert "drift" not in codes(notebook.transform(fitted, customers(100, seed)).attrs["warnings"])
+    moved = customers(100, 1).assign(age=lambda rows: rows.age + 9, plan="plus")
+    assert [w["columns"] for w in notebook.transform(fitted, moved).attrs["warnings"] if w["code"] == "drift"] == [
+        ["age", "plan"]
+    ]
+
+
+def test_new_rows_outside_a_domain_are_refused():
+    fitted = run(customers()[["income"]], {"power": {"method": "log"}, "polynomial": {}}).pipeline
+    with refusal("income", "Yeo-Johnson"):
+        transform(fitted, {"income": 0})
+    with refusal("too large"):
+        transform(run(customers()[["age"]], {"polynomial": {}}).pipeline, {"age": 1e300})
+
+
+def test_inverse_returns_to_units_labels_and_dates():
+    table = customers(gaps=0)[NUMBERS + LABELS].assign(day=pd.date_range("2023-01-01", periods=200, freq="31h"))
+    spec = {"power": {"method": "yeo_johnson"}, "polynomial": {}, "encode": {"method": "ordinal", "columns": ["plan"]}}
+    job = run(table, spec | {"select": {"method": "pca", "n_components": 99}})
+    back = notebook.inverse_transform(job.pipeline, job.data())
+    pd.testing.assert_frame_equal(back, table, check_dtype=False, check_index_type=False)
+    assert "impute (median)" in back.attrs["warnings"][0]["message"]
+
+
+def test_a_test_dataset_is_scored_and_checked_for_overlap():
+    train, test = customers(), pd.concat([customers(50, seed=1), customers()[:10]])
+    job = run(train, {"target": "spend"} | QUICK, test=test)
+    assert (job.result.rows.read, job.result.rows.train, job.result.rows.test) == (260, 200, 60)
+    assert "train_test_overlap" in codes(job.result.warnings) and job.result.test.scores["r2"] > 0.5
+    blind = run(train, {"target": "spend"} | QUICK, test=test.drop(columns="spend"))
+    assert blind.result.test is None and blind.data().spend.isna().sum() == 60
+    with refusal("'maybe'", "map"):
+        run(train, {"target": "left"}, test=test.assign(left="maybe"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda p: p.update(format_version=2),
+        lambda p: p["outputs"].pop(),
+        lambda p: p["inputs"].pop(1),
+        lambda p: p["steps"].append({"step": "scaler", "method": "eval"}),
+        lambda p: p["steps"][3]["columns"]["size"].update(scale=0),
+        lambda p: p["steps"][1]["columns"]["size"].update(fill="big"),
+    ],
+)
+def test_a_damaged_export_is_refused(pipeline, damage):
+    damage(exported := pipeline.model_dump(mode="json"))
+    with refusal("invalid_pipeline"):
+        notebook.load_pipeline(exported)

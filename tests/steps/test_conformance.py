@@ -1,0 +1,73 @@
+"""What must hold for every method of every step. The methods come from the schema, so a new one is covered at once."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from service_core import notebook
+from service_core.pipeline.fit import fit_pipeline
+from service_core.pipeline.prepare import prepare
+from service_core.pipeline.spec import FITTED_STEPS, Spec, model_at
+from tests.support import customers, run
+
+NEEDED = {
+    "constant": {"value": 1},
+    "map": {"values": {"Cork": "Oslo"}},
+    "range": {"columns": ["age"], "max": 60},
+    "compare": {"left": "visits", "op": "<", "right": "age"},
+}
+RULES = [
+    (step, {"method": method} | NEEDED.get(method, {}))
+    for step in ("clean", *FITTED_STEPS)
+    for method in model_at(Spec, [step]).parameters
+] + [
+    *(("outliers", {"method": "iqr", "action": action}) for action in ("missing", "flag", "drop_rows")),
+    ("impute", {"method": "mean", "by": "city", "indicator": True}),
+    ("encode", {"method": "onehot", "max_levels": 3}),
+    ("power", {"method": "quantile", "output_distribution": "normal"}),
+]
+TABLE = customers(120).assign(joined=pd.date_range("2023-11-01", periods=120, freq="77h")).drop(columns="spend")
+every_rule = pytest.mark.parametrize(
+    "step, rule", RULES, ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value
+)
+
+
+def spec_for(step, rule):
+    model = {"method": "dummy"} if (step, rule["method"]) != ("encode", "none") else None
+    return {"target": model and "left", "model": model, step: rule, "split": {"folds": None, "stratify": False}}
+
+
+@every_rule
+def test_transforms_agree(step, rule):
+    job = run(TABLE, spec_for(step, rule))
+    rows = TABLE.loc[job.data("test").index]
+    batch = notebook.transform(job.pipeline, rows)
+    pd.testing.assert_frame_equal(batch, job.data("test").reset_index(drop=True))
+    reloaded = notebook.load_pipeline(job.pipeline.model_dump(mode="json"))
+    pd.testing.assert_frame_equal(notebook.transform(reloaded, rows), batch, check_exact=True)
+    alone = pd.concat([notebook.transform(reloaded, rows[n : n + 1]) for n in range(8)], ignore_index=True)
+    pd.testing.assert_frame_equal(alone, batch[:8], rtol=1e-10)
+    counts = job.result.rows
+    assert counts.read + counts.added == counts.dropped + counts.train + counts.test
+    assert len(notebook.inverse_transform(reloaded, batch)) == len(rows)
+
+
+@every_rule
+def test_held_out_rows_teach_nothing(step, rule):
+    job, changed = run(TABLE, spec_for(step, rule)), TABLE.copy()
+    held = job.data("test").index
+    changed.loc[held, ["age", "income", "city", "left"]] = [1e3, np.nan, "Kyiv", "yes"]
+    assert run(changed, spec_for(step, rule)).pipeline.model_dump() == job.pipeline.model_dump()
+
+
+@every_rule
+def test_inputs_are_untouched_and_zero_rows_work(step, rule):
+    spec = Spec(**spec_for(step, rule))
+    prepared = prepare(notebook.read(TABLE), spec)
+    rows = prepared.inputs(prepared.table)
+    for array in (rows.index, *(column.values for column in rows.columns.values())):
+        array.flags.writeable = False
+    names = list(rows.columns)
+    fit, ready = fit_pipeline(spec, rows, prepared.context(spec))
+    empty = fit.apply(rows.take(slice(0)))
+    assert (len(empty), list(empty.columns), list(rows.columns)) == (0, list(ready.columns), names)
