@@ -33,7 +33,7 @@ class Pipelines:
         with self._backend.engine.connect() as connection:
             record = connection.execute(query, key).first()
         if record is None:
-            raise not_found(noun, key.get("id") or key["name"])
+            raise not_found(noun, key["id" if noun == "job" else "name"])
         return record
 
     def _load_folder(self, folder: str) -> FittedPipeline:

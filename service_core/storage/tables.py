@@ -1,9 +1,12 @@
 """Tables and datasets in the file store, as Parquet."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
 from service_core.tables.arrow import from_arrow, to_arrow
@@ -59,9 +62,15 @@ def dataset_rows_key(dataset_id: str) -> str:
 
 
 def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
-    save_table(files, dataset_rows_key(dataset_id), dataset.table)
     written = dataset.table.with_columns(dataset.written) if dataset.written else Table({}, dataset.table.index[:0])
-    save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
+    try:
+        save_table(files, dataset_rows_key(dataset_id), dataset.table)
+        save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
+    except Problem:
+        # On a full disk, half a file holds the very space that is needed.
+        with suppress(Problem):
+            files.delete_folder(dataset_folder(dataset_id))
+        raise
 
 
 def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Dataset:

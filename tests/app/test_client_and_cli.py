@@ -1,0 +1,77 @@
+import json
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from app.client import Client, FoldwiseError
+from service_core import notebook
+from tests.support import BIN, QUICK, ROOT, customers, environment, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_client_gives_what_the_notebook_gives(api):
+    table = customers().assign(day=pd.date_range("2024", periods=200), mixed=[*range(199), "?"])
+    local = run(table, {"target": "left"} | QUICK)
+    with Client(str(api.base_url)) as client:
+        job = client.run(table, {"target": "left"} | QUICK)
+        assert job.result.cv == local.result.cv and next(client.jobs()).id == job.id
+        pd.testing.assert_frame_equal(client.data(job), local.data())
+        client.name_pipeline("by-client", client.pipeline(job))
+        new = table[:3].assign(city="Atlantis")
+        ours, theirs = client.transform("by-client", new), notebook.transform(local.pipeline, new)
+        assert ours.equals(theirs) and ours.attrs == theirs.attrs != {"warnings": []}
+        with pytest.raises(FoldwiseError, match="Did you mean 'left'"):
+            client.run(table, {"target": "lef"})
+        with pytest.raises(FoldwiseError, match="diverged"):
+            client.run(table, {"target": "spend", "model": {"method": "gradient_descent", "learning_rate": 50}})
+
+
+def foldwise(folder, *arguments, **settings):
+    command = [BIN / "foldwise", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment(folder, **settings), capture_output=True, text=True)
+
+
+def test_run_writes_everything_and_replaces_nothing_unasked(tmp_path):
+    customers().to_csv(tmp_path / "train.csv", index=False)
+    done = foldwise(tmp_path, "run", "train.csv", "--target", "spend", "--out", "out")
+    assert done.returncode == 0 and "cross-validated" in done.stdout
+    assert (
+        len(pd.read_csv(tmp_path / "out/train.csv"))
+        == json.loads((tmp_path / "out/result.json").read_text())["rows"]["train"]
+    )
+    assert "--force" in foldwise(tmp_path, "run", "train.csv", "--out", "out").stderr
+    assert "an input" in foldwise(tmp_path, "run", "train.csv", "--out", ".", "--force").stderr
+
+
+def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
+    assert "--no-auth" in foldwise(tmp_path, "serve", "--host", "0.0.0.0").stderr
+    done = foldwise(tmp_path, "serve", API_KEYS="team:tiny")
+    assert done.returncode == 2 and "FOLDWISE_API_KEYS" in done.stderr and "tiny" not in done.stderr
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "(?:bash|python|json)")], ids=lambda page: page.name
+)
+def test_the_documented_examples_run(api, page, tmp_path):
+    """`bash` and `python` blocks run in order, and `json` blocks are specs. `console` blocks are only shown."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    env = environment(tmp_path) | {"no_proxy": "127.0.0.1"}
+    env["PATH"] = f"{BIN}:{env['PATH']}"
+    strict = 'set -euo pipefail; curl() { command curl --fail-with-body "$@"; }\n'
+    for language, command in (("bash", ["bash", "-c"]), ("python", [BIN / "python", "-c"])):
+        if script := "".join(blocks(page, language)).replace("127.0.0.1:8000", api.base_url.netloc.decode()):
+            script = strict + script if language == "bash" else script
+            done = subprocess.run([*command, script], cwd=tmp_path, env=env, capture_output=True, text=True)
+            assert done.returncode == 0 and '"state":"failed"' not in done.stdout, (
+                done.stdout[-1000:] + done.stderr[-2000:]
+            )
+    for spec in blocks(page, "json"):
+        assert run(ROOT / "examples/rentals.csv", json.loads(spec)).result.rows.read == 244
