@@ -59,11 +59,6 @@ _FORMS = {
         },
         "required": ["file", "spec"],
     },
-    "Records": {
-        "type": "array",
-        "description": "One object for each row. A null or an absent key is a missing cell.",
-        "items": {"type": "object", "title": "Record", "additionalProperties": True},
-    },
 }
 
 
@@ -72,10 +67,15 @@ def _body(description: str, content: dict[str, Any]) -> dict[str, Any]:
 
 
 TABLE_BODY = _body(
-    "A table: the file itself under any content type, or a form with a `file` part.",
+    "A table: the file itself under any content type, or a form with a `file` part. "
+    'JSON may also be a list of records, such as `[{"area": 52, "district": "hills"}]`.',
     {
         "multipart/form-data": {"schema": _ref("FileForm")},
-        "application/json": {"schema": _ref("Records"), "example": _example_rows()[3:5]},
+        # The list of records is not in the schema: generated clients cannot tell a list from the other bodies.
+        "application/json": {
+            "schema": _ref("InlineTable"),
+            "example": {"columns": ["area", "district"], "data": [[52, "hills"], [None, "centre"]]},
+        },
         "application/octet-stream": {"schema": _FILE},
     },
 )

@@ -48,9 +48,9 @@ def drawing() -> Iterator[None]:
 
 
 def _tick(value: float, _: object = None) -> str:
-    for size, letter in ((1e15, None), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / (1e3 if letter == 'k' else size):.5g}{letter}" if letter else f"{value:.2g}"
+    for size, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if size <= abs(value) < 1000 * size:
+            return f"{value / size:.5g}{letter}"
     return re.sub("^-", "−", f"{0 if abs(value) < 1e-14 else value:.6g}")
 
 

@@ -9,7 +9,7 @@ from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.decomposition import smooth_loss
 from service_core.evaluation.references import reference_model
 from service_core.pipeline.evaluation_spec import Model
-from service_core.pipeline.spec import Spec
+from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import Notice
 
 Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
@@ -56,10 +56,8 @@ def diagnose(
     advice = list(_advice(verdict, spec))
     if verdict in ("underfit", "overfit") and best in ("linear", "boosting"):
         model = reference_model(best, held.study.layout.n_rows, held.study.n_classes)
-        change = _piece(model=model.model_dump())
-        advice.insert(
-            0, f"With default preprocessing, {change} reached a loss of {reference:.4g}, not {validation:.4g}."
-        )
+        change = _piece(**_way_to_reference(spec, model))
+        advice.insert(0, f"With {change} the loss was {reference:,.5g}, against {validation:,.5g} now.")
     if serious := [item.message for item in notices if item.severity == "serious"]:
         verdict, advice = "suspect", serious
     return Diagnosis(
@@ -72,6 +70,12 @@ def diagnose(
         reference_error=reference,
         reference_model=best,
     )
+
+
+def _way_to_reference(spec: Spec, model: Model) -> dict[str, Any]:
+    """The keys in which a spec differs from a reference model under default preprocessing."""
+    ours, theirs = spec.model_dump(), Spec(model=model).model_dump()
+    return {key: theirs[key] for key in (*FITTED_STEPS, "model") if ours[key] != theirs[key]}
 
 
 def _piece(**keys: Any) -> str:

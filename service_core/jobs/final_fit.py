@@ -16,7 +16,7 @@ from service_core.pipeline.fit import align_levels, fit_pipeline, require_finite
 from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.monitoring import departures
 from service_core.problems import Notice
-from service_core.profile.summaries import Histogram, histogram
+from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
@@ -124,15 +124,11 @@ def _distributions(before: Table, after: Table, pipeline: FittedPipeline, log: C
     names.sort(key=lambda name: tuple(-changed.get(step, {}).get(name, 0) for step in ("outliers", "impute")))
     fences = {name: f for step in pipeline.steps if isinstance(step, Fenced) for name, f in step.columns.items()}
 
-    def sampled(table: Table, name: str) -> Histogram:
-        return histogram(table[name].take(slice(None, None, 1 + len(table) // 20_000)).present())
-
-    return [
-        Distribution(
-            name=name,
-            before=sampled(before, name),
-            after=sampled(after, name),
-            fences=[fences[name].lower, fences[name].upper] if name in fences else [],
-        )
-        for name in names[:_MOST_DISTRIBUTIONS]
-    ]
+    rows, found = slice(None, None, 1 + len(before) // 20_000), []
+    for name in names[:_MOST_DISTRIBUTIONS]:
+        first = histogram(before[name].take(rows).present())
+        # As many bins as before, or a column of a few whole numbers would turn into a comb once scaled.
+        second = histogram(after[name].take(rows).present(), len(first.counts))
+        bounds = [fences[name].lower, fences[name].upper] if name in fences else []
+        found.append(Distribution(name=name, before=first, after=second, fences=bounds))
+    return found

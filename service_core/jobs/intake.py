@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from service_core.document import Document, optional
 from service_core.evaluation.study import Study, build_study
@@ -45,6 +45,8 @@ class Upload:
 
 class InlineTable(Document):
     """A table in pandas' `orient="split"`."""
+
+    model_config = ConfigDict(extra="ignore")
 
     columns: list[str]
     """The columns' names."""

@@ -138,6 +138,12 @@ class _RangeReader(io.RawIOBase):
         self._store, self._key, self._position = store, key, 0
         self._size: int = obstore.head(store, key)["size"]
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
