@@ -1,5 +1,6 @@
 """Which rows train and which are held out. A split is two arrays of positions."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -126,7 +127,9 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
     rows, validation = np.arange(layout.n_rows), []
     for _ in range(repeats):
         splitter = kind(count, shuffle=shuffle, random_state=generator)
-        validation += [held for _, held in splitter.split(rows, layout.strata, layout.groups) if len(held)]
+        # scikit-learn warns of rare classes, which the findings name.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            validation += [held for _, held in splitter.split(rows, layout.strata, layout.groups) if len(held)]
     return Folds(layout, validation, repeats)
 
 

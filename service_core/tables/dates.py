@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from dateutil import parser
 
@@ -22,6 +23,8 @@ _DATE = re.compile(
     r"(?: ?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?))?))?",
     re.IGNORECASE,
 )
+SERIAL = "serial"  # the format of a spreadsheet's day numbers
+_SERIAL_EPOCH = 25_569
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _FIRST, _LAST = ((moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime(1, 1, 2), dt.datetime(9999, 12, 31, 23)))
@@ -58,11 +61,12 @@ def read_dates(cells: Sequence[str], day_first: bool | None, pattern: str | None
 
     def read(cell: str) -> float:
         text = normalise(cell)
-        if pattern:
-            try:
+        if pattern == SERIAL:
+            with suppress(ValueError, OverflowError):
+                return round((float(text) - _SERIAL_EPOCH) * 86_400) * 1e6
+        elif pattern:
+            with suppress(ValueError, OverflowError, re.error):
                 return _microseconds(dt.datetime.strptime(text, pattern))
-            except (ValueError, OverflowError, re.error):
-                pass
         match = _DATE.fullmatch(text)
         # A declared format leaves no room for a second reading of 03/04/2024.
         if not match or (pattern and match["year_last"]):

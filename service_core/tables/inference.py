@@ -18,12 +18,15 @@ from service_core.tables.cells import (
     as_text,
     sample_text,
 )
-from service_core.tables.dates import day_orders, has_offset, looks_like_date
+from service_core.tables.dates import SERIAL, day_orders, has_offset, looks_like_date
 from service_core.tables.numbers import CURRENCY, Decimal, Quantity, decimal_shown, plain_numbers, read_quantity
 from service_core.tables.options import ReadOptions
 from service_core.tables.parsing import ColumnSchema, Parsed, parse_column, parse_notices, parse_quantities
 
 MOST_PLACEHOLDERS = 1000
+_DATE_NAME = re.compile(
+    r"date|datum|日期|day$|_at$|_on$|^(dob|born|created|joined|opened|start|end|due)$", re.IGNORECASE
+)
 _CODE = r"^\s*(0[0-9]+|[0-9]{16,})\s*$"
 
 
@@ -63,6 +66,19 @@ class Habits:
 
 
 def infer_column(name: str, cells: Cells, habits: Habits) -> Typed:
+    typed = _infer(name, cells, habits)
+    if typed.schema.type == "number" and not typed.schema.unit and _DATE_NAME.search(name):
+        values = typed.parsed.column.present()
+        if len(values) and values.min() > 20_000 and values.max() < 55_000:
+            message = (
+                f"{quoted(name)} was read as numbers, but {values[0]:g} may be a spreadsheet's number for a date. "
+                f'If so, give the column `"format": "{SERIAL}"` in the spec.'
+            )
+            typed.notices.append(notice("ambiguous_date", message, [name]))
+    return typed
+
+
+def _infer(name: str, cells: Cells, habits: Habits) -> Typed:
     schema = ColumnSchema(name=name, type="number", missing_values=habits.options.missing_values)
     if isinstance(cells, Column) and not cells.has_levels:
         return _typed(cells, schema.model_copy(update={"type": cells.kind}))

@@ -20,7 +20,8 @@ _NOT_TABLES = re.compile(
     rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|7z\xbc|Rar!|\xfd7zXZ|BZh[1-9]1AY|\x28\xb5\x2f\xfd|SQLite format|\{\\rtf"
     rb"|\s*(?i:<\?xml|<!doctype|<html)"
 )
-_JSON_START = re.compile(rb'\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
+_FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
+_JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
 _ENCODING_MEND = "Name its encoding with the `encoding` option, such as gb18030, cp1252 or utf-16, or save it as UTF-8."
 
 
@@ -57,6 +58,8 @@ def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int,
         raise Problem("unsupported_format", detail, status=415)
     encoding = options.encoding or _charset(content_type) or "utf-8"
     data = _as_utf8(data, encoding)
+    if fenced := _FENCE.fullmatch(data):  # pasted from a chat or a README
+        data = fenced[1]
     if not data or data.isspace():
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
     if _JSON_START.match(data) or "json" in content_type:

@@ -59,6 +59,7 @@ VARIANTS = {
     "split": FRAME.to_json(orient="split"),
     "by column": FRAME.to_json(),
     "lines": FRAME.to_json(orient="records", lines=True),
+    "fenced": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "parquet": FRAME.assign(opened=pd.to_datetime(FRAME.opened)).to_parquet(),
     "xlsx": workbook([HEADER, *DATED]),
@@ -117,6 +118,7 @@ def test_finding_the_header_and_the_rows(content, names, n_rows):
         (" \n", ["empty"], 422),
         ("a,b\n", ["no rows"], 422),
         ('[{"a": 1},', ["JSON"], 422),
+        ('// a comment\n[{"a": 1}]', ["JSON"], 422),
         ("[" * 5000, ["nested"], 422),
         (json.dumps([{f"key{n}": 1} for n in range(2000)]), ["empty cells"], 422),
         (b"\x1f\x8b broken", ["gzip"], 422),
@@ -135,6 +137,13 @@ def test_encoding_comes_from_the_option_or_the_content_type():
     content = "城市,x\n上海,1\n".encode("gb18030")
     assert list(notebook.read(content, encoding="gb18030").table.columns) == ["城市", "x"]
     assert list(read_source(content, ReadOptions(), "text/csv; charset=GBK").columns) == ["城市", "x"]
+
+
+def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
+    content = b"date,x\n45306,1\n45307.5,2\n"
+    assert codes(notebook.read(content).summary.warnings) == {"ambiguous_date"}
+    dates = run(content, {"columns": {"date": {"format": "serial"}}}).data(stage="cleaned").date
+    assert list(dates) == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-01-16 12:00")]
 
 
 def test_a_sheet_can_be_chosen():
