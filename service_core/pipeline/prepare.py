@@ -14,10 +14,10 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import Notice, Problem, counted, notice, quoted
 from service_core.steps.base import Context
 from service_core.steps.clean import Relabelled, Repair
-from service_core.steps.duplicates import conflict_notices, first_of_key
+from service_core.steps.duplicates import entered_twice_notices
 from service_core.table import Array, Table
 from service_core.tables.dataset import Dataset
-from service_core.tables.labels import is_named_like_id, with_sorted_levels
+from service_core.tables.labels import names_an_entity, with_sorted_levels
 from service_core.tables.parsing import ColumnSchema
 
 # Specs that agree on these keys share their prepared rows.
@@ -88,15 +88,12 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         table = replace(table, target=target.encode(table[target.name]))
     roles = assign_roles(table, spec)
     if not spec.duplicates.key:
-        for name in [name for name in roles.ids if is_named_like_id(name) and name != _group_column(spec)][:1]:
-            notices += conflict_notices(table, [name], first_of_key(table, [name]))
+        declared = [name for name, options in spec.columns.items() if options.role == "id"]
+        for name in (declared or [name for name in table.columns if names_an_entity(name)])[:3]:
+            notices += entered_twice_notices(table, name)
     texts = [name for name in roles.features if table[name].kind == "text"]
     table = table.updated({name: with_sorted_levels(table[name]._replace(kind="category")) for name in texts})
     return Prepared(table, schemas, roles, target, repairs, copies, removed, notices + roles.notices, log)
-
-
-def _group_column(spec: Spec) -> str | None:
-    return spec.split.column if spec.split else None
 
 
 def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair]]:

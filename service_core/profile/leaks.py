@@ -7,15 +7,10 @@ from scipy import special, stats
 
 from service_core.steps.statistics import standardised
 from service_core.table import Array, Column, Table
-from service_core.tables.labels import is_named_like_id
+from service_core.tables.labels import names_an_entity
 
 _FEWEST_ROWS = 20
 _MOST_SUMMED, _MOST_SEARCHED = 5, 500
-_SUBJECT_NAME = re.compile(
-    r"(subject|patient|participant|person|user|customer|client|student|household|session|speaker|device|animal|account)"
-    r"[ _.-]?(#|no|nr|num|number|code|key|name)?",
-    re.IGNORECASE,
-)
 _CODE_LABEL = re.compile(r"[A-Za-z]{0,12}[ _-]?[0-9]{2,}")
 
 
@@ -93,7 +88,7 @@ def _signal(y: Array, is_classes: bool) -> Array:
 def subject_effect(name: str, column: Column, y: Array, is_classes: bool) -> tuple[int, float] | None:
     """For an id-like column that repeats: its number of values, and the share of the target's variance between them."""
     has_codes = len(column.levels) >= 20 and all(_CODE_LABEL.fullmatch(level) for level in column.levels[-20:])
-    if not (is_named_like_id(name) or _SUBJECT_NAME.fullmatch(name) or has_codes):
+    if not (names_an_entity(name) or has_codes):
         return None
     known = ~column.missing()
     values, groups = np.unique(column.values[known], return_inverse=True)

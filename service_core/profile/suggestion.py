@@ -8,6 +8,7 @@ from service_core.problems import listed, quoted
 from service_core.profile.findings import Finding
 from service_core.profile.missingness import Missingness
 from service_core.profile.summaries import ColumnProfile, summarise_column
+from service_core.table import Column
 
 
 class Suggestion:
@@ -43,7 +44,16 @@ class Suggestion:
     def choose_steps(self, prepared: Prepared, missingness: Missingness) -> None:
         table = prepared.table.only(prepared.roles.features)
         numbers = [summarise_column(name, table[name]) for name in table.names_of("number")]
-        self._choose_for_numbers([column for column in numbers if column.shape not in (None, "few_values")])
+        target = prepared.target
+        is_number = target is not None and target.classes is None
+        target_skew = summarise_column("", Column("number", table.y)).skewness if is_number else None
+        if abs(target_skew or 0) > 3:
+            self.reasons.append(
+                "power, outliers: none, since the target has a long tail that the features' own tails may explain. "
+                "Consider predicting its logarithm."
+            )
+        else:
+            self._choose_for_numbers([column for column in numbers if column.shape not in (None, "few_values")])
 
         telling = {gaps.name for gaps in missingness.columns if gaps.mechanism == "mar" or gaps.piles_up_at}
         with_gaps = {name: column.missing().mean() for name, column in table.columns.items() if column.missing().any()}

@@ -138,6 +138,20 @@ def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool
     return [notice("conflicting_rows", message, key + names)]
 
 
+def entered_twice_notices(table: Table, key: str) -> list[Notice]:
+    """Conflicts under a column that only looks like a key. Repeated measurements of a subject are no conflict."""
+    first = first_of_key(table, [key])
+    later = np.flatnonzero(first != np.arange(len(table)))
+    if not 0 < len(later) <= 0.4 * len(table):
+        return []
+    differences = sum(
+        (_comparable(column.take(later)) != _comparable(column.take(first[later]))).mean()
+        for column in table.columns.values()
+    )
+    is_slip = len(later) <= 0.1 * len(table) or differences <= max(2, len(table.columns) / 3)
+    return conflict_notices(table, [key], first) if is_slip else []
+
+
 def _merged(column: Column, first: Array) -> Column:
     """The column with each group's chosen value in the group's first row."""
     rows = np.flatnonzero(~column.missing() & (np.bincount(first)[first] > 1))

@@ -17,6 +17,11 @@ _ID_NAME = re.compile(
     r"|(?i:(?:customer|user|patient|order|passenger|employee|client|record|subject|student|product|row)id)",
     re.DOTALL,
 )
+_SUBJECT_NAME = re.compile(
+    r"(subject|patient|participant|person|user|customer|client|student|household|session|speaker|device|animal|account)"
+    r"[ _.-]?(#|no|nr|num|number|code|key|name)?",
+    re.IGNORECASE,
+)
 
 
 def fold_label(label: str) -> str:
@@ -75,6 +80,11 @@ def is_named_like_id(name: str) -> bool:
     return len(name) < 200 and _ID_NAME.fullmatch(name) is not None
 
 
+def names_an_entity(name: str) -> bool:
+    """Whether rows that agree in this column are likely to be about one person or thing."""
+    return is_named_like_id(name) or _SUBJECT_NAME.fullmatch(name) is not None
+
+
 def is_identifier(name: str, column: Column) -> bool:
     """Distinct labels or whole numbers under a name like `id`, or text that is distinct beyond chance."""
     named = is_named_like_id(name)
@@ -84,4 +94,4 @@ def is_identifier(name: str, column: Column) -> bool:
         return True
     values = column.present()
     # Not all distinct: a few entities entered twice do not turn an id into a feature.
-    return len(values) > 0 and len(np.unique(values)) >= (0.8 if named else 0.98) * len(values)
+    return len(values) > 0 and len(np.unique(values)) >= (0.6 if named else 0.98) * len(values)

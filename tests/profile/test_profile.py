@@ -107,5 +107,12 @@ def test_clean_made_up_tables_get_no_findings(seed):
     assert notebook.profile(table, "spend").findings == []
 
 
+def test_two_ages_for_one_person_are_a_conflict_and_repeated_visits_are_not():
+    twice = pd.concat([BASE[:20], BASE[:1].assign(age=15)]).rename_axis("person").reset_index()
+    (finding,) = notebook.profile(twice).findings
+    assert (finding.code, finding.columns) == ("conflicting_rows", ["person", "age"])
+    assert notebook.profile(BASE.assign(person=np.arange(400) // 4)).findings == []
+
+
 def test_a_large_table_is_said_to_be_sampled():
     assert notebook.profile(customers(20_001)).sampled_rows == 20_000
