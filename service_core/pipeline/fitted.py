@@ -12,7 +12,7 @@ from pydantic import Discriminator, Field, Tag
 from service_core.document import Document
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.fit import Fit, align_levels, apply_all, require_finite
-from service_core.pipeline.monitoring import InputColumn, departures, training_summary
+from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
 from service_core.pipeline.new_rows import OnInvalid, read_new_rows
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS
@@ -120,6 +120,8 @@ class FittedPipeline(Document):
             raw.columns, raw.n_rows, self.inputs,
             required=self.required, ids=ids, options=options, on_invalid=on_invalid, log=log,
         )  # fmt: skip
+        if raw.report.format == "xlsx":
+            refuse_percent_fractions(self.inputs, rows, log)
         rows, violations = replay_repairs(self._steps("clean"), rows, log)
         table = align_levels(rows.only(self.required), self._fit.levels, log)
         notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from service_core.document import Document, optional
-from service_core.problems import Notice, counted, listed, notice, quoted
+from service_core.pipeline.changes import ChangeLog
+from service_core.problems import Notice, Problem, counted, listed, notice, pointer_to, quoted
 from service_core.table import Array, Column, Table
 from service_core.tables.parsing import ColumnSchema
 
@@ -68,6 +69,20 @@ def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
         message = f"These rows are distributed unlike the training rows in {listed(moved)}. Consider fitting again."
         found.append(notice("drift", message, moved))
     return found
+
+
+def refuse_percent_fractions(inputs: Sequence[InputColumn], rows: Table, log: ChangeLog) -> None:
+    """A spreadsheet shows 25% but stores 0.25, and the reader does not see how cells are shown."""
+    written_with_units = log.cell_counts().get("columns", {})
+    for known in inputs:
+        is_percent = known.unit == "%" and known.spread and known.spread.max > 1
+        is_bare = is_percent and known.name not in written_with_units
+        if is_bare and 0 < abs(rows[known.name].present()).max(initial=0) <= 1:
+            detail = (
+                f"{quoted(known.name)} was trained in percent, but this sheet holds only fractions: a cell that "
+                "shows 25% stores 0.25. Save the sheet as CSV, which writes the cells as they are shown."
+            )
+            raise Problem("invalid_cell", detail, pointer=pointer_to("columns", known.name))
 
 
 def _unseen_levels(name: str, column: Column, known: dict[str, int]) -> list[Notice]:

@@ -102,7 +102,7 @@ def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
 
 def _refusal(parsed: Parsed, schema: ColumnSchema, invalid: Array) -> str:
     wanted = f"a number in {quoted(schema.unit)}" if schema.unit else f"a {schema.type}"
-    order = " For dates such as 03/04/2024, set `day_first`." if schema.type == "datetime" else ""
+    order = " Write dates as 2024-04-03, or set `day_first` for 03/04/2024." if schema.type == "datetime" else ""
     return (
         f"{quoted(schema.name)} needs {wanted}, but has {parsed.where(invalid)}.{order} "
         "Correct the cells, or send `on_invalid=missing` to fill them."

@@ -76,7 +76,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         if name and (gaps := table[name].missing()).any():
             kept = table.take(~gaps)
             log.rule(step, "drop_missing").rows(table, kept)
-            message = f"{counted(int(gaps.sum()), 'row')} without a value for {quoted(name)} were left out."
+            message = f"Left out {counted(int(gaps.sum()), 'row')} without a value for {quoted(name)}."
             notices.append(notice("rows_left_out", message, [name], "info"))
             removed[count] += len(table) - len(kept)
             table, copies = kept, None if copies is None else copies[~gaps]
@@ -86,6 +86,9 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         raise Problem("too_few_rows", "No rows are left. Loosen the rules that drop them.", pointer="/spec")
     if target:
         table = replace(table, target=target.encode(table[target.name]))
+        if not spec.task and not target.classes and len(table) >= 50 and len(np.unique(table.y[:1000])) <= 10:
+            message = f"{quoted(target.name)} has few values. If they are classes, set `task` to classification."
+            notices.append(notice("task_assumed", message, [target.name], "info"))
     roles = assign_roles(table, spec)
     if not spec.duplicates.key:
         declared = [name for name, options in spec.columns.items() if options.role == "id"]

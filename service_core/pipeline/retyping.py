@@ -8,6 +8,7 @@ from service_core.problems import Notice, Problem, pointer_to, quoted
 from service_core.table import Array, Table
 from service_core.tables.cells import cell_text
 from service_core.tables.dataset import Dataset
+from service_core.tables.dates import SERIAL
 from service_core.tables.inference import Typed, declare_column
 from service_core.tables.parsing import ColumnSchema, Parsed, parse_column
 
@@ -45,6 +46,8 @@ def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) ->
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
+    if options.format and options.format != SERIAL and "%" not in options.format:
+        raise Problem("invalid_spec", f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`.", pointer=pointer)
     schema = stored if kind == stored.type else ColumnSchema(name=stored.name, type=kind)
     overrides = {
         "missing_values": stored.missing_values + [cell_text(value) for value in options.missing_values or ()],

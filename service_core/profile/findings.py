@@ -91,13 +91,15 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
 
 def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]:
     assert prepared.target is not None
-    for names, evidence in leaks.leaking_features(features, prepared.target.classes is not None):
+    found = leaks.leaking_features(features, prepared.target.classes is not None)
+    leaking = {name for names, _ in found for name in names}
+    for names, evidence in found:
         message = (
             f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
         )
         fix: dict[str, Any] = {"columns": {name: {"role": "ignore"} for name in names}}
         if spec.features:
-            fix = {"features": [name for name in spec.features if name not in names]}
+            fix = {"features": [name for name in spec.features if name not in leaking]}
         yield finding("target_leak", "serious", names, message, **fix)
 
 

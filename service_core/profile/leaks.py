@@ -22,6 +22,9 @@ def leaking_features(table: Table, is_classes: bool) -> list[tuple[list[str], st
         # Files are often sorted by class, and ties must not inherit that order.
         table = table.take(np.random.default_rng(0).permutation(len(table)))
         return [([n], "alone separates the classes") for n, c in table.columns.items() if _separates(c, table.y)]
+    # One extreme row can hold nearly all of the variance, and anything extreme in that row then seems to explain it.
+    trim = max(2, len(table) // 40)
+    table = table.take(np.argsort(table.y, kind="stable")[trim:-trim])
     shares = {name: _explained_share(column, table.y) for name, column in table.columns.items()}
     alone = {name: share for name, share in shares.items() if share >= 0.999}
     found = [([name], f"alone explains {share:.2%} of the target's variance") for name, share in alone.items()]
@@ -43,7 +46,7 @@ def _separates(column: Column, y: Array) -> bool:
 def _explained_share(column: Column, y: Array) -> float:
     known = ~column.missing()
     x, y = column.values[known], y[known]
-    if len(x) < max(_FEWEST_ROWS, len(known) / 2) or x.min() == x.max() or y.min() == y.max():
+    if len(x) < max(_FEWEST_ROWS - 4, len(known) / 2) or x.min() == x.max() or y.min() == y.max():
         return 0
     if column.has_levels:
         return _share_between(x, y) if len(np.unique(x)) <= len(x) / 5 else 0

@@ -38,5 +38,6 @@ def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bo
     if value < 0 and value.is_integer() and distinct[0] >= 0:
         return bool(is_apart or (len(distinct) >= 15 and distinct[0] > 0))
     if _ALL_NINES.fullmatch(f"{value:.10g}"):
-        return bool(is_apart and gap > 0.5 * sd)
+        # Among a few values, such as price tiers, 999 may simply be the highest.
+        return bool(is_apart and gap > (0.5 * sd if len(distinct) >= 10 else 5 * spread))
     return bool(gap > 2 * spread and len(distinct) >= 10 and value.is_integer())

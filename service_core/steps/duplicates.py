@@ -44,14 +44,14 @@ class Duplicates(Document):
         if action == "auto":
             action = "keep" if not self.key and repeat_by_chance(table, copies) else "drop_rows"
         outcome = {
-            "drop_rows": "The copies were dropped. If they are real observations, set `duplicates.action` to group.",
+            "drop_rows": "A job drops the copies. If they are real observations, set `duplicates.action` to group.",
             "merge": "They were merged into one row for each key.",
             "group": "They were kept, and each shares a fold with its copies.",
             "keep": "They were kept: the columns hold so few values that rows repeat by chance."
             if self.action == "auto"
             else "They were kept, so copies can fall on both sides of a split and flatter the scores.",
         }[action]
-        message = f"{counted(copies, 'row')} repeat an earlier one. {outcome}"
+        message = f"Found {counted(copies, 'repeated row')}. {outcome}"
         notices.append(notice("duplicate_rows", message, self.key or ()))
         if action in ("keep", "group"):
             return Deduplicated(table, first if action == "group" else None, notices)

@@ -31,7 +31,7 @@ def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
     ranked (Floyd and Rivest's idea), which is about ten times faster.
     """
     if len(values) > 10_000:
-        count = len(values) - np.count_nonzero(np.isnan(values))
+        count = len(values) - int(np.count_nonzero(np.isnan(values)))
         sample = sorted_present(values[:: int(len(values) ** (1 / 3))])
         found = [_bracketed_quantile(values, count, sample, share) for share in shares] if len(sample) else [math.nan]
         if not any(map(math.isnan, found)):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service_core.table import Column, label_column
+from service_core.table import Array, Column, label_column
 
 # Text stays in Arrow until its type is known, since most of it never needs to become Python strings.
 # Values that the format has already typed arrive as a Column.
@@ -91,3 +91,13 @@ def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
     return [
         text for start in range(0, len(cells), len(cells) // 6) for text in cells.slice(start, size // 6).to_pylist()
     ]
+
+
+def row_text(columns: Sequence[pa.ChunkedArray], position: int) -> list[str]:
+    return [(column[position].as_py() or "").strip() for column in columns]
+
+
+def rows_equal(column: pa.ChunkedArray, text: str) -> Array:
+    """Which cells hold this text. A null counts as empty."""
+    mask: Array = pc.equal(pc.utf8_trim_whitespace(column), text).fill_null(not text).to_numpy()
+    return mask

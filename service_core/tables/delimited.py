@@ -32,6 +32,10 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
     if hint := re.match(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', data, re.IGNORECASE):
         delimiter, data = delimiter or hint[1].decode(), data[hint.end() - 1 :]
     delimiter = delimiter or _guess_delimiter(data)
+    if delimiter == options.decimal and not options.delimiter and not re.match(b"[^\n]*,", data):
+        delimiter = ";"  # one column of numbers with decimal commas
+    if not options.header and _lacks_name_for_row_names(data, delimiter):
+        data = b'"rownames"' + (b" " if delimiter == WHITESPACE else delimiter.encode()) + data
     header_line = int(options.header) if options.header and options.header != "none" else 0
     head = list(islice(_rows(data, delimiter), HEAD_ROWS + header_line))
     start = find_start(head, options.header, expected)
@@ -75,6 +79,15 @@ def _rows(data: bytes, delimiter: str, first_line: int = 1, *, strict: bool = Fa
     )
 
 
+def _lacks_name_for_row_names(data: bytes, delimiter: str) -> bool:
+    """R's `write.table` quotes each row's name, and leaves that column out of the header."""
+    if not re.match(rb'".*\n"', data):
+        return False
+    header, *rows = (row.cells for row in islice(_rows(data, delimiter), HEAD_ROWS) if row.cells)
+    is_longer = len(header) > 1 and all(len(cells) == len(header) + 1 and cells[-1] for cells in rows)
+    return is_longer and len({cells[0] for cells in rows}) == len(rows) > 1
+
+
 def _guess_delimiter(data: bytes) -> str:
     """The delimiter that gives most rows one and the same number of fields."""
     sample = data[: data.find(b"\n", 100_000) + 1 or None]
@@ -101,7 +114,8 @@ def _guess_delimiter(data: bytes) -> str:
 
 def _are_columns(rows: list[list[str]], width: int, count: int, rival: str | None) -> bool:
     """Spaces also part words, so they only delimit if they line up and some of the fields are numbers."""
-    lines_up = count >= 0.8 * len(rows) and (len(rows[0]) == width or width > 3)
+    has_header = len(rows[0]) == width or len(rows[0]) == width - 1 > 1
+    lines_up = count + has_header >= 0.8 * len(rows) and (has_header or width > 3)
     if rival and any(rival in cell and not is_value(cell) for cell in rows[-1]):
         return False
     return lines_up and any(is_value(cell) for cell in rows[-1])

@@ -1,6 +1,5 @@
 """From the cells under a header to a table: naming columns, and dropping rows that are not data."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,16 +14,10 @@ from service_core import limits
 from service_core.problems import Notice, Problem, counted, listed, notice, quoted
 from service_core.table import Array, claim_name
 from service_core.tables import units
-from service_core.tables.cells import MISSING_AMONG_NUMBERS, sample_text
-from service_core.tables.header import Row, Start, is_value
-from service_core.tables.numbers import decimal_shown, read_quantity
+from service_core.tables.cells import MISSING_AMONG_NUMBERS, row_text, rows_equal
+from service_core.tables.header import Row, Start, holds_values, is_value
 from service_core.tables.options import RawTable, ReadOptions, ReadReport
-from service_core.tables.parsing import ColumnSchema, parse_column
-
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|average|mean)\b.{0,20}|合计|总计|小计|合計", re.IGNORECASE
-)
-_NOTE = re.compile(r"(sources?|notes?|generated|exported|copyright)\b|[*©#(]|注|数据来源", re.IGNORECASE)
+from service_core.tables.totals import footer_kind, subtotal_rows
 
 
 @dataclass
@@ -51,15 +44,12 @@ class Grid:
         joined = [pa.chunked_array(column) for column in zip(*chunks, strict=True)]
         return cls(joined, np.array(lines, dtype=np.int64), np.array(lengths, dtype=np.int64))
 
-    def row(self, position: int) -> list[str]:
-        return [(column[position].as_py() or "").strip() for column in self.columns]
-
     def rows_equal_to(self, cells: Sequence[str]) -> Array:
         """Narrows the candidates column by column, so an ordinary table costs one comparison."""
         rows = np.arange(len(self.lines))
         for column, cell in zip(self.columns, chain(cells, repeat("")), strict=False):
             part = column if len(rows) == len(self.lines) else column.take(rows)
-            rows = rows[_equals(part, cell.strip())]
+            rows = rows[rows_equal(part, cell.strip())]
             if not len(rows):
                 break
         return rows
@@ -102,12 +92,13 @@ def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: Read
         raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
     check_density(len(grid.lines), max(len(header), len(grid.columns)), int(grid.lengths.sum()))
     notices = _check_lengths(grid, header) if header else []
+    _refuse_second_table(grid)
 
     blank = pa.chunked_array([pa.nulls(len(grid.lines), pa.string())])
     kept = [
         (name, column)
         for name, column in zip_longest(header, grid.columns)
-        if name or (column is not None and not _equals(column, "").all())
+        if name or (column is not None and not rows_equal(column, "").all())
     ]
     if start.is_header:
         names = column_names([name or "" for name, _ in kept])
@@ -130,11 +121,6 @@ def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: Read
     return RawTable(dict(columns), len(grid.lines), report, notices)
 
 
-def _equals(column: pa.ChunkedArray, text: str) -> Array:
-    mask: Array = pc.equal(pc.utf8_trim_whitespace(column), text).fill_null(not text).to_numpy()
-    return mask
-
-
 def _skip_filler(grid: Grid, header: list[str], options: ReadOptions) -> None:
     if len(grid.columns) == 1 and len(header) <= 1:
         # In a single column, an empty line between values is how spreadsheets save a missing one.
@@ -149,65 +135,42 @@ def _skip_filler(grid: Grid, header: list[str], options: ReadOptions) -> None:
         grid.skip(np.flatnonzero(is_short & is_marked), "comments")
     if header and not options.header and len(grid.lines) > 1 and _is_units_row(grid):
         grid.skip([0], "units under the header")
+    if not options.keep_footer:
+        grid.skip(subtotal_rows(grid.columns), "subtotals")
     for _ in range(0 if options.keep_footer else 10):
-        reason = _footer_kind(grid) if len(grid.lines) > 2 else None
+        reason = footer_kind(grid.columns, grid.lines) if len(grid.lines) > 2 else None
         if not reason:
             break
         grid.skip([len(grid.lines) - 1], reason)
 
 
-def _holds_values(column: pa.ChunkedArray) -> bool:
-    sample = sample_text(column, 12)
-    return sum(map(is_value, sample)) > len(sample) / 2
-
-
 def _is_units_row(grid: Grid) -> bool:
-    cells = grid.row(0)
+    cells = row_text(grid.columns, 0)
     if any(map(is_value, cells)):
         return False
     above_values = [
         cell
         for cell, column in zip(cells[:200], grid.columns, strict=False)
-        if cell not in MISSING_AMONG_NUMBERS and _holds_values(column.slice(1))
+        if cell not in MISSING_AMONG_NUMBERS and holds_values(column.slice(1))
     ]
     looks = [cell[0] + cell[-1] in ("()", "[]") or units.is_known(cell) for cell in above_values]
     return sum(looks) > len(looks) / 2
 
 
-def _footer_kind(grid: Grid) -> str | None:
-    last = len(grid.lines) - 1
-    cells = grid.row(last)
-    filled = [cell for cell in cells if cell]
-    words = [cell for cell in filled if not is_value(cell) and cell not in MISSING_AMONG_NUMBERS]
-    if len(filled) == 1 and words and len(cells) > 1 and cells[0]:
-        is_apart = grid.lines[last] > grid.lines[last - 1] + 1
-        is_sentence = cells[0].count(" ") >= 2 and (is_apart or _holds_values(grid.columns[0].slice(0, last)))
-        if _NOTE.match(cells[0]) or _TOTAL.fullmatch(cells[0]) or is_sentence:
-            return "notes"
-    is_labelled = len(words) == 1 and _TOTAL.fullmatch(words[0]) is not None
-    if is_labelled and _equals(grid.columns[cells.index(words[0])], words[0]).sum() > 1:
-        return None  # a label that other rows have too is one of the column's levels
-    if not is_labelled and (words or len(filled) == len(cells) or last < 4):
-        return None
-    sums = (_is_sum(column) for column, cell in zip(grid.columns, cells, strict=True) if read_quantity(cell))
-    if not is_labelled:
-        return "totals" if next(sums, False) and all(sums) and not cells[0] else None
-    is_plain_label = words[0].rstrip(":").lower() in ("total", "totals", "grand total", "合计", "总计")
-    return "totals" if is_plain_label or any(sums) or len(filled) < len(cells) else None
-
-
-def _is_sum(column: pa.ChunkedArray) -> bool:
-    quantities = [read_quantity(cell) for cell in sample_text(column)]
-    unit = units.commonest_unit(quantities, [1] * len(quantities))
-    schema = ColumnSchema(name="", type="number", decimal=decimal_shown(quantities), unit=unit)
-    values = parse_column(column, schema).column.values
-    return bool(np.count_nonzero(values[:-1] > 0) > 1 and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3))
+def _refuse_second_table(grid: Grid) -> None:
+    """After a blank line, a row of names under columns of values starts another table."""
+    for row in (np.flatnonzero(np.diff(grid.lines[:-2]) > 1) + 1).tolist()[:20]:
+        above, cells = row_text(grid.columns, row - 1), row_text(grid.columns, row)
+        names = [old for old, new in zip(above, cells, strict=True) if new not in MISSING_AMONG_NUMBERS]
+        if sum(map(is_value, names)) > 1 and not any(map(is_value, cells)):
+            detail = f"Another table seems to start on line {grid.lines[row]}. Send each table as a file of its own."
+            raise Problem("several_tables", detail)
 
 
 def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
     named = max(position for position, name in enumerate(header, 1) if name)
     for position, column in enumerate(grid.columns[named:], named):
-        filled = ~_equals(column, "")
+        filled = ~rows_equal(column, "")
         # A column without a name is data if most rows have it; a few stray fields are a broken row.
         if filled.any() and (position >= len(header) or filled.mean() <= 0.5):
             row = int(filled.argmax())

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from service_core.problems import Problem
-from service_core.tables.cells import MISSING_AMONG_NUMBERS
+from service_core.tables.cells import MISSING_AMONG_NUMBERS, Cells, sample_text
 from service_core.tables.dates import looks_like_date
 from service_core.tables.labels import fold_name
 from service_core.tables.numbers import read_quantity
@@ -43,6 +43,11 @@ def is_value(cell: str) -> bool:
     return not (quantity.attached and quantity.unit.isascii() and quantity.unit[:1].isupper())
 
 
+def holds_values(column: Cells) -> bool:
+    sample = sample_text(column, 12)
+    return sum(map(is_value, sample)) > len(sample) / 2
+
+
 def find_start(head: Sequence[Row], option: str | None, expected: Collection[str] = ()) -> Start:
     """`expected` holds the names that a fitted pipeline wants, which settle the matter for new rows."""
     rows = [row for row in head if row.filled]
@@ -57,7 +62,7 @@ def find_start(head: Sequence[Row], option: str | None, expected: Collection[str
         wanted = set(map(fold_name, expected))
         matches = [len(wanted.intersection(map(fold_name, row.cells))) for row in rows[:_MOST_TITLE_ROWS]]
         if max(matches) > len(wanted) / 2:
-            return Start(rows[matches.index(max(matches))], True)
+            return Start(_whole_header(rows, matches.index(max(matches))), True)
         if all(re.fullmatch("column_[0-9]+", name) for name in expected):
             option = "none"
 
@@ -67,12 +72,33 @@ def find_start(head: Sequence[Row], option: str | None, expected: Collection[str
     if option == "none":
         return Start(rows[position], False)
     if not _is_data(rows[position], rows[position + 1 :], valued):
-        return Start(rows[position], True)
+        return Start(_whole_header(rows, position), True)
     # Data right under a line of words: that line is a header with too few names, not a title.
     above = rows[position - 1]
     if position and above.line == rows[position].line - 1 and not above.cell(0).startswith("#"):
         return Start(above, True)
     return Start(rows[position], False)
+
+
+def _whole_header(rows: Sequence[Row], position: int) -> Row:
+    """The header at this position, joined with the row above or below if its own names are blank or repeated."""
+    names = [cell.strip() for cell in rows[position].cells]
+    counts = Counter(names)
+    unclear = [p for p, name in enumerate(names) if not name or counts[name] > 1]
+    for top in (position - 1, position) if unclear else ():
+        if top < 0 or top + 2 >= len(rows) or rows[top + 1].line > rows[top].line + 1:
+            continue
+        upper, lower, data = rows[top : top + 3]
+        is_group_row = any(cell.strip() for cell in upper.cells[1:])
+        over_values = [p for p in unclear if is_value(data.cell(p)) and (upper.cell(p) or lower.cell(p))]
+        if is_group_row and over_values and (top < position or not any(map(is_value, lower.cells))):
+            group, joined = "", []
+            for p in range(max(len(upper.cells), len(lower.cells))):
+                # A merged cell has its text in its first column alone.
+                group = upper.cell(p) or (group if lower.cell(p) else "")
+                joined.append(" ".join(dict.fromkeys(filter(None, (group, lower.cell(p))))))
+            return Row(lower.line, joined)
+    return rows[position]
 
 
 def _value_columns(body: Sequence[Row]) -> list[int]:

@@ -179,10 +179,10 @@ def _unit_notices(schema: ColumnSchema, quantities: list[Quantity | None], count
     others = [other for other in cells if not units.is_same(other, schema.unit)]
     if converted := [other for other in others if units.convert(np.ones(1), other, schema.unit) is not None]:
         count = sum(cells[other] for other in converted)
-        message = f"{counted(count, 'cell')} of {name} in {listed(converted)} were converted to {unit}."
+        message = f"Converted {counted(count, 'cell')} of {name} from {listed(converted)} to {unit}."
         found.append(notice("units_converted", message, [schema.name], "info"))
     if bare:
-        message = f"{counted(bare, 'cell')} of {name} have no unit and were taken to be in {unit}."
+        message = f"Assumed {unit} for {counted(bare, 'cell')} of {name} without a unit."
         found.append(notice("unit_assumed", message, [schema.name]))
     return found
 

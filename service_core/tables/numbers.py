@@ -100,14 +100,16 @@ def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | No
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")
-    for attempt in (lambda part: part, _without_markers):
+    for has_markers in (False, True):
         with suppress(pa.ArrowInvalid):
             # A cast that fails is slow, so a few rows are tried first.
-            attempt(cells.slice(0, 100)).cast(pa.float64())
-            return np.asarray(attempt(cells).cast(pa.float64()).to_numpy())
+            _cast(cells.slice(0, 100), has_markers)
+            return _cast(cells, has_markers)
     return None
 
 
-def _without_markers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.ascii_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
+    if has_markers:
+        cells = pc.ascii_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+    return np.asarray(cells.cast(pa.float64()).to_numpy())

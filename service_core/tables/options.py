@@ -28,7 +28,7 @@ class ReadOptions(Document):
     missing_values: list[str] = Field(default=[], max_length=100)
     """More values that mean missing, beside the usual ones. Numbers match by value."""
     keep_footer: bool = False
-    """Keep last rows that look like totals or notes."""
+    """Keep rows that look like totals, subtotals or notes."""
 
 
 class ReadReport(Document):

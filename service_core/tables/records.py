@@ -50,17 +50,30 @@ def _columns(value: Any) -> tuple[list[str], list[Any], int]:
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return _from_rows(value["columns"], value["data"])
     parts = list(value.values())
-    wrapped = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-    if len(wrapped) == 1 and (len(parts) == 1 or value.keys() & {"data", "records", "rows", "items", "results"}):
+    wrapped = [part for part in parts if _is_records(part)]
+    if len(wrapped) == 1 and (len(parts) == 1 or _holds_records(value)):
         return _from_records(wrapped[0])
-    # The two shapes that pandas writes by column.
+    if len(inner := [part for part in parts if isinstance(part, dict) and _holds_records(part)]) == 1:
+        return _columns(inner[0])
+    # The shapes that pandas writes. Row labels are usually numbers, and a row mixes types where a column does not.
     if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        is_mixed = len({isinstance(cell, str) for cell in parts[0].values() if cell is not None}) > 1
+        if not all(map(str.isdigit, parts[0])) and (is_mixed or all(map(str.isdigit, value))):
+            return _from_records([{"index": label} | record for label, record in value.items()])
         return list(value), [[part[key] for key in parts[0]] for part in parts], len(parts[0])
     if parts and all(isinstance(part, list) for part in parts):
         if len({len(part) for part in parts}) > 1:
             raise Problem("not_a_table", f"The JSON's lists differ in length, so they are not columns. {_SHAPES}")
         return list(value), parts, len(parts[0])
     return _from_records([value])
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _holds_records(envelope: dict[str, Any]) -> bool:
+    return any(_is_records(envelope.get(key)) for key in ("data", "records", "rows", "items", "results"))
 
 
 def _from_records(records: list[Any]) -> tuple[list[str], list[Any], int]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
-from service_core.tables.cells import cell_text
+from service_core.tables.cells import cell_text, rows_equal
 from service_core.tables.grid import Grid, check_width, table_from_grid
 from service_core.tables.header import HEAD_ROWS, Row, find_start
 from service_core.tables.options import RawTable, ReadOptions, ReadReport
@@ -33,12 +33,19 @@ def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str]) 
     except CalamineError as error:
         detail = f"The workbook cannot be opened ({error}). Save it as .xlsx without a password, or as CSV."
         raise Problem("unreadable_file", detail) from error
+    # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for cells in values[top + 1 : bottom + 1]:
+            cells[left : left + 1] = values[top][left : left + 1]
     margin = sheet.start[1] if sheet.start else 0
     rows = [Row(line, [cell_text(value) for value in cells[margin:]]) for line, cells in enumerate(values, 1)]
     del values
     start = find_start(rows if options.header else rows[:HEAD_ROWS], options.header, expected)
     grid = Grid.from_rows(rows[start.row.line - 1 + start.is_header :])
     table = table_from_grid(grid, start, options, ReadReport(format="xlsx", sheet=sheet.name))
+    if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
+        message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
+        table.notices.append(notice("empty_column", message, empty))
     if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
         message = f"Read the sheet {quoted(sheet.name)}. Set `sheet` to read another: {listed(others)}."
         table.notices.append(notice("other_sheets", message, (), "info"))

@@ -114,5 +114,11 @@ def test_two_ages_for_one_person_are_a_conflict_and_repeated_visits_are_not():
     assert notebook.profile(BASE.assign(person=np.arange(400) // 4)).findings == []
 
 
+def test_an_extreme_row_is_no_leak_and_a_top_price_is_no_sentinel():
+    table = BASE.assign(price=np.resize([99, 149, 199, 249, 299, 349, 999], 400))
+    table.loc[5, ["age", "spend"]] = [9e4, 2e5]
+    assert notebook.profile(table, "spend").findings == []
+
+
 def test_a_large_table_is_said_to_be_sampled():
     assert notebook.profile(customers(20_001)).sampled_rows == 20_000

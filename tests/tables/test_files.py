@@ -49,6 +49,9 @@ VARIANTS = {
     "padded title": "Sales report,,,\n,,,\n" + CLEAN,
     "comments": "# made by hand, in May\n" + CLEAN + "# the end\n",
     "totals": CLEAN + "Total,,1290.5,19\n",
+    "total and average": CLEAN + "Total,,1290.5,19\nAverage,,430.17,6.3\n",
+    "subtotals": CLEAN.replace("West", "North Total,,1280.75,7\nWest") + "South Total,,9.75,12\nAll,,1290.5,19\n",
+    "wrapped": json.dumps({"status": "ok", "response": {"rows": FRAME.to_dict("records")}}),
     "notes": CLEAN + "\nSource: the shops' own books\n",
     "bare separators": f"{FIRST}\n,,,\n{BODY},,,\n\n\n",
     "trailing fields": CLEAN.replace("\n", ",,\n"),
@@ -95,6 +98,14 @@ def test_skipped_lines_are_reported_and_can_be_kept():
     [
         (BODY, ["column_1", "column_2", "column_3", "column_4"], 3),
         ("country,2019,2020\nPeru,1.5,2\nChad,3,4\n", ["country", "2019", "2020"], 2),
+        (
+            "Region,Sales,,Cost,\n,Q1,Q2,Q1,Q2\nN,1,2,3,4\nS,5,6,7,8\n",
+            ["Region", "Sales Q1", "Sales Q2", "Cost Q1", "Cost Q2"],
+            2,
+        ),
+        ("Region,Size,,Price\n,w,h,\nN,1,2,3\nS,5,6,7\n", ["Region", "Size w", "Size h", "Price"], 2),
+        ('"a" "b"\n"1" 5.1 3\n"2" 4.9 4\n"3" 4.7 8\n', ["rownames", "a", "b"], 3),
+        ('{"r1": {"a": 1, "b": "x"}, "r2": {"a": 2, "b": "y"}}', ["index", "a", "b"], 2),
         (",x\n0,5\n1,6\n", ["unnamed_1", "x"], 2),
         ("name\nAda Lovelace\nAlan Turing\n", ["name"], 2),
         ("x\n1\n\n3\n\n", ["x"], 3),
@@ -111,6 +122,7 @@ def test_finding_the_header_and_the_rows(content, names, n_rows):
     "content, words, status",
     [
         ('a,b\n"x\ny",1\n2,3,4\n5,6\n', ["Line 4"], 422),
+        ("a,b\n1,2\n3,4\n5,6\n\nname,city\nx,P\ny,Q\n", ["Another table", "line 6"], 422),
         ("size,size\n1,2\n", ["size", "twice"], 422),
         ('a,b\n1,2\n"open,3\n4,5\n', ["line 3", "quote"], 422),
         ("a,b\n1,é\n".encode("cp1252"), ["encoding", "gb18030", "cp1252"], 422),
@@ -144,6 +156,23 @@ def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
     assert codes(notebook.read(content).summary.warnings) == {"ambiguous_date"}
     dates = run(content, {"columns": {"date": {"format": "serial"}}}).data(stage="cleaned").date
     assert list(dates) == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-01-16 12:00")]
+
+
+def test_merged_cells_hold_for_each_of_their_rows():
+    table = pd.DataFrame({"group": list("aaabb"), "kind": list("pqrpq"), "x": range(5)})
+    table.set_index(["group", "kind"]).to_excel(file := io.BytesIO())
+    assert notebook.read(file.getvalue()).table["group"].to_list() == list("aaabb")
+
+
+def test_a_sheets_percentages_are_not_taken_for_a_hundredth_of_themselves():
+    fitted = run(b"rate,x\n10%,1\n57%,2\n", {}).pipeline
+    assert list(notebook.transform(fitted, workbook([["rate", "x"], ["0.5%", 1]]), stage="cleaned").rate) == [0.5]
+    with refusal("stores 0.25"):
+        notebook.transform(fitted, workbook([["rate", "x"], [0.25, 1]]))
+
+
+def test_one_column_with_decimal_commas():
+    assert notebook.read(b"price\n1,5\n2,7\n", decimal=",").table["price"].to_list() == [1.5, 2.7]
 
 
 def test_a_sheet_can_be_chosen():
