@@ -164,5 +164,5 @@ class Api(httpx.Client):
     def start_slow_job(self, trees=5000):
         spec = {"target": "spend", "model": {"method": "forest", "n_estimators": trees}} | QUICK
         job = ok(self.submit(customers(1500), spec, wait=0), 202)
-        eventually(lambda: self.job(job)["state"] == "running")
+        eventually(lambda: self.job(job)["state"] != "queued")
         return job

@@ -98,7 +98,8 @@ class Decomposer:
                 variance = min(max(variance, error - halves[1]), halves[0])
             variance = min(max(variance, 0.0), error)
         rest = error - variance
-        noise = min([rest, *reference_losses(self._study, self._outcomes, loss).values()])
+        dummy = from_folds(held.baseline, loss).bias
+        noise = min(rest, dummy, *reference_losses(self._study, self._outcomes, loss).values())
         return Decomposition(
             error=error,
             variance=variance,

@@ -86,8 +86,8 @@ def _advice(verdict: Verdict, spec: Spec) -> Iterator[str]:
     model = spec.model
     assert model is not None
     if verdict == "good":
-        curve = _piece(learning_curve={"points": 5})
-        yield f"No reference model did much better. To see whether more rows would help, add {curve}."
+        curve = "see the learning curve" if spec.learning_curve else f"add {_piece(learning_curve={'points': 5})}"
+        yield f"Further gains are likelier from better features or more rows than from tuning. For the latter, {curve}."
     elif verdict == "no_signal":
         yield (
             "No model beat the baseline, so tuning will not help. Check the `target`, and add `features` that bear on "

@@ -62,6 +62,8 @@ def blocks(page, language):
 )
 def test_the_documented_examples_run(api, page, tmp_path):
     """`bash` and `python` blocks run in order, and `json` blocks are specs. `console` blocks are only shown."""
+    if "curl" in "".join(blocks(page, "bash")) and not shutil.which("curl"):
+        pytest.skip("needs curl")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     env = environment(tmp_path) | {"no_proxy": "127.0.0.1"}
     env["PATH"] = f"{BIN}:{env['PATH']}"
