@@ -102,6 +102,15 @@ def table_responses(*errors: int) -> dict[int | str, dict[str, Any]]:
     return {200: {"description": description, "content": content}} | problem_docs(*errors)
 
 
+def _spell_choices_as_enums(schemas: dict[str, Any]) -> None:
+    """For `32 or "all"`, openapi-python-client rejects the number if the word is a `const` and not an `enum`."""
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            for choice in field.get("anyOf", ()):
+                if "const" in choice:
+                    choice["enum"] = [choice.pop("const")]
+
+
 def build_openapi(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema is None:
         document = get_openapi(
@@ -116,6 +125,7 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
         models = [(model, "validation") for model in (JobRequest, FromJob, ProblemDetails, TablePage)]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
         schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
+        _spell_choices_as_enums(schemas)
         document["components"]["schemas"] = dict(sorted(schemas.items()))
         app.openapi_schema = document
     return app.openapi_schema

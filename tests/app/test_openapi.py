@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from app.factory import create_api
-from tests.support import BIN, QUICK, ROOT, customers, ok
+from tests.support import BIN, ROOT, customers, ok
 
 DOCUMENT = json.loads((ROOT / "openapi/openapi.json").read_text("utf-8"))
 
@@ -46,7 +46,9 @@ def test_a_generated_client_can_upload_run_and_transform(api, tmp_path, monkeypa
 
     form = models.FileForm(types.File(customers().to_csv(index=False).encode(), "t.csv"))
     dataset = call("datasets.upload_dataset", body=form)
-    spec = models.Spec.from_dict({"target": "left", "scaler": {"method": "robust"}} | QUICK)
+    spec = models.Spec.from_dict(
+        {"target": "left", "scaler": {"method": "robust"}, "select": {"method": "k_best", "k": 8}}
+    )
     job = call("jobs.create_job", body=models.JobRequest(spec, dataset_id=dataset.id))
     assert job.result.cv.scores["roc_auc"].mean > 0.8
     assert call("job_outputs.transform", job.id, body=form).total == 200
