@@ -14,6 +14,10 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from service_core import notebook
 from service_core.problems import Problem
@@ -43,6 +47,21 @@ def customers(n=200, seed=0, gaps=0.1):
     for name in ("age", "income", "city"):
         table.loc[rng.random(n) < gaps, name] = None
     return table
+
+
+def curve(shape, noise, n=300):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-3, 3, n)
+    return pd.DataFrame({"x": x, "y": shape(x) + rng.normal(0, noise, n)})
+
+
+def peer(model):
+    """The default preprocessing of `customers` and a model, in scikit-learn."""
+    prepare = make_column_transformer(
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), NUMBERS),
+        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)), LABELS),
+    )
+    return make_pipeline(prepare, model)
 
 
 def run(data, spec, **options):

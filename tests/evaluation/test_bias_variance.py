@@ -1,21 +1,12 @@
-import json
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 from sklearn.linear_model import QuantileRegressor
 
-from tests.support import NUMBERS, QUICK, codes, customers, refusal, run
+from tests.support import NUMBERS, QUICK, codes, curve, customers, refusal, run
 
 KFOLD = {"target": "y", "split": {"strategy": "kfold"}}
-
-
-def curve(shape, noise, n=300):
-    rng = np.random.default_rng(1)
-    x = rng.uniform(-3, 3, n)
-    return pd.DataFrame({"x": x, "y": shape(x) + rng.normal(0, noise, n)})
 
 
 def test_least_squares_has_the_textbook_variance():
@@ -55,20 +46,6 @@ def test_zero_one_terms():
     assert result.bias_variance.from_folds.bias == approx(1 - result.cv.scores["accuracy"].mean)
     parts = result.bias_variance.decomposition
     assert parts.error == approx(result.bias_variance.from_folds.bias, abs=0.06) and 0 < parts.variance < parts.error
-
-
-@pytest.mark.parametrize(
-    "shape, noise, method, verdict",
-    [(np.cos, 0.3, "linear", "underfit"), (np.cos, 0.7, "tree", "overfit"), (np.negative, 1, "linear", "good"),
-     (np.zeros_like, 1, "ridge", "no_signal"), (np.negative, 0, "linear", "suspect")],
-)  # fmt: skip
-def test_the_verdict_and_advice_that_helps(shape, noise, method, verdict):
-    spec = KFOLD | {"model": {"method": method}}
-    diagnosis = run(curve(shape, noise), spec).result.bias_variance.diagnosis
-    assert diagnosis.verdict == verdict
-    if verdict in ("underfit", "overfit"):
-        change = json.loads(re.search("{.*}", diagnosis.advice[0])[0])
-        assert run(curve(shape, noise), spec | change | QUICK).result.cv.scores["mse"].mean < diagnosis.validation_error
 
 
 def test_the_learning_curve_ends_at_the_cv_score():

@@ -6,27 +6,15 @@ from scipy import stats
 from sklearn import ensemble, linear_model, metrics, neighbors, svm, tree
 from sklearn import model_selection as ms
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures
 
-from service_core.evaluation import shortcut
-from tests.support import LABELS, NUMBERS, QUICK, codes, customers, run
+from tests.support import LABELS, NUMBERS, QUICK, customers, peer, run
 
 TABLE = customers().assign(tier=lambda rows: pd.qcut(rows.spend, 3, labels=["low", "mid", "top"]).astype(str))
 KFOLD = {"features": NUMBERS + LABELS, "split": {"strategy": "kfold"}} | QUICK
 FOLDS, STRATIFIED = (kind(5, shuffle=True, random_state=0) for kind in (ms.KFold, ms.StratifiedKFold))
 EXACT = {"tol": 1e-10, "max_iter": 1000}
-
-
-def peer(model):
-    prepare = make_column_transformer(
-        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), NUMBERS),
-        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)), LABELS),
-    )
-    return make_pipeline(prepare, model)
 
 
 @pytest.mark.parametrize(
@@ -103,17 +91,6 @@ def test_every_metric_equals_scikit_learn(target):
     assert [scores.pooled for scores in job.result.cv.scores.values()] == approx(expected)
 
 
-def test_parts_and_repeated_folds_are_scikit_learns():
-    job = run(TABLE, {"target": "left", "split": {"repeats": 2, "folds": 3}, "seed": 5} | QUICK)
-    train, test = (
-        part.sort_index() for part in ms.train_test_split(TABLE, test_size=0.2, random_state=5, stratify=TABLE.left)
-    )
-    splits = ms.RepeatedStratifiedKFold(n_splits=3, n_repeats=2, random_state=5).split(train, train.left)
-    held = job.held_out_predictions()
-    assert [list(rows.index) for _, rows in held.groupby("fold")] == [list(train.index[rows]) for _, rows in splits]
-    assert list(held.index[held.part == "test"]) == list(test.index)
-
-
 def test_the_interval_and_the_baseline():
     mse = run(TABLE, KFOLD | {"target": "spend"}).result.cv.scores["mse"]
     error = np.sqrt((1 / 5 + 1 / 4) * np.var(mse.folds, ddof=1))
@@ -121,46 +98,6 @@ def test_the_interval_and_the_baseline():
     assert mse.baseline == approx(
         -ms.cross_val_score(DummyRegressor(), TABLE, TABLE.spend, cv=FOLDS, scoring="neg_mean_squared_error").mean()
     )
-
-
-def test_groups_copies_and_times_never_straddle():
-    table = TABLE.assign(shop=np.arange(200) % 23, day=pd.to_datetime(np.arange(200) * 7 % 50, unit="D"))
-    held = run(
-        table, {"target": "left", "split": {"strategy": "group", "column": "shop", "test_size": 0.2}}
-    ).held_out_predictions()
-    assert held.fold.fillna(-1).groupby(table.shop).nunique().max() == 1
-    held = run(
-        table, {"target": "spend", "split": {"strategy": "time", "column": "day", "test_size": 0.2}}
-    ).held_out_predictions()
-    days = table.day.groupby(held.fold.fillna(99))
-    assert (days.min().to_numpy()[1:] > days.max().to_numpy()[:-1]).all()
-    held = run(
-        pd.concat([TABLE] * 2), {"target": "spend", "duplicates": {"action": "group"}} | QUICK
-    ).held_out_predictions()
-    assert held.fold.fillna(-1).groupby(held.index % 200).nunique().max() == 1
-
-
-@pytest.mark.parametrize(
-    "spec, is_exact",
-    [
-        ({"model": {"method": "linear"}, "polynomial": {"degree": 2}}, True),
-        ({"model": {"method": "ridge", "alpha": 9}, "scaler": {"method": "none"}}, True),
-        ({"model": {"method": "ridge"}}, False),
-        ({"model": {"method": "linear"}, "outliers": {"method": "iqr"}}, False),
-    ],
-    ids=str,
-)
-def test_the_leave_one_out_shortcut_equals_refitting(spec, is_exact, monkeypatch):
-    # `spike` gives one row a leverage of 1.
-    table = customers(60, gaps=0).drop(columns="left").assign(spike=[1.0] + [0] * 59)
-    spec = spec | {"target": "spend", "split": {"strategy": "loo"}} | QUICK
-    verdicts, decide = [], shortcut.is_exact
-    monkeypatch.setattr(shortcut, "is_exact", lambda *arguments: verdicts.append(decide(*arguments)) or verdicts[-1])
-    quick = run(table, spec).result
-    monkeypatch.setattr(shortcut, "is_exact", lambda *_: False)
-    assert verdicts == [is_exact]
-    assert quick.cv.scores["mse"].folds == approx(run(table, spec).result.cv.scores["mse"].folds, rel=1e-6)
-    assert (quick.cv.scores["r2"].mean, "undefined_score" in codes(quick.warnings)) == (None, True)
 
 
 def test_least_squares_keeps_the_small_directions_of_a_raw_polynomial():
@@ -192,44 +129,6 @@ def test_pure_noise_scores_at_chance(step):
     noise = noise.assign(shop=[f"s{n}" for n in rng.integers(90, size=200)], y=rng.random(200) < 0.3)
     spec = {"target": "y", "model": {"method": "knn", "n_neighbors": 1}, "split": {"strategy": "kfold"}}
     assert run(noise, spec | step | QUICK).result.cv.scores["roc_auc"].mean == approx(0.5, abs=0.1)
-
-
-def test_a_search_and_its_nested_scores_equal_scikit_learn():
-    grid = [1, 5, 20, 60]
-    result = run(
-        TABLE, KFOLD | {"target": "spend", "model": {"method": "knn"}, "search": {"grid": {"model.n_neighbors": grid}}}
-    ).result
-    search = ms.GridSearchCV(
-        peer(neighbors.KNeighborsRegressor()),
-        {"kneighborsregressor__n_neighbors": grid},
-        cv=FOLDS,
-        scoring="neg_mean_squared_error",
-    )
-    assert result.cv.scores["mse"].folds == approx(list(-ms.cross_val_score(search, TABLE, TABLE.spend, cv=FOLDS)))
-    search.fit(TABLE, TABLE.spend)
-    assert [candidate.score for candidate in result.search.candidates] == approx(
-        list(-search.cv_results_["mean_test_score"])
-    )
-    assert result.search.best == {"model.n_neighbors": grid[search.best_index_]}
-    scores = [candidate.score for candidate in result.search.candidates]
-    assert np.mean(result.search.candidates[0].difference_interval) == approx(scores[0] - min(scores))
-
-
-def test_a_search_covers_preprocessing_and_survives_failures():
-    models = [
-        {"method": "knn", "n_neighbors": 999},
-        {"method": "gradient_descent", "learning_rate": 99},
-        {"method": "ridge"},
-    ]
-    grid = {"model": models, "features": [["income"], NUMBERS], "scaler.method": ["robust"], "outliers.method": ["iqr"]}
-    job = run(TABLE, KFOLD | {"target": "spend", "search": {"grid": grid}})
-    assert [c.error and c.error.code for c in job.result.search.candidates] == ["too_few_rows"] * 2 + [
-        "diverged"
-    ] * 2 + [None] * 2
-    assert (job.pipeline.outputs, [step.method for step in job.pipeline.steps]) == (
-        NUMBERS,
-        ["iqr", "median", "robust"],
-    )
 
 
 def test_results_do_not_depend_on_the_number_of_processes():

@@ -47,9 +47,23 @@ def test_transforms_agree(step, rule):
     pd.testing.assert_frame_equal(notebook.transform(reloaded, rows), batch, check_exact=True)
     alone = pd.concat([notebook.transform(reloaded, rows[n : n + 1]) for n in range(8)], ignore_index=True)
     pd.testing.assert_frame_equal(alone, batch[:8], rtol=1e-10)
-    counts = job.result.rows
-    assert counts.read + counts.added == counts.dropped + counts.train + counts.test
     assert len(notebook.inverse_transform(reloaded, batch)) == len(rows)
+
+
+@every_rule
+def test_the_row_counts_are_those_of_the_data(step, rule):
+    job = run(TABLE, spec_for(step, rule))
+    train, test = job.data("train"), job.data("test")
+    survivors = train.index.dropna().union(test.index).unique()
+    assert job.result.rows.model_dump() == {
+        "read": len(TABLE),
+        "duplicates": 0,
+        "missing_target": 0,
+        "dropped": len(TABLE) - len(survivors),
+        "added": len(train) + len(test) - len(survivors),
+        "train": len(train),
+        "test": len(test),
+    }
 
 
 @every_rule
