@@ -12,14 +12,15 @@ from app.bodies import table_body
 from app.queries import LIGHT_PAGE_ROWS, FormatQuery, InverseQuery, PageQuery, TransformQuery
 from app.resources import job_json
 from app.service import Caller, respond_from_memory
+from service_core.documents.notices import Notice
+from service_core.documents.tables import Part
+from service_core.formats.writing import FileFormat, table_page, to_json, write_file
 from service_core.jobs.intake import Upload
-from service_core.jobs.outputs import Outputs, Page, Part
+from service_core.jobs.outputs import Outputs, Page
 from service_core.jobs.records import Record
 from service_core.pipeline.fitted import FittedPipeline
-from service_core.problems import Notice
 from service_core.storage.files import Files
 from service_core.table import Table
-from service_core.tables.writing import FileFormat, table_page, to_json, write_file
 
 JSON = {"content-type": "application/json"}
 MEDIA_TYPES: dict[FileFormat, str] = {

@@ -11,13 +11,12 @@ from urllib.parse import quote
 import httpx
 import pandas as pd
 
-from app.resources import Dataset, Job, NamedPipeline
-from service_core.jobs.outputs import Part
-from service_core.pipeline.fitted import FittedPipeline, Stage
-from service_core.pipeline.new_rows import OnInvalid
-from service_core.problems import ProblemDetails
-from service_core.profile.profile import Profile
-from service_core.tables.frames import Data, file_bytes, indexed
+from service_core.documents.notices import ProblemDetails
+from service_core.documents.profile import Profile
+from service_core.documents.resources import Dataset, Job, NamedPipeline
+from service_core.documents.tables import OnInvalid, Part, Stage
+from service_core.formats.frames import Data, file_bytes, indexed
+from service_core.pipeline.fitted import FittedPipeline
 
 _RETRIES = 4
 

@@ -7,15 +7,15 @@ from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from app.report.page import render_report
-from app.report.wording import headline, key_figures
 from service_core import notebook
+from service_core.documents.datasets import ReadOptions
+from service_core.formats.finding.records import load_json
+from service_core.formats.writing import write_file
 from service_core.pipeline.changes import readable_changes
 from service_core.pipeline.spec import validation_mistakes
 from service_core.problems import Problem, listed, refuse_if_any
-from service_core.tables.options import ReadOptions
-from service_core.tables.records import load_json
-from service_core.tables.writing import write_file
+from service_core.report.page import render_report
+from service_core.report.wording import headline, key_figures
 
 _OUTPUTS = (
     "cleaned.csv",

@@ -8,10 +8,10 @@ from pydantic.json_schema import models_json_schema
 
 from app.answers import MEDIA_TYPES
 from app.problems import problem_docs
-from app.resources import FromJob
+from service_core.documents.notices import ProblemDetails
+from service_core.documents.resources import FromJob
+from service_core.documents.tables import TablePage
 from service_core.jobs.intake import JobRequest
-from service_core.problems import ProblemDetails
-from service_core.tables.writing import TablePage
 
 DESCRIPTION = """
 Send a table and a spec; get back cleaned data, cross-validation scores and bias/variance estimates.
@@ -125,6 +125,8 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
         models = [(model, "validation") for model in (JobRequest, FromJob, ProblemDetails, TablePage)]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
         schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
+        # The client reads a job's spec as plain JSON, so that it need not load the steps.
+        schemas["Job"]["properties"]["spec"] = _ref("Spec") | {"description": "The spec with every default filled in."}
         _spell_choices_as_enums(schemas)
         document["components"]["schemas"] = dict(sorted(schemas.items()))
         app.openapi_schema = document

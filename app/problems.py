@@ -9,8 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from service_core.documents.notices import Mistake
 from service_core.jobs.child import describe_bug, internal_error
-from service_core.problems import Mistake, Problem, pointer_to
+from service_core.problems import Problem, pointer_to
 from service_core.storage.database import OUTAGES
 from service_core.storage.files import disk_full, is_disk_full
 

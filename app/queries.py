@@ -5,12 +5,10 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 from rapidfuzz import fuzz, process
 
-from service_core.document import Document
-from service_core.jobs.outputs import Part
-from service_core.pipeline.fitted import Stage
-from service_core.pipeline.new_rows import OnInvalid
+from service_core.documents.base import Document
+from service_core.documents.datasets import ReadOptions
+from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.problems import quoted
-from service_core.tables.options import ReadOptions
 
 MOST_PAGE_ROWS = 100_000
 # Pages up to this size are built in the API's own process.

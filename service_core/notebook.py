@@ -8,24 +8,25 @@ from typing import Any
 
 import pandas as pd
 
+from service_core.documents.datasets import ReadOptions
+from service_core.documents.profile import Profile
+from service_core.documents.result import JobResult, Sketches
+from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.evaluation.study import build_study
 from service_core.evaluation.tasks import count_fits
+from service_core.formats.dataset import Dataset, build_dataset
+from service_core.formats.finding.records import load_json
+from service_core.formats.frames import Data, file_bytes, to_frame
+from service_core.formats.source import read_source
 from service_core.jobs.config import usable_cores
-from service_core.jobs.outputs import Part, both_parts_order, stack
-from service_core.jobs.result import JobResult, Sketches
-from service_core.jobs.run import run_study
+from service_core.jobs.outputs import both_parts_order, stack
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.fitted import FittedPipeline, Stage
+from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.importing import import_pipeline
-from service_core.pipeline.new_rows import OnInvalid
 from service_core.pipeline.spec import Spec, read_spec
-from service_core.profile.profile import Profile, build_profile
+from service_core.profile.profile import build_profile
+from service_core.study.run import run_study
 from service_core.table import Table
-from service_core.tables.dataset import Dataset, build_dataset
-from service_core.tables.frames import Data, file_bytes, to_frame
-from service_core.tables.options import ReadOptions
-from service_core.tables.records import load_json
-from service_core.tables.source import read_source
 
 _NO_LIMIT = 1 << 62
 

@@ -1,54 +1,15 @@
 """What foldwise tells its users: problems stop the work, notices go along with it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from rapidfuzz import fuzz, process
 
-from service_core.document import Document
-
-Severity = Literal["info", "warning", "serious"]
-
-
-class Notice(Document):
-    """Something that the reader of a result should know."""
-
-    code: str
-    """A stable name for this kind of notice."""
-    severity: Severity
-    """`serious` means that the scores may be meaningless."""
-    message: str
-    """What happened, and what to do about it."""
-    columns: list[str]
-    """The columns concerned."""
+from service_core.documents.notices import Mistake, Notice, ProblemDetails, Severity
 
 
 def notice(code: str, message: str, columns: Iterable[str] = (), severity: Severity = "warning") -> Notice:
     return Notice(code=code, severity=severity, message=message, columns=list(columns))
-
-
-class Mistake(Document):
-    """One fault in a request."""
-
-    pointer: str
-    """A JSON pointer into the body as it was sent, or `/query/<name>` for a query option."""
-    message: str
-    """The cause, and the mend."""
-
-
-class ProblemDetails(Document):
-    """An error, as RFC 9457 describes it."""
-
-    status: int
-    """The HTTP status."""
-    title: str
-    """The kind of problem, in words."""
-    detail: str
-    """The cause, and the mend."""
-    code: str
-    """A stable name for the kind of problem."""
-    errors: list[Mistake] = []
-    """For status 422, every fault that was found."""
 
 
 class Problem(Exception):

@@ -8,12 +8,14 @@ from app.bodies import table_body
 from app.openapi import TABLE_BODY, table_responses
 from app.problems import problem_docs
 from app.queries import ListQuery, PageQuery, ProfileQuery, ReadQuery
-from app.resources import Dataset, DatasetList, dataset_json
+from app.resources import dataset_json
 from app.service import CurrentCaller
+from service_core.documents.profile import Profile
+from service_core.documents.resources import Dataset, DatasetList
 from service_core.jobs import records
 from service_core.jobs.intake import store_upload
 from service_core.jobs.records import StoredDataset
-from service_core.profile.profile import Profile, build_profile
+from service_core.profile.profile import build_profile
 from service_core.storage.files import Files
 from service_core.storage.schema import datasets
 from service_core.storage.tables import dataset_rows_key, load_page

@@ -11,8 +11,9 @@ from app.bodies import form_body, is_multipart, raw_body
 from app.openapi import JOB_BODY
 from app.problems import problem_docs
 from app.queries import LIGHT_PAGE_ROWS, JobQuery, ListQuery, SubmitQuery
-from app.resources import Job, JobList, job_json
+from app.resources import job_json
 from app.service import Caller, CurrentCaller
+from service_core.documents.resources import Job, JobList
 from service_core.jobs import intake, records, submission
 from service_core.jobs.records import UNFINISHED, Record
 from service_core.problems import Problem

@@ -8,13 +8,13 @@ from app.answers import JSON, stored_table, transformed
 from app.openapi import TABLE_BODY, table_responses
 from app.problems import problem_docs
 from app.queries import InverseQuery, JobDataQuery, PageQuery, TransformQuery
-from app.report.page import render_report
 from app.routes.jobs import JobId, find_job
 from app.service import Caller, CurrentCaller
+from service_core.documents.result import JobResult, Sketches
 from service_core.jobs.outputs import Outputs
-from service_core.jobs.result import JobResult, Sketches
 from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.spec import Spec
+from service_core.report.page import render_report
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"])
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)

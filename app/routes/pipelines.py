@@ -8,13 +8,14 @@ from app.bodies import table_body
 from app.openapi import PIPELINE_BODY, TABLE_BODY, table_responses
 from app.problems import problem_docs
 from app.queries import InverseQuery, TransformQuery
-from app.resources import NamedPipeline, NamedPipelineList, pipeline_json
+from app.resources import pipeline_json
 from app.service import CurrentCaller
+from service_core.documents.resources import NamedPipeline, NamedPipelineList
+from service_core.formats.finding.records import load_json
 from service_core.jobs.intake import Upload
 from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.importing import import_pipeline
 from service_core.problems import Problem
-from service_core.tables.records import load_json
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"])
 Name = Annotated[

@@ -3,7 +3,7 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from app.problems import problem_docs
-from app.resources import Health
+from service_core.documents.resources import Health
 from service_core.jobs.backend import check_ready
 
 router = APIRouter(tags=["operations"])

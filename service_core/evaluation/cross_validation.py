@@ -8,78 +8,16 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from service_core.document import Document
+from service_core.documents.notices import Notice
+from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
 from service_core.evaluation import metrics
 from service_core.evaluation.metrics import Scores
 from service_core.evaluation.models import dummy_prediction
 from service_core.evaluation.splits import Folds
 from service_core.evaluation.study import Study
 from service_core.evaluation.tasks import Key, Outcome, Outcomes, trained_folds
-from service_core.problems import Notice, Problem, listed, notice
+from service_core.problems import Problem, listed, notice
 from service_core.table import Array
-
-
-class MetricScores(Document):
-    """One metric across the folds. Null means undefined, and a warning says why."""
-
-    folds: list[float | None]
-    """The score on each fold's validation rows."""
-    mean: float | None
-    """The mean of the folds' scores."""
-    std: float | None
-    """Their standard deviation, with divisor K."""
-    pooled: float | None
-    """The score of all out-of-fold predictions at once."""
-    train_mean: float | None
-    """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
-    baseline: float | None
-    """The mean score of predicting the training mean, or the training class shares."""
-    interval: list[float] | None
-    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets."""
-
-
-class ClassScores(Document):
-    """How one class fares."""
-
-    label: str
-    """The class."""
-    support: int
-    """How many predictions were for rows of this class."""
-    precision: float | None
-    """The share of predictions of this class that are right."""
-    recall: float | None
-    """The share of its rows that are found."""
-    f1: float | None
-    """The harmonic mean of the two."""
-
-
-class ConfusionMatrix(Document):
-    """Counts of actual against predicted classes."""
-
-    labels: list[str]
-    """The classes, in the order of the rows and the columns."""
-    counts: list[list[int]]
-    """One row for each actual class, one column for each predicted class."""
-
-
-class ClassDetails(Document):
-    """Results for classes. Null for regression."""
-
-    confusion_matrix: ConfusionMatrix | None = None
-    """Actual against predicted classes."""
-    per_class: list[ClassScores] | None = None
-    """Precision, recall and F1 of each class."""
-
-
-class CrossValidation(ClassDetails):
-    """Scores on rows that neither the steps nor the model saw while fitting."""
-
-    n_folds: int
-    """The number of folds, over all repeats."""
-    nested: bool
-    """Whether each fold ran its own search, so that the scores include the cost of choosing."""
-    scores: dict[str, MetricScores]
-    """Each metric's scores."""
 
 
 @dataclass(frozen=True)

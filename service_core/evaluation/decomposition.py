@@ -1,46 +1,16 @@
 """Error = variance + bias² + noise, for the whole pipeline. docs/bias-variance.md gives the method."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
-from service_core.document import Document
+from service_core.documents.analysis import Decomposition, FromFolds
 from service_core.evaluation.cross_validation import OutOfFold, mean_of
 from service_core.evaluation.metrics import Scores, as_vectors
 from service_core.evaluation.references import reference_names
 from service_core.evaluation.study import Study
 from service_core.evaluation.tasks import Key, Outcomes, task_rows
 from service_core.table import Array
-
-
-class FromFolds(Document):
-    """The mean and the spread of the K fold errors, which courses teach as bias and variance. They are not the terms
-    of error = bias² + variance + noise: the mean is the whole error, and the spread mostly reflects fold size."""
-
-    bias: float
-    """The mean of the fold errors."""
-    std: float
-    """Their standard deviation, with divisor K."""
-    variance: float
-    """The square of `std`."""
-
-
-class Decomposition(Document):
-    """The pipeline's error in its parts."""
-
-    error: float
-    """The CV loss; under `zero_one`, the out-of-bag error that the terms add up to."""
-    variance: float
-    """How much predictions change with the training sample. Under `zero_one` it is net, and may be negative."""
-    bias_squared_plus_noise: float
-    """The rest of the error."""
-    noise_at_most: float
-    """A bound on the noise: the least of that rest and the reference models' losses."""
-    bias_squared_at_least: float
-    """What the bound leaves for bias²."""
-    variance_method: Literal["bootstrap", "bootstrap_and_halves"]
-    """Models that memorise are also fitted on disjoint halves, since a bootstrap hides their variance."""
 
 
 def smooth_loss(study: Study) -> str:

@@ -7,28 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from service_core.document import Document
+from service_core.documents.analysis import TrainingCurve
 from service_core.pipeline.evaluation_spec import Model
 from service_core.problems import Problem
 from service_core.table import Array, Table
 
 _DEFAULT_UPDATES = 4_000
 _PATIENCE = 10
-
-
-class TrainingCurve(Document):
-    """Gradient descent's loss after each epoch, in the fit on the whole training part."""
-
-    loss: str
-    """The loss that was minimised."""
-    train: list[float]
-    """The loss on the rows that it trained on."""
-    validation: list[float]
-    """The loss on the rows set aside for early stopping. Empty without it."""
-    learning_rate: float
-    """The first step's size. The default shrinks to zero, except in batch descent on a smooth loss."""
-    stopped: str
-    """Why it ended: `epochs`, `small_gradient` or `early_stopping`."""
 
 
 @dataclass(frozen=True)

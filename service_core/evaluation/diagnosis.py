@@ -2,38 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from service_core.document import Document
+from service_core.documents.analysis import Diagnosis, Verdict
+from service_core.documents.notices import Notice
 from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.decomposition import smooth_loss
 from service_core.evaluation.references import reference_model
 from service_core.pipeline.evaluation_spec import Model
 from service_core.pipeline.spec import FITTED_STEPS, Spec
-from service_core.problems import Notice
-
-Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
-
-
-class Diagnosis(Document):
-    """A heuristic verdict, from four errors and the variance."""
-
-    verdict: Verdict
-    """`good` means that no reference model did much better. It is `suspect` while a serious warning stands."""
-    advice: list[str]
-    """What to try next, each with its piece of spec."""
-    loss: str
-    """The loss of the four errors: `mse` or `brier`."""
-    train_error: float
-    """The loss on the folds' training rows."""
-    validation_error: float
-    """The CV loss."""
-    baseline_error: float
-    """The CV loss of predicting the mean, or the class shares."""
-    reference_error: float
-    """The best reference model's CV loss, the baseline included."""
-    reference_model: str
-    """Which that was: `linear`, `boosting`, `kernel` or `dummy`."""
 
 
 def judge(train: float, validation: float, dummy: float, reference: float, variance: float) -> Verdict:

@@ -2,81 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from service_core.document import Document
+from service_core.documents.analysis import (
+    BiasVariance,
+    CandidateResult,
+    CurvePoint,
+    Loss,
+    SearchResult,
+)
+from service_core.documents.notices import Notice
 from service_core.evaluation.cross_validation import OutOfFold, joined, mean_of, out_of_fold
 from service_core.evaluation.decomposition import (
     Decomposer,
-    Decomposition,
-    FromFolds,
     from_folds,
     loss_in,
     memorises,
     reference_losses,
     smooth_loss,
 )
-from service_core.evaluation.diagnosis import Diagnosis, diagnose
+from service_core.evaluation.diagnosis import diagnose
 from service_core.evaluation.metrics import HIGHER_IS_BETTER
 from service_core.evaluation.runner import Runner
 from service_core.evaluation.study import Study
 from service_core.evaluation.tasks import Key, Outcomes, curve_tasks, half_tasks, outer_kind, task_rows
-from service_core.pipeline.evaluation_spec import Loss
-from service_core.problems import Notice, Problem, ProblemDetails, counted, notice
-
-
-class BiasVariance(Document):
-    """Where the error comes from."""
-
-    loss: Loss
-    """The loss that is decomposed."""
-    from_folds: FromFolds
-    """The fold errors' mean and spread."""
-    decomposition: Decomposition | None
-    """The error's parts. Null if `rounds` is 0."""
-    diagnosis: Diagnosis | None = None
-    """The verdict. Null if `rounds` is 0, and for a search's candidates."""
-
-
-class CandidateResult(Document):
-    """One combination of the grid."""
-
-    params: dict[str, Any]
-    """Its value for each path."""
-    score: float | None = None
-    """Its CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
-    train_score: float | None = None
-    """Its score on the training rows."""
-    bias_variance: BiasVariance | None = None
-    """Its error's parts."""
-    difference_interval: list[float] | None = None
-    """A corrected 95% interval for its score minus the winner's, fold by fold. If it holds 0, they may be equal."""
-    error: ProblemDetails | None = None
-    """Why it could not be fitted."""
-
-
-class SearchResult(Document):
-    """The candidates, scored on the same folds."""
-
-    metric: str
-    """The metric that chose the winner."""
-    best: dict[str, Any]
-    """The winner's settings. Its pipeline is the one that is saved."""
-    fold_winners: list[dict[str, Any]]
-    """What each outer fold chose on its own training rows."""
-    candidates: list[CandidateResult]
-    """Every candidate, in the grid's order."""
-
-
-class CurvePoint(Document):
-    """The loss at one training size, averaged over folds."""
-
-    rows: int
-    """The number of training rows."""
-    train: float
-    """The loss on them."""
-    validation: float
-    """The loss on the validation rows."""
+from service_core.problems import Problem, counted, notice
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from service_core.documents.notices import Notice
 from service_core.evaluation import references
 from service_core.evaluation.metrics import score
 from service_core.evaluation.models import FittedModel, fit_model
@@ -9,7 +10,7 @@ from service_core.evaluation.shortcut import left_out_predictions
 from service_core.evaluation.study import Candidate, Study
 from service_core.evaluation.tasks import Key, Outcome, Outcomes, Task, task_rows, trained_folds
 from service_core.pipeline.fit import fit_pipeline, require_finite, too_large
-from service_core.problems import Notice, Problem, notice
+from service_core.problems import Problem, notice
 from service_core.table import Array, Table
 
 

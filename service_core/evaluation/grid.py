@@ -7,9 +7,10 @@ from itertools import product
 from typing import Any
 
 from service_core import limits
+from service_core.documents.notices import Mistake
 from service_core.pipeline.evaluation_spec import Model
 from service_core.pipeline.spec import Spec, model_at, read_spec
-from service_core.problems import Mistake, Problem, did_you_mean, pointer_to, quoted, refuse_if_any
+from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.base import Method, require_at_most
 
 # Candidates must share their rows, folds and yardstick.

@@ -9,7 +9,8 @@ from scipy import special
 from sklearn import ensemble, linear_model, neighbors, svm, tree
 from sklearn.calibration import CalibratedClassifierCV
 
-from service_core.evaluation.descent import TrainingCurve, fit_descent
+from service_core.documents.analysis import TrainingCurve
+from service_core.evaluation.descent import fit_descent
 from service_core.evaluation.linear import fit_least_squares, fit_logistic, fit_ridge
 from service_core.pipeline.evaluation_spec import Model
 from service_core.pipeline.fit import too_large

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from service_core.documents.notices import Notice
 from service_core.evaluation import shortcut
 from service_core.evaluation.grid import expand_grid
 from service_core.evaluation.splits import (
@@ -18,14 +19,14 @@ from service_core.evaluation.splits import (
     most_folds,
     quantile_bins,
 )
+from service_core.formats.dataset import Dataset
 from service_core.pipeline.checks import check_training_size
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import PREPARING_KEYS, Prepared, prepare, resolve
 from service_core.pipeline.separate_test import read_test_dataset
 from service_core.pipeline.spec import FITTED_STEPS, Spec
-from service_core.problems import Notice, Problem, quoted
+from service_core.problems import Problem, quoted
 from service_core.table import Array, Table
-from service_core.tables.dataset import Dataset
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from service_core import limits
+from service_core.documents.notices import Notice
 from service_core.evaluation import references
 from service_core.evaluation.metrics import Scores
 from service_core.evaluation.splits import bootstrap, shuffled_units
 from service_core.evaluation.study import Study
 from service_core.pipeline.checks import estimate_width
-from service_core.problems import Notice, Problem
+from service_core.problems import Problem
 from service_core.table import Array
 
 Kind = Literal["fold", "exact", "outer", "inner", "round", "half", "reference", "curve"]

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from service_core import __version__
+from service_core.documents.notices import Notice
 from service_core.evaluation.runner import Runner, steady_arithmetic
 from service_core.evaluation.study import Study
 from service_core.evaluation.tasks import Key, Outcome, Outcomes, planned_tasks
 from service_core.jobs.intake import load_study
 from service_core.jobs.records import StoredDataset, job_folder
-from service_core.jobs.run import Progress, run_study
-from service_core.problems import Notice
 from service_core.storage.files import Files
 from service_core.storage.tables import save_table
+from service_core.study.run import Progress, run_study
 from service_core.table import Table
 
 

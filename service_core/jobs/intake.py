@@ -9,19 +9,21 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
+from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.documents.notices import Mistake
 from service_core.evaluation.study import Study, build_study
 from service_core.evaluation.tasks import count_fits, seconds_per_fit
+from service_core.formats.dataset import build_dataset
+from service_core.formats.finding.records import load_json, table_from_json
+from service_core.formats.options import RawTable
+from service_core.formats.source import is_packed, read_source
 from service_core.jobs.records import StoredDataset
 from service_core.pipeline.spec import Spec, read_spec, validation_mistakes
-from service_core.problems import Mistake, refuse_if_any
+from service_core.problems import refuse_if_any
 from service_core.storage.database import new_id
 from service_core.storage.files import Files
 from service_core.storage.tables import save_dataset
-from service_core.tables.dataset import build_dataset
-from service_core.tables.options import RawTable, ReadOptions, ReadReport
-from service_core.tables.records import load_json, table_from_json
-from service_core.tables.source import is_packed, read_source
 
 
 @dataclass(frozen=True)

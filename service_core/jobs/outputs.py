@@ -6,16 +6,15 @@ from typing import Literal
 
 import numpy as np
 
+from service_core.documents.tables import Part, Stage
+from service_core.formats.values.cells import as_text
 from service_core.jobs.records import Record
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.fitted import Stage
 from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.storage.tables import load_index, load_page
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns
-from service_core.tables.cells import as_text
 
-Part = Literal["all", "train", "test"]
 Page = tuple[Table, int]  # some rows, and the number in the whole table
 
 

@@ -5,10 +5,10 @@ import gc
 import pyarrow
 
 from service_core.evaluation.runner import thread_pools
+from service_core.formats.values.units import registry
 from service_core.jobs import attempt, intake, outputs  # noqa: F401
 from service_core.jobs.config import usable_cores
 from service_core.profile import profile  # noqa: F401
-from service_core.tables.units import registry
 
 # Arrow would follow OMP_NUM_THREADS, but reading a file has the cores to itself.
 pyarrow.set_cpu_count(usable_cores())

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from service_core.documents.datasets import DatasetSummary
+from service_core.formats.dataset import Dataset
 from service_core.jobs.backend import Backend
 from service_core.problems import Problem, quoted
 from service_core.storage.files import Files
 from service_core.storage.schema import datasets, jobs
 from service_core.storage.tables import dataset_folder, load_dataset
-from service_core.tables.dataset import Dataset, DatasetSummary
 
 UNFINISHED = ("queued", "running")
 Record = sa.Row[*tuple[Any, ...]]

@@ -4,34 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from service_core.document import Document
+from service_core.documents.result import StepSummary
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns, label_column
 
 # Steps after these change whole columns, and their parameters say how.
 CELL_STEPS = ("columns", "clean", "duplicates", "outliers", "impute")
-
-
-class StepSummary(Document):
-    """What one rule changed, in the training and test parts together."""
-
-    step: str
-    """The step."""
-    method: str
-    """The method."""
-    cells_changed: dict[str, int] = Field(default={})
-    """Repaired, filled or clipped cells, by column."""
-    columns_transformed: list[str] = Field(default=[])
-    """Columns that changed as a whole. The fitted pipeline has their parameters."""
-    columns_added: list[str] = Field(default=[])
-    """New columns."""
-    columns_removed: list[str] = Field(default=[])
-    """Columns that were dropped or replaced."""
-    rows_removed: int = 0
-    """Rows that were removed."""
-    rows_added: int = 0
-    """Rows that were repeated or made up."""
 
 
 def changed_rows(before: Column, after: Column) -> Array:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from service_core import limits
+from service_core.documents.notices import Mistake
 from service_core.pipeline.fit import assign_columns, check_width, too_large
 from service_core.pipeline.roles import Roles, Target
 from service_core.pipeline.spec import FITTED_STEPS, Spec
-from service_core.problems import Mistake, Problem, listed, quoted, refuse_if_any
+from service_core.problems import Problem, listed, quoted, refuse_if_any
 from service_core.steps.base import Context, require_at_most
 from service_core.steps.encode import EncodeRule
 from service_core.steps.polynomial import PolynomialRule

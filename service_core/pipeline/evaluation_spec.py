@@ -4,13 +4,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from service_core.document import Document, optional
+from service_core.documents.analysis import Loss
+from service_core.documents.base import Document, optional
 from service_core.steps.base import Method
 
 RegressionMetric = Literal["mse", "rmse", "mae", "r2"]
 ClassMetric = Literal["accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "log_loss", "brier"]
 Metric = RegressionMetric | ClassMetric
-Loss = Literal["mse", "brier", "zero_one"]
 
 _TREE = {"max_depth": None, "min_samples_split": 2, "min_samples_leaf": 1, "max_features": None, "max_leaf_nodes": None}
 

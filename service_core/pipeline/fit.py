@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core import limits
+from service_core.formats.values.labels import fold_label
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec
 from service_core.problems import Problem, counted, listed, notice
 from service_core.steps.base import Context, Learned, Rule, require_at_most
 from service_core.table import Table
-from service_core.tables.labels import fold_label
 
 
 @dataclass

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import Discriminator, Field, Tag
 
-from service_core.document import Document
+from service_core.documents.base import Document
+from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.notices import Notice
+from service_core.documents.tables import OnInvalid, Stage
+from service_core.formats.options import RawTable
+from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.fit import Fit, align_levels, apply_all, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
-from service_core.pipeline.new_rows import OnInvalid, read_new_rows
+from service_core.pipeline.new_rows import read_new_rows
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS
-from service_core.problems import Notice, counted, listed, notice
+from service_core.problems import counted, listed, notice
 from service_core.steps.balance import Balanced
 from service_core.steps.base import Learned
 from service_core.steps.clean import Bounded, Compared, Relabelled
@@ -28,11 +33,6 @@ from service_core.steps.power import Reshaped
 from service_core.steps.scaler import Scaled
 from service_core.steps.select import Projected, Selected
 from service_core.table import Column, Table
-from service_core.tables.labels import is_whole
-from service_core.tables.options import RawTable, ReadOptions
-from service_core.tables.parsing import ColumnSchema
-
-Stage = Literal["model_ready", "cleaned"]
 
 AnyLearned = (
     Relabelled | Bounded | Compared | Fenced | RowsJudged | Imputed | Reshaped | Expanded | Scaled

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.formats.finding.grid import check_width as check_input_width
+from service_core.formats.options import RawTable
 from service_core.pipeline.fit import check_width
 from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn
 from service_core.pipeline.spec import validation_mistakes
 from service_core.problems import Problem, listed, refuse_if_any
 from service_core.table import Column, label_column
-from service_core.tables.grid import check_width as check_input_width
-from service_core.tables.options import RawTable, ReadOptions, ReadReport
 
 
 def import_pipeline(given: Any) -> FittedPipeline:

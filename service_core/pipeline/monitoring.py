@@ -6,11 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
 from service_core.pipeline.changes import ChangeLog
-from service_core.problems import Notice, Problem, counted, listed, notice, pointer_to, quoted
+from service_core.problems import Problem, counted, listed, notice, pointer_to, quoted
 from service_core.table import Array, Column, Table
-from service_core.tables.parsing import ColumnSchema
 
 DRIFT_ROWS = 50
 

@@ -1,23 +1,22 @@
 """Reading new rows under the types and formats that training stored."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 
+from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.notices import Mistake, Notice
+from service_core.documents.tables import OnInvalid
+from service_core.formats.values.cells import Cells, as_text
+from service_core.formats.values.dates import day_orders
+from service_core.formats.values.inference import Habits
+from service_core.formats.values.labels import match_names
+from service_core.formats.values.numbers import read_quantity
+from service_core.formats.values.parsing import Parsed, parse_column, parse_notices
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.retyping import log_reading
-from service_core.problems import Mistake, Notice, Problem, listed, pointer_to, quoted, refuse_if_any
+from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any
 from service_core.table import Array, Column, Table
-from service_core.tables.cells import Cells, as_text
-from service_core.tables.dates import day_orders
-from service_core.tables.inference import Habits
-from service_core.tables.labels import match_names
-from service_core.tables.numbers import read_quantity
-from service_core.tables.options import ReadOptions
-from service_core.tables.parsing import ColumnSchema, Parsed, parse_column, parse_notices
-
-OnInvalid = Literal["error", "missing"]
 
 
 def read_new_rows(

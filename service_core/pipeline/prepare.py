@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
+from service_core.formats.dataset import Dataset
+from service_core.formats.values.labels import names_an_entity, with_sorted_levels
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns, check_steps
 from service_core.pipeline.evaluation_spec import Model, Split
 from service_core.pipeline.retyping import retype
 from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target
 from service_core.pipeline.spec import Spec
-from service_core.problems import Notice, Problem, counted, notice, quoted
+from service_core.problems import Problem, counted, notice, quoted
 from service_core.steps.base import Context
 from service_core.steps.clean import Relabelled, Repair
 from service_core.steps.duplicates import entered_twice_notices
 from service_core.table import Array, Table
-from service_core.tables.dataset import Dataset
-from service_core.tables.labels import names_an_entity, with_sorted_levels
-from service_core.tables.parsing import ColumnSchema
 
 # Specs that agree on these keys share their prepared rows.
 PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "duplicates", "split", "positive_label"}

@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
+from service_core.formats.dataset import Dataset
+from service_core.formats.values.cells import cell_text
+from service_core.formats.values.dates import SERIAL
+from service_core.formats.values.inference import Typed, declare_column
+from service_core.formats.values.parsing import Parsed, parse_column
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.spec import ColumnOptions, Spec
-from service_core.problems import Notice, Problem, pointer_to, quoted
+from service_core.problems import Problem, pointer_to, quoted
 from service_core.table import Array, Table
-from service_core.tables.cells import cell_text
-from service_core.tables.dataset import Dataset
-from service_core.tables.dates import SERIAL
-from service_core.tables.inference import Typed, declare_column
-from service_core.tables.parsing import ColumnSchema, Parsed, parse_column
 
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> tuple[Table, dict[str, ColumnSchema], list[Notice]]:

@@ -6,11 +6,12 @@ from typing import Literal
 import numpy as np
 
 from service_core import limits
+from service_core.documents.notices import Notice
+from service_core.formats.values.cells import as_text, cell_text
+from service_core.formats.values.labels import fold_label, is_identifier, with_sorted_levels
 from service_core.pipeline.spec import Spec
-from service_core.problems import Notice, Problem, did_you_mean, listed, notice, quoted
+from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 from service_core.table import Array, Column, Table
-from service_core.tables.cells import as_text, cell_text
-from service_core.tables.labels import fold_label, is_identifier, with_sorted_levels
 
 
 @dataclass(frozen=True)

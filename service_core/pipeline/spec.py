@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
+from service_core.documents.datasets import ColumnType
+from service_core.documents.notices import Mistake
 from service_core.pipeline.evaluation_spec import BiasVarianceOptions, LearningCurveOptions, Model, Search, Split
-from service_core.problems import Mistake, did_you_mean, pointer_to, quoted, refuse_if_any
+from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.balance import BalanceRule
 from service_core.steps.clean import CleanRule
 from service_core.steps.duplicates import Duplicates
@@ -20,7 +22,6 @@ from service_core.steps.polynomial import PolynomialRule
 from service_core.steps.power import PowerRule
 from service_core.steps.scaler import DEFAULT_SCALER, ScalerRule
 from service_core.steps.select import SelectRule
-from service_core.tables.parsing import ColumnType
 
 # The steps that are fitted inside every fold, in their fixed order. `stage=cleaned` stops between the two.
 CLEANING_STEPS = ("outliers", "impute")

@@ -1,16 +1,17 @@
 """What is wrong with a table, each with its evidence and the piece of spec that mends it. Jobs raise these too."""
 
-import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from service_core.documents.notices import Severity
+from service_core.documents.profile import Finding
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec
-from service_core.problems import Notice, Severity, counted, listed, quoted
+from service_core.problems import counted, listed, quoted
 from service_core.profile import leaks
 from service_core.profile.sentinels import find_sentinel
 from service_core.profile.similar import near_names
@@ -18,18 +19,6 @@ from service_core.steps.clean import commonest_spellings
 from service_core.table import Table
 
 SAMPLE_ROWS = 20_000
-
-
-class Finding(Notice):
-    """A fault in the data, and its mend."""
-
-    fix: dict[str, Any]
-    """A piece of spec that deals with it."""
-
-    def as_notice(self) -> Notice:
-        fix = json.dumps(self.fix, ensure_ascii=False)
-        message = f"{self.message} To deal with it, add {fix} to the spec." if len(fix) < 2000 else self.message
-        return Notice(code=self.code, severity=self.severity, message=message, columns=self.columns)
 
 
 def finding(code: str, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:

@@ -5,9 +5,9 @@ import re
 import numpy as np
 from scipy import special, stats
 
+from service_core.formats.values.labels import names_an_entity
 from service_core.steps.statistics import standardised
 from service_core.table import Array, Column, Table
-from service_core.tables.labels import names_an_entity
 
 _FEWEST_ROWS = 20
 _MOST_SUMMED, _MOST_SEARCHED = 5, 500

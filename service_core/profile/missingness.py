@@ -1,12 +1,10 @@
 """Why values are missing: Little's test for MCAR, and a logistic regression for each column's gaps."""
 
-from typing import Literal
-
 import numpy as np
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
-from service_core.document import Document
+from service_core.documents.profile import ColumnGaps, LittleTest, Missingness
 from service_core.steps.statistics import sorted_present, standardised
 from service_core.table import Array, Column, Table
 
@@ -19,49 +17,6 @@ _NOTE = (
     "a sign that values beyond a limit were not recorded. Where in doubt, impute with `indicator`. "
     f"The tests cover up to {_MOST_COLUMNS} columns, those with the most gaps first."
 )
-
-
-class LittleTest(Document):
-    """Little's test. A small p-value means that the gaps are not completely at random."""
-
-    statistic: float
-    """The chi-square statistic."""
-    df: int
-    """Its degrees of freedom."""
-    p_value: float
-    """The chance of so large a statistic under MCAR."""
-    patterns: int
-    """The distinct patterns of gaps."""
-    columns: list[str]
-    """The number columns that were tested. Identifiers are left out."""
-
-
-class ColumnGaps(Document):
-    """What one column's gaps depend on."""
-
-    name: str
-    """The column."""
-    share: float
-    """The share of its cells that are missing."""
-    mechanism: Literal["mar", "consistent_with_mcar"]
-    """`mar` if other columns predict the gaps, at the 1% level."""
-    p_value: float
-    """The likelihood-ratio test's, times the number of columns tested."""
-    predictors: list[str]
-    """The columns that predict the gaps, the strongest first."""
-    piles_up_at: float | None
-    """An end of the range where values heap up."""
-
-
-class Missingness(Document):
-    """The pattern of missing values."""
-
-    little: LittleTest | None
-    """Null if the number columns have no gaps, or there are too few to compare."""
-    columns: list[ColumnGaps]
-    """Each column that has gaps."""
-    note: str
-    """What these tests cannot show."""
 
 
 def describe_missingness(table: Table) -> Missingness:

@@ -6,41 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from service_core.document import Document
+from service_core.documents.profile import Finding, Profile
+from service_core.formats.dataset import Dataset
+from service_core.formats.values.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted
-from service_core.profile.findings import SAMPLE_ROWS, Finding, find_faults, finding, sample
-from service_core.profile.missingness import Missingness, describe_missingness
+from service_core.profile.findings import SAMPLE_ROWS, find_faults, finding, sample
+from service_core.profile.missingness import describe_missingness
 from service_core.profile.suggestion import Suggestion
-from service_core.profile.summaries import ColumnProfile, summarise_column
+from service_core.profile.summaries import summarise_column
 from service_core.steps.duplicates import first_copies
-from service_core.tables.dataset import Dataset
-from service_core.tables.labels import is_identifier
-
-
-class Profile(Document):
-    """What a table holds, what is wrong with it, and a spec to start from."""
-
-    n_rows: int
-    """The number of rows."""
-    sampled_rows: int | None
-    """For a large table, the size of the random sample behind the missingness tests, sentinels and leaks.
-    Summaries and counts always cover every row."""
-    duplicates: int
-    """Rows that repeat an earlier one in every column."""
-    class_balance: dict[str, int] | None
-    """The rows of each class, if the target holds classes."""
-    columns: list[ColumnProfile]
-    """Each column's summary."""
-    missingness: Missingness
-    """Why values are missing."""
-    findings: list[Finding]
-    """Faults, each with its evidence and a piece of spec that deals with it."""
-    suggested_spec: dict[str, Any]
-    """A spec that runs as it is."""
-    reasons: list[str]
-    """One line for each choice in it."""
 
 
 def build_profile(dataset: Dataset, target: str | None) -> Profile:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from service_core.documents.profile import ColumnProfile, Finding, Missingness
 from service_core.pipeline.prepare import Prepared
 from service_core.problems import listed, quoted
-from service_core.profile.findings import Finding
-from service_core.profile.missingness import Missingness
-from service_core.profile.summaries import ColumnProfile, summarise_column
+from service_core.profile.summaries import summarise_column
 from service_core.table import Column
 
 

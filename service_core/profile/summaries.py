@@ -1,73 +1,16 @@
 """One column at a glance."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from service_core.document import Document
+from service_core.documents.profile import ColumnProfile, Histogram, OutlierCounts, Shape
 from service_core.steps.outliers import fences, has_spread
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
 from service_core.table import Array, Column
-from service_core.tables.parsing import ColumnType
 
-Shape = Literal["near_normal", "near_uniform", "skewed_left", "skewed_right", "heavy_tailed", "few_values", "other"]
 _MOST_LEVELS = 20
-
-
-class Histogram(Document):
-    """Counts in bins of equal width."""
-
-    edges: list[float]
-    """The bins' edges, one more than there are counts."""
-    counts: list[int]
-    """The values in each bin."""
-
-
-class OutlierCounts(Document):
-    """How many values each rule would treat as outliers. Both skip flags and columns that are mostly one value."""
-
-    zscore: int
-    """Beyond 3 standard deviations."""
-    iqr: int
-    """Beyond 1.5 interquartile ranges from the quartiles."""
-
-
-class ColumnProfile(Document):
-    """A column's summary. Figures that do not apply to its type are null."""
-
-    name: str
-    """The column's name."""
-    type: ColumnType
-    """Its type."""
-    missing: int
-    """Its missing cells."""
-    distinct: int
-    """Its distinct values."""
-    mean: float | None = None
-    """The mean."""
-    std: float | None = None
-    """The sample standard deviation, with divisor n - 1."""
-    min: float | str | None = None
-    """The least number or date."""
-    q1: float | str | None = None
-    """The first quartile."""
-    median: float | str | None = None
-    """The median."""
-    q3: float | str | None = None
-    """The third quartile."""
-    max: float | str | None = None
-    """The greatest number or date."""
-    skewness: float | None = None
-    """The sample skewness, as pandas computes it."""
-    shape: Shape | None = None
-    """The distribution in a word."""
-    outliers: OutlierCounts | None = None
-    """Outliers by each rule."""
-    histogram: Histogram | None = None
-    """The distribution."""
-    levels: dict[str, int] | None = None
-    """The 20 commonest labels, with their counts."""
 
 
 def histogram(values: Array, bins: int = 20) -> Histogram:

@@ -7,7 +7,7 @@ import numpy as np
 from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC, RandomOverSampler
 from imblearn.under_sampling import RandomUnderSampler
 
-from service_core.document import optional
+from service_core.documents.base import optional
 from service_core.steps.base import Context, Learned, Rule, require_complete
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table
 

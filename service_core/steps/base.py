@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from service_core.document import Document, optional
-from service_core.problems import Notice, Problem, Severity, listed, notice, quoted
+from service_core.documents.base import Document, optional
+from service_core.documents.notices import Notice, Severity
+from service_core.problems import Problem, listed, notice, quoted
 from service_core.table import Column, Table
 
 REQUIRED: Any = object()

@@ -7,12 +7,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import ConfigDict, model_validator
 
-from service_core.document import optional
+from service_core.documents.base import optional
+from service_core.formats.values.dates import read_dates
+from service_core.formats.values.labels import fold_label, with_sorted_levels
 from service_core.problems import Problem, quoted
 from service_core.steps.base import REQUIRED, Learned, Method
 from service_core.table import Array, Column, Table
-from service_core.tables.dates import read_dates
-from service_core.tables.labels import fold_label, with_sorted_levels
 
 Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
 _OPERATORS = {

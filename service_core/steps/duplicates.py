@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from service_core.document import Document, optional
-from service_core.problems import Notice, counted, listed, notice
+from service_core.documents.base import Document, optional
+from service_core.documents.notices import Notice
+from service_core.problems import counted, listed, notice
 from service_core.table import Array, Column, Table
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import ConfigDict
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
+from service_core.formats.values.labels import fold_label, sorted_labels
 from service_core.problems import Problem, listed, quoted
 from service_core.steps import calendar
 from service_core.steps.base import Context, Learned, Rule
 from service_core.table import Array, Column, Table, claim_name, label_column
-from service_core.tables.labels import fold_label, sorted_labels
 
 OTHER = "other"
 

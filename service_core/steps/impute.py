@@ -9,12 +9,12 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 from service_core import limits
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
+from service_core.formats.values.cells import as_text, cell_text
+from service_core.formats.values.dates import read_dates
 from service_core.steps.base import REQUIRED, Context, Learned, Rule, require_at_most
 from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
-from service_core.tables.cells import as_text, cell_text
-from service_core.tables.dates import read_dates
 
 EMPTY_LABEL = "missing"
 

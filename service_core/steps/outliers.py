@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from service_core import limits
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
 from service_core.problems import Problem
 from service_core.steps import row_outliers
 from service_core.steps.base import Context, Learned, Rule, require_at_most

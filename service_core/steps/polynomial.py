@@ -6,7 +6,7 @@ from itertools import combinations, combinations_with_replacement
 from typing import Literal
 
 from service_core import limits
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
 from service_core.steps.base import Context, Learned, Rule, require_at_most
 from service_core.table import Column, Table, claim_name
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from scipy import special, stats
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Context, Learned, Rule
 from service_core.steps.statistics import is_negligible, mean_and_sd

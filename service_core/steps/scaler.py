@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from service_core.document import Document
+from service_core.documents.base import Document
 from service_core.steps.base import Context, Learned, Rule
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table

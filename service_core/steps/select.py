@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import f_classif, f_regression
 
-from service_core.document import Document, optional
+from service_core.documents.base import Document, optional
 from service_core.problems import Problem
 from service_core.steps.base import Context, Learned, Rule, require_at_most, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised

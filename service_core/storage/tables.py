@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from service_core.documents.datasets import DatasetSummary
+from service_core.formats.arrow import from_arrow, to_arrow
+from service_core.formats.dataset import Dataset
 from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
-from service_core.tables.arrow import from_arrow, to_arrow
-from service_core.tables.dataset import Dataset, DatasetSummary
 
 _GROUP_ROWS = 32_768
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from app.report.page import render_report
+from service_core.report.page import render_report
 from tests.support import QUICK, customers, run
 
 HOSTILE = "<script>alert(1)</script>$x^$"

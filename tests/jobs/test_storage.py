@@ -11,11 +11,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from service_core import notebook
+from service_core.documents.datasets import ReadOptions
 from service_core.jobs import housekeeping, intake, records, submission
 from service_core.jobs.backend import open_backend
 from service_core.jobs.config import Config
 from service_core.storage import schema
-from service_core.tables.options import ReadOptions
 from tests.support import Api, customers, ok, refusal
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures/format_1"

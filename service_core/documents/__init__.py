@@ -1,0 +1,1 @@
+"""What answers hold. These need pydantic alone, so that the client loads nothing heavier."""

@@ -1,0 +1,130 @@
+"""What explains the scores: bias and variance, the verdict, a search's candidates and the curves."""
+
+from typing import Any, Literal
+
+from service_core.documents.base import Document
+from service_core.documents.notices import ProblemDetails
+
+Loss = Literal["mse", "brier", "zero_one"]
+
+
+class FromFolds(Document):
+    """The mean and the spread of the K fold errors, which courses teach as bias and variance. They are not the terms
+    of error = bias² + variance + noise: the mean is the whole error, and the spread mostly reflects fold size."""
+
+    bias: float
+    """The mean of the fold errors."""
+    std: float
+    """Their standard deviation, with divisor K."""
+    variance: float
+    """The square of `std`."""
+
+
+class Decomposition(Document):
+    """The pipeline's error in its parts."""
+
+    error: float
+    """The CV loss; under `zero_one`, the out-of-bag error that the terms add up to."""
+    variance: float
+    """How much predictions change with the training sample. Under `zero_one` it is net, and may be negative."""
+    bias_squared_plus_noise: float
+    """The rest of the error."""
+    noise_at_most: float
+    """A bound on the noise: the least of that rest and the reference models' losses."""
+    bias_squared_at_least: float
+    """What the bound leaves for bias²."""
+    variance_method: Literal["bootstrap", "bootstrap_and_halves"]
+    """Models that memorise are also fitted on disjoint halves, since a bootstrap hides their variance."""
+
+
+Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
+
+
+class Diagnosis(Document):
+    """A heuristic verdict, from four errors and the variance."""
+
+    verdict: Verdict
+    """`good` means that no reference model did much better. It is `suspect` while a serious warning stands."""
+    advice: list[str]
+    """What to try next, each with its piece of spec."""
+    loss: str
+    """The loss of the four errors: `mse` or `brier`."""
+    train_error: float
+    """The loss on the folds' training rows."""
+    validation_error: float
+    """The CV loss."""
+    baseline_error: float
+    """The CV loss of predicting the mean, or the class shares."""
+    reference_error: float
+    """The best reference model's CV loss, the baseline included."""
+    reference_model: str
+    """Which that was: `linear`, `boosting`, `kernel` or `dummy`."""
+
+
+class BiasVariance(Document):
+    """Where the error comes from."""
+
+    loss: Loss
+    """The loss that is decomposed."""
+    from_folds: FromFolds
+    """The fold errors' mean and spread."""
+    decomposition: Decomposition | None
+    """The error's parts. Null if `rounds` is 0."""
+    diagnosis: Diagnosis | None = None
+    """The verdict. Null if `rounds` is 0, and for a search's candidates."""
+
+
+class CandidateResult(Document):
+    """One combination of the grid."""
+
+    params: dict[str, Any]
+    """Its value for each path."""
+    score: float | None = None
+    """Its CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
+    train_score: float | None = None
+    """Its score on the training rows."""
+    bias_variance: BiasVariance | None = None
+    """Its error's parts."""
+    difference_interval: list[float] | None = None
+    """A corrected 95% interval for its score minus the winner's, fold by fold. If it holds 0, they may be equal."""
+    error: ProblemDetails | None = None
+    """Why it could not be fitted."""
+
+
+class SearchResult(Document):
+    """The candidates, scored on the same folds."""
+
+    metric: str
+    """The metric that chose the winner."""
+    best: dict[str, Any]
+    """The winner's settings. Its pipeline is the one that is saved."""
+    fold_winners: list[dict[str, Any]]
+    """What each outer fold chose on its own training rows."""
+    candidates: list[CandidateResult]
+    """Every candidate, in the grid's order."""
+
+
+class CurvePoint(Document):
+    """The loss at one training size, averaged over folds."""
+
+    rows: int
+    """The number of training rows."""
+    train: float
+    """The loss on them."""
+    validation: float
+    """The loss on the validation rows."""
+
+
+class TrainingCurve(Document):
+    """Gradient descent's loss after each epoch, in the fit on the whole training part."""
+
+    loss: str
+    """The loss that was minimised."""
+    train: list[float]
+    """The loss on the rows that it trained on."""
+    validation: list[float]
+    """The loss on the rows set aside for early stopping. Empty without it."""
+    learning_rate: float
+    """The first step's size. The default shrinks to zero, except in batch descent on a smooth loss."""
+    stopped: str
+    """Why it ended: `epochs`, `small_gradient` or `early_stopping`."""

@@ -1,0 +1,104 @@
+"""How a file is to be read, and how it was."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from service_core.documents.base import Document
+from service_core.documents.notices import Notice
+
+
+class ReadOptions(Document):
+    """Each option overrides one guess of the reader."""
+
+    encoding: str | None = Field(default=None, max_length=40)
+    """The text's encoding, such as `gb18030`, `cp1252` or `utf-16`. Default: the content type's charset, or UTF-8."""
+    delimiter: str | None = Field(default=None, pattern=r"^(tab|whitespace|\\t|[\t -!#-~])$")
+    """The character between fields, or `tab`, or `whitespace` for runs of spaces."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. The other mark then groups thousands."""
+    header: str | None = Field(default=None, pattern=r"^(none|[1-9][0-9]{0,5})$", coerce_numbers_to_str=True)
+    """The header's line number, from 1; or `none`, which names the columns `column_1`, `column_2`..."""
+    sheet: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """A workbook's sheet, by name or by position from 1. Default: the first visible one that holds a table."""
+    day_first: bool | None = None
+    """Whether 03/04/2024 is the 3rd of April."""
+    missing_values: list[str] = Field(default=[], max_length=100)
+    """More values that mean missing, beside the usual ones. Numbers match by value."""
+    keep_footer: bool = False
+    """Keep rows that look like totals, subtotals or notes."""
+
+
+class ReadReport(Document):
+    """How a file was read."""
+
+    format: Literal["delimited", "xlsx", "parquet", "json", "jsonl"]
+    """The file's format."""
+    compression: Literal["gzip"] | None = None
+    """How the file was compressed."""
+    encoding: str | None = None
+    """The encoding of a text file."""
+    delimiter: str | None = None
+    """The character between fields, or `whitespace`."""
+    decimal: Literal[".", ","] | None = None
+    """The file's decimal mark. A column that shows another reports its own."""
+    header: int | Literal["none"] | None = None
+    """The header's line number, or `none` for a file without one. Null where the format names its columns."""
+    sheet: str | None = None
+    """The sheet that was read."""
+    day_first: bool | None = None
+    """Whether dates such as 03/04/2024 were read day first. Null if there are none."""
+    missing_values: list[str] = Field(default=[])
+    """The extra missing markers that were asked for."""
+    skipped_rows: int = 0
+    """How many lines were passed over as titles, blanks, comments, totals or notes."""
+
+
+ColumnType = Literal["number", "category", "datetime", "text"]
+
+
+class ColumnSchema(Document):
+    """How a column's cells are read."""
+
+    name: str
+    """The column's name."""
+    type: ColumnType
+    """What the cells hold."""
+    unit: str | None = None
+    """The unit of the numbers. Cells in other units are converted to it."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for cells such as 1,234 that do not show it themselves."""
+    day_first: bool | None = None
+    """Whether 03/04/2024 is the 3rd of April."""
+    format: str | None = None
+    """A declared `strptime` pattern for the dates."""
+    missing_values: list[str] = Field(default=[])
+    """Values that mean missing, beside the usual markers."""
+    placeholders: list[str] = Field(default=[])
+    """Unreadable cells that were taken for missing. They stay missing in new rows."""
+    foreign_units: list[str] = Field(default=[])
+    """Units that were seen but cannot be converted to `unit`. Such cells stay missing in new rows."""
+
+
+class DatasetColumn(ColumnSchema):
+    """A column as it was read."""
+
+    missing: int
+    """How many cells are missing."""
+    repaired: int
+    """How many cells were read from another format or unit than the plain one."""
+
+
+class DatasetSummary(Document):
+    """What was read from a file."""
+
+    n_rows: int
+    """The number of data rows."""
+    columns: list[DatasetColumn]
+    """The columns, in the file's order."""
+    read: ReadReport
+    """How the file was read. Query options override each guess."""
+    warnings: list[Notice]
+    """What was skipped, could not be read, or is ambiguous."""
+    sha256: str
+    """A hash of the names and values as read, whatever the file's format."""

@@ -1,0 +1,116 @@
+"""Datasets, jobs and named pipelines as the API shows them."""
+
+import datetime as dt
+from typing import Any, Literal
+
+from service_core.documents.base import Document
+from service_core.documents.datasets import DatasetSummary
+from service_core.documents.notices import ProblemDetails
+from service_core.documents.result import JobResult
+
+
+class Dataset(DatasetSummary):
+    """A stored table, and how it was read."""
+
+    id: str
+    """The dataset's id."""
+    created_at: dt.datetime
+    """When it was uploaded."""
+    links: dict[str, str]
+    """The paths of this dataset, its rows and its profile."""
+
+
+class DatasetList(Document):
+    """Datasets, the newest first."""
+
+    items: list[Dataset]
+    """This page's datasets."""
+    next: str | None
+    """The address of the next page, or null."""
+
+
+class Progress(Document):
+    """How far a job has come."""
+
+    stage: str
+    """`queued`, `preparing`, `evaluating`, `summarising`, or the state that it ended in."""
+    done: int
+    """The fits made so far."""
+    total: int
+    """The most fits that the job can need. It is known before the job runs."""
+
+
+class Job(Document):
+    """One run of a spec on a dataset."""
+
+    id: str
+    """The job's id."""
+    state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    """Where it stands. The last three are final."""
+    progress: Progress
+    """How far it has come."""
+    dataset_id: str
+    """The dataset. Rows that were sent with the job are stored as one."""
+    test_dataset_id: str | None
+    """The separate test dataset, if there is one."""
+    created_at: dt.datetime
+    """When it was accepted."""
+    started_at: dt.datetime | None
+    """When a worker first took it."""
+    finished_at: dt.datetime | None
+    """When it ended."""
+    spec: dict[str, Any]
+    """The spec with every default filled in."""
+    error: ProblemDetails | None
+    """Why it failed."""
+    links: dict[str, str]
+    """The paths of this job and of its outputs."""
+    result: JobResult | None
+    """What it found. Null until it has succeeded, and in lists."""
+
+
+class JobList(Document):
+    """Jobs, the newest first, without their results."""
+
+    items: list[Job]
+    """This page's jobs."""
+    next: str | None
+    """The address of the next page, or null."""
+
+
+class NamedPipeline(Document):
+    """A stable name for a fitted pipeline."""
+
+    name: str
+    """The name."""
+    version: str
+    """Changes each time that the name is set."""
+    job_id: str | None
+    """The job that it was set from, which may have been deleted since. Null if it was imported."""
+    updated_at: dt.datetime
+    """When it was last set."""
+    links: dict[str, str]
+    """The paths of the pipeline and its transforms."""
+
+
+class NamedPipelineList(Document):
+    """Named pipelines, by name."""
+
+    items: list[NamedPipeline]
+    """All of them."""
+    next: str | None
+    """Always null: the list is not paged."""
+
+
+class FromJob(Document):
+    """Take a finished job's pipeline."""
+
+    job_id: str
+    """The job."""
+
+
+class Health(Document):
+    """A probe's answer."""
+
+    status: Literal["ok"]
+    """Anything else is an error response."""

@@ -1,0 +1,107 @@
+"""A job's result."""
+
+from pydantic import Field
+
+from service_core.documents.analysis import BiasVariance, CurvePoint, SearchResult, TrainingCurve
+from service_core.documents.base import Document, optional
+from service_core.documents.notices import Notice
+from service_core.documents.profile import Histogram
+from service_core.documents.scores import CrossValidation, HoldOutScores
+from service_core.documents.tables import TablePage
+
+
+class RowCounts(Document):
+    """Where the rows went: read + added = duplicates + missing_target + dropped + train + test."""
+
+    read: int
+    """Rows in the dataset, and in the test dataset if there is one."""
+    duplicates: int
+    """Copies that were dropped or merged."""
+    missing_target: int
+    """Rows left out for having no target."""
+    dropped: int
+    """Rows that a rule removed."""
+    added: int
+    """Rows that balancing repeated or made up."""
+    train: int
+    """Rows that the saved pipeline gives the model."""
+    test: int
+    """Rows in the test part."""
+
+
+class StepSummary(Document):
+    """What one rule changed, in the training and test parts together."""
+
+    step: str
+    """The step."""
+    method: str
+    """The method."""
+    cells_changed: dict[str, int] = Field(default={})
+    """Repaired, filled or clipped cells, by column."""
+    columns_transformed: list[str] = Field(default=[])
+    """Columns that changed as a whole. The fitted pipeline has their parameters."""
+    columns_added: list[str] = Field(default=[])
+    """New columns."""
+    columns_removed: list[str] = Field(default=[])
+    """Columns that were dropped or replaced."""
+    rows_removed: int = 0
+    """Rows that were removed."""
+    rows_added: int = 0
+    """Rows that were repeated or made up."""
+
+
+class CleanedData(Document):
+    """The first `limit` rows of each part, model-ready."""
+
+    train: TablePage
+    """The training part."""
+    test: TablePage | None
+    """The test part, if there is one."""
+
+
+class JobResult(Document):
+    """What a job found. Parts that it was not asked for, or that need a target, are null."""
+
+    task: str | None
+    """`regression` or `classification`."""
+    rows: RowCounts
+    """Where the rows went."""
+    cleaned_data: CleanedData = optional()
+    """The start of the cleaned data."""
+    steps: list[StepSummary]
+    """What each step changed, counted by column."""
+    cv: CrossValidation | None = None
+    """Cross-validation on the training part."""
+    test: HoldOutScores | None = None
+    """Scores on the test part."""
+    bias_variance: BiasVariance | None = None
+    """Where the error comes from, and the verdict."""
+    search: SearchResult | None = None
+    """The search's candidates."""
+    learning_curve: list[CurvePoint] | None = None
+    """The loss against the number of training rows."""
+    training_curve: TrainingCurve | None = None
+    """Gradient descent's loss for each epoch."""
+    warnings: list[Notice]
+    """What to know before trusting the scores, the most serious first."""
+    versions: dict[str, str]
+    """The versions of foldwise and the libraries that computed this."""
+    data_sha256: str
+    """The dataset's hash."""
+
+
+class Distribution(Document):
+    name: str
+    before: Histogram
+    after: Histogram
+    fences: list[float]
+
+
+class Sketches(Document):
+    """What the report draws beside the result. Stored with the job, which may outlive its dataset."""
+
+    missing: dict[str, float]  # each feature's share of gaps in the training part
+    distributions: list[Distribution]
+    n_numbers: int
+    actual: list[float]  # a sample of out-of-fold predictions, for regression
+    predicted: list[float]

@@ -1,0 +1,73 @@
+"""Scores from cross-validation and from the test part."""
+
+from service_core.documents.base import Document
+
+
+class MetricScores(Document):
+    """One metric across the folds. Null means undefined, and a warning says why."""
+
+    folds: list[float | None]
+    """The score on each fold's validation rows."""
+    mean: float | None
+    """The mean of the folds' scores."""
+    std: float | None
+    """Their standard deviation, with divisor K."""
+    pooled: float | None
+    """The score of all out-of-fold predictions at once."""
+    train_mean: float | None
+    """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
+    baseline: float | None
+    """The mean score of predicting the training mean, or the training class shares."""
+    interval: list[float] | None
+    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets."""
+
+
+class ClassScores(Document):
+    """How one class fares."""
+
+    label: str
+    """The class."""
+    support: int
+    """How many predictions were for rows of this class."""
+    precision: float | None
+    """The share of predictions of this class that are right."""
+    recall: float | None
+    """The share of its rows that are found."""
+    f1: float | None
+    """The harmonic mean of the two."""
+
+
+class ConfusionMatrix(Document):
+    """Counts of actual against predicted classes."""
+
+    labels: list[str]
+    """The classes, in the order of the rows and the columns."""
+    counts: list[list[int]]
+    """One row for each actual class, one column for each predicted class."""
+
+
+class ClassDetails(Document):
+    """Results for classes. Null for regression."""
+
+    confusion_matrix: ConfusionMatrix | None = None
+    """Actual against predicted classes."""
+    per_class: list[ClassScores] | None = None
+    """Precision, recall and F1 of each class."""
+
+
+class CrossValidation(ClassDetails):
+    """Scores on rows that neither the steps nor the model saw while fitting."""
+
+    n_folds: int
+    """The number of folds, over all repeats."""
+    nested: bool
+    """Whether each fold ran its own search, so that the scores include the cost of choosing."""
+    scores: dict[str, MetricScores]
+    """Each metric's scores."""
+
+
+class HoldOutScores(ClassDetails):
+    """Scores on the test part, of the pipeline and the model that were fitted on the whole training part."""
+
+    scores: dict[str, float | None]
+    """Each metric's score."""

@@ -1,0 +1,77 @@
+"""A dataset: a table whose types have been decided, and the account of how it was read."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadOptions
+from service_core.documents.notices import Notice
+from service_core.formats.options import RawTable
+from service_core.formats.values.cells import Cells
+from service_core.formats.values.inference import Habits, infer_column
+from service_core.problems import listed, notice
+from service_core.table import Column, Table
+
+
+@dataclass
+class Dataset:
+    summary: DatasetSummary
+    table: Table
+    written: dict[str, Column]  # the cells as written, for columns where typing changed or lost some
+
+    def cells(self, name: str) -> Cells:
+        return self.written[name] if name in self.written else self.table[name]
+
+
+def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
+    habits = Habits.of(raw.columns, options, raw.report.delimiter)
+    columns, written, described, notices = {}, {}, [], list(raw.notices)
+    # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
+    with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
+        all_typed = list(pool.map(lambda name: infer_column(name, raw.columns.pop(name), habits), list(raw.columns)))
+    for typed in all_typed:
+        name = typed.schema.name
+        parsed = typed.parsed
+        columns[name] = parsed.column
+        if parsed.text is not None:
+            written[name] = parsed.text
+        repaired = 0 if parsed.repaired is None else int(parsed.repaired.sum())
+        missing = int(parsed.column.missing().sum())
+        described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
+        notices += typed.notices
+    table = Table(columns, np.arange(raw.n_rows))
+    guesses = {
+        "decimal": habits.decimal() or next((column.decimal for column in described if column.decimal), None),
+        "day_first": next((column.day_first for column in described if column.day_first is not None), None),
+        "missing_values": options.missing_values,
+    }
+    summary = DatasetSummary(
+        n_rows=raw.n_rows,
+        columns=described,
+        read=raw.report.model_copy(update=guesses),
+        warnings=_gather_ambiguous_missing(notices),
+        sha256=_content_hash(table),
+    )
+    return Dataset(summary, table, written)
+
+
+def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
+    """A file from R has NA in dozens of columns; one notice covers them."""
+    names = [item.columns[0] for item in notices if item.code == "ambiguous_missing"]
+    if len(names) < 2:
+        return notices
+    message = f"'NA' or 'None' was kept as a label in {listed(names)}. If it means missing, add it to `missing_values`."
+    return [item for item in notices if item.code != "ambiguous_missing"] + [
+        notice("ambiguous_missing", message, names)
+    ]
+
+
+def _content_hash(table: Table) -> str:
+    digest = hashlib.sha256()
+    for name, column in table.columns.items():
+        digest.update("\0".join((name, column.kind, *column.levels, "")).encode())
+        digest.update(np.ascontiguousarray(column.values).data)
+    return digest.hexdigest()

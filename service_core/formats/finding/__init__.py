@@ -1,0 +1,1 @@
+"""Finding the table in a file: its header, its rows, and what is neither."""

@@ -1,0 +1,95 @@
+"""JSON and JSON Lines."""
+
+from typing import Any
+
+import pydantic_core
+
+from service_core.documents.datasets import ReadReport
+from service_core.formats.finding.grid import check_density, column_names
+from service_core.formats.options import RawTable
+from service_core.formats.values.cells import cell_text, cells_from_values
+from service_core.problems import Problem, quoted
+
+_SHAPES = 'Send a list of records such as [{"x": 1}], or {"columns": ["x"], "data": [[1]]}.'
+
+
+def load_json(data: bytes | str, what: str = "The body") -> Any:
+    """Parse JSON, keeping long integers exact. NaN and Infinity pass, for the caller to judge."""
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise Problem("malformed_json", f"{what} is nested more than 200 levels deep.") from error
+        raise Problem("malformed_json", f"{what} is not valid JSON: {error}.") from error
+
+
+def read_json(data: bytes, encoding: str) -> RawTable:
+    try:
+        value = load_json(data)
+    except Problem as problem:
+        if "trailing characters" not in str(problem):
+            raise
+        lines = enumerate(data.splitlines(), 1)
+        records = [load_json(line, f"Line {number}") for number, line in lines if line.strip()]
+        return table_from_json(records, ReadReport(format="jsonl", encoding=encoding))
+    return table_from_json(value, ReadReport(format="json", encoding=encoding))
+
+
+def table_from_json(value: Any, report: ReadReport) -> RawTable:
+    keys, columns, n_rows = _columns(value)
+    if not n_rows or not keys:
+        raise Problem("no_rows", f"The table is empty. {_SHAPES}")
+    cells = map(cells_from_values, columns)
+    return RawTable(dict(zip(column_names(keys), cells, strict=True)), n_rows, report)
+
+
+def _columns(value: Any) -> tuple[list[str], list[Any], int]:
+    if isinstance(value, list):
+        return _from_records(value)
+    if not isinstance(value, dict):
+        raise Problem("not_a_table", f"The JSON is a single value. {_SHAPES}")
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        return _from_rows(value["columns"], value["data"])
+    parts = list(value.values())
+    wrapped = [part for part in parts if _is_records(part)]
+    if len(wrapped) == 1 and (len(parts) == 1 or _holds_records(value)):
+        return _from_records(wrapped[0])
+    if len(inner := [part for part in parts if isinstance(part, dict) and _holds_records(part)]) == 1:
+        return _columns(inner[0])
+    # The shapes that pandas writes. Row labels are usually numbers, and a row mixes types where a column does not.
+    if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        is_mixed = len({isinstance(cell, str) for cell in parts[0].values() if cell is not None}) > 1
+        if not all(map(str.isdigit, parts[0])) and (is_mixed or all(map(str.isdigit, value))):
+            return _from_records([{"index": label} | record for label, record in value.items()])
+        return list(value), [[part[key] for key in parts[0]] for part in parts], len(parts[0])
+    if parts and all(isinstance(part, list) for part in parts):
+        if len({len(part) for part in parts}) > 1:
+            raise Problem("not_a_table", f"The JSON's lists differ in length, so they are not columns. {_SHAPES}")
+        return list(value), parts, len(parts[0])
+    return _from_records([value])
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _holds_records(envelope: dict[str, Any]) -> bool:
+    return any(_is_records(envelope.get(key)) for key in ("data", "records", "rows", "items", "results"))
+
+
+def _from_records(records: list[Any]) -> tuple[list[str], list[Any], int]:
+    keys: dict[str, Any] = {}
+    for position, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise Problem("not_a_table", f"Record {position} is {quoted(record)}, not an object. {_SHAPES}")
+        keys.update(record)
+    check_density(len(records), len(keys), sum(map(len, records)))
+    return list(keys), [[record.get(key) for record in records] for key in keys], len(records)
+
+
+def _from_rows(names: list[Any], rows: list[Any]) -> tuple[list[str], list[Any], int]:
+    for position, row in enumerate(rows):
+        if not isinstance(row, list) or len(row) != len(names):
+            detail = f"Row {position} of `data` is not a list of {len(names)} values, one for each of `columns`."
+            raise Problem("ragged_row", detail)
+    return [cell_text(name) for name in names], list(zip(*rows, strict=True)), len(rows)

@@ -1,0 +1,77 @@
+"""Spreadsheets. Cells become text, so that a sheet and the CSV saved from it take the same path."""
+
+import io
+import zipfile
+from collections.abc import Collection
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.formats.finding.grid import Grid, check_width, table_from_grid
+from service_core.formats.finding.header import HEAD_ROWS, Row, find_start
+from service_core.formats.options import RawTable
+from service_core.formats.values.cells import cell_text, rows_equal
+from service_core.problems import Problem, did_you_mean, listed, notice, quoted
+
+
+def unpacked_size(data: bytes) -> int:
+    """The size of a zip file's contents, from its directory alone."""
+    try:
+        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise Problem("unreadable_file", "The workbook is damaged or cut short. Save it again.") from error
+    if not any(entry.filename.startswith(("xl/", "content.xml")) for entry in entries):
+        raise Problem("unsupported_format", "This zip file is not a workbook. Unpack it, or use gzip.", status=415)
+    return sum(entry.file_size for entry in entries)
+
+
+def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str]) -> RawTable:
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheet = _named_sheet(book, options.sheet) if options.sheet else _first_table(book)
+        check_width(sheet.width)
+        values = sheet.to_python(skip_empty_area=False)
+    except CalamineError as error:
+        detail = f"The workbook cannot be opened ({error}). Save it as .xlsx without a password, or as CSV."
+        raise Problem("unreadable_file", detail) from error
+    # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for cells in values[top + 1 : bottom + 1]:
+            cells[left : left + 1] = values[top][left : left + 1]
+    margin = sheet.start[1] if sheet.start else 0
+    rows = [Row(line, [cell_text(value) for value in cells[margin:]]) for line, cells in enumerate(values, 1)]
+    del values
+    start = find_start(rows if options.header else rows[:HEAD_ROWS], options.header, expected)
+    grid = Grid.from_rows(rows[start.row.line - 1 + start.is_header :])
+    table = table_from_grid(grid, start, options, ReadReport(format="xlsx", sheet=sheet.name))
+    if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
+        message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
+        table.notices.append(notice("empty_column", message, empty))
+    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
+        message = f"Read the sheet {quoted(sheet.name)}. Set `sheet` to read another: {listed(others)}."
+        table.notices.append(notice("other_sheets", message, (), "info"))
+    return table
+
+
+def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
+    by_position = {str(position): name for position, name in enumerate(book.sheet_names, 1)}
+    name = wanted if wanted in book.sheet_names else by_position.get(wanted)
+    if name is None:
+        detail = f"The workbook has no sheet {quoted(wanted)}. {did_you_mean(wanted, book.sheet_names)}"
+        raise Problem("unknown_sheet", detail, pointer="/query/sheet")
+    return book.get_sheet_by_name(name)
+
+
+def _first_table(book: CalamineWorkbook) -> CalamineSheet:
+    """The first visible sheet that is more than a cover or a few notes."""
+    small = []
+    for about in book.sheets_metadata:
+        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
+            sheet = book.get_sheet_by_name(about.name)
+            if sheet.height > 10 and sheet.width > 1:
+                return sheet
+            small.append(sheet)
+    if not small:
+        raise Problem("empty_file", "The workbook has no visible sheet. Name one with `sheet`.")
+    tables = [sheet for sheet in small if sheet.height > 2 and sheet.width > 1]
+    return tables[0] if tables else max(small, key=lambda sheet: sheet.height * sheet.width)

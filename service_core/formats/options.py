@@ -1,0 +1,17 @@
+"""What the reader can be told, and what it reports back."""
+
+from dataclasses import dataclass, field
+
+from service_core.documents.datasets import ReadReport
+from service_core.documents.notices import Notice
+from service_core.formats.values.cells import Cells
+
+
+@dataclass
+class RawTable:
+    """A table that has been found but not yet typed."""
+
+    columns: dict[str, Cells]
+    n_rows: int
+    report: ReadReport
+    notices: list[Notice] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Typing a table's cells: numbers, units, dates and labels."""

@@ -1,0 +1,115 @@
+"""Numbers as people write them: with thousands marks, decimal commas, currencies and units."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core.formats.values.cells import MISSING_AMONG_NUMBERS
+from service_core.table import Array
+
+Decimal = Literal[".", ","]
+
+CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₫₪฿]|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|Rs\.?)"
+# A unit holds no digits but a power or "/100km", which keeps "3室1厅" and "190Nm@ 2000rpm" out.
+UNIT = r"(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₫₪฿(\[/])[^\d@,;:+*=<>]{0,19}(?:[23]|100 ?km)?[)\]]?"
+
+_QUANTITY = re.compile(
+    rf"(?P<sign>[-+])? ?(?P<currency>{CURRENCY})? ?(?P<late_sign>[-+])?"
+    r"(?P<digits>[0-9]{1,3}(?:[ '’][0-9]{3})+(?:[.,][0-9]+)?|[0-9][0-9.,]*|[.,][0-9]+)"
+    rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<trailing_sign>-)?(?P<space> )?(?P<unit>{UNIT})?"
+)
+_EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_POINT_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?")
+_COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?")
+# Applied before NFKC, which would turn 10² into 102.
+_LOOK_ALIKES = str.maketrans({"−": "-", "–": "-", "º": "°", "˚": "°", "²": "^2", "³": "^3"})
+_NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
+_MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
+_MISSING = pa.array(sorted(MISSING_AMONG_NUMBERS))
+
+
+class Quantity(NamedTuple):
+    with_point: float  # the value if the decimal mark is a point
+    with_comma: float
+    shows: Decimal | None  # the decimal mark that this cell proves
+    unit: str
+    attached: bool  # the unit follows the digits with no space, as in codes such as "1Story"
+
+    def value(self, decimal: Decimal | None) -> float:
+        return self.with_comma if decimal == "," else self.with_point
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return self.with_point != self.with_comma
+
+
+def normalise(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.translate(_LOOK_ALIKES))
+    return " ".join(text.split())
+
+
+def read_quantity(cell: str) -> Quantity | None:
+    """The number in a cell, or None if the cell is not one number."""
+    text = normalise(cell)
+    in_brackets = text.startswith("(") and text.endswith(")")
+    match = _QUANTITY.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 400 else None
+    if not match:
+        return None
+    signs = [sign for sign in match.group("sign", "late_sign", "trailing_sign") if sign] + ["-"] * in_brackets
+    currency, unit, exponent = (match[name] or "" for name in ("currency", "unit", "exponent"))
+    attached = bool(unit) and not match["space"]
+    if len(signs) > 1 or (match["trailing_sign"] and unit) or unit.lower() in _NOT_UNITS or unit.count(" ") > 2:
+        return None
+    if not exponent and unit in _MONEY_POWERS and (currency or unit == "k"):
+        exponent, unit = f"e{_MONEY_POWERS[unit]}", ""
+
+    digits = re.sub("[ '’]", "", match["digits"])
+    as_point = digits.replace(",", "") if _POINT_DECIMAL.fullmatch(digits) else None
+    as_comma = digits.replace(".", "").replace(",", ".") if _COMMA_DECIMAL.fullmatch(digits) else None
+    if as_point is None and as_comma is None:
+        return None
+    shows: Decimal | None = None
+    if not digits.isdigit() and not _EITHER_MARK.fullmatch(digits):
+        shows = "." if as_point is not None else ","
+        as_point = as_comma = as_point or as_comma
+    values = [float(f"{''.join(signs)}{number}{exponent}") for number in (as_point, as_comma)]
+    if not all(map(math.isfinite, values)):
+        return None
+    return Quantity(values[0], values[1], shows, currency + unit, attached and not currency)
+
+
+def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
+    """The decimal mark that most of the telling cells use."""
+    marks = [quantity.shows for quantity in quantities if quantity and quantity.shows]
+    if not marks:
+        return None
+    return "," if marks.count(",") > marks.count(".") else "."
+
+
+def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | None:
+    """The column at Arrow's speed, if it holds only bare numbers and missing markers."""
+    if decimal == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    for has_markers in (False, True):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so a few rows are tried first.
+            _cast(cells.slice(0, 100), has_markers)
+            return _cast(cells, has_markers)
+    return None
+
+
+def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
+    if has_markers:
+        cells = pc.ascii_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+    return np.asarray(cells.cast(pa.float64()).to_numpy())

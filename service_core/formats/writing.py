@@ -1,0 +1,127 @@
+"""Tables out: JSON, CSV, Parquet and xlsx, with users' text staying text."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from typing import IO, Any, Literal
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+import xlsxwriter
+
+from service_core.documents.notices import Notice
+from service_core.formats.arrow import to_arrow, to_plain_arrow
+from service_core.problems import Problem
+from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
+
+FileFormat = Literal["csv", "parquet", "xlsx"]
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
+_DAY = 86_400e6
+_XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
+
+
+def table_page(
+    table: Table, total: int | None = None, next_page: str | None = None, notices: Sequence[Notice] = ()
+) -> dict[str, Any]:
+    """A TablePage as plain values: validating a million cells again would cost more than computing them."""
+    # Numbers skip `to_list`, since `to_json` writes NaN as null anyway.
+    lists = [c.values.tolist() if c.kind == "number" else c.to_list() for c in table.columns.values()]
+    return {
+        "columns": list(table.columns),
+        "index": _index_list(table),
+        "data": list(zip(*lists, strict=True)) if lists else [()] * len(table),
+        "total": len(table) if total is None else total,
+        "next": next_page,
+        "warnings": [item.model_dump() for item in notices],
+    }
+
+
+def to_json(value: Any) -> bytes:
+    return orjson.dumps(value)
+
+
+def _index_list(table: Table) -> list[int | None]:
+    return [None if row == SYNTHETIC_ROW else row for row in table.index.tolist()]
+
+
+def write_file(
+    table: Table,
+    file: IO[bytes],
+    file_format: FileFormat,
+    *,
+    index: bool = False,
+    escape_formulas: bool = True,
+    notices: Sequence[Notice] = (),
+) -> None:
+    if file_format == "csv":
+        _write_csv(table, file, index, escape_formulas)
+    elif file_format == "xlsx":
+        _write_xlsx(table, file, index)
+    else:
+        # pandas reads this key into `DataFrame.attrs`.
+        about = {"PANDAS_ATTRS": to_json({"warnings": [item.model_dump() for item in notices]})}
+        pq.write_table(to_plain_arrow(table, index=index).replace_schema_metadata(about), file)
+
+
+def _escaped(text: Any) -> Any:
+    """A leading apostrophe stops spreadsheets from running the text as a formula."""
+    is_formula = isinstance(text, str) and _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    return "'" + text if is_formula else text
+
+
+def _escaped_column(column: Column) -> Column:
+    if column.kind == "mixed":
+        return column.with_values(np.array([_escaped(value) for value in column.values], dtype=object))
+    return column._replace(levels=tuple(map(_escaped, column.levels)))
+
+
+def _write_csv(table: Table, file: IO[bytes], index: bool, escape_formulas: bool) -> None:
+    if escape_formulas:
+        table = table.with_columns({name: _escaped_column(column) for name, column in table.columns.items()})
+    arrow = to_arrow(table, index=index)
+    for name in table.names_of("datetime"):
+        moments = table[name].present()
+        if not (moments % _DAY).any():
+            text = arrow[name].cast(pa.date32())
+        else:
+            exact = arrow[name] if (moments % 1e6).any() else arrow[name].cast(pa.timestamp("s"))
+            text = pc.replace_substring(exact.cast(pa.string()), " ", "T")
+        arrow = arrow.set_column(arrow.column_names.index(name), name, text)
+    if arrow.num_columns == 1:
+        # A lone missing cell would be an empty line, which most readers skip.
+        arrow = pa.table([arrow.column(0).cast(pa.string()).fill_null("")], arrow.column_names)
+    if escape_formulas:
+        arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
+    pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(batch_size=4096))
+
+
+def _write_xlsx(table: Table, file: IO[bytes], index: bool) -> None:
+    longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
+    if len(table) > _XLSX_ROWS or len(table.columns) + index > _XLSX_COLUMNS or longest > _XLSX_CHARACTERS:
+        detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
+        raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
+    settings = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "use_zip64": True}
+    with xlsxwriter.Workbook(file, settings) as book:
+        sheet = book.add_worksheet("data")
+        # Left to itself, `write` turns text that looks like a formula or an address into one.
+        sheet.add_write_handler(str, lambda sheet, row, column, text, *_: sheet.write_string(row, column, text))
+        sheet.write_row(0, 0, [claim_name("_row", set(table.columns))] * index + list(table.columns))
+        sheet.freeze_panes(1, 0)
+        for start in range(0, len(table), 10_000):
+            part = table.take(slice(start, start + 10_000))
+            lists = [_index_list(part)] * index + [_sheet_values(column) for column in part.columns.values()]
+            for row, values in enumerate(zip(*lists, strict=True), start + 1):
+                sheet.write_row(row, 0, values)
+
+
+def _sheet_values(column: Column) -> list[Any]:
+    if column.kind != "datetime":
+        return column.to_list()
+    # Excel's calendar is only right from March 1900.
+    return [dt.datetime.fromisoformat(text) if text and text >= "1900-03" else text for text in column.to_list()]

@@ -1,0 +1,1 @@
+"""One job from its plan to its outputs. It needs no server, queue or store."""

@@ -1,0 +1,228 @@
+import datetime as dt
+import gzip
+import io
+import json
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service_core import notebook
+from service_core.documents.datasets import ReadOptions
+from service_core.formats.source import read_source
+from service_core.formats.writing import table_page, to_json, write_file
+from service_core.table import Column, Table, label_column
+from tests.support import WHOLE, codes, refusal, run
+
+HEADER = ["shop", "opened", "sales", "staff"]
+ROWS = [["Nørd, Inc", "2024-01-15", 1200.5, 3], ["East", "2024-02-20", 80.25, 4], ["West", "2024-03-25", 9.75, 12]]
+FRAME = pd.DataFrame(ROWS, columns=HEADER)
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+FIRST, BODY = CLEAN.split("\n", 1)
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+DATED = [[shop, dt.date.fromisoformat(day), *rest] for shop, day, *rest in ROWS]
+VARIANTS = {
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "sep line": "sep=|\n" + FRAME.to_csv(index=False, sep="|"),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "runs of spaces": "\n".join("   ".join(map(json.dumps, row)) for row in [HEADER, *ROWS]).replace("\\u00f8", "ø"),
+    "space before quotes": "\n".join(json.dumps(row, ensure_ascii=False)[1:-1] for row in [HEADER, *ROWS]),
+    "titles": "Sales report\nExported,2024-05-01\n\n" + CLEAN,
+    "padded title": "Sales report,,,\n,,,\n" + CLEAN,
+    "comments": "# made by hand, in May\n" + CLEAN + "# the end\n",
+    "totals": CLEAN + "Total,,1290.5,19\n",
+    "total and average": CLEAN + "Total,,1290.5,19\nAverage,,430.17,6.3\n",
+    "subtotals": CLEAN.replace("West", "North Total,,1280.75,7\nWest") + "South Total,,9.75,12\nAll,,1290.5,19\n",
+    "wrapped": json.dumps({"status": "ok", "response": {"rows": FRAME.to_dict("records")}}),
+    "notes": CLEAN + "\nSource: the shops' own books\n",
+    "bare separators": f"{FIRST}\n,,,\n{BODY},,,\n\n\n",
+    "trailing fields": CLEAN.replace("\n", ",,\n"),
+    "trailing fields in rows alone": FIRST + "\n" + BODY.replace("\n", ",\n"),
+    "units row": f"{FIRST}\n,,(EUR),(people)\n{BODY}",
+    "header again": f"{FIRST}\n{FIRST}\n{BODY}",
+    "records": FRAME.to_json(orient="records"),
+    "split": FRAME.to_json(orient="split"),
+    "by column": FRAME.to_json(),
+    "lines": FRAME.to_json(orient="records", lines=True),
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+    "parquet": FRAME.assign(opened=pd.to_datetime(FRAME.opened)).to_parquet(),
+    "xlsx": workbook([HEADER, *DATED]),
+    "xlsx after a cover": workbook([["Read me"]], [[None, "Sales"], [], *([None, *row] for row in [HEADER, *DATED])]),
+}
+
+
+def as_bytes(content):
+    return content if isinstance(content, bytes) else content.encode()
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return run(CLEAN.encode(), {}).pipeline
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_way_of_saving_gives_the_clean_table(name, pipeline):
+    content, clean = as_bytes(VARIANTS[name]), notebook.read(CLEAN.encode())
+    assert [clean.table[name].to_list() for name in ("sales", "staff")] == [list(FRAME.sales), list(FRAME.staff)]
+    assert notebook.read(content).summary.sha256 == clean.summary.sha256
+    assert notebook.transform(pipeline, content).equals(notebook.transform(pipeline, CLEAN.encode()))
+
+
+def test_skipped_lines_are_reported_and_can_be_kept():
+    summary = notebook.read(("Report\n" + VARIANTS["totals"]).encode()).summary
+    assert (summary.read.header, summary.read.skipped_rows, codes(summary.warnings)) == (2, 2, {"rows_skipped"})
+    assert notebook.read(VARIANTS["totals"].encode(), keep_footer=True).summary.n_rows == 4
+
+
+@pytest.mark.parametrize(
+    "content, names, n_rows",
+    [
+        (BODY, ["column_1", "column_2", "column_3", "column_4"], 3),
+        ("country,2019,2020\nPeru,1.5,2\nChad,3,4\n", ["country", "2019", "2020"], 2),
+        (
+            "Region,Sales,,Cost,\n,Q1,Q2,Q1,Q2\nN,1,2,3,4\nS,5,6,7,8\n",
+            ["Region", "Sales Q1", "Sales Q2", "Cost Q1", "Cost Q2"],
+            2,
+        ),
+        ("Region,Size,,Price\n,w,h,\nN,1,2,3\nS,5,6,7\n", ["Region", "Size w", "Size h", "Price"], 2),
+        ('"a" "b"\n"1" 5.1 3\n"2" 4.9 4\n"3" 4.7 8\n', ["rownames", "a", "b"], 3),
+        ('{"r1": {"a": 1, "b": "x"}, "r2": {"a": 2, "b": "y"}}', ["index", "a", "b"], 2),
+        (",x\n0,5\n1,6\n", ["unnamed_1", "x"], 2),
+        ("name\nAda Lovelace\nAlan Turing\n", ["name"], 2),
+        ("x\n1\n\n3\n\n", ["x"], 3),
+        ('note,x\n"two\nlines",1\nplain,2\n', ["note", "x"], 2),
+        ("firm,kind,x\nShell,oil,1\nBP,oil,2\nTotal,oil,7\n", ["firm", "kind", "x"], 3),
+    ],
+)
+def test_finding_the_header_and_the_rows(content, names, n_rows):
+    summary = notebook.read(content.encode()).summary
+    assert ([column.name for column in summary.columns], summary.n_rows) == (names, n_rows)
+
+
+@pytest.mark.parametrize(
+    "content, words, status",
+    [
+        ('a,b\n"x\ny",1\n2,3,4\n5,6\n', ["Line 4"], 422),
+        ("a,b\n1,2\n3,4\n5,6\n\nname,city\nx,P\ny,Q\n", ["Another table", "line 6"], 422),
+        ("size,size\n1,2\n", ["size", "twice"], 422),
+        ('a,b\n1,2\n"open,3\n4,5\n', ["line 3", "quote"], 422),
+        ("a,b\n1,é\n".encode("cp1252"), ["encoding", "gb18030", "cp1252"], 422),
+        ("a,b\n1,2\n".encode("utf-16-le"), ["encoding"], 422),
+        (" \n", ["empty"], 422),
+        ("a,b\n", ["no rows"], 422),
+        ('[{"a": 1},', ["JSON"], 422),
+        ('// a comment\n[{"a": 1}]', ["JSON"], 422),
+        ("[" * 5000, ["nested"], 422),
+        (json.dumps([{f"key{n}": 1} for n in range(2000)]), ["empty cells"], 422),
+        (b"\x1f\x8b broken", ["gzip"], 422),
+        (VARIANTS["xlsx"][:200], ["damaged"], 422),
+        (VARIANTS["parquet"][:200], ["damaged"], 422),
+        (b"%PDF-1.7", ["not a table"], 415),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_unreadable_files_name_the_cause(content, words, status):
+    with refusal(*words, status=status):
+        notebook.read(as_bytes(content))
+
+
+def test_encoding_comes_from_the_option_or_the_content_type():
+    content = "城市,x\n上海,1\n".encode("gb18030")
+    assert list(notebook.read(content, encoding="gb18030").table.columns) == ["城市", "x"]
+    assert list(read_source(content, ReadOptions(), "text/csv; charset=GBK").columns) == ["城市", "x"]
+
+
+def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
+    content = b"date,x\n45306,1\n45307.5,2\n"
+    assert codes(notebook.read(content).summary.warnings) == {"ambiguous_date"}
+    dates = run(content, {"columns": {"date": {"format": "serial"}}}).data(stage="cleaned").date
+    assert list(dates) == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-01-16 12:00")]
+
+
+def test_merged_cells_hold_for_each_of_their_rows():
+    table = pd.DataFrame({"group": list("aaabb"), "kind": list("pqrpq"), "x": range(5)})
+    table.set_index(["group", "kind"]).to_excel(file := io.BytesIO())
+    assert notebook.read(file.getvalue()).table["group"].to_list() == list("aaabb")
+
+
+def test_a_sheets_percentages_are_not_taken_for_a_hundredth_of_themselves():
+    fitted = run(b"rate,x\n10%,1\n57%,2\n", {}).pipeline
+    assert list(notebook.transform(fitted, workbook([["rate", "x"], ["0.5%", 1]]), stage="cleaned").rate) == [0.5]
+    with refusal("stores 0.25"):
+        notebook.transform(fitted, workbook([["rate", "x"], [0.25, 1]]))
+
+
+def test_one_column_with_decimal_commas():
+    assert notebook.read(b"price\n1,5\n2,7\n", decimal=",").table["price"].to_list() == [1.5, 2.7]
+
+
+def test_a_sheet_can_be_chosen():
+    content = workbook([HEADER, *ROWS], [["x"], [1]])
+    assert list(notebook.read(content, sheet="2").table.columns) == ["x"]
+    with refusal("Sheet1"):
+        notebook.read(content, sheet="Shet1")
+
+
+def test_files_that_unpack_past_the_limit_are_refused():
+    with zipfile.ZipFile(book := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sheet.xml", b" " * 10**7)
+    zeros = pd.DataFrame({"x": np.zeros(2 * 10**6)}).to_parquet()
+    for content in (gzip.compress(b"1\n" * 10**7), book.getvalue(), zeros):
+        with refusal("unpacks", status=413):
+            read_source(content, ReadOptions(), most_bytes=2**20)
+
+
+def written(table, file_format, **options):
+    if file_format == "json":
+        return to_json(table_page(table))
+    write_file(table, file := io.BytesIO(), file_format, **options)
+    return file.getvalue()
+
+
+ROW = st.tuples(
+    st.floats(-1e15, 1e15) | st.just(np.nan),
+    st.none() | st.text('ab,;|"\n=é上 ', max_size=6).map(lambda text: f"x{text}x"),
+    st.datetimes(dt.datetime(1950, 1, 1), dt.datetime(2100, 1, 1)).map(lambda moment: moment.replace(microsecond=0)),
+)
+
+
+@pytest.mark.parametrize("file_format", ["csv", "parquet", "json", "xlsx"])
+@given(rows=st.lists(ROW, min_size=1, max_size=8))
+def test_a_written_table_reads_back(file_format, rows):
+    numbers, labels, moments = zip(*rows, strict=True)
+    columns = {
+        "amount": Column("number", np.array(numbers)),
+        "label": label_column(labels),
+        "moment": Column("datetime", np.array(moments, "datetime64[us]").astype(float)),
+    }
+    back = notebook.read(written(Table(columns, np.arange(len(rows))), file_format)).table
+    # A spreadsheet keeps 16 digits.
+    assert back["amount"].values == pytest.approx(numbers, rel=1e-15 * (file_format == "xlsx"), abs=0, nan_ok=True)
+    assert [back[name].to_list() for name in ("label", "moment")] == [list(labels), columns["moment"].to_list()]
+
+
+def test_text_stays_text():
+    table = run(pd.DataFrame({"=head": ["=1+1", "{=A1}", "@x"], "n": [-1.5, 2, 3]}), WHOLE).table(stage="cleaned")
+    assert written(table, "csv").decode().splitlines()[:2] == ['"\'=head","n"', '"\'=1+1",-1.5']
+    assert b"'" not in written(table, "csv", escape_formulas=False)
+    sheet = openpyxl.load_workbook(io.BytesIO(written(table, "xlsx"))).active
+    assert [(cell.value, cell.data_type) for cell in sheet["A"]] == [(t, "s") for t in ("=head", "=1+1", "{=A1}", "@x")]
