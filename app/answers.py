@@ -89,7 +89,8 @@ async def stored_table(request: Request, caller: Caller, load: LoadRows, query: 
 def write_job(files: Files, job: Record, limit: int, base_url: str, file: IO[bytes]) -> dict[str, str]:
     result = None
     if job.outputs:
-        outputs, url = Outputs.of(files, job), URL(f"{base_url}v1/jobs/{job.id}/data")
+        outputs = Outputs.of(files, job)
+        url = URL(f"{base_url}v1/jobs/{job.id}/data")
 
         def first_rows(part: Part) -> dict[str, Any]:
             load = partial(outputs.data, part, "model_ready")
@@ -122,7 +123,8 @@ async def transformed(
     request: Request, caller: Caller, find: Callable[[], FittedPipeline], query: InverseQuery
 ) -> Response:
     """Transform the body's rows, or undo that if `query` is not a transform's."""
-    service, kind = caller.service, file_format(request, query)
+    service = caller.service
+    kind = file_format(request, query)
     async with table_body(request, service) as upload:
         if upload.is_heavy or kind == "xlsx":
             write = partial(write_transformed, await service.run(find), upload, kind, query)

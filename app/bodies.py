@@ -22,7 +22,8 @@ def is_multipart(request: Request) -> bool:
 
 @asynccontextmanager
 async def _spooled(service: Service, chunks: AsyncIterator[bytes], content_type: str) -> AsyncIterator[Upload]:
-    buffer, most_bytes = bytearray(), service.settings.max_upload_bytes
+    buffer = bytearray()
+    most_bytes = service.settings.max_upload_bytes
     async for chunk in chunks:
         buffer += chunk
         if len(buffer) > _MOST_IN_MEMORY:

@@ -43,8 +43,10 @@ def create_api() -> FastAPI:
 
 
 def create_app(service: Service, address: str) -> FastAPI:
-    app, settings = create_api(), service.settings
-    app.state.service, app.state.metrics = service, Metrics()
+    app = create_api()
+    settings = service.settings
+    app.state.service = service
+    app.state.metrics = Metrics()
     app.add_middleware(
         Guard,
         metrics=app.state.metrics,

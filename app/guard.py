@@ -20,13 +20,19 @@ class Guard:
     """Plain ASGI, since Starlette's middleware class costs more than a one-row transform does."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, hosts: frozenset[str] | None, is_open: bool, most_bytes: int):
-        self._app, self._metrics, self._hosts = app, metrics, hosts
-        self._is_open, self._most_bytes = is_open, most_bytes
+        self._app = app
+        self._metrics = metrics
+        self._hosts = hosts
+        self._is_open = is_open
+        self._most_bytes = most_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers, started, status, received = Headers(scope=scope), time.perf_counter(), 0, 0
+        headers = Headers(scope=scope)
+        started = time.perf_counter()
+        status = 0
+        received = 0
         request_id = headers.get("x-request-id", "")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = secrets.token_hex(8)

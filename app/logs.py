@@ -33,5 +33,6 @@ def configure_logs(level: str) -> None:
         logging.getLogger(name).setLevel(level.upper())
     # DBOS installs a plain-text handler of its own unless it finds one.
     dbos = logging.getLogger("dbos")
-    dbos.handlers, dbos.propagate = [handler], False
+    dbos.handlers = [handler]
+    dbos.propagate = False
     dbos.setLevel(logging.WARNING)

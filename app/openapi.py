@@ -32,7 +32,8 @@ def _ref(name: str) -> dict[str, str]:
 def _example_rows() -> list[dict[str, Any]]:
     rows = []
     for n in range(30):
-        area, district = 35 + n * 37 % 61, ("centre", "harbour", "hills")[n % 3]
+        area = 35 + n * 37 % 61
+        district = ("centre", "harbour", "hills")[n % 3]
         rent = 200 + 9 * area + 120 * (district == "centre") + n * 53 % 170
         rows.append({"area": None if n == 4 else area, "district": district, "rent": rent})
     return rows

@@ -44,7 +44,8 @@ def _open(settings: Settings) -> Backend:
 
 @contextmanager
 def _working(backend: Backend) -> Iterator[None]:
-    worker, status = Worker(backend), 1
+    worker = Worker(backend)
+    status = 1
     try:
         worker.start()
         yield

@@ -30,7 +30,9 @@ LOCAL_OWNER = "local"
 
 class Service:
     def __init__(self, settings: Settings, backend: Backend) -> None:
-        self.settings, self.backend, self.files = settings, backend, backend.files
+        self.settings = settings
+        self.backend = backend
+        self.files = backend.files
         self.pipelines = Pipelines(backend)
         # Heavy requests queue for these places, and leave the ordinary thread pool to the light ones.
         self._children = CapacityLimiter(2 * settings.job_processes)

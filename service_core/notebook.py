@@ -41,7 +41,8 @@ class Run:
     has_test_dataset: bool
 
     def table(self, part: Part = "all", stage: Stage = "model_ready") -> Table:
-        train, test = self.tables[f"train_{stage}"], self.tables.get(f"test_{stage}")
+        train = self.tables[f"train_{stage}"]
+        test = self.tables.get(f"test_{stage}")
         if test is None:
             return train.take(slice(0)) if part == "test" else train
         if part != "all":
@@ -82,7 +83,9 @@ def run(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Run:
     """Run a spec. `on_progress` gets the fits done and their total. Raises `Problem` for what the service refuses."""
-    dataset, tables, done = _dataset(data), dict[str, Table](), 0
+    dataset = _dataset(data)
+    tables = dict[str, Table]()
+    done = 0
     study = build_study(dataset, read_spec(spec, dataset.table.columns), None if test is None else _dataset(test))
     total = count_fits(study)
 

@@ -155,7 +155,8 @@ class Table:
 
 def claim_name(wanted: str, taken: set[str]) -> str:
     """`wanted`, with a suffix if it collides. The name is added to `taken`."""
-    name, number = wanted, 1
+    name = wanted
+    number = 1
     while name in taken:
         number += 1
         name = f"{wanted}_{number}"

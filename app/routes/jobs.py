@@ -66,7 +66,9 @@ async def _receive_order(request: Request, caller: Caller, query: SubmitQuery) -
 
 
 async def _submit(caller: Caller, order: intake.Order, key: str | None) -> Record:
-    service, backend, owner = caller.service, caller.backend, caller.owner
+    service = caller.service
+    backend = caller.backend
+    owner = caller.owner
     discard_rows = partial(records.discard, backend, dataset_folder(order.dataset_id))
     try:
         job = await service.run(partial(submission.earlier_job, backend, owner, key, order)) if key else None

@@ -42,7 +42,8 @@ def list_pipelines(caller: CurrentCaller) -> Response:
 )
 async def put_pipeline(name: Name, request: Request, caller: CurrentCaller) -> Response:
     """Give a fitted pipeline a stable name, or repoint the name in one step. It outlives the job."""
-    service, pipelines = caller.service, caller.service.pipelines
+    service = caller.service
+    pipelines = caller.service.pipelines
     async with table_body(request, service) as body:
         job_id, exported = await service.run(partial(_job_or_export, body), heavy=body.is_heavy)
     if job_id is not None:

@@ -110,7 +110,8 @@ def summarise(held: OutOfFold) -> CrossValidation:
     scores = {}
     for name, folds in held.by_fold.items():
         defined = [value for value in folds if value is not None]
-        mean, interval = held.mean(name), held.interval(folds)
+        mean = held.mean(name)
+        interval = held.interval(folds)
         if interval:
             highest = 1 if name in metrics.HIGHER_IS_BETTER else math.inf
             interval = [max(interval[0], -math.inf if name == "r2" else 0), min(interval[1], highest)]

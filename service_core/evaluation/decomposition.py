@@ -48,7 +48,8 @@ class Decomposer:
     """Shares the resamples' rows between a search's candidates."""
 
     def __init__(self, study: Study, outcomes: Outcomes) -> None:
-        self._study, self._outcomes = study, outcomes
+        self._study = study
+        self._outcomes = outcomes
         self._out_of_bag = [task_rows(study, "round", number)[1].astype(np.int32) for number in range(study.rounds)]
 
     def decompose(self, member: int, held: OutOfFold, loss: str) -> Decomposition | None:
@@ -59,7 +60,8 @@ class Decomposer:
                 return None
             error, variance = terms
         else:
-            error, found = held.mean(loss) or 0.0, self._bootstrap_variance(member)
+            error = held.mean(loss) or 0.0
+            found = self._bootstrap_variance(member)
             if found is None:
                 return None
             variance = found
@@ -103,7 +105,8 @@ class Decomposer:
         """Variance, and bias² plus noise, at half the rows: from two fits that share no row."""
         if Key("half", 0, 0, member) not in self._outcomes:
             return None
-        variances, rests = [], []
+        variances = []
+        rests = []
         for fold, rows in enumerate(self._study.half_folds.validation):
             one, other = (self._outcomes[Key("half", fold, half, member)].predictions for half in (0, 1))
             if one is not None and other is not None:
@@ -120,6 +123,7 @@ class Decomposer:
         known = votes.sum(axis=1) > 1
         if not known.any():
             return None
-        votes, y = votes[known], self._study.y[known]
+        votes = votes[known]
+        y = self._study.y[known]
         error = float(1 - (votes[np.arange(len(y)), y] / votes.sum(axis=1)).mean())
         return error, error - float((votes.argmax(axis=1) != y).mean())

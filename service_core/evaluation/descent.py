@@ -51,10 +51,15 @@ def fit_descent(
         # Centring leaves the model as it is, and keeps the intercept from holding back the weights.
         return np.ascontiguousarray(np.column_stack([np.ones(len(table)), table.matrix() - means]))
 
-    x, y = design(train), np.eye(n_classes)[train.y] if n_classes > 2 else train.y[:, None].astype(float)
+    x = design(train)
+    y = np.eye(n_classes)[train.y] if n_classes > 2 else train.y[:, None].astype(float)
     weights = np.ones(len(x)) if train.weights is None else train.weights
     held = _set_aside(train.index, generator) if model.early_stopping else np.zeros(len(x), dtype=bool)
-    x_held, y_held, x, y, weights = x[held], y[held], x[~held], y[~held], weights[~held, None] / weights[~held].mean()
+    x_held = x[held]
+    y_held = y[held]
+    x = x[~held]
+    y = y[~held]
+    weights = weights[~held, None] / weights[~held].mean()
     loss = _loss_for(name, y.shape[1])
 
     size = len(x) if model.batch_size == "all" else min(model.batch_size, len(x))
@@ -75,10 +80,13 @@ def fit_descent(
     first_loss, first_gradient = loss_and_gradient(beta)
     losses: list[float] = []
     held_losses: list[float] = []
-    best, stopped = beta, "epochs"
+    best = beta
+    stopped = "epochs"
     for epoch in range(epochs):
         order = generator.permutation(len(x)) if n_batches > 1 else slice(None)
-        xs, ys, ws = x[order], y[order], weights[order]
+        xs = x[order]
+        ys = y[order]
+        ws = weights[order]
         for batch in range(n_batches):
             rows = slice(batch * size, (batch + 1) * size)
             # A last, short batch is still divided by the full size, so that its few rows get no extra say.

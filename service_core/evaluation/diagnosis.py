@@ -36,7 +36,8 @@ def diagnose(
         change = _piece(**_way_to_reference(spec, model))
         advice.insert(0, f"With {change} the loss was {reference:,.5g}, against {validation:,.5g} now.")
     if serious := [item.message for item in notices if item.severity == "serious"]:
-        verdict, advice = "suspect", serious
+        verdict = "suspect"
+        advice = serious
     return Diagnosis(
         verdict=verdict,
         advice=advice,
@@ -51,7 +52,8 @@ def diagnose(
 
 def _way_to_reference(spec: Spec, model: Model) -> dict[str, Any]:
     """The keys in which a spec differs from a reference model under default preprocessing."""
-    ours, theirs = spec.model_dump(), Spec(model=model).model_dump()
+    ours = spec.model_dump()
+    theirs = Spec(model=model).model_dump()
     return {key: theirs[key] for key in (*FITTED_STEPS, "model") if ours[key] != theirs[key]}
 
 

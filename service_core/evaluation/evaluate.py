@@ -38,7 +38,8 @@ class Comparison:
 
 
 def compare(study: Study, outcomes: Outcomes) -> Comparison:
-    held, problems = {}, {}
+    held = {}
+    problems = {}
     for member in range(len(study.candidates)):
         try:
             held[member] = out_of_fold(study, outcomes, member)
@@ -74,20 +75,24 @@ def start_follow_ups(study: Study, comparison: Comparison, runner: Runner) -> No
 
 class Evaluation:
     def __init__(self, study: Study, outcomes: Outcomes, comparison: Comparison) -> None:
-        self._study, self._outcomes, self._comparison = study, outcomes, comparison
+        self._study = study
+        self._outcomes = outcomes
+        self._comparison = comparison
         self._decomposer = Decomposer(study, outcomes)
         self._loss: Loss = study.spec.bias_variance.loss or "mse"
         self._fold_winners: list[int] = []
         self.held = comparison.held[comparison.winner]
         if study.spec.search:
-            kind, outer = outer_kind(study), study.outer_folds
+            kind = outer_kind(study)
+            outer = study.outer_folds
             self._fold_winners = [self._fold_winner(fold) for fold in range(len(outer))]
             chosen = [outcomes[Key(kind, fold, 0, member)] for fold, member in enumerate(self._fold_winners)]
             self.held = joined(study, outer, chosen)
 
     def _fold_winner(self, outer: int) -> int:
         """Chosen on the outer fold's training rows alone."""
-        scores, n_inner = {}, len(self._study.inner_folds(outer))
+        scores = {}
+        n_inner = len(self._study.inner_folds(outer))
         for member in self._comparison.held:
             inner = [self._outcomes[Key("inner", outer, fold, member)].scores for fold in range(n_inner)]
             scores[member] = mean_of([s[_metric(self._study)] for s in inner if s]) if all(inner) else None
@@ -98,8 +103,10 @@ class Evaluation:
         return BiasVariance(loss=self._loss, from_folds=from_folds(held, self._loss), decomposition=parts)
 
     def bias_variance(self, notices: Sequence[Notice]) -> BiasVariance:
-        study, winner = self._study, self._comparison.winner
-        result, loss = self._parts(winner, self.held), smooth_loss(study)
+        study = self._study
+        winner = self._comparison.winner
+        result = self._parts(winner, self.held)
+        loss = smooth_loss(study)
         smooth = result.decomposition
         if smooth and self._loss != loss:
             # The verdict's thresholds were set for a smooth loss; an error rate hides what rare classes gain.
@@ -111,10 +118,13 @@ class Evaluation:
         return result.model_copy(update={"diagnosis": diagnosis})
 
     def search(self) -> SearchResult | None:
-        study, comparison, metric = self._study, self._comparison, _metric(self._study)
+        study = self._study
+        comparison = self._comparison
+        metric = _metric(self._study)
         if not study.spec.search:
             return None
-        best, candidates = comparison.held[comparison.winner].by_fold[metric], []
+        best = comparison.held[comparison.winner].by_fold[metric]
+        candidates = []
         for member, candidate in enumerate(study.candidates):
             if (held := comparison.held.get(member)) is None:
                 candidates.append(CandidateResult(params=candidate.params, error=comparison.problems[member].details))
@@ -134,7 +144,8 @@ class Evaluation:
         return SearchResult(metric=metric, best=best_params, fold_winners=winners, candidates=candidates)
 
     def learning_curve(self) -> list[CurvePoint] | None:
-        study, points = self._study, []
+        study = self._study
+        points = []
         if not study.spec.learning_curve:
             return None
         folds = range(len(study.few_folds))
@@ -149,7 +160,8 @@ class Evaluation:
 
     def notices(self) -> list[Notice]:
         """What went wrong in fits that the job can do without."""
-        found, winner = [], self._comparison.winner
+        found = []
+        winner = self._comparison.winner
         if failed := self._comparison.problems:
             message = f"{counted(len(failed), 'candidate')} could not be fitted: {next(iter(failed.values()))}"
             found.append(notice("candidate_failed", message))

@@ -35,7 +35,8 @@ def _candidate(study: Study, task: Task, member: int) -> Candidate:
 def _run_sharing(study: Study, task: Task, members: list[int], train: Array, validation: Array) -> list[Outcome]:
     """Fit one pipeline, then each member's model on its output."""
     first = _candidate(study, task, members[0])
-    rows, context = first.rows.inputs, first.rows.prepared.context(first.spec)
+    rows = first.rows.inputs
+    context = first.rows.prepared.context(first.spec)
     scores_training = task.kind in ("outer", "curve") or (task.kind == "fold" and task.number in trained_folds(study))
     try:
         if not len(train) or not len(validation):

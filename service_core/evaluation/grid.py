@@ -29,7 +29,8 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
     order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
     candidates = []
     for values in product(*grid.values()):
-        params, given = dict(zip(grid, values, strict=True)), copy.deepcopy(base)
+        params = dict(zip(grid, values, strict=True))
+        given = copy.deepcopy(base)
         try:
             for path in order:
                 _assign(given, path, copy.deepcopy(params[path]))
@@ -40,7 +41,8 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
 
 
 def _path_mistakes(path: str, values: list[Any]) -> list[Mistake]:
-    key, message = path.partition(".")[0], None
+    key = path.partition(".")[0]
+    message = None
     if key not in Spec.model_fields:
         message = f"The spec has no key {quoted(key)}. {did_you_mean(key, Spec.model_fields)}"
     elif key in _FIXED:
@@ -63,7 +65,8 @@ def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
     if isinstance(holder, list) and holder:
         position, _, after = rest.partition(".")
         if position.isascii() and position.isdigit() and int(position) < len(holder) and after:
-            holder, rest = holder[int(position)], after
+            holder = holder[int(position)]
+            rest = after
         else:
             holder = holder[0]
     if not isinstance(holder, dict):

@@ -87,14 +87,17 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
     means[0] = 0
     x -= means[:, None]
     weights = np.ones(len(train)) if train.weights is None else train.weights
-    y, penalty = train.y.astype(float), np.full(len(x), 1 / c)
+    y = train.y.astype(float)
+    penalty = np.full(len(x), 1 / c)
     penalty[0] = 0 if fit_intercept else 1
 
     def objective(beta: Array, logits: Array) -> float:
         losses = np.log1p(np.exp(-abs(logits))) + np.maximum(logits, 0) - y * logits
         return float(weights @ losses + penalty @ beta**2 / 2)
 
-    beta, logits, converged = np.zeros(len(x)), np.zeros(len(train)), False
+    beta = np.zeros(len(x))
+    logits = np.zeros(len(train))
+    converged = False
     loss = objective(beta, logits)
     for _ in range(max_iter):
         chances = special.expit(logits)
@@ -104,11 +107,14 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
         _, step, failed = linalg.lapack.dposv(hessian, gradient)
         if failed:
             step = linalg.lstsq(hessian, gradient)[0]
-        change, size = step @ x, 1.0
+        change = step @ x
+        size = 1.0
         # Far from the optimum a full step can overshoot.
         while (new_loss := objective(beta - size * step, logits - size * change)) > loss and size > 1e-8:
             size /= 2
-        beta, logits, loss = beta - size * step, logits - size * change, new_loss
+        beta = beta - size * step
+        logits = logits - size * change
+        loss = new_loss
         # The Newton decrement, unlike the gradient's size, does not depend on the columns' units.
         if converged := gradient @ step <= max(tol**2 * 100, 1e-15) * weights.sum():
             break

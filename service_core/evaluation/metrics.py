@@ -66,14 +66,17 @@ def confusion(y: Array, probabilities: Array) -> Array:
 
 def class_scores(matrix: Array) -> dict[str, Array]:
     """Each class's precision, recall and F1; NaN where a class is never predicted or never occurs."""
-    hits, actual, called = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    hits = matrix.diagonal()
+    actual = matrix.sum(axis=1)
+    called = matrix.sum(axis=0)
     with np.errstate(invalid="ignore"):
         return {"precision": hits / called, "recall": hits / actual, "f1": 2 * hits / (actual + called)}
 
 
 def _classification(y: Array, probabilities: Array, positive: int) -> dict[str, float]:
     matrix = confusion(y, probabilities)
-    by_class, occurs = class_scores(matrix), matrix.any(axis=1)
+    by_class = class_scores(matrix)
+    occurs = matrix.any(axis=1)
     if len(matrix) == 2:
         rates = {name: values[positive] for name, values in by_class.items()}
         aucs = [_auc(y == 1, probabilities[:, 1])]

@@ -37,7 +37,8 @@ def fit_reference(name: str, train: Table, n_classes: int, seed: int) -> Predict
 def _fit_kernel_ridge(train: Table, n_classes: int) -> Predict:
     """A Gaussian kernel plus a linear one, which carries trends on past the last training row."""
     points = train.matrix()
-    center, spread = points.mean(axis=0), float(points.var(axis=0).sum()) or 1.0
+    center = points.mean(axis=0)
+    spread = float(points.var(axis=0).sum()) or 1.0
     points = (points - center) / spread**0.5
     y = np.eye(n_classes)[train.y] if n_classes else train.y
 

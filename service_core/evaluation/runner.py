@@ -49,7 +49,9 @@ class Runner:
     """`start` returns at once, so that the caller can do its own share of the work before it calls `finish`."""
 
     def __init__(self, study: Study, workers: int, on_fits: Callable[[int], None], known: Outcomes | None = None):
-        self._study, self._workers, self._on_fits = study, workers, on_fits
+        self._study = study
+        self._workers = workers
+        self._on_fits = on_fits
         self._outcomes = dict(known or {})
         self._pool: ProcessPoolExecutor | None = None
         self._futures: list[Future[Outcomes]] = []
@@ -84,5 +86,6 @@ class Runner:
         for outcomes in chain(here, (future.result() for future in as_completed(self._futures))):
             self._outcomes |= outcomes
             self._on_fits(len(outcomes))
-        self._waiting, self._futures = [], []
+        self._waiting = []
+        self._futures = []
         return self._outcomes

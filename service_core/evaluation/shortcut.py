@@ -36,7 +36,8 @@ def _is_least_squares(model: Model) -> bool:
 
 def left_out_predictions(model: Model, train: Table) -> Array:
     """Each row's prediction without itself. NaN for a row of leverage near 1, which has to be refitted."""
-    x, y = train.matrix(), train.y - train.y.mean()
+    x = train.matrix()
+    y = train.y - train.y.mean()
     means = x.mean(axis=0)
     x -= means
     if _is_least_squares(model):

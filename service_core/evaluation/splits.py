@@ -79,12 +79,14 @@ def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
     if layout.times is not None:
         first = np.sort(units)[layout.n_rows - int(np.ceil(split.test_size * layout.n_rows))]
         return np.flatnonzero(units >= max(first, 1))
-    candidates, strata = np.arange(n_units), None
+    candidates = np.arange(n_units)
+    strata = None
     if layout.groups is None and layout.strata is not None and split.shuffle:
         # A class with one row cannot be on both sides, so it stays in training.
         splittable = np.flatnonzero(np.bincount(layout.strata)[layout.strata] > 1)
         if 0 < len(np.unique(layout.strata[splittable])) <= min(n_test, len(splittable) - n_test):
-            candidates, strata = splittable, layout.strata[splittable]
+            candidates = splittable
+            strata = layout.strata[splittable]
     _, held = model_selection.train_test_split(
         candidates, test_size=n_test, random_state=seed, shuffle=split.shuffle, stratify=strata
     )
@@ -124,7 +126,8 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
         kind = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
     # One generator for all repeats, which is how RepeatedKFold draws them.
     generator = np.random.RandomState(seed) if shuffle else None
-    rows, validation = np.arange(layout.n_rows), []
+    rows = np.arange(layout.n_rows)
+    validation = []
     for _ in range(repeats):
         splitter = kind(count, shuffle=shuffle, random_state=generator)
         # scikit-learn warns of rare classes, which the findings name.

@@ -160,7 +160,8 @@ def build_study(dataset: Dataset, given: Spec, test_dataset: Dataset | None = No
         return Study(spec, rows, [Candidate({}, spec, rows)], layout, folds)
 
     assert spec.model is not None
-    candidates, shared = [], {_preparing_key(given): rows}
+    candidates = []
+    shared = {_preparing_key(given): rows}
     for params, variant in expand_grid(given, spec.model, dataset.table.columns):
         try:
             if (key := _preparing_key(variant)) not in shared:
@@ -197,7 +198,10 @@ def _check_size(spec: Spec, rows: Rows, folds: Folds | None) -> None:
 
 
 def _layout(prepared: Prepared, split: Split) -> Layout:
-    table, strata, groups, times = prepared.table, None, prepared.copies, None
+    table = prepared.table
+    strata = None
+    groups = prepared.copies
+    times = None
     if split.stratify and prepared.target:
         strata = table.y if prepared.target.classes else quantile_bins(table.y, split.folds or 5)
     if split.column and split.strategy == "group":
@@ -206,6 +210,7 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
         if table[split.column].has_levels:
             detail = f"{quoted(split.column)} holds labels, not dates or numbers. Give it a `format` in `columns`."
             raise Problem("invalid_spec", detail, pointer="/spec/split/column")
-        groups, times = None, table[split.column].values
+        groups = None
+        times = table[split.column].values
     # `take` turns the values into codes. Rows without a group get one of their own, together.
     return Layout(len(table), strata, groups, times).take(np.arange(len(table)))

@@ -63,7 +63,8 @@ def planned_tasks(study: Study) -> Iterator[Task]:
     if not study.folds:
         return
     everyone = tuple(n for n, candidate in enumerate(study.candidates) if not candidate.problem)
-    refitted, trained = tuple(n for n in everyone if n not in study.exact), set(trained_folds(study))
+    refitted = tuple(n for n in everyone if n not in study.exact)
+    trained = set(trained_folds(study))
     if study.rounds:
         members = tuple(range(len(references.reference_names(study.layout.n_rows, study.n_classes))))
         yield from (Task("reference", fold, 0, members) for fold in range(len(study.few_folds)))
@@ -113,7 +114,8 @@ def seconds_per_fit(study: Study) -> float:
     slowness = {"linear": 2, "ridge": 1, "dummy": 1, "logistic": 4, "lasso": 4, "tree": 30, "knn": 30}
     costs = []
     for candidate in study.candidates:
-        model, rows = candidate.spec.model, candidate.rows.inputs
+        model = candidate.spec.model
+        rows = candidate.rows.inputs
         factor = (
             model.n_estimators * 20 if model and model.n_estimators else slowness.get(model.method, 100) if model else 1
         )
@@ -127,13 +129,16 @@ def task_rows(study: Study, kind: Kind, number: int, part: int = 0) -> tuple[Arr
         folds = study.cv if kind == "fold" else study.outer_folds
         return folds.train(number), folds.validation[number]
     if kind == "inner":
-        pool, inner = study.outer_folds.train(number), study.inner_folds(number)
+        pool = study.outer_folds.train(number)
+        inner = study.inner_folds(number)
         return pool[inner.train(part)], pool[inner.validation[part]]
-    generator, times = np.random.default_rng([study.spec.seed, _STREAMS[kind], number]), study.layout.times
+    generator = np.random.default_rng([study.spec.seed, _STREAMS[kind], number])
+    times = study.layout.times
     if kind == "round" and times is None:
         return bootstrap(study.layout.units(), generator)
     folds = study.half_folds if kind == "half" else study.few_folds
-    pool, validation = folds.train(number % len(folds)), folds.validation[number % len(folds)]
+    pool = folds.train(number % len(folds))
+    validation = folds.validation[number % len(folds)]
     units = study.layout.units()[pool]
     if kind == "round":
         # Blocks of a fold's past are resampled, and its future is predicted.

@@ -28,7 +28,10 @@ class Dataset:
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     habits = Habits.of(raw.columns, options, raw.report.delimiter)
-    columns, written, described, notices = {}, {}, [], list(raw.notices)
+    columns = {}
+    written = {}
+    described = []
+    notices = list(raw.notices)
     # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
     with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
         all_typed = list(pool.map(lambda name: infer_column(name, raw.columns.pop(name), habits), list(raw.columns)))

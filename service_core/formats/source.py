@@ -16,7 +16,10 @@ from service_core.formats.finding.workbook import read_workbook, unpacked_size
 from service_core.formats.options import RawTable
 from service_core.problems import Problem, quoted
 
-_GZIP, _ZIP, _OLD_EXCEL, _PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+_GZIP = b"\x1f\x8b"
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_PARQUET = b"PAR1\x15"
 _NOT_TABLES = re.compile(
     rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|7z\xbc|Rar!|\xfd7zXZ|BZh[1-9]1AY|\x28\xb5\x2f\xfd|SQLite format|\{\\rtf"
     rb"|\s*(?i:<\?xml|<!doctype|<html)"
@@ -69,7 +72,8 @@ def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int,
 
 
 def _gunzip(data: bytes, most_bytes: int) -> bytes:
-    parts, size = [], 0
+    parts = []
+    size = 0
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
             while part := file.read(1 << 22):

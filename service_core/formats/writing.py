@@ -23,7 +23,9 @@ FileFormat = Literal["csv", "parquet", "xlsx"]
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 _DAY = 86_400e6
-_XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
+_XLSX_ROWS = 1_048_575
+_XLSX_COLUMNS = 16_384
+_XLSX_CHARACTERS = 32_767
 
 
 def table_page(

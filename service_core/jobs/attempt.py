@@ -66,7 +66,8 @@ def run_part(job: Assignment, part: int, n_parts: int, progress: Progress) -> No
 
 
 def _pack(outcomes: Outcomes) -> memoryview:
-    facts, numbers = [], []
+    facts = []
+    numbers = []
     for key, outcome in outcomes.items():
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]

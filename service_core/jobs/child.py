@@ -68,7 +68,8 @@ def run_in_child(work: Callable[..., T], config: Config, watcher: Watcher | None
 
 def _supervise(pid: int, receiver: Connection, config: Config, watcher: Watcher | None) -> Any:
     started = checked = time.monotonic()
-    stage, done = "preparing", 0
+    stage = "preparing"
+    done = 0
     while True:
         if receiver.poll(_TICK_SECONDS):
             try:
@@ -78,7 +79,8 @@ def _supervise(pid: int, receiver: Connection, config: Config, watcher: Watcher 
             if kind == "result":
                 return value
             if kind == "progress":
-                stage, done = value[0], done + value[1]
+                stage = value[0]
+                done = done + value[1]
             elif kind == "problem":
                 raise Problem.from_dict(value)
             else:
@@ -86,7 +88,8 @@ def _supervise(pid: int, receiver: Connection, config: Config, watcher: Watcher 
                 raise internal_error()
         if (now := time.monotonic()) - checked < _TICK_SECONDS:
             continue
-        checked, megabytes = now, _megabytes(pid, config.job_memory_mb)
+        checked = now
+        megabytes = _megabytes(pid, config.job_memory_mb)
         if megabytes is None and not receiver.poll():
             raise _crashed()
         if megabytes and megabytes > config.job_memory_mb:

@@ -99,7 +99,8 @@ def _claim(backend: Backend, job_id: str) -> Assignment | None:
             return None
         needed = connection.execute(datasets.select().where(datasets.c.id.in_([job.dataset_id, job.test_dataset_id])))
         stored = {record.id: StoredDataset.of(record) for record in needed}
-    spec, test = json.loads(job.given_spec), stored.get(job.test_dataset_id)
+    spec = json.loads(job.given_spec)
+    test = stored.get(job.test_dataset_id)
     return Assignment(job_id, spec, stored[job.dataset_id], test, backend.files, backend.config.job_processes)
 
 
@@ -107,8 +108,11 @@ class _Reporter:
     """Writes a child's progress to the job, and learns from that whether the job was cancelled."""
 
     def __init__(self, backend: Backend, job_id: str, is_part: bool) -> None:
-        self._backend, self._job_id, self._is_part = backend, job_id, is_part
-        self._written, self._checked = ("preparing", 0), time.monotonic()
+        self._backend = backend
+        self._job_id = job_id
+        self._is_part = is_part
+        self._written = ("preparing", 0)
+        self._checked = time.monotonic()
 
     def __call__(self, stage: str, done: int) -> bool:
         if time.monotonic() - self._checked < _REPORT_SECONDS:

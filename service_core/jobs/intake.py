@@ -103,7 +103,8 @@ def store_upload(files: Files, upload: Upload, options: ReadOptions) -> StoredDa
 
 
 def _store(files: Files, raw: RawTable, options: ReadOptions) -> StoredDataset:
-    dataset, dataset_id = build_dataset(raw, options), new_id()
+    dataset = build_dataset(raw, options)
+    dataset_id = new_id()
     save_dataset(files, dataset_id, dataset)
     return StoredDataset(dataset_id, dataset.summary)
 

@@ -35,7 +35,8 @@ class Outputs:
 
     @classmethod
     def of(cls, files: Files, job: Record) -> "Outputs":
-        folder, spec = require_outputs(job.id, job.state, job.outputs), json.loads(job.resolved_spec)
+        folder = require_outputs(job.id, job.state, job.outputs)
+        spec = json.loads(job.resolved_spec)
         is_separate = job.test_dataset_id is not None
         return cls(
             files, folder, is_separate, is_separate or spec["split"]["test_size"] > 0, spec["target"] is not None
@@ -68,7 +69,10 @@ class Outputs:
             return load_page(self.files, train, start, stop)
         indexes = [load_index(self.files, key) for key in (train, test)]
         order = both_parts_order(*indexes, is_separate=self.has_test_dataset)
-        wanted, pieces, positions, offset = order[start:stop], [], [], 0
+        wanted = order[start:stop]
+        pieces = []
+        positions = []
+        offset = 0
         for key, index in zip((train, test), indexes, strict=True):
             own = wanted[(wanted >= offset) & (wanted < offset + len(index))] - offset
             first, last = (int(own.min()), int(own.max()) + 1) if len(own) else (0, 0)

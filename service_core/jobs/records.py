@@ -63,7 +63,8 @@ def newest(backend: Backend, table: sa.Table, owner: str, limit: int, before: st
 
 
 def insert_dataset(connection: sa.Connection, owner: str, dataset: StoredDataset) -> Record:
-    now, summary = time.time(), dataset.summary.model_dump_json()
+    now = time.time()
+    summary = dataset.summary.model_dump_json()
     insert = datasets.insert().values(id=dataset.id, owner=owner, created_at=now, used_at=now, summary=summary)
     return connection.execute(insert.returning(datasets)).one()
 

@@ -45,7 +45,8 @@ def live_workers(backend: Backend) -> int:
 
 
 def enqueue(backend: Backend, owner: str, key: str | None, order: Order, quote: Quote) -> Record:
-    job_id, config = new_id(), backend.config
+    job_id = new_id()
+    config = backend.config
     n_workers = live_workers(backend) if quote.seconds >= config.spread_seconds else 1
     # One part for each place, or a single worker could take them all.
     parts = min(n_workers * config.concurrent_jobs, quote.fits - 1) if n_workers > 1 else 0

@@ -51,7 +51,8 @@ class Worker:
     """One for each process, since DBOS is global. The process must exit after `stop`, which ends its children."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._stopping = backend, threading.Event()
+        self._backend = backend
+        self._stopping = threading.Event()
         self._silent_since: dict[str, tuple[float | None, float]] = {}
         self._last_round = time.monotonic()
         self.id = new_id()
@@ -114,7 +115,8 @@ class Worker:
 
         So clocks need not agree, and after an outage nobody is taken for dead who merely could not write.
         """
-        watched, self._silent_since = self._silent_since, {}
+        watched = self._silent_since
+        self._silent_since = {}
         lease = self._backend.config.lease_seconds
         self._beat(time.time())
         with self._backend.engine.connect() as connection:

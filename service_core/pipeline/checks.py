@@ -100,7 +100,8 @@ def _rule_faults(spec: Spec, rows: Table, roles: Roles) -> Iterator[Fault]:
         for pointer, rule in spec.located_rules(step):
             if spec.target and getattr(rule, "by", None) == spec.target:
                 yield f"{pointer}/by", "Filling by the target would leak it into the features. Group by a feature."
-            names, pointer = set(rule.columns or ()), f"{pointer}/columns"
+            names = set(rule.columns or ())
+            pointer = f"{pointer}/columns"
             if spec.target in names:
                 names.remove(spec.target)
                 if step != "outliers" or rule.action != "drop_rows" or rule.method == "random_forest":

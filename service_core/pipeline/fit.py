@@ -46,7 +46,8 @@ class Fit:
 
 def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = None) -> Table:
     for learned in steps:
-        before, table = table, learned.apply(table)
+        before = table
+        table = learned.apply(table)
         if log and table is not before:
             log.rule(learned.step, learned.method, learned).columns(before, table)
     return table
@@ -72,7 +73,8 @@ def fit_pipeline(
 ) -> tuple[Fit, Table]:
     """The fit, and the training rows as the model gets them. `stages` receives the cleaned rows on the way."""
     levels = {name: column.seen_levels() for name, column in train.columns.items() if column.has_levels}
-    fit, n_rows = Fit(levels, context.helpers, [], []), len(train)
+    fit = Fit(levels, context.helpers, [], [])
+    n_rows = len(train)
     for step in CLEANING_STEPS:
         train = _fit_step(spec, step, train, context, fit.cleaning, log)
     if (dropped := n_rows - len(train)) > 0.05 * n_rows:

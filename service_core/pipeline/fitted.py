@@ -115,7 +115,8 @@ class FittedPipeline(Document):
         self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
     ) -> Transformed:
         """N rows for N, in order."""
-        log, ids = ChangeLog(), self._names("id")
+        log = ChangeLog()
+        ids = self._names("id")
         rows, notices = read_new_rows(
             raw.columns, raw.n_rows, self.inputs,
             required=self.required, ids=ids, options=options, on_invalid=on_invalid, log=log,

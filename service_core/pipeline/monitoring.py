@@ -116,9 +116,11 @@ def _drifts(known: InputColumn, column: Column, n_tests: int) -> bool:
         old = np.array(known.spread.counts)
         new = _bin_counts(column, known.spread.edges)
     elif known.levels:
-        seen, common = column.seen_levels(), sorted(known.levels, key=known.levels.__getitem__)[-10:]
+        seen = column.seen_levels()
+        common = sorted(known.levels, key=known.levels.__getitem__)[-10:]
         old, new = (np.array([0, *(counts.get(level, 0) for level in common)]) for counts in (known.levels, seen))
-        old[0], new[0] = sum(known.levels.values()) - old.sum(), sum(seen.values()) - new.sum()
+        old[0] = sum(known.levels.values()) - old.sum()
+        new[0] = sum(seen.values()) - new.sum()
     else:
         return False
     counts = np.array([old, new], dtype=float)[:, old + new > 0]

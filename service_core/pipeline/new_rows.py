@@ -36,8 +36,11 @@ def read_new_rows(
         raise _absent_columns(absent, [name for name in cells if name not in sources.values()])
     present = [(schema, cells[sources[schema.name]]) for schema in schemas if schema.name in sources]
     written = {schema.name: c for schema, c in present if schema.type == "number" and not _is_typed(c)}
-    habits, index = Habits.of(written, options, None), np.arange(n_rows)
-    columns, notices, mistakes = {}, [], []
+    habits = Habits.of(written, options, None)
+    index = np.arange(n_rows)
+    columns = {}
+    notices = []
+    mistakes = []
     for schema, column_cells in present:
         name = schema.name
         if options.missing_values or not _is_typed(column_cells):
@@ -74,7 +77,8 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
 
 def _with_batch_formats(schema: ColumnSchema, cells: Cells, habits: Habits) -> ColumnSchema:
     """Options come first. A decimal mark that the new cells prove beats the stored one; a stored day order holds."""
-    options, changes = habits.options, dict[str, object]()
+    options = habits.options
+    changes = dict[str, object]()
     if options.missing_values:
         changes["missing_values"] = schema.missing_values + options.missing_values
     if schema.type == "number" and (decimal := habits.decimal(schema.name)) not in (None, schema.decimal):

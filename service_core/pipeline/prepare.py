@@ -69,7 +69,9 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         entry.rows(table, unique)
         if spec.duplicates.action == "merge":
             entry.columns(table.take(np.isin(table.index, unique.index)), unique)
-    removed["duplicates"], removed["missing_target"], table = len(table) - len(unique), 0, unique
+    removed["duplicates"] = len(table) - len(unique)
+    removed["missing_target"] = 0
+    table = unique
     notices += found
 
     time = spec.split.column if spec.split and spec.split.strategy == "time" else None
@@ -80,7 +82,8 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
             message = f"Left out {counted(int(gaps.sum()), 'row')} without a value for {quoted(name)}."
             notices.append(notice("rows_left_out", message, [name], "info"))
             removed[count] += len(table) - len(kept)
-            table, copies = kept, None if copies is None else copies[~gaps]
+            table = kept
+            copies = None if copies is None else copies[~gaps]
 
     target = describe_target(spec.target, table[spec.target], spec) if spec.target else None
     if not len(table):
@@ -107,12 +110,14 @@ def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair
         repair = rule.fit(table, rule.columns or [name for name in features if rule.suits(table[name])])
         entry = log.rule("clean", repair.method, repair)
         if not isinstance(repair, Relabelled) and repair.action == "drop_rows":
-            before, table = table, table.take(~repair.broken_rows(table))
+            before = table
+            table = table.take(~repair.broken_rows(table))
             entry.rows(before, table)
             if not len(table):
                 raise Problem("too_few_rows", f"The '{rule.method}' rule drops every row.", pointer="/spec/clean")
         else:
-            before, table = table, repair.apply(table)
+            before = table
+            table = repair.apply(table)
             entry.columns(before, table)
         repairs.append(repair)
     return table, repairs
@@ -120,7 +125,8 @@ def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair
 
 def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -> Spec:
     """The spec with every default filled in, once it is known to suit the data."""
-    target, n_rows = prepared.target, len(prepared.table)
+    target = prepared.target
+    n_rows = len(prepared.table)
     for_classes = target is not None and target.task == "classification"
     split = spec.split or (Split() if target else Split(test_size=0, folds=None))
     stratify = for_classes and split.strategy != "time" if split.stratify is None else split.stratify
@@ -130,7 +136,8 @@ def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -
         "split": split.model_copy(update={"stratify": stratify, "test_size": test_size}),
     }
     if target:
-        loss, rounds = "brier" if for_classes else "mse", spec.bias_variance.rounds
+        loss = "brier" if for_classes else "mse"
+        rounds = spec.bias_variance.rounds
         if rounds is None:
             rounds = 50 if n_rows <= 50_000 else 20 if n_rows <= 500_000 else 10
         options = {"rounds": rounds, "loss": spec.bias_variance.loss or loss}

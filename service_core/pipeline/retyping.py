@@ -17,14 +17,17 @@ from service_core.table import Array, Table
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> tuple[Table, dict[str, ColumnSchema], list[Notice]]:
     """The table, each column's schema, and the reading notices that still apply."""
-    schemas, changed, notices = {}, {}, []
+    schemas = {}
+    changed = {}
+    notices = []
     for stored in dataset.summary.columns:
         name = stored.name
         schemas[name] = ColumnSchema(**stored.model_dump(exclude={"missing", "repaired"}))
         options = spec.columns.get(name)
         if options and (options.type or options.format or options.unit or options.missing_values):
             typed = _declared(dataset, schemas[name], options)
-            schemas[name], changed[name] = typed.schema, typed.parsed.column
+            schemas[name] = typed.schema
+            changed[name] = typed.parsed.column
             notices += typed.notices
             log_reading(log, name, dataset.table.index, typed.parsed)
             if typed.schema.type == stored.type:

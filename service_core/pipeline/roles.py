@@ -24,7 +24,9 @@ class Roles:
 
 def assign_roles(table: Table, spec: Spec) -> Roles:
     group = spec.split.column if spec.split and spec.split.strategy == "group" else None
-    listed_features, features, ids = set(spec.features or ()), [], []
+    listed_features = set(spec.features or ())
+    features = []
+    ids = []
     left_out: dict[str, list[str]] = {}
     for name, column in table.columns.items():
         role = spec.columns[name].role if name in spec.columns else None
@@ -118,7 +120,8 @@ def describe_target(name: str, column: Column, spec: Spec) -> Target:
     target = Target(name, task, classes, positive=int(counts[1] <= counts[0]))
     if spec.positive_label is None:
         return target
-    wanted, folded = cell_text(spec.positive_label), [fold_label(label) for label in target.labels]
+    wanted = cell_text(spec.positive_label)
+    folded = [fold_label(label) for label in target.labels]
     if len(values) > 2:
         detail = f"`positive_label` is for two classes, and {quoted(name)} has {len(values)}."
     elif fold_label(wanted) not in folded:

@@ -18,7 +18,8 @@ from service_core.table import Table, join_columns
 
 def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
     """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
-    read, roles = dataset.summary.read, prepared.roles
+    read = dataset.summary.read
+    roles = prepared.roles
     options = ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
     try:
         rows, notices = read_new_rows(

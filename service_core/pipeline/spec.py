@@ -154,7 +154,8 @@ def validation_mistakes(errors: list[ErrorDetails], given: Any, model: type[Base
     """Pydantic's errors with pointers into the body as sent, and the nearest name for a misspelt one."""
     messages: dict[str, list[str]] = {}
     for error in errors[:200]:
-        path, value = [], given
+        path = []
+        value = given
         for part in error["loc"]:
             # Pydantic also puts the names of a union's branches into the path.
             if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):

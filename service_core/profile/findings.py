@@ -93,9 +93,11 @@ def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]
 
 
 def _dependent_rows(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
-    table, target = prepared.table, prepared.target
+    table = prepared.table
+    target = prepared.target
     assert target is not None
-    strategy, is_classes = spec.split.strategy if spec.split else "holdout", target.classes is not None
+    strategy = spec.split.strategy if spec.split else "holdout"
+    is_classes = target.classes is not None
     # A split can honour groups or time but not both, so the one that is left is no longer serious.
     severity: Severity = "warning" if strategy in ("group", "time") else "serious"
     others = table.without({target.name}).columns

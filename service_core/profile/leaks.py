@@ -10,7 +10,8 @@ from service_core.steps.statistics import standardised
 from service_core.table import Array, Column, Table
 
 _FEWEST_ROWS = 20
-_MOST_SUMMED, _MOST_SEARCHED = 5, 500
+_MOST_SUMMED = 5
+_MOST_SEARCHED = 500
 _CODE_LABEL = re.compile(r"[A-Za-z]{0,12}[ _-]?[0-9]{2,}")
 
 
@@ -45,7 +46,8 @@ def _separates(column: Column, y: Array) -> bool:
 
 def _explained_share(column: Column, y: Array) -> float:
     known = ~column.missing()
-    x, y = column.values[known], y[known]
+    x = column.values[known]
+    y = y[known]
     if len(x) < max(_FEWEST_ROWS - 4, len(known) / 2) or x.min() == x.max() or y.min() == y.max():
         return 0
     if column.has_levels:
@@ -59,7 +61,8 @@ def _explained_share(column: Column, y: Array) -> float:
 
 def _share_between(groups: Array, y: Array) -> float:
     """The share of the variance that lies between groups."""
-    counts, centred = np.bincount(groups), y - y.mean()
+    counts = np.bincount(groups)
+    centred = y - y.mean()
     return float((np.bincount(groups, centred)[counts > 0] ** 2 / counts[counts > 0]).sum() / (centred @ centred))
 
 
@@ -69,7 +72,8 @@ def _exact_sum(table: Table, names: list[str]) -> list[str]:
         return []
     points = standardised(np.column_stack([table.matrix(names), table.y]))
     whole = points.T @ points / len(points)
-    gram, chosen = whole, []
+    gram = whole
+    chosen = []
     for _ in range(min(2 * _MOST_SUMMED, len(points) // 4)):
         best = int(np.argmax(gram[:-1, -1] ** 2 / np.maximum(gram.diagonal()[:-1], 1e-9)))
         if gram[best, best] < 1e-9:

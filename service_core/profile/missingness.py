@@ -65,14 +65,17 @@ def littles_test(table: Table) -> LittleTest | None:
 
 def _observed_inverses(covariance: Array, masks: Array) -> Array:
     """For each pattern, the inverse of the observed columns' covariance, with zeros for the others."""
-    both, identity = masks[:, :, None] & masks[:, None, :], np.eye(len(covariance))
+    both = masks[:, :, None] & masks[:, None, :]
+    identity = np.eye(len(covariance))
     # The small ridge keeps exactly dependent columns from making it singular.
     return np.asarray(np.linalg.inv(np.where(both, covariance + 1e-9 * identity, identity)) * both)
 
 
 def _expectation_maximisation(masks: Array, counts: Array, sums: Array, products: Array) -> tuple[Array, Array]:
     """The normal model's mean and covariance (divisor n), from each pattern's sums and sums of products."""
-    mean, covariance, n = np.zeros(masks.shape[1]), np.eye(masks.shape[1]), counts.sum()
+    mean = np.zeros(masks.shape[1])
+    covariance = np.eye(masks.shape[1])
+    n = counts.sum()
     for _ in range(int(np.clip(3e8 / (products.size * 10), 20, 1000))):
         # Each pattern's map from observed deviations to expected deviations of all columns.
         maps = covariance @ _observed_inverses(covariance, masks)
@@ -82,7 +85,8 @@ def _expectation_maximisation(masks: Array, counts: Array, sums: Array, products
         unexplained = covariance - np.einsum("j,jab->ab", counts / n, maps) @ covariance
         updated = (maps @ scatter @ maps.transpose(0, 2, 1)).sum(axis=0) / n + unexplained - np.outer(shift, shift)
         change = max(abs(shift).max(), abs(updated - covariance).max())
-        mean, covariance = mean + shift, (updated + updated.T) / 2
+        mean = mean + shift
+        covariance = (updated + updated.T) / 2
         if change < 1e-7:
             break
     return mean, covariance
@@ -90,7 +94,8 @@ def _expectation_maximisation(masks: Array, counts: Array, sums: Array, products
 
 def _predictors(table: Table) -> tuple[Array, Array]:
     """Z-scored numbers and the common levels of categories, with the column that each came from."""
-    values, owners = [], []
+    values = []
+    owners = []
     for name, column in table.columns.items():
         if column.kind == "category":
             counts = column.level_counts()

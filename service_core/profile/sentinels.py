@@ -26,7 +26,9 @@ def find_sentinel(values: Array) -> tuple[float, int, float] | None:
 
 def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bool:
     """`rest` and `distinct` run from the nearest other value to the farthest."""
-    gap, spread, sd = abs(distinct[0] - value), abs(distinct[-1] - distinct[0]), float(rest.std())
+    gap = abs(distinct[0] - value)
+    spread = abs(distinct[-1] - distinct[0])
+    sd = float(rest.std())
     edge = distinct[:10]
     # At the end of a continuous range, the gap is about as wide as those between the next few values.
     is_apart = gap > 4 * abs(edge[-1] - edge[0]) / (len(edge) - 1)

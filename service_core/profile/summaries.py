@@ -46,7 +46,8 @@ def summarise_column(name: str, column: Column) -> ColumnProfile:
 
 
 def _moments(ordered: Array, distinct: int) -> dict[str, Any]:
-    n, (mean, sd) = len(ordered), mean_and_sd(ordered)
+    n = len(ordered)
+    (mean, sd) = mean_and_sd(ordered)
     if n < 3 or is_negligible(sd, mean) or not math.isfinite(sd):
         return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)) if n > 1 else None, "shape": "few_values"}
     scores = (ordered - mean) / sd

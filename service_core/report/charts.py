@@ -18,7 +18,11 @@ from service_core.documents.analysis import Decomposition, SearchResult
 from service_core.documents.result import Distribution
 from service_core.documents.scores import MetricScores
 
-BLUE, ORANGE, GREY, PALE, INK = "#2563a8", "#d9772b", "#8592a3", "#c9d1dc", "#4a5565"
+BLUE = "#2563a8"
+ORANGE = "#d9772b"
+GREY = "#8592a3"
+PALE = "#c9d1dc"
+INK = "#4a5565"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "foldwise",
@@ -65,13 +69,15 @@ def _axes(height: float = 2.5, xlabel: str = "", ylabel: str = "", columns: int 
 
 
 def _svg(axes: Axes, label: str) -> Markup:
-    figure, text = axes.get_figure(root=True), io.StringIO()
+    figure = axes.get_figure(root=True)
+    text = io.StringIO()
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper left", ncols=4, columnspacing=1.2, handlelength=1.4)
     figure.savefig(text, format="svg", transparent=True)
     svg = text.getvalue()
-    box, body = re.search(r'viewBox="[^"]+"', svg), svg[svg.index("</defs>") + 7 :]
+    box = re.search(r'viewBox="[^"]+"', svg)
+    body = svg[svg.index("</defs>") + 7 :]
     # Ids would repeat from plot to plot, and the page's font should apply.
     body = re.sub(r'<g id="[^"]+"', "<g", re.sub(r"font-family: [^;\"]+;? ?", "", body))
     return Markup('<svg {} role="img" aria-label="{}">').format(Markup(box[0] if box else ""), label) + Markup(body)

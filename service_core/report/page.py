@@ -78,7 +78,8 @@ def _plots(spec: Spec, result: JobResult, sketches: Sketches) -> dict[str, Marku
         lines = {"validation": [point.validation for point in points], "training": [point.train for point in points]}
         plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", loss)
     if curve := result.training_curve:
-        epochs, lines = range(1, len(curve.train) + 1), {"set aside": curve.validation, "training": curve.train}
+        epochs = range(1, len(curve.train) + 1)
+        lines = {"set aside": curve.validation, "training": curve.train}
         plots["training"] = charts.curves(epochs, lines, "Epoch", METRIC_NAMES.get(curve.loss, "Cross-entropy"))
     return plots
 

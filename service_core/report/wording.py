@@ -62,7 +62,8 @@ def main_metrics(spec: Spec) -> tuple[str, str]:
 
 
 def key_figures(spec: Spec, result: JobResult) -> list[Figure]:
-    figures, (first, second) = [], main_metrics(spec)
+    figures = []
+    (first, second) = main_metrics(spec)
     for metric in (first, second) if result.cv else ():
         scores = result.cv.scores[metric]  # type: ignore[union-attr]
         # One row's RMSE is its absolute error, so under leave-one-out only the pooled score means what it says.

@@ -29,7 +29,9 @@ def split(moments: Array) -> dict[Part, Array]:
 
 def join(parts: Mapping[Part, Array]) -> Array:
     """The moments with these parts, or NaN where they are no date."""
-    year, month, day = np.rint(parts["year"]), np.rint(parts["month"]), np.rint(parts["day"])
+    year = np.rint(parts["year"])
+    month = np.rint(parts["month"])
+    day = np.rint(parts["day"])
     hour = parts.get("hour", np.zeros(len(year))).round(10)
     is_date = (abs(year - 5000) < 4999) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16) & (abs(hour - 12) <= 12)
     months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")

@@ -72,13 +72,15 @@ def _comparable(column: Column) -> Array:
 def first_copies(columns: Sequence[Column]) -> Array:
     """For each row, the position of the first row that equals it in all these columns."""
     first = np.arange(len(columns[0].values))
-    rows, groups = first.copy(), np.zeros(len(first), dtype=np.int64)
+    rows = first.copy()
+    groups = np.zeros(len(first), dtype=np.int64)
     # Rows drop out as soon as they are alone in their group, so most tables need only a column or two.
     for column in columns:
         codes = np.unique(_comparable(column.take(rows)), return_inverse=True)[1]
         groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1] if groups.any() else codes
         is_shared = np.bincount(groups)[groups] > 1
-        rows, groups = rows[is_shared], groups[is_shared]
+        rows = rows[is_shared]
+        groups = groups[is_shared]
         if not len(rows):
             return first
     _, starts, groups = np.unique(groups, return_index=True, return_inverse=True)
@@ -119,11 +121,13 @@ def _chance_of_a_match(column: Column) -> float:
 def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool = False) -> list[Notice]:
     """Report keys that have two different values in some column. A gap conflicts with nothing."""
     repeated = np.flatnonzero(np.bincount(first)[first] > 1)
-    names, keys = [], set()
+    names = []
+    keys = set()
     for name, column in table.take(repeated).columns.items():
         known = ~column.missing()
         order = np.argsort(first[repeated][known], kind="stable")
-        groups, values = first[repeated][known][order], column.values[known][order]
+        groups = first[repeated][known][order]
+        values = column.values[known][order]
         differs = (groups[1:] == groups[:-1]) & (values[1:] != values[:-1])
         if differs.any():
             names.append(name)

@@ -57,7 +57,8 @@ class OneHot(Learned):
 
     def apply(self, table: Table) -> Table:
         def encode(name: str) -> dict[str, Column]:
-            column, known = table[name], self.columns[name]
+            column = table[name]
+            known = self.columns[name]
             codes = {level: code for code, level in enumerate(column.levels)}
             flags = column.values == np.array([codes.get(level, -2) for level in known.levels], np.int32)[:, None]
             encoded = {n: Column("encoded", f, (), name) for n, f in zip(known.levels.values(), flags, strict=True)}
@@ -110,10 +111,12 @@ class LookedUp(Learned):
     def apply_to_training(self, train: Table, context: Context) -> Table:
         if self.method != "target":
             return self.apply(train)
-        folds, targets = _cross_fit_folds(train, context), _targets(train, context)
+        folds = _cross_fit_folds(train, context)
+        targets = _targets(train, context)
 
         def encode(name: str) -> dict[str, Column]:
-            column, encoded = train[name], {}
+            column = train[name]
+            encoded = {}
             for output, target in zip(self.columns[name], targets, strict=True):
                 values = np.empty(len(train))
                 for fold in range(folds.max() + 1):
@@ -160,7 +163,8 @@ def _cross_fit_folds(train: Table, context: Context) -> Array:
 
 def _shrunk_means(column: Column, target: Array) -> Array:
     """Each level's mean target, pulled to the overall mean by empirical Bayes: TargetEncoder's `smooth="auto"`."""
-    codes, size = column.values + 1, len(column.levels) + 1
+    codes = column.values + 1
+    size = len(column.levels) + 1
     counts = np.bincount(codes, minlength=size)
     with np.errstate(invalid="ignore"):
         means = np.bincount(codes, target, size) / counts
@@ -247,13 +251,15 @@ class EncodeRule(Rule):
             return CalendarParts(step="encode", method="calendar", columns=spans)
         lookups = {}
         for name in names:
-            column, counts = train[name], train[name].seen_levels()
+            column = train[name]
+            counts = train[name].seen_levels()
             if self.method == "ordinal":
                 lookups[name] = {name: Lookup(levels=self.ranks(name, list(counts)), unseen=-1)}
             elif self.method == "frequency":
                 lookups[name] = {name: Lookup(levels={k: n / len(train) for k, n in counts.items()}, unseen=0)}
             else:
-                lookups[name], targets = {}, _targets(train, context)
+                lookups[name] = {}
+                targets = _targets(train, context)
                 for code, target in enumerate(targets):
                     means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
                     output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)

@@ -62,7 +62,9 @@ class Imputed(Learned):
     """`iterative`: the regressions, in the order in which they run."""
 
     def apply(self, table: Table) -> Table:
-        changed, flags, estimates = {}, {}, None
+        changed = {}
+        flags = {}
+        estimates = None
         groups = as_text(table[self.by]) if self.by else None
         for name, fill in self.columns.items():
             column = table[name]
@@ -162,7 +164,8 @@ class ImputeRule(Rule):
         return not (column.has_levels and self.method in ("mean", "median"))
 
     def check_size(self, n_rows: int, n_numbers: int) -> None:
-        mend, pointer = "Use `median`, perhaps with `by`.", "/spec/impute"
+        mend = "Use `median`, perhaps with `by`."
+        pointer = "/spec/impute"
         if self.method == "knn":
             require_at_most(n_rows, limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, pointer)
         if self.method == "iterative":
@@ -173,7 +176,9 @@ class ImputeRule(Rule):
         if self.method == "drop_rows":
             train = _complete_rows(train, names)
         groups = as_text(train[self.by]) if self.by else None
-        columns, empty, taken = {}, [], context.taken_names(train)
+        columns = {}
+        empty = []
+        taken = context.taken_names(train)
         for name in names:
             column = train[name]
             fill = self._statistic(column)

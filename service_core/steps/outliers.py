@@ -144,7 +144,10 @@ class OutlierRule(Rule):
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method not in ("zscore", "iqr", "mad"):
             return self._judge_rows(train, names, context)
-        columns, flat, few, taken = {}, [], [], context.taken_names(train)
+        columns = {}
+        flat = []
+        few = []
+        taken = context.taken_names(train)
         for name in names:
             ordered = sorted_present(_values(train, name, context))
             # No value among n can lie more than sqrt(n - 1) deviations from their mean.

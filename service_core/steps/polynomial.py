@@ -67,7 +67,8 @@ class PolynomialRule(Rule):
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         self.count_terms(len(names))
         choose = combinations if self.interaction_only else combinations_with_replacement
-        terms, taken = {}, context.taken_names(train)
+        terms = {}
+        taken = context.taken_names(train)
         for degree in range(2, self.degree + 1):
             for factors in choose(names, degree):
                 name = "*".join(f"{name}^{n}" if n > 1 else name for name, n in Counter(factors).items())

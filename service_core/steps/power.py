@@ -61,7 +61,8 @@ class Reshaped(Learned):
 
 def check_domain(method: str, power: float | None, name: str, column: Column, index: Array) -> None:
     if method in ("box_cox", "log"):
-        outside, needs = column.values <= 0, "values above zero"
+        outside = column.values <= 0
+        needs = "values above zero"
     elif method == "exponent" and power is not None:
         outside = ((column.values < 0) & (power % 1 != 0)) | ((column.values == 0) & (power < 0))
         needs = f"values that have a power of {power:g}"
@@ -88,7 +89,8 @@ def _forward(method: str, curve: Curve, values: Array) -> Array:
     elif method == "yeo_johnson":
         result = np.sign(values) * special.boxcox1p(abs(values), np.where(values < 0, 2 - curve.power, curve.power))
     else:
-        knots, ranks = np.array(curve.quantiles), np.linspace(0, 1, len(curve.quantiles))
+        knots = np.array(curve.quantiles)
+        ranks = np.linspace(0, 1, len(curve.quantiles))
         # Interpolating from both ends gives tied values their middle rank.
         result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
         result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))

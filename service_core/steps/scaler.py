@@ -54,7 +54,8 @@ class ScalerRule(Rule):
     """`zscore`: mean and deviation. `minmax`: 0 to 1. `robust`: median and IQR. `maxabs`: the largest size."""
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
-        columns, flat = {}, []
+        columns = {}
+        flat = []
         for name in names:
             center, scale = self._center_and_scale(train[name])
             if is_negligible(scale, center):

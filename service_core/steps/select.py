@@ -135,7 +135,8 @@ class SelectRule(Rule):
         return Selected(step="select", method=self.method, columns=columns)
 
     def _uncorrelated(self, matrix: Array) -> tuple[Array, Array]:
-        width, what = matrix.shape[1], "The number of columns for `correlation`"
+        width = matrix.shape[1]
+        what = "The number of columns for `correlation`"
         require_at_most(width, _MOST_CORRELATED_COLUMNS, what, "Put a `k_best` rule before it.", "/spec/select")
         points = standardised(matrix)
         correlations = abs(points.T @ points) / len(points)

@@ -42,7 +42,8 @@ def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
 
 def _bracketed_quantile(values: Array, count: int, sample: Array, share: float) -> float:
     """NaN if the bracket misses, which takes a sample that is four standard errors off."""
-    margin, position = 2 / math.sqrt(len(sample)), share * (count - 1)
+    margin = 2 / math.sqrt(len(sample))
+    position = share * (count - 1)
     low, high = quantile(sample, max(share - margin, 0)), quantile(sample, min(share + margin, 1))
     inside = values.take(np.flatnonzero((values >= low) & (values <= high)))
     rank = int(position) - np.count_nonzero(values < low)

@@ -135,7 +135,9 @@ class Files:
 
 class _RangeReader(io.RawIOBase):
     def __init__(self, store: Any, key: str) -> None:
-        self._store, self._key, self._position = store, key, 0
+        self._store = store
+        self._key = key
+        self._position = 0
         self._size: int = obstore.head(store, key)["size"]
 
     def readable(self) -> bool:
@@ -149,7 +151,8 @@ class _RangeReader(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        start, self._position = self._position, self._size if size < 0 else min(self._position + size, self._size)
+        start = self._position
+        self._position = self._size if size < 0 else min(self._position + size, self._size)
         if start >= self._position:
             return b""
         return bytes(obstore.get_range(self._store, self._key, start=start, end=self._position))

@@ -38,7 +38,8 @@ def load_page(files: Files, key: str, start: int, stop: int | None) -> tuple[Tab
     with files.open(key) as source:
         file = pq.ParquetFile(source)
         total = file.metadata.num_rows
-        start, stop = min(start, total), total if stop is None else min(stop, total)
+        start = min(start, total)
+        stop = total if stop is None else min(stop, total)
         ends = np.cumsum([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
         first, last = int(ends.searchsorted(start, "right")), int(ends.searchsorted(stop))
         if start >= stop:

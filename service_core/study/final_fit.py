@@ -39,15 +39,19 @@ class FinalFit:
 
 def fit_final(study: Study, candidate: Candidate, save: SaveTable) -> FinalFit:
     """Tables go to `save` as soon as they exist, so that they need not all be in memory at once."""
-    rows, prepared = candidate.rows, candidate.rows.prepared
-    context, log, stages = prepared.context(candidate.spec), prepared.log, list[Table]()
+    rows = candidate.rows
+    prepared = candidate.rows.prepared
+    context = prepared.context(candidate.spec)
+    log = prepared.log
+    stages = list[Table]()
     fit, ready = fit_pipeline(candidate.spec, rows.inputs, context, log, stages)
     require_finite(ready)
     pipeline = FittedPipeline.assemble(prepared, rows.inputs, fit, list(ready.columns))
     save("train_cleaned", pipeline.with_passengers(stages[0], _source_rows(stages.pop(), candidate, pipeline)))
     save("train_model_ready", pipeline.with_passengers(ready, _source_rows(ready, candidate, pipeline)))
 
-    notices, test = context.notices + rows.test_notices, None
+    notices = context.notices + rows.test_notices
+    test = None
     if rows.test is not None:
         test_log = log.of_test_dataset() if rows.is_test_separate else log
         test = align_levels(prepared.inputs(rows.test), fit.levels, test_log)
@@ -79,7 +83,8 @@ def _source_rows(table: Table, candidate: Candidate, pipeline: FittedPipeline) -
     source = candidate.rows.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
     if table.index is source.index:
         return source
-    source, is_synthetic = source.take(source.index.searchsorted(table.index)), table.index == SYNTHETIC_ROW
+    source = source.take(source.index.searchsorted(table.index))
+    is_synthetic = table.index == SYNTHETIC_ROW
     columns = {name: column.blanked(is_synthetic) for name, column in source.columns.items()}
     if target and target.classes:
         columns[target.name] = target.classes.take(table.y)
@@ -87,7 +92,8 @@ def _source_rows(table: Table, candidate: Candidate, pipeline: FittedPipeline) -
 
 
 def _count_rows(candidate: Candidate, ready: Table) -> RowCounts:
-    rows, removed = candidate.rows, candidate.rows.prepared.removed
+    rows = candidate.rows
+    removed = candidate.rows.prepared.removed
     n_test = 0 if rows.test is None else len(rows.test)
     kept = len(ready) if ready.index is rows.train.index else int(np.isin(rows.train.index, ready.index).sum())
     return RowCounts(
@@ -125,7 +131,8 @@ def _distributions(before: Table, after: Table, pipeline: FittedPipeline, log: C
     names.sort(key=lambda name: tuple(-changed.get(step, {}).get(name, 0) for step in ("outliers", "impute")))
     fences = {name: f for step in pipeline.steps if isinstance(step, Fenced) for name, f in step.columns.items()}
 
-    rows, found = slice(None, None, 1 + len(before) // 20_000), []
+    rows = slice(None, None, 1 + len(before) // 20_000)
+    found = []
     for name in names[:_MOST_DISTRIBUTIONS]:
         first = histogram(before[name].take(rows).present())
         # As many bins as before, or a column of a few whole numbers would turn into a comb once scaled.

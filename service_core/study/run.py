@@ -49,7 +49,8 @@ def run_study(
         progress("evaluating", 1)
         findings = [found.as_notice() for found in find_faults(winner.rows.prepared, winner.spec)]
         notices = winner.rows.prepared.notices + findings + final.notices
-        evaluation, parts = None, dict[str, Any]()
+        evaluation = None
+        parts = dict[str, Any]()
         if study.folds:
             comparison = compare(study, runner.finish())
             start_follow_ups(study, comparison, runner)
@@ -97,7 +98,8 @@ def _fold_notices(held: OutOfFold, known: Iterable[Notice]) -> list[Notice]:
 
 def _prediction_table(winner: Candidate, held: OutOfFold | None, final: FinalFit) -> Table:
     """Out-of-fold rows in file order for each repeat, then the test rows."""
-    rows, target = winner.rows, winner.rows.prepared.target
+    rows = winner.rows
+    target = winner.rows.prepared.target
     assert target is not None
     parts: list[tuple[Array, Array, Array, Array]] = []  # source rows, folds, targets and predictions
     if held:
@@ -127,7 +129,8 @@ def _sketches(winner: Candidate, held: OutOfFold | None, final: FinalFit) -> Ske
     actual = predicted = np.empty(0)
     if held and held.predictions.ndim == 1:
         step = 1 + len(held.y) // _SKETCHED_PREDICTIONS
-        actual, predicted = held.y[::step], held.predictions[::step]
+        actual = held.y[::step]
+        predicted = held.predictions[::step]
     return Sketches(
         missing={name: np.count_nonzero(c.missing()) / len(features) for name, c in features.columns.items()},
         distributions=final.distributions,

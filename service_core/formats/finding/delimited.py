@@ -31,7 +31,8 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     delimiter = _ALIASES.get(options.delimiter or "", options.delimiter)
     if hint := re.match(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', data, re.IGNORECASE):
-        delimiter, data = delimiter or hint[1].decode(), data[hint.end() - 1 :]
+        delimiter = delimiter or hint[1].decode()
+        data = data[hint.end() - 1 :]
     delimiter = delimiter or _guess_delimiter(data)
     if delimiter == options.decimal and not options.delimiter and not re.match(b"[^\n]*,", data):
         delimiter = ";"  # one column of numbers with decimal commas
@@ -54,7 +55,8 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
 def _rows(data: bytes, delimiter: str, first_line: int = 1, *, strict: bool = False) -> Iterator[Row]:
     lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="\n")
     if delimiter == WHITESPACE:
-        lines, delimiter = (line.replace("\t", " ").strip() + "\n" for line in lines), " "
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        delimiter = " "
     ended = False
 
     def until_the_end() -> Iterator[str]:
@@ -92,7 +94,8 @@ def _lacks_name_for_row_names(data: bytes, delimiter: str) -> bool:
 def _guess_delimiter(data: bytes) -> str:
     """The delimiter that gives most rows one and the same number of fields."""
     sample = data[: data.find(b"\n", 100_000) + 1 or None]
-    best, best_score = ",", 0.0
+    best = ","
+    best_score = 0.0
     for delimiter in (*(c for c in _CANDIDATES if c.encode() in sample), WHITESPACE):
         rows = []
         with suppress(Problem):
@@ -109,7 +112,8 @@ def _guess_delimiter(data: bytes) -> str:
         elif (len(rows[0]) > 1 or widths.total() > len(rows) / 3) and (
             score := count + (widths.total() - count) / 2 + (len(rows[0]) > 1) / 4
         ) > best_score:
-            best, best_score = delimiter, score
+            best = delimiter
+            best_score = score
     return best
 
 
@@ -124,7 +128,8 @@ def _are_columns(rows: list[list[str]], width: int, count: int, rival: str | Non
 
 def _from_line(data: bytes, line: int) -> pa.Buffer:
     """The file from this line on, without its final line ends and without a copy."""
-    start, end = 0, len(data)
+    start = 0
+    end = len(data)
     for _ in range(line - 1):
         start = data.index(b"\n", start) + 1
     while end > start and data[end - 1] == 10:

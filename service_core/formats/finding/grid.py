@@ -33,7 +33,10 @@ class Grid:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row]) -> "Grid":
-        batches, lines, lengths, remaining = [], [], [], iter(rows)
+        batches = []
+        lines = []
+        lengths = []
+        remaining = iter(rows)
         while batch := list(islice(remaining, 20_000)):
             widths = [len(row.cells) for row in batch]
             check_density(len(batch), max(widths), sum(widths))
@@ -62,7 +65,8 @@ class Grid:
             keep = np.ones(len(self.lines), dtype=bool)
             keep[rows] = False
             self.columns = [column.filter(keep) for column in self.columns]
-            self.lines, self.lengths = self.lines[keep], self.lengths[keep]
+            self.lines = self.lines[keep]
+            self.lengths = self.lengths[keep]
 
 
 def check_width(width: int) -> None:

@@ -92,7 +92,8 @@ def _whole_header(rows: Sequence[Row], position: int) -> Row:
         is_group_row = any(cell.strip() for cell in upper.cells[1:])
         over_values = [p for p in unclear if is_value(data.cell(p)) and (upper.cell(p) or lower.cell(p))]
         if is_group_row and over_values and (top < position or not any(map(is_value, lower.cells))):
-            group, joined = "", []
+            group = ""
+            joined = []
             for p in range(max(len(upper.cells), len(lower.cells))):
                 # A merged cell has its text in its first column alone.
                 group = upper.cell(p) or (group if lower.cell(p) else "")

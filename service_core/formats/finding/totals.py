@@ -29,7 +29,8 @@ def footer_kind(columns: Columns, lines: Array) -> str | None:
     """`totals` or `notes` if that is what the last row holds."""
     last = len(lines) - 1
     cells = row_text(columns, last)
-    filled, words = [cell for cell in cells if cell], _words(cells)
+    filled = [cell for cell in cells if cell]
+    words = _words(cells)
     if len(filled) == 1 and words and len(cells) > 1 and cells[0]:
         is_apart = lines[last] > lines[last - 1] + 1
         is_sentence = cells[0].count(" ") >= 2 and (is_apart or holds_values(columns[0].slice(0, last)))

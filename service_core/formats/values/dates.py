@@ -41,7 +41,8 @@ def has_offset(cell: str) -> bool:
 
 def day_orders(cells: Iterable[str]) -> tuple[set[bool], str | None]:
     """The values of `day_first` that the cells prove, and one cell that could be read either way."""
-    proven, open_cell = set(), None
+    proven = set()
+    open_cell = None
     for cell in cells:
         match = _DATE.fullmatch(normalise(cell))
         if match and match["year_last"]:
@@ -99,7 +100,9 @@ def _day(match: re.Match[str], day_first: bool | None) -> float:
     if match["year_first"]:
         year, month, day = parts
     elif match["year_last"]:
-        first, second, year = parts[0], parts[1], _full_year(parts[2])
+        first = parts[0]
+        second = parts[1]
+        year = _full_year(parts[2])
         if day_first is None and first != second and max(first, second) <= 12:
             return math.nan
         day, month = (first, second) if (first > 12 if day_first is None else day_first) else (second, first)

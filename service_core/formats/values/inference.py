@@ -111,8 +111,10 @@ def _is_mostly_read(parsed: Parsed) -> bool:
     if parsed.unreadable is None or not parsed.unreadable.any():
         return True
     assert parsed.foreign is not None
-    strays, read = parsed.cells(parsed.unreadable), parsed.column.present()
-    n_strays, distinct = int(parsed.unreadable.sum()), len(np.unique(read))
+    strays = parsed.cells(parsed.unreadable)
+    read = parsed.column.present()
+    n_strays = int(parsed.unreadable.sum())
+    distinct = len(np.unique(read))
     share = n_strays / (n_strays + len(read) + parsed.foreign.sum())
     if distinct <= 12 and n_strays > 1 and any(re.search("[0-9]", stray) for stray in strays):
         return False  # a scale with an open end, such as 0, 1, 2, 3+
@@ -144,7 +146,8 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, habits: Habits, sample: li
         proven = habits.shown.get(schema.name)
     else:
         text = as_text(cells)
-        quantities, counts = [read_quantity(level) for level in text.levels], text.level_counts().tolist()
+        quantities = [read_quantity(level) for level in text.levels]
+        counts = text.level_counts().tolist()
         false_units = units.false_units(quantities, counts) - {schema.unit}
         quantities = [None if q and q.unit in false_units else q for q in quantities]
         proven = decimal_shown(quantities)
@@ -176,7 +179,9 @@ def _unit_notices(schema: ColumnSchema, quantities: list[Quantity | None], count
     bare = cells.pop("", 0)
     if not schema.unit or not cells:
         return []
-    found, name, unit = [], quoted(schema.name), quoted(schema.unit)
+    found = []
+    name = quoted(schema.name)
+    unit = quoted(schema.unit)
     others = [other for other in cells if not units.is_same(other, schema.unit)]
     if converted := [other for other in others if units.convert(np.ones(1), other, schema.unit) is not None]:
         count = sum(cells[other] for other in converted)

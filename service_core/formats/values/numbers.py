@@ -69,7 +69,8 @@ def read_quantity(cell: str) -> Quantity | None:
     if len(signs) > 1 or (match["trailing_sign"] and unit) or unit.lower() in _NOT_UNITS or unit.count(" ") > 2:
         return None
     if not exponent and unit in _MONEY_POWERS and (currency or unit == "k"):
-        exponent, unit = f"e{_MONEY_POWERS[unit]}", ""
+        exponent = f"e{_MONEY_POWERS[unit]}"
+        unit = ""
 
     digits = re.sub("[ '’]", "", match["digits"])
     as_point = digits.replace(",", "") if _POINT_DECIMAL.fullmatch(digits) else None

@@ -81,7 +81,8 @@ def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
 
 
 def parse_quantities(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Parsed:
-    markers, sentinels = MISSING_AMONG_NUMBERS.union(schema.missing_values), _missing_numbers(schema)
+    markers = MISSING_AMONG_NUMBERS.union(schema.missing_values)
+    sentinels = _missing_numbers(schema)
     values = np.full(len(quantities), np.nan)
     unreadable, foreign, repaired = np.zeros((3, len(quantities)), dtype=bool)
     by_unit = defaultdict(list)
