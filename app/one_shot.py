@@ -11,8 +11,8 @@ from service_core import notebook
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.finding.records import load_json
 from service_core.formats.writing import write_file
+from service_core.mistakes import validation_mistakes
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.spec import validation_mistakes
 from service_core.problems import Problem, listed, refuse_if_any
 from service_core.report.page import render_report
 from service_core.report.wording import headline, key_figures

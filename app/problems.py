@@ -1,7 +1,6 @@
 """Every error as application/problem+json."""
 
 import logging
-from http import HTTPStatus
 from typing import Any
 
 from fastapi import Request, Response
@@ -9,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from service_core.codes import ProblemCode
 from service_core.documents.notices import Mistake
 from service_core.jobs.child import describe_bug, internal_error
 from service_core.problems import Problem, pointer_to
@@ -17,6 +17,7 @@ from service_core.storage.files import disk_full, is_disk_full
 
 PROBLEM_TYPE = "application/problem+json"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+_HTTP_CODES: dict[int, ProblemCode] = {404: "not_found", 405: "method_not_allowed"}
 _MEANINGS = {
     400: "The request is malformed, or its Host header is not this service's.",
     401: "The API key is missing or wrong.",
@@ -52,7 +53,7 @@ def as_problem(error: Exception) -> Problem:
         ]
         return Problem("invalid_request", " ".join(f"{m.pointer}: {m.message}" for m in mistakes), errors=mistakes)
     if isinstance(error, HTTPException):
-        code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+        code = _HTTP_CODES.get(error.status_code, "bad_request")
         return Problem(code, f"{str(error.detail).rstrip('.')}. /docs describes the API.", status=error.status_code)
     if isinstance(error, ClientDisconnect):
         return Problem("disconnected", "The connection closed before the whole body arrived.", status=400)

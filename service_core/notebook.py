@@ -12,8 +12,6 @@ from service_core.documents.datasets import ReadOptions
 from service_core.documents.profile import Profile
 from service_core.documents.result import JobResult, Sketches
 from service_core.documents.tables import OnInvalid, Part, Stage
-from service_core.evaluation.study import build_study
-from service_core.evaluation.tasks import count_fits
 from service_core.formats.dataset import Dataset, build_dataset
 from service_core.formats.finding.records import load_json
 from service_core.formats.frames import Data, file_bytes, to_frame
@@ -25,7 +23,9 @@ from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.profile.profile import build_profile
+from service_core.study.planning import make_plan
 from service_core.study.run import run_study
+from service_core.study.schedule import most_fits
 from service_core.table import Table
 
 _NO_LIMIT = 1 << 62
@@ -86,8 +86,8 @@ def run(
     dataset = _dataset(data)
     tables = dict[str, Table]()
     done = 0
-    study = build_study(dataset, read_spec(spec, dataset.table.columns), None if test is None else _dataset(test))
-    total = count_fits(study)
+    plan = make_plan(dataset, read_spec(spec, dataset.table.columns), None if test is None else _dataset(test))
+    total = most_fits(plan)
 
     def progress(stage: str, fits: int) -> None:
         nonlocal done
@@ -96,9 +96,9 @@ def run(
             on_progress(done, total)
 
     finished = run_study(
-        study, dataset.summary.sha256, tables.__setitem__, workers=processes or usable_cores(), progress=progress
+        plan, dataset.summary.sha256, tables.__setitem__, processes=processes or usable_cores(), progress=progress
     )
-    return Run(study.spec, finished.result, finished.pipeline, finished.sketches, tables, test is not None)
+    return Run(plan.spec, finished.result, finished.pipeline, finished.sketches, tables, test is not None)
 
 
 def load_pipeline(source: str | PathLike[str] | dict[str, Any]) -> FittedPipeline:

@@ -1,14 +1,15 @@
 """What foldwise tells its users: problems stop the work, notices go along with it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, cast
 
 from rapidfuzz import fuzz, process
 
+from service_core.codes import ProblemCode, WarningCode
 from service_core.documents.notices import Mistake, Notice, ProblemDetails, Severity
 
 
-def notice(code: str, message: str, columns: Iterable[str] = (), severity: Severity = "warning") -> Notice:
+def notice(code: WarningCode, message: str, columns: Iterable[str] = (), severity: Severity = "warning") -> Notice:
     return Notice(code=code, severity=severity, message=message, columns=list(columns))
 
 
@@ -16,7 +17,7 @@ class Problem(Exception):
     """A refusal whose message is written for the user. Any other exception is a bug."""
 
     def __init__(
-        self, code: str, detail: str, *, pointer: str = "", status: int = 422, errors: Sequence[Mistake] = ()
+        self, code: ProblemCode, detail: str, *, pointer: str = "", status: int = 422, errors: Sequence[Mistake] = ()
     ) -> None:
         super().__init__(detail)
         if status == 422 and not errors:
@@ -25,12 +26,20 @@ class Problem(Exception):
         self.details = ProblemDetails(status=status, title=title, detail=detail, code=code, errors=list(errors))
 
     @classmethod
-    def from_dict(cls, details: dict[str, Any]) -> "Problem":
-        known = ProblemDetails.model_validate(details)
-        return cls(known.code, known.detail, status=known.status, errors=known.errors)
+    def of(cls, details: ProblemDetails) -> "Problem":
+        return cls(cast(ProblemCode, details.code), details.detail, status=details.status, errors=details.errors)
+
+    def at(self, pointer: str, prefix: str = "") -> "Problem":
+        """The same refusal, laid at another part of the request."""
+        code = cast(ProblemCode, self.details.code)
+        return Problem(code, prefix + self.details.detail, pointer=pointer, status=self.details.status)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An exception is otherwise rebuilt from its message alone, which breaks the pool that it crosses.
+        return Problem.of, (self.details,)
 
 
-def refuse_if_any(code: str, mistakes: Sequence[Mistake]) -> None:
+def refuse_if_any(code: ProblemCode, mistakes: Sequence[Mistake]) -> None:
     """Raise one problem that holds every mistake, if there are any."""
     if mistakes:
         shown = [f"{m.pointer}: {m.message}" if m.pointer else m.message for m in mistakes[:3]]
@@ -62,3 +71,16 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     names = list(choices)
     match = process.extractOne(name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=55)
     return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, 20)}."
+
+
+def require_at_most(count: int, most: int, what: str, mend: str, pointer: str) -> None:
+    if count > most:
+        raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {mend}", pointer=pointer)
+
+
+def too_large(names: Collection[str]) -> Problem:
+    detail = (
+        f"Values in {listed(names)} are too large to compute with: the results overflow. "
+        "Rescale them, or remove them with a `range` rule in `clean`."
+    )
+    return Problem("overflow", detail)

@@ -25,7 +25,7 @@ class Column(NamedTuple):
     kind: Kind
     values: Array
     levels: tuple[str, ...] = ()
-    origin: str | None = None  # the input column that this one was derived from
+    sources: tuple[str, ...] = ()  # the input columns that this one was made from, if it is not one of them
 
     @property
     def has_levels(self) -> bool:
@@ -40,10 +40,10 @@ class Column(NamedTuple):
         return self.values[~gaps] if gaps.any() else self.values
 
     def with_values(self, values: Array) -> "Column":
-        return Column(self.kind, values, self.levels, self.origin)
+        return Column(self.kind, values, self.levels, self.sources)
 
     def take(self, rows: Array | slice) -> "Column":
-        return Column(self.kind, self.values[rows], self.levels, self.origin)
+        return Column(self.kind, self.values[rows], self.levels, self.sources)
 
     def blanked(self, rows: Array) -> "Column":
         """This column with the masked rows made missing."""
@@ -71,7 +71,7 @@ class Column(NamedTuple):
         levels = tuple(dict.fromkeys(label for label in labels if label is not None))
         codes = {level: code for code, level in enumerate(levels)}
         values = self.per_row([-1 if label is None else codes[label] for label in labels], -1)
-        return Column(self.kind, values.astype(np.int32), levels, self.origin)
+        return Column(self.kind, values.astype(np.int32), levels, self.sources)
 
     def to_list(self) -> list[Any]:
         """Python values as JSON shows them: None for missing, and dates in ISO 8601."""
@@ -96,7 +96,7 @@ def join_columns(parts: Sequence[Column]) -> Column:
         return first.with_values(np.concatenate([part.values for part in parts]))
     codes: dict[str, int] = {}
     values = [part.per_row([codes.setdefault(level, len(codes)) for level in part.levels], -1) for part in parts]
-    return Column(first.kind, np.concatenate(values).astype(np.int32), tuple(codes), first.origin)
+    return Column(first.kind, np.concatenate(values).astype(np.int32), tuple(codes), first.sources)
 
 
 @dataclass(slots=True)
@@ -141,6 +141,10 @@ class Table:
 
     def without(self, names: Container[str | None]) -> "Table":
         return self.only(name for name in self.columns if name not in names)
+
+    def sources_of(self, *names: str) -> tuple[str, ...]:
+        """The input columns behind these columns."""
+        return tuple(dict.fromkeys(source for name in names for source in self.columns[name].sources or (name,)))
 
     def names_of(self, *kinds: Kind) -> list[str]:
         return [name for name, column in self.columns.items() if column.kind in kinds]

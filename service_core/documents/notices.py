@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from service_core.codes import ProblemCode, WarningCode
 from service_core.documents.base import Document
 
 Severity = Literal["info", "warning", "serious"]
@@ -10,8 +11,8 @@ Severity = Literal["info", "warning", "serious"]
 class Notice(Document):
     """Something that the reader of a result should know."""
 
-    code: str
-    """A stable name for this kind of notice."""
+    code: WarningCode | str
+    """A stable name for this kind of notice. Later versions may add to the list."""
     severity: Severity
     """`serious` means that the scores may be meaningless."""
     message: str
@@ -38,7 +39,7 @@ class ProblemDetails(Document):
     """The kind of problem, in words."""
     detail: str
     """The cause, and the mend."""
-    code: str
-    """A stable name for the kind of problem."""
+    code: ProblemCode | str
+    """A stable name for the kind of problem. Later versions may add to the list."""
     errors: list[Mistake] = []
     """For status 422, every fault that was found."""

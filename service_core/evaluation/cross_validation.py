@@ -10,13 +10,14 @@ from scipy import special
 
 from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
-from service_core.evaluation import metrics
-from service_core.evaluation.metrics import Scores
-from service_core.evaluation.models import dummy_prediction
+from service_core.evaluation.fitting import follows_from_one_fit
+from service_core.evaluation.plan import Candidate, Plan
+from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
 from service_core.evaluation.splits import Folds
-from service_core.evaluation.study import Study
-from service_core.evaluation.tasks import Key, Outcome, Outcomes, trained_folds
-from service_core.problems import Problem, listed, notice
+from service_core.evaluation.tasks import Outcome, Outcomes, Task
+from service_core.metrics import METRICS, Predictions, Scores, score, score_folds
+from service_core.models.dummy import dummy_prediction
+from service_core.problems import listed, notice
 from service_core.table import Array
 
 
@@ -24,10 +25,15 @@ from service_core.table import Array
 class OutOfFold:
     """Predictions for each fold's validation rows, laid end to end."""
 
-    study: Study
+    plan: Plan
     folds: Folds
-    predictions: Array
-    outcomes: Sequence[Outcome]  # of the fits that were really made
+    predicted: Array
+    outcomes: Sequence[Outcome] = ()  # of the fits that were really made
+
+    @classmethod
+    def joined(cls, plan: Plan, folds: Folds, outcomes: Sequence[Outcome]) -> "OutOfFold":
+        """From one outcome for each fold. Raises the problem of the first that failed."""
+        return cls(plan, folds, np.concatenate([outcome.require_predictions() for outcome in outcomes]), outcomes)
 
     @cached_property
     def rows(self) -> Array:
@@ -38,26 +44,26 @@ class OutOfFold:
         return [len(rows) for rows in self.folds.validation]
 
     @cached_property
-    def y(self) -> Array:
-        return np.asarray(self.study.y[self.rows])
+    def predictions(self) -> Predictions:
+        return self.plan.predictions(self.plan.y[self.rows], self.predicted)
 
     @cached_property
     def by_fold(self) -> dict[str, list[float | None]]:
-        return metrics.score_folds(self.y, self.predictions, self.sizes, self.study.positive)
+        return score_folds(self.predictions, self.sizes)
 
     @cached_property
     def pooled(self) -> Scores:
-        return metrics.score(self.y, self.predictions, self.study.positive)
+        return score(self.predictions)
 
     @cached_property
     def baseline(self) -> "OutOfFold":
-        study = self.study
-        if len(self.sizes) == len(self.y) and self.folds.layout.times is None:
+        plan = self.plan
+        if len(self.sizes) == len(self.rows) and self.folds.layout.times is None:
             # Each row is left out alone, so its baseline is the total without it.
-            each = np.eye(study.n_classes)[study.y] if study.n_classes else study.y
-            return OutOfFold(study, self.folds, (each.sum(axis=0) - each[self.rows]) / (len(each) - 1), [])
-        guesses = [dummy_prediction(study.y[self.folds.train(n)], study.n_classes) for n in range(len(self.folds))]
-        return OutOfFold(study, self.folds, np.repeat(guesses, self.sizes, axis=0), [])
+            each = np.eye(plan.n_classes)[plan.y] if plan.n_classes else plan.y
+            return OutOfFold(plan, self.folds, (each.sum(axis=0) - each[self.rows]) / (len(each) - 1))
+        guesses = [dummy_prediction(plan.y[self.folds.train(n)], plan.n_classes) for n in range(len(self.folds))]
+        return OutOfFold(plan, self.folds, np.repeat(guesses, self.sizes, axis=0))
 
     def mean(self, metric: str) -> float | None:
         return mean_of(self.by_fold[metric])
@@ -66,6 +72,7 @@ class OutOfFold:
         return mean_of([outcome.train_scores[metric] for outcome in self.outcomes if outcome.train_scores])
 
     def interval(self, scores: Sequence[float | None]) -> list[float] | None:
+        """For the mean of one figure from each fold, by Nadeau and Bengio's correction."""
         values = np.array([value for value in scores if value is not None])
         if len(values) < 2:
             return None
@@ -76,7 +83,8 @@ class OutOfFold:
             trained = float(np.mean([len(self.folds.train(fold)) for fold in range(len(self.folds))]))
         error = math.sqrt((1 / len(values) + held / trained) * values.var(ddof=1))
         half = float(special.stdtrit(len(values) - 1, 0.975)) * error
-        return [float(values.mean()) - half, float(values.mean()) + half] if math.isfinite(half) else None
+        mean = float(values.mean())
+        return [mean - half, mean + half] if math.isfinite(half) else None
 
 
 def mean_of(scores: Sequence[float | None]) -> float | None:
@@ -85,85 +93,82 @@ def mean_of(scores: Sequence[float | None]) -> float | None:
     return float(np.mean(values)) if values else None
 
 
-def joined(study: Study, folds: Folds, outcomes: Sequence[Outcome]) -> OutOfFold:
-    """One outcome for each fold. Raises the problem of the first that failed."""
-    return OutOfFold(study, folds, np.concatenate([_predictions(outcome) for outcome in outcomes]), outcomes)
+def fold_tasks(plan: Plan, candidates: Sequence[Candidate]) -> list[Task]:
+    at_once = [candidate for candidate in candidates if follows_from_one_fit(plan, candidate)]
+    refitted = [candidate for candidate in candidates if candidate not in at_once]
+    tasks = [Task(EachRowLeftOut(), at_once)]
+    tasks += [Task(fold, at_once) for fold in training_scored_folds(plan)]
+    if refitted:
+        tasks += [Task(Fold(number), refitted) for number in range(len(plan.cv))]
+    return tasks
 
 
-def _predictions(outcome: Outcome) -> Array:
-    if outcome.problem:
-        raise Problem.from_dict(outcome.problem)
-    assert outcome.predictions is not None
-    return outcome.predictions
-
-
-def out_of_fold(study: Study, outcomes: Outcomes, member: int) -> OutOfFold:
-    if problem := study.candidates[member].problem:
-        raise problem
-    if member not in study.exact:
-        return joined(study, study.cv, [outcomes[Key("fold", fold, 0, member)] for fold in range(len(study.cv))])
-    refitted = [outcomes[Key("fold", fold, 0, member)] for fold in trained_folds(study)]
-    return OutOfFold(study, study.cv, _predictions(outcomes[Key("exact", 0, 0, member)]), refitted)
+def out_of_fold(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> OutOfFold:
+    """From the outcomes of `fold_tasks`. Raises the problem of a fit that failed."""
+    if not outcomes.has(EachRowLeftOut(), candidate):
+        return OutOfFold.joined(plan, plan.cv, [outcomes.of(Fold(n), candidate) for n in range(len(plan.cv))])
+    predicted = outcomes.of(EachRowLeftOut(), candidate).require_predictions()
+    return OutOfFold(plan, plan.cv, predicted, [outcomes.of(fold, candidate) for fold in training_scored_folds(plan)])
 
 
 def summarise(held: OutOfFold) -> CrossValidation:
-    scores = {}
-    for name, folds in held.by_fold.items():
-        defined = [value for value in folds if value is not None]
-        mean = held.mean(name)
-        interval = held.interval(folds)
-        if interval:
-            highest = 1 if name in metrics.HIGHER_IS_BETTER else math.inf
-            interval = [max(interval[0], -math.inf if name == "r2" else 0), min(interval[1], highest)]
-        scores[name] = MetricScores(
-            folds=folds,
-            mean=mean,
-            std=float(np.std(defined)) if defined else None,
-            pooled=held.pooled[name],
-            train_mean=held.train_mean(name),
-            baseline=held.baseline.mean(name) if defined else held.baseline.pooled[name] if name != "roc_auc" else 0.5,
-            interval=interval,
-        )
-    details = class_details(held.study, held.y, held.predictions)
-    return CrossValidation(n_folds=len(held.folds), nested=bool(held.study.spec.search), scores=scores, **dict(details))
+    return CrossValidation(
+        n_folds=len(held.folds),
+        nested=bool(held.plan.spec.search),
+        scores={name: _metric_scores(held, name) for name in held.by_fold},
+        **dict(class_details(held.plan, held.predictions)),
+    )
 
 
-def class_details(study: Study, y: Array, predictions: Array) -> ClassDetails:
-    target = study.rows.prepared.target
+def _metric_scores(held: OutOfFold, name: str) -> MetricScores:
+    metric = METRICS[name]
+    defined = [value for value in held.by_fold[name] if value is not None]
+    interval = held.interval(defined)
+    return MetricScores(
+        folds=held.by_fold[name],
+        mean=held.mean(name),
+        std=float(np.std(defined)) if defined else None,
+        pooled=held.pooled[name],
+        train_mean=held.train_mean(name),
+        baseline=held.baseline.mean(name) if defined else _pooled_baseline(held, name),
+        interval=interval and [max(interval[0], metric.lowest), min(interval[1], metric.highest)],
+    )
+
+
+def _pooled_baseline(held: OutOfFold, name: str) -> float | None:
+    if not held.plan.n_classes:
+        return held.baseline.pooled[name]
+    # Leaving a row out lowers its own class's share, which would rank the classes perfectly backwards.
+    y = held.predictions.y
+    shares = np.tile(dummy_prediction(y, held.plan.n_classes), (len(y), 1))
+    return METRICS[name].of(held.plan.predictions(y, shares))
+
+
+def class_details(plan: Plan, predictions: Predictions) -> ClassDetails:
+    target = plan.parts.prepared.target
     if not target or not target.classes:
         return ClassDetails()
-    matrix = metrics.confusion(y, predictions)
-    rates = {
-        name: [None if math.isnan(v) else v for v in values] for name, values in metrics.class_scores(matrix).items()
-    }
-    per_class = [
-        ClassScores(label=label, support=int(matrix[code].sum()), **{name: rates[name][code] for name in rates})
-        for code, label in enumerate(target.labels)
-    ]
-    return ClassDetails(
-        confusion_matrix=ConfusionMatrix(labels=target.labels, counts=matrix.tolist()), per_class=per_class
-    )
+    per_class = []
+    for code, label in enumerate(target.labels):
+        rates = {name: None if np.isnan(each[code]) else each[code] for name, each in predictions.rates.items()}
+        per_class.append(ClassScores(label=label, support=int(predictions.confusion[code].sum()), **rates))
+    matrix = ConfusionMatrix(labels=target.labels, counts=predictions.confusion.tolist())
+    return ClassDetails(confusion_matrix=matrix, per_class=per_class)
 
 
 def undefined_notices(names: list[str], where: str) -> list[Notice]:
     if not names:
         return []
-    reasons = {
-        "r2": "R² needs targets that vary",
-        "roc_auc": "ROC AUC needs rows of two classes",
-        "precision": "precision needs a predicted positive",
-        "recall": "recall needs an actual positive",
-    }
-    why = "; ".join(reasons[name] for name in names if name in reasons) or "it needs more rows"
+    why = "; ".join(f"{METRICS[name].label} needs {METRICS[name].needs}" for name in names)
     return [notice("undefined_score", f"{listed(names, 8)} is null {where} ({why}).", (), "info")]
 
 
 def cv_notices(held: OutOfFold) -> list[Notice]:
     undefined = [name for name, folds in held.by_fold.items() if None in folds]
     found = undefined_notices(undefined, "in some folds, which `mean` skips; `pooled` scores all rows at once")
-    losses = np.sort(metrics.row_losses(held.y, held.predictions))
+    losses = np.sort(held.predictions.squared_errors)
     few = max(1, len(losses) // 100)
-    if len(losses) >= 50 and not held.study.n_classes and losses[-few:].sum() > losses.sum() / 2 > 0:
+    if len(losses) >= 50 and not held.plan.n_classes and losses[-few:].sum() > losses.sum() / 2 > 0:
         message = "One percent of the rows make over half of the loss, so the intervals are likely too narrow."
         found.append(notice("unstable_interval", message))
     return found

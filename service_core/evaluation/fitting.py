@@ -1,113 +1,110 @@
-"""Running one task: fit the pipeline and the models on its training rows, and predict the others."""
+"""Running one task: fit the steps and the models on its training rows, and predict the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from service_core.documents.notices import Notice
-from service_core.evaluation import references
-from service_core.evaluation.metrics import score
-from service_core.evaluation.models import FittedModel, fit_model
-from service_core.evaluation.shortcut import left_out_predictions
-from service_core.evaluation.study import Candidate, Study
-from service_core.evaluation.tasks import Key, Outcome, Outcomes, Task, task_rows, trained_folds
-from service_core.pipeline.fit import fit_pipeline, require_finite, too_large
-from service_core.problems import Problem, notice
-from service_core.table import Array, Table
+from service_core.evaluation.plan import Candidate, Plan
+from service_core.evaluation.resamples import EachRowLeftOut, Fold, Resample, Rows
+from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
+from service_core.metrics import score
+from service_core.models.solvers import left_out_predictions
+from service_core.pipeline.assignment import assign_inputs
+from service_core.pipeline.fit import fit_steps
+from service_core.pipeline.training import train_model
+from service_core.problems import Problem
+from service_core.steps.base import Context
+from service_core.table import Table
 
 
-def run_task(study: Study, task: Task) -> Outcomes:
-    if task.kind == "exact":
-        return {Key("exact", 0, 0, member): _run_exact(study, member) for member in task.members}
-    train, validation = task_rows(study, task.kind, task.number, task.part)
-    sharing: dict[object, list[int]] = {}
-    for member in task.members:
-        sharing.setdefault(_candidate(study, task, member).preprocessing, []).append(member)
-    outcomes = {}
-    for members in sharing.values():
-        for member, outcome in zip(members, _run_sharing(study, task, members, train, validation), strict=True):
-            outcomes[Key(task.kind, task.number, task.part, member)] = outcome
-    return outcomes
+@dataclass(frozen=True)
+class _ReadyRows:
+    """A resample's rows, under steps that were fitted on its training rows."""
+
+    train: Table  # as the model is to get them
+    held: Table
+    scored_train: Table | None  # the training rows as any others come out, if they are to be scored
+    context: Context
 
 
-def _candidate(study: Study, task: Task, member: int) -> Candidate:
-    return study.reference if task.kind == "reference" else study.candidates[member]
-
-
-def _run_sharing(study: Study, task: Task, members: list[int], train: Array, validation: Array) -> list[Outcome]:
-    """Fit one pipeline, then each member's model on its output."""
-    first = _candidate(study, task, members[0])
-    rows = first.rows.inputs
-    context = first.rows.prepared.context(first.spec)
-    scores_training = task.kind in ("outer", "curve") or (task.kind == "fold" and task.number in trained_folds(study))
-    try:
-        if not len(train) or not len(validation):
-            raise Problem("too_few_rows", "A resample came out empty.")
-        fit, ready = fit_pipeline(first.spec, rows.take(train), context)
-        held = fit.apply(rows.take(validation))
-        seen = ready
-        if scores_training and (fit.alters_training_rows or len(ready) != len(train)):
-            seen = fit.apply(rows.take(train))
-        if fit.can_overflow:
-            require_finite(ready)
-            require_finite(held)
-    except Problem as problem:
-        return [Outcome(problem=problem.details.model_dump())] * len(members)
-
-    def run(member: int) -> Outcome:
-        if task.kind == "reference":
-            name = references.reference_names(study.layout.n_rows, study.n_classes)[member]
-            model = FittedModel(references.fit_reference(name, ready, study.n_classes, study.spec.seed))
-        else:
-            model = fit_candidate_model(study, study.candidates[member], ready)
-        predictions = predict(model, held)
-        if task.kind in ("inner", "reference", "curve"):
-            outcome = Outcome(scores=score(held.y, predictions, study.positive))
-        else:
-            notices = context.notices + convergence_notices(model) if task.kind in ("fold", "outer") else []
-            outcome = Outcome(predictions, notices=notices)
-        if scores_training:
-            outcome.train_scores = score(seen.y, predict(model, seen), study.positive)
-        return outcome
-
-    outcomes = []
-    for member in members:
+def run_task(plan: Plan, task: Task) -> Outcomes:
+    resample = task.resample
+    if isinstance(resample, EachRowLeftOut):
+        return Outcomes({fit_name(resample, each): _leave_each_row_out(plan, each) for each in task.candidates})
+    rows = resample.rows(plan)
+    outcomes = Outcomes()
+    for candidates in _sharing_steps(task.candidates):
         try:
-            outcomes.append(run(member))
+            ready = _ready_rows(plan, resample, rows, candidates[0])
         except Problem as problem:
-            outcomes.append(Outcome(problem=problem.details.model_dump()))
+            outcomes |= {fit_name(resample, each): Outcome(problem=problem.details) for each in candidates}
+        else:
+            outcomes |= {fit_name(resample, each): _outcome(plan, resample, each, ready) for each in candidates}
     return outcomes
 
 
-def fit_candidate_model(study: Study, candidate: Candidate, ready: Table) -> FittedModel:
-    assert candidate.spec.model is not None
-    return fit_model(candidate.spec.model, ready, study.n_classes, study.spec.seed)
+def _sharing_steps(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    groups: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        groups.setdefault(candidate.steps_key, []).append(candidate)
+    return list(groups.values())
 
 
-def predict(model: FittedModel, table: Table) -> Array:
-    predictions = model.predict(table)
-    if not abs(predictions).max() < 1e150:
-        raise too_large(table.names_of("number"))
-    return predictions
+def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate) -> _ReadyRows:
+    if not len(rows.train) or not len(rows.held):
+        raise Problem("too_few_rows", "A resample came out empty.")
+    inputs = plan.parts_of(candidate).inputs
+    context = plan.context_of(candidate)
+    steps, _, train = fit_steps(candidate.spec, inputs.take(rows.train), context)
+    scored_train = None
+    if resample.scores_training(plan):
+        is_altered = steps.alters_training_rows or len(train) != len(rows.train)
+        scored_train = steps.apply(inputs.take(rows.train)) if is_altered else train
+    return _ReadyRows(train, steps.apply(inputs.take(rows.held)), scored_train, context)
 
 
-def convergence_notices(model: FittedModel) -> list[Notice]:
-    if model.converged:
-        return []
-    message = "The model stopped before it converged. Raise its `max_iter` or `epochs`, and keep the scaler on."
-    return [notice("not_converged", message)]
-
-
-def _run_exact(study: Study, member: int) -> Outcome:
-    candidate = study.candidates[member]
-    assert candidate.spec.model is not None
+def _outcome(plan: Plan, resample: Resample, candidate: Candidate, ready: _ReadyRows) -> Outcome:
+    # The steps' notices are shared between candidates, and a model's are its own.
+    context = replace(ready.context, notices=list(ready.context.notices))
+    outcome = Outcome()
     try:
-        _, ready = fit_pipeline(candidate.spec, candidate.rows.inputs, candidate.rows.prepared.context(candidate.spec))
-        require_finite(ready)
+        model = train_model(candidate.model, ready.train, context)
+        predictions = model.predict(ready.held)
+        if ready.scored_train is not None:
+            outcome.train_scores = score(plan.predictions(ready.scored_train.y, model.predict(ready.scored_train)))
     except Problem as problem:
-        return Outcome(problem=problem.details.model_dump())
-    predictions = left_out_predictions(candidate.spec.model, ready)
-    for row in np.flatnonzero(np.isnan(predictions)).tolist():
-        (refitted,) = run_task(study, Task("fold", row, 0, (member,))).values()
-        if refitted.predictions is None:
-            return refitted
-        predictions[row] = refitted.predictions[0]
+        return Outcome(problem=problem.details)
+    if resample.keeps_predictions:
+        outcome.predictions = predictions
+    else:
+        outcome.scores = score(plan.predictions(ready.held.y, predictions))
+    if resample.keeps_notices:
+        outcome.notices = context.notices
+    return outcome
+
+
+def follows_from_one_fit(plan: Plan, candidate: Candidate) -> bool:
+    """Whether leaving a row out leaves the space of fitted functions, and the penalty on it, as they are."""
+    penalty = candidate.model.leave_one_out_penalty
+    if not plan.is_leave_one_out or plan.layout.groups is not None or penalty is None:
+        return False
+    train = plan.parts_of(candidate).inputs
+    assigned = assign_inputs(candidate.spec, train, plan.context_of(candidate))
+    return all(
+        rule.keeps_leave_one_out_exact(train, names, is_penalised=penalty > 0)
+        for step in assigned.values()
+        for rule, names in step
+    )
+
+
+def _leave_each_row_out(plan: Plan, candidate: Candidate) -> Outcome:
+    try:
+        ready = fit_steps(candidate.spec, plan.parts_of(candidate).inputs, plan.context_of(candidate)).ready
+        predictions = left_out_predictions(ready, candidate.model.leave_one_out_penalty or 0)
+        for row in np.flatnonzero(np.isnan(predictions)).tolist():
+            (refitted,) = run_task(plan, Task(Fold(row), [candidate])).values()
+            predictions[row] = refitted.require_predictions()[0]
+    except Problem as problem:
+        return Outcome(problem=problem.details)
     return Outcome(predictions)

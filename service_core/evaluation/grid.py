@@ -8,10 +8,11 @@ from typing import Any
 
 from service_core import limits
 from service_core.documents.notices import Mistake
-from service_core.pipeline.evaluation_spec import Model
-from service_core.pipeline.spec import Spec, model_at, read_spec
-from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any
-from service_core.steps.base import Method, require_at_most
+from service_core.mistakes import models_in
+from service_core.models.base import Model
+from service_core.pipeline.spec import FITTED_STEPS, Spec, read_spec
+from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any, require_at_most
+from service_core.steps.base import Method
 
 # Candidates must share their rows, folds and yardstick.
 _FIXED = ("target", "task", "split", "seed", "search", "bias_variance", "learning_curve", "positive_label")
@@ -59,30 +60,53 @@ def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
         return
     if key == "columns":
         name, _, option = rest.rpartition(".")
-        spec[key] = (spec[key] or {}) | ({name: spec[key].get(name, {}) | {option: value}} if name else {option: value})
+        columns = spec[key] = _as_object(spec[key], path)
+        if name:
+            columns[name] = _as_object(columns.get(name), path) | {option: value}
+        else:
+            columns[option] = value
         return
     holder = spec[key]
     if isinstance(holder, list) and holder:
-        position, _, after = rest.partition(".")
-        if position.isascii() and position.isdigit() and int(position) < len(holder) and after:
-            holder = holder[int(position)]
-            rest = after
-        else:
-            holder = holder[0]
+        holder, rest = _rule_in_list(holder, rest)
     if not isinstance(holder, dict):
-        raise Problem("invalid_spec", f"{quoted(path)} is not a path into the spec.")
-    kind = model_at(Spec, [key])
-    if issubclass(kind, Method):
-        if rest == "method":
-            _drop_parameters(holder, kind, value)
-        elif holder.get("method") == "none" and kind.default_method:
-            holder["method"] = kind.default_method
+        raise _no_such_path(path)
+    if rest == "method":
+        _drop_parameters(holder, key, value)
+    elif holder.get("method") == "none" and key in FITTED_STEPS:
+        # Varying a parameter of a step that is off turns it on.
+        holder["method"] = FITTED_STEPS[key].default_method or "none"
     holder[rest] = value
 
 
-def _drop_parameters(rule: dict[str, Any], kind: type[Method], method: Any) -> None:
+def _as_object(value: Any, path: str) -> dict[str, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise _no_such_path(path)
+    return value or {}
+
+
+def _no_such_path(path: str) -> Problem:
+    return Problem("invalid_spec", f"{quoted(path)} is not a path into the spec.")
+
+
+def _rule_in_list(rules: list[Any], path: str) -> tuple[Any, str]:
+    """The rule that a path starts with, or else the first, and the rest of the path."""
+    position, _, rest = path.partition(".")
+    if rest and position in map(str, range(len(rules))):
+        return rules[int(position)], rest
+    return rules[0], path
+
+
+def _drop_parameters(rule: dict[str, Any], key: str, new_method: Any) -> None:
     """Keep only what the user chose for the old method and the new one takes too."""
-    defaults, taken = (kind.parameters.get(str(name), {}) for name in (rule.get("method"), method))
-    for name, default in defaults.items():
+    taken = _defaults(key, new_method)
+    for name, default in _defaults(key, rule.get("method")).items():
         if name not in taken or rule.get(name) == default:
             rule.pop(name, None)
+
+
+def _defaults(key: str, method: Any) -> dict[str, Any]:
+    for kind in models_in(Spec.model_fields[key].annotation):
+        if issubclass(kind, Method | Model) and (defaults := kind.defaults_of(str(method))):
+            return defaults
+    return {}

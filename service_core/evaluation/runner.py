@@ -1,4 +1,4 @@
-"""Running tasks side by side. Forked workers share the study's arrays, and need nothing sent but task numbers."""
+"""Running tasks side by side. Forked workers share the plan's arrays, so a task is sent without its rows."""
 
 import functools
 import multiprocessing
@@ -14,12 +14,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from service_core.evaluation.fitting import run_task
-from service_core.evaluation.study import Study
-from service_core.evaluation.tasks import Key, Outcomes, Task, seconds_per_fit
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.tasks import Outcomes, Task, seconds_for_each
 
 _WORTH_FORKING_SECONDS = 0.08
 _CHUNK_SECONDS = 0.02
-_forked_study: Study  # set in forked workers alone
+_forked_plan: Plan  # set in forked workers alone
 
 
 @functools.cache
@@ -36,23 +36,27 @@ def steady_arithmetic() -> Iterator[None]:
         yield
 
 
-def _adopt(study: Study) -> None:
-    global _forked_study
-    _forked_study = study
+def _adopt(plan: Plan) -> None:
+    global _forked_plan
+    _forked_plan = plan
 
 
 def _run_forked(tasks: Sequence[Task]) -> Outcomes:
-    return {key: outcome for task in tasks for key, outcome in run_task(_forked_study, task).items()}
+    outcomes = Outcomes()
+    for task in tasks:
+        outcomes |= run_task(_forked_plan, task)
+    return outcomes
 
 
 class Runner:
     """`start` returns at once, so that the caller can do its own share of the work before it calls `finish`."""
 
-    def __init__(self, study: Study, workers: int, on_fits: Callable[[int], None], known: Outcomes | None = None):
-        self._study = study
-        self._workers = workers
+    def __init__(self, plan: Plan, processes: int, outcomes: Outcomes, on_fits: Callable[[int], None]):
+        """New outcomes are added to `outcomes`."""
+        self._plan = plan
+        self._processes = processes
+        self._outcomes = outcomes
         self._on_fits = on_fits
-        self._outcomes = dict(known or {})
         self._pool: ProcessPoolExecutor | None = None
         self._futures: list[Future[Outcomes]] = []
         self._waiting: list[Task] = []
@@ -65,27 +69,38 @@ class Runner:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
     def start(self, tasks: Iterable[Task]) -> None:
-        todo = [task for task in tasks if Key(*task[:3], task.members[0]) not in self._outcomes]
-        if not todo:
-            return
-        seconds = seconds_per_fit(self._study) * len(todo[-1].members)
+        todo = self._outcomes.still_to_run(tasks)
+        seconds = seconds_for_each(self._plan, todo)
         # Fork is not safe on macOS, and absent on Windows.
-        is_worth_it = self._workers > 1 and sys.platform == "linux" and seconds * len(todo) > _WORTH_FORKING_SECONDS
-        if is_worth_it and not self._pool:
+        can_fork = self._processes > 1 and sys.platform == "linux"
+        if can_fork and not self._pool and sum(seconds) > _WORTH_FORKING_SECONDS:
             context = multiprocessing.get_context("fork")
-            self._pool = ProcessPoolExecutor(self._workers, context, initializer=_adopt, initargs=(self._study,))
-        if not self._pool:
+            self._pool = ProcessPoolExecutor(self._processes, context, initializer=_adopt, initargs=(self._plan,))
+        if self._pool:
+            self._futures += [self._pool.submit(_run_forked, chunk) for chunk in _chunks(todo, seconds)]
+        else:
             self._waiting += todo
-            return
-        size = max(1, min(int(_CHUNK_SECONDS / seconds), len(todo) // (16 * self._workers)))
-        self._futures += [self._pool.submit(_run_forked, todo[n : n + size]) for n in range(0, len(todo), size)]
 
-    def finish(self) -> Outcomes:
-        """Every outcome so far."""
-        here = (run_task(self._study, task) for task in self._waiting)
-        for outcomes in chain(here, (future.result() for future in as_completed(self._futures))):
-            self._outcomes |= outcomes
+    def finish(self) -> None:
+        here = (run_task(self._plan, task) for task in self._waiting)
+        elsewhere = (future.result() for future in as_completed(self._futures))
+        for outcomes in chain(here, elsewhere):
+            self._outcomes.update(outcomes)
             self._on_fits(len(outcomes))
         self._waiting = []
         self._futures = []
-        return self._outcomes
+
+
+def _chunks(tasks: list[Task], seconds: list[float]) -> Iterator[list[Task]]:
+    """The slowest first, so that no process is left with a long one at the end. Quick ones travel together."""
+    chunk: list[Task] = []
+    total = 0.0
+    for position in np.argsort(seconds, kind="stable")[::-1]:
+        chunk.append(tasks[position])
+        total += seconds[position]
+        if total >= _CHUNK_SECONDS:
+            yield chunk
+            chunk = []
+            total = 0.0
+    if chunk:
+        yield chunk

@@ -3,22 +3,20 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from service_core import __version__
-from service_core.documents.notices import Notice
-from service_core.evaluation.runner import Runner, steady_arithmetic
-from service_core.evaluation.study import Study
-from service_core.evaluation.tasks import Key, Outcome, Outcomes, planned_tasks
-from service_core.jobs.intake import load_study
+from service_core.documents.notices import Notice, ProblemDetails
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.tasks import Outcome, Outcomes
+from service_core.jobs.intake import load_plan
 from service_core.jobs.records import StoredDataset, job_folder
 from service_core.storage.files import Files
 from service_core.storage.tables import save_table
-from service_core.study.run import Progress, run_study
+from service_core.study.run import Progress, run_share, run_study
 from service_core.table import Table
 
 
@@ -31,8 +29,8 @@ class Assignment:
     files: Files
     processes: int
 
-    def study(self) -> Study:
-        return load_study(self.files, self.spec, self.dataset, self.test_dataset)
+    def plan(self) -> Plan:
+        return load_plan(self.files, self.spec, self.dataset, self.test_dataset)
 
 
 def parts_folder(job_id: str) -> str:
@@ -42,7 +40,7 @@ def parts_folder(job_id: str) -> str:
 
 def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) -> None:
     """Write all of a job's outputs. Whatever its parts have not computed is computed here."""
-    known: Outcomes = {}
+    known = Outcomes()
     for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
         # A part that is running a second time may be writing its file just now.
         with suppress(pa.ArrowException, OSError):
@@ -53,16 +51,14 @@ def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) ->
 
     progress("preparing", len(known))
     data_hash = job.dataset.summary.sha256
-    finished = run_study(job.study(), data_hash, save, workers=job.processes, progress=progress, known=known)
+    finished = run_study(job.plan(), data_hash, save, processes=job.processes, progress=progress, known=known)
     for name, document in vars(finished).items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
 
 
 def run_part(job: Assignment, part: int, n_parts: int, progress: Progress) -> None:
-    study = job.study()
-    with steady_arithmetic(), Runner(study, job.processes, lambda fits: progress("evaluating", fits)) as runner:
-        runner.start(islice(planned_tasks(study), part, None, n_parts))
-        job.files.put(f"{parts_folder(job.job_id)}/{part}.arrow", _pack(runner.finish()))
+    outcomes = run_share(job.plan(), Outcomes(), part, n_parts, processes=job.processes, progress=progress)
+    job.files.put(f"{parts_folder(job.job_id)}/{part}.arrow", _pack(outcomes))
 
 
 def _pack(outcomes: Outcomes) -> memoryview:
@@ -71,7 +67,8 @@ def _pack(outcomes: Outcomes) -> memoryview:
     for key, outcome in outcomes.items():
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]
-        facts.append(json.dumps([key, shape, outcome.scores, outcome.train_scores, notices, outcome.problem]))
+        problem = outcome.problem and outcome.problem.model_dump()
+        facts.append(json.dumps([key, shape, outcome.scores, outcome.train_scores, notices, problem]))
         numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
     table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})
     sink = pa.BufferOutputStream()
@@ -81,9 +78,15 @@ def _pack(outcomes: Outcomes) -> memoryview:
 
 
 def _unpack(data: bytes) -> Outcomes:
-    outcomes = {}
+    outcomes = Outcomes()
     for row in pa.ipc.open_stream(data).read_all().to_pylist():
         key, shape, scores, train_scores, notices, problem = json.loads(row["facts"])
         predictions = None if shape is None else np.frombuffer(row["predictions"], "<f8").reshape(shape)
-        outcomes[Key(*key)] = Outcome(predictions, scores, train_scores, [Notice(**item) for item in notices], problem)
+        outcomes[key] = Outcome(
+            predictions,
+            scores,
+            train_scores,
+            [Notice(**item) for item in notices],
+            problem and ProblemDetails(**problem),
+        )
     return outcomes

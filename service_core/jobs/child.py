@@ -82,7 +82,7 @@ def _supervise(pid: int, receiver: Connection, config: Config, watcher: Watcher 
                 stage = value[0]
                 done = done + value[1]
             elif kind == "problem":
-                raise Problem.from_dict(value)
+                raise Problem.of(value)
             else:
                 _logger.error("A child process hit a bug", extra={"stack": value})
                 raise internal_error()
@@ -149,13 +149,13 @@ def _serve(work: Callable[..., Any], sender: Connection, reports_progress: bool)
         extra = {"progress": lambda *news: sender.send(("progress", news))} if reports_progress else {}
         message = "result", work(**extra)
     except Problem as problem:
-        message = "problem", problem.details.model_dump()
+        message = "problem", problem.details
     except MemoryError:
-        message = "problem", _out_of_memory("the machine's memory").details.model_dump()
+        message = "problem", _out_of_memory("the machine's memory").details
     except BrokenProcessPool:
-        message = "problem", _crashed().details.model_dump()
+        message = "problem", _crashed().details
     except BaseException as error:  # a Rust library's panic is no Exception
-        message = ("problem", disk_full().details.model_dump()) if is_disk_full(error) else ("bug", describe_bug(error))
+        message = ("problem", disk_full().details) if is_disk_full(error) else ("bug", describe_bug(error))
     with suppress(OSError):
         sender.send(message)
     os.killpg(0, signal.SIGKILL)

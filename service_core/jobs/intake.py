@@ -12,18 +12,21 @@ from pydantic import ConfigDict, ValidationError
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import Mistake
-from service_core.evaluation.study import Study, build_study
-from service_core.evaluation.tasks import count_fits, seconds_per_fit
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.tasks import seconds_per_fit
 from service_core.formats.dataset import build_dataset
 from service_core.formats.finding.records import load_json, table_from_json
 from service_core.formats.options import RawTable
 from service_core.formats.source import is_packed, read_source
 from service_core.jobs.records import StoredDataset
-from service_core.pipeline.spec import Spec, read_spec, validation_mistakes
+from service_core.mistakes import validation_mistakes
+from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import refuse_if_any
 from service_core.storage.database import new_id
 from service_core.storage.files import Files
 from service_core.storage.tables import save_dataset
+from service_core.study.planning import make_plan
+from service_core.study.schedule import most_fits
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,13 @@ def _order(given: _Envelope, new: StoredDataset | None) -> Order:
     return Order(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
 
 
-def load_study(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Study:
+def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
     checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    return build_study(dataset.load(files), checked, test_dataset and test_dataset.load(files))
+    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load(files))
 
 
 def check_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Quote:
     """Everything that can be checked without fitting."""
-    study = load_study(files, spec, dataset, test_dataset)
-    fits = count_fits(study)
-    return Quote(study.spec.model_dump_json(), fits, fits * seconds_per_fit(study))
+    plan = load_plan(files, spec, dataset, test_dataset)
+    fits = most_fits(plan)
+    return Quote(plan.spec.model_dump_json(), fits, fits * seconds_per_fit(plan, plan.candidates[0]))

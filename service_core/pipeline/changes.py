@@ -1,15 +1,13 @@
 """The change log. The loop compares tables before and after each rule, so no step can forget to report."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from service_core.documents.result import StepSummary
+from service_core.steps.base import Learned
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns, label_column
-
-# Steps after these change whole columns, and their parameters say how.
-CELL_STEPS = ("columns", "clean", "duplicates", "outliers", "impute")
 
 
 def changed_rows(before: Column, after: Column) -> Array:
@@ -33,22 +31,40 @@ class Entry(NamedTuple):
 
 
 @dataclass
+class _Tally:
+    """A StepSummary that is still being counted."""
+
+    step: str
+    method: str
+    cells_changed: dict[str, int] = field(default_factory=dict)
+    columns_transformed: list[str] = field(default_factory=list)
+    columns_added: list[str] = field(default_factory=list)
+    columns_removed: list[str] = field(default_factory=list)
+    rows_removed: int = 0
+    rows_added: int = 0
+
+
+@dataclass
 class ChangeLog:
     entries: list[Entry] = field(default_factory=list)
     source: str = "dataset"
-    _summaries: dict[Any, dict[str, Any]] = field(default_factory=dict)
+    _tallies: dict[object, _Tally] = field(default_factory=dict)
 
     def of_test_dataset(self) -> "ChangeLog":
         """The same log, for rows that are numbered in another file."""
         return replace(self, source="test_dataset")
 
-    def rule(self, step: str, method: str, key: object = None) -> "RuleLog":
-        """The log of one rule. Calls with the same `key` add up, as training and test rows do."""
-        blank = {"step": step, "method": method, "cells_changed": {}, "rows_removed": 0, "rows_added": 0}
-        return RuleLog(self, step, self._summaries.setdefault((step, method, id(key)), blank))
+    def rule(self, step: str, method: str) -> "RuleLog":
+        """The log of something that changes single cells or drops rows, but is no fitted step."""
+        return RuleLog(self, self._tallies.setdefault((step, method), _Tally(step, method)), by_cell=True)
+
+    def of(self, learned: Learned) -> "RuleLog":
+        """The log of a fitted rule. Calls for the same one add up, as its training and test rows do."""
+        tally = self._tallies.setdefault(id(learned), _Tally(learned.step, learned.method))
+        return RuleLog(self, tally, by_cell=learned.changes_cells)
 
     def summaries(self) -> list[StepSummary]:
-        return [StepSummary(**summary) for summary in self._summaries.values()]
+        return [StepSummary(**asdict(tally)) for tally in self._tallies.values()]
 
     def cell_counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}
@@ -94,33 +110,33 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
 @dataclass
 class RuleLog:
     log: ChangeLog
-    step: str
-    summary: dict[str, Any]
+    tally: _Tally
+    by_cell: bool
 
     def cells(self, name: str, index: Array, rows: Array, before: Column, after: Column) -> None:
         if len(rows):
-            counts = self.summary["cells_changed"]
+            counts = self.tally.cells_changed
             counts[name] = counts.get(name, 0) + len(rows)
-            entry = Entry(self.log.source, self.step, index[rows], name, before.take(rows), after.take(rows))
+            entry = Entry(self.log.source, self.tally.step, index[rows], name, before.take(rows), after.take(rows))
             self.log.entries.append(entry)
 
     def columns(self, before: Table, after: Table) -> None:
         """Record a change that kept the rows."""
         touched = [name for name, column in after.columns.items() if before.columns.get(name, column) is not column]
-        if self.step in CELL_STEPS:
+        if self.by_cell:
             for name in touched:
                 self.cells(name, after.index, changed_rows(before[name], after[name]), before[name], after[name])
         else:
-            self.summary["columns_transformed"] = touched
-        self.summary["columns_added"] = [name for name in after.columns if name not in before.columns]
-        self.summary["columns_removed"] = [name for name in before.columns if name not in after.columns]
+            self.tally.columns_transformed = touched
+        self.tally.columns_added = [name for name in after.columns if name not in before.columns]
+        self.tally.columns_removed = [name for name in before.columns if name not in after.columns]
 
     def rows(self, before: Table, after: Table) -> None:
         """Record a change that kept the columns."""
         if after.index is before.index:
             return
         removed = before.index[~np.isin(before.index, after.index) & (before.index != SYNTHETIC_ROW)]
-        self.summary["rows_removed"] += len(removed)
-        self.summary["rows_added"] += len(after) - len(before) + len(removed)
+        self.tally.rows_removed += len(removed)
+        self.tally.rows_added += len(after) - len(before) + len(removed)
         if len(removed):
-            self.log.entries.append(Entry(self.log.source, self.step, removed))
+            self.log.entries.append(Entry(self.log.source, self.tally.step, removed))

@@ -4,166 +4,165 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from service_core import limits
 from service_core.documents.notices import Mistake
-from service_core.pipeline.fit import assign_columns, check_width, too_large
-from service_core.pipeline.roles import Roles, Target
-from service_core.pipeline.spec import FITTED_STEPS, Spec
-from service_core.problems import Problem, listed, quoted, refuse_if_any
-from service_core.steps.base import Context, require_at_most
-from service_core.steps.encode import EncodeRule
-from service_core.steps.polynomial import PolynomialRule
-from service_core.steps.power import check_domain
-from service_core.table import Table
+from service_core.metrics import METRICS
+from service_core.models.base import Model
+from service_core.pipeline.assignment import Assignment, assign_inputs
+from service_core.pipeline.fit import check_width
+from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
+from service_core.problems import Problem, listed, quoted, refuse_if_any, too_large
+from service_core.steps.base import Context, Fault, Rule
+from service_core.table import Array, Table
 
 _KINDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
-_TAKE_GAPS = ("tree", "forest", "boosting", "dummy")
-Fault = tuple[str, str]
+_LARGEST_INPUT = 1e100
+_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label")
 
 
 def check_columns(spec: Spec, table: Table) -> None:
     """The checks that must pass before the `clean` rules can run."""
-    faults = [*_role_faults(spec)]
-    for pointer, rule in spec.located_rules("clean"):
-        if rule.method != "none" and (unsuited := [n for n in rule.columns or () if not rule.suits(table[n])]):
-            faults.append((f"{pointer}/columns", _unsuited(rule.method, unsuited, table)))
-        if rule.method == "compare" and rule.action == "missing" and spec.target in (rule.left, rule.right):
-            faults.append((pointer, "Blanking a feature because of the target would leak it. Use `drop_rows`."))
-    _refuse(faults)
+    refuse_if_any("invalid_spec", [*_role_mistakes(spec), *_clean_mistakes(spec, table)])
 
 
-def check_steps(spec: Spec, rows: Table, roles: Roles, target: Target | None) -> None:
-    """`spec` is resolved, and `rows` holds the features."""
-    _refuse([*_rule_faults(spec, rows, roles), *_task_faults(spec, target), *_model_faults(spec, rows)])
-    numbers = {name: rows[name].values for name in rows.names_of("number")}
-    if target and target.classes is None:
-        numbers[target.name] = rows.y
-    if huge := [n for n, v in numbers.items() if max(np.fmax.reduce(v), -np.fmin.reduce(v)) > 1e100]:
-        raise too_large(huge)
-    for rule, names in assign_columns(spec, "power", rows, Context()):
-        for name in names:
+def check_steps(spec: Spec, features: Table, context: Context) -> None:
+    """`spec` is resolved."""
+    assigned = assign_inputs(spec, features, context)
+    mistakes = [*_step_mistakes(spec, features, context), *_task_mistakes(spec)]
+    if spec.model and spec.task:
+        mistakes += _model_mistakes(spec, spec.model, context)
+        mistakes += _input_mistakes(spec.model, features, [each for step in assigned.values() for each in step])
+    refuse_if_any("invalid_spec", mistakes)
+    _check_magnitudes(features, context)
+    for step, assignments in assigned.items():
+        for rule, names in assignments:
             try:
-                check_domain(rule.method, getattr(rule, "b", None), name, rows[name], rows.index)
+                rule.check_values(features, names)
             except Problem as problem:
-                raise Problem("out_of_domain", str(problem), pointer="/spec/power") from None
-    for rule, names in assign_columns(spec, "encode", rows, Context()):
-        if isinstance(rule, EncodeRule) and rule.order:
-            for name in names:
-                rule.ranks(name, list(rows[name].seen_levels()))
-    check_width(estimate_width(spec, rows))
-
-
-def check_training_size(spec: Spec, train: Table) -> None:
-    for rule in spec.active_rules("outliers"):
-        rule.check_size(len(train))
-    for rule in spec.active_rules("impute"):
-        rule.check_size(len(train), len(train.names_of("number")))
-    if spec.model and spec.model.method == "svm":
-        require_at_most(len(train), limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
+                raise problem.at(f"/spec/{step}") from None
+    check_width(estimate_width(spec, features))
 
 
 def estimate_width(spec: Spec, rows: Table) -> int:
     """About how many columns there are after encoding."""
-    width = len(rows.columns)
-    for step in ("polynomial", "encode"):
-        for rule, names in assign_columns(spec, step, rows, Context()):
-            if isinstance(rule, PolynomialRule):
-                width += rule.count_terms(len(names))
-            elif isinstance(rule, EncodeRule) and rule.method == "onehot":
-                width += sum(min(len(rows[name].levels), rule.max_levels) - 1 for name in names)
-    return width
+    assigned = assign_inputs(spec, rows, Context())
+    return len(rows.columns) + sum(rule.added_width(rows, names) for step in assigned.values() for rule, names in step)
 
 
-def _refuse(faults: list[Fault]) -> None:
-    refuse_if_any("invalid_spec", [Mistake(pointer=pointer, message=message) for pointer, message in faults])
+def _mistake(pointer: str, message: str) -> Mistake:
+    return Mistake(pointer=pointer, message=message)
+
+
+def _located(pointer: str, fault: Fault) -> Mistake:
+    return _mistake(f"{pointer}/{fault.key}" if fault.key else pointer, fault.message)
 
 
 def _unsuited(method: str, names: list[str], table: Table) -> str:
     return f"This '{method}' rule does not suit {listed(names)}, which holds {_KINDS[table[names[0]].kind]}."
 
 
-def _role_faults(spec: Spec) -> Iterator[Fault]:
-    if spec.target in (spec.features or ()):
-        yield "/spec/features", f"The target {quoted(spec.target)} cannot be a feature too: it would predict itself."
+def _role_mistakes(spec: Spec) -> Iterator[Mistake]:
+    features = spec.features or ()
+    if spec.target in features:
+        message = f"The target {quoted(spec.target)} cannot be a feature too: it would predict itself."
+        yield _mistake("/spec/features", message)
     for name, options in spec.columns.items():
         if options.role and name == spec.target:
-            yield "/spec/columns", f"The target {quoted(name)} takes no `role`."
-        elif options.role in ("id", "ignore") and name in (spec.features or ()):
-            yield "/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it."
+            yield _mistake("/spec/columns", f"The target {quoted(name)} takes no `role`.")
+        elif options.role in ("id", "ignore") and name in features:
+            yield _mistake("/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it.")
     if spec.duplicates.action == "group" and spec.duplicates.key and spec.split and spec.split.column:
-        yield "/spec/duplicates", "A `key` for `group` would clash with the split's own `column`. Use one of them."
+        message = "A `key` for `group` would clash with the split's own `column`. Use one of them."
+        yield _mistake("/spec/duplicates", message)
 
 
-def _rule_faults(spec: Spec, rows: Table, roles: Roles) -> Iterator[Fault]:
+def _clean_mistakes(spec: Spec, table: Table) -> Iterator[Mistake]:
+    for position, rule in enumerate(spec.clean_rules()):
+        pointer = spec.pointer("clean", position)
+        unsuited = [name for name in rule.columns or () if not rule.suits(table[name])]
+        if unsuited and not rule.is_off:
+            yield _mistake(f"{pointer}/columns", _unsuited(rule.method, unsuited, table))
+        if rule.blanks_by_comparison and spec.target in rule.consulted_columns().values():
+            yield _mistake(pointer, "Blanking a feature because of the target would leak it. Use `drop_rows`.")
+
+
+def _step_mistakes(spec: Spec, features: Table, context: Context) -> Iterator[Mistake]:
     for step in FITTED_STEPS:
         covered: set[str] = set()
-        for pointer, rule in spec.located_rules(step):
-            if spec.target and getattr(rule, "by", None) == spec.target:
-                yield f"{pointer}/by", "Filling by the target would leak it into the features. Group by a feature."
-            names = set(rule.columns or ())
-            pointer = f"{pointer}/columns"
-            if spec.target in names:
-                names.remove(spec.target)
-                if step != "outliers" or rule.action != "drop_rows" or rule.method == "random_forest":
-                    yield pointer, "Only an outlier rule with `action` drop_rows may name the target."
-                elif spec.task == "classification":
-                    yield pointer, "An outlier rule cannot name a target that holds classes."
-            if others := sorted(names.difference(roles.features)):
-                yield pointer, f"{listed(others)} is not a feature. List it in `features`, or give it that `role`."
-            unsuited = sorted(name for name in names if name in rows.columns and not rule.suits(rows[name]))
-            if unsuited and step != "select" and rule.method != "none":
-                yield pointer, _unsuited(rule.method, unsuited, rows)
+        for position, rule in enumerate(spec.rules(step)):
+            faults = [*_column_faults(rule, features, context)]
+            if not rule.is_off:
+                faults += rule.faults(context)
+            if rule.needs_target and spec.target is None:
+                faults.append(Fault("", f"'{rule.method}' needs a `target`."))
             if rule.is_exclusive:
-                if twice := sorted(names & covered):
-                    yield pointer, f"Two `{step}` rules name {listed(twice)}. Keep one."
-                covered |= names
+                if twice := sorted(covered.intersection(rule.columns or ())):
+                    faults.append(Fault("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
+                covered.update(rule.columns or ())
+            yield from (_located(spec.pointer(step, position), fault) for fault in faults)
 
 
-def _task_faults(spec: Spec, target: Target | None) -> Iterator[Fault]:
-    needy = {"outliers": ("random_forest",), "encode": ("target",), "select": ("k_best",)}
-    if target is None:
-        for step, methods in needy.items():
-            for pointer, rule in spec.located_rules(step):
-                if rule.method in methods:
-                    yield pointer, f"'{rule.method}' needs a `target`."
-        for key in ("task", "model", "search", "learning_curve", "positive_label"):
+def _column_faults(rule: Rule, features: Table, context: Context) -> Iterator[Fault]:
+    names = sorted(set(rule.columns or ()))
+    if context.target in names and not rule.may_name_target:
+        yield Fault("columns", "Only an outlier rule with `action` drop_rows may name the target.")
+    if others := [name for name in names if name not in features.columns and name != context.target]:
+        yield Fault("columns", f"{listed(others)} is not a feature. List it in `features`, or give it that `role`.")
+    unsuited = [name for name in names if name in features.columns and not rule.suits(features[name])]
+    # A chain runs on encoded columns, so it suits labels too.
+    if unsuited and not rule.is_off and not rule.runs_in_chain:
+        yield Fault("columns", _unsuited(rule.method, unsuited, features))
+
+
+def _task_mistakes(spec: Spec) -> Iterator[Mistake]:
+    assert spec.split is not None
+    if spec.target is None:
+        for key in _NEED_TARGET:
             if getattr(spec, key) is not None:
-                yield f"/spec/{key}", f"`{key}` needs a `target`."
-    if spec.split and spec.split.stratify and target is None:
-        yield "/spec/split/stratify", "`stratify` needs a `target`."
-    if spec.active_rules("balance") and spec.task != "classification":
-        yield "/spec/balance", "`balance` needs a target with classes."
-    if target and spec.split and spec.split.folds is None and (spec.search or spec.learning_curve):
-        yield "/spec/split/folds", "A search or a learning curve needs `folds`."
-
-
-def _model_faults(spec: Spec, rows: Table) -> Iterator[Fault]:
-    model = spec.model
-    if model is None or spec.task is None:
+                yield _mistake(f"/spec/{key}", f"`{key}` needs a `target`.")
+        if spec.split.stratify:
+            yield _mistake("/spec/split/stratify", "`stratify` needs a `target`.")
         return
-    for_classes = spec.task == "classification"
-    if model.method in (("linear", "ridge", "lasso") if for_classes else ("logistic",)):
-        instead = "logistic" if for_classes else "ridge"
-        yield "/spec/model/method", f"'{model.method}' does not do {spec.task}. Use '{instead}', or set `task`."
-    if model.loss and (model.loss == "cross_entropy") != for_classes:
-        yield "/spec/model/loss", f"'{model.loss}' is no loss for {spec.task}."
-    if (spec.bias_variance.loss != "mse") != for_classes:
-        yield "/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}."
-    if spec.search and (spec.search.metric not in ("mse", "rmse", "mae", "r2")) != for_classes:
-        yield "/spec/search/metric", f"'{spec.search.metric}' is no metric for {spec.task}."
-    if model.method == "knn" and any(rule.method == "class_weight" for rule in spec.rules("balance")):
-        yield "/spec/balance", "'knn' takes no weights. Use `oversample`."
+    if spec.split.folds is None and (spec.search or spec.learning_curve):
+        yield _mistake("/spec/split/folds", "A search or a learning curve needs `folds`.")
+    if (spec.bias_variance.loss == "mse") != (spec.task == "regression"):
+        yield _mistake("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
+    if spec.search and spec.search.metric and METRICS[spec.search.metric].task != spec.task:
+        yield _mistake("/spec/search/metric", f"'{spec.search.metric}' is no metric for {spec.task}.")
 
-    def uncovered(step: str) -> list[str]:
-        covered = {name for _, names in assign_columns(spec, step, rows, Context()) for name in names}
-        return [name for name in rows.columns if name not in covered]
 
-    if raw := [name for name in uncovered("encode") if rows[name].kind != "number"]:
-        yield "/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded."
-    makes_gaps = any(rule.action == "missing" for rule in spec.active_rules("outliers"))
-    gaps = [name for name in uncovered("impute") if makes_gaps or rows[name].missing().any()]
-    if gaps and model.method not in _TAKE_GAPS:
-        yield (
-            "/spec/impute",
-            f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'.",
-        )
+def _model_mistakes(spec: Spec, model: Model, context: Context) -> Iterator[Mistake]:
+    assert spec.task is not None
+    if spec.task not in model.tasks:
+        instead = default_model(spec.task).method
+        message = f"'{model.method}' does not do {spec.task}. Use '{instead}', or set `task`."
+        yield _mistake("/spec/model/method", message)
+    yield from (_located("/spec/model", fault) for fault in model.faults(context))
+    if not model.takes_weights and any(rule.weights_rows for rule in spec.active_rules()):
+        yield _mistake("/spec/balance", f"'{model.method}' takes no weights. Use `oversample`.")
+
+
+def _input_mistakes(model: Model, features: Table, assigned: list[Assignment]) -> Iterator[Mistake]:
+    """What the steps leave that the model cannot take."""
+    encoded = {name for rule, names in assigned if rule.encodes for name in names}
+    if raw := [name for name, column in features.columns.items() if column.kind != "number" and name not in encoded]:
+        yield _mistake("/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded.")
+    if model.takes_gaps:
+        return
+    filled = {name for rule, names in assigned if rule.fills_gaps for name in names}
+    blanked = {name for rule, names in assigned if rule.makes_gaps for name in names}
+    unfilled = features.without(filled).columns
+    if gaps := [name for name, column in unfilled.items() if name in blanked or column.missing().any()]:
+        message = f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'."
+        yield _mistake("/spec/impute", message)
+
+
+def _check_magnitudes(features: Table, context: Context) -> None:
+    numbers = {name: features[name].values for name in features.names_of("number")}
+    if context.target and not context.n_classes:
+        numbers[context.target] = features.y
+    if huge := [name for name, values in numbers.items() if _largest_size(values) > _LARGEST_INPUT]:
+        raise too_large(huge)
+
+
+def _largest_size(values: Array) -> float:
+    return float(max(np.fmax.reduce(values), -np.fmin.reduce(values)))

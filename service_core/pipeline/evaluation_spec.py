@@ -1,107 +1,17 @@
-"""The parts of the spec that say how to evaluate: the model, the split, the search and the curves."""
+"""The parts of the spec that say how to evaluate: the split, the search and the curves."""
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from service_core.documents.analysis import Loss
 from service_core.documents.base import Document, optional
-from service_core.steps.base import Method
+from service_core.metrics import METRICS
 
-RegressionMetric = Literal["mse", "rmse", "mae", "r2"]
-ClassMetric = Literal["accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "log_loss", "brier"]
-Metric = RegressionMetric | ClassMetric
-
-_TREE = {"max_depth": None, "min_samples_split": 2, "min_samples_leaf": 1, "max_features": None, "max_leaf_nodes": None}
-
-
-class Model(Method):
-    """The model that scores the pipeline. Parameters have scikit-learn's names and defaults."""
-
-    parameters = {
-        "linear": {"fit_intercept": True},
-        "ridge": {"alpha": 1, "fit_intercept": True},
-        "lasso": {"alpha": 1, "fit_intercept": True, "max_iter": 1000, "tol": 1e-4},
-        "logistic": {"C": 1, "l1_ratio": 0, "fit_intercept": True, "max_iter": 100, "tol": 1e-4},
-        "knn": {"n_neighbors": 5, "weights": "uniform", "p": 2},
-        "tree": _TREE | {"ccp_alpha": 0},
-        "forest": _TREE | {"n_estimators": 100, "ccp_alpha": 0},
-        "boosting": {
-            "learning_rate": 0.1, "max_iter": 100, "max_leaf_nodes": 31, "max_depth": None, "min_samples_leaf": 20,
-            "l2_regularization": 0, "early_stopping": None,
-        },
-        "svm": {"C": 1, "kernel": "rbf", "gamma": "scale", "degree": 3, "epsilon": 0.1, "tol": 1e-3},
-        "dummy": {},
-        "gradient_descent": {
-            "loss": None, "batch_size": 32, "learning_rate": None, "epochs": None, "tol": 1e-4, "early_stopping": False,
-        },
-    }  # fmt: skip
-
-    method: Literal[
-        "linear", "ridge", "lasso", "logistic", "knn", "tree", "forest", "boosting", "svm", "dummy", "gradient_descent"
-    ]
-    """`linear`, `ridge` and `lasso` predict numbers, `logistic` classes, the rest both. `boosting` is
-    scikit-learn's histogram boosting."""
-    alpha: float = optional(ge=0)
-    """`ridge`, `lasso`: the penalty's strength (1)."""
-    C: float = optional(gt=0)
-    """`logistic`, `svm`: the inverse of the penalty's strength (1)."""
-    l1_ratio: float = optional(ge=0, le=1)
-    """`logistic`: the penalty's share of L1 (0)."""
-    fit_intercept: bool = optional()
-    """`linear`, `ridge`, `lasso`, `logistic`: whether to fit a constant term (true)."""
-    max_iter: int = optional(ge=1, le=1_000_000)
-    """`lasso` (1000), `logistic` (100): the most iterations. `boosting` (100): the number of trees."""
-    tol: float = optional(ge=0)
-    """`lasso`, `logistic`, `svm`, `gradient_descent`: when to stop. For descent, the gradient's relative size."""
-    n_neighbors: int = optional(ge=1)
-    """`knn`: the number of neighbours (5)."""
-    weights: Literal["uniform", "distance"] = optional()
-    """`knn`: how the neighbours count (`uniform`)."""
-    p: float = optional(ge=1, le=100)
-    """`knn`: the Minkowski distance's power (2)."""
-    n_estimators: int = optional(ge=1, le=100_000)
-    """`forest`: the number of trees (100)."""
-    max_depth: int | None = optional(ge=1, le=10_000)
-    """`tree`, `forest`, `boosting`: the deepest level. Default: no limit."""
-    min_samples_split: int = optional(ge=2, le=10**9)
-    """`tree`, `forest`: the fewest rows in a node that is split (2)."""
-    min_samples_leaf: int = optional(ge=1, le=10**9)
-    """`tree`, `forest` (1), `boosting` (20): the fewest rows in a leaf."""
-    max_features: int | float | Literal["sqrt", "log2"] | None = optional()
-    """`tree`, `forest`: the columns tried at each split, as a count, a share or a rule."""
-    max_leaf_nodes: int | None = optional(ge=2, le=10**7)
-    """`tree`, `forest`, `boosting` (31): the most leaves in a tree."""
-    ccp_alpha: float = optional(ge=0)
-    """`tree`, `forest`: the strength of cost-complexity pruning (0)."""
-    l2_regularization: float = optional(ge=0)
-    """`boosting`: the penalty on leaf values (0)."""
-    kernel: Literal["rbf", "linear", "poly", "sigmoid"] = optional()
-    """`svm`: the kernel (`rbf`)."""
-    gamma: float | Literal["scale", "auto"] = optional()
-    """`svm`: the kernel's coefficient (`scale`)."""
-    degree: int = optional(ge=1, le=10)
-    """`svm`: the polynomial kernel's degree (3)."""
-    epsilon: float = optional(ge=0)
-    """`svm` on numbers: the error that costs nothing (0.1)."""
-    learning_rate: float | None = optional(gt=0)
-    """`boosting`: the shrinkage (0.1). `gradient_descent`: a constant step. Default: one that is sure to converge."""
-    loss: Literal["mse", "mae", "cross_entropy"] | None = optional()
-    """`gradient_descent`: what to minimise. Default: `mse`, or `cross_entropy` for classes."""
-    batch_size: int | Literal["all"] = optional()
-    """`gradient_descent`: the rows in each step (32). 1 is stochastic descent, and `all` is batch descent."""
-    epochs: int | None = optional(ge=1, le=100_000)
-    """`gradient_descent`: the most passes over the rows. Default: enough for the batch size."""
-    early_stopping: bool | None = optional()
-    """`gradient_descent` (false), `boosting` (on over 10,000 rows): stop when a tenth of the training rows, set
-    aside, no longer improves."""
-
-    def model_post_init(self, _: object) -> None:
-        for name in ("batch_size", "gamma", "max_features"):
-            if isinstance(value := getattr(self, name), int | float) and not 0 < value < 1e9:
-                raise ValueError(f"`{name}` must be above 0 and below a billion.")
-        if isinstance(self.max_features, float) and self.max_features > 1:
-            raise ValueError("`max_features` is a whole number, or a share up to 1.")
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = Literal[tuple(METRICS)]
 
 
 class Split(Document):
@@ -142,6 +52,14 @@ class Split(Document):
             raise ValueError("`repeats` needs shuffled folds; these would be the same each time.")
         return self
 
+    @property
+    def time_column(self) -> str | None:
+        return self.column if self.strategy == "time" else None
+
+    @property
+    def group_column(self) -> str | None:
+        return self.column if self.strategy == "group" else None
+
 
 class BiasVarianceOptions(Document):
     """The decomposition of the pipeline's error."""
@@ -161,7 +79,7 @@ class Search(Document):
 
     grid: dict[str, list[Any]] = Field(min_length=1)
     """The values for each path of the spec, such as `model.n_neighbors`, `scaler.method` or a whole `model`."""
-    metric: Metric | None = optional()
+    metric: MetricName | None = optional()
     """What picks the winner. Default `mse` or `brier`."""
 
 

@@ -16,31 +16,20 @@ from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.options import RawTable
 from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.fit import Fit, align_levels, apply_all, require_finite
+from service_core.pipeline.fit import FittedSteps, align_levels, apply_all, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
 from service_core.pipeline.new_rows import read_new_rows
 from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS
+from service_core.pipeline.spec import CLEANING_STEPS, FITTED_STEPS, SHAPING_STEPS
 from service_core.problems import counted, listed, notice
-from service_core.steps.balance import Balanced
 from service_core.steps.base import Learned
-from service_core.steps.clean import Bounded, Compared, Relabelled
-from service_core.steps.encode import CalendarParts, LookedUp, OneHot
-from service_core.steps.impute import Imputed
-from service_core.steps.outliers import Fenced, RowsJudged
-from service_core.steps.polynomial import Expanded
-from service_core.steps.power import Reshaped
-from service_core.steps.scaler import Scaled
-from service_core.steps.select import Projected, Selected
+from service_core.steps.clean import CleanRule, Repair
 from service_core.table import Column, Table
 
-AnyLearned = (
-    Relabelled | Bounded | Compared | Fenced | RowsJudged | Imputed | Reshaped | Expanded | Scaled
-    | OneHot | LookedUp | CalendarParts | Selected | Projected | Balanced
-)  # fmt: skip
+_LEARNED = [*CleanRule.learns, *(kind for rule in FITTED_STEPS.values() for kind in rule.learns)]
 _CLASS_NAMES = {
     (step, method): kind.__name__
-    for kind in get_args(AnyLearned)
+    for kind in _LEARNED
     for step in get_args(kind.model_fields["step"].annotation)
     for method in get_args(kind.model_fields["method"].annotation)
 }
@@ -57,7 +46,7 @@ if TYPE_CHECKING:
 else:
     # Tagged, so that a faulty step is reported once and not against every class in the union.
     LearnedStep = Annotated[
-        reduce(or_, (Annotated[kind, Tag(kind.__name__)] for kind in get_args(AnyLearned))),
+        reduce(or_, (Annotated[kind, Tag(kind.__name__)] for kind in _LEARNED)),
         Discriminator(_class_name, custom_error_type="step", custom_error_message="Unknown `step` or `method`"),
     ]
 
@@ -82,7 +71,7 @@ class FittedPipeline(Document):
     """Every rule that ran, in order."""
 
     @classmethod
-    def assemble(cls, prepared: Prepared, train: Table, fit: Fit, outputs: list[str]) -> "FittedPipeline":
+    def assemble(cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str]) -> "FittedPipeline":
         roles = prepared.roles
         role_of = dict.fromkeys(roles.ids, "id") | dict.fromkeys(roles.helpers, "helper")
         role_of |= dict.fromkeys(roles.features, "feature") | (
@@ -107,9 +96,15 @@ class FittedPipeline(Document):
         return dict.fromkeys(self._names("feature", "helper"))
 
     @cached_property
-    def _fit(self) -> Fit:
+    def _repairs(self) -> list[Repair]:
+        return [learned for learned in self.steps if isinstance(learned, Repair)]
+
+    @cached_property
+    def _fit(self) -> FittedSteps:
         levels = {column.name: column.levels for column in self.inputs if column.levels is not None}
-        return Fit(levels, frozenset(self._names("helper")), self._steps(*CLEANING_STEPS), self._steps(*SHAPING_STEPS))
+        return FittedSteps(
+            levels, frozenset(self._names("helper")), self._steps(*CLEANING_STEPS), self._steps(*SHAPING_STEPS)
+        )
 
     def transform(
         self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
@@ -123,7 +118,7 @@ class FittedPipeline(Document):
         )  # fmt: skip
         if raw.report.format == "xlsx":
             refuse_percent_fractions(self.inputs, rows, log)
-        rows, violations = replay_repairs(self._steps("clean"), rows, log)
+        rows, violations = replay_repairs(self._repairs, rows, log)
         table = align_levels(rows.only(self.required), self._fit.levels, log)
         notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)
         with np.errstate(all="ignore"):
@@ -131,9 +126,9 @@ class FittedPipeline(Document):
             if stage == "model_ready":
                 table = self._fit.shape(table)
         require_finite(table)
-        return Transformed(self.with_passengers(table, rows), raw.notices + notices, log.cell_counts())
+        return Transformed(self.with_ids_and_target(table, rows), raw.notices + notices, log.cell_counts())
 
-    def with_passengers(self, features: Table, rows: Table) -> Table:
+    def with_ids_and_target(self, features: Table, rows: Table) -> Table:
         """Put the ids before the features and the target after them, where `rows` has them."""
         ids = {name: _as_id(rows[name]) for name in self._names("id") if name in rows.columns}
         target = {name: rows[name] for name in self._names("target") if name in rows.columns}
@@ -141,7 +136,7 @@ class FittedPipeline(Document):
 
     def inverse_transform(self, raw: RawTable, options: ReadOptions) -> Transformed:
         """Model-ready rows back in their original units and labels, as far as the steps allow."""
-        encoded = {name for learned in self._steps("encode") for name in getattr(learned, "columns", ())}
+        encoded = {name for learned in self.steps for name in learned.encoded_columns()}
         unencoded = {c.name: c for c in self.inputs if c.type != "number" and c.name not in encoded}
         schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
         schemas += [column for column in self.inputs if column.role in ("id", "target")]
@@ -161,7 +156,9 @@ class FittedPipeline(Document):
             )
             notices.append(notice("not_invertible", message, (), "info"))
         in_order = [name for name in self._names("feature") if name in table.columns]
-        return Transformed(self.with_passengers(table.only(dict.fromkeys([*in_order, *table.columns])), rows), notices)
+        return Transformed(
+            self.with_ids_and_target(table.only(dict.fromkeys([*in_order, *table.columns])), rows), notices
+        )
 
 
 def _as_id(column: Column) -> Column:
@@ -170,16 +167,17 @@ def _as_id(column: Column) -> Column:
     return column.with_values(column.values.astype(np.int64)) if is_integer else column
 
 
-def replay_repairs(repairs: Sequence[Learned], rows: Table, log: ChangeLog) -> tuple[Table, list[Notice]]:
+def replay_repairs(repairs: Sequence[Repair], rows: Table, log: ChangeLog) -> tuple[Table, list[Notice]]:
     """Run the `clean` rules on rows that must all be kept."""
     notices = []
     for repair in repairs:
-        if isinstance(repair, Bounded | Compared) and repair.action == "drop_rows":
-            broken = np.flatnonzero(repair.broken_rows(rows)).tolist()
+        is_broken = repair.rows_to_drop(rows)
+        if is_broken is not None and is_broken.any():
+            broken = np.flatnonzero(is_broken).tolist()
             message = (
-                f"{counted(len(broken), 'row')} break the '{repair.method}' rule on {listed(repair.columns)} "
+                f"{counted(len(broken), 'row')} break the '{repair.method}' rule on {listed(repair.checked_columns())} "
                 f"(rows {listed(broken)}). New rows are never dropped, so those cells were taken for missing."
             )
-            notices += [notice("rule_broken", message, repair.columns)] if broken else []
+            notices.append(notice("rule_broken", message, repair.checked_columns()))
         rows = apply_all([repair], rows, log)
     return rows, notices

@@ -1,7 +1,6 @@
 """What each column is for: the target, a feature, an id that comes along, or nothing."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.labels import fold_label, is_identifier, with_sorted_levels
+from service_core.metrics import Task
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 from service_core.table import Array, Column, Table
@@ -23,7 +23,7 @@ class Roles:
 
 
 def assign_roles(table: Table, spec: Spec) -> Roles:
-    group = spec.split.column if spec.split and spec.split.strategy == "group" else None
+    group = spec.split and spec.split.group_column
     listed_features = set(spec.features or ())
     features = []
     ids = []
@@ -63,19 +63,24 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
 
 
 def _helpers(spec: Spec, features: set[str]) -> list[str]:
-    needed = [rule.by for rule in spec.active_rules("impute") if rule.by]
-    for rule in spec.active_rules("clean"):
-        if rule.method == "compare" and rule.action == "missing" and features & {rule.left, rule.right}:
-            needed += [rule.left, rule.right]
+    needed = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
+    for rule in spec.clean_rules():
+        compared = rule.consulted_columns().values()
+        if rule.blanks_by_comparison and not features.isdisjoint(compared):
+            needed += compared
     return [name for name in dict.fromkeys(needed) if name not in features and name != spec.target]
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    task: Literal["regression", "classification"]
+    task: Task
     classes: Column | None = None  # one row for each class, in sorted order
     positive: int = 1
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes.values)
 
     @property
     def labels(self) -> list[str]:

@@ -33,7 +33,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
             log=prepared.log.of_test_dataset(),
         )
     except Problem as problem:
-        raise Problem(problem.details.code, f"The test dataset: {problem}", pointer="/test_dataset_id") from None
+        raise problem.at("/test_dataset_id", "The test dataset: ") from None
     rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
     notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in notices + broken]
     notices += _overlap(prepared.table, rows)

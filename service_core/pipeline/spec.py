@@ -1,18 +1,28 @@
-"""The spec: what a user asks for, and the messages for a spec that is wrong."""
+"""The spec: what a user asks for. The order of its fields is the order in which the steps run."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
-from pydantic_core import ErrorDetails
+from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnType
 from service_core.documents.notices import Mistake
-from service_core.pipeline.evaluation_spec import BiasVarianceOptions, LearningCurveOptions, Model, Search, Split
+from service_core.metrics import Task
+from service_core.mistakes import validation_mistakes
+from service_core.models.base import Model
+from service_core.models.boosting import Boosting
+from service_core.models.descent import GradientDescent
+from service_core.models.dummy import Dummy
+from service_core.models.kernel import KernelRidge
+from service_core.models.linear import Lasso, LeastSquares, Logistic, Ridge
+from service_core.models.neighbours import Neighbours
+from service_core.models.svm import Svm
+from service_core.models.trees import Forest, Tree
+from service_core.pipeline.evaluation_spec import BiasVarianceOptions, LearningCurveOptions, Search, Split
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.balance import BalanceRule
+from service_core.steps.base import Method, Rule
 from service_core.steps.clean import CleanRule
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.encode import DEFAULT_ENCODE, EncodeRule
@@ -23,10 +33,24 @@ from service_core.steps.power import PowerRule
 from service_core.steps.scaler import DEFAULT_SCALER, ScalerRule
 from service_core.steps.select import SelectRule
 
-# The steps that are fitted inside every fold, in their fixed order. `stage=cleaned` stops between the two.
-CLEANING_STEPS = ("outliers", "impute")
-SHAPING_STEPS = ("power", "polynomial", "scaler", "encode", "select", "balance")
-FITTED_STEPS = CLEANING_STEPS + SHAPING_STEPS
+AnyModel = (
+    LeastSquares
+    | Ridge
+    | Lasso
+    | Logistic
+    | Neighbours
+    | Tree
+    | Forest
+    | Boosting
+    | Svm
+    | KernelRidge
+    | Dummy
+    | GradientDescent
+)
+if TYPE_CHECKING:
+    ModelChoice = Model
+else:
+    ModelChoice = Annotated[AnyModel, Discriminator("method")]
 
 R = TypeVar("R")
 OneOrMore = Annotated[
@@ -85,7 +109,7 @@ class Spec(Document):
     """Feature selection. Off by default."""
     balance: OneOrMore[BalanceRule] = BalanceRule(method="none")
     """Class balancing. Off by default."""
-    model: Model | None = None
+    model: ModelChoice | None = None
     """Default: `ridge` for numbers, `logistic` for classes."""
     bias_variance: BiasVarianceOptions = BiasVarianceOptions()
     """The decomposition of the error. On by default."""
@@ -105,31 +129,62 @@ class Spec(Document):
             return given
         return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
 
-    def rules(self, step: str) -> list[Any]:
+    def rules(self, step: str) -> list[Rule]:
+        """A fitted step's rules as they were written, `none` included."""
         rules = getattr(self, step)
         return rules if isinstance(rules, list) else [rules]
 
-    def active_rules(self, step: str) -> list[Any]:
-        return [rule for rule in self.rules(step) if rule.method != "none"]
+    def active_rules(self) -> list[Rule]:
+        """The rules of all fitted steps, in order."""
+        return [rule for step in FITTED_STEPS for rule in self.rules(step) if not rule.is_off]
 
-    def located_rules(self, step: str) -> Iterator[tuple[str, Any]]:
-        """Each of a step's rules with its pointer, which matches the spec as it was sent."""
-        is_list = isinstance(getattr(self, step), list)
-        for position, rule in enumerate(self.rules(step)):
-            yield pointer_to("spec", step, *[position] * is_list), rule
+    def clean_rules(self) -> list[CleanRule]:
+        return self.clean if isinstance(self.clean, list) else [self.clean]
+
+    def pointer(self, step: str, position: int) -> str:
+        """The place of a step's rule in the spec as it was sent."""
+        if isinstance(getattr(self, step), list):
+            return pointer_to("spec", step, position)
+        return pointer_to("spec", step)
+
+    def is_off(self, step: str) -> bool:
+        """Whether a step is turned off for every column."""
+        return all(rule.is_off and not rule.columns for rule in self.rules(step))
 
     def named_columns(self) -> Iterator[tuple[str, str]]:
         """Every column name in the spec, after its pointer."""
         single = {"/spec/target": self.target, "/spec/split/column": self.split and self.split.column}
         lists = {"/spec/features": self.features, "/spec/duplicates/key": self.duplicates.key}
-        for step in ("clean", *FITTED_STEPS):
-            for pointer, rule in self.located_rules(step):
+        steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules()}
+        steps |= {step: self.rules(step) for step in FITTED_STEPS}
+        for step, rules in steps.items():
+            for position, rule in enumerate(rules):
+                pointer = self.pointer(step, position)
                 lists[f"{pointer}/columns"] = rule.columns
-                single |= {f"{pointer}/{key}": getattr(rule, key, None) for key in ("by", "left", "right")}
+                single |= {f"{pointer}/{key}": name for key, name in rule.consulted_columns().items()}
         yield from ((pointer, name) for pointer, name in single.items() if isinstance(name, str))
         yield from ((pointer_to("spec", "columns", name), name) for name in self.columns)
         for pointer, names in lists.items():
             yield from ((f"{pointer}/{position}", name) for position, name in enumerate(names or ()))
+
+
+def _default_rules(step: str) -> list[Any]:
+    default = Spec.model_fields[step].default
+    return default if isinstance(default, list) else [default]
+
+
+# The steps that are fitted inside every fold, each with its class of rule. `stage=cleaned` stops after the cleaning.
+FITTED_STEPS: dict[str, type[Rule]] = {
+    step: type(rule) for step in Spec.model_fields for rule in _default_rules(step) if isinstance(rule, Rule)
+}
+CLEANING_STEPS = [step for step, kind in FITTED_STEPS.items() if kind.cleans]
+SHAPING_STEPS = [step for step, kind in FITTED_STEPS.items() if not kind.cleans]
+DEFAULT_RULES: dict[str, list[Rule]] = {step: _default_rules(step) for step in FITTED_STEPS}
+MODELS: tuple[type[Model], ...] = get_args(AnyModel)
+
+
+def default_model(task: Task) -> Model:
+    return Logistic(method="logistic") if task == "classification" else Ridge(method="ridge")
 
 
 def read_spec(given: Any, column_names: Collection[str]) -> Spec:
@@ -148,48 +203,3 @@ def read_spec(given: Any, column_names: Collection[str]) -> Spec:
         mistakes.append(Mistake(pointer=pointer, message=message))
     refuse_if_any("invalid_spec", mistakes)
     return spec
-
-
-def validation_mistakes(errors: list[ErrorDetails], given: Any, model: type[BaseModel], prefix: str) -> list[Mistake]:
-    """Pydantic's errors with pointers into the body as sent, and the nearest name for a misspelt one."""
-    messages: dict[str, list[str]] = {}
-    for error in errors[:200]:
-        path = []
-        value = given
-        for part in error["loc"]:
-            # Pydantic also puts the names of a union's branches into the path.
-            if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
-                path.append(part)
-                value = value[part]  # type: ignore[index]
-        if error["type"] == "missing":
-            path.append(error["loc"][-1])
-        messages.setdefault(prefix + pointer_to(*path), []).append(_message(error, model, path))
-    return [Mistake(pointer=pointer, message=" Or: ".join(texts)) for pointer, texts in messages.items()]
-
-
-def _message(error: ErrorDetails, model: type[BaseModel], path: list[str | int]) -> str:
-    if error["type"] == "extra_forbidden":
-        keys = model_at(model, path[:-1]).model_fields
-        return f"Unknown key {quoted(path[-1])}. {did_you_mean(str(path[-1]), keys)}"
-    if error["type"] == "literal_error":
-        choices = re.findall("'([^']+)'", error["msg"])
-        return f"{quoted(error['input'])} is not a choice here. {did_you_mean(str(error['input']), choices)}"
-    if error["type"] == "model_type":
-        return 'This must be a JSON object, such as {"method": "..."} for a step or {"target": "..."} for a spec.'
-    if error["type"] == "missing":
-        return f"{quoted(path[-1])} is required."
-    return error["msg"].removeprefix("Value error, ").rstrip(".") + "."
-
-
-def model_at(model: type[BaseModel], path: Sequence[str | int]) -> type[BaseModel]:
-    """The innermost model that a path leads into."""
-    for part in path:
-        if isinstance(part, str) and part in model.model_fields:
-            model = _model_in(model.model_fields[part].annotation) or model
-    return model
-
-
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)

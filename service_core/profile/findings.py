@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from service_core.codes import WarningCode
 from service_core.documents.notices import Severity
 from service_core.documents.profile import Finding
 from service_core.pipeline.evaluation_spec import Split
@@ -21,7 +22,7 @@ from service_core.table import Table
 SAMPLE_ROWS = 20_000
 
 
-def finding(code: str, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:
+def finding(code: WarningCode, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:
     return Finding(code=code, severity=severity, columns=columns, message=message, fix=fix)
 
 
@@ -136,7 +137,7 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
         fix = {"clean": [rule]} if is_enough else {"split": {"strategy": "kfold", "folds": max(2, min(rare.values()))}}
         yield finding("rare_class", "warning", [target.name], message, **fix)
     rarest = min(counts, key=counts.__getitem__)
-    if counts[rarest] < 0.15 * max(counts.values()) and not spec.active_rules("balance"):
+    if counts[rarest] < 0.15 * max(counts.values()) and spec.is_off("balance"):
         message = (
             f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so "
             "accuracy will flatter. Judge by balanced accuracy, recall or ROC AUC."

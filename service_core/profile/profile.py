@@ -12,7 +12,7 @@ from service_core.formats.values.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted
-from service_core.profile.findings import SAMPLE_ROWS, find_faults, finding, sample
+from service_core.profile.findings import SAMPLE_ROWS, find_faults, sample
 from service_core.profile.missingness import describe_missingness
 from service_core.profile.suggestion import Suggestion
 from service_core.profile.summaries import summarise_column
@@ -67,7 +67,7 @@ def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
     except Problem as problem:
         others = [name for name in dataset.table.columns if name != suggestion.spec.get("target")]
         if problem.details.code != "no_features" or not others or "features" in suggestion.spec:
-            raise Problem(problem.details.code, str(problem), pointer="/query/target") from None
+            raise problem.at("/query/target") from None
     suggestion.spec["features"] = others
     suggestion.reasons.append("features: every column looks like an identifier or free text, so all are listed.")
     return _prepare(dataset, suggestion)
@@ -77,7 +77,7 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
     """What preparing the rows noticed, with the spec that states or mends it."""
     for item in prepared.notices:
         fix: dict[str, Any]
-        if item.code == "duplicate_rows" and prepared.removed["duplicates"]:
+        if item.code == "duplicate_rows" and prepared.removed.duplicates:
             fix = {"duplicates": {"action": "drop_rows"}}
         elif item.code == "conflicting_rows":
             fix = {"duplicates": {"action": "merge", "key": item.columns[:1]}}
@@ -87,4 +87,4 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
             fix = {"columns": {name: {"role": "ignore"} for name in item.columns}}
         else:
             continue
-        yield finding(item.code, item.severity, item.columns, item.message, **fix)
+        yield Finding(**item.model_dump(), fix=fix)

@@ -3,24 +3,11 @@
 from typing import NamedTuple
 
 from service_core.documents.result import JobResult
+from service_core.metrics import METRICS
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted
 
-METRIC_NAMES = {
-    "mse": "Mean squared error",
-    "rmse": "Typical error (RMSE)",
-    "mae": "Mean absolute error",
-    "r2": "R²",
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "zero_one": "Error rate",
-}
+METRIC_NAMES = {name: metric.label for name, metric in METRICS.items()} | {"zero_one": "Error rate"}
 VERDICTS = {
     "good": "The model fits well: no reference model did much better.",
     "underfit": "The model is too simple: it misses patterns that other models find.",

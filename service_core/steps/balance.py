@@ -1,14 +1,15 @@
 """Evening out the classes, on training rows alone."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC, RandomOverSampler
 from imblearn.under_sampling import RandomUnderSampler
 
 from service_core.documents.base import optional
-from service_core.steps.base import Context, Learned, Rule, require_complete
+from service_core.steps.base import Context, Fault, Learned, Rule, require_complete
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table
 
 
@@ -28,37 +29,64 @@ class Balanced(Learned):
 
     def resample(self, train: Table, context: Context) -> Table:
         counts = np.array(self.class_counts)
-        if np.count_nonzero(counts) < 2:
+        n_present = np.count_nonzero(counts)
+        if n_present < 2:
             return train
         if self.method == "class_weight":
-            return replace(train, weights=len(train) / (np.count_nonzero(counts) * counts[train.y]))
+            return replace(train, weights=len(train) / (n_present * counts[train.y]))
         if self.k_neighbors:
             return _smote(train, self.k_neighbors, context.seed)
-        sampler = (RandomUnderSampler if self.method == "undersample" else RandomOverSampler)(random_state=context.seed)
-        rows = sampler.fit_resample(np.arange(len(train))[:, None], train.y)[0][:, 0]
-        return train.take(np.sort(rows) if self.method == "undersample" else rows)
+        if self.method == "undersample":
+            return train.take(np.sort(_drawn_rows(RandomUnderSampler(random_state=context.seed), train)))
+        return train.take(_drawn_rows(RandomOverSampler(random_state=context.seed), train))
+
+    @property
+    def alters_training_rows(self) -> bool:
+        return True
+
+
+def _drawn_rows(sampler: Any, train: Table) -> Array:
+    positions, _ = sampler.fit_resample(np.arange(len(train))[:, None], train.y)
+    return np.asarray(positions[:, 0])
+
+
+class _Category(NamedTuple):
+    """The encoded columns of one input, as a single column of codes."""
+
+    names: list[str]
+    codes: Array
+    examples: Array  # a row that has each code
+
+
+def _categories(train: Table) -> list[_Category]:
+    by_source: dict[tuple[str, ...], list[str]] = {}
+    for name in train.names_of("encoded"):
+        by_source.setdefault(train.sources_of(name), []).append(name)
+    found = []
+    for names in by_source.values():
+        _, examples, codes = np.unique(train.matrix(names), axis=0, return_index=True, return_inverse=True)
+        found.append(_Category(names, codes, examples))
+    return found
 
 
 def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
     """Numbers are interpolated. Each category's columns are copied together from a real row, so levels stay real."""
     require_complete(train, list(train.columns), "SMOTE", "/spec/balance")
     numbers = train.names_of("number")
-    families: dict[str, list[str]] = {}
-    for name in train.names_of("encoded"):
-        families.setdefault(train[name].origin or name, []).append(name)
-    levels = [np.unique(train.matrix(n), axis=0, return_index=True, return_inverse=True)[1:] for n in families.values()]
-    matrix = np.column_stack([train.matrix(numbers), *(codes for _, codes in levels)])
+    categories = _categories(train)
+    matrix = np.column_stack([train.matrix(numbers), *(category.codes for category in categories)])
 
     settings = {"k_neighbors": k_neighbors, "random_state": seed}
-    if numbers and families:
+    if numbers and categories:
         sampler = SMOTENC(list(range(len(numbers), matrix.shape[1])), **settings)
     else:
         sampler = (SMOTE if numbers else SMOTEN)(**settings)
     grown, target = sampler.fit_resample(matrix, train.y)
 
     values: dict[str, Array] = dict(zip(numbers, np.ascontiguousarray(grown.T), strict=False))
-    for names, (examples, _), codes in zip(families.values(), levels, grown.T[len(numbers) :], strict=True):
-        values |= {name: train[name].values[examples[codes.astype(int)]] for name in names}
+    for category, codes in zip(categories, grown.T[len(numbers) :], strict=True):
+        rows = category.examples[codes.astype(int)]
+        values |= {name: train[name].values[rows] for name in category.names}
     index = np.concatenate([train.index, np.full(len(target) - len(train), SYNTHETIC_ROW)])
     return Table({name: column.with_values(values[name]) for name, column in train.columns.items()}, index, target)
 
@@ -66,6 +94,7 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
 class BalanceRule(Rule):
     """Give rare classes more weight in training. Validation, test and new rows keep their real proportions."""
 
+    learns = (Balanced,)
     parameters = {"none": {}, "oversample": {}, "undersample": {}, "smote": {"k_neighbors": 5}, "class_weight": {}}
 
     method: Literal["none", "oversample", "undersample", "smote", "class_weight"]
@@ -80,6 +109,14 @@ class BalanceRule(Rule):
     @property
     def is_exclusive(self) -> bool:
         return False
+
+    @property
+    def weights_rows(self) -> bool:
+        return self.method == "class_weight"
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        if not context.n_classes:
+            yield Fault("", "`balance` needs a target with classes.")
 
     def suits(self, column: Column) -> bool:
         return True

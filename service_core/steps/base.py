@@ -1,10 +1,16 @@
-"""The anatomy that every step shares. `Rule.fit` returns what it learned, so "not fitted" cannot happen."""
+"""The anatomy that every step shares. `Rule.fit` returns what it learned, so "not fitted" cannot happen.
 
+Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import model_validator
 
+from service_core.codes import WarningCode
+from service_core.documents.analysis import TrainingCurve
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice, Severity
 from service_core.problems import Problem, listed, notice, quoted
@@ -15,7 +21,7 @@ REQUIRED: Any = object()
 
 @dataclass
 class Context:
-    """What a fit knows beside its training rows."""
+    """What a fit knows beside its training rows, and what it reports beside its parameters."""
 
     seed: int = 0
     target: str | None = None
@@ -24,8 +30,9 @@ class Context:
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     scaled: bool = True
     notices: list[Notice] = field(default_factory=list)
+    training_curve: TrainingCurve | None = None
 
-    def warn(self, code: str, names: list[str], message: str, severity: Severity = "warning") -> None:
+    def warn(self, code: WarningCode, names: list[str], message: str, severity: Severity = "warning") -> None:
         """Raise one notice for all the columns, if there are any. `{columns}` in the message names them."""
         if names:
             self.notices.append(notice(code, message.replace("{columns}", listed(names)), names, severity))
@@ -34,11 +41,23 @@ class Context:
         return {*table.columns, *self.reserved}
 
 
+class Fault(NamedTuple):
+    """Something that a rule or a model cannot do for this job."""
+
+    key: str  # its own field that is at fault, or "" for the whole of it
+    message: str
+
+
 class Method(Document):
     """A choice of method, with the parameters that this method takes and no others."""
 
     parameters: ClassVar[dict[str, dict[str, Any]]]  # each method's parameters and their defaults
     default_method: ClassVar[str | None] = None
+
+    method: str
+    """The method."""
+    columns: list[str] | None = optional(min_length=1)
+    """The columns to cover. Default: every feature that the method suits and no other rule names."""
 
     @model_validator(mode="before")
     @classmethod
@@ -52,16 +71,35 @@ class Method(Document):
         if not isinstance(method, str) or method not in cls.parameters:
             return given
         own = cls.parameters[method]
-        if foreign := [key for key in given if key not in own and any(key in p for p in cls.parameters.values())]:
+        of_any_method = {key for parameters in cls.parameters.values() for key in parameters}
+        if foreign := [key for key in given if key in of_any_method and key not in own]:
             takes = listed(own, 20) or "no parameters"
             raise ValueError(f"{listed(foreign)} does not go with the method {quoted(method)}, which takes {takes}.")
         if absent := [key for key, default in own.items() if default is REQUIRED and key not in given]:
             raise ValueError(f"The method {quoted(method)} needs {listed(absent)}.")
         return {key: default for key, default in own.items() if default is not None} | given
 
+    @classmethod
+    def defaults_of(cls, method: str) -> dict[str, Any] | None:
+        """A method's parameters and their defaults, or None if it is not one of this step's."""
+        return cls.parameters.get(method)
+
+    @property
+    def is_off(self) -> bool:
+        return self.method == "none"
+
+    def consulted_columns(self) -> dict[str, str]:
+        """The columns that it reads beside `columns`, by the field that names each."""
+        return {}
+
 
 class Learned(Document):
     """What a rule learned from training rows."""
+
+    # Whether it repairs single cells, each of which is logged. Other steps change whole columns, by their parameters.
+    changes_cells: ClassVar[bool] = False
+    # Inputs are of moderate size, so only a step that says so can take them past a float's range.
+    can_overflow: ClassVar[bool] = False
 
     step: str
     """The step of the spec that this belongs to."""
@@ -88,14 +126,28 @@ class Learned(Document):
     def is_reversible(self) -> bool:
         return True
 
+    @property
+    def alters_training_rows(self) -> bool:
+        """Whether the model may get something else than `apply` gives for the same rows, dropped rows apart."""
+        return False
+
+    def encoded_columns(self) -> list[str]:
+        """The labels and dates that it turns into numbers."""
+        return []
+
 
 class Rule(Method):
     """What a user writes for a step that is fitted inside every fold."""
 
-    method: str
-    """The method."""
-    columns: list[str] | None = optional(min_length=1)
-    """The columns to cover. Default: every feature that the method suits and no other rule names."""
+    learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
+    cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
+    covers_made_columns: ClassVar[bool] = False  # whether a name also stands for the columns that were made from it
+    runs_in_chain: ClassVar[bool] = False  # whether each rule gets what the one before it left or made
+    fills_gaps: ClassVar[bool] = False
+    encodes: ClassVar[bool] = False
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        raise NotImplementedError
 
     def suits(self, column: Column) -> bool:
         return column.kind == "number"
@@ -105,8 +157,39 @@ class Rule(Method):
         """Whether a column that this rule covers is closed to the step's other rules."""
         return True
 
-    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
-        raise NotImplementedError
+    @property
+    def needs_target(self) -> bool:
+        return False
+
+    @property
+    def may_name_target(self) -> bool:
+        return False
+
+    @property
+    def makes_gaps(self) -> bool:
+        return False
+
+    @property
+    def weights_rows(self) -> bool:
+        return False
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        """What is wrong with this rule for a job with this target."""
+        yield from ()
+
+    def check_values(self, rows: Table, names: list[str]) -> None:
+        """Refuse, before the job is queued, values on which some fit would fail."""
+
+    def check_size(self, train: Table) -> None:
+        """Refuse a training part that is too large for the method."""
+
+    def added_width(self, rows: Table, names: list[str]) -> int:
+        """About how many columns it adds."""
+        return 0
+
+    def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        """Whether a linear fit on its output is the same whichever one row the rule was fitted without."""
+        return False
 
 
 def require_complete(train: Table, names: list[str], needer: str, pointer: str) -> None:
@@ -115,8 +198,3 @@ def require_complete(train: Table, names: list[str], needer: str, pointer: str) 
     if gaps := [name for name in names if train[name].missing().any()]:
         detail = f"{needer} cannot take the missing values in {listed(gaps)}. Give them an `impute` rule."
         raise Problem("missing_values", detail, pointer=pointer)
-
-
-def require_at_most(count: int, most: int, what: str, mend: str, pointer: str) -> None:
-    if count > most:
-        raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {mend}", pointer=pointer)

@@ -33,7 +33,10 @@ def join(parts: Mapping[Part, Array]) -> Array:
     month = np.rint(parts["month"])
     day = np.rint(parts["day"])
     hour = parts.get("hour", np.zeros(len(year))).round(10)
-    is_date = (abs(year - 5000) < 4999) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16) & (abs(hour - 12) <= 12)
+    is_date = (year >= 2) & (year <= 9998)
+    is_date &= (month >= 1) & (month <= 12)
+    is_date &= (day >= 1) & (day <= 31)
+    is_date &= (hour >= 0) & (hour <= 24)
     months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
     days = months.astype("datetime64[D]").astype(np.int64) + day - 1
     return np.where(is_date, days * 24 * _HOUR + np.rint(hour * _HOUR), np.nan)

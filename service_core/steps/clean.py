@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, model_validator
@@ -20,7 +20,24 @@ _OPERATORS = {
 }  # fmt: skip
 
 
-class Relabelled(Learned):
+class Repair(Learned):
+    """A `clean` rule, as it is replayed."""
+
+    changes_cells = True
+
+    def rows_to_drop(self, table: Table) -> Array | None:
+        """The rows that it drops from a job's data, or None if it only changes cells."""
+        return None
+
+    def checked_columns(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+class Relabelled(Repair):
     """Labels that are replaced by others."""
 
     step: Literal["clean"]
@@ -33,10 +50,6 @@ class Relabelled(Learned):
     def apply(self, table: Table) -> Table:
         present = [name for name in self.columns if name in table.columns]
         return table.updated({name: _replaced(table[name], self.columns[name]) for name in present})
-
-    @property
-    def is_reversible(self) -> bool:
-        return False
 
 
 def _replaced(column: Column, replacements: dict[str, str | None]) -> Column:
@@ -52,7 +65,7 @@ def _replaced(column: Column, replacements: dict[str, str | None]) -> Column:
     return with_sorted_levels(column.relabelled(labels))
 
 
-class Bounded(Learned):
+class Bounded(Repair):
     """The range that values must lie in."""
 
     step: Literal["clean"]
@@ -68,7 +81,9 @@ class Bounded(Learned):
         present = [(name, bounds) for name, bounds in self.columns.items() if name in table.columns]
         return [(name, bounds.get("min", -math.inf), bounds.get("max", math.inf)) for name, bounds in present]
 
-    def broken_rows(self, table: Table) -> Array:
+    def rows_to_drop(self, table: Table) -> Array | None:
+        if self.action != "drop_rows":
+            return None
         broken = np.zeros(len(table), dtype=bool)
         for name, low, high in self._bounds(table):
             broken |= (table[name].values < low) | (table[name].values > high)
@@ -84,12 +99,11 @@ class Bounded(Learned):
                 changed[name] = column.blanked((column.values < low) | (column.values > high))
         return table.updated(changed)
 
-    @property
-    def is_reversible(self) -> bool:
-        return False
+    def checked_columns(self) -> list[str]:
+        return list(self.columns)
 
 
-class Compared(Learned):
+class Compared(Repair):
     """A relation that must hold between two columns."""
 
     step: Literal["clean"]
@@ -107,7 +121,10 @@ class Compared(Learned):
     columns: list[str]
     """The two columns."""
 
-    def broken_rows(self, table: Table) -> Array:
+    def rows_to_drop(self, table: Table) -> Array | None:
+        return self._broken_rows(table) if self.action == "drop_rows" else None
+
+    def _broken_rows(self, table: Table) -> Array:
         if self.left not in table.columns or self.right not in table.columns:
             return np.zeros(len(table), dtype=bool)
         left, right = table[self.left], table[self.right]
@@ -115,22 +132,19 @@ class Compared(Learned):
         return broken
 
     def apply(self, table: Table) -> Table:
-        broken = self.broken_rows(table)
+        broken = self._broken_rows(table)
         # Nothing says which of the two cells is the wrong one.
         return table.updated({name: table[name].blanked(broken) for name in (self.left, self.right) if broken.any()})
 
-    @property
-    def is_reversible(self) -> bool:
-        return False
-
-
-Repair = Relabelled | Bounded | Compared
+    def checked_columns(self) -> list[str]:
+        return self.columns
 
 
 class CleanRule(Method):
     """Repair inconsistent values. All rules run, in the order listed, and are replayed on new rows."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
+    learns: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Bounded, Compared)
     parameters = {
         "none": {},
         "labels": {"columns": None},
@@ -176,6 +190,14 @@ class CleanRule(Method):
     def _limits(self) -> dict[Literal["min", "max"], float]:
         given: dict[Literal["min", "max"], float | str | None] = {"min": self.min, "max": self.max}
         return {k: read_dates([v], None)[0] if isinstance(v, str) else v for k, v in given.items() if v is not None}
+
+    def consulted_columns(self) -> dict[str, str]:
+        return {"left": self.left, "right": self.right} if self.method == "compare" else {}
+
+    @property
+    def blanks_by_comparison(self) -> bool:
+        """Whether one column's cells depend on another's, which new rows must then have too."""
+        return self.method == "compare" and self.action == "missing"
 
     def suits(self, column: Column) -> bool:
         if self.method == "range":

@@ -59,14 +59,20 @@ class OneHot(Learned):
         def encode(name: str) -> dict[str, Column]:
             column = table[name]
             known = self.columns[name]
+            sources = table.sources_of(name)
             codes = {level: code for code, level in enumerate(column.levels)}
             flags = column.values == np.array([codes.get(level, -2) for level in known.levels], np.int32)[:, None]
-            encoded = {n: Column("encoded", f, (), name) for n, f in zip(known.levels.values(), flags, strict=True)}
+            encoded = {
+                n: Column("encoded", f, sources=sources) for n, f in zip(known.levels.values(), flags, strict=True)
+            }
             if known.other:
-                encoded[known.other] = Column("encoded", ~flags.any(axis=0) & ~column.missing(), (), name)
+                encoded[known.other] = Column("encoded", ~flags.any(axis=0) & ~column.missing(), sources=sources)
             return encoded
 
         return _expand(table, self.columns, encode)
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
 
     def invert(self, table: Table) -> Table:
         for name, known in self.columns.items():
@@ -87,12 +93,12 @@ class Lookup(Document):
     unseen: float
     """The number for any other level."""
 
-    def encode(self, column: Column, origin: str) -> Column:
+    def encode(self, column: Column, sources: tuple[str, ...]) -> Column:
         numbers = [self.levels.get(level, self.unseen) for level in column.levels]
-        return Column("encoded", column.per_row(numbers, math.nan), origin=origin)
+        return Column("encoded", column.per_row(numbers, math.nan), sources=sources)
 
 
-class LookedUp(Learned):
+class LevelCodes(Learned):
     """Ordinal, frequency or target encoding."""
 
     step: Literal["encode"]
@@ -104,7 +110,10 @@ class LookedUp(Learned):
 
     def apply(self, table: Table) -> Table:
         def encode(name: str) -> dict[str, Column]:
-            return {output: lookup.encode(table[name], name) for output, lookup in self.columns[name].items()}
+            return {
+                output: lookup.encode(table[name], table.sources_of(name))
+                for output, lookup in self.columns[name].items()
+            }
 
         return _expand(table, self.columns, encode)
 
@@ -123,10 +132,13 @@ class LookedUp(Learned):
                     held = folds == fold
                     means = _shrunk_means(column.take(~held), target[~held])
                     values[held] = column.take(held).per_row(means, math.nan)
-                encoded[output] = Column("encoded", values, origin=name)
+                encoded[output] = Column("encoded", values, sources=train.sources_of(name))
             return encoded
 
         return _expand(train, self.columns, encode)
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
 
     def invert(self, table: Table) -> Table:
         for name, lookups in self.columns.items():
@@ -138,6 +150,10 @@ class LookedUp(Learned):
     @property
     def is_reversible(self) -> bool:
         return self.method == "ordinal"
+
+    @property
+    def alters_training_rows(self) -> bool:
+        return self.method == "target"
 
 
 def _targets(train: Table, context: Context) -> list[Array]:
@@ -199,9 +215,15 @@ class CalendarParts(Learned):
         def encode(name: str) -> dict[str, Column]:
             parts = calendar.split(table[name].values)
             spans = self.columns[name].items()
-            return {n: Column("encoded", (parts[s.part] - s.center) / s.scale, origin=name) for n, s in spans}
+            return {
+                n: Column("encoded", (parts[s.part] - s.center) / s.scale, sources=table.sources_of(name))
+                for n, s in spans
+            }
 
         return _expand(table, self.columns, encode)
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
 
     def invert(self, table: Table) -> Table:
         for name, spans in self.columns.items():
@@ -215,6 +237,8 @@ class EncodeRule(Rule):
     """Turn categories and dates into numbers."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
+    learns = (OneHot, LevelCodes, CalendarParts)
+    encodes = True
     parameters = {
         "none": {},
         "onehot": {"max_levels": 50, "min_frequency": None},
@@ -239,6 +263,27 @@ class EncodeRule(Rule):
             return column.has_levels or column.kind == "datetime"
         return column.kind == "datetime" if self.method == "calendar" else column.has_levels
 
+    @property
+    def needs_target(self) -> bool:
+        return self.method == "target"
+
+    def check_values(self, rows: Table, names: list[str]) -> None:
+        if self.order:
+            for name in names:
+                self._ranks(name, list(rows[name].seen_levels()))
+
+    def added_width(self, rows: Table, names: list[str]) -> int:
+        if self.method != "onehot":
+            return 0
+        return sum(min(len(rows[name].levels), self.max_levels) - 1 for name in names)
+
+    def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        if self.method != "onehot" or self.min_frequency:
+            return False
+        # Every level must survive the loss of a row, and none may be pooled by its count.
+        counts = [train[name].seen_levels().values() for name in names]
+        return all(min(each) > 1 and len(each) <= self.max_levels for each in counts)
+
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         taken = context.taken_names(train)
         if self.method == "onehot":
@@ -249,22 +294,18 @@ class EncodeRule(Rule):
         if self.method == "calendar":
             spans = {name: _spans(name, train[name], taken, context.scaled) for name in names}
             return CalendarParts(step="encode", method="calendar", columns=spans)
-        lookups = {}
-        for name in names:
-            column = train[name]
-            counts = train[name].seen_levels()
-            if self.method == "ordinal":
-                lookups[name] = {name: Lookup(levels=self.ranks(name, list(counts)), unseen=-1)}
-            elif self.method == "frequency":
-                lookups[name] = {name: Lookup(levels={k: n / len(train) for k, n in counts.items()}, unseen=0)}
-            else:
-                lookups[name] = {}
-                targets = _targets(train, context)
-                for code, target in enumerate(targets):
-                    means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
-                    output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)
-                    lookups[name][output] = Lookup(levels={k: m for k, m in means if k in counts}, unseen=target.mean())
-        return LookedUp(step="encode", method=self.method, columns=lookups)
+        if self.method == "target":
+            targets = _targets(train, context)
+            lookups = {name: _target_lookups(name, train[name], targets, taken) for name in names}
+        else:
+            lookups = {name: {name: self._lookup(name, train[name])} for name in names}
+        return LevelCodes(step="encode", method=self.method, columns=lookups)
+
+    def _lookup(self, name: str, column: Column) -> Lookup:
+        counts = column.seen_levels()
+        if self.method == "ordinal":
+            return Lookup(levels=self._ranks(name, list(counts)), unseen=-1)
+        return Lookup(levels={level: count / len(column.values) for level, count in counts.items()}, unseen=0)
 
     def _indicators(self, name: str, column: Column, taken: set[str]) -> Indicators:
         counts = column.seen_levels()
@@ -278,7 +319,7 @@ class EncodeRule(Rule):
             levels=levels, other=claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None
         )
 
-    def ranks(self, name: str, levels: list[str]) -> dict[str, float]:
+    def _ranks(self, name: str, levels: list[str]) -> dict[str, float]:
         order = self.order or sorted_labels(levels)
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
         folded = {fold_label(level): rank for level, rank in ranks.items()}
@@ -286,6 +327,16 @@ class EncodeRule(Rule):
             detail = f"`order` leaves out {listed(unranked)} of {quoted(name)}. List every level."
             raise Problem("invalid_spec", detail, pointer="/spec/encode")
         return ranks | {level: folded[fold_label(level)] for level in levels if level not in ranks}
+
+
+def _target_lookups(name: str, column: Column, targets: list[Array], taken: set[str]) -> dict[str, Lookup]:
+    seen = column.seen_levels()
+    lookups = {}
+    for code, target in enumerate(targets):
+        means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
+        output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)
+        lookups[output] = Lookup(levels={level: mean for level, mean in means if level in seen}, unseen=target.mean())
+    return lookups
 
 
 def _spans(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:

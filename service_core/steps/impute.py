@@ -1,6 +1,7 @@
 """Filling gaps. Every column gets a fill value, because new rows may have gaps where training had none."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,7 +13,8 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.dates import read_dates
-from service_core.steps.base import REQUIRED, Context, Learned, Rule, require_at_most
+from service_core.problems import require_at_most
+from service_core.steps.base import REQUIRED, Context, Fault, Learned, Rule
 from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
 
@@ -44,6 +46,8 @@ class Regression(Document):
 class Imputed(Learned):
     """Fill values."""
 
+    changes_cells = True
+
     step: Literal["impute"]
     """The step."""
     method: Literal["mean", "median", "mode", "constant", "drop_rows", "knn", "iterative"]
@@ -70,7 +74,7 @@ class Imputed(Learned):
             column = table[name]
             gaps = column.missing()
             if fill.indicator:
-                flags[fill.indicator] = Column("encoded", gaps, origin=name)
+                flags[fill.indicator] = Column("encoded", gaps, sources=table.sources_of(name))
             if not np.count_nonzero(gaps):
                 continue
             if self.predictors and name in self.predictors:
@@ -127,6 +131,9 @@ def _filled(column: Column, gaps: Array, fill: Fill, groups: Column | None) -> C
 class ImputeRule(Rule):
     """Fill missing values from the training rows."""
 
+    learns = (Imputed,)
+    cleans = True
+    fills_gaps = True
     parameters = {
         "none": {},
         "mean": {"indicator": False, "by": None},
@@ -163,14 +170,23 @@ class ImputeRule(Rule):
             return column.kind == "number"
         return not (column.has_levels and self.method in ("mean", "median"))
 
-    def check_size(self, n_rows: int, n_numbers: int) -> None:
+    def consulted_columns(self) -> dict[str, str]:
+        return {"by": self.by} if self.by else {}
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        if self.by and self.by == context.target:
+            yield Fault("by", "Filling by the target would leak it into the features. Group by a feature.")
+
+    def check_size(self, train: Table) -> None:
         mend = "Use `median`, perhaps with `by`."
-        pointer = "/spec/impute"
         if self.method == "knn":
-            require_at_most(n_rows, limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, pointer)
+            require_at_most(len(train), limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, "/spec/impute")
         if self.method == "iterative":
-            most = limits.ITERATIVE_IMPUTE_COLUMNS
-            require_at_most(n_numbers, most, "Iterative imputation's number of columns", mend, pointer)
+            what = "Iterative imputation's number of columns"
+            require_at_most(len(train.names_of("number")), limits.ITERATIVE_IMPUTE_COLUMNS, what, mend, "/spec/impute")
+
+    def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        return not any(train[name].missing().any() for name in names)
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method == "drop_rows":

@@ -1,14 +1,15 @@
 """Outliers: two fences for each column, or a verdict on whole training rows."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
 from service_core import limits
 from service_core.documents.base import Document, optional
-from service_core.problems import Problem
+from service_core.problems import Problem, require_at_most
 from service_core.steps import row_outliers
-from service_core.steps.base import Context, Learned, Rule, require_at_most
+from service_core.steps.base import Context, Fault, Learned, Rule
 from service_core.steps.statistics import MAD_TO_SD, mean_and_sd, quantile, sorted_present, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -33,6 +34,8 @@ class Fences(Document):
 class Fenced(Learned):
     """Fences for each column."""
 
+    changes_cells = True
+
     step: Literal["outliers"]
     """The step."""
     method: Literal["zscore", "iqr", "mad"]
@@ -49,7 +52,7 @@ class Fenced(Learned):
         for name, fences in self.columns.items():
             column = table[name]
             if fences.flag:
-                changed[fences.flag] = Column("encoded", fences.outside(column.values), origin=name)
+                changed[fences.flag] = Column("encoded", fences.outside(column.values), sources=table.sources_of(name))
             elif self.action == "clip":
                 changed[name] = column.with_values(np.minimum(np.maximum(column.values, fences.lower), fences.upper))
             else:
@@ -95,6 +98,8 @@ def _values(train: Table, name: str, context: Context) -> Array:
 class OutlierRule(Rule):
     """Find outliers on the training rows."""
 
+    learns = (Fenced, RowsJudged)
+    cleans = True
     parameters = {
         "none": {},
         "zscore": {"threshold": 3, "action": "clip"},
@@ -136,10 +141,26 @@ class OutlierRule(Rule):
     def suits(self, column: Column) -> bool:
         return column.kind == "number" or (self.method == "random_forest" and column.kind in ("category", "datetime"))
 
-    def check_size(self, n_rows: int) -> None:
+    @property
+    def needs_target(self) -> bool:
+        return self.method == "random_forest"
+
+    @property
+    def may_name_target(self) -> bool:
+        return self.action == "drop_rows" and not self.needs_target
+
+    @property
+    def makes_gaps(self) -> bool:
+        return self.action == "missing"
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        if context.n_classes and self.may_name_target and context.target in (self.columns or ()):
+            yield Fault("columns", "An outlier rule cannot name a target that holds classes.")
+
+    def check_size(self, train: Table) -> None:
         if self.method == "dbscan":
             mend = "Use `isolation_forest`, which scales."
-            require_at_most(n_rows, limits.DBSCAN_ROWS, "DBSCAN's number of rows", mend, "/spec/outliers")
+            require_at_most(len(train), limits.DBSCAN_ROWS, "DBSCAN's number of rows", mend, "/spec/outliers")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method not in ("zscore", "iqr", "mad"):
@@ -184,9 +205,11 @@ class OutlierRule(Rule):
 
 def has_spread(ordered: Array) -> bool:
     """False for flags and for columns that mostly hold one value, where fences would erase the signal."""
-    if len(ordered) < 3 or ordered[ordered.searchsorted(ordered[0], "right") - len(ordered)] == ordered[-1]:
+    if not len(ordered):
         return False
-    return quantile(ordered, 0.75) > quantile(ordered, 0.25)
+    n_lowest = ordered.searchsorted(ordered[0], "right")
+    has_two_values = n_lowest == len(ordered) or ordered[n_lowest] == ordered[-1]
+    return not has_two_values and quantile(ordered, 0.75) > quantile(ordered, 0.25)
 
 
 def fences(ordered: Array, method: str, width: float) -> tuple[float, float]:

@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
+from functools import reduce
 from itertools import combinations, combinations_with_replacement
+from operator import mul
 from typing import Literal
 
 from service_core import limits
 from service_core.documents.base import Document, optional
-from service_core.steps.base import Context, Learned, Rule, require_at_most
+from service_core.problems import require_at_most
+from service_core.steps.base import Context, Learned, Rule
 from service_core.table import Column, Table, claim_name
 
 
@@ -21,6 +24,8 @@ class Centre(Document):
 class Expanded(Learned):
     """Products of centred columns, added after the columns themselves."""
 
+    can_overflow = True
+
     step: Literal["polynomial"]
     """The step."""
     method: Literal["polynomial"]
@@ -33,8 +38,9 @@ class Expanded(Learned):
     def apply(self, table: Table) -> Table:
         centred = {name: table[name].values - centre.center for name, centre in self.columns.items()}
         added = {}
-        for name, (first, *others) in self.terms.items():
-            added[name] = Column("number", math.prod((centred[n] for n in others), start=centred[first]), origin=first)
+        for name, factors in self.terms.items():
+            product = reduce(mul, (centred[factor] for factor in factors))
+            added[name] = Column("number", product, sources=table.sources_of(*factors))
         return table.updated(added)
 
     def invert(self, table: Table) -> Table:
@@ -44,6 +50,7 @@ class Expanded(Learned):
 class PolynomialRule(Rule):
     """Add powers and products of number columns."""
 
+    learns = (Expanded,)
     parameters = {"none": {}, "polynomial": {"degree": 2, "interaction_only": False}}
     default_method = "polynomial"
 
@@ -54,8 +61,12 @@ class PolynomialRule(Rule):
     interaction_only: bool = optional()
     """Only products of different columns."""
 
-    def count_terms(self, n_columns: int) -> int:
-        """How many columns this adds to so many."""
+    def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        # Least squares does not mind where columns are centred. A penalty does.
+        return not is_penalised
+
+    def added_width(self, rows: Table, names: list[str]) -> int:
+        n_columns = len(names)
         if self.interaction_only:
             count = sum(math.comb(n_columns, degree) for degree in range(2, self.degree + 1))
         else:
@@ -65,7 +76,7 @@ class PolynomialRule(Rule):
         return count
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
-        self.count_terms(len(names))
+        self.added_width(train, names)
         choose = combinations if self.interaction_only else combinations_with_replacement
         terms = {}
         taken = context.taken_names(train)

@@ -32,8 +32,10 @@ class Curve(Document):
     """`quantile`: whether ranks become normal scores."""
 
 
-class Reshaped(Learned):
+class PowerCurves(Learned):
     """A curve for each column."""
+
+    can_overflow = True
 
     step: Literal["power"]
     """The step."""
@@ -118,6 +120,7 @@ def _backward(method: str, curve: Curve, values: Array) -> Array:
 class PowerRule(Rule):
     """Make skewed columns more symmetric."""
 
+    learns = (PowerCurves,)
     parameters = {
         "none": {},
         "yeo_johnson": {},
@@ -142,13 +145,17 @@ class PowerRule(Rule):
         if self.a == 0 or self.b == 0:
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
+    def check_values(self, rows: Table, names: list[str]) -> None:
+        for name in names:
+            check_domain(self.method, self.b, name, rows[name], rows.index)
+
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         columns = {}
         for name in names:
             check_domain(self.method, self.b, name, train[name], train.index)
             if len(values := train[name].present()):
                 columns[name] = self._curve(values)
-        return Reshaped(step="power", method=self.method, columns=columns)
+        return PowerCurves(step="power", method=self.method, columns=columns)
 
     def _curve(self, values: Array) -> Curve:
         if self.method == "log":

@@ -47,11 +47,17 @@ class Scaled(Learned):
 class ScalerRule(Rule):
     """Bring number columns to one scale. Encoded categories are never scaled."""
 
+    learns = (Scaled,)
+    covers_made_columns = True
     parameters = {"none": {}, "zscore": {}, "minmax": {}, "robust": {}, "maxabs": {}}
     default_method = "zscore"
 
     method: Literal["none", "zscore", "minmax", "robust", "maxabs"] = "zscore"
     """`zscore`: mean and deviation. `minmax`: 0 to 1. `robust`: median and IQR. `maxabs`: the largest size."""
+
+    def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        # Least squares does not mind how columns are scaled. A penalty does.
+        return not is_penalised
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         columns = {}

@@ -8,15 +8,15 @@ from sklearn.decomposition import PCA
 from sklearn.feature_selection import f_classif, f_regression
 
 from service_core.documents.base import Document, optional
-from service_core.problems import Problem
-from service_core.steps.base import Context, Learned, Rule, require_at_most, require_complete
+from service_core.problems import Problem, require_at_most
+from service_core.steps.base import Context, Learned, Rule, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
 _MOST_CORRELATED_COLUMNS = 5_000
 
 
-class Verdict(Document):
+class Choice(Document):
     """Why a column stays or goes."""
 
     kept: bool
@@ -32,7 +32,7 @@ class Selected(Learned):
     """The step."""
     method: Literal["variance", "correlation", "k_best"]
     """The method."""
-    columns: dict[str, Verdict]
+    columns: dict[str, Choice]
     """The verdict on each column."""
 
     def apply(self, table: Table) -> Table:
@@ -63,7 +63,9 @@ class Projected(Learned):
 
     def apply(self, table: Table) -> Table:
         scores = self._weights @ (table.matrix(self.columns) - list(self.columns.values())).T
-        added = {name: Column("number", values) for name, values in zip(self.components, scores, strict=True)}
+        sources = table.sources_of(*self.columns)
+        components = zip(self.components, scores, strict=True)
+        added = {name: Column("number", values, sources=sources) for name, values in components}
         return table.without(self.columns).updated(added)
 
     def invert(self, table: Table) -> Table:
@@ -79,6 +81,9 @@ class Projected(Learned):
 class SelectRule(Rule):
     """Reduce the encoded columns. Rules run in the order listed; a category's name covers all of its columns."""
 
+    learns = (Selected, Projected)
+    covers_made_columns = True
+    runs_in_chain = True
     parameters = {
         "none": {},
         "variance": {"threshold": 0},
@@ -106,6 +111,10 @@ class SelectRule(Rule):
     def is_exclusive(self) -> bool:
         return self.method == "none"
 
+    @property
+    def needs_target(self) -> bool:
+        return self.method == "k_best"
+
     def suits(self, column: Column) -> bool:
         return column.kind in ("number", "encoded")
 
@@ -129,7 +138,7 @@ class SelectRule(Rule):
                 "no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select"
             )
         columns = {
-            name: Verdict(kept=keep, score=score if np.isfinite(score) else None)
+            name: Choice(kept=keep, score=score if np.isfinite(score) else None)
             for name, keep, score in zip(names, kept.tolist(), scores.tolist(), strict=True)
         }
         return Selected(step="select", method=self.method, columns=columns)

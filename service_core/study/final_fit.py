@@ -10,13 +10,13 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, RowCounts, StepSummary
 from service_core.documents.scores import HoldOutScores
 from service_core.evaluation.cross_validation import class_details, undefined_notices
-from service_core.evaluation.fitting import convergence_notices, fit_candidate_model, predict
-from service_core.evaluation.metrics import score
-from service_core.evaluation.study import Candidate, Study
+from service_core.evaluation.plan import Candidate, Parts, Plan
+from service_core.metrics import score
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.fit import align_levels, fit_pipeline, require_finite
+from service_core.pipeline.fit import FittedSteps, align_levels, fit_steps
 from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.monitoring import departures
+from service_core.pipeline.training import train_model
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -37,37 +37,49 @@ class FinalFit:
     test_predictions: Array | None = None
 
 
-def fit_final(study: Study, candidate: Candidate, save: SaveTable) -> FinalFit:
+def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     """Tables go to `save` as soon as they exist, so that they need not all be in memory at once."""
-    rows = candidate.rows
-    prepared = candidate.rows.prepared
-    context = prepared.context(candidate.spec)
-    log = prepared.log
-    stages = list[Table]()
-    fit, ready = fit_pipeline(candidate.spec, rows.inputs, context, log, stages)
-    require_finite(ready)
-    pipeline = FittedPipeline.assemble(prepared, rows.inputs, fit, list(ready.columns))
-    save("train_cleaned", pipeline.with_passengers(stages[0], _source_rows(stages.pop(), candidate, pipeline)))
-    save("train_model_ready", pipeline.with_passengers(ready, _source_rows(ready, candidate, pipeline)))
+    parts = plan.parts_of(candidate)
+    prepared = parts.prepared
+    context = plan.context_of(candidate)
+    steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
+    pipeline = FittedPipeline.assemble(prepared, parts.inputs, steps, list(ready.columns))
+    save("train_cleaned", _with_ids_and_target(cleaned, parts, pipeline))
+    del cleaned
+    save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
+    context.notices += parts.test_notices
+    test = _transform_test_part(parts, steps, pipeline, save, context.notices)
+    save("changes", prepared.log.table())
 
-    notices = context.notices + rows.test_notices
-    test = None
-    if rows.test is not None:
-        test_log = log.of_test_dataset() if rows.is_test_separate else log
-        test = align_levels(prepared.inputs(rows.test), fit.levels, test_log)
-        notices += _test_departures(pipeline, test, rows.is_test_separate)
-        test = fit.clean(test, test_log)
-        save("test_cleaned", pipeline.with_passengers(test, rows.test))
-        test = fit.shape(test)
-        require_finite(test)
-        save("test_model_ready", pipeline.with_passengers(test, rows.test))
-    save("changes", log.table())
-
-    final = FinalFit(pipeline, _count_rows(candidate, ready), log.summaries(), notices, [])
-    final.distributions = _distributions(rows.inputs, ready, pipeline, log)
+    final = FinalFit(
+        pipeline=pipeline,
+        rows=_count_rows(parts, ready),
+        steps=prepared.log.summaries(),
+        notices=context.notices,
+        distributions=_distributions(parts.inputs, ready, pipeline, prepared.log),
+    )
     if prepared.target:
-        _fit_and_score_model(study, candidate, ready, test, final)
+        model = train_model(candidate.model, ready, context)
+        final.training_curve = context.training_curve
+        if test is not None:
+            final.test_predictions = model.predict(test)
+            final.test = _test_scores(plan, test, final.test_predictions, final.notices)
     return final
+
+
+def _transform_test_part(
+    parts: Parts, steps: FittedSteps, pipeline: FittedPipeline, save: SaveTable, notices: list[Notice]
+) -> Table | None:
+    if parts.test is None:
+        return None
+    log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
+    aligned = align_levels(parts.prepared.inputs(parts.test), steps.levels, log)
+    notices += _test_departures(pipeline, aligned, parts.is_test_separate)
+    cleaned = steps.clean(aligned, log)
+    save("test_cleaned", pipeline.with_ids_and_target(cleaned, parts.test))
+    ready = steps.shape(cleaned)
+    save("test_model_ready", pipeline.with_ids_and_target(ready, parts.test))
+    return ready
 
 
 def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
@@ -77,51 +89,42 @@ def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -
     return [item.model_copy(update={"message": f"In the test rows: {item.message}"} | severity) for item in found]
 
 
-def _source_rows(table: Table, candidate: Candidate, pipeline: FittedPipeline) -> Table:
-    """The ids and the target of these training rows. A synthetic row has a class, but no id."""
-    target = candidate.rows.prepared.target
-    source = candidate.rows.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
-    if table.index is source.index:
-        return source
-    source = source.take(source.index.searchsorted(table.index))
-    is_synthetic = table.index == SYNTHETIC_ROW
-    columns = {name: column.blanked(is_synthetic) for name, column in source.columns.items()}
-    if target and target.classes:
-        columns[target.name] = target.classes.take(table.y)
-    return table.with_columns(columns)
+def _with_ids_and_target(train: Table, parts: Parts, pipeline: FittedPipeline) -> Table:
+    """For training rows, which steps may have dropped, repeated or made up. A made-up row has a class, but no id."""
+    source = parts.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
+    if train.index is not source.index:
+        source = source.take(source.index.searchsorted(train.index))
+        is_synthetic = train.index == SYNTHETIC_ROW
+        source = source.with_columns({name: column.blanked(is_synthetic) for name, column in source.columns.items()})
+        target = parts.prepared.target
+        if target and target.classes:
+            source = source.updated({target.name: target.classes.take(train.y)})
+    return pipeline.with_ids_and_target(train, source)
 
 
-def _count_rows(candidate: Candidate, ready: Table) -> RowCounts:
-    rows = candidate.rows
-    removed = candidate.rows.prepared.removed
-    n_test = 0 if rows.test is None else len(rows.test)
-    kept = len(ready) if ready.index is rows.train.index else int(np.isin(rows.train.index, ready.index).sum())
+def _count_rows(parts: Parts, ready: Table) -> RowCounts:
+    removed = parts.prepared.removed
+    n_test = 0 if parts.test is None else len(parts.test)
+    kept = len(ready) if ready.index is parts.train.index else int(np.isin(parts.train.index, ready.index).sum())
     return RowCounts(
-        read=sum(removed.values()) + len(rows.train) + n_test,
-        duplicates=removed["duplicates"],
-        missing_target=removed["missing_target"],
-        dropped=removed["dropped"] + len(rows.train) - kept,
+        read=removed.total + len(parts.train) + n_test,
+        duplicates=removed.duplicates,
+        missing_target=removed.missing_target,
+        dropped=removed.dropped + len(parts.train) - kept,
         added=len(ready) - kept,
         train=len(ready),
         test=n_test,
     )
 
 
-def _fit_and_score_model(study: Study, candidate: Candidate, ready: Table, test: Table | None, final: FinalFit) -> None:
-    model_spec = candidate.spec.model
-    if test is None and not (model_spec and model_spec.method == "gradient_descent"):
-        return  # the model itself is not saved, so there is nothing to learn from fitting it
-    model = fit_candidate_model(study, candidate, ready)
-    final.training_curve = model.curve
-    final.notices += convergence_notices(model)
-    if test is None:
-        return
-    final.test_predictions = predictions = predict(model, test)
-    if test.target is not None:
-        known = test.y >= 0 if study.n_classes else ~np.isnan(test.y)
-        scores = score(test.y[known], predictions[known], study.positive)
-        final.test = HoldOutScores(scores=scores, **dict(class_details(study, test.y[known], predictions[known])))
-        final.notices += undefined_notices([name for name in scores if scores[name] is None], "on the test part")
+def _test_scores(plan: Plan, test: Table, predicted: Array, notices: list[Notice]) -> HoldOutScores | None:
+    if test.target is None:
+        return None
+    is_known = test.y >= 0 if plan.n_classes else ~np.isnan(test.y)
+    predictions = plan.predictions(test.y[is_known], predicted[is_known])
+    scores = score(predictions)
+    notices += undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
+    return HoldOutScores(scores=scores, **dict(class_details(plan, predictions)))
 
 
 def _distributions(before: Table, after: Table, pipeline: FittedPipeline, log: ChangeLog) -> list[Distribution]:

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from service_core import notebook
-from service_core.pipeline.fit import fit_pipeline
+from service_core.pipeline.fit import fit_steps
 from service_core.pipeline.prepare import prepare
-from service_core.pipeline.spec import FITTED_STEPS, Spec, model_at
+from service_core.pipeline.spec import FITTED_STEPS, Spec
+from service_core.steps.clean import CleanRule
 from tests.support import customers, run
 
 NEEDED = {
@@ -18,8 +19,8 @@ NEEDED = {
 }
 RULES = [
     (step, {"method": method} | NEEDED.get(method, {}))
-    for step in ("clean", *FITTED_STEPS)
-    for method in model_at(Spec, [step]).parameters
+    for step, kind in ({"clean": CleanRule} | FITTED_STEPS).items()
+    for method in kind.parameters
 ] + [
     *(("outliers", {"method": "iqr", "action": action}) for action in ("missing", "flag", "drop_rows")),
     ("impute", {"method": "mean", "by": "city", "indicator": True}),
@@ -82,6 +83,6 @@ def test_inputs_are_untouched_and_zero_rows_work(step, rule):
     for array in (rows.index, *(column.values for column in rows.columns.values())):
         array.flags.writeable = False
     names = list(rows.columns)
-    fit, ready = fit_pipeline(spec, rows, prepared.context(spec))
+    fit, _, ready = fit_steps(spec, rows, prepared.context(spec))
     empty = fit.apply(rows.take(slice(0)))
     assert (len(empty), list(empty.columns), list(rows.columns)) == (0, list(ready.columns), names)

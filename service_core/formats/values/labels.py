@@ -66,7 +66,7 @@ def with_sorted_levels(column: Column) -> Column:
         return column
     codes = {level: code for code, level in enumerate(levels)}
     values = column.per_row([codes[level] for level in column.levels], -1).astype(np.int32)
-    return Column(column.kind, values, levels, column.origin)
+    return Column(column.kind, values, levels, column.sources)
 
 
 def is_whole(column: Column) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from service_core.codes import WarningCode
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.values import units
@@ -50,7 +51,7 @@ def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
 def parse_notices(parsed: Parsed, schema: ColumnSchema, *, advise: bool = True) -> list[Notice]:
     """Advice on the spec is of no use for new rows, whose pipeline is already fitted."""
     unit = quoted(schema.unit or "")
-    kinds = (
+    kinds: tuple[tuple[WarningCode, Array | None, str, str], ...] = (
         ("unparsed_cell", parsed.unreadable, f"read as a {schema.type}", "If they are labels, set `type` to category."),
         ("mixed_units", parsed.foreign, f"converted to {unit}", "The column's `unit` chooses which to keep."),
     )

@@ -5,7 +5,7 @@ than the algebra. Tests hold them to scikit-learn's answers.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -18,16 +18,12 @@ _BLOCK_CELLS = 1 << 17
 RANK_CUTOFF = 1e-11
 
 
-@dataclass(frozen=True)
-class Line:
+class Solution(NamedTuple):
     weights: Array
     intercept: float
 
-    def __call__(self, table: Table) -> Array:
-        return np.concatenate([self.weights @ block + self.intercept for block in _blocks(table)])
 
-
-def _blocks(table: Table, *before: Array) -> Iterator[Array]:
+def blocks(table: Table, *before: Array) -> Iterator[Array]:
     """The table's transpose in pieces that fit the cache, so that the whole matrix is never built."""
     columns = [*before, *(column.values for column in table.columns.values())]
     step = max(_BLOCK_CELLS // len(columns), 2 * len(columns), 2048)
@@ -38,7 +34,7 @@ def _blocks(table: Table, *before: Array) -> Iterator[Array]:
 def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, Array]]:
     """Rows [1, y, X...], moved near zero by the first block's means so that large offsets cost no digits."""
     shift = None
-    for block in _blocks(train, np.full(len(train), fit_intercept), train.y):
+    for block in blocks(train, np.full(len(train), fit_intercept), train.y):
         if shift is None:
             shift = block.mean(axis=1) * fit_intercept
             shift[0] = 0
@@ -46,7 +42,7 @@ def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, 
         yield block, shift
 
 
-def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Line:
+def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Solution:
     gram = np.zeros((len(train.columns) + 2,) * 2)
     for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
         gram += block @ block.T
@@ -57,10 +53,10 @@ def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Line:
     if failed:
         weights = linalg.lstsq(system, gram[2:, 1])[0]
     means += shift
-    return Line(weights, means[1] - means[2:] @ weights)
+    return Solution(weights, means[1] - means[2:] @ weights)
 
 
-def fit_least_squares(train: Table, fit_intercept: bool) -> Line:
+def fit_least_squares(train: Table, fit_intercept: bool) -> Solution:
     """By QR, block after block: the normal equations would square the condition number."""
     triangle = np.empty((0, len(train.columns) + 2))
     for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
@@ -70,7 +66,7 @@ def fit_least_squares(train: Table, fit_intercept: bool) -> Line:
     centred = triangle[int(fit_intercept) :]
     scales = unit_scales(centred[:, 2:], means[2:], len(train))
     weights = np.linalg.lstsq(centred[:, 2:] * scales, centred[:, 1], rcond=RANK_CUTOFF)[0] * scales
-    return Line(weights, means[1] - means[2:] @ weights)
+    return Solution(weights, means[1] - means[2:] @ weights)
 
 
 def unit_scales(centred: Array, means: Array, n_rows: int) -> Array:
@@ -80,7 +76,7 @@ def unit_scales(centred: Array, means: Array, n_rows: int) -> Array:
     return scales
 
 
-def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol: float) -> tuple[Line, bool]:
+def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol: float) -> tuple[Solution, bool]:
     """Newton's method on scikit-learn's objective. Also returns whether it converged."""
     x = np.array([np.full(len(train), fit_intercept), *(col.values for col in train.columns.values())], dtype=float)
     means = x.mean(axis=1) * fit_intercept
@@ -118,4 +114,19 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
         # The Newton decrement, unlike the gradient's size, does not depend on the columns' units.
         if converged := gradient @ step <= max(tol**2 * 100, 1e-15) * weights.sum():
             break
-    return Line(beta[1:], beta[0] - beta @ means), bool(converged)
+    return Solution(beta[1:], beta[0] - beta @ means), bool(converged)
+
+
+def left_out_predictions(train: Table, alpha: float) -> Array:
+    """Each row's ridge prediction without itself, e / (1 - h). NaN for a leverage near 1, which needs a refit."""
+    x = train.matrix()
+    y = train.y - train.y.mean()
+    means = x.mean(axis=0)
+    x -= means
+    if not alpha:
+        x *= unit_scales(x, means, len(x))
+    basis, singular, _ = np.linalg.svd(x, full_matrices=False)
+    kept = singular**2 / (singular**2 + alpha) if alpha else 1.0 * (singular > RANK_CUTOFF * singular[0])
+    freedom = 1 - 1 / len(x) - basis**2 @ kept
+    errors = y - basis @ (kept * (y @ basis))
+    return np.where(freedom < 1e-8, np.nan, train.y - errors / np.maximum(freedom, 1e-8))

@@ -1,0 +1,178 @@
+"""The sets of rows that fits are made on. Each resample knows its rows, and what is kept of a fit on them."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.splits import Folds, bootstrap, shuffled_units
+from service_core.table import Array
+
+# A loss that is reached with fewer training rows still bounds the noise.
+MOST_REFERENCE_ROWS = 20_000
+_SCORED_LOO_FOLDS = 10
+# Each kind draws from a random stream of its own.
+_BOOTSTRAP, _HALF, _REFERENCE, _CURVE = range(1, 5)
+
+
+class Rows(NamedTuple):
+    """Positions in the training part."""
+
+    train: Array
+    held: Array
+
+
+@dataclass(frozen=True)
+class Resample:
+    keeps_predictions: ClassVar[bool] = True  # or else only their scores
+    keeps_notices: ClassVar[bool] = False
+
+    def rows(self, plan: Plan) -> Rows:
+        raise NotImplementedError
+
+    def scores_training(self, plan: Plan) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Fold(Resample):
+    """One of the job's own folds."""
+
+    keeps_notices = True
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        return _fold_rows(plan.cv, self.number)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return not plan.is_leave_one_out or self in training_scored_folds(plan)
+
+
+def training_scored_folds(plan: Plan) -> list[Fold]:
+    """The folds whose training rows are scored too. Under leave-one-out they barely differ, so ten will do."""
+    count = min(len(plan.cv), _SCORED_LOO_FOLDS) if plan.is_leave_one_out else len(plan.cv)
+    return [Fold(number * len(plan.cv) // count) for number in range(count)]
+
+
+@dataclass(frozen=True)
+class EachRowLeftOut(Resample):
+    """All of leave-one-out's folds at once, for a candidate whose predictions follow from one fit."""
+
+
+@dataclass(frozen=True)
+class OuterFold(Resample):
+    """A fold on which a search is itself scored, where the job's own folds are single rows."""
+
+    keeps_notices = True
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        return _fold_rows(plan.outer_folds, self.number)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return True
+
+
+def outer_folds(plan: Plan) -> list[Resample]:
+    kind = OuterFold if plan.is_leave_one_out else Fold
+    return [kind(number) for number in range(len(plan.outer_folds))]
+
+
+@dataclass(frozen=True)
+class InnerFold(Resample):
+    """A fold within an outer fold's training rows."""
+
+    keeps_predictions = False
+    outer: int
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        pool = plan.outer_folds.train(self.outer)
+        inner = _fold_rows(plan.inner_folds(self.outer), self.number)
+        return Rows(pool[inner.train], pool[inner.held])
+
+
+def inner_folds(plan: Plan, outer: int) -> list[InnerFold]:
+    return [InnerFold(outer, number) for number in range(len(plan.inner_folds(outer)))]
+
+
+@dataclass(frozen=True)
+class Bootstrap(Resample):
+    """Rows or whole groups drawn with replacement, and those that were not drawn."""
+
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        generator = _generator(plan, _BOOTSTRAP, self.number)
+        if plan.layout.times is None:
+            return Rows(*bootstrap(plan.layout.units(), generator))
+        # Blocks of a fold's past are resampled, and its future is predicted.
+        past, future = _fold_rows(plan.few_folds, self.number % len(plan.few_folds))
+        drawn, _ = bootstrap(plan.layout.units()[past], generator)
+        return Rows(past[drawn], future)
+
+
+@dataclass(frozen=True)
+class Half(Resample):
+    """One of two disjoint halves of a fold's training rows."""
+
+    fold: int
+    side: int
+
+    def rows(self, plan: Plan) -> Rows:
+        pool, held = _fold_rows(plan.half_folds, self.fold)
+        units = shuffled_units(plan.layout.units()[pool], _generator(plan, _HALF, self.fold))
+        return Rows(pool[units % 2 == self.side], held)
+
+
+@dataclass(frozen=True)
+class ReferenceFold(Resample):
+    """A fold for the reference models, with a limited number of training rows."""
+
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        pool, held = _fold_rows(plan.few_folds, self.number)
+        generator = _generator(plan, _REFERENCE, self.number)
+        return Rows(_sample(plan, pool, MOST_REFERENCE_ROWS / len(pool), generator), held)
+
+
+def reference_folds(plan: Plan) -> list[Resample]:
+    """The job's own folds where those will do, so that a fit which both need is made once."""
+    is_small = plan.has_few_folds and plan.layout.n_rows <= MOST_REFERENCE_ROWS
+    kind = Fold if is_small else ReferenceFold
+    return [kind(number) for number in range(len(plan.few_folds))]
+
+
+@dataclass(frozen=True)
+class CurveSample(Resample):
+    """Some of a fold's training rows, for one point of the learning curve."""
+
+    keeps_predictions = False
+    fold: int
+    point: int
+
+    def rows(self, plan: Plan) -> Rows:
+        assert plan.spec.learning_curve is not None
+        pool, held = _fold_rows(plan.few_folds, self.fold)
+        share = 0.1 + 0.9 * self.point / (plan.spec.learning_curve.points - 1)
+        return Rows(_sample(plan, pool, max(share, 5 / len(pool)), _generator(plan, _CURVE, self.fold)), held)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return True
+
+
+def _fold_rows(folds: Folds, number: int) -> Rows:
+    return Rows(folds.train(number), folds.validation[number])
+
+
+def _generator(plan: Plan, stream: int, number: int) -> np.random.Generator:
+    return np.random.default_rng([plan.spec.seed, stream, number])
+
+
+def _sample(plan: Plan, pool: Array, share: float, generator: np.random.Generator) -> Array:
+    """Whole units at random or, in time, the latest ones."""
+    units = plan.layout.units()[pool]
+    ranks = shuffled_units(units, generator) if plan.layout.times is None else units.max() - units
+    return pool[ranks < max(1, round(share * (ranks.max() + 1)))]

@@ -1,0 +1,125 @@
+"""The anatomy that every model shares. It mirrors a step's: `Model.fit` returns a value, which predicts."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, Protocol, Self, get_args
+
+import numpy as np
+from pydantic import model_validator
+from scipy import special
+
+from service_core.documents.base import Document
+from service_core.metrics import Task
+from service_core.problems import notice
+from service_core.steps.base import Context, Fault
+from service_core.table import Array, Table
+
+Link = Literal["identity", "logistic", "softmax"]
+
+
+class Predictor(Protocol):
+    """What a fit returns: the value that is saved, or a library's own form of it that is quicker to use in a fold."""
+
+    def predict(self, table: Table) -> Array:
+        """Numbers, or one column of probabilities for each class that the fit saw."""
+
+    def saved(self) -> "Fitted": ...
+
+
+class Fitted(Document):
+    """What a model learned, as plain numbers."""
+
+    family: str
+    """The form that the numbers take."""
+
+    def predict(self, table: Table) -> Array:
+        raise NotImplementedError
+
+    def saved(self) -> Self:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        # Arrays have no single truth value.
+        return isinstance(other, Fitted) and self.model_dump() == other.model_dump()
+
+
+class Model(Document):
+    """What a user writes for a model. Parameters have scikit-learn's names and defaults."""
+
+    learns: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
+    tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
+    takes_gaps: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = True
+    is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
+
+    method: str
+    """The model."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
+
+    @classmethod
+    def defaults_of(cls, method: str) -> dict[str, Any] | None:
+        """Its parameters and their defaults, or None if it is not this model."""
+        if method not in get_args(cls.model_fields["method"].annotation):
+            return None
+        return {name: field.default for name, field in cls.model_fields.items() if name != "method"}
+
+    def fit(self, train: Table, context: Context) -> Predictor:
+        """For classes, `train` has two or more, and a row of each of `context.n_classes`."""
+        raise NotImplementedError
+
+    @property
+    def cost(self) -> float:
+        """A fit's time for each cell, against ridge regression's. A rough guess will do."""
+        return 100
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        """What is wrong with these parameters for a job with this target."""
+        yield from ()
+
+    def check_size(self, fewest_rows: int, most_rows: int) -> None:
+        """Refuse a job whose fits would have too few or too many training rows."""
+
+    def simpler(self) -> list["Model"]:
+        """Its neighbours with less variance."""
+        return []
+
+    def richer(self) -> list["Model"]:
+        """Its neighbours with less bias."""
+        return []
+
+    def changed(self, **parameters: Any) -> Self:
+        return self.model_copy(update=parameters)
+
+    @property
+    def leave_one_out_penalty(self) -> float | None:
+        """The ridge penalty, if one fit's leverages give this model's leave-one-out predictions."""
+        return None
+
+
+def link_for(n_classes: int) -> Link:
+    return "identity" if not n_classes else "logistic" if n_classes == 2 else "softmax"
+
+
+def through_link(link: Link, scores: Array) -> Array:
+    """Predictions from scores, which have one column for numbers or two classes, and else one for each class."""
+    if link == "identity":
+        return scores[:, 0]
+    if link == "logistic":
+        return np.asarray(special.expit(scores * [-1, 1]))
+    return np.asarray(special.softmax(scores, axis=1))
+
+
+def warn_not_converged(context: Context) -> None:
+    message = "The model stopped before it converged. Raise its `max_iter` or `epochs`, and keep the scaler on."
+    context.notices.append(notice("not_converged", message))
+
+
+def require_positive(name: str, value: object) -> None:
+    """For a parameter that is a number or a word, where bounds on the field would apply to the word too."""
+    if isinstance(value, int | float) and not 0 < value < 1e9:
+        raise ValueError(f"`{name}` must be above 0 and below a billion.")

@@ -1,0 +1,46 @@
+"""The model that looks at no feature."""
+
+from typing import Literal
+
+import numpy as np
+
+from service_core.models.base import Fitted, Model
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+
+class Constant(Fitted):
+    """One prediction for every row."""
+
+    family: Literal["constant"]
+    """The form that the numbers take."""
+    value: float | list[float]
+    """The mean, or each class's share."""
+
+    def predict(self, table: Table) -> Array:
+        return np.full((len(table), *np.shape(self.value)), self.value)
+
+
+def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> Array:
+    """The mean, or the classes' shares."""
+    if not n_classes:
+        return np.asarray(y.mean())
+    counts = np.bincount(y, weights, n_classes)
+    return np.asarray(counts / counts.sum())
+
+
+class Dummy(Model):
+    """Predicts the training mean, or the training class shares."""
+
+    learns = (Constant,)
+    takes_gaps = True
+
+    method: Literal["dummy"]
+    """The model."""
+
+    @property
+    def cost(self) -> float:
+        return 1
+
+    def fit(self, train: Table, context: Context) -> Constant:
+        return Constant(family="constant", value=dummy_prediction(train.y, context.n_classes, train.weights).tolist())

@@ -1,0 +1,92 @@
+"""Kernel ridge regression: a Gaussian kernel plus a linear one, which carries trends on past the last training row."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import linalg
+
+from service_core.documents.base import optional
+from service_core.models.arrays import Matrix, Numbers
+from service_core.models.base import Fitted, Model
+from service_core.problems import require_at_most
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+MOST_ROWS = 5_000
+_BLOCK_CELLS = 1 << 20
+
+
+class KernelWeights(Fitted):
+    """Scores that are `offsets` plus a weighted sum of kernels, each between a row and one of `points`."""
+
+    family: Literal["kernel"]
+    """The form that the numbers take."""
+    center: Numbers
+    """What is subtracted from a row first."""
+    scale: float = Field(gt=0)
+    """What it is then divided by."""
+    gamma: float = Field(gt=0)
+    """The kernel of u and v is exp(-gamma × |u - v|²) + u·v."""
+    points: Matrix
+    """The training rows, centred and scaled."""
+    weights: Matrix
+    """Each point's weight for each score."""
+    offsets: Numbers
+    """The constant terms: one for a number, or one for each class."""
+
+    def predict(self, table: Table) -> Array:
+        rows = (table.matrix() - self.center) / self.scale
+        step = max(1, _BLOCK_CELLS // len(self.points))
+        blocks = [
+            _kernel(rows[n : n + step], self.points, self.gamma) @ self.weights for n in range(0, len(rows), step)
+        ]
+        scores: Array = np.concatenate(blocks) + self.offsets
+        if scores.shape[1] == 1:
+            return scores[:, 0]
+        scores = scores.clip(1e-6, 1)
+        return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+
+
+def _kernel(rows: Array, points: Array, gamma: float) -> Array:
+    products = rows @ points.T
+    distances = (rows**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * products
+    return np.asarray(np.exp(-gamma * distances) + products)
+
+
+class KernelRidge(Model):
+    """Kernel ridge regression, with a Gaussian plus a linear kernel."""
+
+    learns = (KernelWeights,)
+    takes_weights = False
+
+    method: Literal["kernel"]
+    """The model."""
+    alpha: float | None = optional(gt=0)
+    """The penalty's strength. Default: 0.1 for numbers, and 1 for classes."""
+    gamma: float = Field(default=0.5, gt=0, le=1e6)
+    """The Gaussian kernel's coefficient, for rows that are scaled to a total variance of 1."""
+
+    def check_size(self, fewest_rows: int, most_rows: int) -> None:
+        require_at_most(most_rows, MOST_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
+
+    def fit(self, train: Table, context: Context) -> KernelWeights:
+        points = train.matrix()
+        center = points.mean(axis=0)
+        scale = float(points.var(axis=0).sum()) ** 0.5 or 1.0
+        points = (points - center) / scale
+        y = np.eye(context.n_classes)[train.y] if context.n_classes else train.y[:, None]
+        alpha = self.alpha or (1.0 if context.n_classes else 0.1)
+        system = _kernel(points, points, self.gamma) + alpha * np.eye(len(points))
+        weights = linalg.cho_solve(
+            linalg.cho_factor(system, check_finite=False), y - y.mean(axis=0), check_finite=False
+        )
+        return KernelWeights(
+            family="kernel",
+            center=center,
+            scale=scale,
+            gamma=self.gamma,
+            points=points,
+            weights=weights,
+            offsets=y.mean(axis=0),
+        )

@@ -1,0 +1,188 @@
+"""Linear models: least squares, ridge, lasso and logistic regression."""
+
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from sklearn import linear_model
+
+from service_core.documents.base import Document
+from service_core.metrics import Task
+from service_core.models import solvers
+from service_core.models.base import Fitted, Link, Model, link_for, through_link, warn_not_converged
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+# Direct solvers cost the square of the width for each row. Past these, iterative ones win.
+_NEWTON_WIDTH = 400
+_GRAM_WIDTH = 2_000
+
+
+class Line(Document):
+    """A score: the intercept, plus each column times its weight."""
+
+    intercept: float
+    """The constant term."""
+    weights: dict[str, float]
+    """The weight of each model-ready column."""
+
+
+class Weights(Fitted):
+    """A linear model."""
+
+    family: Literal["linear"]
+    """The form that the numbers take."""
+    link: Link
+    """How scores become predictions. Under `logistic` the score is the log-odds of the second class."""
+    lines: list[Line] = Field(min_length=1)
+    """One line or, under `softmax`, one for each class."""
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return np.array([[line.weights[name] for name in self.lines[0].weights] for line in self.lines])
+
+    def predict(self, table: Table) -> Array:
+        scores = np.hstack([self._matrix @ block for block in solvers.blocks(table.only(self.lines[0].weights))])
+        return through_link(self.link, scores.T + [line.intercept for line in self.lines])
+
+
+def weights_for(train: Table, weights: Array, intercepts: Array | float, n_classes: int = 0) -> Weights:
+    """`weights` has a row for each line, or is a single line's."""
+    rows = np.atleast_2d(weights).tolist()
+    lines = [
+        Line(intercept=intercept, weights=dict(zip(train.columns, row, strict=True)))
+        for intercept, row in zip(np.broadcast_to(intercepts, len(rows)).tolist(), rows, strict=True)
+    ]
+    return Weights(family="linear", link=link_for(n_classes), lines=lines)
+
+
+def _fit_estimator(estimator: Any, train: Table, context: Context) -> Weights:
+    estimator.fit(train.matrix(), train.y, sample_weight=train.weights)
+    if estimator.max_iter and np.max(estimator.n_iter_) >= estimator.max_iter:
+        warn_not_converged(context)
+    return weights_for(train, estimator.coef_, estimator.intercept_, context.n_classes)
+
+
+class _LinearModel(Model):
+    learns = (Weights,)
+    tasks: ClassVar[tuple[Task, ...]] = ("regression",)
+    is_linear = True
+
+    fit_intercept: bool = True
+    """Whether to fit a constant term."""
+
+    @property
+    def cost(self) -> float:
+        return 4
+
+
+class LeastSquares(_LinearModel):
+    """Ordinary least squares."""
+
+    method: Literal["linear"]
+    """The model."""
+
+    @property
+    def cost(self) -> float:
+        return 2
+
+    @property
+    def leave_one_out_penalty(self) -> float | None:
+        return 0 if self.fit_intercept else None
+
+    def simpler(self) -> list[Model]:
+        return [Ridge(method="ridge", alpha=10)]
+
+    def fit(self, train: Table, context: Context) -> Weights:
+        return weights_for(train, *solvers.fit_least_squares(train, self.fit_intercept))
+
+
+class Ridge(_LinearModel):
+    """Least squares with a penalty on the squared weights. The default for numbers."""
+
+    method: Literal["ridge"]
+    """The model."""
+    alpha: float = Field(default=1.0, ge=0)
+    """The penalty's strength."""
+
+    @property
+    def cost(self) -> float:
+        return 1
+
+    @property
+    def leave_one_out_penalty(self) -> float | None:
+        return self.alpha if self.fit_intercept else None
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(alpha=self.alpha * 10 or 1.0)]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(alpha=self.alpha / 10)] if self.alpha > 1 else []
+
+    def fit(self, train: Table, context: Context) -> Weights:
+        if self.alpha == 0:
+            return weights_for(train, *solvers.fit_least_squares(train, self.fit_intercept))
+        if len(train.columns) <= min(_GRAM_WIDTH, max(len(train), 200)):
+            return weights_for(train, *solvers.fit_ridge(train, self.alpha, self.fit_intercept))
+        return _fit_estimator(linear_model.Ridge(self.alpha, fit_intercept=self.fit_intercept), train, context)
+
+
+class Lasso(_LinearModel):
+    """Least squares with a penalty on the absolute weights, which sets some of them to zero."""
+
+    method: Literal["lasso"]
+    """The model."""
+    alpha: float = Field(default=1.0, ge=0)
+    """The penalty's strength."""
+    max_iter: int = Field(default=1000, ge=1, le=1_000_000)
+    """The most iterations."""
+    tol: float = Field(default=1e-4, ge=0)
+    """When to stop."""
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(alpha=self.alpha * 10 or 1.0)]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(alpha=self.alpha / 10)] if self.alpha else []
+
+    def fit(self, train: Table, context: Context) -> Weights:
+        return _fit_estimator(linear_model.Lasso(**self.model_dump(exclude={"method"})), train, context)
+
+
+class Logistic(_LinearModel):
+    """Logistic regression. The default for classes."""
+
+    tasks = ("classification",)
+
+    method: Literal["logistic"]
+    """The model."""
+    C: float = Field(default=1.0, gt=0)
+    """The inverse of the penalty's strength."""
+    l1_ratio: float = Field(default=0.0, ge=0, le=1)
+    """The penalty's share of L1."""
+    max_iter: int = Field(default=100, ge=1, le=1_000_000)
+    """The most iterations."""
+    tol: float = Field(default=1e-4, ge=0)
+    """When to stop."""
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(C=self.C / 10)]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(C=self.C * 10)]
+
+    def fit(self, train: Table, context: Context) -> Weights:
+        width = len(train.columns)
+        if context.n_classes == 2 and not self.l1_ratio and width <= _NEWTON_WIDTH:
+            solution, converged = solvers.fit_logistic(train, self.C, self.fit_intercept, self.max_iter, self.tol)
+            if not converged:
+                warn_not_converged(context)
+            return weights_for(train, *solution, n_classes=2)
+        if self.l1_ratio:
+            solver = "saga"
+        else:
+            solver = "newton-cholesky" if context.n_classes * width <= _NEWTON_WIDTH else "lbfgs"
+        settings = self.model_dump(exclude={"method"})
+        estimator = linear_model.LogisticRegression(**settings, solver=solver, random_state=context.seed)
+        return _fit_estimator(estimator, train, context)

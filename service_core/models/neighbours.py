@@ -1,0 +1,83 @@
+"""Nearest neighbours."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from sklearn import neighbors
+
+from service_core.models.arrays import Matrix, Numbers
+from service_core.models.base import Fitted, Model
+from service_core.problems import Problem
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+
+class TrainingRows(Fitted):
+    """The training rows themselves, among which neighbours are sought."""
+
+    family: Literal["neighbours"]
+    """The form that the numbers take."""
+    n_neighbors: int = Field(ge=1)
+    """The number of neighbours."""
+    weights: Literal["uniform", "distance"]
+    """How the neighbours count."""
+    p: float = Field(ge=1, le=100)
+    """The Minkowski distance's power."""
+    for_classes: bool
+    """Whether `targets` are the positions of classes."""
+    rows: Matrix
+    """The model-ready training rows."""
+    targets: Numbers
+    """Their targets."""
+
+    @cached_property
+    def _index(self) -> Any:
+        kind = neighbors.KNeighborsClassifier if self.for_classes else neighbors.KNeighborsRegressor
+        return kind(self.n_neighbors, weights=self.weights, p=self.p).fit(self.rows, self.targets)
+
+    def predict(self, table: Table) -> Array:
+        predict = self._index.predict_proba if self.for_classes else self._index.predict
+        return np.asarray(predict(table.matrix()))
+
+
+class Neighbours(Model):
+    """The mean target, or the class shares, of the nearest training rows."""
+
+    learns = (TrainingRows,)
+    takes_weights = False
+
+    method: Literal["knn"]
+    """The model."""
+    n_neighbors: int = Field(default=5, ge=1)
+    """The number of neighbours."""
+    weights: Literal["uniform", "distance"] = "uniform"
+    """How the neighbours count."""
+    p: float = Field(default=2.0, ge=1, le=100)
+    """The Minkowski distance's power."""
+
+    @property
+    def cost(self) -> float:
+        return 30
+
+    def check_size(self, fewest_rows: int, most_rows: int) -> None:
+        if self.n_neighbors > fewest_rows:
+            detail = f"`n_neighbors` is {self.n_neighbors:,}, but a fit has only {fewest_rows:,} training rows."
+            raise Problem("too_few_rows", detail, pointer="/spec/model/n_neighbors")
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(n_neighbors=max(10, self.n_neighbors * 3))]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(n_neighbors=max(1, self.n_neighbors // 3))] if self.n_neighbors > 1 else []
+
+    def fit(self, train: Table, context: Context) -> TrainingRows:
+        self.check_size(len(train), len(train))
+        return TrainingRows(
+            family="neighbours",
+            **self.model_dump(exclude={"method"}),
+            for_classes=context.n_classes > 0,
+            rows=train.matrix(),
+            targets=train.y,
+        )

@@ -1,0 +1,165 @@
+"""Support vector machines."""
+
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import special
+from sklearn import svm
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import pairwise_kernels
+
+from service_core import limits
+from service_core.documents.base import Document, optional
+from service_core.models.arrays import Integers, Matrix, Numbers
+from service_core.models.base import Fitted, Model, link_for, require_positive, through_link, warn_not_converged
+from service_core.problems import require_at_most, too_large
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+Kernel = Literal["rbf", "linear", "poly", "sigmoid"]
+_BLOCK_CELLS = 1 << 20
+# libsvm has no limit of its own, and unscaled features can keep it going for hours.
+_MOST_ITERATIONS = 10_000_000
+
+
+class Platt(Document):
+    """A probability from a margin: 1 / (1 + exp(a × margin + b))."""
+
+    a: float
+    """The slope."""
+    b: float
+    """The offset."""
+
+
+class SupportVectors(Fitted):
+    """Some of the training rows, with their weights in libsvm's layout."""
+
+    family: Literal["support_vectors"]
+    """The form that the numbers take."""
+    kernel: Kernel
+    """The kernel."""
+    gamma: float = Field(gt=0)
+    """The kernel's coefficient."""
+    degree: int = Field(ge=1, le=10)
+    """The polynomial kernel's degree."""
+    vectors: Matrix
+    """The support vectors, which are model-ready training rows, class after class."""
+    class_sizes: Integers
+    """How many of them each class has. Empty for numbers."""
+    coefficients: Matrix
+    """scikit-learn's `dual_coef_`."""
+    intercepts: Numbers
+    """The constant term; for classes, of each pair."""
+    calibration: list[Platt] | None = optional()
+    """For the second of two classes, or for each of more. Absent if a class had one training row."""
+
+    def predict(self, table: Table) -> Array:
+        matrix = table.matrix()
+        step = max(1, _BLOCK_CELLS // len(self.vectors))
+        margins = np.concatenate([self._margins(matrix[n : n + step]) for n in range(0, len(matrix), step)])
+        if not self.calibration:
+            return through_link(link_for(len(self.class_sizes)), margins)
+        slopes, offsets = np.array([[platt.a, platt.b] for platt in self.calibration]).T
+        log_odds = -(slopes * margins + offsets)
+        if len(self.class_sizes) == 2:
+            return through_link("logistic", log_odds)
+        return through_link("softmax", special.log_expit(log_odds))
+
+    def _margins(self, rows: Array) -> Array:
+        settings = {"gamma": self.gamma, "degree": self.degree, "coef0": 0}
+        likeness = pairwise_kernels(rows, self.vectors, self.kernel, filter_params=True, **settings)
+        if len(self.class_sizes) <= 2:
+            return np.asarray(likeness @ self.coefficients.T + self.intercepts)
+        return self._votes(likeness)
+
+    def _votes(self, likeness: Array) -> Array:
+        """Each class's wins against the others, with ties broken by the margins, as in scikit-learn."""
+        ends = np.cumsum(self.class_sizes)
+        own = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
+        wins, totals = np.zeros((2, len(likeness), len(own)))
+        for intercept, (first, second) in zip(self.intercepts, combinations(range(len(own)), 2), strict=True):
+            margin = likeness[:, own[first]] @ self.coefficients[second - 1, own[first]]
+            margin += likeness[:, own[second]] @ self.coefficients[first, own[second]] + intercept
+            wins[:, first] += margin >= 0
+            wins[:, second] += margin < 0
+            totals[:, first] += margin
+            totals[:, second] -= margin
+        return np.asarray(wins + totals / (3 * (abs(totals) + 1)))
+
+
+class Svm(Model):
+    """A support vector machine, with Platt scaling for probabilities."""
+
+    learns = (SupportVectors,)
+
+    method: Literal["svm"]
+    """The model."""
+    C: float = Field(default=1.0, gt=0)
+    """The inverse of the penalty's strength."""
+    kernel: Kernel = "rbf"
+    """The kernel."""
+    gamma: float | Literal["scale", "auto"] = "scale"
+    """The kernel's coefficient."""
+    degree: int = Field(default=3, ge=1, le=10)
+    """The polynomial kernel's degree."""
+    epsilon: float = Field(default=0.1, ge=0)
+    """For numbers: the error that costs nothing."""
+    tol: float = Field(default=1e-3, ge=0)
+    """When to stop."""
+
+    def model_post_init(self, _: object) -> None:
+        require_positive("gamma", self.gamma)
+
+    def check_size(self, fewest_rows: int, most_rows: int) -> None:
+        require_at_most(most_rows, limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(C=self.C / 10)]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(C=self.C * 10)]
+
+    def fit(self, train: Table, context: Context) -> SupportVectors:
+        matrix = train.matrix()
+        try:
+            machine, calibration = self._train(matrix, train, context)
+        except ValueError as error:
+            # The inputs are sound, so the only complaint left is that the kernel overflowed.
+            raise too_large(train.names_of("number")) from error
+        if machine.fit_status_:
+            warn_not_converged(context)
+        # If every error is within `epsilon` there is no support vector, and one of weight 0 says the same.
+        has_vectors = len(machine.support_vectors_) > 0
+        return SupportVectors(
+            family="support_vectors",
+            kernel=self.kernel,
+            gamma=self._gamma_for(matrix),
+            degree=self.degree,
+            vectors=machine.support_vectors_ if has_vectors else np.zeros((1, matrix.shape[1])),
+            class_sizes=machine.n_support_ if context.n_classes else np.array([], dtype=int),
+            coefficients=machine.dual_coef_ if has_vectors else np.zeros((1, 1)),
+            intercepts=machine.intercept_,
+            calibration=calibration,
+        )
+
+    def _gamma_for(self, matrix: Array) -> float:
+        if self.gamma == "auto":
+            return float(1 / matrix.shape[1])
+        if self.gamma == "scale":
+            return float(1 / (matrix.shape[1] * matrix.var() or 1))
+        return self.gamma
+
+    def _train(self, matrix: Array, train: Table, context: Context) -> tuple[Any, list[Platt] | None]:
+        settings = self.model_dump(include={"C", "kernel", "gamma", "degree"})
+        settings |= {"max_iter": _MOST_ITERATIONS, "tol": self.tol or 1e-12}
+        if not context.n_classes:
+            return svm.SVR(**settings, epsilon=self.epsilon).fit(matrix, train.y), None
+        # An SVM has no probabilities of its own. Platt scaling on held-out margins gives it some.
+        n_folds = min(5, int(np.bincount(train.y).min()))
+        if n_folds < 2:
+            return svm.SVC(**settings).fit(matrix, train.y, sample_weight=train.weights), None
+        calibrated = CalibratedClassifierCV(svm.SVC(**settings), cv=n_folds, ensemble=False)
+        (fitted,) = calibrated.fit(matrix, train.y, sample_weight=train.weights).calibrated_classifiers_
+        return fitted.estimator, [Platt(a=curve.a_, b=curve.b_) for curve in fitted.calibrators]

@@ -1,0 +1,133 @@
+"""Decision trees as plain arrays, for forests and boosting alike."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from service_core.documents.base import Document
+from service_core.models.arrays import Integers, Matrix, Numbers
+from service_core.table import Array
+
+_BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
+_LARGEST = 1e300  # stands for the infinite threshold that parts gaps from all values
+
+
+class TreeArrays(Document):
+    """The splits and leaves of all trees, end to end. A node n ≥ 0 is split n; below 0, it is leaf -1 - n."""
+
+    roots: Integers
+    """Each tree's first node."""
+    columns: Integers
+    """Each split's column, as a position in the pipeline's `outputs`."""
+    thresholds: Numbers
+    """Each split's threshold. Values up to it go left."""
+    gaps_go_right: Integers
+    """For each split, 1 if a missing value goes right."""
+    left: Integers
+    """Each split's left node."""
+    right: Integers
+    """Each split's right node."""
+    leaves: Matrix
+    """Each leaf's values."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        n_splits = len(self.columns)
+        if any(len(each) != n_splits for each in (self.thresholds, self.gaps_go_right, self.left, self.right)):
+            raise ValueError("`columns`, `thresholds`, `gaps_go_right`, `left` and `right` must be equally long.")
+        nodes = np.concatenate([self.roots, self.left, self.right])
+        if not len(self.roots) or nodes.max() >= n_splits or nodes.min() < -len(self.leaves):
+            raise ValueError("A tree refers to a node that does not exist.")
+        if self.columns.min(initial=0) < 0:
+            raise ValueError("A split's column is a position, from 0.")
+        for children in (self.left, self.right):
+            if ((children >= 0) & (children <= np.arange(n_splits))).any():
+                raise ValueError("A split's nodes must come after it, or a path could run in a cycle.")
+        return self
+
+    @cached_property
+    def _children(self) -> Array:
+        return np.column_stack([self.left, self.right]).ravel()
+
+    def leaf_values(self, matrix: Array) -> Iterator[Array]:
+        """For each block of rows, the leaves that they reach: trees by rows by values."""
+        if self.columns.max(initial=0) >= matrix.shape[1]:
+            raise IndexError("a tree splits on a column that the pipeline does not have")
+        step = max(1, _BLOCK_PATHS // len(self.roots))
+        for start in range(0, max(len(matrix), 1), step):
+            yield self.leaves[self._leaves_reached(matrix[start : start + step])]
+
+    def _leaves_reached(self, rows: Array) -> Array:
+        """Every row goes down every tree, one level at a time."""
+        cells = rows.ravel()
+        has_gaps = np.isnan(cells).any()
+        nodes = self.roots.repeat(len(rows))
+        paths = np.flatnonzero(nodes >= 0)
+        splits = nodes[paths]
+        row_starts = paths % max(len(rows), 1) * rows.shape[1]
+        while len(paths):
+            values = cells.take(row_starts + self.columns.take(splits))
+            goes_right = values > self.thresholds.take(splits)
+            if has_gaps:
+                goes_right |= np.isnan(values) & (self.gaps_go_right.take(splits) > 0)
+            nodes[paths] = reached = self._children.take(2 * splits + goes_right)
+            going_on = np.flatnonzero(reached >= 0)
+            paths = paths.take(going_on)
+            splits = reached.take(going_on)
+            row_starts = row_starts.take(going_on)
+        return np.asarray(-1 - nodes).reshape(len(self.roots), len(rows))
+
+
+class OneTree(NamedTuple):
+    """A tree with its own numbering of nodes, in which the first split, or the only leaf, is the root."""
+
+    columns: Array
+    thresholds: Array
+    gaps_go_right: Array
+    left: Array
+    right: Array
+    leaves: Array
+
+
+def from_node_list(is_leaf: Array, nodes: OneTree) -> OneTree:
+    """From a layout in which splits and leaves share one list, as in scikit-learn."""
+    numbers = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
+    splits = ~is_leaf
+    return OneTree(
+        nodes.columns[splits],
+        nodes.thresholds[splits],
+        nodes.gaps_go_right[splits],
+        numbers[nodes.left[splits]],
+        numbers[nodes.right[splits]],
+        nodes.leaves[is_leaf],
+    )
+
+
+def join_trees(trees: Sequence[OneTree]) -> TreeArrays:
+    n_splits = np.array([len(tree.columns) for tree in trees])
+    n_leaves = np.array([len(tree.leaves) for tree in trees])
+    first_splits = np.cumsum(n_splits) - n_splits
+    first_leaves = np.cumsum(n_leaves) - n_leaves
+    joined = OneTree(*map(np.concatenate, zip(*trees, strict=True)))
+
+    def renumbered(nodes: Array) -> Array:
+        shifts = np.where(nodes >= 0, first_splits.repeat(n_splits), -first_leaves.repeat(n_splits))
+        return np.asarray(nodes + shifts)
+
+    return TreeArrays(
+        roots=np.where(n_splits > 0, first_splits, -1 - first_leaves),
+        columns=joined.columns.astype(np.intp),
+        thresholds=joined.thresholds.clip(-_LARGEST, _LARGEST),
+        gaps_go_right=joined.gaps_go_right.astype(np.int8),
+        left=renumbered(joined.left),
+        right=renumbered(joined.right),
+        leaves=joined.leaves,
+    )
+
+
+def sum_in_order(values: Array) -> Array:
+    """Over the first axis. `sum` picks its order by the array's shape, so a row alone would differ from itself."""
+    return np.asarray(np.add.accumulate(values, axis=0)[-1])

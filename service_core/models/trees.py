@@ -1,0 +1,116 @@
+"""A decision tree, and forests of them."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from sklearn import ensemble, tree
+
+from service_core.documents.base import optional
+from service_core.models.base import Fitted, Model, require_positive
+from service_core.models.tree_arrays import OneTree, TreeArrays, from_node_list, join_trees, sum_in_order
+from service_core.problems import too_large
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class AveragedTrees(Fitted):
+    """The mean of the leaves that a row reaches. Values are rounded to single precision before they are compared."""
+
+    family: Literal["trees"]
+    """The form that the numbers take."""
+    trees: TreeArrays
+    """The trees. A leaf holds a number, or each class's share."""
+
+    def predict(self, table: Table) -> Array:
+        sums = np.concatenate([sum_in_order(block) for block in self.trees.leaf_values(_single_precision(table))])
+        means: Array = sums / len(self.trees.roots)
+        return means[:, 0] if means.shape[1] == 1 else means
+
+
+def _single_precision(table: Table) -> Array:
+    matrix = table.matrix()
+    is_too_big = np.asarray((abs(matrix) > _FLOAT32_MAX).any(axis=0))
+    if is_too_big.any():
+        raise too_large([name for name, flag in zip(table.columns, is_too_big, strict=True) if flag])
+    return matrix.astype(np.float32)
+
+
+def _one_tree(grown: Any) -> OneTree:
+    nodes = OneTree(
+        grown.feature,
+        grown.threshold,
+        1 - grown.missing_go_to_left,
+        grown.children_left,
+        grown.children_right,
+        grown.value[:, 0],
+    )
+    return from_node_list(grown.children_left < 0, nodes)
+
+
+class _TreeModel(Model):
+    learns = (AveragedTrees,)
+    takes_gaps = True
+
+    max_depth: int | None = optional(ge=1, le=10_000)
+    """The deepest level. Default: no limit."""
+    min_samples_split: int = Field(default=2, ge=2, le=10**9)
+    """The fewest rows in a node that is split."""
+    min_samples_leaf: int = Field(default=1, ge=1, le=10**9)
+    """The fewest rows in a leaf."""
+    max_features: int | float | Literal["sqrt", "log2"] | None = optional()
+    """The columns tried at each split, as a count, a share or a rule."""
+    max_leaf_nodes: int | None = optional(ge=2, le=10**7)
+    """The most leaves in a tree. Default: no limit."""
+    ccp_alpha: float = Field(default=0.0, ge=0)
+    """The strength of cost-complexity pruning."""
+
+    def model_post_init(self, _: object) -> None:
+        require_positive("max_features", self.max_features)
+        if isinstance(self.max_features, float) and self.max_features > 1:
+            raise ValueError("`max_features` is a whole number, or a share up to 1.")
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(min_samples_leaf=max(10, 3 * self.min_samples_leaf))]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(max_depth=2 * self.max_depth)] if self.max_depth else []
+
+    def _grow(self, regressor: Any, classifier: Any, train: Table, context: Context) -> AveragedTrees:
+        kind = classifier if context.n_classes else regressor
+        estimator = kind(**self.model_dump(exclude={"method"}), random_state=context.seed)
+        estimator.fit(_single_precision(train), train.y, sample_weight=train.weights)
+        members = getattr(estimator, "estimators_", [estimator])
+        return AveragedTrees(family="trees", trees=join_trees([_one_tree(member.tree_) for member in members]))
+
+
+class Tree(_TreeModel):
+    """One decision tree."""
+
+    method: Literal["tree"]
+    """The model."""
+
+    @property
+    def cost(self) -> float:
+        return 30
+
+    def fit(self, train: Table, context: Context) -> AveragedTrees:
+        return self._grow(tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, train, context)
+
+
+class Forest(_TreeModel):
+    """A random forest."""
+
+    method: Literal["forest"]
+    """The model."""
+    n_estimators: int = Field(default=100, ge=1, le=100_000)
+    """The number of trees."""
+
+    @property
+    def cost(self) -> float:
+        return 20 * self.n_estimators
+
+    def fit(self, train: Table, context: Context) -> AveragedTrees:
+        return self._grow(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, train, context)

@@ -1,0 +1,48 @@
+"""Which rule of a step covers which columns."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from service_core.pipeline.spec import DEFAULT_RULES, FITTED_STEPS, Spec
+from service_core.steps.base import Context, Rule
+from service_core.table import Table
+
+
+class Assignment(NamedTuple):
+    rule: Rule
+    names: list[str]
+
+
+def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Iterator[Assignment]:
+    """A rule that names columns beats one that does not, which beats the step's default."""
+    rules = spec.rules(step) + [rule for rule in DEFAULT_RULES[step] if not rule.is_off]
+    if all(rule.is_off for rule in rules):
+        return
+    named = [_named_by(rule, table, context) for rule in rules]
+    taken = set(context.helpers)
+    for rule, names in zip(rules, named, strict=True):
+        if rule.is_exclusive:
+            taken.update(names)
+    for rule, names in zip(rules, named, strict=True):
+        if not rule.columns:
+            names = [name for name, column in table.columns.items() if name not in taken and rule.suits(column)]
+            if rule.is_exclusive:
+                taken.update(names)
+        if names and not rule.is_off:
+            yield Assignment(rule, names)
+
+
+def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
+    if not rule.columns:
+        return []
+    if not rule.covers_made_columns:
+        return [name for name in dict.fromkeys(rule.columns) if name in table.columns or name == context.target]
+    # A product of two columns belongs to a rule only if it names both.
+    wanted = set(rule.columns)
+    covered = [name for name in table.columns if wanted.issuperset(table.sources_of(name))]
+    return [name for name in covered if rule.suits(table[name])]
+
+
+def assign_inputs(spec: Spec, rows: Table, context: Context) -> dict[str, list[Assignment]]:
+    """Each step's rules on the columns as they come in, which is all that is known before a fit."""
+    return {step: list(assign_columns(spec, step, rows, context)) for step in FITTED_STEPS}

@@ -1,0 +1,52 @@
+"""The spec with every default filled in, once it is known to suit the data."""
+
+from typing import Any
+
+from service_core.pipeline.checks import check_steps
+from service_core.pipeline.evaluation_spec import Split
+from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.roles import Target
+from service_core.pipeline.spec import Spec, default_model
+
+
+def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -> Spec:
+    filled: dict[str, Any] = {
+        "features": prepared.roles.features,
+        "split": _resolved_split(spec.split, prepared.target, has_test_dataset),
+    }
+    if prepared.target:
+        filled |= _resolved_evaluation(spec, prepared.target, len(prepared.table))
+    resolved = spec.model_copy(update=filled)
+    check_steps(resolved, prepared.table.only(prepared.roles.features), prepared.context(resolved))
+    return resolved
+
+
+def _resolved_split(split: Split | None, target: Target | None, has_test_dataset: bool) -> Split:
+    if split is None:
+        split = Split() if target else Split(test_size=0, folds=None)
+    stratify = split.stratify
+    if stratify is None:
+        stratify = bool(target and target.n_classes and not split.time_column)
+    return split.model_copy(update={"stratify": stratify, "test_size": 0 if has_test_dataset else split.test_size})
+
+
+def _resolved_evaluation(spec: Spec, target: Target, n_rows: int) -> dict[str, Any]:
+    loss = "brier" if target.n_classes else "mse"
+    given = spec.bias_variance
+    rounds = _default_rounds(n_rows) if given.rounds is None else given.rounds
+    filled: dict[str, Any] = {
+        "task": target.task,
+        "model": spec.model or default_model(target.task),
+        "bias_variance": given.model_copy(update={"rounds": rounds, "loss": given.loss or loss}),
+    }
+    if spec.search:
+        filled["search"] = spec.search.model_copy(update={"metric": spec.search.metric or loss})
+    if target.classes and target.n_classes == 2:
+        filled["positive_label"] = target.classes.to_list()[target.positive]
+    return filled
+
+
+def _default_rounds(n_rows: int) -> int:
+    if n_rows <= 50_000:
+        return 50
+    return 20 if n_rows <= 500_000 else 10

@@ -1,0 +1,46 @@
+"""Training a model on model-ready rows, whichever classes those rows happen to hold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import ValidationError
+
+from service_core.models.base import Model, Predictor
+from service_core.models.dummy import Dummy
+from service_core.problems import too_large
+from service_core.steps.base import Context
+from service_core.table import Array, Table
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    predictor: Predictor
+    classes: list[int]  # those that the training rows held; a fold may lack a rare one
+    n_classes: int
+
+    def predict(self, ready: Table) -> Array:
+        """Numbers, or one column of probabilities for each class."""
+        predictions = self.predictor.predict(ready)
+        if not abs(predictions).max() < 1e150:
+            raise too_large(ready.names_of("number"))
+        if len(self.classes) == self.n_classes:
+            return predictions
+        probabilities = np.zeros((len(ready), self.n_classes))
+        probabilities[:, self.classes] = predictions
+        return probabilities
+
+
+def train_model(model: Model, ready: Table, context: Context) -> TrainedModel:
+    classes = np.flatnonzero(np.bincount(ready.y)).tolist() if context.n_classes else []
+    if len(classes) < context.n_classes:
+        ready = replace(ready, target=np.searchsorted(classes, ready.y))
+    if not ready.columns or len(classes) == 1:
+        model = Dummy(method="dummy")
+    own_context = replace(context, n_classes=len(classes))
+    try:
+        predictor = model.fit(ready, own_context)
+    except ValidationError as error:
+        # Fitted parameters refuse to be infinite.
+        raise too_large(ready.names_of("number")) from error
+    context.training_curve = own_context.training_curve
+    return TrainedModel(predictor, classes, context.n_classes)

@@ -1,0 +1,141 @@
+"""From a dataset and a spec to a job's plan. This runs every check that needs no fit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from service_core.evaluation.grid import expand_grid
+from service_core.evaluation.plan import Candidate, GridPoint, Parts, Plan
+from service_core.evaluation.splits import (
+    Folds,
+    Layout,
+    complement,
+    held_out_rows,
+    k_folds,
+    leave_one_out,
+    most_folds,
+    quantile_bins,
+)
+from service_core.formats.dataset import Dataset
+from service_core.pipeline.evaluation_spec import Split
+from service_core.pipeline.prepare import PREPARING_KEYS, Prepared, prepare
+from service_core.pipeline.resolve import resolve
+from service_core.pipeline.separate_test import read_test_dataset
+from service_core.pipeline.spec import Spec
+from service_core.problems import Problem, quoted
+from service_core.table import Array
+
+
+def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None) -> Plan:
+    prepared = prepare(dataset, given)
+    spec = resolve(given, prepared, has_test_dataset=test_dataset is not None)
+    assert spec.split is not None
+    layout = _layout(prepared, spec.split)
+    test_rows = held_out_rows(layout, spec.split, spec.seed)
+    if len(test_rows):
+        layout = layout.take(complement(test_rows, layout.n_rows))
+    folds = _folds(layout, spec.split, spec.seed) if prepared.target else None
+
+    variants = _Variants(dataset, test_dataset, test_rows, folds)
+    variants.add(given, prepared)
+    if given.search:
+        grid = _grid(given, spec, variants)
+    else:
+        _check_size(spec, variants.parts[0], folds)
+        grid = [GridPoint({}, Candidate(spec))]
+    return Plan(spec, variants.parts, grid, layout, folds)
+
+
+@dataclass
+class _Variants:
+    """The job's rows under each way of preparing them. Specs that prepare alike share theirs."""
+
+    dataset: Dataset
+    test_dataset: Dataset | None
+    test_rows: Array
+    folds: Folds | None
+    parts: list[Parts] = field(default_factory=list)
+    _positions: dict[str, int] = field(default_factory=dict)
+
+    def add(self, given: Spec, prepared: Prepared) -> None:
+        parts = self._in_parts(prepared)
+        self._positions[_preparing_key(given)] = len(self.parts)
+        self.parts.append(parts)
+
+    def candidate(self, given: Spec) -> Candidate:
+        key = _preparing_key(given)
+        if key not in self._positions:
+            prepared = prepare(self.dataset, given)
+            _require_same_rows(prepared, self.parts[0].prepared)
+            self.add(given, prepared)
+        parts = self.parts[self._positions[key]]
+        spec = resolve(given, parts.prepared, has_test_dataset=self.test_dataset is not None)
+        _check_size(spec, parts, self.folds)
+        return Candidate(spec, self._positions[key])
+
+    def _in_parts(self, prepared: Prepared) -> Parts:
+        table = prepared.table
+        if self.test_dataset:
+            return Parts(prepared, table, *read_test_dataset(self.test_dataset, prepared), is_test_separate=True)
+        if not len(self.test_rows):
+            return Parts(prepared, table)
+        return Parts(prepared, table.take(complement(self.test_rows, len(table))), table.take(self.test_rows))
+
+
+def _grid(given: Spec, resolved: Spec, variants: _Variants) -> list[GridPoint]:
+    assert resolved.model is not None
+    grid = []
+    for params, spec in expand_grid(given, resolved.model, variants.dataset.table.columns):
+        try:
+            grid.append(GridPoint(params, variants.candidate(spec)))
+        except Problem as problem:
+            grid.append(GridPoint(params, None, problem))
+    if all(point.problem for point in grid):
+        detail = f"No candidate can run. The first, {grid[0].params}: {grid[0].problem}"
+        raise Problem("invalid_spec", detail, pointer="/spec/search/grid")
+    return grid
+
+
+def _preparing_key(spec: Spec) -> str:
+    consulted = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
+    return spec.model_dump_json(include=PREPARING_KEYS) + repr(consulted)
+
+
+def _require_same_rows(variant: Prepared, base: Prepared) -> None:
+    pairs = ((variant.table.index, base.table.index), (variant.table.y, base.table.y), (variant.copies, base.copies))
+    if not all(np.array_equal(np.asarray(ours), np.asarray(theirs)) for ours, theirs in pairs):
+        detail = "This candidate changes which rows survive, or their target, so it cannot share the others' folds."
+        raise Problem("invalid_spec", detail, pointer="/spec/search/grid")
+
+
+def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
+    for rule in spec.active_rules():
+        rule.check_size(parts.inputs)
+    if spec.model:
+        fewest_rows = len(folds.train(0)) if folds else len(parts.train)
+        spec.model.check_size(fewest_rows, len(parts.train))
+
+
+def _folds(layout: Layout, split: Split, seed: int) -> Folds | None:
+    if not split.folds:
+        return None
+    if split.strategy == "loo" and most_folds(layout) > 1:
+        return leave_one_out(layout)
+    return k_folds(layout, split.folds, seed, repeats=split.repeats, shuffle=split.shuffle)
+
+
+def _layout(prepared: Prepared, split: Split) -> Layout:
+    table = prepared.table
+    strata = None
+    if split.stratify and prepared.target:
+        strata = table.y if prepared.target.classes else quantile_bins(table.y, split.folds or 5)
+    if split.time_column:
+        if table[split.time_column].has_levels:
+            detail = f"{quoted(split.column)} holds labels, not dates or numbers. Give it a `format` in `columns`."
+            raise Problem("invalid_spec", detail, pointer="/spec/split/column")
+        layout = Layout(len(table), strata, times=table[split.time_column].values)
+    else:
+        groups = table[split.group_column].values if split.group_column else prepared.copies
+        layout = Layout(len(table), strata, groups)
+    # `take` turns the values into codes. Rows without a group get one of their own, together.
+    return layout.take(np.arange(len(table)))
