@@ -7,8 +7,8 @@ from anyio import open_file
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
+from app.intake import Upload
 from app.service import Service
-from service_core.jobs.intake import Upload
 from service_core.problems import Problem, listed, pointer_to
 
 _MOST_IN_MEMORY = 128 << 10

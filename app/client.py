@@ -16,7 +16,7 @@ from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, Job, NamedPipeline
 from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.formats.frames import Data, file_bytes, indexed
-from service_core.pipeline.fitted import FittedPipeline
+from service_core.pipeline.saved import FittedPipeline
 
 _RETRIES = 4
 

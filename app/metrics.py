@@ -5,9 +5,9 @@ from contextlib import suppress
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from service_core.jobs.backend import Backend
-from service_core.jobs.records import count_by_state
-from service_core.jobs.submission import live_workers
+from service_core.jobs.queue import live_workers
 from service_core.storage.database import OUTAGES
+from service_core.storage.jobs import count_by_state
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -34,7 +34,7 @@ class Metrics:
     def render(self, backend: Backend) -> bytes:
         self._database_up.set(0)
         with suppress(*OUTAGES):
-            counts = count_by_state(backend)
+            counts = count_by_state(backend.engine)
             for state in ("queued", "running", "succeeded", "failed", "cancelled"):
                 self._jobs.labels(state).set(counts.get(state, 0))
             self._workers.set(live_workers(backend))

@@ -7,11 +7,11 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from app.answers import MEDIA_TYPES
+from app.intake import JobRequest
 from app.problems import problem_docs
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.resources import FromJob
 from service_core.documents.tables import TablePage
-from service_core.jobs.intake import JobRequest
 
 DESCRIPTION = """
 Send a table and a spec; get back cleaned data, cross-validation scores and bias/variance estimates.

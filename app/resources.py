@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from service_core.jobs.records import Record
+from service_core.storage.records import Record
 
 _JOB_OUTPUTS = ("data", "pipeline", "transform", "inverse_transform", "changes", "held_out_predictions", "report")
 

@@ -7,21 +7,23 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, NamedTuple, TypeVar
+from typing import IO, Annotated, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+import sqlalchemy as sa
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import Receive, Scope, Send
 
+from app.pipeline_cache import PipelineCache
 from app.settings import Settings
 from service_core.jobs.backend import Backend
 from service_core.jobs.child import run_in_child
-from service_core.jobs.pipelines import Pipelines
 from service_core.problems import Problem
 
 T = TypeVar("T")
+P = ParamSpec("P")
 # Writes a response's body, and returns its headers.
 Writer = Callable[[IO[bytes]], dict[str, str]]
 # The owner of everything while there are no keys. A key for this owner opens those records later.
@@ -33,7 +35,7 @@ class Service:
         self.settings = settings
         self.backend = backend
         self.files = backend.files
-        self.pipelines = Pipelines(backend)
+        self.pipelines = PipelineCache(backend)
         # Heavy requests queue for these places, and leave the ordinary thread pool to the light ones.
         self._children = CapacityLimiter(2 * settings.job_processes)
 
@@ -87,6 +89,11 @@ class _OneTimeFile(FileResponse):
 class Caller(NamedTuple):
     owner: str
     service: Service
+    request: Request
+
+    async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run one of the storage's queries for this owner."""
+        return await self.service.run(partial(query, self.backend.engine, self.owner, *args, **kwargs))
 
     @property
     def backend(self) -> Backend:
@@ -109,7 +116,7 @@ async def _identify(
             raise Problem("unauthorized", "Send a valid API key as `Authorization: Bearer KEY`.", status=401)
         owner = owners[0]
     request.scope["owner"] = owner
-    return Caller(owner, service)
+    return Caller(owner, service, request)
 
 
 CurrentCaller = Annotated[Caller, Depends(_identify)]

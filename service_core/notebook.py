@@ -17,10 +17,10 @@ from service_core.formats.finding.records import load_json
 from service_core.formats.frames import Data, file_bytes, to_frame
 from service_core.formats.source import read_source
 from service_core.jobs.config import usable_cores
-from service_core.jobs.outputs import both_parts_order, stack
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.fitted import FittedPipeline
 from service_core.pipeline.importing import import_pipeline
+from service_core.pipeline.parts import both_parts_order, stack
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.profile.profile import build_profile
 from service_core.study.planning import make_plan

@@ -10,9 +10,9 @@ from scipy import special
 
 from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
-from service_core.evaluation.fitting import follows_from_one_fit
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
+from service_core.evaluation.run_task import follows_from_one_fit
 from service_core.evaluation.splits import Folds
 from service_core.evaluation.tasks import Outcome, Outcomes, Task
 from service_core.metrics import METRICS, Predictions, Scores, score, score_folds

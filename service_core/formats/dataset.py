@@ -11,7 +11,7 @@ from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadO
 from service_core.documents.notices import Notice
 from service_core.formats.options import RawTable
 from service_core.formats.values.cells import Cells
-from service_core.formats.values.inference import Habits, infer_column
+from service_core.formats.values.inference import FileConventions, infer_column
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
 
@@ -27,14 +27,16 @@ class Dataset:
 
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
-    habits = Habits.of(raw.columns, options, raw.report.delimiter)
+    conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     written = {}
     described = []
     notices = list(raw.notices)
     # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
     with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
-        all_typed = list(pool.map(lambda name: infer_column(name, raw.columns.pop(name), habits), list(raw.columns)))
+        all_typed = list(
+            pool.map(lambda name: infer_column(name, raw.columns.pop(name), conventions), list(raw.columns))
+        )
     for typed in all_typed:
         name = typed.schema.name
         parsed = typed.parsed
@@ -47,7 +49,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         notices += typed.notices
     table = Table(columns, np.arange(raw.n_rows))
     guesses = {
-        "decimal": habits.decimal() or next((column.decimal for column in described if column.decimal), None),
+        "decimal": conventions.decimal() or next((column.decimal for column in described if column.decimal), None),
         "day_first": next((column.day_first for column in described if column.day_first is not None), None),
         "missing_values": options.missing_values,
     }

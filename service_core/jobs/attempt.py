@@ -12,16 +12,18 @@ from service_core import __version__
 from service_core.documents.notices import Notice, ProblemDetails
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.tasks import Outcome, Outcomes
-from service_core.jobs.intake import load_plan
-from service_core.jobs.records import StoredDataset, job_folder
+from service_core.pipeline.spec import read_spec
+from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
+from service_core.storage.jobs import job_folder
 from service_core.storage.tables import save_table
+from service_core.study.planning import make_plan
 from service_core.study.run import Progress, run_share, run_study
 from service_core.table import Table
 
 
 @dataclass(frozen=True)
-class Assignment:
+class JobInputs:
     job_id: str
     spec: Any
     dataset: StoredDataset
@@ -33,12 +35,17 @@ class Assignment:
         return load_plan(self.files, self.spec, self.dataset, self.test_dataset)
 
 
+def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
+    checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
+    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load(files))
+
+
 def parts_folder(job_id: str) -> str:
     # Workers of two versions may run side by side during an upgrade, and must not mix their results.
     return f"{job_folder(job_id)}/parts-{__version__}"
 
 
-def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) -> None:
+def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress) -> None:
     """Write all of a job's outputs. Whatever its parts have not computed is computed here."""
     known = Outcomes()
     for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
@@ -56,7 +63,7 @@ def run_whole(job: Assignment, folder: str, n_parts: int, progress: Progress) ->
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
 
 
-def run_part(job: Assignment, part: int, n_parts: int, progress: Progress) -> None:
+def run_part(job: JobInputs, part: int, n_parts: int, progress: Progress) -> None:
     outcomes = run_share(job.plan(), Outcomes(), part, n_parts, processes=job.processes, progress=progress)
     job.files.put(f"{parts_folder(job.job_id)}/{part}.arrow", _pack(outcomes))
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer
 
 from service_core.jobs.config import Config
-from service_core.storage import database, schema
+from service_core.storage import database
 from service_core.storage.files import Files
 
 APPLICATION = "foldwise"
@@ -31,8 +31,7 @@ def open_backend(config: Config) -> Backend:
     config.scratch_dir.mkdir(parents=True, exist_ok=True)
     engine = database.connect(config.database)
     database.migrate(engine, config.database)
-    with engine.connect() as connection:
-        files = Files(config.storage, connection.execute(sa.select(schema.installation.c.id)).scalar_one())
+    files = Files(config.storage, database.installation_id(engine))
     queue = DBOSClient(
         system_database_engine=engine,
         serializer=DBOSPortableJSONSerializer(),
@@ -43,6 +42,5 @@ def open_backend(config: Config) -> Backend:
 
 
 def check_ready(backend: Backend) -> None:
-    with backend.engine.connect() as connection:
-        connection.execute(sa.select(schema.installation.c.id))
+    database.installation_id(backend.engine)
     backend.files.check()

@@ -12,6 +12,8 @@ _ENVIRONMENT = {
     # Work is spread over processes. Threads on top of those would only fight for the same cores.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
+    # The server is started by `python -c`, which would import the working folder's files in place of libraries.
+    "PYTHONSAFEPATH": "1",
 }
 
 

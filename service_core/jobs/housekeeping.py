@@ -4,13 +4,10 @@ import datetime as dt
 import time
 from contextlib import suppress
 
-import sqlalchemy as sa
-
-from service_core.jobs import records
 from service_core.jobs.backend import Backend
-from service_core.jobs.records import UNFINISHED
+from service_core.jobs.queue import delete_dataset, delete_job
 from service_core.problems import Problem
-from service_core.storage.schema import datasets, jobs, workers
+from service_core.storage import datasets, jobs, workers
 from service_core.storage.tables import dataset_folder
 
 _DAY_SECONDS = 86_400
@@ -19,15 +16,14 @@ _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 def fail_orphaned_jobs(backend: Backend) -> None:
     """A job whose workflow has ended without ending the job would otherwise look alive for ever."""
-    with backend.engine.connect() as connection:
-        unfinished = list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED))))
+    unfinished = jobs.unfinished_ids(backend.engine)
     if not unfinished:
         return
     detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
     for workflow in backend.queue.list_workflows(
         workflow_ids=unfinished, status=_ENDED, load_input=False, load_output=False
     ):
-        records.fail_job(backend, workflow.workflow_id, Problem("worker_lost", detail, status=503))
+        jobs.fail(backend.engine, workflow.workflow_id, Problem("worker_lost", detail, status=503))
 
 
 def sweep(backend: Backend) -> None:
@@ -45,8 +41,7 @@ def sweep(backend: Backend) -> None:
         load_output=False,
     )
     backend.queue.delete_workflows([workflow.workflow_id for workflow in ended])
-    with backend.engine.begin() as connection:
-        connection.execute(workers.delete().where(workers.c.seen_at < time.time() - _DAY_SECONDS))
+    workers.forget_before(backend.engine, time.time() - _DAY_SECONDS)
 
 
 def sweep_scratch(backend: Backend) -> None:
@@ -58,24 +53,19 @@ def sweep_scratch(backend: Backend) -> None:
 
 
 def _expire(backend: Backend, cutoff: float) -> None:
-    with backend.engine.connect() as connection:
-        old_jobs = connection.execute(sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < cutoff)).all()
-        old_data = connection.execute(
-            sa.select(datasets.c.owner, datasets.c.id).where(datasets.c.used_at < cutoff)
-        ).all()
-    for delete, old in ((records.delete_job, old_jobs), (records.delete_dataset, old_data)):
-        for owner, record_id in old:
-            with suppress(Problem):  # another worker got there first, or a job still needs it
-                delete(backend, owner, record_id)
+    # A delete is refused if another worker got there first, or if a job still needs the dataset.
+    for job in jobs.ended_before(backend.engine, cutoff):
+        with suppress(Problem):
+            delete_job(backend, job.owner, job.id)
+    for dataset in datasets.unused_since(backend.engine, cutoff):
+        with suppress(Problem):
+            delete_dataset(backend, dataset.owner, dataset.id)
 
 
 def _remove_unreferenced_files(backend: Backend, cutoff: float) -> None:
     # Listed before the records are read, so that a file which gains its record meanwhile is safe.
     old = [key for top in ("datasets", "jobs") for key, at in backend.files.list(top) if at.timestamp() < cutoff]
-    with backend.engine.connect() as connection:
-        kept = {dataset_folder(dataset_id) for dataset_id in connection.scalars(sa.select(datasets.c.id))}
-        for job in connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs)):
-            kept.add(records.job_folder(job.id) if job.state in UNFINISHED else job.outputs)
+    kept = jobs.folders_in_use(backend.engine) | set(map(dataset_folder, datasets.all_ids(backend.engine)))
     for key in old:
         if kept.isdisjoint("/".join(key.split("/")[:depth]) for depth in (2, 3)):
             backend.files.delete(key)

@@ -4,9 +4,9 @@ import gc
 
 import pyarrow
 
-from service_core.evaluation.runner import thread_pools
+from service_core.evaluation.pool import thread_pools
 from service_core.formats.values.units import registry
-from service_core.jobs import attempt, intake, outputs  # noqa: F401
+from service_core.jobs import attempt  # noqa: F401
 from service_core.jobs.config import usable_cores
 from service_core.profile import profile  # noqa: F401
 

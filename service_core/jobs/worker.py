@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer
 from filelock import FileLock, Timeout
 
-from service_core.jobs import execution, housekeeping
+from service_core.jobs import housekeeping, supervision
 from service_core.jobs.backend import APPLICATION, APPLICATION_VERSION, WAITING_QUEUE, WORK_QUEUE, Backend
 from service_core.jobs.child import describe_bug
-from service_core.storage.database import OUTAGES, new_id, upsert
-from service_core.storage.schema import workers
+from service_core.storage import workers
+from service_core.storage.database import OUTAGES, new_id
 
 # A job's own crash only takes its child, so a lost worker is seldom the job's fault, and deploys count here too.
 MOST_RECOVERIES = 10
@@ -25,11 +24,11 @@ _logger = logging.getLogger("foldwise")
 def _register_workflows(backend: Backend) -> None:
     @DBOS.step(name="execute_job")
     def execute_job(job_id: str, n_parts: int) -> None:
-        execution.execute_job(backend, job_id, n_parts)
+        supervision.execute_job(backend, job_id, n_parts)
 
     @DBOS.step(name="execute_part")
     def execute_part(job_id: str, part: int, n_parts: int) -> None:
-        execution.execute_part(backend, job_id, part, n_parts)
+        supervision.execute_part(backend, job_id, part, n_parts)
 
     @DBOS.workflow(name="run_job", max_recovery_attempts=MOST_RECOVERIES)
     def run_job(job_id: str, n_parts: int) -> None:
@@ -107,8 +106,7 @@ class Worker:
         threading.Thread(target=repeat, daemon=True).start()
 
     def _beat(self, now: float) -> None:
-        with self._backend.engine.begin() as connection:
-            upsert(connection, workers, id=self.id, seen_at=now)
+        workers.beat(self._backend.engine, self.id, now)
 
     def _beat_and_rescue(self) -> None:
         """Silence is timed on this process's own clock, and only while its own beats get through.
@@ -119,8 +117,7 @@ class Worker:
         self._silent_since = {}
         lease = self._backend.config.lease_seconds
         self._beat(time.time())
-        with self._backend.engine.connect() as connection:
-            beats = {row.id: row.seen_at for row in connection.execute(sa.select(workers))}
+        beats = workers.last_beats(self._backend.engine)
         pending = self._backend.queue.list_workflows(status="PENDING", load_input=False, load_output=False)
         now = time.monotonic()
         if now - self._last_round > lease / 2:

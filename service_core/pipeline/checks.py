@@ -8,7 +8,7 @@ from service_core.documents.notices import Mistake
 from service_core.metrics import METRICS
 from service_core.models.base import Model
 from service_core.pipeline.assignment import Assignment, assign_inputs
-from service_core.pipeline.fit import check_width
+from service_core.pipeline.loop import check_width
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
 from service_core.problems import Problem, listed, quoted, refuse_if_any, too_large
 from service_core.steps.base import Context, Fault, Rule

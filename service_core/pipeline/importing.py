@@ -9,9 +9,9 @@ from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.formats.finding.grid import check_width as check_input_width
 from service_core.formats.options import RawTable
 from service_core.mistakes import validation_mistakes
-from service_core.pipeline.fit import check_width
-from service_core.pipeline.fitted import FittedPipeline
+from service_core.pipeline.loop import check_width
 from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn
+from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, listed, refuse_if_any
 from service_core.table import Column, label_column
 

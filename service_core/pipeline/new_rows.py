@@ -9,7 +9,7 @@ from service_core.documents.notices import Mistake, Notice
 from service_core.documents.tables import OnInvalid
 from service_core.formats.values.cells import Cells, as_text
 from service_core.formats.values.dates import day_orders
-from service_core.formats.values.inference import Habits
+from service_core.formats.values.inference import FileConventions
 from service_core.formats.values.labels import match_names
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import Parsed, parse_column, parse_notices
@@ -36,7 +36,7 @@ def read_new_rows(
         raise _absent_columns(absent, [name for name in cells if name not in sources.values()])
     present = [(schema, cells[sources[schema.name]]) for schema in schemas if schema.name in sources]
     written = {schema.name: c for schema, c in present if schema.type == "number" and not _is_typed(c)}
-    habits = Habits.of(written, options, None)
+    conventions = FileConventions.of(written, options, None)
     index = np.arange(n_rows)
     columns = {}
     notices = []
@@ -44,7 +44,7 @@ def read_new_rows(
     for schema, column_cells in present:
         name = schema.name
         if options.missing_values or not _is_typed(column_cells):
-            schema = _with_batch_formats(schema, column_cells, habits)
+            schema = _with_batch_formats(schema, column_cells, conventions)
         parsed = parse_column(column_cells, schema)
         columns[name] = parsed.column
         if parsed.text is None:
@@ -75,13 +75,13 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
     return Problem("missing_column", detail, errors=mistakes)
 
 
-def _with_batch_formats(schema: ColumnSchema, cells: Cells, habits: Habits) -> ColumnSchema:
+def _with_batch_formats(schema: ColumnSchema, cells: Cells, conventions: FileConventions) -> ColumnSchema:
     """Options come first. A decimal mark that the new cells prove beats the stored one; a stored day order holds."""
-    options = habits.options
+    options = conventions.options
     changes = dict[str, object]()
     if options.missing_values:
         changes["missing_values"] = schema.missing_values + options.missing_values
-    if schema.type == "number" and (decimal := habits.decimal(schema.name)) not in (None, schema.decimal):
+    if schema.type == "number" and (decimal := conventions.decimal(schema.name)) not in (None, schema.decimal):
         changes["decimal"] = decimal
     if schema.type == "datetime" and options.day_first is not None:
         changes |= {"day_first": options.day_first, "format": None}

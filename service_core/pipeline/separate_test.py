@@ -8,9 +8,9 @@ from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import Notice, Severity
 from service_core.formats.dataset import Dataset
 from service_core.formats.values.cells import as_text
-from service_core.pipeline.fitted import replay_repairs
 from service_core.pipeline.new_rows import read_new_rows
 from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.saved import replay_repairs
 from service_core.problems import Problem, counted, listed, notice, quoted
 from service_core.steps.duplicates import first_copies, repeat_by_chance
 from service_core.table import Table, join_columns

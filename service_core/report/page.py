@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from service_core.documents.result import JobResult, Sketches, StepSummary
-from service_core.pipeline.fitted import FittedPipeline
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed
 from service_core.report import charts

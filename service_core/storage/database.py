@@ -14,6 +14,8 @@ from dbos import DBOS
 from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
+from service_core.storage import schema
+
 _MIGRATION_LOCK = 0x666F6C64
 # The database is down, locked or out of connections: trying again later may work.
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
@@ -74,3 +76,8 @@ def upsert(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
 def new_id() -> str:
     """Sorts by time of creation, so that lists page by id alone."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+
+
+def installation_id(engine: sa.Engine) -> str:
+    with engine.connect() as connection:
+        return str(connection.execute(sa.select(schema.installation.c.id)).scalar_one())

@@ -128,6 +128,11 @@ class Files:
                 with suppress(OSError):
                     folder.rmdir()
 
+    def discard(self, folder: str) -> None:
+        """Remove files that no record refers to. If the store is down, the sweep gets them later."""
+        with suppress(Problem):
+            self.delete_folder(folder)
+
     def delete_folder(self, folder: str) -> None:
         for key, _ in [*self.list(folder)]:
             self.delete(key)

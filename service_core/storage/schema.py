@@ -2,6 +2,8 @@
 
 import sqlalchemy as sa
 
+UNFINISHED = ("queued", "running")  # the states of a job that has not ended
+
 metadata = sa.MetaData()
 
 installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))

@@ -1,7 +1,5 @@
 """Tables and datasets in the file store, as Parquet."""
 
-from contextlib import suppress
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -70,8 +68,7 @@ def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
         save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
     except Problem:
         # On a full disk, half a file holds the very space that is needed.
-        with suppress(Problem):
-            files.delete_folder(dataset_folder(dataset_id))
+        files.discard(dataset_folder(dataset_id))
         raise
 
 

@@ -13,9 +13,9 @@ from service_core.evaluation.cross_validation import class_details, undefined_no
 from service_core.evaluation.plan import Candidate, Parts, Plan
 from service_core.metrics import score
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.fit import FittedSteps, align_levels, fit_steps
-from service_core.pipeline.fitted import FittedPipeline
+from service_core.pipeline.loop import FittedSteps, align_levels, fit_steps
 from service_core.pipeline.monitoring import departures
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.training import train_model
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced

@@ -14,10 +14,10 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import JobResult, Sketches
 from service_core.evaluation.cross_validation import summarise
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.runner import Runner, steady_arithmetic
+from service_core.evaluation.pool import FitPool, steady_arithmetic
 from service_core.evaluation.search import hold_contest
 from service_core.evaluation.tasks import Outcomes
-from service_core.pipeline.fitted import FittedPipeline
+from service_core.pipeline.saved import FittedPipeline
 from service_core.profile.findings import find_faults
 from service_core.study.analysis import Analysis
 from service_core.study.final_fit import FinalFit, SaveTable, fit_final
@@ -40,22 +40,22 @@ def run_study(
 ) -> Finished:
     """`known` holds outcomes that other machines have computed."""
     outcomes = Outcomes(known or {})
-    with steady_arithmetic(), Runner(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as runner:
+    with steady_arithmetic(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
         later_waves = waves(plan, outcomes)
-        runner.start(next(later_waves, []))
+        pool.start(next(later_waves, []))
         winner = plan.candidates[0]
         if plan.spec.search:
-            runner.finish()
+            pool.finish()
             winner = hold_contest(plan, outcomes).winner.candidate
         # The other processes are busy with the folds meanwhile.
         final = fit_final(plan, winner, save)
         progress("evaluating", 1)
         parts = plan.parts_of(winner)
         findings = [found.as_notice() for found in find_faults(parts.prepared, winner.spec)]
-        runner.finish()
+        pool.finish()
         for wave in later_waves:
-            runner.start(wave)
-            runner.finish()
+            pool.start(wave)
+            pool.finish()
 
         progress("summarising", 0)
         analysis = Analysis(plan, outcomes) if plan.folds else None
@@ -90,9 +90,9 @@ def run_share(
 ) -> Outcomes:
     """One machine's share of the first wave."""
     outcomes = Outcomes()
-    with steady_arithmetic(), Runner(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as runner:
-        runner.start(known.still_to_run(next(waves(plan, known)))[share::n_shares])
-        runner.finish()
+    with steady_arithmetic(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
+        pool.start(known.still_to_run(next(waves(plan, known)))[share::n_shares])
+        pool.finish()
     return outcomes
 
 

@@ -10,12 +10,13 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from app import intake
 from service_core import notebook
 from service_core.documents.datasets import ReadOptions
-from service_core.jobs import housekeeping, intake, records, submission
+from service_core.jobs import housekeeping, queue
 from service_core.jobs.backend import open_backend
 from service_core.jobs.config import Config
-from service_core.storage import schema
+from service_core.storage import jobs, records, schema
 from tests.support import Api, customers, ok, refusal
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures/format_1"
@@ -32,8 +33,8 @@ def store(backend):
 
 
 def queue_job(backend, dataset):
-    order = intake.Order({}, dataset.id, None, "", dataset)
-    return submission.enqueue(backend, "me", None, order, intake.check_job(backend.files, {}, dataset, None))
+    order = queue.Submission({}, dataset.id, None, "", dataset)
+    return queue.enqueue(backend, "me", None, order, intake.check_job(backend.files, {}, dataset, None))
 
 
 def test_the_migrations_make_the_declared_schema(backend):
@@ -47,7 +48,7 @@ def test_the_sweep_takes_only_old_files_that_nothing_refers_to(backend, tmp_path
     running, done = queue_job(backend, kept), queue_job(backend, store(backend))
     for key in (f"jobs/{running.id}/a/x", f"jobs/{done.id}/published/x", f"jobs/{done.id}/abandoned/x"):
         backend.files.put(key, b"x")
-    records.end_job(backend, done.id, "succeeded", outputs=f"jobs/{done.id}/published")
+    jobs.succeed(backend.engine, done.id, f"jobs/{done.id}/published")
     (foreign := tmp_path / "files/another/datasets/d/rows.parquet").parent.mkdir(parents=True)
     foreign.touch()
     for path in (tmp_path / "files").rglob("*"):
@@ -60,12 +61,13 @@ def test_the_sweep_takes_only_old_files_that_nothing_refers_to(backend, tmp_path
 
 def test_retention_is_off_by_default_and_spares_unfinished_work(backend):
     running, done = queue_job(backend, store(backend)), queue_job(backend, store(backend))
-    records.end_job(backend, done.id, "cancelled")
+    jobs.cancel(backend.engine, done.id)
 
     def remaining():
         housekeeping.sweep(backend)
         return [
-            {r.id for r in records.newest(backend, table, "me", 9, None)[0]} for table in (schema.jobs, schema.datasets)
+            {r.id for r in records.newest(backend.engine, table, "me", 9, None)[0]}
+            for table in (schema.jobs, schema.datasets)
         ]
 
     with backend.engine.begin() as connection:
@@ -81,7 +83,7 @@ def test_a_job_that_the_queue_gave_up_on_fails(backend):
     with backend.engine.begin() as connection:
         connection.execute(sa.text("UPDATE workflow_status SET status = 'MAX_RECOVERY_ATTEMPTS_EXCEEDED'"))
     housekeeping.fail_orphaned_jobs(backend)
-    assert "worker_lost" in records.find(backend, schema.jobs, "me", job.id).error
+    assert "worker_lost" in jobs.find(backend.engine, "me", job.id).error
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_no_part_behind(backend, tmp_path, monkeypatch):

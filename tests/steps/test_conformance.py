@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from service_core import notebook
-from service_core.pipeline.fit import fit_steps
+from service_core.pipeline.loop import fit_steps
 from service_core.pipeline.prepare import prepare
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.steps.clean import CleanRule

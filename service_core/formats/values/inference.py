@@ -39,7 +39,7 @@ class Typed:
 
 
 @dataclass(frozen=True)
-class Habits:
+class FileConventions:
     """What the file as a whole says about columns that do not speak for themselves."""
 
     options: ReadOptions
@@ -47,7 +47,7 @@ class Habits:
     delimiter: str | None = None
 
     @classmethod
-    def of(cls, columns: Mapping[str, Cells], options: ReadOptions, delimiter: str | None) -> "Habits":
+    def of(cls, columns: Mapping[str, Cells], options: ReadOptions, delimiter: str | None) -> "FileConventions":
         shown = {}
         for name, cells in columns.items():
             sample = sample_text(cells)
@@ -66,8 +66,8 @@ class Habits:
         return "," if "," in self.shown.values() else None
 
 
-def infer_column(name: str, cells: Cells, habits: Habits) -> Typed:
-    typed = _infer(name, cells, habits)
+def infer_column(name: str, cells: Cells, conventions: FileConventions) -> Typed:
+    typed = _infer(name, cells, conventions)
     if typed.schema.type == "number" and not typed.schema.unit and _DATE_NAME.search(name):
         values = typed.parsed.column.present()
         if len(values) and values.min() > 20_000 and values.max() < 55_000:
@@ -79,18 +79,18 @@ def infer_column(name: str, cells: Cells, habits: Habits) -> Typed:
     return typed
 
 
-def _infer(name: str, cells: Cells, habits: Habits) -> Typed:
-    schema = ColumnSchema(name=name, type="number", missing_values=habits.options.missing_values)
+def _infer(name: str, cells: Cells, conventions: FileConventions) -> Typed:
+    schema = ColumnSchema(name=name, type="number", missing_values=conventions.options.missing_values)
     if isinstance(cells, Column) and not cells.has_levels:
         return _typed(cells, schema.model_copy(update={"type": cells.kind}))
     sample = [cell for cell in sample_text(cells) if cell not in schema.missing_values]
     dates = [cell for cell in sample if looks_like_date(cell)]
     if dates and (len(dates) > len(sample) / 2 or len(set(sample) - set(dates)) == 1):
-        typed = infer_dates(cells, schema, habits.options.day_first)
+        typed = infer_dates(cells, schema, conventions.options.day_first)
         if typed.schema.type != "datetime" or _is_mostly_read(typed.parsed):
             return typed
     elif sum(read_quantity(cell) is None for cell in set(sample)) <= max(1, len(set(sample)) * 0.75):
-        numbers = infer_numbers(cells, schema, habits, sample)
+        numbers = infer_numbers(cells, schema, conventions, sample)
         if _is_mostly_read(numbers.parsed) and not _are_codes(cells, numbers.parsed.column):
             return numbers
     return infer_labels(cells, schema)
@@ -135,15 +135,15 @@ def _are_codes(cells: Cells, numbers: Column) -> bool:
     return any(code.strip()[0] == "0" or float(code) > LARGEST_EXACT_INTEGER for code in codes)
 
 
-def infer_numbers(cells: Cells, schema: ColumnSchema, habits: Habits, sample: list[str]) -> Typed:
-    decimal = habits.decimal(schema.name)
+def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> Typed:
+    decimal = conventions.decimal(schema.name)
     if decimal is None:
         # Where semicolons part the fields, that is usually because commas mark decimals.
-        decimal = "," if habits.delimiter == ";" and any("," in cell for cell in sample) else "."
+        decimal = "," if conventions.delimiter == ";" and any("," in cell for cell in sample) else "."
     values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
     if values is not None:
         typed = _typed(Column("number", values), schema.model_copy(update={"decimal": decimal}))
-        proven = habits.shown.get(schema.name)
+        proven = conventions.shown.get(schema.name)
     else:
         text = as_text(cells)
         quantities = [read_quantity(level) for level in text.levels]
@@ -151,13 +151,13 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, habits: Habits, sample: li
         false_units = units.false_units(quantities, counts) - {schema.unit}
         quantities = [None if q and q.unit in false_units else q for q in quantities]
         proven = decimal_shown(quantities)
-        decimal = habits.options.decimal or proven or decimal
+        decimal = conventions.options.decimal or proven or decimal
         unit = schema.unit or _main_unit(quantities, counts)
         schema = schema.model_copy(update={"decimal": decimal, "unit": unit})
         typed = _typed(text, schema, parse_quantities(text, quantities, schema))
         typed.notices += _unit_notices(schema, quantities, counts)
-    if not proven and not habits.options.decimal:
-        typed.notices += _ambiguous_number(typed.schema, sample, habits)
+    if not proven and not conventions.options.decimal:
+        typed.notices += _ambiguous_number(typed.schema, sample, conventions)
     return typed
 
 
@@ -193,17 +193,17 @@ def _unit_notices(schema: ColumnSchema, quantities: list[Quantity | None], count
     return found
 
 
-def _ambiguous_number(schema: ColumnSchema, sample: list[str], habits: Habits) -> list[Notice]:
+def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
     open_cells = [(cell, q) for cell in sample if (q := read_quantity(cell)) and q.is_ambiguous]
     if not open_cells:
         return []
     cell, quantity = open_cells[0]
     if "," in cell:
-        is_usual = bool(habits.decimal() or habits.delimiter == "," or re.match(CURRENCY, cell))
+        is_usual = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
     else:
         # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
-        is_usual = schema.decimal == "." and len(open_cells) == len(sample) and habits.delimiter != ";"
-        is_usual = is_usual or (habits.decimal() == "." and not any(c.endswith("0") for c, _ in open_cells))
+        is_usual = schema.decimal == "." and len(open_cells) == len(sample) and conventions.delimiter != ";"
+        is_usual = is_usual or (conventions.decimal() == "." and not any(c.endswith("0") for c, _ in open_cells))
     if is_usual:
         return []
     other = "," if schema.decimal == "." else "."
@@ -260,5 +260,5 @@ def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typ
     if schema.type == "datetime":
         return infer_dates(cells, schema, schema.day_first)
     if schema.type == "number" and is_new_type and isinstance(cells, Column) and cells.has_levels:
-        return infer_numbers(cells, schema, Habits(ReadOptions()), sample_text(cells))
+        return infer_numbers(cells, schema, FileConventions(ReadOptions()), sample_text(cells))
     return _typed(cells, schema)

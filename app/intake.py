@@ -12,20 +12,20 @@ from pydantic import ConfigDict, ValidationError
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import Mistake
-from service_core.evaluation.plan import Plan
 from service_core.evaluation.tasks import seconds_per_fit
 from service_core.formats.dataset import build_dataset
 from service_core.formats.finding.records import load_json, table_from_json
 from service_core.formats.options import RawTable
 from service_core.formats.source import is_packed, read_source
-from service_core.jobs.records import StoredDataset
+from service_core.jobs.attempt import load_plan
+from service_core.jobs.queue import Estimate, Submission
 from service_core.mistakes import validation_mistakes
-from service_core.pipeline.spec import Spec, read_spec
+from service_core.pipeline.spec import Spec
 from service_core.problems import refuse_if_any
 from service_core.storage.database import new_id
+from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.tables import save_dataset
-from service_core.study.planning import make_plan
 from service_core.study.schedule import most_fits
 
 
@@ -81,26 +81,6 @@ class _Envelope(Document):
     test_dataset_id: str | None = None
 
 
-@dataclass
-class Order:
-    """A job as it was asked for."""
-
-    spec: Any
-    dataset_id: str
-    test_dataset_id: str | None
-    request_hash: str
-    new_dataset: StoredDataset | None  # rows that came with the request: in the store, but not yet in the database
-
-
-@dataclass(frozen=True)
-class Quote:
-    """What the checks found out about a job."""
-
-    resolved_spec: str
-    fits: int
-    seconds: float
-
-
 def store_upload(files: Files, upload: Upload, options: ReadOptions) -> StoredDataset:
     return _store(files, upload.table(options), options)
 
@@ -112,18 +92,18 @@ def _store(files: Files, raw: RawTable, options: ReadOptions) -> StoredDataset:
     return StoredDataset(dataset_id, dataset.summary)
 
 
-def order_from_json(files: Files, body: Upload, options: ReadOptions) -> Order:
+def submission_from_json(files: Files, body: Upload, options: ReadOptions) -> Submission:
     given = _envelope(load_json(body.read()), has_file=False)
     if given.data is None:
-        return _order(given, None)
-    return _order(given, _store(files, table_from_json(given.data, ReadReport(format="json")), options))
+        return _submission(given, None)
+    return _submission(given, _store(files, table_from_json(given.data, ReadReport(format="json")), options))
 
 
-def order_from_form(files: Files, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Order:
+def submission_from_form(files: Files, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Submission:
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
     given = _envelope(fields, has_file=file is not None)
-    return _order(given, store_upload(files, file, options) if file else None)
+    return _submission(given, store_upload(files, file, options) if file else None)
 
 
 def _envelope(body: Any, *, has_file: bool) -> _Envelope:
@@ -139,20 +119,15 @@ def _envelope(body: Any, *, has_file: bool) -> _Envelope:
     return given
 
 
-def _order(given: _Envelope, new: StoredDataset | None) -> Order:
+def _submission(given: _Envelope, new: StoredDataset | None) -> Submission:
     # What the request means, so that a retry with another multipart boundary or key order is still the same.
     meaning = [given.spec, new.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
     request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
-    return Order(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
+    return Submission(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
 
 
-def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
-    checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load(files))
-
-
-def check_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Quote:
+def check_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
     """Everything that can be checked without fitting."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = most_fits(plan)
-    return Quote(plan.spec.model_dump_json(), fits, fits * seconds_per_fit(plan, plan.candidates[0]))
+    return Estimate(plan.spec.model_dump_json(), fits, fits * seconds_per_fit(plan, plan.candidates[0]))

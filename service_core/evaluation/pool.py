@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from service_core.evaluation.fitting import run_task
 from service_core.evaluation.plan import Plan
+from service_core.evaluation.run_task import run_task
 from service_core.evaluation.tasks import Outcomes, Task, seconds_for_each
 
 _WORTH_FORKING_SECONDS = 0.08
@@ -48,7 +48,7 @@ def _run_forked(tasks: Sequence[Task]) -> Outcomes:
     return outcomes
 
 
-class Runner:
+class FitPool:
     """`start` returns at once, so that the caller can do its own share of the work before it calls `finish`."""
 
     def __init__(self, plan: Plan, processes: int, outcomes: Outcomes, on_fits: Callable[[int], None]):

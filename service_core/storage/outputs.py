@@ -7,22 +7,23 @@ from typing import Literal
 import numpy as np
 
 from service_core.documents.tables import Part, Stage
-from service_core.formats.values.cells import as_text
-from service_core.jobs.records import Record
 from service_core.pipeline.changes import readable_changes
+from service_core.pipeline.parts import both_parts_order, stack
 from service_core.problems import Problem
 from service_core.storage.files import Files
+from service_core.storage.records import Record
+from service_core.storage.schema import UNFINISHED
 from service_core.storage.tables import load_index, load_page
-from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns
+from service_core.table import Table
 
 Page = tuple[Table, int]  # some rows, and the number in the whole table
 
 
-def require_outputs(job_id: str, state: str, outputs: str | None) -> str:
-    if outputs is None:
-        mend = "Wait for it with `?wait=`." if state in ("queued", "running") else "Submit it again."
-        raise Problem("no_result", f"The job {job_id} is {state}, so it has no outputs. {mend}", status=409)
-    return outputs
+def outputs_folder(job: Record) -> str:
+    if job.outputs is None:
+        mend = "Wait for it with `?wait=`." if job.state in UNFINISHED else "Submit it again."
+        raise Problem("no_result", f"The job {job.id} is {job.state}, so it has no outputs. {mend}", status=409)
+    return str(job.outputs)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Outputs:
 
     @classmethod
     def of(cls, files: Files, job: Record) -> "Outputs":
-        folder = require_outputs(job.id, job.state, job.outputs)
+        folder = outputs_folder(job)
         spec = json.loads(job.resolved_spec)
         is_separate = job.test_dataset_id is not None
         return cls(
@@ -80,21 +81,3 @@ class Outputs:
             positions.append(np.arange(first, last) + offset)
             offset += len(index)
         return stack(*pieces).take(np.concatenate(positions).searchsorted(wanted)), len(order)
-
-
-def both_parts_order(train: Array, test: Array, *, is_separate: bool) -> Array:
-    """File order with synthetic rows last; or, for a test dataset, the training rows and then its own."""
-    index = np.concatenate([train, test])
-    return np.arange(len(index)) if is_separate else np.lexsort((index, index == SYNTHETIC_ROW))
-
-
-def stack(train: Table, test: Table) -> Table:
-    """A test dataset may lack the target or an id, and may hold an id as text."""
-    columns = {}
-    for name, upper in train.columns.items():
-        gaps = np.full(len(test), -1 if upper.has_levels else np.nan)
-        lower: Column = test.columns.get(name, upper.with_values(gaps))
-        columns[name] = join_columns(
-            [upper, lower] if upper.has_levels == lower.has_levels else [as_text(upper), as_text(lower)]
-        )
-    return Table(columns, np.concatenate([train.index, test.index]))

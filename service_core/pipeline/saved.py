@@ -16,7 +16,7 @@ from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.options import RawTable
 from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.fit import FittedSteps, align_levels, apply_all, require_finite
+from service_core.pipeline.loop import FittedSteps, align_levels, apply_all, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
 from service_core.pipeline.new_rows import read_new_rows
 from service_core.pipeline.prepare import Prepared

@@ -11,7 +11,7 @@ from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
 from service_core.metrics import score
 from service_core.models.solvers import left_out_predictions
 from service_core.pipeline.assignment import assign_inputs
-from service_core.pipeline.fit import fit_steps
+from service_core.pipeline.loop import fit_steps
 from service_core.pipeline.training import train_model
 from service_core.problems import Problem
 from service_core.steps.base import Context

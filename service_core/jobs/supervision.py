@@ -1,0 +1,111 @@
+"""A worker's side of a job: claim it, watch its child, and publish the outcome. Safe to run more than once."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from service_core.jobs.attempt import JobInputs, parts_folder, run_part, run_whole
+from service_core.jobs.backend import Backend
+from service_core.jobs.child import Abandoned, run_in_child
+from service_core.problems import Problem
+from service_core.storage import datasets, jobs
+from service_core.storage.database import OUTAGES, new_id
+from service_core.storage.datasets import StoredDataset
+
+T = TypeVar("T")
+_REPORT_SECONDS = 0.25
+_STORE_PATIENCE_SECONDS = 300
+_logger = logging.getLogger("foldwise")
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Outlast a database outage: an accepted job must not fail for one."""
+    while True:
+        try:
+            return action()
+        except OUTAGES:
+            _logger.warning("The database does not answer; waiting for it")
+            time.sleep(1)
+
+
+def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
+    folder = f"{jobs.job_folder(job_id)}/{new_id()}"
+    try:
+        if _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
+            patiently(lambda: jobs.succeed(backend.engine, job_id, folder))
+    except Problem as problem:
+        # First, because on a full disk the failure cannot be recorded until there is room.
+        backend.files.discard(folder)
+        patiently(partial(jobs.fail, backend.engine, job_id, problem))
+    # Asked anew, since a commit can succeed even though its answer was lost.
+    job = patiently(lambda: jobs.status(backend.engine, job_id))
+    if job is None or job.outputs != folder:
+        backend.files.discard(folder)
+    if n_parts:
+        backend.files.discard(parts_folder(job_id))
+    _logger.info("Job ended", extra={"job_id": job_id, "state": job.state if job else "deleted"})
+
+
+def execute_part(backend: Backend, job_id: str, part: int, n_parts: int) -> None:
+    try:
+        _attempt(backend, job_id, partial(run_part, part=part, n_parts=n_parts), is_part=True)
+    except Problem as problem:
+        patiently(partial(jobs.fail, backend.engine, job_id, problem))
+    if not patiently(lambda: jobs.is_unfinished(backend.engine, job_id)):
+        backend.files.discard(parts_folder(job_id))
+    _logger.info("Part ended", extra={"job_id": job_id, "part": part})
+
+
+def _attempt(backend: Backend, job_id: str, work: Callable[..., None], *, is_part: bool) -> bool:
+    """Whether the work was done; False if the job had ended or was cancelled."""
+    deadline = time.monotonic() + _STORE_PATIENCE_SECONDS
+    while job := patiently(lambda: _claim(backend, job_id)):
+        try:
+            run_in_child(partial(work, job), backend.config, _Reporter(backend, job_id, is_part))
+            return True
+        except Abandoned:
+            break
+        except Problem as problem:
+            if problem.details.code != "storage_unavailable" or time.monotonic() > deadline:
+                raise
+            time.sleep(2)
+    return False
+
+
+def _claim(backend: Backend, job_id: str) -> JobInputs | None:
+    job = jobs.claim(backend.engine, job_id)
+    if job is None:
+        return None
+    dataset = StoredDataset.of(datasets.find(backend.engine, job.owner, job.dataset_id))
+    test = job.test_dataset_id and StoredDataset.of(datasets.find(backend.engine, job.owner, job.test_dataset_id))
+    return JobInputs(job_id, json.loads(job.given_spec), dataset, test, backend.files, backend.config.job_processes)
+
+
+class _Reporter:
+    """Writes a child's progress to the job, and learns from that whether the job was cancelled."""
+
+    def __init__(self, backend: Backend, job_id: str, is_part: bool) -> None:
+        self._engine = backend.engine
+        self._job_id = job_id
+        self._is_part = is_part
+        self._stage = "preparing"
+        self._done = 0
+        self._checked = time.monotonic()
+
+    def __call__(self, stage: str, done: int) -> bool:
+        if time.monotonic() - self._checked < _REPORT_SECONDS:
+            return True
+        self._checked = time.monotonic()
+        with suppress(*OUTAGES):
+            if stage == self._stage and done == self._done:
+                return jobs.is_unfinished(self._engine, self._job_id)
+            fits = done - self._done if self._is_part else done
+            is_wanted = jobs.report_progress(self._engine, self._job_id, stage, fits, adds_up=self._is_part)
+            self._stage = stage
+            self._done = done
+            return is_wanted
+        return True

@@ -1,0 +1,24 @@
+"""The training and the test part as one table."""
+
+import numpy as np
+
+from service_core.formats.values.cells import as_text
+from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns
+
+
+def both_parts_order(train: Array, test: Array, *, is_separate: bool) -> Array:
+    """File order with synthetic rows last; or, for a test dataset, the training rows and then its own."""
+    index = np.concatenate([train, test])
+    return np.arange(len(index)) if is_separate else np.lexsort((index, index == SYNTHETIC_ROW))
+
+
+def stack(train: Table, test: Table) -> Table:
+    """A test dataset may lack the target or an id, and may hold an id as text."""
+    columns = {}
+    for name, upper in train.columns.items():
+        gaps = np.full(len(test), -1 if upper.has_levels else np.nan)
+        lower: Column = test.columns.get(name, upper.with_values(gaps))
+        columns[name] = join_columns(
+            [upper, lower] if upper.has_levels == lower.has_levels else [as_text(upper), as_text(lower)]
+        )
+    return Table(columns, np.concatenate([train.index, test.index]))

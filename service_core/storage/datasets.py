@@ -1,0 +1,80 @@
+"""Datasets in the database."""
+
+import time
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from service_core.documents.datasets import DatasetSummary
+from service_core.formats.dataset import Dataset
+from service_core.problems import Problem
+from service_core.storage import records
+from service_core.storage.files import Files
+from service_core.storage.records import Record, RecordPage, not_found, owned
+from service_core.storage.schema import UNFINISHED, datasets, jobs
+from service_core.storage.tables import load_dataset
+
+
+class StoredDataset(NamedTuple):
+    """Enough to load a dataset in a process that has no database."""
+
+    id: str
+    summary: DatasetSummary
+
+    @classmethod
+    def of(cls, record: Record) -> "StoredDataset":
+        return cls(record.id, DatasetSummary.model_validate_json(record.summary))
+
+    @property
+    def n_cells(self) -> int:
+        return self.summary.n_rows * len(self.summary.columns)
+
+    def load(self, files: Files) -> Dataset:
+        return load_dataset(files, self.id, self.summary)
+
+
+def find(engine: sa.Engine, owner: str, dataset_id: str) -> Record:
+    return records.find(engine, datasets, owner, dataset_id)
+
+
+def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
+    return records.newest(engine, datasets, owner, limit, before)
+
+
+def insert(connection: sa.Connection, owner: str, dataset: StoredDataset) -> Record:
+    now = time.time()
+    summary = dataset.summary.model_dump_json()
+    statement = datasets.insert().values(id=dataset.id, owner=owner, created_at=now, used_at=now, summary=summary)
+    return connection.execute(statement.returning(datasets)).one()
+
+
+def add(engine: sa.Engine, owner: str, dataset: StoredDataset) -> Record:
+    with engine.begin() as connection:
+        return insert(connection, owner, dataset)
+
+
+def hold(connection: sa.Connection, owner: str, dataset_id: str) -> None:
+    """Writing to the row locks it, so a delete either came first or waits and then sees the new job."""
+    touch = datasets.update().where(owned(datasets, owner, dataset_id)).values(used_at=time.time())
+    if not connection.execute(touch).rowcount:
+        raise not_found("dataset", dataset_id)
+
+
+def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:
+    uses_it = (jobs.c.dataset_id == dataset_id) | (jobs.c.test_dataset_id == dataset_id)
+    with engine.begin() as connection:
+        if not connection.execute(datasets.delete().where(owned(datasets, owner, dataset_id))).rowcount:
+            raise not_found("dataset", dataset_id)
+        if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_it).limit(1)):
+            detail = f"The unfinished job {job_id} needs this dataset. Wait for it, or cancel it."
+            raise Problem("dataset_in_use", detail, status=409)
+
+
+def unused_since(engine: sa.Engine, cutoff: float) -> list[Record]:
+    with engine.connect() as connection:
+        return list(connection.execute(sa.select(datasets.c.owner, datasets.c.id).where(datasets.c.used_at < cutoff)))
+
+
+def all_ids(engine: sa.Engine) -> list[str]:
+    with engine.connect() as connection:
+        return list(connection.scalars(sa.select(datasets.c.id)))

@@ -1,0 +1,123 @@
+"""Jobs in the database."""
+
+import json
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from service_core.problems import Problem
+from service_core.storage import records
+from service_core.storage.records import Record, RecordPage, comparable, not_found, owned
+from service_core.storage.schema import UNFINISHED, jobs
+
+# Built once: constructing a query costs more than running it, and every transform runs this one.
+_OUTPUTS = sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs).where(
+    jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id")
+)
+
+
+def job_folder(job_id: str) -> str:
+    return f"jobs/{job_id}"
+
+
+def find(engine: sa.Engine, owner: str, job_id: str) -> Record:
+    return records.find(engine, jobs, owner, job_id)
+
+
+def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
+    """The job's `id`, `state` and `outputs` alone."""
+    with engine.connect() as connection:
+        job = connection.execute(_OUTPUTS, {"owner": owner, "id": comparable(job_id)}).first()
+    if job is None:
+        raise not_found("job", job_id)
+    return job
+
+
+def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
+    return records.newest(engine, jobs, owner, limit, before)
+
+
+def with_idempotency_key(engine: sa.Engine, owner: str, key: str) -> Record | None:
+    with engine.connect() as connection:
+        return connection.execute(jobs.select().where(jobs.c.owner == owner, jobs.c.idempotency_key == key)).first()
+
+
+def insert(connection: sa.Connection, **values: Any) -> Record:
+    statement = jobs.insert().values(state="queued", stage="queued", done=0, created_at=time.time(), **values)
+    return connection.execute(statement.returning(jobs)).one()
+
+
+def status(engine: sa.Engine, job_id: str) -> Record | None:
+    """The job's `state` and `outputs`, or None once it is deleted."""
+    with engine.connect() as connection:
+        return connection.execute(sa.select(jobs.c.state, jobs.c.outputs).where(jobs.c.id == job_id)).first()
+
+
+def is_unfinished(engine: sa.Engine, job_id: str) -> bool:
+    job = status(engine, job_id)
+    return job is not None and job.state in UNFINISHED
+
+
+def _update_unfinished(engine: sa.Engine, job_id: str, **values: Any) -> Record | None:
+    """Every change of state comes through here, so a job ends once however many attempts try to end it."""
+    update = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED)).values(values)
+    with engine.begin() as connection:
+        return connection.execute(update.returning(jobs)).first()
+
+
+def claim(engine: sa.Engine, job_id: str) -> Record | None:
+    """Mark the job as running, unless it has ended."""
+    started_at = sa.func.coalesce(jobs.c.started_at, time.time())
+    return _update_unfinished(engine, job_id, state="running", stage="preparing", started_at=started_at)
+
+
+def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, adds_up: bool) -> bool:
+    """Whether the job is still wanted. Parts add to one count, which one that runs twice must not push too far."""
+    count = jobs.c.done + fits if adds_up else sa.literal(fits)
+    capped = sa.case((count > jobs.c.total, jobs.c.total), else_=count)
+    return _update_unfinished(engine, job_id, stage=stage, done=capped) is not None
+
+
+def _end(engine: sa.Engine, job_id: str, state: str, **values: Any) -> bool:
+    return _update_unfinished(engine, job_id, state=state, stage=state, finished_at=time.time(), **values) is not None
+
+
+def succeed(engine: sa.Engine, job_id: str, folder: str) -> bool:
+    return _end(engine, job_id, "succeeded", outputs=folder, done=jobs.c.total)
+
+
+def fail(engine: sa.Engine, job_id: str, problem: Problem) -> bool:
+    return _end(engine, job_id, "failed", error=json.dumps(problem.details.model_dump()))
+
+
+def cancel(engine: sa.Engine, job_id: str) -> bool:
+    return _end(engine, job_id, "cancelled")
+
+
+def delete(engine: sa.Engine, owner: str, job_id: str) -> None:
+    with engine.begin() as connection:
+        connection.execute(jobs.delete().where(owned(jobs, owner, job_id)))
+
+
+def count_by_state(engine: sa.Engine) -> dict[str, int]:
+    with engine.connect() as connection:
+        counts = connection.execute(sa.select(jobs.c.state, sa.func.count().label("n")).group_by(jobs.c.state))
+        return {row.state: row.n for row in counts}
+
+
+def unfinished_ids(engine: sa.Engine) -> list[str]:
+    with engine.connect() as connection:
+        return list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED))))
+
+
+def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:
+    with engine.connect() as connection:
+        return list(connection.execute(sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < cutoff)))
+
+
+def folders_in_use(engine: sa.Engine) -> set[str]:
+    """All of an unfinished job's folder, and a finished one's published attempt."""
+    with engine.connect() as connection:
+        found = connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs))
+        return {job_folder(job.id) if job.state in UNFINISHED else job.outputs for job in found}
