@@ -2,6 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY app app
+COPY foldwise foldwise
 COPY service_core service_core
 RUN python -m venv /opt/foldwise \
     && /opt/foldwise/bin/pip install --no-cache-dir -c requirements.lock .

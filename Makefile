@@ -3,13 +3,21 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
 
-.PHONY: run test test-cluster test-browser lint bench bench-bias-variance openapi lock
+.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
 
 test: $(INSTALLED_DEV)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Every dependency at its floor. The tests that need the developers' tools are left out.
+test-floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -nE '/^dependencies/,/^]/s/ *"([a-z0-9-]+)[^>]*>=([^,"]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
+	.venv-floors/bin/python -m pip install -q -c .venv-floors/floors.txt -e '.[test]'
+	.venv-floors/bin/pytest -n 2 --dist loadfile --ignore tests/browser --ignore tests/cluster \
+		--ignore tests/app/test_openapi.py $(ARGS)
 
 # Needs PostgreSQL's server programs; the tests start their own server.
 test-cluster: $(INSTALLED_DEV)

@@ -7,12 +7,13 @@ from typing import IO, Any
 from fastapi import Request, Response
 from starlette.datastructures import URL
 
-from app.queries import LIGHT_PAGE_ROWS, FormatQuery, PageQuery
-from app.service import Caller
 from service_core.documents.notices import Notice
 from service_core.formats.writing import FileFormat, table_page, to_json, write_file
 from service_core.storage.outputs import Page
 from service_core.table import Table
+
+from .queries import LIGHT_PAGE_ROWS, FormatQuery, PageQuery
+from .service import Caller
 
 JSON = {"content-type": "application/json"}
 MEDIA_TYPES: dict[FileFormat, str] = {

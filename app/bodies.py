@@ -7,9 +7,10 @@ from anyio import open_file
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
-from app.intake import Upload
-from app.service import Service
 from service_core.problems import Problem, listed, pointer_to
+
+from .intake import Upload
+from .service import Service
 
 _MOST_IN_MEMORY = 128 << 10
 _WRITE_BYTES = 2 << 20

@@ -7,8 +7,9 @@ from typing import Annotated, NoReturn
 import typer
 from pydantic import ValidationError
 
-from app.settings import Settings, is_loopback
 from service_core.jobs.forkserver import start_forkserver
+
+from .settings import Settings, is_loopback
 
 main = typer.Typer(
     help="Leak-free preprocessing, cross-validation and bias/variance estimates.",
@@ -42,8 +43,8 @@ def serve(
     settings.no_auth |= no_auth
     if not (settings.keys or settings.no_auth or is_loopback(host)):
         _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
-    start_forkserver(["app.cli", "app.factory"])
-    from app import processes
+    start_forkserver([__name__, f"{__package__}.factory"])
+    from . import processes
 
     processes.serve(settings, host, port, with_worker=worker)
 
@@ -52,8 +53,8 @@ def serve(
 def worker() -> None:
     """Run jobs for the replicas that share this database and store."""
     settings = _settings()
-    start_forkserver(["app.cli"])
-    from app import processes
+    start_forkserver([__name__])
+    from . import processes
 
     processes.work(settings)
 
@@ -69,8 +70,9 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Replace the outputs of an earlier run.")] = False,
 ) -> None:
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
-    from app.one_shot import run_to_folder
     from service_core.problems import Problem
+
+    from .one_shot import run_to_folder
 
     try:
         run_to_folder(data, spec, target, out, test, read or [], force=force)
@@ -84,6 +86,6 @@ def run(
 @main.command()
 def openapi() -> None:
     """Print the OpenAPI document."""
-    from app.factory import create_api
+    from .factory import create_api
 
     typer.echo(json.dumps(create_api().openapi(), indent=1, ensure_ascii=False))

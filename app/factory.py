@@ -7,13 +7,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app.guard import Guard
-from app.metrics import Metrics
-from app.openapi import build_openapi
-from app.problems import handle_error, problem_docs
-from app.routes import datasets, jobs, outputs, pipelines, probes
-from app.service import Service
 from service_core import __version__
+
+from .guard import Guard
+from .metrics import Metrics
+from .openapi import build_openapi
+from .problems import handle_error, problem_docs
+from .routes import datasets, jobs, outputs, pipelines, probes
+from .service import Service
 
 _TAGS = {
     "jobs": "Run a spec on a table.",

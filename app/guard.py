@@ -8,9 +8,10 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.metrics import Metrics
-from app.problems import problem_response
 from service_core.problems import Problem, quoted
+
+from .metrics import Metrics
+from .problems import problem_response
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _logger = logging.getLogger("foldwise")

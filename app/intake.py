@@ -126,7 +126,7 @@ def _submission(given: _Envelope, new: StoredDataset | None) -> Submission:
     return Submission(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
 
 
-def check_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
+def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
     """Everything that can be checked without fitting."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = most_fits(plan)

@@ -3,18 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from service_core import notebook
-from service_core.documents.datasets import ReadOptions
 from service_core.formats.finding.records import load_json
 from service_core.formats.writing import write_file
-from service_core.mistakes import validation_mistakes
 from service_core.pipeline.changes import readable_changes
-from service_core.problems import Problem, listed, refuse_if_any
-from service_core.report.page import render_report
+from service_core.problems import Problem, listed
 from service_core.report.wording import headline, key_figures
 
 _OUTPUTS = (
@@ -65,7 +61,7 @@ def run_to_folder(
             test=test and notebook.read(test, **options),
             on_progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
-    _write_outputs(run, out, data.name)
+    _write_outputs(run, out)
     console.print(headline(run.spec, run.result)[1], style="bold")
     for figure in key_figures(run.spec, run.result):
         console.print(f"  {figure.label}: {figure.value} ({figure.note})")
@@ -79,14 +75,10 @@ def _read_options(pairs: list[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):
         options[name] = [*options.get(name, []), value] if name == "missing_values" else value
-    try:
-        ReadOptions(**options)
-    except ValidationError as error:
-        refuse_if_any("invalid_request", validation_mistakes(error.errors(), options, ReadOptions, "--read "))
-    return options
+    return notebook.read_options(options, "--read ").model_dump(exclude_unset=True)
 
 
-def _write_outputs(run: notebook.Run, out: Path, source: str) -> None:
+def _write_outputs(run: notebook.Run, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     tables = {
         "cleaned.csv": run.table("all", "cleaned"),
@@ -103,6 +95,4 @@ def _write_outputs(run: notebook.Run, out: Path, source: str) -> None:
         "pipeline.json": run.pipeline,
     }.items():
         (out / name).write_text(document.model_dump_json(indent=1), "utf-8")
-    (out / "report.html").write_text(
-        render_report(run.spec, run.result, run.pipeline, run.sketches, source=source), "utf-8"
-    )
+    (out / "report.html").write_text(run.report(), "utf-8")

@@ -6,12 +6,13 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from app.answers import MEDIA_TYPES
-from app.intake import JobRequest
-from app.problems import problem_docs
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.resources import FromJob
 from service_core.documents.tables import TablePage
+
+from .answers import MEDIA_TYPES
+from .intake import JobRequest
+from .problems import problem_docs
 
 DESCRIPTION = """
 Send a table and a spec; get back cleaned data, cross-validation scores and bias/variance estimates.

@@ -10,15 +10,16 @@ from contextlib import contextmanager, nullcontext
 
 import uvicorn
 
-from app.factory import create_app
-from app.logs import configure_logs
-from app.service import Service
-from app.settings import Settings
 from service_core.jobs.backend import Backend, open_backend
 from service_core.jobs.child import wait_for_forkserver
 from service_core.jobs.housekeeping import sweep_scratch
 from service_core.jobs.worker import Worker
 from service_core.storage.database import OUTAGES
+
+from .factory import create_app
+from .logs import configure_logs
+from .service import Service
+from .settings import Settings
 
 _DATABASE_PATIENCE_SECONDS = 60
 _logger = logging.getLogger("foldwise")

@@ -16,11 +16,12 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import Receive, Scope, Send
 
-from app.pipeline_cache import PipelineCache
-from app.settings import Settings
 from service_core.jobs.backend import Backend
 from service_core.jobs.child import run_in_child
 from service_core.problems import Problem
+
+from .pipeline_cache import PipelineCache
+from .settings import Settings
 
 T = TypeVar("T")
 P = ParamSpec("P")

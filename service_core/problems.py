@@ -84,3 +84,7 @@ def too_large(names: Collection[str]) -> Problem:
         "Rescale them, or remove them with a `range` rule in `clean`."
     )
     return Problem("overflow", detail)
+
+
+def no_target() -> Problem:
+    return Problem("no_target", "This job has no `target`, so it made no predictions.", status=409)

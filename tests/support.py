@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 from service_core import notebook
 from service_core.problems import Problem
@@ -27,6 +29,7 @@ BIN = Path(sys.executable).parent
 QUICK = {"bias_variance": {"rounds": 0}}
 WHOLE = {"duplicates": {"action": "keep"}}
 NUMBERS, LABELS = ["age", "income", "visits"], ["city", "plan"]
+HOSTILE = "<script>alert(1)</script>$x^$"
 
 
 def customers(n=200, seed=0, gaps=0.1):
@@ -45,7 +48,7 @@ def customers(n=200, seed=0, gaps=0.1):
     table["spend"] = 10 * signal_ + rng.normal(0, 5, n)
     table["left"] = np.where(signal_ + rng.logistic(size=n) / 2 > 2.8, "yes", "no")
     for name in ("age", "income", "city"):
-        table.loc[rng.random(n) < gaps, name] = None
+        table.loc[rng.random(n) < gaps, name] = np.nan
     return table
 
 
@@ -64,8 +67,23 @@ def peer(model):
     return make_pipeline(prepare, model)
 
 
+def target_encoder(splitter=KFold, **settings):
+    """scikit-learn's, on five shuffled folds. It takes a splitter from version 1.9."""
+    if sklearn.__version__.startswith("1.8."):
+        return TargetEncoder(random_state=0, **settings)
+    return TargetEncoder(cv=splitter(5, shuffle=True, random_state=0), **settings)
+
+
 def run(data, spec, **options):
     return notebook.run(data, spec, **{"processes": 1} | options)
+
+
+def awkward_report():
+    rng = np.random.default_rng(0)
+    wide = pd.DataFrame(np.where(rng.random((200, 295)) < 0.1, np.nan, rng.normal(size=(200, 295))))
+    table = customers().join(wide.add_prefix("a_long_name_without_any_spaces_" * 3)).rename(columns={"age": HOSTILE})
+    table = table.assign(left=table.left.map({"yes": "流失", "no": HOSTILE}), city=table.city.replace("Oslo", "上海"))
+    return run(table, {"target": "left", "bias_variance": {"rounds": 5}, "outliers": {"method": "iqr"}}).report()
 
 
 def codes(notices):

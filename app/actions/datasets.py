@@ -3,18 +3,19 @@ from typing import IO
 
 from fastapi import Response
 
-from app.answers import JSON, json_response, list_response, stored_table
-from app.bodies import table_body
-from app.intake import store_upload
-from app.queries import ListQuery, PageQuery, ReadQuery
-from app.resources import dataset_json
-from app.service import Caller
 from service_core.jobs import queue
 from service_core.profile.profile import build_profile
 from service_core.storage import datasets
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.tables import dataset_rows_key, load_page
+
+from ..answers import JSON, json_response, list_response, stored_table
+from ..bodies import table_body
+from ..intake import store_upload
+from ..queries import ListQuery, PageQuery, ReadQuery
+from ..resources import dataset_json
+from ..service import Caller
 
 
 async def upload(caller: Caller, query: ReadQuery) -> Response:

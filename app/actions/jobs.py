@@ -8,12 +8,6 @@ import orjson
 from fastapi import Response
 from starlette.datastructures import URL
 
-from app import intake
-from app.answers import JSON, json_page, list_response
-from app.bodies import form_body, is_multipart, raw_body
-from app.queries import LIGHT_PAGE_ROWS, JobQuery, ListQuery, SubmitQuery
-from app.resources import job_json
-from app.service import Caller
 from service_core.documents.tables import Part
 from service_core.formats.writing import to_json
 from service_core.jobs import queue
@@ -27,6 +21,13 @@ from service_core.storage.outputs import Outputs
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
 from service_core.storage.tables import dataset_folder
+
+from .. import intake
+from ..answers import JSON, json_page, list_response
+from ..bodies import form_body, is_multipart, raw_body
+from ..queries import LIGHT_PAGE_ROWS, JobQuery, ListQuery, SubmitQuery
+from ..resources import job_json
+from ..service import Caller
 
 # Up to this size a job's checks take a few milliseconds, and run in the API's own process.
 _LIGHT_CELLS = 100_000
@@ -89,7 +90,7 @@ async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | 
     dataset = submission.new_dataset or await _stored(caller, submission.dataset_id)
     test = None if submission.test_dataset_id is None else await _stored(caller, submission.test_dataset_id)
     n_cells = dataset.n_cells + (test.n_cells if test else 0)
-    check = partial(intake.check_job, service.files, submission.spec, dataset, test)
+    check = partial(intake.estimate_job, service.files, submission.spec, dataset, test)
     estimate = await service.run(check, heavy=n_cells > _LIGHT_CELLS)
     return await service.run(partial(queue.enqueue, caller.backend, caller.owner, key, submission, estimate))
 

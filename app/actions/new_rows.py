@@ -6,13 +6,14 @@ from typing import IO
 
 from fastapi import Response
 
-from app.answers import JSON, file_format, write_download
-from app.bodies import table_body
-from app.intake import Upload
-from app.queries import InverseQuery, TransformQuery
-from app.service import Caller, respond_from_memory
 from service_core.formats.writing import FileFormat, table_page, to_json
 from service_core.pipeline.saved import FittedPipeline
+
+from ..answers import JSON, file_format, write_download
+from ..bodies import table_body
+from ..intake import Upload
+from ..queries import InverseQuery, TransformQuery
+from ..service import Caller, respond_from_memory
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,16 @@ from typing import IO
 
 from fastapi import Response
 
-from app.answers import JSON, stored_table
-from app.queries import JobDataQuery, PageQuery
-from app.service import Caller
 from service_core.documents.result import JobResult, Sketches
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.report.page import render_report
 from service_core.storage import jobs
 from service_core.storage.outputs import Outputs
+
+from ..answers import JSON, stored_table
+from ..queries import JobDataQuery, PageQuery
+from ..service import Caller
 
 
 async def _outputs(caller: Caller, job_id: str) -> Outputs:

@@ -2,15 +2,16 @@ from functools import partial
 
 from fastapi import Response
 
-from app.answers import JSON, json_response
-from app.bodies import table_body
-from app.intake import Upload
-from app.resources import pipeline_json
-from app.service import Caller
 from service_core.formats.finding.records import load_json
 from service_core.pipeline.importing import import_pipeline
 from service_core.problems import Problem
 from service_core.storage import pipelines
+
+from ..answers import JSON, json_response
+from ..bodies import table_body
+from ..intake import Upload
+from ..resources import pipeline_json
+from ..service import Caller
 
 
 async def by_name(caller: Caller) -> Response:

@@ -2,13 +2,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
-from app.actions import datasets
-from app.openapi import TABLE_BODY, table_responses
-from app.problems import problem_docs
-from app.queries import ListQuery, PageQuery, ProfileQuery, ReadQuery
-from app.service import CurrentCaller
 from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, DatasetList
+
+from ..actions import datasets
+from ..openapi import TABLE_BODY, table_responses
+from ..problems import problem_docs
+from ..queries import ListQuery, PageQuery, ProfileQuery, ReadQuery
+from ..service import CurrentCaller
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 DatasetId = Annotated[str, Path(description="The dataset's id.")]

@@ -2,12 +2,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Path, Query, Response
 
-from app.actions import jobs
-from app.openapi import JOB_BODY
-from app.problems import problem_docs
-from app.queries import JobQuery, ListQuery, SubmitQuery
-from app.service import CurrentCaller
 from service_core.documents.resources import Job, JobList
+
+from ..actions import jobs
+from ..openapi import JOB_BODY
+from ..problems import problem_docs
+from ..queries import JobQuery, ListQuery, SubmitQuery
+from ..service import CurrentCaller
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 JobId = Annotated[str, Path(description="The job's id.")]

@@ -3,14 +3,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
 
-from app.actions import new_rows, outputs
-from app.actions.new_rows import OfJob
-from app.openapi import TABLE_BODY, table_responses
-from app.problems import problem_docs
-from app.queries import InverseQuery, JobDataQuery, PageQuery, TransformQuery
-from app.routes.jobs import JobId
-from app.service import CurrentCaller
 from service_core.pipeline.saved import FittedPipeline
+
+from ..actions import new_rows, outputs
+from ..actions.new_rows import OfJob
+from ..openapi import TABLE_BODY, table_responses
+from ..problems import problem_docs
+from ..queries import InverseQuery, JobDataQuery, PageQuery, TransformQuery
+from ..routes.jobs import JobId
+from ..service import CurrentCaller
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"])
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)

@@ -2,14 +2,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
-from app.actions import new_rows, pipelines
-from app.actions.new_rows import Named
-from app.openapi import PIPELINE_BODY, TABLE_BODY, table_responses
-from app.problems import problem_docs
-from app.queries import InverseQuery, TransformQuery
-from app.service import CurrentCaller
 from service_core.documents.resources import NamedPipeline, NamedPipelineList
 from service_core.pipeline.saved import FittedPipeline
+
+from ..actions import new_rows, pipelines
+from ..actions.new_rows import Named
+from ..openapi import PIPELINE_BODY, TABLE_BODY, table_responses
+from ..problems import problem_docs
+from ..queries import InverseQuery, TransformQuery
+from ..service import CurrentCaller
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"])
 Name = Annotated[

@@ -2,9 +2,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from app.problems import problem_docs
 from service_core.documents.resources import Health
 from service_core.jobs.backend import check_ready
+
+from ..problems import problem_docs
 
 router = APIRouter(tags=["operations"])
 

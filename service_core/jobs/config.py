@@ -1,6 +1,5 @@
 """Settings that the API and the workers share. docs/operations.md describes them for users."""
 
-import os
 from pathlib import Path
 
 import psutil
@@ -8,10 +7,7 @@ from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service_core import limits
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from service_core.machine import usable_cores
 
 
 class Config(BaseSettings):

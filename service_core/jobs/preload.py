@@ -7,7 +7,7 @@ import pyarrow
 from service_core.evaluation.pool import thread_pools
 from service_core.formats.values.units import registry
 from service_core.jobs import attempt  # noqa: F401
-from service_core.jobs.config import usable_cores
+from service_core.machine import usable_cores
 from service_core.profile import profile  # noqa: F401
 
 # Arrow would follow OMP_NUM_THREADS, but reading a file has the cores to itself.

@@ -1,6 +1,6 @@
 """Whether a well-formed spec makes sense for a table. All of this runs before a job is queued."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,16 +24,20 @@ def check_columns(spec: Spec, table: Table) -> None:
     refuse_if_any("invalid_spec", [*_role_mistakes(spec), *_clean_mistakes(spec, table)])
 
 
-def check_steps(spec: Spec, features: Table, context: Context) -> None:
+def check_job(spec: Spec, features: Table, context: Context) -> None:
     """`spec` is resolved."""
-    assigned = assign_inputs(spec, features, context)
-    mistakes = [*_step_mistakes(spec, features, context), *_task_mistakes(spec)]
+    mistakes = [*_task_mistakes(spec)]
     if spec.model and spec.task:
+        assigned = assign_inputs(spec, features, context)
         mistakes += _model_mistakes(spec, spec.model, context)
         mistakes += _input_mistakes(spec.model, features, [each for step in assigned.values() for each in step])
-    refuse_if_any("invalid_spec", mistakes)
+    check_steps(spec, features, context, mistakes)
+
+
+def check_steps(spec: Spec, features: Table, context: Context, other_mistakes: Sequence[Mistake] = ()) -> None:
+    refuse_if_any("invalid_spec", [*_step_mistakes(spec, features, context), *other_mistakes])
     _check_magnitudes(features, context)
-    for step, assignments in assigned.items():
+    for step, assignments in assign_inputs(spec, features, context).items():
         for rule, names in assignments:
             try:
                 rule.check_values(features, names)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from service_core.pipeline.checks import check_steps
+from service_core.pipeline.checks import check_job
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import Target
@@ -17,7 +17,7 @@ def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -
     if prepared.target:
         filled |= _resolved_evaluation(spec, prepared.target, len(prepared.table))
     resolved = spec.model_copy(update=filled)
-    check_steps(resolved, prepared.table.only(prepared.roles.features), prepared.context(resolved))
+    check_job(resolved, prepared.table.only(prepared.roles.features), prepared.context(resolved))
     return resolved
 
 

@@ -111,6 +111,10 @@ class BalanceRule(Rule):
         return False
 
     @property
+    def changes_rows(self) -> bool:
+        return True
+
+    @property
     def weights_rows(self) -> bool:
         return self.method == "class_weight"
 

@@ -170,6 +170,11 @@ class Rule(Method):
         return False
 
     @property
+    def changes_rows(self) -> bool:
+        """Whether it drops, adds or weights training rows."""
+        return False
+
+    @property
     def weights_rows(self) -> bool:
         return False
 

@@ -195,6 +195,10 @@ class CleanRule(Method):
         return {"left": self.left, "right": self.right} if self.method == "compare" else {}
 
     @property
+    def changes_rows(self) -> bool:
+        return self.action == "drop_rows"
+
+    @property
     def blanks_by_comparison(self) -> bool:
         """Whether one column's cells depend on another's, which new rows must then have too."""
         return self.method == "compare" and self.action == "missing"

@@ -170,6 +170,10 @@ class ImputeRule(Rule):
             return column.kind == "number"
         return not (column.has_levels and self.method in ("mean", "median"))
 
+    @property
+    def changes_rows(self) -> bool:
+        return self.method == "drop_rows"
+
     def consulted_columns(self) -> dict[str, str]:
         return {"by": self.by} if self.by else {}
 

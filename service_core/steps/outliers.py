@@ -150,6 +150,10 @@ class OutlierRule(Rule):
         return self.action == "drop_rows" and not self.needs_target
 
     @property
+    def changes_rows(self) -> bool:
+        return self.action == "drop_rows"
+
+    @property
     def makes_gaps(self) -> bool:
         return self.action == "missing"
 

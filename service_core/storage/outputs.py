@@ -9,7 +9,7 @@ import numpy as np
 from service_core.documents.tables import Part, Stage
 from service_core.pipeline.changes import readable_changes
 from service_core.pipeline.parts import both_parts_order, stack
-from service_core.problems import Problem
+from service_core.problems import Problem, no_target
 from service_core.storage.files import Files
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
@@ -55,7 +55,7 @@ class Outputs:
 
     def predictions(self, start: int, stop: int | None) -> Page:
         if not self.has_target:
-            raise Problem("no_target", "This job has no `target`, so it made no predictions.", status=409)
+            raise no_target()
         return load_page(self.files, self._key("predictions"), start, stop)
 
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> Page:

@@ -44,9 +44,9 @@ def test_a_file_with_its_spec_in_one_call(api, job):
 def test_pages_join_up_to_each_file_format(api, job, link):
     pages, url = [], f"{job['links'][link]}?limit=97"
     while url:
-        pages.append(frame(page := ok(api.get(url))))
+        pages.append(page := ok(api.get(url)))
         url = page["next"]
-    paged = pd.concat(pages)
+    paged = frame(page | {key: [item for each in pages for item in each[key]] for key in ("data", "index")})
     assert len(paged) == page["total"] > 97
     for kind, read in {"csv": pd.read_csv, "parquet": pd.read_parquet, "xlsx": pd.read_excel}.items():
         whole = read(io.BytesIO(api.get(job["links"][link], params={"format": kind, "index": True}).content))

@@ -2,8 +2,12 @@ import importlib
 import json
 import os
 import subprocess
+from typing import get_args
 
-from app.factory import create_api
+import pytest
+
+from foldwise_server.factory import create_api
+from service_core.codes import ProblemCode, WarningCode
 from tests.support import BIN, ROOT, customers, ok
 
 DOCUMENT = json.loads((ROOT / "openapi/openapi.json").read_text("utf-8"))
@@ -75,3 +79,9 @@ def test_schemathesis_finds_no_error_and_no_mismatch(api, tmp_path):
     command = [BIN / "schemathesis", "run", f"{api.base_url}/openapi.json", *options, "--suppress-health-check", "all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
+
+
+@pytest.mark.parametrize("schema, codes", [("Notice", WarningCode), ("ProblemDetails", ProblemCode)])
+def test_every_code_is_listed(schema, codes):
+    choices = DOCUMENT["components"]["schemas"][schema]["properties"]["code"]["anyOf"]
+    assert choices[0]["enum"] == list(get_args(codes))

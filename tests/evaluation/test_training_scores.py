@@ -5,9 +5,9 @@ import pytest
 from imblearn.pipeline import make_pipeline
 from imblearn.under_sampling import RandomUnderSampler
 from pytest import approx
-from sklearn import linear_model, model_selection, preprocessing
+from sklearn import linear_model, model_selection
 
-from tests.support import NUMBERS, QUICK, customers, run
+from tests.support import NUMBERS, QUICK, customers, run, target_encoder
 
 TABLE = customers(gaps=0).assign(shop=[f"s{n}" for n in np.random.default_rng(0).integers(40, size=200)])
 KFOLD = {"split": {"strategy": "kfold"}, "scaler": {"method": "none"}} | QUICK
@@ -23,8 +23,7 @@ def training_loss(pipeline, features, target, splitter, scoring):
 
 def test_target_codes_are_not_the_cross_fitted_ones():
     spec = {"target": "spend", "features": ["shop"], "encode": {"method": "target"}}
-    inner = model_selection.KFold(5, shuffle=True, random_state=0)
-    pipeline = make_pipeline(preprocessing.TargetEncoder(target_type="continuous", cv=inner), linear_model.Ridge())
+    pipeline = make_pipeline(target_encoder(target_type="continuous"), linear_model.Ridge())
     expected = training_loss(pipeline, ["shop"], "spend", model_selection.KFold, "neg_mean_squared_error")
     assert run(TABLE, KFOLD | spec).result.cv.scores["mse"].train_mean == approx(expected)
 

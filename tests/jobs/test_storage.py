@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app import intake
+from foldwise_server import intake
 from service_core import notebook
 from service_core.documents.datasets import ReadOptions
 from service_core.jobs import housekeeping, queue
@@ -34,7 +34,7 @@ def store(backend):
 
 def queue_job(backend, dataset):
     order = queue.Submission({}, dataset.id, None, "", dataset)
-    return queue.enqueue(backend, "me", None, order, intake.check_job(backend.files, {}, dataset, None))
+    return queue.enqueue(backend, "me", None, order, intake.estimate_job(backend.files, {}, dataset, None))
 
 
 def test_the_migrations_make_the_declared_schema(backend):

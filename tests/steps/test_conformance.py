@@ -43,10 +43,10 @@ def test_transforms_agree(step, rule):
     job = run(TABLE, spec_for(step, rule))
     rows = TABLE.loc[job.data("test").index]
     batch = notebook.transform(job.pipeline, rows)
-    pd.testing.assert_frame_equal(batch, job.data("test").reset_index(drop=True))
+    pd.testing.assert_frame_equal(batch, job.data("test"))
     reloaded = notebook.load_pipeline(job.pipeline.model_dump(mode="json"))
     pd.testing.assert_frame_equal(notebook.transform(reloaded, rows), batch, check_exact=True)
-    alone = pd.concat([notebook.transform(reloaded, rows[n : n + 1]) for n in range(8)], ignore_index=True)
+    alone = pd.concat([notebook.transform(reloaded, rows[n : n + 1]) for n in range(8)])
     pd.testing.assert_frame_equal(alone, batch[:8], rtol=1e-10)
     assert len(notebook.inverse_transform(reloaded, batch)) == len(rows)
 

@@ -16,11 +16,11 @@ from sklearn.ensemble import IsolationForest
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_selection import SelectKBest, VarianceThreshold, f_regression
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 from service_core.steps.statistics import quantiles
-from tests.support import LABELS, NUMBERS, customers, run
+from tests.support import LABELS, NUMBERS, customers, run, target_encoder
 
 GAPPY, COMPLETE = customers(), customers(gaps=0)
 RAW = {"scaler": {"method": "none"}, "split": {"folds": None}, "model": {"method": "dummy"}, "target": "spend"}
@@ -75,7 +75,7 @@ def parts(table, spec):
             COMPLETE,
             LABELS,
             {"encode": {"method": "target"}},
-            pre.TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=0)),
+            target_encoder(target_type="continuous"),
         ),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
@@ -91,7 +91,7 @@ def test_equals_scikit_learn(table, names, spec, peer):
 def test_target_encoding_of_three_classes():
     spec = {"target": "city", "features": ["plan"], "encode": {"method": "target"}}
     train, _, ours, _ = parts(COMPLETE, spec)
-    peer = pre.TargetEncoder(cv=StratifiedKFold(5, shuffle=True, random_state=0))
+    peer = target_encoder(StratifiedKFold)
     assert ours.to_numpy() == approx(peer.fit_transform(train[["plan"]], train.city))
 
 

@@ -2,32 +2,15 @@ import json
 import re
 import shutil
 import subprocess
+from typing import get_args
 
 import pandas as pd
 import pytest
 
-from app.client import Client, FoldwiseError
-from service_core import notebook
-from tests.support import BIN, QUICK, ROOT, customers, environment, run
+from service_core.codes import WarningCode
+from tests.support import BIN, ROOT, customers, environment, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_the_client_gives_what_the_notebook_gives(api):
-    table = customers().assign(day=pd.date_range("2024", periods=200), mixed=[*range(199), "?"])
-    local = run(table, {"target": "left"} | QUICK)
-    with Client(str(api.base_url)) as client:
-        job = client.run(table, {"target": "left"} | QUICK)
-        assert job.result.cv == local.result.cv and next(client.jobs()).id == job.id
-        pd.testing.assert_frame_equal(client.data(job), local.data())
-        client.name_pipeline("by-client", client.pipeline(job))
-        new = table[:3].assign(city="Atlantis")
-        ours, theirs = client.transform("by-client", new), notebook.transform(local.pipeline, new)
-        assert ours.equals(theirs) and ours.attrs == theirs.attrs != {"warnings": []}
-        with pytest.raises(FoldwiseError, match="Did you mean 'left'"):
-            client.run(table, {"target": "lef"})
-        with pytest.raises(FoldwiseError, match="diverged"):
-            client.run(table, {"target": "spend", "model": {"method": "gradient_descent", "learning_rate": 50}})
 
 
 def foldwise(folder, *arguments, **settings):
@@ -77,3 +60,8 @@ def test_the_documented_examples_run(api, page, tmp_path):
             )
     for spec in blocks(page, "json"):
         assert run(ROOT / "examples/rentals.csv", json.loads(spec)).result.rows.read == 244
+
+
+def test_the_manual_lists_every_warning_code():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [code for code in get_args(WarningCode) if f"`{code}`" not in page] == []
