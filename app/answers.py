@@ -8,11 +8,13 @@ from fastapi import Request, Response
 from starlette.datastructures import URL
 
 from service_core.documents.notices import Notice
+from service_core.formats.sheets import WorkbookExtras
 from service_core.formats.writing import FileFormat, table_page, to_json, write_file
+from service_core.problems import Problem
 from service_core.storage.outputs import Page
 from service_core.table import Table
 
-from .queries import LIGHT_PAGE_ROWS, FormatQuery, PageQuery
+from .queries import LIGHT_PAGE_ROWS, PAGE_ROWS, FormatQuery, PageQuery
 from .service import Caller
 
 JSON = {"content-type": "application/json"}
@@ -22,6 +24,7 @@ MEDIA_TYPES: dict[FileFormat, str] = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 LoadRows = Callable[[int, int | None], Page]
+LoadExtras = Callable[[], WorkbookExtras]
 
 
 def json_response(value: Any, status: int = 200, location: str | None = None) -> Response:
@@ -49,9 +52,16 @@ def file_format(request: Request, query: FormatQuery) -> FileFormat | None:
 
 
 def write_download(
-    table: Table, kind: FileFormat, query: FormatQuery, notices: Sequence[Notice], file: IO[bytes]
+    table: Table,
+    kind: FileFormat,
+    query: FormatQuery,
+    notices: Sequence[Notice],
+    file: IO[bytes],
+    extras: WorkbookExtras | None = None,
 ) -> dict[str, str]:
-    write_file(table, file, kind, index=query.index, escape_formulas=query.escape_formulas, notices=notices)
+    write_file(
+        table, file, kind, index=query.index, escape_formulas=query.escape_formulas, notices=notices, extras=extras
+    )
     media_type = MEDIA_TYPES[kind] + ("; charset=utf-8" if kind == "csv" else "")
     headers = {"content-type": media_type, "content-disposition": f'attachment; filename="data.{kind}"'}
     # Codes alone: messages quote users' text, which has no place in a header.
@@ -65,15 +75,20 @@ def json_page(load: LoadRows, url: URL, offset: int, limit: int) -> dict[str, An
 
 
 def write_stored(
-    load: LoadRows, kind: FileFormat | None, query: PageQuery, url: str, file: IO[bytes]
+    load: LoadRows, kind: FileFormat | None, extras: LoadExtras, query: PageQuery, url: str, file: IO[bytes]
 ) -> dict[str, str]:
     if kind:
-        return write_download(load(0, None)[0], kind, query, (), file)
+        return write_download(load(0, None)[0], kind, query, (), file, extras() if kind == "xlsx" else None)
     file.write(to_json(json_page(load, URL(url), query.offset, query.limit)))
     return JSON
 
 
-async def stored_table(caller: Caller, load: LoadRows, query: PageQuery) -> Response:
+async def stored_table(
+    caller: Caller, load: LoadRows, query: PageQuery, extras: LoadExtras = WorkbookExtras
+) -> Response:
     kind = file_format(caller.request, query)
-    write = partial(write_stored, load, kind, query, str(caller.request.url))
+    if kind and (query.offset or query.limit != PAGE_ROWS):
+        detail = "`limit` and `offset` cannot apply to a file, which holds the whole table. Leave them out."
+        raise Problem("invalid_request", detail, pointer="/query/offset" if query.offset else "/query/limit")
+    write = partial(write_stored, load, kind, extras, query, str(caller.request.url))
     return await caller.service.respond(write, heavy=kind is not None or query.limit > LIGHT_PAGE_ROWS)

@@ -1,13 +1,17 @@
-"""Receiving bodies. A small one stays in memory; a large one goes to disk as it arrives."""
+"""Receiving bodies. A small one stays in memory; a large one goes to the scratch folder as it arrives."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from anyio import open_file
+from anyio import to_thread
 from fastapi import Request
-from starlette.datastructures import UploadFile
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
 
-from service_core.problems import Problem, listed, pointer_to
+from service_core.problems import Problem, listed, pointer_to, quoted
 
 from .intake import Upload
 from .service import Service
@@ -15,68 +19,135 @@ from .service import Service
 _MOST_IN_MEMORY = 128 << 10
 _WRITE_BYTES = 2 << 20
 _MOST_FIELD_BYTES = 4 << 20
+_MOST_PARTS = 20
 
 
 def is_multipart(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
+class _Spool:
+    def __init__(self, service: Service) -> None:
+        self.buffer = bytearray()
+        self._service = service
+        self._path: Path | None = None
+
+    async def flush_if_full(self) -> None:
+        if len(self.buffer) > _WRITE_BYTES:
+            await to_thread.run_sync(self._flush)
+
+    def _flush(self) -> None:
+        self._path = self._path or self._service.scratch_file()
+        with self._path.open("ab") as file:
+            file.write(self.buffer)
+        self.buffer.clear()
+
+    async def upload(self, content_type: str, name: str | None = None) -> Upload:
+        if self._path or len(self.buffer) > _MOST_IN_MEMORY:
+            await to_thread.run_sync(self._flush)
+        return Upload(self._path or bytes(self.buffer), content_type, self._service.settings.max_upload_bytes, name)
+
+    def __enter__(self) -> "_Spool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)
+
+
 @asynccontextmanager
-async def _spooled(service: Service, chunks: AsyncIterator[bytes], content_type: str) -> AsyncIterator[Upload]:
-    buffer = bytearray()
-    most_bytes = service.settings.max_upload_bytes
-    async for chunk in chunks:
-        buffer += chunk
-        if len(buffer) > _MOST_IN_MEMORY:
-            break
-    else:
-        yield Upload(bytes(buffer), content_type, most_bytes)
-        return
-    path = service.scratch_file()
+async def raw_body(request: Request, service: Service) -> AsyncIterator[Upload]:
+    with _Spool(service) as spool:
+        async for chunk in request.stream():
+            spool.buffer += chunk
+            await spool.flush_if_full()
+        yield await spool.upload(request.headers.get("content-type", ""))
+
+
+@dataclass
+class _Part:
+    name: str
+    file_name: str | None
+    content_type: str
+    content: bytearray
+
+
+@dataclass
+class _FormReader:
+    """The parser's callbacks. Starlette's own would decode a part that has no file name, and spool to /tmp."""
+
+    file_content: bytearray
+    parts: list[_Part] = field(default_factory=list)
+    is_whole: bool = False
+    _headers: dict[bytes, bytes] = field(default_factory=dict)
+    _header: bytes = b""
+    _value: bytes = b""
+
+    def callbacks(self) -> Any:
+        return {name: getattr(self, name) for name in dir(self) if name.startswith("on_")}
+
+    def on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def on_header_end(self) -> None:
+        self._headers[self._header.lower()] = self._value
+        self._header = self._value = b""
+
+    def on_headers_finished(self) -> None:
+        _, options = parse_options_header(self._headers.get(b"content-disposition"))
+        name = options.get(b"name", b"").decode("utf-8", "replace")
+        if name in (part.name for part in self.parts):
+            raise Problem("invalid_request", f"The form has {quoted(name)} twice. Send one at a time.")
+        if len(self.parts) >= _MOST_PARTS:
+            raise Problem("invalid_request", f"The form has more than {_MOST_PARTS} parts.")
+        file_name = options.get(b"filename", b"").decode("utf-8", "replace") or None
+        content_type = self._headers.get(b"content-type", b"").decode("latin-1")
+        self.parts.append(_Part(name, file_name, content_type, self.file_content if name == "file" else bytearray()))
+        self._headers = {}
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        part = self.parts[-1]
+        part.content += memoryview(data)[start:end]
+        if part.name != "file" and len(part.content) > _MOST_FIELD_BYTES:
+            detail = f"The form's {quoted(part.name)} is over {_MOST_FIELD_BYTES >> 20} MB. A table goes in `file`."
+            raise Problem("too_large", detail, status=413)
+
+    def on_end(self) -> None:
+        self.is_whole = True
+
+
+async def _read_form(request: Request, spool: _Spool) -> list[_Part]:
+    _, options = parse_options_header(request.headers["content-type"])
+    reader = _FormReader(spool.buffer)
+    malformed = Problem("bad_request", "The form is malformed or cut short. Let your HTTP client build it.", status=400)
+    if not options.get(b"boundary"):
+        raise malformed
     try:
-        async with await open_file(path, "wb") as file:
-            async for chunk in chunks:
-                buffer += chunk
-                if len(buffer) > _WRITE_BYTES:
-                    await file.write(buffer)
-                    buffer.clear()
-            await file.write(buffer)
-        yield Upload(path, content_type, most_bytes)
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def raw_body(request: Request, service: Service) -> AbstractAsyncContextManager[Upload]:
-    return _spooled(service, request.stream(), request.headers.get("content-type", ""))
-
-
-async def _chunks(part: UploadFile) -> AsyncIterator[bytes]:
-    while chunk := await part.read(_WRITE_BYTES):
-        yield chunk
+        parser = MultipartParser(options[b"boundary"], reader.callbacks())
+        async for chunk in request.stream():
+            parser.write(chunk)
+            await spool.flush_if_full()
+    except FormParserError as error:
+        raise malformed from error
+    if reader.parts and not reader.is_whole:
+        raise malformed
+    return reader.parts
 
 
 @asynccontextmanager
 async def form_body(request: Request, service: Service) -> AsyncIterator[tuple[dict[str, str], Upload | None]]:
     """The text fields, and the part named `file`. Other parts may be files too, and are read as text."""
-    async with request.form(max_files=4, max_fields=20, max_part_size=_MOST_FIELD_BYTES) as form:
-        if repeated := [name for name in form if len(form.getlist(name)) > 1]:
-            raise Problem("invalid_request", f"The form has {listed(repeated)} twice. Send one at a time.")
-        fields: dict[str, str] = {}
-        for name, part in form.items():
-            if name != "file":
-                text = (
-                    part
-                    if isinstance(part, str)
-                    else (await part.read(_MOST_FIELD_BYTES)).decode("utf-8-sig", "replace")
-                )
-                # Forms send their unused fields empty.
-                fields |= {name: text} if text else {}
-        part = form.get("file") or ""
-        if isinstance(part, str):
-            yield fields, Upload(part.encode(), "", service.settings.max_upload_bytes) if part else None
-        else:
-            async with _spooled(service, _chunks(part), part.content_type or "") as upload:
-                yield fields, upload
+    with _Spool(service) as spool:
+        parts = {part.name: part for part in await _read_form(request, spool)}
+        upload = None
+        if file := parts.pop("file", None):
+            upload = await spool.upload(file.content_type, file.file_name)
+        # Forms send their unused fields empty.
+        fields = {name: part.content.decode("utf-8-sig", "replace") for name, part in parts.items() if part.content}
+        yield fields, upload if upload and (upload.content or upload.name) else None
 
 
 @asynccontextmanager

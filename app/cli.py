@@ -68,6 +68,9 @@ def run(
     test: Annotated[Path | None, typer.Option(help="A separate test table.", exists=True, dir_okay=False)] = None,
     read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the outputs of an earlier run.")] = False,
+    xlsx: Annotated[
+        bool | None, typer.Option(help="Write cleaned.xlsx too. Default: unless the table is large.")
+    ] = None,
 ) -> None:
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
     from service_core.problems import Problem
@@ -75,7 +78,7 @@ def run(
     from .one_shot import run_to_folder
 
     try:
-        run_to_folder(data, spec, target, out, test, read or [], force=force)
+        run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx)
     except Problem as problem:
         many = len(problem.details.errors) > 1
         _fail("".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem))

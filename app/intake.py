@@ -15,8 +15,8 @@ from service_core.documents.notices import Mistake
 from service_core.evaluation.tasks import seconds_per_fit
 from service_core.formats.dataset import build_dataset
 from service_core.formats.finding.records import load_json, table_from_json
-from service_core.formats.options import RawTable
-from service_core.formats.source import is_packed, read_source
+from service_core.formats.raw_table import RawTable
+from service_core.formats.source import FOR_JSON, check_options_apply, is_packed, read_source
 from service_core.jobs.attempt import load_plan
 from service_core.jobs.queue import Estimate, Submission
 from service_core.mistakes import validation_mistakes
@@ -36,6 +36,7 @@ class Upload:
     content: bytes | Path
     content_type: str
     most_bytes: int
+    name: str | None = None  # of the file, in a form
 
     @property
     def is_heavy(self) -> bool:
@@ -95,7 +96,8 @@ def _store(files: Files, raw: RawTable, options: ReadOptions) -> StoredDataset:
 def submission_from_json(files: Files, body: Upload, options: ReadOptions) -> Submission:
     given = _envelope(load_json(body.read()), has_file=False)
     if given.data is None:
-        return _submission(given, None)
+        return _for_stored_dataset(given, options)
+    check_options_apply(options, FOR_JSON - {"encoding"}, "rows that are sent as `data`")
     return _submission(given, _store(files, table_from_json(given.data, ReadReport(format="json")), options))
 
 
@@ -103,7 +105,14 @@ def submission_from_form(files: Files, fields: dict[str, Any], file: Upload | No
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
     given = _envelope(fields, has_file=file is not None)
-    return _submission(given, store_upload(files, file, options) if file else None)
+    if file is None:
+        return _for_stored_dataset(given, options)
+    return _submission(given, store_upload(files, file, options))
+
+
+def _for_stored_dataset(given: _Envelope, options: ReadOptions) -> Submission:
+    check_options_apply(options, (), "a dataset, which was read when it was uploaded")
+    return _submission(given, None)
 
 
 def _envelope(body: Any, *, has_file: bool) -> _Envelope:

@@ -13,8 +13,10 @@ from service_core.pipeline.changes import readable_changes
 from service_core.problems import Problem, listed
 from service_core.report.wording import headline, key_figures
 
+_MOST_WORKBOOK_CELLS = 200_000
 _OUTPUTS = (
     "cleaned.csv",
+    "cleaned.xlsx",
     "train.csv",
     "test.csv",
     "changes.csv",
@@ -34,6 +36,7 @@ def run_to_folder(
     read: list[str],
     *,
     force: bool,
+    workbook: bool | None,
 ) -> None:
     inputs = [path.resolve() for path in (data, spec_file, test) if path]
     if clashes := [name for name in _OUTPUTS if (out / name).resolve() in inputs]:
@@ -62,6 +65,11 @@ def run_to_folder(
             on_progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     _write_outputs(run, out)
+    cleaned = run.tables["train_cleaned"]
+    if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MOST_WORKBOOK_CELLS):
+        run.write_workbook(out / "cleaned.xlsx")
+    else:
+        (out / "cleaned.xlsx").unlink(missing_ok=True)  # an earlier run's would be taken for this one's
     console.print(headline(run.spec, run.result)[1], style="bold")
     for figure in key_figures(run.spec, run.result):
         console.print(f"  {figure.label}: {figure.value} ({figure.note})")

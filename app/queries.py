@@ -1,35 +1,46 @@
 """Each route's query options."""
 
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, model_validator
-from rapidfuzz import fuzz, process
+from pydantic import Field, model_validator
 
 from service_core.documents.base import Document
 from service_core.documents.datasets import ReadOptions
+from service_core.documents.notices import Mistake
 from service_core.documents.tables import OnInvalid, Part, Stage
-from service_core.problems import quoted
+from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
+PAGE_ROWS = 100
 MOST_PAGE_ROWS = 100_000
 # Pages up to this size are built in the API's own process.
 LIGHT_PAGE_ROWS = 500
 
 
+def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None:
+    mistakes = []
+    for name in given:
+        if name not in known:
+            mend = did_you_mean(name, known) if known else "This route takes none."
+            mistakes.append(
+                Mistake(pointer=pointer_to("query", name), message=f"Unknown option {quoted(name)}. {mend}")
+            )
+    refuse_if_any("invalid_request", mistakes)
+
+
 class Options(Document):
-    # Proxies and caches add parameters of their own, so only what looks like a misspelt option is refused.
-    model_config = ConfigDict(extra="ignore")
+    """An option that is not known is refused, since its sender would go on believing in it."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_misspellings(cls, given: Any) -> Any:
-        for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
-            if match := process.extractOne(name.lower(), list(cls.model_fields), scorer=fuzz.ratio, score_cutoff=80):
-                raise ValueError(f"Unknown option {quoted(name)}. Did you mean {quoted(match[0])}?")
+    def _refuse_unknown(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            refuse_unknown_options(given, cls.model_fields)
         return given
 
 
 class ReadQuery(ReadOptions, Options):
-    model_config = ConfigDict(extra="ignore")
+    pass
 
 
 class ListQuery(Options):
@@ -54,7 +65,7 @@ class FormatQuery(Options):
 
 
 class PageQuery(FormatQuery):
-    limit: int = Field(default=100, ge=0, le=MOST_PAGE_ROWS)
+    limit: int = Field(default=PAGE_ROWS, ge=0, le=MOST_PAGE_ROWS)
     """The most rows in a page of JSON."""
     offset: int = Field(default=0, ge=0, le=2**53)
     """How many rows to skip before the page."""
@@ -64,7 +75,7 @@ class JobDataQuery(PageQuery):
     part: Part = "all"
     """Which rows. `all` is in file order, followed by the rows of a test dataset."""
     stage: Stage = "model_ready"
-    """`cleaned` stops after `impute`, which leaves original units and labels."""
+    """`cleaned` is every column of the file, in original units and labels, after the steps up to `impute`."""
 
 
 class InverseQuery(FormatQuery, ReadQuery):
@@ -81,7 +92,7 @@ class TransformQuery(InverseQuery):
 class JobQuery(Options):
     wait: float = Field(default=0, ge=0, le=3600)
     """Wait up to this many seconds for the job to end."""
-    limit: int = Field(default=100, ge=0, le=MOST_PAGE_ROWS)
+    limit: int = Field(default=PAGE_ROWS, ge=0, le=MOST_PAGE_ROWS)
     """The rows of each part in `result.cleaned_data`."""
 
 

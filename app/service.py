@@ -21,6 +21,7 @@ from service_core.jobs.child import run_in_child
 from service_core.problems import Problem
 
 from .pipeline_cache import PipelineCache
+from .queries import refuse_unknown_options
 from .settings import Settings
 
 T = TypeVar("T")
@@ -117,6 +118,8 @@ async def _identify(
             raise Problem("unauthorized", "Send a valid API key as `Authorization: Bearer KEY`.", status=401)
         owner = owners[0]
     request.scope["owner"] = owner
+    if request.scope["query_string"] and not request.scope["route"].dependant.query_params:
+        refuse_unknown_options(request.query_params, ())
     return Caller(owner, service, request)
 
 

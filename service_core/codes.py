@@ -5,6 +5,8 @@ from typing import Literal
 WarningCode = Literal[
     # Reading a file
     "rows_skipped",
+    "total_kept",
+    "column_renamed",
     "no_header",
     "short_rows",
     "other_sheets",
@@ -35,6 +37,7 @@ WarningCode = Literal[
     "no_spread",
     "too_few_rows",
     "many_rows_dropped",
+    "many_cells_filled",
     "levels_pooled",
     "not_converged",
     # Evaluation
@@ -47,6 +50,7 @@ WarningCode = Literal[
     "out_of_range",
     "drift",
     "rule_broken",
+    "zone_assumed",
     "not_invertible",
 ]
 
@@ -71,7 +75,6 @@ ProblemCode = Literal[
     "not_a_table",
     "bad_header",
     "unknown_sheet",
-    "duplicate_column",
     "ragged_row",
     "unclosed_quote",
     "several_tables",

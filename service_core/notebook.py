@@ -19,11 +19,12 @@ from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
 from service_core.formats.finding.records import load_json
 from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
-from service_core.formats.options import RawTable
+from service_core.formats.raw_table import RawTable
+from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.formats.source import read_source
 from service_core.machine import usable_cores
 from service_core.mistakes import validation_mistakes
-from service_core.pipeline.changes import readable_changes
+from service_core.pipeline.changes import changes_in_cleaned, readable_changes
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.parts import both_parts_order, stack
 from service_core.pipeline.saved import FittedPipeline, Transformed
@@ -128,6 +129,12 @@ class Run(Pipeline):
         if self.has_test_dataset:
             return under_both_indexes(frame, is_test, self.index, self.test_index)
         return under_index(frame, self.index)
+
+    def write_workbook(self, path: str | PathLike[str]) -> None:
+        """The cleaned rows as xlsx, with their units shown and a sheet of the changes."""
+        changes = readable_changes(changes_in_cleaned(self.tables["changes"]), with_source=self.has_test_dataset)
+        with Path(path).open("wb") as file:
+            write_workbook(self.table(stage="cleaned"), file, False, WorkbookExtras(self.sketches.measured, changes))
 
     def report(self) -> Report:
         """One self-contained HTML page."""

@@ -88,3 +88,8 @@ def too_large(names: Collection[str]) -> Problem:
 
 def no_target() -> Problem:
     return Problem("no_target", "This job has no `target`, so it made no predictions.", status=409)
+
+
+def unpacks_too_far(most_bytes: int) -> Problem:
+    detail = f"The file unpacks to more than the upload limit of {most_bytes / 2**20:g} MB. Send fewer rows."
+    return Problem("too_large", detail, status=413)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Kind = Literal["number", "category", "datetime", "text", "encoded", "mixed"]
+Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mixed"]
 SYNTHETIC_ROW = -1
+GAP_LABEL = "missing"  # the level that a category's gaps may become
 
 
 class Column(NamedTuple):
@@ -18,6 +19,7 @@ class Column(NamedTuple):
     number: float64, NaN for missing.
     datetime: float64 microseconds since 1970, so that steps can treat it as a number.
     category, text: int32 positions in `levels`, -1 for missing.
+    note: like a category; the cells of a number or date column that held more than a value, as written.
     encoded: booleans or floats that stand for something discrete. Steps that bend numbers leave them alone.
     mixed: Python objects, for the change log alone.
     """
@@ -29,6 +31,10 @@ class Column(NamedTuple):
 
     @property
     def has_levels(self) -> bool:
+        return self.kind in ("category", "text", "note")
+
+    @property
+    def holds_labels(self) -> bool:
         return self.kind in ("category", "text")
 
     def missing(self) -> Array:

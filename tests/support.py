@@ -62,7 +62,10 @@ def peer(model):
     """The default preprocessing of `customers` and a model, in scikit-learn."""
     prepare = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), NUMBERS),
-        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)), LABELS),
+        (
+            make_pipeline(SimpleImputer(strategy="constant", fill_value="missing"), OneHotEncoder(sparse_output=False)),
+            LABELS,
+        ),
     )
     return make_pipeline(prepare, model)
 

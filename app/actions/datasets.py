@@ -3,11 +3,13 @@ from typing import IO
 
 from fastapi import Response
 
+from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs import queue
 from service_core.profile.profile import build_profile
 from service_core.storage import datasets
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
+from service_core.storage.records import Record
 from service_core.storage.tables import dataset_rows_key, load_page
 
 from ..answers import JSON, json_response, list_response, stored_table
@@ -41,7 +43,12 @@ async def delete(caller: Caller, dataset_id: str) -> None:
 
 async def rows(caller: Caller, dataset_id: str, query: PageQuery) -> Response:
     record = await caller.query(datasets.find, dataset_id)
-    return await stored_table(caller, partial(load_page, caller.service.files, dataset_rows_key(record.id)), query)
+    load = partial(load_page, caller.service.files, dataset_rows_key(record.id))
+    return await stored_table(caller, load, query, partial(_units_of, record))
+
+
+def _units_of(record: Record) -> WorkbookExtras:
+    return WorkbookExtras(StoredDataset.of(record).summary.columns)
 
 
 async def profile(caller: Caller, dataset_id: str, target: str | None) -> Response:

@@ -4,6 +4,7 @@ from typing import IO
 from fastapi import Response
 
 from service_core.documents.result import JobResult, Sketches
+from service_core.formats.sheets import WorkbookExtras
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.report.page import render_report
@@ -21,7 +22,8 @@ async def _outputs(caller: Caller, job_id: str) -> Outputs:
 
 async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
     outputs = await _outputs(caller, job_id)
-    return await stored_table(caller, partial(outputs.data, query.part, query.stage), query)
+    extras = outputs.workbook_extras if query.stage == "cleaned" else WorkbookExtras
+    return await stored_table(caller, partial(outputs.data, query.part, query.stage), query, extras)
 
 
 async def changes(caller: Caller, job_id: str, query: PageQuery) -> Response:

@@ -19,6 +19,10 @@ class ReadOptions(Document):
     """The decimal mark. The other mark then groups thousands."""
     header: str | None = Field(default=None, pattern=r"^(none|[1-9][0-9]{0,5})$", coerce_numbers_to_str=True)
     """The header's line number, from 1; or `none`, which names the columns `column_1`, `column_2`..."""
+    first_row: int | None = Field(default=None, ge=1, le=10**9)
+    """The line number of the first row of data. Default: the first below the header and any rows of units."""
+    last_row: int | None = Field(default=None, ge=1, le=10**9)
+    """The line number of the last row of data. Default: the last above any totals and notes."""
     sheet: str | None = Field(default=None, coerce_numbers_to_str=True)
     """A workbook's sheet, by name or by position from 1. Default: the first visible one that holds a table."""
     day_first: bool | None = None
@@ -57,6 +61,9 @@ class ReadReport(Document):
 ColumnType = Literal["number", "category", "datetime", "text"]
 
 
+Notation = Literal["h:mm", "m:ss", "magnitudes", "flag", "percent"]
+
+
 class ColumnSchema(Document):
     """How a column's cells are read."""
 
@@ -75,9 +82,23 @@ class ColumnSchema(Document):
     missing_values: list[str] = Field(default=[])
     """Values that mean missing, beside the usual markers."""
     placeholders: list[str] = Field(default=[])
-    """Unreadable cells that were taken for missing. They stay missing in new rows."""
+    """Words among the values. They are missing in this column, in new rows too, and are kept as notes."""
     foreign_units: list[str] = Field(default=[])
     """Units that were seen but cannot be converted to `unit`. Such cells stay missing in new rows."""
+    remarks: list[str] = Field(default=[])
+    """What stood beside numbers, such as `<` or `(refunded)`. Such a cell gives its number, and is kept as a note."""
+    conversions: Literal["listed", "declared", "any"] = "any"
+    """Which spellings of other units are converted: those on the list of unambiguous ones, to a unit that is on it
+    too or that the spec declared; or, for a column that was stored in format 1, any that pint knows."""
+    notation: Notation | None = None
+    """How the numbers were written: as hours and minutes, as minutes and seconds, with `k` and `M`, as 0 and 1
+    alone, or as fractions that a spreadsheet shows in percent."""
+    zone: Literal["local", "utc"] | None = None
+    """Whether times are as the clock showed them, or had offsets and were converted to UTC."""
+    first_year: int | None = Field(default=None, ge=1, le=9900)
+    """The earliest year that two digits can mean, if it is not 1969."""
+    order: list[str] | None = None
+    """The labels from lowest to highest, if the file declares that."""
 
 
 class DatasetColumn(ColumnSchema):

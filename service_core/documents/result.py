@@ -4,6 +4,7 @@ from pydantic import Field
 
 from service_core.documents.analysis import BiasVariance, CurvePoint, SearchResult, TrainingCurve
 from service_core.documents.base import Document, optional
+from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.documents.profile import Histogram
 from service_core.documents.scores import CrossValidation, HoldOutScores
@@ -38,6 +39,8 @@ class StepSummary(Document):
     """The method."""
     cells_changed: dict[str, int] = Field(default={})
     """Repaired, filled or clipped cells, by column."""
+    cells_parsed: dict[str, int] = Field(default={})
+    """Cells that kept their value and only lost their spelling, as `74 bhp` does, by column."""
     columns_transformed: list[str] = Field(default=[])
     """Columns that changed as a whole. The fitted pipeline has their parameters."""
     columns_added: list[str] = Field(default=[])
@@ -105,3 +108,4 @@ class Sketches(Document):
     n_numbers: int
     actual: list[float]  # a sample of out-of-fold predictions, for regression
     predicted: list[float]
+    measured: list[ColumnSchema] = []  # the columns that have a unit or a notation, which a workbook shows

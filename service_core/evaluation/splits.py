@@ -24,12 +24,23 @@ class Layout:
     strata: Array | None = None
     groups: Array | None = None  # codes from 0
     times: Array | None = None  # ranks from 0; equal times share one
+    groups_are_copies: bool = False  # then a group has one stratum, and is split as a single row is
 
     def take(self, rows: Array) -> "Layout":
         def ranks(values: Array | None) -> Array | None:
             return None if values is None else np.unique(values[rows], return_inverse=True)[1]
 
-        return Layout(len(rows), ranks(self.strata), ranks(self.groups), ranks(self.times))
+        return Layout(len(rows), ranks(self.strata), ranks(self.groups), ranks(self.times), self.groups_are_copies)
+
+    def without_copies(self) -> "Layout":
+        """One row for each group."""
+        assert self.groups is not None
+        _, first = np.unique(self.groups, return_index=True)
+        return Layout(len(first), None if self.strata is None else self.strata[first])
+
+    def with_copies(self, groups: Array) -> Array:
+        assert self.groups is not None
+        return np.flatnonzero(np.isin(self.groups, groups))
 
     def units(self) -> Array:
         """What is resampled as a whole: groups, blocks of neighbouring times, or single rows."""
@@ -70,6 +81,8 @@ def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
     rows = np.arange(layout.n_rows)
     if not split.test_size:
         return rows[:0]
+    if layout.groups_are_copies:
+        return layout.with_copies(held_out_rows(layout.without_copies(), split, seed))
     units = layout.times if layout.times is not None else layout.groups if layout.groups is not None else rows
     n_units = int(units.max()) + 1
     n_test = int(np.ceil(split.test_size * n_units))
@@ -115,6 +128,9 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
         n_units = most_folds(layout) + (layout.times is not None)
         detail = f"Training has {n_units:,} {_noun(layout)}, too few for {max(count, 2):,} `folds`. Ask for fewer."
         raise Problem("too_few_rows", detail, pointer="/spec/split/folds")
+    if layout.groups_are_copies:
+        single = k_folds(layout.without_copies(), count, seed, repeats=repeats, shuffle=shuffle)
+        return Folds(layout, [layout.with_copies(held) for held in single.validation], repeats)
     if layout.times is not None:
         # Splitting the distinct times keeps rows of one moment together.
         periods = model_selection.TimeSeriesSplit(count).split(np.arange(layout.times.max() + 1))

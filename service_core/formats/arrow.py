@@ -1,25 +1,13 @@
-"""Tables to and from Arrow, which is how Parquet files and DataFrames come and go."""
-
-import io
+"""Tables to and from Arrow, which is how they are stored and written."""
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from service_core.documents.datasets import ReadReport
-from service_core.formats.finding.grid import check_width, column_names
-from service_core.formats.options import RawTable
 from service_core.formats.values.cells import (
-    LARGEST_EXACT_INTEGER,
-    Cells,
     as_text,
-    cell_text,
-    cells_from_values,
     number_text,
 )
 from service_core.formats.values.labels import with_sorted_levels
-from service_core.problems import Problem
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
 
 
@@ -62,61 +50,10 @@ def _stored_column(array: pa.ChunkedArray) -> Column:
     if pa.types.is_string(array.type):
         return as_text(array)
     if pa.types.is_timestamp(array.type):
-        return _datetimes(array)
+        return datetimes(array)
     return Column("number", array.to_numpy())
 
 
-def _datetimes(array: pa.ChunkedArray) -> Column:
+def datetimes(array: pa.ChunkedArray) -> Column:
     microseconds = array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     return Column("datetime", microseconds.cast(pa.float64(), safe=False).to_numpy())
-
-
-def read_parquet(data: bytes, most_bytes: int) -> RawTable:
-    try:
-        file = pq.ParquetFile(io.BytesIO(data))
-        about = file.metadata
-        check_width(about.num_columns)
-        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        # Runs of equal values pack into nothing, so every cell counts for at least a byte.
-        if max(unpacked, about.num_rows * about.num_columns) > most_bytes:
-            raise unpacks_too_far(most_bytes)
-        return table_from_arrow(file.read())
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise Problem("unreadable_file", "The Parquet file is damaged or cut short. Write it again.") from error
-
-
-def unpacks_too_far(most_bytes: int) -> Problem:
-    detail = f"The file unpacks to more than the upload limit of {most_bytes / 2**20:g} MB. Send fewer rows."
-    return Problem("too_large", detail, status=413)
-
-
-def table_from_arrow(table: pa.Table) -> RawTable:
-    # pandas saves an index without a name under this one.
-    kept = [position for position, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
-    if not table.num_rows or not kept:
-        raise Problem("no_rows", "The table has no rows.")
-    names = column_names([table.column_names[position] for position in kept])
-    cells = [_cells(table.column(position)) for position in kept]
-    return RawTable(dict(zip(names, cells, strict=True)), table.num_rows, ReadReport(format="parquet"))
-
-
-def _cells(array: pa.ChunkedArray) -> Cells:
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    kind = array.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        column = _datetimes(array)
-        if not ((column.values < -62135510400e6) | (column.values > 253402297200e6)).any():
-            return column
-    elif pa.types.is_floating(kind) or pa.types.is_null(kind):
-        return Column("number", array.cast(pa.float64()).to_numpy())
-    elif pa.types.is_integer(kind):
-        numbers = array.cast(pa.float64(), safe=False)
-        if (pc.max(pc.abs(numbers)).as_py() or 0) <= LARGEST_EXACT_INTEGER:
-            return Column("number", numbers.to_numpy())
-    elif pa.types.is_decimal(kind):
-        exact = array.to_pylist()
-        return cells_from_values([v if v is None else int(v) if kind.scale <= 0 else float(v) for v in exact])
-    elif pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_duration(kind):
-        return pa.chunked_array([[cell_text(value) for value in array.to_pylist()]], pa.string())
-    return array.cast(pa.string())

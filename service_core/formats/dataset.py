@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadOptions
 from service_core.documents.notices import Notice
-from service_core.formats.options import RawTable
+from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import Cells
-from service_core.formats.values.inference import FileConventions, infer_column
+from service_core.formats.values.conventions import FileConventions
+from service_core.formats.values.inference import infer_column
+from service_core.formats.values.parsing import Reading
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
 
@@ -35,7 +37,10 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
     with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
         all_typed = list(
-            pool.map(lambda name: infer_column(name, raw.columns.pop(name), conventions), list(raw.columns))
+            pool.map(
+                lambda name: infer_column(name, raw.columns.pop(name), conventions, raw.declared.get(name)),
+                list(raw.columns),
+            )
         )
     for typed in all_typed:
         name = typed.schema.name
@@ -43,7 +48,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         columns[name] = parsed.column
         if parsed.text is not None:
             written[name] = parsed.text
-        repaired = 0 if parsed.repaired is None else int(parsed.repaired.sum())
+        repaired = int(parsed.rows(Reading.PARSED, Reading.CONVERTED).sum())
         missing = int(parsed.column.missing().sum())
         described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
         notices += typed.notices

@@ -32,6 +32,13 @@ def file_bytes(data: Data) -> bytes:
 
 
 def _array(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.IntervalDtype):
+        series = series.astype("category")
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        # Parquet keeps a category as one only if its labels are text.
+        labels = [cell_text(label) for label in series.cat.categories.tolist()]
+        codes = pa.array(series.cat.codes.to_numpy(), mask=series.isna().to_numpy())
+        return pa.DictionaryArray.from_arrays(codes, pa.array(labels, pa.string()), ordered=series.cat.ordered)
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):

@@ -9,12 +9,13 @@ from email.message import Message
 
 from service_core import limits
 from service_core.documents.datasets import ReadOptions
-from service_core.formats.arrow import read_parquet, unpacks_too_far
+from service_core.documents.notices import Mistake
 from service_core.formats.finding.delimited import read_delimited
+from service_core.formats.finding.parquet import read_parquet
 from service_core.formats.finding.records import read_json
-from service_core.formats.finding.workbook import read_workbook, unpacked_size
-from service_core.formats.options import RawTable
-from service_core.problems import Problem, quoted
+from service_core.formats.finding.workbook import read_workbook
+from service_core.formats.raw_table import RawTable
+from service_core.problems import Problem, quoted, refuse_if_any, unpacks_too_far
 
 _GZIP = b"\x1f\x8b"
 _ZIP = b"PK\x03\x04"
@@ -27,6 +28,22 @@ _NOT_TABLES = re.compile(
 _FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
 _ENCODING_MEND = "Name its encoding with the `encoding` option, such as gb18030, cp1252 or utf-16, or save it as UTF-8."
+_FOR_CELLS = {"decimal", "day_first", "missing_values"}
+_FOR_LINES = {"header", "first_row", "last_row", "keep_footer"}
+FOR_JSON = _FOR_CELLS | {"encoding"}
+_FOR_SHEETS = _FOR_CELLS | _FOR_LINES | {"sheet"}
+_FOR_TEXT = _FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
+
+
+def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
+    """An option that is passed over in silence leaves its sender believing in it."""
+    given = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
+    mistakes = [
+        Mistake(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")
+        for name in given
+        if name not in taken
+    ]
+    refuse_if_any("invalid_request", mistakes)
 
 
 def is_packed(start: bytes) -> bool:
@@ -52,11 +69,11 @@ def read_source(
 
 def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]) -> RawTable:
     if data.startswith(_PARQUET):
+        check_options_apply(options, _FOR_CELLS, "Parquet")
         return read_parquet(data, most_bytes)
     if data.startswith((_ZIP, _OLD_EXCEL)):
-        if data.startswith(_ZIP) and unpacked_size(data) > most_bytes:
-            raise unpacks_too_far(most_bytes)
-        return read_workbook(data, options, expected)
+        check_options_apply(options, _FOR_SHEETS, "a workbook")
+        return read_workbook(data, options, expected, most_bytes)
     if _NOT_TABLES.match(data):
         detail = "This file is not a table. Send delimited text, xlsx, Parquet, JSON or JSON Lines; gzip is fine."
         raise Problem("unsupported_format", detail, status=415)
@@ -67,7 +84,9 @@ def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int,
     if not data or data.isspace():
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
     if _JSON_START.match(data) or "json" in content_type:
+        check_options_apply(options, FOR_JSON, "JSON")
         return read_json(data, encoding)
+    check_options_apply(options, _FOR_TEXT, "delimited text")
     return read_delimited(data, options, encoding, expected)
 
 

@@ -1,6 +1,5 @@
 """Tables out: JSON, CSV, Parquet and xlsx, with users' text staying text."""
 
-import datetime as dt
 import re
 from collections.abc import Sequence
 from typing import IO, Any, Literal
@@ -11,21 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-import xlsxwriter
 
 from service_core.documents.notices import Notice
 from service_core.formats.arrow import to_arrow, to_plain_arrow
-from service_core.problems import Problem
-from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
+from service_core.formats.sheets import WorkbookExtras, write_workbook
+from service_core.table import SYNTHETIC_ROW, Column, Table
 
 FileFormat = Literal["csv", "parquet", "xlsx"]
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 _DAY = 86_400e6
-_XLSX_ROWS = 1_048_575
-_XLSX_COLUMNS = 16_384
-_XLSX_CHARACTERS = 32_767
 
 
 def table_page(
@@ -60,11 +55,12 @@ def write_file(
     index: bool = False,
     escape_formulas: bool = True,
     notices: Sequence[Notice] = (),
+    extras: WorkbookExtras | None = None,
 ) -> None:
     if file_format == "csv":
         _write_csv(table, file, index, escape_formulas)
     elif file_format == "xlsx":
-        _write_xlsx(table, file, index)
+        write_workbook(table, file, index, extras or WorkbookExtras())
     else:
         # pandas reads this key into `DataFrame.attrs`.
         about = {"PANDAS_ATTRS": to_json({"warnings": [item.model_dump() for item in notices]})}
@@ -101,29 +97,3 @@ def _write_csv(table: Table, file: IO[bytes], index: bool, escape_formulas: bool
     if escape_formulas:
         arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
     pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(batch_size=4096))
-
-
-def _write_xlsx(table: Table, file: IO[bytes], index: bool) -> None:
-    longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
-    if len(table) > _XLSX_ROWS or len(table.columns) + index > _XLSX_COLUMNS or longest > _XLSX_CHARACTERS:
-        detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
-        raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
-    settings = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "use_zip64": True}
-    with xlsxwriter.Workbook(file, settings) as book:
-        sheet = book.add_worksheet("data")
-        # Left to itself, `write` turns text that looks like a formula or an address into one.
-        sheet.add_write_handler(str, lambda sheet, row, column, text, *_: sheet.write_string(row, column, text))
-        sheet.write_row(0, 0, [claim_name("_row", set(table.columns))] * index + list(table.columns))
-        sheet.freeze_panes(1, 0)
-        for start in range(0, len(table), 10_000):
-            part = table.take(slice(start, start + 10_000))
-            lists = [_index_list(part)] * index + [_sheet_values(column) for column in part.columns.values()]
-            for row, values in enumerate(zip(*lists, strict=True), start + 1):
-                sheet.write_row(row, 0, values)
-
-
-def _sheet_values(column: Column) -> list[Any]:
-    if column.kind != "datetime":
-        return column.to_list()
-    # Excel's calendar is only right from March 1900.
-    return [dt.datetime.fromisoformat(text) if text and text >= "1900-03" else text for text in column.to_list()]

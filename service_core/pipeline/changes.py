@@ -1,7 +1,8 @@
 """The change log. The loop compares tables before and after each rule, so no step can forget to report."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,15 +20,20 @@ def changed_rows(before: Column, after: Column) -> Array:
     return changed
 
 
+ChangeKind = Literal["parsed", "converted", "noted", "changed", "filled", "removed"]
+
+
 class Entry(NamedTuple):
     """Changed cells of one column or, without a column, removed rows."""
 
     source: str
     step: str
+    kind: ChangeKind
     rows: Array
     column: str | None = None
     before: Column | None = None
     after: Column | None = None
+    rule: Learned | None = None
 
 
 @dataclass
@@ -37,6 +43,7 @@ class _Tally:
     step: str
     method: str
     cells_changed: dict[str, int] = field(default_factory=dict)
+    cells_parsed: dict[str, int] = field(default_factory=dict)
     columns_transformed: list[str] = field(default_factory=list)
     columns_added: list[str] = field(default_factory=list)
     columns_removed: list[str] = field(default_factory=list)
@@ -61,7 +68,7 @@ class ChangeLog:
     def of(self, learned: Learned) -> "RuleLog":
         """The log of a fitted rule. Calls for the same one add up, as its training and test rows do."""
         tally = self._tallies.setdefault(id(learned), _Tally(learned.step, learned.method))
-        return RuleLog(self, tally, by_cell=learned.changes_cells)
+        return RuleLog(self, tally, by_cell=learned.changes_cells, rule=learned)
 
     def summaries(self) -> list[StepSummary]:
         return [StepSummary(**asdict(tally)) for tally in self._tallies.values()]
@@ -69,22 +76,27 @@ class ChangeLog:
     def cell_counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}
         for entry in self.entries:
-            if entry.column is not None:
+            if entry.column is not None and entry.kind != "parsed":
                 by_column = counts.setdefault(entry.step, {})
                 by_column[entry.column] = by_column.get(entry.column, 0) + len(entry.rows)
         return counts
 
-    def table(self) -> Table:
+    def table(self, left_out_of_cleaned: Sequence[Learned] = ()) -> Table:
         """The log as it is stored. `before` and `after` are each a number column and a label column."""
-        entries = self.entries or [Entry("", "", np.array([], dtype=np.int64))]
+        # Mere parsing comes last, or it would bury the rest.
+        entries = sorted(self.entries, key=lambda entry: entry.kind == "parsed")
+        entries = entries or [Entry("", "", "removed", np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
         owners = np.repeat(np.arange(len(entries)), sizes)
         columns = {
-            key: label_column(getattr(e, key) for e in entries).take(owners) for key in ("column", "step", "source")
+            key: label_column(getattr(entry, key) for entry in entries).take(owners)
+            for key in ("column", "step", "kind", "source")
         }
         for side in ("before", "after"):
             numbers, labels = zip(*map(_number_and_label, (getattr(e, side) for e in entries), sizes), strict=True)
             columns[f"{side}_number"], columns[f"{side}_label"] = join_columns(numbers), join_columns(labels)
+        is_left_out = np.array([any(entry.rule is rule for rule in left_out_of_cleaned) for entry in entries])
+        columns["in_cleaned"] = Column("encoded", ~is_left_out[owners])
         return Table(columns, np.concatenate([entry.rows for entry in entries]))
 
 
@@ -104,7 +116,19 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
         labels = stored[f"{side}_label"]
         numbers = stored[f"{side}_number"].values.astype(object)
         columns[side] = Column("mixed", np.where(labels.missing(), numbers, np.array(labels.to_list(), dtype=object)))
-    return stored.with_columns(columns | ({"source": stored["source"]} if with_source else {}))
+    if "kind" in stored.columns:  # format 1 has none
+        columns["kind"] = stored["kind"]
+    if with_source:
+        columns["source"] = stored["source"]
+    return stored.with_columns(columns)
+
+
+def changes_in_cleaned(stored: Table) -> Table:
+    """The rows of a stored log by which `stage=cleaned` differs in value from the file."""
+    if "kind" not in stored.columns:
+        return stored
+    is_parsed = stored["kind"].per_row([kind == "parsed" for kind in stored["kind"].levels], False)
+    return stored.take(~is_parsed & (stored["in_cleaned"].values > 0))
 
 
 @dataclass
@@ -112,20 +136,24 @@ class RuleLog:
     log: ChangeLog
     tally: _Tally
     by_cell: bool
+    rule: Learned | None = None
 
-    def cells(self, name: str, index: Array, rows: Array, before: Column, after: Column) -> None:
+    def cells(self, name: str, kind: ChangeKind, index: Array, rows: Array, before: Column, after: Column) -> None:
         if len(rows):
-            counts = self.tally.cells_changed
+            counts = self.tally.cells_parsed if kind == "parsed" else self.tally.cells_changed
             counts[name] = counts.get(name, 0) + len(rows)
-            entry = Entry(self.log.source, self.tally.step, index[rows], name, before.take(rows), after.take(rows))
-            self.log.entries.append(entry)
+            cells = before.take(rows), after.take(rows)
+            self.log.entries.append(Entry(self.log.source, self.tally.step, kind, index[rows], name, *cells, self.rule))
 
     def columns(self, before: Table, after: Table) -> None:
         """Record a change that kept the rows."""
         touched = [name for name, column in after.columns.items() if before.columns.get(name, column) is not column]
         if self.by_cell:
             for name in touched:
-                self.cells(name, after.index, changed_rows(before[name], after[name]), before[name], after[name])
+                rows = changed_rows(before[name], after[name])
+                was_gap = before[name].take(rows).missing()
+                self.cells(name, "changed", after.index, rows[~was_gap], before[name], after[name])
+                self.cells(name, "filled", after.index, rows[was_gap], before[name], after[name])
         else:
             self.tally.columns_transformed = touched
         self.tally.columns_added = [name for name in after.columns if name not in before.columns]
@@ -139,4 +167,4 @@ class RuleLog:
         self.tally.rows_removed += len(removed)
         self.tally.rows_added += len(after) - len(before) + len(removed)
         if len(removed):
-            self.log.entries.append(Entry(self.log.source, self.tally.step, removed))
+            self.log.entries.append(Entry(self.log.source, self.tally.step, "removed", removed))

@@ -1,6 +1,6 @@
 """The one loop that fits the steps: for the saved parameters, and again in every fold and resample."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core import limits
-from service_core.formats.values.labels import fold_label
+from service_core.formats.values.labels import aligned_levels
 from service_core.pipeline.assignment import assign_columns
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec
 from service_core.problems import Problem, counted, notice, require_at_most, too_large
 from service_core.steps.base import Context, Learned, Rule
-from service_core.table import Column, Table
+from service_core.table import Table
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,26 @@ class FittedSteps:
     helpers: frozenset[str]
     cleaning: list[Learned]
     shaping: list[Learned]
+    unasked: Sequence[Learned] = ()  # those that come from a step's default, and not from the spec
+    tells_variants_apart: bool = True  # false for format 1, which takes any variant of a level for that level
 
-    def clean(self, table: Table, log: ChangeLog | None = None) -> Table:
-        aligned = align_levels(table, self.levels, log)
+    def align(self, table: Table, log: ChangeLog | None = None) -> Table:
+        """Take `Male` for `male`, `3.0` for `3` and `1` for `true`, where training saw only the other spelling."""
+        changed = {}
+        for name, counts in self.levels.items():
+            aligned = aligned_levels(table[name], counts, tells_variants_apart=self.tells_variants_apart)
+            if aligned is not table[name]:
+                changed[name] = aligned
+        if log and changed:
+            log.rule("columns", "match_levels").columns(table, table.updated(changed))
+        return table.updated(changed)
+
+    def clean(self, aligned: Table, log: ChangeLog | None = None) -> Table:
         return apply_all(self.cleaning, aligned, log).without(self.helpers)
+
+    def clean_as_asked(self, aligned: Table) -> Table:
+        asked = [learned for learned in self.cleaning if not any(learned is other for other in self.unasked)]
+        return apply_all(asked, aligned)
 
     def shape(self, cleaned: Table) -> Table:
         ready = apply_all(self.shaping, cleaned)
@@ -36,7 +52,7 @@ class FittedSteps:
         return ready
 
     def apply(self, table: Table) -> Table:
-        return self.shape(self.clean(table))
+        return self.shape(self.clean(self.align(table)))
 
     @property
     def alters_training_rows(self) -> bool:
@@ -51,20 +67,25 @@ class StepsFit(NamedTuple):
 
 def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None = None) -> StepsFit:
     """This is handed training rows only, which is why nothing leaks."""
-    levels = {name: column.seen_levels() for name, column in train.columns.items() if column.has_levels}
+    levels = {name: column.seen_levels() for name, column in train.columns.items() if column.holds_labels}
     n_rows = len(train)
-    cleaning, train = _fit_stage(spec, CLEANING_STEPS, train, context, log)
+    cleaning, unasked, train = _fit_stage(spec, CLEANING_STEPS, train, context, log)
     _warn_of_dropped_rows(n_rows, len(train), context)
     cleaned = train.without(context.helpers)
-    shaping, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
+    shaping, _, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
     _check_overflow(shaping, ready)
-    return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping), cleaned, ready)
+    return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, unasked), cleaned, ready)
 
 
-def _fit_stage(
-    spec: Spec, steps: list[str], train: Table, context: Context, log: ChangeLog | None
-) -> tuple[list[Learned], Table]:
+class _StageFit(NamedTuple):
+    learned: list[Learned]
+    unasked: list[Learned]
+    train: Table
+
+
+def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log: ChangeLog | None) -> _StageFit:
     fitted = []
+    unasked = []
     for step in steps:
         at_start = train.columns.keys()
         for rule, names in assign_columns(spec, step, train, context):
@@ -73,7 +94,9 @@ def _fit_stage(
             if names:
                 learned, train = _fit_rule(step, rule, names, train, context, log)
                 fitted.append(learned)
-    return fitted, train
+                if not spec.asks_for(step, rule):
+                    unasked.append(learned)
+    return _StageFit(fitted, unasked, train)
 
 
 def _still_there(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
@@ -119,28 +142,6 @@ def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = No
             log.of(learned).columns(table, applied)
         table = applied
     return table
-
-
-def align_levels(table: Table, known: Mapping[str, Mapping[str, int]], log: ChangeLog | None) -> Table:
-    """Take `Male` for `male`, and `3.0` for `3`, where training saw only the other spelling."""
-    changed = {}
-    for name, counts in known.items():
-        column = table.columns.get(name)
-        if column and (aligned := _aligned(column, counts)) is not column:
-            changed[name] = aligned
-    if log and changed:
-        log.rule("columns", "match_levels").columns(table, table.updated(changed))
-    return table.updated(changed)
-
-
-def _aligned(column: Column, counts: Mapping[str, int]) -> Column:
-    if all(level in counts for level in column.levels):
-        return column
-    # Of two spellings that training saw, the commoner comes later, and wins.
-    spellings = {fold_label(level): level for level in sorted(counts, key=counts.__getitem__)}
-    return column.relabelled(
-        [level if level in counts else spellings.get(fold_label(level), level) for level in column.levels]
-    )
 
 
 def _check_overflow(steps: Sequence[Learned], ready: Table) -> None:

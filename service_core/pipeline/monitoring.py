@@ -1,7 +1,7 @@
 """What training saw in each input column, and how new rows depart from it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,6 +14,7 @@ from service_core.problems import Problem, counted, listed, notice, pointer_to, 
 from service_core.table import Array, Column, Table
 
 DRIFT_ROWS = 50
+_DRIFT_LEVELS = 10
 
 
 class Spread(Document):
@@ -36,13 +37,17 @@ class InputColumn(ColumnSchema):
     """New rows need each feature and each helper, which rules consult. Ids and the target come along if present."""
     levels: dict[str, int] | None = optional()
     """A category's training levels, with their counts."""
+    gaps: int | None = optional(ge=0)
+    """A category's missing cells in training."""
+    note: str | None = optional()
+    """The column that keeps this one's words and remarks."""
     spread: Spread | None = optional()
     """A number's or a date's training values."""
 
 
 def training_summary(column: Column) -> dict[str, Any]:
     if column.has_levels:
-        return {"levels": column.seen_levels()}
+        return {"levels": column.seen_levels(), "gaps": int(column.missing().sum())}
     values = column.present()
     if not len(values):
         return {}
@@ -73,11 +78,11 @@ def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
 
 
 def refuse_percent_fractions(inputs: Sequence[InputColumn], rows: Table, log: ChangeLog) -> None:
-    """A spreadsheet shows 25% but stores 0.25, and the reader does not see how cells are shown."""
-    written_with_units = log.cell_counts().get("columns", {})
+    """A spreadsheet shows 25% but stores 0.25, and the reader cannot see how cells are shown in every format."""
+    written_with_units = {entry.column for entry in log.entries}
     for known in inputs:
         is_percent = known.unit == "%" and known.spread and known.spread.max > 1
-        is_bare = is_percent and known.name not in written_with_units
+        is_bare = is_percent and known.name in rows.columns and known.name not in written_with_units
         if is_bare and 0 < abs(rows[known.name].present()).max(initial=0) <= 1:
             detail = (
                 f"{quoted(known.name)} was trained in percent, but this sheet holds only fractions: a cell that "
@@ -110,23 +115,49 @@ def _out_of_range(name: str, column: Column, spread: Spread, index: Array) -> li
     return [notice("out_of_range", message, [name])]
 
 
+class Comparison(NamedTuple):
+    """A column's training rows and its new rows, counted in the same bins. The last bin holds the gaps."""
+
+    old: Array
+    new: Array
+
+    @classmethod
+    def of(cls, known: InputColumn, column: Column) -> "Comparison | None":
+        if known.spread:
+            return cls(np.array(known.spread.counts), _bin_counts(column, known.spread.edges))
+        if not known.levels:
+            return None
+        common = sorted(known.levels, key=known.levels.__getitem__)[-_DRIFT_LEVELS:]
+        gaps = int(column.missing().sum())
+        if known.gaps is None and gaps < len(column.values):
+            gaps = 0  # format 1 did not count them, so only a column of nothing else can be told
+        return cls(_level_bins(known.levels, common, known.gaps or 0), _level_bins(column.seen_levels(), common, gaps))
+
+    @property
+    def _counts(self) -> Array:
+        return np.array([self.old, self.new], dtype=float)[:, self.old + self.new > 0]
+
+    @property
+    def stability_index(self) -> float:
+        padded = self._counts + 0.5
+        before, after = padded / padded.sum(axis=1, keepdims=True)
+        return float(((after - before) * np.log(after / before)).sum())
+
+    def drifts(self, n_tests: int) -> bool:
+        """Both significant, by a chi-square test of the two samples, and large, by the population stability index."""
+        counts = self._counts
+        if counts.shape[1] < 2 or not self.new.any():
+            return False
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+        p_value = special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
+        return bool(p_value < 0.001 / n_tests and self.stability_index > 0.2)
+
+
+def _level_bins(counts: dict[str, int], common: list[str], gaps: int) -> Array:
+    named = [counts.get(level, 0) for level in common]
+    return np.array([*named, sum(counts.values()) - sum(named), gaps])
+
+
 def _drifts(known: InputColumn, column: Column, n_tests: int) -> bool:
-    """Both significant, by a chi-square test of the two samples, and large, by the population stability index."""
-    if known.spread:
-        old = np.array(known.spread.counts)
-        new = _bin_counts(column, known.spread.edges)
-    elif known.levels:
-        seen = column.seen_levels()
-        common = sorted(known.levels, key=known.levels.__getitem__)[-10:]
-        old, new = (np.array([0, *(counts.get(level, 0) for level in common)]) for counts in (known.levels, seen))
-        old[0] = sum(known.levels.values()) - old.sum()
-        new[0] = sum(seen.values()) - new.sum()
-    else:
-        return False
-    counts = np.array([old, new], dtype=float)[:, old + new > 0]
-    if counts.shape[1] < 2 or not new.any():
-        return False
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    p_value = special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
-    before, after = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)
-    return bool(p_value < 0.001 / n_tests and ((after - before) * np.log(after / before)).sum() > 0.2)
+    comparison = Comparison.of(known, column)
+    return comparison is not None and comparison.drifts(n_tests)

@@ -1,61 +1,74 @@
 """Reading new rows under the types and formats that training stored."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Mistake, Notice
 from service_core.documents.tables import OnInvalid
-from service_core.formats.values.cells import Cells, as_text
-from service_core.formats.values.dates import day_orders
-from service_core.formats.values.inference import FileConventions
+from service_core.formats.raw_table import RawTable
+from service_core.formats.values import dates
+from service_core.formats.values.cells import Cells, as_text, sample_text
+from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.labels import match_names
 from service_core.formats.values.numbers import read_quantity
-from service_core.formats.values.parsing import Parsed, parse_column, parse_notices
+from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
+from service_core.formats.values.typed import unread_notices
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.retyping import log_reading
-from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any
+from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
 from service_core.table import Array, Column, Table
 
 
+@dataclass(frozen=True)
+class Expected:
+    """The columns that new rows may have. One that is not `required` is never a reason to refuse."""
+
+    schemas: Sequence[ColumnSchema]
+    required: Collection[str]
+    ids: Collection[str] = ()
+    notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
+
+
 def read_new_rows(
-    cells: Mapping[str, Cells],
-    n_rows: int,
-    schemas: Sequence[ColumnSchema],
-    *,
-    required: Collection[str],
-    ids: Collection[str] = (),
-    options: ReadOptions,
-    on_invalid: OnInvalid,
-    log: ChangeLog,
+    raw: RawTable, expected: Expected, options: ReadOptions, on_invalid: OnInvalid, log: ChangeLog
 ) -> tuple[Table, list[Notice]]:
-    """Columns are matched by name. One that is not `required` may be absent, and is never a reason to refuse."""
-    sources = match_names((schema.name for schema in schemas), cells)
-    if absent := [name for name in required if name not in sources]:
-        raise _absent_columns(absent, [name for name in cells if name not in sources.values()])
-    present = [(schema, cells[sources[schema.name]]) for schema in schemas if schema.name in sources]
-    written = {schema.name: c for schema, c in present if schema.type == "number" and not _is_typed(c)}
-    conventions = FileConventions.of(written, options, None)
-    index = np.arange(n_rows)
+    """Columns are matched by name."""
+    sources = match_names((schema.name for schema in expected.schemas), raw.columns)
+    if absent := [name for name in expected.required if name not in sources]:
+        raise _absent_columns(absent, [name for name in raw.columns if name not in sources.values()])
+    present = [schema for schema in expected.schemas if schema.name in sources]
+    numbers = {schema.name: raw.columns[sources[schema.name]] for schema in present if schema.type == "number"}
+    conventions = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None)
+    index = np.arange(raw.n_rows)
     columns = {}
     notices = []
     mistakes = []
-    for schema, column_cells in present:
+    for schema in present:
         name = schema.name
-        if options.missing_values or not _is_typed(column_cells):
-            schema = _with_batch_formats(schema, column_cells, conventions)
-        parsed = parse_column(column_cells, schema)
+        cells = raw.columns[sources[name]]
+        declared = raw.declared.get(sources[name])
+        if options.missing_values or not _is_typed(cells):
+            schema = _with_batch_formats(schema, cells, conventions)
+        if declared and declared.notation == "percent" and schema.unit == "%":
+            cells = _as_shown_in_percent(cells)
+        parsed = parse_column(cells, schema)
         columns[name] = parsed.column
+        if name in expected.notes:
+            columns[expected.notes[name]] = parsed.notes(name)
+        if schema.zone and name in expected.required:
+            notices += _zone_notices(schema, cells, declared)
         if parsed.text is None:
             continue
         invalid = _invalid_rows(parsed, schema)
-        if name in ids and name not in required and invalid.any():
+        if invalid.any() and name in expected.ids and name not in expected.required:
             columns[name] = parse_column(parsed.text, schema.model_copy(update={"type": "text"})).column
-        elif name in required and on_invalid == "error" and invalid.any():
+        elif invalid.any() and name in expected.required and on_invalid == "error":
             mistakes.append(Mistake(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
         else:
-            notices += parse_notices(parsed, schema, advise=False)
+            notices += unread_notices(parsed, schema)
             log_reading(log, name, index, parsed)
     refuse_if_any("invalid_cell", mistakes)
     return Table(columns, index), notices
@@ -78,7 +91,7 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
 def _with_batch_formats(schema: ColumnSchema, cells: Cells, conventions: FileConventions) -> ColumnSchema:
     """Options come first. A decimal mark that the new cells prove beats the stored one; a stored day order holds."""
     options = conventions.options
-    changes = dict[str, object]()
+    changes: dict[str, object] = {}
     if options.missing_values:
         changes["missing_values"] = schema.missing_values + options.missing_values
     if schema.type == "number" and (decimal := conventions.decimal(schema.name)) not in (None, schema.decimal):
@@ -86,20 +99,44 @@ def _with_batch_formats(schema: ColumnSchema, cells: Cells, conventions: FileCon
     if schema.type == "datetime" and options.day_first is not None:
         changes |= {"day_first": options.day_first, "format": None}
     elif schema.type == "datetime" and schema.day_first is None and not schema.format:
-        proven, _ = day_orders(level for level in as_text(cells).levels if level[4:5] != "-")
+        proven = dates.proven_day_orders(dates.numeric_dates(as_text(cells).levels))
         changes["day_first"] = proven.pop() if len(proven) == 1 else None
     return schema.model_copy(update=changes) if changes else schema
 
 
+def _as_shown_in_percent(cells: Cells) -> Column:
+    """A spreadsheet's 0.25 as the 25% that it shows."""
+    text = as_text(cells)
+    fractions = [read_quantity(level) for level in text.levels]
+    shown = [
+        f"{fraction.with_point * 100:.12f}%" if fraction and not fraction.unit else level
+        for level, fraction in zip(text.levels, fractions, strict=True)
+    ]
+    return text.relabelled(shown)
+
+
+def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | None) -> list[Notice]:
+    """After training on local times, an offset in the text is passed over, so both sides are times on the clock."""
+    if _is_typed(cells):
+        is_alike = (declared.zone if declared and declared.zone else "local") == schema.zone
+    else:
+        is_alike = schema.zone == "local" or all(map(dates.has_zone, sample_text(cells)))
+    if is_alike or (isinstance(cells, Column) and cells.missing().all()):
+        return []
+    if schema.zone == "utc":
+        what = "had offsets in training, and some here have none. They were taken to be in UTC"
+    else:
+        what = "were local in training, and these are in UTC. Their hours may be shifted"
+    return [notice("zone_assumed", f"The times in {quoted(schema.name)} {what}.", [schema.name])]
+
+
 def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
-    """Unreadable cells, other than those that training already took for missing."""
-    assert parsed.text is not None and parsed.unreadable is not None and parsed.foreign is not None
-    lost = parsed.unreadable | parsed.foreign
-    is_new = np.zeros(len(parsed.text.levels), dtype=bool)
-    for code in np.unique(parsed.text.values[lost]):
+    """Unreadable cells, other than those that training already had."""
+    assert parsed.text is not None
+    is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)
+    for code in np.flatnonzero(is_new):
         cell = parsed.text.levels[code].strip()
-        quantity = read_quantity(cell)
-        is_new[code] = cell not in schema.placeholders and not (quantity and quantity.unit in schema.foreign_units)
+        is_new[code] = cell not in schema.placeholders and note_kind(cell) not in schema.foreign_units
     return parsed.text.per_row(is_new, False)
 
 

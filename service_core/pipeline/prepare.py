@@ -11,16 +11,17 @@ from service_core.formats.values.labels import names_an_entity, with_sorted_leve
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
 from service_core.pipeline.retyping import retype
-from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target
+from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, with_notes
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, counted, notice, quoted
 from service_core.steps.base import Context
-from service_core.steps.clean import Repair
+from service_core.steps.clean import CleanRule, Repair
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.table import Array, Table
 
 # Specs that agree on these keys share their prepared rows.
 PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "duplicates", "split", "positive_label"}
+_MERGE_SPELLINGS = CleanRule(method="labels")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Prepared:
 
     def inputs(self, rows: Table) -> Table:
         """The columns that the fit loop gets."""
-        return rows.only(self.roles.features + self.roles.helpers)
+        return rows.only(with_notes(self.roles.features + self.roles.helpers, self.roles.notes))
 
     def context(self, spec: Spec) -> Context:
         return Context(
@@ -61,6 +62,7 @@ class Prepared:
             n_classes=self.target.n_classes if self.target else 0,
             helpers=frozenset(self.roles.helpers),
             reserved=frozenset([*self.roles.ids, spec.target or ""]),
+            schemas=self.schemas,
             scaled=not spec.is_off("scaler"),
         )
 
@@ -94,7 +96,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
 
 
 def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
-    unique = spec.duplicates.run(table)
+    unique = spec.duplicates.run(table, _declared_ids(spec))
     if len(unique.table) < len(table):
         entry = log.rule("duplicates", spec.duplicates.action)
         entry.rows(table, unique.table)
@@ -122,11 +124,14 @@ def _task_notices(spec: Spec, target: Target, y: Array) -> list[Notice]:
     return [notice("task_assumed", message, [target.name], "info")]
 
 
+def _declared_ids(spec: Spec) -> list[str]:
+    return [name for name, options in spec.columns.items() if options.role == "id"]
+
+
 def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
     if spec.duplicates.key:
         return []
-    declared = [name for name, options in spec.columns.items() if options.role == "id"]
-    keys = declared or [name for name in table.columns if names_an_entity(name)]
+    keys = _declared_ids(spec) or [name for name in table.columns if names_an_entity(name)]
     return [found for key in keys[:3] for found in entered_twice_notices(table, key)]
 
 
@@ -135,12 +140,28 @@ def _texts_as_categories(table: Table, roles: Roles) -> Table:
     return table.updated({name: with_sorted_levels(table[name]._replace(kind="category")) for name in texts})
 
 
-def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair]]:
-    rules = [rule for rule in spec.clean_rules() if not rule.is_off]
-    features = assign_roles(table, spec).features if rules else []
-    repairs = []
+def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[str]]]:
+    """Spellings merge first, unless the spec places that rule itself or turns it off."""
+    rules = spec.clean_rules()
+    if not any((rule.merges_spellings or rule.is_off) and not rule.columns for rule in rules):
+        rules = [_MERGE_SPELLINGS, *rules]
+    spared = {name for rule in rules if rule.is_off for name in rule.columns or ()}
+    features = [name for name in assign_roles(table, spec).features if name not in spared]
+    target = [spec.target] if spec.target and spec.target not in spared else []
+    assigned = []
     for rule in rules:
-        repair = rule.fit(table, rule.columns or [name for name in features if rule.suits(table[name])])
+        covered = features + target if rule.merges_spellings else features
+        if not rule.is_off:
+            assigned.append((rule, rule.columns or [name for name in covered if rule.suits(table[name])]))
+    return assigned
+
+
+def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair]]:
+    repairs = []
+    for rule, names in _clean_assignments(table, spec):
+        repair = rule.fit(table, names)
+        if repair.is_idle:
+            continue
         broken = repair.rows_to_drop(table)
         if broken is None:
             repaired = repair.apply(table)

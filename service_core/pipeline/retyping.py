@@ -1,5 +1,8 @@
 """The spec's `columns`: reading a dataset's columns again where the user overrides how they were read."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from service_core.documents.datasets import ColumnSchema
@@ -7,43 +10,69 @@ from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
 from service_core.formats.values.cells import cell_text
 from service_core.formats.values.dates import SERIAL
-from service_core.formats.values.inference import Typed, declare_column
-from service_core.formats.values.parsing import Parsed, parse_column
-from service_core.pipeline.changes import ChangeLog
+from service_core.formats.values.inference import declare_column
+from service_core.formats.values.parsing import NOTED, Parsed, Reading, parse_column
+from service_core.formats.values.typed import Typed
+from service_core.pipeline.changes import ChangeKind, ChangeLog
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, pointer_to, quoted
-from service_core.table import Array, Table
+from service_core.table import Array, Column, Table, claim_name
+
+_CHANGE_KINDS: dict[ChangeKind, tuple[Reading, ...]] = {
+    "noted": NOTED,
+    "converted": (Reading.CONVERTED,),
+    "parsed": (Reading.PARSED,),
+}
 
 
-def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> tuple[Table, dict[str, ColumnSchema], list[Notice]]:
-    """The table, each column's schema, and the reading notices that still apply."""
+class Retyped(NamedTuple):
+    table: Table  # with a note column beside each column that needs one
+    schemas: dict[str, ColumnSchema]
+    notices: list[Notice]  # those of the reader that still apply, and new ones
+
+
+def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
+    index = dataset.table.index
+    taken = set(dataset.table.columns)
+    columns = {}
     schemas = {}
-    changed = {}
     notices = []
+    overridden = set()
     for stored in dataset.summary.columns:
         name = stored.name
-        schemas[name] = ColumnSchema(**stored.model_dump(exclude={"missing", "repaired"}))
+        schema = ColumnSchema(**stored.model_dump(exclude={"missing", "repaired"}))
         options = spec.columns.get(name)
         if options and (options.type or options.format or options.unit or options.missing_values):
-            typed = _declared(dataset, schemas[name], options)
-            schemas[name] = typed.schema
-            changed[name] = typed.parsed.column
+            typed = _declared(dataset, schema, options)
+            _log_blanked(log, name, index, dataset.table[name], typed.parsed.column)
+            overridden.add(name)
             notices += typed.notices
-            log_reading(log, name, dataset.table.index, typed.parsed)
-            if typed.schema.type == stored.type:
-                blanked = np.flatnonzero(changed[name].missing() & ~dataset.table[name].missing())
-                entry = log.rule("columns", "missing_values")
-                entry.cells(name, dataset.table.index, blanked, dataset.table[name], changed[name])
+            schema = typed.schema
+            parsed = typed.parsed
         elif name in dataset.written:
-            log_reading(log, name, dataset.table.index, parse_column(dataset.written[name], schemas[name]))
-    kept = [item for item in dataset.summary.warnings if not item.columns or not changed.keys() >= set(item.columns)]
-    return dataset.table.updated(changed), schemas, kept + notices
+            # The stored values stand. The text is read again only to tell what became of each cell.
+            parsed = replace(parse_column(dataset.written[name], schema), column=dataset.table[name])
+        else:
+            parsed = Parsed(dataset.table[name])
+        log_reading(log, name, index, parsed)
+        schemas[name] = schema
+        columns[name] = parsed.column
+        if parsed.levels_read_as(*NOTED).any():
+            columns[claim_name(f"{name}_note", taken)] = parsed.notes(name)
+    kept = [item for item in dataset.summary.warnings if not item.columns or not overridden.issuperset(item.columns)]
+    return Retyped(dataset.table.with_columns(columns), schemas, kept + notices)
+
+
+def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after: Column) -> None:
+    if before.kind == after.kind and len(blanked := np.flatnonzero(after.missing() & ~before.missing())):
+        log.rule("columns", "missing_values").cells(name, "changed", index, blanked, before, after)
 
 
 def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed) -> None:
-    masks = [mask for mask in (parsed.unreadable, parsed.foreign, parsed.repaired) if mask is not None]
-    if parsed.text is not None and len(rows := np.flatnonzero(np.any(masks, axis=0))):
-        log.rule("columns", "read").cells(name, index, rows, parsed.text, parsed.column)
+    for kind, readings in _CHANGE_KINDS.items():
+        if parsed.text is not None and parsed.levels_read_as(*readings).any():
+            rows = np.flatnonzero(parsed.rows(*readings))
+            log.rule("columns", "read").cells(name, kind, index, rows, parsed.text, parsed.column)
 
 
 def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> Typed:
@@ -53,10 +82,11 @@ def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) ->
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
     if options.format and options.format != SERIAL and "%" not in options.format:
         raise Problem("invalid_spec", f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`.", pointer=pointer)
-    schema = stored if kind == stored.type else ColumnSchema(name=stored.name, type=kind)
+    schema = stored if kind == stored.type else ColumnSchema(name=stored.name, type=kind, conversions="listed")
     overrides = {
         "missing_values": stored.missing_values + [cell_text(value) for value in options.missing_values or ()],
-        "format": options.format,
+        "format": options.format or schema.format,
+        "conversions": "declared" if options.unit else schema.conversions,
         "unit": options.unit or schema.unit,
     }
     typed = declare_column(dataset.cells(stored.name), schema.model_copy(update=overrides), kind != stored.type)

@@ -1,17 +1,21 @@
 """What each column is for: the target, a feature, an id that comes along, or nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
-from service_core.formats.values.labels import fold_label, is_identifier, with_sorted_levels
+from service_core.formats.values.labels import fold_value, is_identifier, with_sorted_levels
 from service_core.metrics import Task
-from service_core.pipeline.spec import Spec
+from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 from service_core.table import Array, Column, Table
+
+_EMPTY = "they are empty"
+_NO_OPTIONS = ColumnOptions()
 
 
 @dataclass(frozen=True)
@@ -19,47 +23,62 @@ class Roles:
     features: list[str]
     ids: list[str]
     helpers: list[str]  # not features, but rules need them, in new rows too
+    notes: dict[str, str]  # each feature's note column, if it has one
     notices: list[Notice]
 
 
 def assign_roles(table: Table, spec: Spec) -> Roles:
-    group = spec.split and spec.split.group_column
-    listed_features = set(spec.features or ())
     features = []
     ids = []
     left_out: dict[str, list[str]] = {}
     for name, column in table.columns.items():
-        role = spec.columns[name].role if name in spec.columns else None
-        declared = name in spec.columns and spec.columns[name].type in ("category", "number")
-        if name == spec.target or role == "ignore":
-            continue
-        if role == "feature" or name in listed_features:
+        role, reason = _role_of(name, column, spec)
+        if role == "feature":
             features.append(name)
-        elif role == "id" or name == group:
+        elif role == "id":
             ids.append(name)
-        elif not declared and is_identifier(name, column):
-            ids.append(name)
-            left_out.setdefault("they identify rows", []).append(name)
-        elif spec.features:
-            left_out.setdefault("`features` does not list them", []).append(name)
-        elif column.kind == "text":
-            left_out.setdefault("they are free text, or have too many labels to learn from", []).append(name)
-        elif column.missing().all():
-            left_out.setdefault("they are empty", []).append(name)
-        else:
-            features.append(name)
+        if reason:
+            left_out.setdefault(reason, []).append(name)
     if spec.features:
         features = list(dict.fromkeys([name for name in spec.features if name in table.columns] + features))
     notices = [
         notice("column_ignored", f"Not used as features, since {reason}: {listed(names, 10)}.", names, "info")
         for reason, names in left_out.items()
     ]
-    if empty := left_out.get("they are empty"):
-        notices.append(notice("empty_column", f"There are no values in {listed(empty)}, so it is left out.", empty))
-    if not features:
+    if empty := left_out.get(_EMPTY):
+        notices.append(notice("empty_column", f"There are no values in {listed(empty)}, so it is no feature.", empty))
+    if spec.target and not features:
         detail = "No column is usable as a feature. " + " ".join(item.message for item in notices)
         raise Problem("no_features", detail + " List the ones to use in `features`.", pointer="/spec/features")
-    return Roles(features, ids, _helpers(spec, set(features)), notices)
+    notes = {name: note for name, note in note_columns(table).items() if name in features}
+    return Roles(features, ids, _helpers(spec, set(features)), notes, notices)
+
+
+def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | None]:
+    """`feature`, `id` or None; and the reason, where it was not the user who left the column out."""
+    options = spec.columns.get(name, _NO_OPTIONS)
+    if name == spec.target or options.role == "ignore" or column.kind == "note":
+        return None, None
+    if options.role == "feature" or name in (spec.features or ()):
+        return "feature", None
+    if options.role == "id" or (spec.split and name == spec.split.group_column):
+        return "id", None
+    if options.type not in ("category", "number") and is_identifier(name, column):
+        return "id", "they identify rows"
+    if spec.features:
+        return None, "`features` does not list them"
+    if column.kind == "text":
+        return None, "they are free text, or have too many labels to learn from"
+    return (None, _EMPTY) if column.missing().all() else ("feature", None)
+
+
+def note_columns(table: Table) -> dict[str, str]:
+    return {table[note].sources[0]: note for note in table.names_of("note")}
+
+
+def with_notes(names: Iterable[str], notes: Mapping[str, str]) -> list[str]:
+    """Each name, followed by its note column's."""
+    return [each for name in names for each in (name, notes.get(name)) if each is not None]
 
 
 def _helpers(spec: Spec, features: set[str]) -> list[str]:
@@ -94,44 +113,53 @@ class Target:
             codes = np.searchsorted(self.classes.values, column.values).clip(max=len(self.classes.values) - 1)
             return np.where(self.classes.values[codes] == column.values, codes, -1)
         exact = {label: code for code, label in enumerate(self.labels)}
-        folded = {fold_label(label): code for label, code in exact.items()}
-        return column.per_row([exact.get(level, folded.get(fold_label(level), -1)) for level in column.levels], -1)
+        folded = {fold_value(label): code for label, code in exact.items()}
+        return column.per_row([exact.get(level, folded.get(fold_value(level), -1)) for level in column.levels], -1)
 
 
 def describe_target(name: str, column: Column, spec: Spec) -> Target:
     """`column` holds the rows that have a target."""
-
-    def refuse(detail: str) -> Problem:
-        return Problem("bad_target", f"The target {quoted(name)} {detail}", pointer="/spec/target")
-
     if column.kind == "datetime":
-        raise refuse("holds dates. Predict a number, such as a count of days.")
+        raise _bad_target(name, "holds dates. Predict a number, such as a count of days.")
     column = with_sorted_levels(column) if column.has_levels else column
     # A thousand rows usually show that a number has more than two values, which saves sorting them all.
     is_settled = not column.has_levels and spec.task != "classification" and len(np.unique(column.values[:1000])) > 2
     values, counts = np.unique(column.values[: 1000 if is_settled else None], return_counts=True)
     if len(values) < 2:
-        raise refuse("has only one value, so there is nothing to predict." if len(values) else "has no values.")
+        detail = "has only one value, so there is nothing to predict." if len(values) else "has no values."
+        raise _bad_target(name, detail)
     task = spec.task or ("classification" if column.has_levels or len(values) == 2 else "regression")
     if task == "regression":
         if column.has_levels:
-            raise refuse("holds labels, which regression cannot predict. Set its `type` to number, or drop `task`.")
+            detail = "holds labels, which regression cannot predict. Set its `type` to number, or drop `task`."
+            raise _bad_target(name, detail)
         if spec.positive_label is not None:
             raise Problem("invalid_spec", "Regression has no `positive_label`.", pointer="/spec/positive_label")
         return Target(name, task)
     if len(values) > limits.CLASSES:
-        raise refuse(f"has {len(values):,} classes; the limit is {limits.CLASSES}. Is it an id, or a number?")
-    classes = column.with_values(values)
-    target = Target(name, task, classes, positive=int(counts[1] <= counts[0]))
-    if spec.positive_label is None:
-        return target
-    wanted = cell_text(spec.positive_label)
-    folded = [fold_label(label) for label in target.labels]
-    if len(values) > 2:
-        detail = f"`positive_label` is for two classes, and {quoted(name)} has {len(values)}."
-    elif fold_label(wanted) not in folded:
-        detail = f"{quoted(name)} has no class {quoted(wanted)}. {did_you_mean(wanted, target.labels)}"
+        raise _bad_target(
+            name, f"has {len(values):,} classes; the limit is {limits.CLASSES}. Is it an id, or a number?"
+        )
+    target = Target(name, task, column.with_values(values))
+    return replace(target, positive=_positive_class(target, counts, spec.positive_label))
+
+
+def _bad_target(name: str, detail: str) -> Problem:
+    return Problem("bad_target", f"The target {quoted(name)} {detail}", pointer="/spec/target")
+
+
+def _positive_class(target: Target, counts: Array, given: str | float | bool | None) -> int:
+    folded = [fold_value(label) for label in target.labels]
+    if given is None:
+        is_yes = [label in ("1", "yes") for label in folded]
+        return is_yes.index(True) if sum(is_yes) == 1 else int(counts[1] <= counts[0])
+    wanted = cell_text(given)
+    if target.n_classes > 2:
+        detail = f"`positive_label` is for two classes, and {quoted(target.name)} has {target.n_classes}."
+    elif wanted in target.labels:
+        return target.labels.index(wanted)
+    elif fold_value(wanted) in folded:
+        return folded.index(fold_value(wanted))
     else:
-        position = target.labels.index(wanted) if wanted in target.labels else folded.index(fold_label(wanted))
-        return Target(name, task, classes, position)
+        detail = f"{quoted(target.name)} has no class {quoted(wanted)}. {did_you_mean(wanted, target.labels)}"
     raise Problem("invalid_spec", detail, pointer="/spec/positive_label")

@@ -7,19 +7,20 @@ from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Tag
 
 from service_core.documents.base import Document
 from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Notice
 from service_core.documents.tables import OnInvalid, Stage
-from service_core.formats.options import RawTable
+from service_core.formats.raw_table import RawTable
 from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.loop import FittedSteps, align_levels, apply_all, require_finite
+from service_core.pipeline.loop import FittedSteps, apply_all, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
-from service_core.pipeline.new_rows import read_new_rows
+from service_core.pipeline.new_rows import Expected, read_new_rows
 from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.roles import with_notes
 from service_core.pipeline.spec import CLEANING_STEPS, FITTED_STEPS, SHAPING_STEPS
 from service_core.problems import counted, listed, notice
 from service_core.steps.base import Learned
@@ -61,9 +62,9 @@ class Transformed:
 class FittedPipeline(Document):
     """Everything that was learned from the training rows: enough to recompute any cell by hand."""
 
-    format_version: Literal[1]
-    """The version of this format."""
-    inputs: list[InputColumn] = Field(min_length=1)
+    format_version: Literal[1, 2]
+    """The version of this format. New pipelines have 2."""
+    inputs: list[InputColumn]
     """The columns that are read, and how."""
     outputs: list[str]
     """The feature columns that come out."""
@@ -73,16 +74,18 @@ class FittedPipeline(Document):
     @classmethod
     def assemble(cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str]) -> "FittedPipeline":
         roles = prepared.roles
-        role_of = dict.fromkeys(roles.ids, "id") | dict.fromkeys(roles.helpers, "helper")
-        role_of |= dict.fromkeys(roles.features, "feature") | (
-            {prepared.target.name: "target"} if prepared.target else {}
-        )
+        role_of = dict.fromkeys(roles.ids, "id")
+        role_of |= dict.fromkeys(roles.helpers, "helper")
+        role_of |= dict.fromkeys(roles.features, "feature")
+        if prepared.target:
+            role_of[prepared.target.name] = "target"
         inputs = []
         for name, role in role_of.items():
             summary = training_summary(train[name]) if role in ("feature", "helper") else {}
-            inputs.append(InputColumn(**prepared.schemas[name].model_dump(), role=role, **summary))
+            schema = prepared.schemas[name].model_dump()
+            inputs.append(InputColumn(**schema, role=role, note=roles.notes.get(name), **summary))
         steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
-        return cls(format_version=1, inputs=inputs, outputs=outputs, steps=steps)
+        return cls(format_version=2, inputs=inputs, outputs=outputs, steps=steps)
 
     def _names(self, *roles: str) -> list[str]:
         return [column.name for column in self.inputs if column.role in roles]
@@ -101,25 +104,29 @@ class FittedPipeline(Document):
 
     @cached_property
     def _fit(self) -> FittedSteps:
-        levels = {column.name: column.levels for column in self.inputs if column.levels is not None}
         return FittedSteps(
-            levels, frozenset(self._names("helper")), self._steps(*CLEANING_STEPS), self._steps(*SHAPING_STEPS)
+            levels={column.name: column.levels for column in self.inputs if column.levels is not None},
+            helpers=frozenset(self._names("helper")),
+            cleaning=self._steps(*CLEANING_STEPS),
+            shaping=self._steps(*SHAPING_STEPS),
+            tells_variants_apart=self.format_version > 1,
         )
+
+    @cached_property
+    def _expected(self) -> Expected:
+        notes = {column.name: column.note for column in self.inputs if column.note}
+        return Expected(self.inputs, self.required, self._names("id"), notes)
 
     def transform(
         self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
     ) -> Transformed:
         """N rows for N, in order."""
         log = ChangeLog()
-        ids = self._names("id")
-        rows, notices = read_new_rows(
-            raw.columns, raw.n_rows, self.inputs,
-            required=self.required, ids=ids, options=options, on_invalid=on_invalid, log=log,
-        )  # fmt: skip
+        rows, notices = read_new_rows(raw, self._expected, options, on_invalid, log)
         if raw.report.format == "xlsx":
             refuse_percent_fractions(self.inputs, rows, log)
         rows, violations = replay_repairs(self._repairs, rows, log)
-        table = align_levels(rows.only(self.required), self._fit.levels, log)
+        table = self._fit.align(rows.only(with_notes(self.required, self._expected.notes)), log)
         notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)
         with np.errstate(all="ignore"):
             table = self._fit.clean(table, log)
@@ -130,7 +137,7 @@ class FittedPipeline(Document):
 
     def with_ids_and_target(self, features: Table, rows: Table) -> Table:
         """Put the ids before the features and the target after them, where `rows` has them."""
-        ids = {name: _as_id(rows[name]) for name in self._names("id") if name in rows.columns}
+        ids = {name: as_id(rows[name]) for name in self._names("id") if name in rows.columns}
         target = {name: rows[name] for name in self._names("target") if name in rows.columns}
         return features.with_columns(ids | features.columns | target)
 
@@ -140,10 +147,8 @@ class FittedPipeline(Document):
         unencoded = {c.name: c for c in self.inputs if c.type != "number" and c.name not in encoded}
         schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
         schemas += [column for column in self.inputs if column.role in ("id", "target")]
-        rows, notices = read_new_rows(
-            raw.columns, raw.n_rows, schemas,
-            required=self.outputs, ids=self._names("id"), options=options, on_invalid="error", log=ChangeLog(),
-        )  # fmt: skip
+        expected = Expected(schemas, self.outputs, self._names("id"))
+        rows, notices = read_new_rows(raw, expected, options, "error", ChangeLog())
         table = rows.only(self.outputs)
         with np.errstate(all="ignore"):
             for learned in reversed(self.steps):
@@ -161,7 +166,7 @@ class FittedPipeline(Document):
         )
 
 
-def _as_id(column: Column) -> Column:
+def as_id(column: Column) -> Column:
     """Whole numbers show as 892, not 892.0."""
     is_integer = column.kind == "number" and not column.missing().any() and is_whole(column)
     return column.with_values(column.values.astype(np.int64)) if is_integer else column

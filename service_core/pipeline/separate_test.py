@@ -7,12 +7,14 @@ import numpy as np
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import Notice, Severity
 from service_core.formats.dataset import Dataset
+from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import as_text
-from service_core.pipeline.new_rows import read_new_rows
+from service_core.pipeline.new_rows import Expected, read_new_rows
 from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.roles import note_columns
 from service_core.pipeline.saved import replay_repairs
 from service_core.problems import Problem, counted, listed, notice, quoted
-from service_core.steps.duplicates import first_copies, repeat_by_chance
+from service_core.steps.duplicates import first_copies, repeats_are_ordinary
 from service_core.table import Table, join_columns
 
 
@@ -21,17 +23,15 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     read = dataset.summary.read
     roles = prepared.roles
     options = ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
+    cells = {name: dataset.cells(name) for name in dataset.table.columns}
+    raw = RawTable(
+        cells, len(dataset.table), read, declared={column.name: column for column in dataset.summary.columns}
+    )
+    expected = Expected(
+        list(prepared.schemas.values()), roles.features + roles.helpers, roles.ids, note_columns(prepared.table)
+    )
     try:
-        rows, notices = read_new_rows(
-            {name: dataset.cells(name) for name in dataset.table.columns},
-            len(dataset.table),
-            list(prepared.schemas.values()),
-            required=roles.features + roles.helpers,
-            ids=roles.ids,
-            options=options,
-            on_invalid="missing",
-            log=prepared.log.of_test_dataset(),
-        )
+        rows, notices = read_new_rows(raw, expected, options, "missing", prepared.log.of_test_dataset())
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
     rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
@@ -61,8 +61,12 @@ def _overlap(train: Table, test: Table) -> list[Notice]:
     rows = np.flatnonzero(first[len(train) :] < len(train)).tolist()
     if not rows:
         return []
-    by_chance = repeat_by_chance(both, int((first != both.index).sum()))
-    effect = "With so few distinct values, chance explains that." if by_chance else "They flatter the test scores."
+    by_chance = repeats_are_ordinary(both.take(first == both.index))
+    effect = (
+        "Many other rows are nearly alike too, so chance explains that."
+        if by_chance
+        else "They flatter the test scores."
+    )
     message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
     severity: Severity = "info" if by_chance else "serious" if len(rows) > 0.05 * len(test) else "warning"
     return [notice("train_test_overlap", message, (), severity)]

@@ -87,8 +87,8 @@ class Spec(Document):
     """The columns to learn from. Default: all but identifiers and free text."""
     columns: dict[str, ColumnOptions] = Field(default={})
     """Overrides by column name."""
-    clean: OneOrMore[CleanRule] = CleanRule(method="none")
-    """Repairs by rule. Off by default."""
+    clean: OneOrMore[CleanRule] = CleanRule(method="labels")
+    """Repairs by rule. Default: variants of a label in case, spacing and width become one."""
     duplicates: Duplicates = Duplicates()
     """What to do with repeated rows."""
     split: Split | None = None
@@ -96,7 +96,7 @@ class Spec(Document):
     outliers: OneOrMore[OutlierRule] = OutlierRule(method="none")
     """Outlier rules. Off by default."""
     impute: OneOrMore[ImputeRule] = DEFAULT_IMPUTE
-    """How gaps are filled. Default: the median, and the mode for categories."""
+    """How gaps are filled. Default: the median; for categories the mode or, with over 5% gaps, the level `missing`."""
     power: OneOrMore[PowerRule] = PowerRule(method="none")
     """Transforms for skewed columns. Off by default."""
     polynomial: OneOrMore[PolynomialRule] = PolynomialRule(method="none")
@@ -118,7 +118,7 @@ class Spec(Document):
     learning_curve: LearningCurveOptions | None = None
     """A learning curve. Off by default."""
     positive_label: str | float | bool | None = None
-    """Of two classes, the one that precision, recall and F1 are about. Default: the rarer."""
+    """Of two classes, the one that precision, recall and F1 are about. Default: 1, true or yes, else the rarer."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """The result depends on the data, the spec and this alone."""
 
@@ -140,6 +140,11 @@ class Spec(Document):
 
     def clean_rules(self) -> list[CleanRule]:
         return self.clean if isinstance(self.clean, list) else [self.clean]
+
+    def asks_for(self, step: str, rule: Rule) -> bool:
+        """Whether a rule is the user's own. A resolved spec spells out the defaults, which does not make them so."""
+        rules = self.rules(step)
+        return any(rule is own for own in rules) and rules != DEFAULT_RULES[step]
 
     def pointer(self, step: str, position: int) -> str:
         """The place of a step's rule in the spec as it was sent."""

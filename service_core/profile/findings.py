@@ -9,15 +9,16 @@ import numpy as np
 from service_core.codes import WarningCode
 from service_core.documents.notices import Severity
 from service_core.documents.profile import Finding
+from service_core.formats.values.labels import fold_label
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed, quoted
 from service_core.profile import leaks
-from service_core.profile.sentinels import find_sentinel
+from service_core.profile.sentinels import find_date_sentinel, find_sentinel
 from service_core.profile.similar import near_names
 from service_core.steps.clean import commonest_spellings
-from service_core.table import Table
+from service_core.table import Column, Table
 
 SAMPLE_ROWS = 20_000
 
@@ -39,7 +40,7 @@ def find_faults(prepared: Prepared, spec: Spec) -> list[Finding]:
     used = prepared.roles.features + ([target.name] if target else [])
     rows = sample(prepared.table.only(used))
     with np.errstate(all="ignore"):
-        found = [*_sentinels(rows), *_similar_labels(prepared.table.only(used))]
+        found = [*_sentinels(rows), *_date_sentinels(rows), *_similar_labels(prepared.table.only(used))]
         if target:
             found += _leaks(rows.without({target.name}), prepared, spec)
             found += _dependent_rows(prepared, spec)
@@ -62,16 +63,37 @@ def _sentinels(rows: Table) -> Iterator[Finding]:
         yield finding("sentinel", "serious" if value else "warning", list(columns), message, columns=fix)
 
 
+def _date_sentinels(rows: Table) -> Iterator[Finding]:
+    for name in rows.names_of("datetime"):
+        if found := find_date_sentinel(rows[name].values):
+            moment, count, nearest = found
+            both = Column("datetime", np.array([moment, nearest])).to_list()
+            code, other = (text.removesuffix("T00:00:00") for text in both)
+            message = (
+                f"{code} looks like a code for an open or unknown date in {quoted(name)}: it is "
+                f"{count / len(rows):.1%} of the column, whose nearest other date is {other}."
+            )
+            yield finding("sentinel", "serious", [name], message, columns={name: {"missing_values": [code]}})
+
+
 def _similar_labels(table: Table) -> Iterator[Finding]:
     for name in table.names_of("category"):
-        spellings = commonest_spellings(table[name])
+        spellings = commonest_spellings(table[name], fold_label)
         near = near_names({level: n for level, n in table[name].seen_levels().items() if level not in spellings})
-        if spellings:
+        # Where all labels are as short as AA and Aa, their case is their meaning.
+        if spellings and max(map(len, table[name].levels)) > 2:
             rare, common = next(iter(spellings.items()))
             message = (
-                f"Labels of {quoted(name)} differ only in case or spacing, such as {quoted(rare)} and {quoted(common)}."
+                f"Labels of {quoted(name)} such as {quoted(rare)} and {quoted(common)} may be one. "
+                "They were not merged, since their case or spelling may have a meaning."
             )
-            yield finding("similar_labels", "warning", [name], message, clean=[{"method": "labels", "columns": [name]}])
+            yield finding(
+                "similar_labels",
+                "warning",
+                [name],
+                message,
+                clean=[{"method": "labels", "columns": [name]}],
+            )
         if near:
             pairs = "; ".join(f"{quoted(rare)} and {quoted(common)}" for rare, common in list(near.items())[:3])
             message = f"Labels of {quoted(name)} may mean the same: {pairs}. Check them; they were not merged."

@@ -77,7 +77,7 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
     """What preparing the rows noticed, with the spec that states or mends it."""
     for item in prepared.notices:
         fix: dict[str, Any]
-        if item.code == "duplicate_rows" and prepared.removed.duplicates:
+        if item.code == "duplicate_rows" and item.severity != "info":
             fix = {"duplicates": {"action": "drop_rows"}}
         elif item.code == "conflicting_rows":
             fix = {"duplicates": {"action": "merge", "key": item.columns[:1]}}

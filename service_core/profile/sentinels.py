@@ -8,6 +8,9 @@ from service_core.steps.statistics import sorted_present
 from service_core.table import Array
 
 _ALL_NINES = re.compile(r"-?9{2,}(\.9*)?|-?9{2,}[78]")
+_LONG_NINES = re.compile(r"-9{3,}|9{4,}")
+_FIRST_DAYS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01")
+_DECADE = 3653 * 86_400e6
 
 
 def find_sentinel(values: Array) -> tuple[float, int, float] | None:
@@ -15,7 +18,8 @@ def find_sentinel(values: Array) -> tuple[float, int, float] | None:
     ordered = sorted_present(values)
     for inward in (ordered, ordered[::-1]) if len(ordered) >= 20 else ():
         value = float(inward[0])
-        if inward[max(2, len(inward) // 1000)] != value:
+        is_repeated = inward[max(2, len(inward) // 1000)] == value
+        if not is_repeated and not _is_lone_code(value, inward):
             continue
         rest = inward[inward != value]
         distinct = rest[np.diff(rest, prepend=np.nan) != 0]
@@ -43,3 +47,26 @@ def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bo
         # Among a few values, such as price tiers, 999 may simply be the highest.
         return bool(is_apart and gap > (0.5 * sd if len(distinct) >= 10 else 5 * spread))
     return bool(gap > 2 * spread and len(distinct) >= 10 and value.is_integer())
+
+
+def _is_lone_code(value: float, inward: Array) -> bool:
+    """Even once, -9999 is no measurement if all the others lie within a fifth of the way to it."""
+    rest = inward[inward != value]
+    if not len(rest) or not _LONG_NINES.fullmatch(f"{value:.10g}"):
+        return False
+    return bool(abs(rest[0] - value) > 5 * abs(rest[-1] - rest[0]))
+
+
+def find_date_sentinel(moments: Array) -> tuple[float, int, float] | None:
+    """The same for dates that stand for "never" or "unknown", such as 9999-12-31 and a system's first day."""
+    ordered = sorted_present(moments)
+    for inward in (ordered, ordered[::-1]) if len(ordered) else ():
+        moment = float(inward[0])
+        rest = inward[inward != moment]
+        if not len(rest):
+            return None
+        day = np.datetime64(int(moment), "us").astype("datetime64[D]")
+        is_far = abs(rest[0] - moment) > max(abs(rest[-1] - rest[0]), _DECADE)
+        if is_far and (str(day) in _FIRST_DAYS or day >= np.datetime64("2999")):
+            return moment, len(inward) - len(rest), float(rest[0])
+    return None

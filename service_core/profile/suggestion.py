@@ -21,8 +21,7 @@ class Suggestion:
         for found in findings:
             if found.code == "target_leak" and not left.difference(found.columns):
                 continue
-            is_spelling = found.code == "similar_labels" and found.severity == "warning"
-            if (found.severity != "serious" and not is_spelling) or ("split" in found.fix and "split" in self.spec):
+            if found.severity != "serious" or ("split" in found.fix and "split" in self.spec):
                 continue
             if found.code == "target_leak":
                 left.difference_update(found.columns)
@@ -59,8 +58,7 @@ class Suggestion:
         marked = [name for name, share in with_gaps.items() if share >= 0.05 or name in telling]
         why = "with an indicator, since the gaps are many or not at random"
         self._add("impute", "median", [name for name in marked if not table[name].has_levels], why, indicator=True)
-        self._add("impute", "mode", [name for name in marked if table[name].has_levels], why, indicator=True)
-        if few := [name for name in with_gaps if name not in marked]:
+        if few := [name for name in with_gaps if name not in marked and not table[name].has_levels]:
             self.reasons.append(f"impute: the default fill for {listed(few)}, whose gaps are few and look random.")
 
         many = [name for name in table.names_of("category") if len(table[name].seen_levels()) > 50]

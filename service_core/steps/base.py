@@ -3,7 +3,7 @@
 Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,7 @@ from pydantic import model_validator
 from service_core.codes import WarningCode
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.base import Document, optional
+from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice, Severity
 from service_core.problems import Problem, listed, notice, quoted
 from service_core.table import Column, Table
@@ -28,6 +29,7 @@ class Context:
     n_classes: int = 0  # 0 for regression, and without a target
     helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
+    schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
     scaled: bool = True
     notices: list[Notice] = field(default_factory=list)
     training_curve: TrainingCurve | None = None

@@ -2,14 +2,16 @@
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, model_validator
 
 from service_core.documents.base import optional
-from service_core.formats.values.dates import read_dates
-from service_core.formats.values.labels import fold_label, with_sorted_levels
+from service_core.formats.values.dates import read_date
+from service_core.formats.values.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
 from service_core.steps.base import REQUIRED, Learned, Method
 from service_core.table import Array, Column, Table
@@ -33,6 +35,11 @@ class Repair(Learned):
         raise NotImplementedError
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it can never change a cell."""
+        return False
+
+    @property
     def is_reversible(self) -> bool:
         return False
 
@@ -46,13 +53,19 @@ class Relabelled(Repair):
     """The method."""
     columns: dict[str, dict[str, str | None]]
     """For each column, what each label becomes. Labels match whatever their case, spacing and width."""
+    exact: bool | None = optional()
+    """True if labels match only as they are written."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.exact is True and not self.columns
 
     def apply(self, table: Table) -> Table:
         present = [name for name in self.columns if name in table.columns]
-        return table.updated({name: _replaced(table[name], self.columns[name]) for name in present})
+        return table.updated({name: _replaced(table[name], self.columns[name], bool(self.exact)) for name in present})
 
 
-def _replaced(column: Column, replacements: dict[str, str | None]) -> Column:
+def _replaced(column: Column, replacements: dict[str, str | None], exact: bool) -> Column:
     if not replacements:
         return column
     if not column.has_levels:
@@ -60,7 +73,7 @@ def _replaced(column: Column, replacements: dict[str, str | None]) -> Column:
         for old, new in replacements.items():
             values[column.values == float(old)] = math.nan if new is None else float(new)
         return column.with_values(values)
-    folded = {fold_label(old): new for old, new in replacements.items()}
+    folded = {} if exact else {fold_label(old): new for old, new in replacements.items()}
     labels = [replacements.get(level, folded.get(fold_label(level), level)) for level in column.levels]
     return with_sorted_levels(column.relabelled(labels))
 
@@ -146,7 +159,7 @@ class CleanRule(Method):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     learns: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Bounded, Compared)
     parameters = {
-        "none": {},
+        "none": {"columns": None},
         "labels": {"columns": None},
         "map": {"columns": None, "values": REQUIRED},
         "range": {"columns": None, "min": None, "max": None, "action": "missing"},
@@ -154,7 +167,8 @@ class CleanRule(Method):
     }
 
     method: Literal["none", "labels", "map", "range", "compare"]
-    """`labels` gives variants in case, spacing and width their commonest spelling; `map` replaces values;
+    """`labels` gives variants in case, spacing and width their commonest spelling. Unless it names its
+    `columns`, it spares short labels such as AA and Aa, and columns with case inside words. `map` replaces values;
     `range` and `compare` state what must be true."""
     columns: list[str] | None = optional(min_length=1)
     """The columns to cover. Default: the features that the method suits."""
@@ -189,10 +203,14 @@ class CleanRule(Method):
 
     def _limits(self) -> dict[Literal["min", "max"], float]:
         given: dict[Literal["min", "max"], float | str | None] = {"min": self.min, "max": self.max}
-        return {k: read_dates([v], None)[0] if isinstance(v, str) else v for k, v in given.items() if v is not None}
+        return {k: read_date(v) if isinstance(v, str) else v for k, v in given.items() if v is not None}
 
     def consulted_columns(self) -> dict[str, str]:
         return {"left": self.left, "right": self.right} if self.method == "compare" else {}
+
+    @property
+    def merges_spellings(self) -> bool:
+        return self.method == "labels"
 
     @property
     def changes_rows(self) -> bool:
@@ -208,7 +226,9 @@ class CleanRule(Method):
             return column.kind == ("datetime" if isinstance(self.min, str) or isinstance(self.max, str) else "number")
         if self.method == "map" and self.columns and column.kind == "number":
             return all(_is_number(text) for pair in self.values.items() for text in pair if text is not None)
-        return column.has_levels
+        if self.merges_spellings and not self.columns:
+            return column.kind == "category"
+        return column.holds_labels
 
     def fit(self, table: Table, names: list[str]) -> Repair:
         if self.method == "range":
@@ -216,9 +236,12 @@ class CleanRule(Method):
             return Bounded(step="clean", method="range", action=self.action, columns=bounds)
         if self.method == "map":
             return Relabelled(step="clean", method="map", columns=dict.fromkeys(names, self.values))
-        if self.method == "labels":
-            spellings = {name: commonest_spellings(table[name]) for name in names}
+        if self.method == "labels" and self.columns:
+            spellings = {name: commonest_spellings(table[name], fold_label) for name in names}
             return Relabelled(step="clean", method="labels", columns=spellings)
+        if self.method == "labels":
+            spellings = {name: found for name in names if (found := _sure_spellings(table[name]))}
+            return Relabelled(step="clean", method="labels", columns=spellings, exact=True)
         if table[self.left].has_levels or table[self.left].kind != table[self.right].kind:
             detail = f"{quoted(self.left)} and {quoted(self.right)} must both be numbers, or both be dates."
             raise Problem("invalid_spec", detail, pointer="/spec/clean")
@@ -232,10 +255,17 @@ def _is_number(text: str) -> bool:
         return False
 
 
-def commonest_spellings(column: Column) -> dict[str, str | None]:
+def _sure_spellings(column: Column) -> dict[str, str | None]:
+    return commonest_spellings(column, partial(spelling_key, keeps_case=case_has_meaning(column.levels)))
+
+
+def commonest_spellings(column: Column, key: Callable[[str], str]) -> dict[str, str | None]:
     """Each rarer spelling of a label, with the commonest one. Ties go to the first in sorted order."""
+    keys = {level: key(level) for level in column.levels}
+    if len(set(keys.values())) == len(keys):
+        return {}
     counts = column.seen_levels()
     best: dict[str, str] = {}
     for level in sorted(counts, key=lambda level: (-counts[level], level)):
-        best.setdefault(fold_label(level), level)
-    return {level: best[fold_label(level)] for level in counts if best[fold_label(level)] != level}
+        best.setdefault(keys[level], level)
+    return {level: best[keys[level]] for level in counts if best[keys[level]] != level}

@@ -1,7 +1,7 @@
 """Repeated rows. A copy on each side of a split makes any model look better than it is."""
 
-import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -9,8 +9,19 @@ from pydantic import model_validator
 
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
+from service_core.formats.values.labels import distinct_share, is_identifier, is_named_like_id
 from service_core.problems import counted, listed, notice
 from service_core.table import Array, Column, Table
+
+_FEW_ROWS = 20
+_DROPPED = "A job drops the copies."
+_OUTCOMES = {
+    "auto": _DROPPED,
+    "drop_rows": _DROPPED,
+    "merge": "They were merged into one row for each key.",
+    "group": "They were kept, and each shares a fold with its copies.",
+    "keep": "They were kept, so copies can fall on both sides of a split and flatter the scores.",
+}
 
 
 class Deduplicated(NamedTuple):
@@ -23,7 +34,7 @@ class Duplicates(Document):
     """What to do with rows that repeat."""
 
     action: Literal["auto", "drop_rows", "keep", "group", "merge"] = "auto"
-    """`auto` drops copies, unless so few values exist that rows repeat by chance. `group` keeps copies in one fold.
+    """`auto` drops a copy only if an identifier repeats with it, and keeps likely copies in one fold, as `group` does.
     `merge` makes one row for each `key`, from each column's commonest value, then its last."""
     key: list[str] | None = optional(min_length=1)
     """The columns that identify a row. Default: all of the file's columns."""
@@ -34,32 +45,95 @@ class Duplicates(Document):
             raise ValueError("`merge` needs a `key`: the columns that say which rows describe the same thing.")
         return self
 
-    def run(self, table: Table) -> Deduplicated:
+    def run(self, table: Table, declared_ids: Sequence[str]) -> Deduplicated:
+        if self.action == "auto" and not self.key:
+            return _by_evidence(table, declared_ids)
         first = first_of_key(table, self.key) if self.key else first_copies(list(table.columns.values()))
         is_first = first == np.arange(len(table))
-        copies = len(table) - int(is_first.sum())
-        if not copies:
+        if is_first.all():
             return Deduplicated(table, None, [])
         notices = conflict_notices(table, self.key, first, merged=self.action == "merge") if self.key else []
-        action = self.action
-        if action == "auto":
-            action = "keep" if not self.key and repeat_by_chance(table, copies) else "drop_rows"
-        outcome = {
-            "drop_rows": "A job drops the copies. If they are real observations, set `duplicates.action` to group.",
-            "merge": "They were merged into one row for each key.",
-            "group": "They were kept, and each shares a fold with its copies.",
-            "keep": "They were kept: the columns hold so few values that rows repeat by chance."
-            if self.action == "auto"
-            else "They were kept, so copies can fall on both sides of a split and flatter the scores.",
-        }[action]
-        message = f"Found {counted(copies, 'repeated row')}. {outcome}"
+        message = f"Found {counted(int((~is_first).sum()), 'repeated row')}. {_OUTCOMES[self.action]}"
         notices.append(notice("duplicate_rows", message, self.key or ()))
-        if action in ("keep", "group"):
-            return Deduplicated(table, first if action == "group" else None, notices)
-        kept = table.take(is_first)
-        if action == "merge":
-            kept = kept.with_columns({name: _merged(c, first).take(is_first) for name, c in table.columns.items()})
-        return Deduplicated(kept, None, notices)
+        if self.action in ("keep", "group"):
+            return Deduplicated(table, first if self.action == "group" else None, notices)
+        if self.action == "merge":
+            table = table.with_columns({name: _merged(column, first) for name, column in table.columns.items()})
+        return Deduplicated(table.take(is_first), None, notices)
+
+
+def _by_evidence(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
+    """Two rows can be equal and both be real, so only an identifier proves that one is a copy."""
+    distinct = table.take(first_copies(list(table.columns.values())) == np.arange(len(table)))
+    ids = [name for name, column in distinct.columns.items() if name in declared_ids or _is_code(name, column)]
+    notices = []
+    if keys := [name for name in ids if len(distinct) < len(table) and _is_key(distinct[name], len(table))]:
+        has_key = np.any([~table[name].missing() for name in keys], axis=0)
+        kept = table.take(np.isin(table.index, distinct.index) | ~has_key)
+        if len(kept) < len(table):
+            message = (
+                f"Found {counted(len(table) - len(kept), 'row')} entered again under the same {listed(keys[:1])}. "
+                "A job drops the copies. If they are real observations, set `duplicates.action` to group."
+            )
+            notices.append(notice("duplicate_rows", message, keys[:1]))
+        table = kept
+    elif not ids and len(distinct) == len(table):
+        return Deduplicated(table, None, [])
+    groups, found = _likely_copies(table.without(ids))
+    return Deduplicated(table, groups, notices + found)
+
+
+def _is_code(name: str, column: Column) -> bool:
+    """An identifier that was handed out, as opposed to a name or a sentence, which two rows may share by chance."""
+    if column.kind == "text" and not is_named_like_id(name):
+        is_coded = all(" " not in level and any(map(str.isdigit, level)) for level in column.levels[:100])
+        return is_coded and is_identifier(name, column)
+    return is_identifier(name, column)
+
+
+def _is_key(distinct: Column, n_rows: int) -> bool:
+    """Whether an id stands for one row. A subject's or a product's stands for several, which may well be equal."""
+    return distinct_share(distinct) >= 0.9 and 2 * len(distinct.values) >= n_rows
+
+
+def _likely_copies(table: Table) -> tuple[Array | None, list[Notice]]:
+    """The rows that are to share a fold, if any."""
+    if not table.columns:
+        return None, []
+    first = first_copies(list(table.columns.values()))
+    is_first = first == np.arange(len(table))
+    n_copies = int((~is_first).sum())
+    if not n_copies:
+        return None, []
+    found = f"Found {counted(n_copies, 'repeated row')}."
+    if repeats_are_ordinary(table.take(is_first)):
+        message = f"{found} They were kept: many other rows are nearly alike too, so these may well be real."
+        return None, [notice("duplicate_rows", message, (), "info")]
+    is_grouped = n_copies > 0.01 * len(table)
+    outcome = "They were kept, and each shares a fold with its copies." if is_grouped else "They were kept."
+    message = f"{found} That is unlikely to be chance. {outcome} To drop them, set `duplicates.action` to drop_rows."
+    return first if is_grouped else None, [notice("duplicate_rows", message)]
+
+
+def repeats_are_ordinary(distinct: Table) -> bool:
+    """Where many rows differ in one column alone, rows that differ in none are to be expected."""
+    if len(distinct) < _FEW_ROWS:
+        return True
+    hashes = [_hashed(column, position) for position, column in enumerate(distinct.columns.values())]
+    whole = reduce(np.add, hashes)
+    has_neighbour = np.zeros(len(distinct), dtype=bool)
+    for own in hashes:
+        _, groups, sizes = np.unique(whole - own, return_inverse=True, return_counts=True)
+        has_neighbour |= sizes[groups] > 1
+        if has_neighbour.mean() >= 0.1:
+            return True
+    return False
+
+
+def _hashed(column: Column, seed: int) -> Array:
+    """A random 64-bit number for each value, so that a sum over columns stands for their cells together."""
+    values, codes = np.unique(_comparable(column), return_inverse=True)
+    return np.random.default_rng(seed).integers(2**64, size=len(values), dtype=np.uint64)[codes]
 
 
 def _comparable(column: Column) -> Array:
@@ -93,29 +167,6 @@ def first_of_key(table: Table, key: list[str]) -> Array:
     columns = [table[name] for name in key]
     unknown = np.any([column.missing() for column in columns], axis=0)
     return np.where(unknown, np.arange(len(table)), first_copies(columns))
-
-
-def repeat_by_chance(table: Table, copies: int) -> bool:
-    """Whether independent columns like these would give at least a third as many copies."""
-    log_cells = -sum(math.log(_chance_of_a_match(column)) for column in table.columns.values())
-    if log_cells > 30:
-        return False
-    cells = math.exp(log_cells)
-    expected = len(table) + cells * math.expm1(-len(table) / cells)
-    return expected >= copies / 3
-
-
-def _chance_of_a_match(column: Column) -> float:
-    if column.kind == "text" and not column.missing().all():
-        return 1e-12
-    values, counts = np.unique(column.values, return_counts=True)
-    values = values[~np.isnan(values)]
-    if not column.has_levels and len(values) > 12:
-        # Measurements on a fine scale do not meet by chance, however often the copies repeat them.
-        possible = float(values[-1] - values[0]) / float(np.diff(values).min())
-        if possible > 5 * len(values):
-            return max(1 / possible, 1e-12)
-    return float(((counts / counts.sum()) ** 2).sum())
 
 
 def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool = False) -> list[Notice]:

@@ -10,12 +10,15 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from service_core.documents.base import Document, optional
 from service_core.formats.values.labels import fold_label, sorted_labels
+from service_core.formats.values.parsing import note_kind
 from service_core.problems import Problem, listed, quoted
 from service_core.steps import calendar
 from service_core.steps.base import Context, Learned, Rule
-from service_core.table import Array, Column, Table, claim_name, label_column
+from service_core.table import GAP_LABEL, Array, Column, Table, claim_name, label_column
 
 OTHER = "other"
+_ABSENT = -2  # the code of no row
+_MOST_NOTE_FLAGS = 10
 
 
 def _expand(table: Table, names: Mapping[str, object], encode: Callable[[str], dict[str, Column]]) -> Table:
@@ -44,6 +47,27 @@ class Indicators(Document):
     other: str | None = optional()
     """The column for pooled and unseen levels. Without it an unseen level is all zeros."""
 
+    def encode(self, column: Column, sources: tuple[str, ...]) -> dict[str, Column]:
+        codes = {level: code for code, level in enumerate(column.levels)}
+        flags = column.values == np.array([codes.get(level, _ABSENT) for level in self.levels], np.int32)[:, None]
+        outputs = dict(zip(self.levels.values(), flags, strict=True))
+        if self.other:
+            outputs[self.other] = ~flags.any(axis=0) & ~column.missing()
+        return {name: Column("encoded", values, sources=sources) for name, values in outputs.items()}
+
+
+def _indicators(name: str, column: Column, max_levels: int, min_frequency: float, taken: set[str]) -> Indicators:
+    counts = column.seen_levels()
+    fewest = min_frequency * len(column.values) if min_frequency < 1 else min_frequency
+    kept = [level for level, count in counts.items() if count >= fewest]
+    n_outputs = len(kept) if len(kept) == len(counts) else len(kept) + 1
+    if n_outputs > max_levels:
+        commonest = set(sorted(kept, key=counts.__getitem__)[1 - max_levels :])
+        kept = [level for level in kept if level in commonest]
+    levels = {level: claim_name(f"{name}={level}", taken) for level in kept}
+    other = claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None
+    return Indicators(levels=levels, other=other)
+
 
 class OneHot(Learned):
     """One-hot encoding."""
@@ -56,20 +80,7 @@ class OneHot(Learned):
     """Each column's levels."""
 
     def apply(self, table: Table) -> Table:
-        def encode(name: str) -> dict[str, Column]:
-            column = table[name]
-            known = self.columns[name]
-            sources = table.sources_of(name)
-            codes = {level: code for code, level in enumerate(column.levels)}
-            flags = column.values == np.array([codes.get(level, -2) for level in known.levels], np.int32)[:, None]
-            encoded = {
-                n: Column("encoded", f, sources=sources) for n, f in zip(known.levels.values(), flags, strict=True)
-            }
-            if known.other:
-                encoded[known.other] = Column("encoded", ~flags.any(axis=0) & ~column.missing(), sources=sources)
-            return encoded
-
-        return _expand(table, self.columns, encode)
+        return _expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
@@ -83,6 +94,35 @@ class OneHot(Learned):
                 labels = label_column(levels[outputs[position]] if position >= 0 else None for position in chosen)
                 table = _collapse(table, outputs, name, labels)
         return table
+
+
+class NoteFlags(Learned):
+    """A 0/1 column for each kind of word or remark that stood among a column's values."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["notes"]
+    """The method."""
+    columns: dict[str, Indicators]
+    """Each note column's kinds."""
+
+    def apply(self, table: Table) -> Table:
+        return _expand(
+            table, self.columns, lambda name: self.columns[name].encode(_by_kind(table[name]), table.sources_of(name))
+        )
+
+    def invert(self, table: Table) -> Table:
+        return table.without(
+            {output for known in self.columns.values() for output in (*known.levels.values(), known.other)}
+        )
+
+
+def _by_kind(notes: Column) -> Column:
+    return notes.relabelled([note_kind(level) for level in notes.levels])
+
+
+def _note_flags(name: str, notes: Column, taken: set[str]) -> Indicators:
+    return _indicators(name, _by_kind(notes), _MOST_NOTE_FLAGS, 0, taken)
 
 
 class Lookup(Document):
@@ -237,7 +277,7 @@ class EncodeRule(Rule):
     """Turn categories and dates into numbers."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
-    learns = (OneHot, LevelCodes, CalendarParts)
+    learns = (OneHot, LevelCodes, CalendarParts, NoteFlags)
     encodes = True
     parameters = {
         "none": {},
@@ -246,22 +286,26 @@ class EncodeRule(Rule):
         "frequency": {},
         "target": {},
         "calendar": {},
+        "notes": {},
     }
     default_method = "onehot"
 
-    method: Literal["none", "onehot", "ordinal", "frequency", "target", "calendar"] = "onehot"
-    """`target` is cross-fitted on training rows. `calendar` is for dates, and is their default."""
+    method: Literal["none", "onehot", "ordinal", "frequency", "target", "calendar", "notes"] = "onehot"
+    """`target` is cross-fitted on training rows. `calendar` is for dates, and is their default. `notes` gives a
+    flag for each kind of word or remark among a column's numbers."""
     max_levels: int = optional(ge=2)
     """`onehot`: the most output columns for one category (50). The rarest levels share `<name>=other`."""
     min_frequency: float | None = optional(gt=0)
     """`onehot`: also pool levels with fewer training rows than this count, or this share if it is below 1."""
     order: list[str] | None = optional(min_length=1)
-    """`ordinal`: the levels from lowest to highest. Default: sorted."""
+    """`ordinal`: the levels from lowest to highest. Default: the order that the file declares, or else sorted."""
 
     def suits(self, column: Column) -> bool:
         if self.method == "none":
-            return column.has_levels or column.kind == "datetime"
-        return column.kind == "datetime" if self.method == "calendar" else column.has_levels
+            return column.holds_labels or column.kind == "datetime"
+        if self.method == "notes":
+            return column.kind == "note"
+        return column.kind == "datetime" if self.method == "calendar" else column.holds_labels
 
     @property
     def needs_target(self) -> bool:
@@ -287,40 +331,36 @@ class EncodeRule(Rule):
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         taken = context.taken_names(train)
         if self.method == "onehot":
-            columns = {name: self._indicators(name, train[name], taken) for name in names}
+            columns = {
+                name: _indicators(name, train[name], self.max_levels, self.min_frequency or 0, taken) for name in names
+            }
             message = "The rarest levels of {columns} share one column, `other`. `max_levels` sets how many are kept."
             context.warn("levels_pooled", [name for name in names if columns[name].other], message, "info")
             return OneHot(step="encode", method="onehot", columns=columns)
         if self.method == "calendar":
             spans = {name: _spans(name, train[name], taken, context.scaled) for name in names}
             return CalendarParts(step="encode", method="calendar", columns=spans)
+        if self.method == "notes":
+            flags = {name: _note_flags(name, train[name], taken) for name in names}
+            return NoteFlags(step="encode", method="notes", columns=flags)
         if self.method == "target":
             targets = _targets(train, context)
             lookups = {name: _target_lookups(name, train[name], targets, taken) for name in names}
         else:
-            lookups = {name: {name: self._lookup(name, train[name])} for name in names}
+            lookups = {name: {name: self._lookup(name, train[name], context)} for name in names}
         return LevelCodes(step="encode", method=self.method, columns=lookups)
 
-    def _lookup(self, name: str, column: Column) -> Lookup:
+    def _lookup(self, name: str, column: Column, context: Context) -> Lookup:
         counts = column.seen_levels()
         if self.method == "ordinal":
-            return Lookup(levels=self._ranks(name, list(counts)), unseen=-1)
+            declared = context.schemas[name].order if name in context.schemas else None
+            return Lookup(levels=self._ranks(name, list(counts), declared), unseen=-1)
         return Lookup(levels={level: count / len(column.values) for level, count in counts.items()}, unseen=0)
 
-    def _indicators(self, name: str, column: Column, taken: set[str]) -> Indicators:
-        counts = column.seen_levels()
-        least = self.min_frequency or 0
-        kept = [level for level, n in counts.items() if n >= (least * len(column.values) if least < 1 else least)]
-        if len(kept) + (len(kept) < len(counts)) > self.max_levels:
-            commonest = set(sorted(kept, key=counts.__getitem__)[1 - self.max_levels :])
-            kept = [level for level in kept if level in commonest]
-        levels = {level: claim_name(f"{name}={level}", taken) for level in kept}
-        return Indicators(
-            levels=levels, other=claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None
-        )
-
-    def _ranks(self, name: str, levels: list[str]) -> dict[str, float]:
-        order = self.order or sorted_labels(levels)
+    def _ranks(self, name: str, levels: list[str], declared: list[str] | None = None) -> dict[str, float]:
+        """Gaps that were given a level of their own have no rank, unless `order` lists it."""
+        levels = [level for level in levels if level != GAP_LABEL]
+        order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
         folded = {fold_label(level): rank for level, rank in ranks.items()}
         if unranked := [level for level in levels if fold_label(level) not in folded]:
@@ -349,4 +389,4 @@ def _spans(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str
     return spans
 
 
-DEFAULT_ENCODE = [EncodeRule(method="onehot"), EncodeRule(method="calendar")]
+DEFAULT_ENCODE = [EncodeRule(method="onehot"), EncodeRule(method="calendar"), EncodeRule(method="notes")]

@@ -12,13 +12,14 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.formats.values.cells import as_text, cell_text
-from service_core.formats.values.dates import read_dates
+from service_core.formats.values.dates import read_date
 from service_core.problems import require_at_most
 from service_core.steps.base import REQUIRED, Context, Fault, Learned, Rule
 from service_core.steps.statistics import quantiles
-from service_core.table import Array, Column, Table, claim_name
+from service_core.table import GAP_LABEL, Array, Column, Table, claim_name
 
-EMPTY_LABEL = "missing"
+_MOST_GAPS_FOR_MODE = 0.05
+_MANY_GAPS = 0.3
 
 
 class Fill(Document):
@@ -50,7 +51,7 @@ class Imputed(Learned):
 
     step: Literal["impute"]
     """The step."""
-    method: Literal["mean", "median", "mode", "constant", "drop_rows", "knn", "iterative"]
+    method: Literal["mean", "median", "mode", "mode_or_level", "constant", "drop_rows", "knn", "iterative"]
     """The method."""
     columns: dict[str, Fill]
     """Each column's fill."""
@@ -139,6 +140,7 @@ class ImputeRule(Rule):
         "mean": {"indicator": False, "by": None},
         "median": {"indicator": False, "by": None},
         "mode": {"indicator": False, "by": None},
+        "mode_or_level": {"indicator": False},
         "constant": {"indicator": False, "value": REQUIRED},
         "knn": {"indicator": False, "n_neighbors": 5},
         "iterative": {"indicator": False, "max_iter": 10},
@@ -146,8 +148,11 @@ class ImputeRule(Rule):
     }
     default_method = "median"
 
-    method: Literal["none", "mean", "median", "mode", "constant", "knn", "iterative", "drop_rows"] = "median"
-    """`drop_rows` drops training rows with a gap; all other rows get the median or the mode."""
+    method: Literal["none", "mean", "median", "mode", "mode_or_level", "constant", "knn", "iterative", "drop_rows"] = (
+        "median"
+    )
+    """`mode_or_level`, for categories, gives the mode or, with over 5% gaps, the level `missing`. `drop_rows` drops
+    training rows with a gap; all other rows get the median or the mode."""
     indicator: bool = optional()
     """Add a 0/1 column `<name>_missing` for each column that is named, or has gaps in training."""
     by: str | None = optional()
@@ -160,11 +165,13 @@ class ImputeRule(Rule):
     """`iterative`: the most passes over the columns (10)."""
 
     def suits(self, column: Column) -> bool:
-        if column.kind == "encoded":
+        if column.kind in ("encoded", "note"):
             return False
+        if self.method == "mode_or_level":
+            return column.holds_labels
         if self.method == "constant":
             if column.kind == "datetime":
-                return isinstance(self.value, str) and math.isfinite(read_dates([self.value], None)[0])
+                return isinstance(self.value, str) and math.isfinite(read_date(self.value))
             return column.has_levels == isinstance(self.value, str) or (column.has_levels and bool(self.columns))
         if self.method in ("knn", "iterative"):
             return column.kind == "number"
@@ -196,33 +203,50 @@ class ImputeRule(Rule):
         if self.method == "drop_rows":
             train = _complete_rows(train, names)
         groups = as_text(train[self.by]) if self.by else None
-        columns = {}
-        empty = []
         taken = context.taken_names(train)
+        columns = {}
+        n_gaps = {}
         for name in names:
             column = train[name]
+            n_gaps[name] = int(np.count_nonzero(column.missing()))
             fill = self._statistic(column)
             if fill is None:
-                empty.append(name)
-                fill = EMPTY_LABEL if column.has_levels else 0.0
-            is_marked = self.indicator and (self.columns or column.missing().any())
+                fill = GAP_LABEL if column.has_levels else 0.0
+            is_marked = self.indicator and (self.columns or n_gaps[name])
             indicator = claim_name(f"{name}_missing", taken) if is_marked else None
             by_group = self._by_group(column, groups) if groups and name != self.by else None
             columns[name] = Fill(fill=fill, groups=by_group, indicator=indicator)
-        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{EMPTY_LABEL}'."
-        context.warn("empty_column", empty, message)
+        self._warn_of_gaps(columns, n_gaps, len(train), context)
         models = self._models(train, context) if self.method in ("knn", "iterative") else {}
         return Imputed(step="impute", method=self.method, columns=columns, by=self.by, **models)
+
+    def _warn_of_gaps(self, fills: dict[str, Fill], n_gaps: dict[str, int], n_rows: int, context: Context) -> None:
+        empty = [name for name in fills if n_gaps[name] == n_rows and self.method != "constant"]
+        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{GAP_LABEL}'."
+        context.warn("empty_column", empty, message)
+
+        many = [name for name in fills if n_gaps[name] > _MANY_GAPS * n_rows and name not in empty]
+        stated = [name for name in many if fills[name].fill == GAP_LABEL or self.method == "constant"]
+        message = "Over 30% of {columns} is missing, and gets a value of its own that says so."
+        context.warn("many_cells_filled", stated, message, "info")
+        message = (
+            "Over 30% of {columns} is missing, so much of what a model gets there is a fill and no measurement. "
+            "Mark the gaps with the `impute` rule's `indicator`, or leave such a column out."
+        )
+        context.warn("many_cells_filled", [name for name in many if name not in stated], message)
 
     def _statistic(self, column: Column) -> float | str | None:
         if self.method == "constant":
             if column.kind == "datetime":
-                return read_dates([str(self.value)], None)[0]
+                return read_date(str(self.value))
             return cell_text(self.value) if column.has_levels else self.value
         if column.has_levels:
             # Levels are sorted, so a tie goes to the first of them, as in scikit-learn.
             counts = column.level_counts()
-            return column.levels[counts.argmax()] if counts.any() else None
+            if not counts.any():
+                return None
+            has_many_gaps = counts.sum() < (1 - _MOST_GAPS_FOR_MODE) * len(column.values)
+            return GAP_LABEL if self.method == "mode_or_level" and has_many_gaps else column.levels[counts.argmax()]
         if self.method in ("median", "drop_rows"):
             return next(iter(quantiles(column.values, [0.5])), None)
         if not len(values := column.present()):
@@ -256,4 +280,4 @@ class ImputeRule(Rule):
         return {"predictors": predictors, "regressions": regressions}
 
 
-DEFAULT_IMPUTE = [ImputeRule(method="median"), ImputeRule(method="mode")]
+DEFAULT_IMPUTE = [ImputeRule(method="median"), ImputeRule(method="mode_or_level")]

@@ -6,14 +6,16 @@ from typing import Literal
 
 import numpy as np
 
+from service_core.documents.result import Sketches
 from service_core.documents.tables import Part, Stage
-from service_core.pipeline.changes import readable_changes
+from service_core.formats.sheets import WorkbookExtras
+from service_core.pipeline.changes import changes_in_cleaned, readable_changes
 from service_core.pipeline.parts import both_parts_order, stack
 from service_core.problems import Problem, no_target
 from service_core.storage.files import Files
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
-from service_core.storage.tables import load_index, load_page
+from service_core.storage.tables import load_index, load_page, load_table
 from service_core.table import Table
 
 Page = tuple[Table, int]  # some rows, and the number in the whole table
@@ -52,6 +54,11 @@ class Outputs:
     def changes(self, start: int, stop: int | None) -> Page:
         rows, total = load_page(self.files, self._key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
+
+    def workbook_extras(self) -> WorkbookExtras:
+        changes = changes_in_cleaned(load_table(self.files, self._key("changes")))
+        schemas = Sketches.model_validate_json(self.document("sketches")).measured
+        return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
 
     def predictions(self, start: int, stop: int | None) -> Page:
         if not self.has_target:

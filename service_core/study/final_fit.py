@@ -13,9 +13,10 @@ from service_core.evaluation.cross_validation import class_details, undefined_no
 from service_core.evaluation.plan import Candidate, Parts, Plan
 from service_core.metrics import score
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.loop import FittedSteps, align_levels, fit_steps
+from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.monitoring import departures
-from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.saved import FittedPipeline, as_id
 from service_core.pipeline.training import train_model
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
@@ -44,12 +45,15 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     context = plan.context_of(candidate)
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
     pipeline = FittedPipeline.assemble(prepared, parts.inputs, steps, list(ready.columns))
-    save("train_cleaned", _with_ids_and_target(cleaned, parts, pipeline))
+    source = (
+        parts.train.take(np.isin(parts.train.index, cleaned.index)) if len(cleaned) < len(parts.train) else parts.train
+    )
+    save("train_cleaned", _users_file(source, cleaned, prepared, steps))
     del cleaned
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
     context.notices += parts.test_notices
     test = _transform_test_part(parts, steps, pipeline, save, context.notices)
-    save("changes", prepared.log.table())
+    save("changes", prepared.log.table(() if prepared.target else steps.unasked))
 
     final = FinalFit(
         pipeline=pipeline,
@@ -73,13 +77,21 @@ def _transform_test_part(
     if parts.test is None:
         return None
     log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
-    aligned = align_levels(parts.prepared.inputs(parts.test), steps.levels, log)
+    aligned = steps.align(parts.prepared.inputs(parts.test), log)
     notices += _test_departures(pipeline, aligned, parts.is_test_separate)
     cleaned = steps.clean(aligned, log)
-    save("test_cleaned", pipeline.with_ids_and_target(cleaned, parts.test))
+    save("test_cleaned", _users_file(parts.test, cleaned, parts.prepared, steps))
     ready = steps.shape(cleaned)
     save("test_model_ready", pipeline.with_ids_and_target(ready, parts.test))
     return ready
+
+
+def _users_file(source: Table, cleaned: Table, prepared: Prepared, steps: FittedSteps) -> Table:
+    """Every column in its order. Without a target nothing needs gaps filled, so only the spec's own rules run."""
+    if not prepared.target:
+        cleaned = steps.clean_as_asked(steps.align(prepared.inputs(source)))
+    ids = {name: as_id(source[name]) for name in prepared.roles.ids if name in source.columns}
+    return source.updated(ids | cleaned.columns)
 
 
 def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:

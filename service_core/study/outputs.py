@@ -69,4 +69,5 @@ def sketches(parts: Parts, held: OutOfFold | None, final: FinalFit) -> Sketches:
         n_numbers=len(features.names_of("number")),
         actual=actual.tolist(),
         predicted=predicted.tolist(),
+        measured=[schema for schema in parts.prepared.schemas.values() if schema.unit or schema.notation],
     )

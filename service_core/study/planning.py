@@ -134,8 +134,9 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
             detail = f"{quoted(split.column)} holds labels, not dates or numbers. Give it a `format` in `columns`."
             raise Problem("invalid_spec", detail, pointer="/spec/split/column")
         layout = Layout(len(table), strata, times=table[split.time_column].values)
+    elif split.group_column:
+        layout = Layout(len(table), strata, table[split.group_column].values)
     else:
-        groups = table[split.group_column].values if split.group_column else prepared.copies
-        layout = Layout(len(table), strata, groups)
+        layout = Layout(len(table), strata, prepared.copies, groups_are_copies=prepared.copies is not None)
     # `take` turns the values into codes. Rows without a group get one of their own, together.
     return layout.take(np.arange(len(table)))

@@ -52,7 +52,7 @@ def test_pages_join_up_to_each_file_format(api, job, link):
         whole = read(io.BytesIO(api.get(job["links"][link], params={"format": kind, "index": True}).content))
         assert (list(whole.pop("_row")), list(whole)) == (list(paged.index), list(paged))
         for name in paged.select_dtypes("number"):
-            assert list(whole[name]) == pytest.approx(list(paged[name]), nan_ok=True)
+            assert list(pd.to_numeric(whole[name])) == pytest.approx(list(paged[name]), nan_ok=True)
 
 
 def test_all_rows_come_in_file_order_across_row_groups(api):
@@ -135,6 +135,9 @@ def test_a_retry_makes_one_job_and_one_dataset(api):
         ("/v1/jobs?wait=soon", b"{}", 422, ["/query/wait"]),
         ("/v1/datasets?delimeter=;", b"a\n1\n", 422, ["'delimiter'"]),
         ("/v1/datasets?encoding=zip", b"a\n1\n", 422, ["encoding"]),
+        ("/v1/datasets?colour=red", b"a\n1\n", 422, ["/query/colour"]),
+        ("/v1/jobs/any/cancel?now=1", b"", 422, ["/query/now"]),
+        ("/v1/jobs?decimal=,", b'{"dataset_id": "any", "spec": {}}', 422, ["/query/decimal", "cannot apply"]),
         ("/v1/datasets", b"%PDF-1.4", 415, ["not a table"]),
         ("/v1/nothing", b"", 404, ["/docs"]),
     ],
@@ -165,3 +168,17 @@ def test_logs_are_json_with_request_ids_and_no_cells(api):
     log = api.process.log.read_text()
     (entry,) = (entry for entry in map(json.loads, log.splitlines()) if entry.get("request_id") == "abc")
     assert (entry["status"], response.headers["x-request-id"], "hush" in log) == (422, "abc", False)
+
+
+def test_a_file_part_without_a_file_name_keeps_its_bytes(api):
+    files = {"file": (None, "城市,x\n上海,1\n".encode("gb18030"))}
+    assert ok(api.post("/v1/datasets?encoding=gb18030", files=files))["columns"][0]["name"] == "城市"
+
+
+def test_a_form_that_is_cut_short_is_refused(api):
+    content = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\na,b\n1,2\n3,'
+    refused(api.post("/v1/datasets", content=content, headers={"content-type": "multipart/form-data; boundary=b"}), 400)
+
+
+def test_a_page_cannot_be_asked_of_a_file(api, job):
+    refused(api.get(job["links"]["data"], params={"format": "csv", "limit": 5}), 422, "/query/limit")

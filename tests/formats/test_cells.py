@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service_core import notebook
-from service_core.formats.values.dates import read_dates
+from service_core.formats.values.dates import DateStyle, read_date, read_dates
 from service_core.formats.values.numbers import read_quantity
-from tests.support import codes
+from tests.support import codes, run
 
 
 def column(cells, **options):
@@ -26,7 +26,7 @@ def column(cells, **options):
         (["58.10%", "7 %"], [58.1, 7], "%"),
         (["1248 CC", " 998\nCC "], [1248, 998], "CC"),
         (["71377元/平", "５０００元/平"], [71377, 5000], "元/平"),
-        (["3 kg (net)", "4 kg (net)"], [3, 4], "kg (net)"),
+        (["3 kg (net)", "4 kg (net)", "5 kg (net)"], [3, 4, 5], "kg (net)"),
         (["1.234,5", "2.000", "0,25"], [1234.5, 2000, 0.25], None),
         (["1 234,5", "1'000", "−4", "7-"], [1234.5, 1000, -4, -7], None),
         (["25°C", "77°F", "0 °C"], [25, 25, 0], "°C"),
@@ -40,22 +40,83 @@ def test_numbers(cells, values, unit):
     assert warnings <= {"units_converted"}
 
 
+def many(pattern):
+    return [pattern.format(n) for n in range(1, 21)]
+
+
 @pytest.mark.parametrize(
-    "cells, values, code",
+    "cells, first, code",
     [
-        (["1", "2", "oops", "4"], [1, 2, None, 4], "unparsed_cell"),
-        (["1", "2", "3"] + ["ask us"] * 5, [1, 2, 3] + [None] * 5, "unparsed_cell"),
-        (["1", "2", "inf"], [1, 2, None], "unparsed_cell"),
-        (["23.4 kmpl", "17.3 km/kg", "20 kmpl"], [23.4, None, 20], "mixed_units"),
-        (["$5", "€5", "$6"], [5, None, 6], "mixed_units"),
-        (["500 ml", "250 ml", "500 ML"], [500, 250, None], "mixed_units"),
-        (["950", "1.200", "12.500"], [950, 1.2, 12.5], "ambiguous_number"),
-        (["5%", "7%", "0.06"], [5, 7, 0.06], "unit_assumed"),
+        (["oops", *many("{}")], None, "unparsed_cell"),
+        (["ask us"] * 90 + many("{}"), None, "unparsed_cell"),
+        (["inf", *many("{}")], None, "unparsed_cell"),
+        (["12A", *many("{}")], None, "unparsed_cell"),
+        (["<0.5"] * 30 + many("{}"), 0.5, "unparsed_cell"),
+        (["10.50(refunded)", *many("{}")], 10.5, "unparsed_cell"),
+        ([">2 km", *many("{} m")], 2000, "unparsed_cell"),
+        (["170 cm", *many("{}")], 170, "unparsed_cell"),
+        (["17.3 km/kg", *many("{} kmpl")], None, "mixed_units"),
+        (many("€{}")[:9] + many("${}"), None, "mixed_units"),
+        (["3 gal", *many("{} l")], None, "mixed_units"),
+        (["100 cal", *many("{} kcal")], None, "mixed_units"),
+        (["6m", *many("{}y")], None, "mixed_units"),
+        (["8 Mb", *many("{} MB")], None, "mixed_units"),
+        (["1.200", "950", "12.500"], 1.2, "ambiguous_number"),
+        (["3.10", *many("3.{}")], 3.1, "ambiguous_number"),
+        (["0.06", "5%", "7%"], 0.06, "unit_assumed"),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_doubtful_cells_are_reported(cells, first, code):
+    about, read, warnings = column(cells)
+    assert (about.type, read[0]) == ("number", first)
+    assert code in warnings
+
+
+@pytest.mark.parametrize(
+    "odd, usual, value",
+    [
+        ("500 ML", "{} L", 0.5),
+        ("500 ML", "{} ml", 500),
+        ("200 gr", "{} g", 200),
+        ("100 Cal", "{} kcal", 100),
+        ("77 F", "{} C", 25),
+        ("45m", "{}h", 0.75),
+        ("2h 30m", "{} min", 2.5),
+        ("2 Kgs", "{} g", 2000),
+        ("300 m", "{} km", 0.3),
+        ("5.0 S", "{} N", -5),
+        ("70.00W", "{}.50E", -70),
+        ("5.00 CR", "{}.50 DR", 5),
+        ("201k", "{}M", 201_000),
+        ("1.2K", "{}", None),
+        ("950", "{}.5K", 950),
+        ("1 stop", "{} stops", 1),
     ],
 )
-def test_doubtful_cells_are_reported(cells, values, code):
-    _, read, warnings = column(cells)
-    assert (read, code in warnings) == (values, True)
+def test_units_mean_what_people_mean(odd, usual, value):
+    assert column([odd, *many(usual)])[1][0] == (1200 if value is None else value)
+
+
+def test_any_unit_that_is_declared_can_be_converted_to():
+    rows = run(pd.DataFrame({"x": many("{} km")}), {"columns": {"x": {"unit": "nautical_mile"}}}).data(stage="cleaned")
+    assert rows.x[0] == pytest.approx(1 / 1.852)
+
+
+@pytest.mark.parametrize(
+    "cells, values, unit",
+    [
+        (["14:30", "06:15", "0:00"], [14.5, 6.25, 0], None),
+        (["2:30 pm", "12:15 AM", "12:00 p.m."], [14.5, 0.25, 12], "h"),
+        (["14:30:00", "06:15", "100:00:36"], [14.5, 6.25, 100.01], "h"),
+        (["59:30", "1:02:30", "45:00"], [59.5, 62.5, 45], "min"),
+        (["1:30.6", "2:00.0"], [1.51, 2], "min"),
+        (["2h 30m", "19h", "45m", "PT1H15M", "1 days 03:00:00"], [2.5, 19, 0.75, 1.25, 27], "h"),
+    ],
+)
+def test_times_of_day_and_durations_are_quantities(cells, values, unit):
+    about, read, _ = column(cells)
+    assert (about.unit, read) == (unit, pytest.approx(values))
 
 
 @pytest.mark.parametrize(
@@ -71,6 +132,20 @@ def test_doubtful_cells_are_reported(cells, values, code):
         ["190Nm@ 2000rpm", "250Nm@ 1500rpm"],
         ["3室1厅", "2室2厅"],
         ["0", "1", "2", "3+", "3+", "0"],
+        ["1. Yes", "2. No", "1. Yes"],
+        ["non-stop", "1 stop", "2 stops", "1 stop"],
+        ["Studio", "1 bed", "2 bed", "3 bed"],
+        ["2. Middle Atlantic"],
+        ["5a", "7d", "5b"],
+        ["5C", "3F", "5C", "4F"],
+        ["3M", "6M", "3M"],
+        ["1", "2", "oops", "4"],
+        [f"{1990 + n}{'PASS' if n % 3 else 'FAIL'}" for n in range(19)],
+        ["+12025550100", "+12025550101"],
+        ["345.1", "345.10", "038.9"],
+        ["3.1", "3.10", "3.9"],
+        ["1,3", "2", "2,4", "1,2"],
+        ["2008-09", "2009-10", "2010-11"],
         ["12 Oak Road", "5 Elm Street", "9 High Lane"],
     ],
 )
@@ -99,6 +174,50 @@ def test_dates():
     assert column(["03/04/2024"], day_first=False)[1] == ["2024-03-04T00:00:00"]
 
 
+@pytest.mark.parametrize(
+    "cells, first",
+    [
+        (["2015-01", "2015-02"], "2015-01-01"),
+        (["Jan 2015", "March 2015"], "2015-01-01"),
+        (["2000Q3", "Q1 2001"], "2000-07-01"),
+        (["2015年2月"], "2015-02-01"),
+        (["2024.03.18.", "2024. 3. 19."], "2024-03-18"),
+        (["2024/03/18 7:15 PM GMT+1"], "2024-03-18T18:15"),
+        (["2024-03-18 07:15 EST", "2024-03-18 07:15"], "2024-03-18T12:15"),
+        ([f"01/{month:02}/{year}" for year in (2020, 2021) for month in range(2, 13)], "2020-02-01"),
+        ([f"{month:02}/01/{year}" for year in (2020, 2021) for month in range(2, 13)], "2020-02-01"),
+        ([f"24-03-{day:02}" for day in range(1, 29)], "2024-03-01"),
+        ([f"{day:02}-03-24" for day in range(1, 29)], "2024-03-01"),
+        (["98/03/02", "97/12/01"], "1998-03-02"),
+        (["17/03/47", "02/11/85"], "1947-03-17"),
+        (["9999-12-31 23:59:59", "0000-00-00", "0001-01-01"], "9999-12-31T23:59:59"),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_more_spellings_of_dates(cells, first):
+    assert column(cells)[1][0].startswith(first)
+
+
+@pytest.mark.parametrize("cells", [["17/03/47", "18/04/52"], ["13/02/01", "15/03/12", "14/04/27"]], ids=str)
+def test_a_two_digit_year_that_could_be_another_is_pointed_out(cells):
+    assert "ambiguous_date" in column(cells)[2]
+
+
+@pytest.mark.parametrize(
+    "name, cells, first",
+    [
+        ("OrderDate", "20240131\n20240201", "2024-01-31T00:00:00"),
+        ("month", "201501\n201502", "2015-01-01T00:00:00"),
+        ("date", "45416\n45417", "2024-05-04T00:00:00"),
+        ("sales_per_day", "45416\n45417", 45416),
+        ("validated", "45416\n45417", 45416),
+        ("date", "20240231\n20240201", 20240231),
+    ],
+)
+def test_numbers_are_dates_only_under_a_dates_name(name, cells, first):
+    assert notebook.read(f"{name}\n{cells}\n".encode()).table[name].to_list()[0] == first
+
+
 NEAR_MISSES = st.text("0123456789.,-+ eE$€%/:()kmMT°CJanZ年月日²'", max_size=24)
 
 
@@ -106,7 +225,7 @@ NEAR_MISSES = st.text("0123456789.,-+ eE$€%/:()kmMT°CJanZ年月日²'", max_s
 def test_cell_parsers_never_raise(cell):
     quantity = read_quantity(cell)
     assert quantity is None or math.isfinite(quantity.with_point)
-    assert not math.isinf(read_dates([cell], None)[0])
+    assert not math.isinf(read_date(cell))
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
@@ -120,4 +239,6 @@ def test_every_digit_of_a_float_survives(value):
 )
 def test_dates_equal_strptime(moment, pattern):
     expected = dt.datetime.strptime(moment.strftime(pattern), pattern) - dt.datetime(1970, 1, 1)
-    assert read_dates([moment.strftime(pattern)], True) == [expected / dt.timedelta(microseconds=1)]
+    assert read_dates([moment.strftime(pattern)], DateStyle(day_first=True)) == [
+        expected / dt.timedelta(microseconds=1)
+    ]

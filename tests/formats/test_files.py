@@ -63,6 +63,19 @@ VARIANTS = {
     "by column": FRAME.to_json(),
     "lines": FRAME.to_json(orient="records", lines=True),
     "fenced": f"```csv\n{CLEAN}```\n",
+    "thirty titles": "".join(f"Note number {n}\n" for n in range(30)) + CLEAN,
+    "a title with commas": "Run 4,taken on Monday, May 6, 2024, at noon\n" + CLEAN,
+    "a station's line": "7001,HILL TOP\n" + CLEAN,
+    "facts above": "Account,12345\nBalance,5.5\nLimit,100\n\n" + CLEAN,
+    "a rule under the header": f"{FIRST}\n---,---,---,---\n{BODY}",
+    "field widths": f"{FIRST}\n15s,10d,14n,5n\n{BODY}",
+    "a legend": CLEAN + "\nsales: in euros\nExample Institute, 2001-2021\n",
+    "a legend in two columns": CLEAN + "\nsales,in euros\nstaff,at the end of the year\n",
+    "a total in Finnish": CLEAN + "Yhteensä,,1290.5,19\n",
+    "a total without a label": CLEAN + ",,1290.5,19\n",
+    "double spaced": CLEAN.replace("\n", "\n\n"),
+    "single quotes": "\n".join(",".join(f"'{cell}'" for cell in row) for row in [HEADER, *ROWS]),
+    "formula quotes": "\n".join("\t".join(f'="{cell}"' for cell in row) for row in [HEADER, *ROWS]),
     "gzip": gzip.compress(CLEAN.encode()),
     "parquet": FRAME.assign(opened=pd.to_datetime(FRAME.opened)).to_parquet(),
     "xlsx": workbook([HEADER, *DATED]),
@@ -110,6 +123,18 @@ def test_skipped_lines_are_reported_and_can_be_kept():
         ("name\nAda Lovelace\nAlan Turing\n", ["name"], 2),
         ("x\n1\n\n3\n\n", ["x"], 3),
         ('note,x\n"two\nlines",1\nplain,2\n', ["note", "x"], 2),
+        ("said,x\n" + "plain,1\n" * 20 + "two\rparts,2\n", ["said", "x"], 21),
+        ("1850,1860,1870,1880\n1.5,2,3,4\n5,6,7,8\n", ["1850", "1860", "1870", "1880"], 2),
+        ("size,size\n1,2\n", ["size", "size_2"], 1),
+        ("a,b,\n1,2,\n3,4,\n5,6,CR\n", ["a", "b", "unnamed_3"], 3),
+        ("brand,price\nShell,1.5\nBP,1.6\nEsso,1.4\nTotal,1.5\n", ["brand", "price"], 4),
+        ("name,n\na,1\nb,2\nc,3\n", ["name", "n"], 3),
+        ("Station,Hill top\nwavelength,absorbance\n1,2\n3,4\n", ["wavelength", "absorbance"], 2),
+        ("item,price\nsofa,ask us\n" + "".join(f"i{n},{n}\n" for n in range(9)), ["item", "price"], 10),
+        ("land,a,b\nPeru,n.d.,n.d.\n" + "".join(f"l{n}x,{n},1\n" for n in range(9)), ["land", "a", "b"], 10),
+        ("a,b\nNA,NA\n1,2\n3,4\n", ["a", "b"], 3),
+        ("id,age\nResponse ID,How old are you?\nqid1,qid2\n" + "1,30\n2,41\n" * 4, ["id", "age"], 8),
+        ("1,2,3\n1,2,3\n4,5,6\n", ["column_1", "column_2", "column_3"], 3),
         ("firm,kind,x\nShell,oil,1\nBP,oil,2\nTotal,oil,7\n", ["firm", "kind", "x"], 3),
     ],
 )
@@ -123,7 +148,9 @@ def test_finding_the_header_and_the_rows(content, names, n_rows):
     [
         ('a,b\n"x\ny",1\n2,3,4\n5,6\n', ["Line 4"], 422),
         ("a,b\n1,2\n3,4\n5,6\n\nname,city\nx,P\ny,Q\n", ["Another table", "line 6"], 422),
-        ("size,size\n1,2\n", ["size", "twice"], 422),
+        ("n,note\n" + '1,"fine"\n' * 900 + '2,"cut sho', ["line 902", "quote"], 422),
+        ("Travel,\n,\nFirm,Sum\nRail,1\nBus,4\n,\nPaper,\n,\nFirm,Sum\nInk,3\nPen,2\n", ["line 9", "last_row=5"], 422),
+        ("a,b,c\nx,1,2\ny,3,4\n\n" + CLEAN + BODY * 3, ["Another table", "line 5"], 422),
         ('a,b\n1,2\n"open,3\n4,5\n', ["line 3", "quote"], 422),
         ("a,b\n1,é\n".encode("cp1252"), ["encoding", "gb18030", "cp1252"], 422),
         ("a,b\n1,2\n".encode("utf-16-le"), ["encoding"], 422),
@@ -152,10 +179,70 @@ def test_encoding_comes_from_the_option_or_the_content_type():
 
 
 def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
-    content = b"date,x\n45306,1\n45307.5,2\n"
+    content = b"start,x\n45306,1\n45307.5,2\n"
     assert codes(notebook.read(content).summary.warnings) == {"ambiguous_date"}
-    dates = run(content, {"columns": {"date": {"format": "serial"}}}).data(stage="cleaned").date
+    dates = run(content, {"columns": {"start": {"format": "serial"}}}).data(stage="cleaned").start
     assert list(dates) == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-01-16 12:00")]
+
+
+@pytest.mark.parametrize("as_sheet", [False, True])
+@pytest.mark.parametrize("options, first", [({"last_row": 3}, [1, 3]), ({"header": 5, "first_row": 7}, [7, 9])])
+def test_line_numbers_choose_one_of_two_tables(options, first, as_sheet):
+    rows = [["a", "b"], [1, 2], [3, 4], [], ["c", "d"], [5, 6], [7, 8], [9, 0]]
+    content = workbook(rows) if as_sheet else "\n".join(",".join(map(str, row)) for row in rows).encode()
+    assert list(notebook.read(content, **options).data().iloc[:, 0]) == first
+
+
+def test_a_row_called_total_that_sums_nothing_is_pointed_out():
+    assert "total_kept" in codes(notebook.read(b"brand,price\nShell,1.5\nBP,1.6\nTotal,1.7\n").summary.warnings)
+
+
+@pytest.mark.parametrize("cell, value", [(r'"say \"hi\", ok"', 'say "hi", ok'), ('"C:\\dir\\"', "C:\\dir\\")])
+def test_a_backslash_escapes_a_quote_only_where_nothing_else_parses(cell, value):
+    assert notebook.read(f"note,x\n{cell},1\nplain,2\n".encode()).data().note[0] == value
+
+
+@pytest.mark.parametrize(
+    "name, option", [("xlsx", {"delimiter": ";"}), ("parquet", {"header": 1}), ("tabs", {"sheet": "1"})]
+)
+def test_an_option_that_cannot_apply_is_refused(name, option):
+    with refusal("cannot apply", *option):
+        notebook.read(as_bytes(VARIANTS[name]), **option)
+
+
+def test_a_stray_cell_far_down_a_sheet_is_named_at_once():
+    book = openpyxl.Workbook()
+    book.active.append(HEADER)
+    book.active["Z1048576"] = "x"
+    book.save(file := io.BytesIO())
+    with refusal("column Z", "row 1048576"):
+        notebook.read(file.getvalue())
+
+
+def test_a_zip_that_is_no_workbook_is_refused():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", CLEAN)
+    with refusal("not a workbook", status=415):
+        notebook.read(file.getvalue())
+
+
+def percent_sheet(*fractions):
+    book = openpyxl.Workbook()
+    book.active.append(["x", "rate"])
+    for fraction in fractions:
+        book.active.append([1, fraction])
+        book.active.cell(book.active.max_row, 2).number_format = "0%"
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_a_sheets_percentages_are_those_of_training_on_text():
+    job = run(b"rate,x\n10%,1\n57%,2\n", {})
+    assert list(job.transform(percent_sheet(0.25, 1.07), stage="cleaned").rate) == [25, 107]
+
+
+def test_text_percentages_are_those_of_training_on_a_sheet():
+    assert run(percent_sheet(0.1, 0.5), {}).transform(b"rate,x\n25%,1\n", stage="cleaned").rate[0] == 0.25
 
 
 def test_merged_cells_hold_for_each_of_their_rows():

@@ -104,19 +104,12 @@ def test_tasks_follow_the_target():
     ]
 
 
-def test_copies_are_dropped_unless_they_come_by_chance():
-    rng = np.random.default_rng(0)
-    coins = pd.DataFrame(rng.integers(0, 3, (300, 3)), columns=list("abc"))
-    noise = pd.DataFrame({"x": rng.normal(size=100), "y": rng.choice(["p", "q"], 100)})
-    assert [run(table, {}).result.rows.duplicates for table in (coins, pd.concat([noise] * 2))] == [0, 100]
-
-
 def test_merge_takes_the_commonest_value_then_the_last():
     table = pd.DataFrame(
         {"who": [*"aaabb", None, None], "age": [50, 50, 15, 1, 2, 7, 8], "city": [None, "x", *"xyzzz"]}
     )
     job = run(table, {"duplicates": {"action": "merge", "key": ["who"]}, "features": ["age", "city"]})
-    assert job.data(stage="cleaned").to_numpy().tolist() == [[50, "x"], [2, "z"], [7, "z"], [8, "z"]]
+    assert job.data(stage="cleaned")[["age", "city"]].to_numpy().tolist() == [[50, "x"], [2, "z"], [7, "z"], [8, "z"]]
     assert "conflicting_rows" in codes(job.result.warnings)
 
 

@@ -15,7 +15,11 @@ TRAINING = """id;day;size;price;grade;sex;start;end
 5;28/04/2024;3 km;700;2;female;4;9
 """
 SPEC = {
-    "columns": {"grade": {"type": "category"}, "price": {"missing_values": [-1]}},
+    "columns": {
+        "grade": {"type": "category"},
+        "size": {"type": "number", "unit": "km"},
+        "price": {"type": "number", "missing_values": [-1]},
+    },
     "clean": {"method": "compare", "left": "start", "op": "<=", "right": "end", "action": "drop_rows"},
 }
 RECORD = {"day": "2024-04-26", "size": 2, "price": 800, "grade": "3", "sex": "male", "start": 2, "end": 7}
@@ -116,7 +120,7 @@ def test_a_test_dataset_is_scored_and_checked_for_overlap():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda p: p.update(format_version=2),
+        lambda p: p.update(format_version=3),
         lambda p: p["outputs"].pop(),
         lambda p: p["inputs"].pop(1),
         lambda p: p["steps"].append({"step": "scaler", "method": "eval"}),
@@ -128,3 +132,31 @@ def test_a_damaged_export_is_refused(pipeline, damage):
     damage(exported := pipeline.model_dump(mode="json"))
     with refusal("invalid_pipeline"):
         notebook.load_pipeline(exported)
+
+
+def times(suffix):
+    return pd.DataFrame({"at": [f"2024-03-{day:02}T{day % 24:02}:00:00{suffix}" for day in range(1, 29)], "x": 1})
+
+
+@pytest.mark.parametrize("as_typed", [False, True])
+def test_after_local_times_an_offset_leaves_the_time_on_the_clock(as_typed):
+    job, new = run(times(""), {}), times("+09:00")
+    new = new.assign(at=pd.to_datetime(new["at"])) if as_typed else new
+    pd.testing.assert_frame_equal(job.transform(new), job.transform(times("")))
+
+
+@pytest.mark.parametrize("suffix, expected", [("", {"zone_assumed"}), ("Z", set())])
+def test_after_times_with_offsets_local_ones_are_pointed_out(suffix, expected):
+    assert codes(run(times("+01:00"), {}).transform(times(suffix)).attrs["warnings"]) == expected
+
+
+@pytest.mark.parametrize("trained", [[True, False], [1, 0]], ids=str)
+def test_true_and_one_are_one_value(trained):
+    fitted = run(pd.DataFrame({"member": trained * 5, "x": range(10)}), {}).pipeline
+    rows = transform(fitted, {"member": True, "x": 1}, {"member": 1, "x": 1}, {"member": False, "x": 1})
+    assert list(rows.duplicated()) == [False, True, False]
+
+
+def test_a_category_that_is_always_null_is_drift():
+    warnings = run(customers(), {}).transform(customers().assign(plan=None)).attrs["warnings"]
+    assert [(item["code"], item["columns"]) for item in warnings] == [("drift", ["plan"])]

@@ -61,12 +61,16 @@ def test_littles_test_equals_one_from_a_direct_maximum_likelihood_fit():
 FAULTY = {
     "sentinel": BASE.assign(age=BASE.age.where(BASE.index % 20 > 0, 999)),
     "sentinel zero": BASE.assign(age=BASE.age.where(BASE.index % 20 > 0, 0)),
+    "sentinel lone": BASE.assign(age=BASE.age.where(BASE.index != 7, -9999)),
+    "sentinel date": BASE.assign(
+        ends=np.where(BASE.index % 9, RNG.permutation(pd.date_range("2020", periods=400).astype(str)), "9999-12-31")
+    ),
     "target_leak copy": BASE.assign(taxed=BASE.spend * 1.2),
     "target_leak sum": BASE.assign(rest=BASE.spend - BASE.visits - BASE.age),
     "target_leak class": BASE.assign(spend=np.where(BASE.visits > 9, "much", "little")),
     "possible_groups": BASE.assign(patient=np.arange(400) // 10, spend=BASE.spend + RNG.normal(0, 20, 40).repeat(10)),
     "time_order": BASE.assign(day=pd.date_range("2020", periods=400), spend=BASE.spend + np.arange(400) / 5),
-    "similar_labels case": BASE.assign(city=BASE.city.where(BASE.index % 9 > 0, "OSLO")),
+    "similar_labels case": BASE.assign(plan=np.resize(["Yes", "No", "No", "NO"], 400)),
     "similar_labels name": BASE.assign(city=BASE.city.where(BASE.index % 9 > 0, "Cork City")),
     "imbalance": BASE.assign(spend=np.where(BASE.index % 20 > 0, "no", "yes")),
 }

@@ -5,8 +5,8 @@ from typing import Any
 import pydantic_core
 
 from service_core.documents.datasets import ReadReport
-from service_core.formats.finding.grid import check_density, column_names
-from service_core.formats.options import RawTable
+from service_core.formats.finding.names import check_density, column_names
+from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import cell_text, cells_from_values
 from service_core.problems import Problem, quoted
 
@@ -40,7 +40,8 @@ def table_from_json(value: Any, report: ReadReport) -> RawTable:
     if not n_rows or not keys:
         raise Problem("no_rows", f"The table is empty. {_SHAPES}")
     cells = map(cells_from_values, columns)
-    return RawTable(dict(zip(column_names(keys), cells, strict=True)), n_rows, report)
+    names, notices = column_names(keys)
+    return RawTable(dict(zip(names, cells, strict=True)), n_rows, report, notices)
 
 
 def _columns(value: Any) -> tuple[list[str], list[Any], int]:

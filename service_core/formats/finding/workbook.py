@@ -1,49 +1,40 @@
 """Spreadsheets. Cells become text, so that a sheet and the CSV saved from it take the same path."""
 
 import io
-import zipfile
 from collections.abc import Collection
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from service_core.documents.datasets import ReadOptions, ReadReport
-from service_core.formats.finding.grid import Grid, check_width, table_from_grid
-from service_core.formats.finding.header import HEAD_ROWS, Row, find_start
-from service_core.formats.options import RawTable
+from service_core.documents.datasets import ColumnSchema, ReadOptions, ReadReport
+from service_core.formats.finding import archive
+from service_core.formats.finding.body import table_from_grid
+from service_core.formats.finding.grid import Grid
+from service_core.formats.finding.header import find_start, head_of
+from service_core.formats.finding.names import check_width
+from service_core.formats.finding.shape import Row
+from service_core.formats.raw_table import RawTable
+from service_core.formats.sheets import DATA_SHEET
 from service_core.formats.values.cells import cell_text, rows_equal
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 
 
-def unpacked_size(data: bytes) -> int:
-    """The size of a zip file's contents, from its directory alone."""
-    try:
-        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise Problem("unreadable_file", "The workbook is damaged or cut short. Save it again.") from error
-    if not any(entry.filename.startswith(("xl/", "content.xml")) for entry in entries):
-        raise Problem("unsupported_format", "This zip file is not a workbook. Unpack it, or use gzip.", status=415)
-    return sum(entry.file_size for entry in entries)
-
-
-def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str]) -> RawTable:
+def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str], most_bytes: int) -> RawTable:
+    archive.check_size(data, most_bytes)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheet = _named_sheet(book, options.sheet) if options.sheet else _first_table(book)
         check_width(sheet.width)
-        values = sheet.to_python(skip_empty_area=False)
+        rows = _rows(sheet)
     except CalamineError as error:
-        detail = f"The workbook cannot be opened ({error}). Save it as .xlsx without a password, or as CSV."
-        raise Problem("unreadable_file", detail) from error
-    # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for cells in values[top + 1 : bottom + 1]:
-            cells[left : left + 1] = values[top][left : left + 1]
-    margin = sheet.start[1] if sheet.start else 0
-    rows = [Row(line, [cell_text(value) for value in cells[margin:]]) for line, cells in enumerate(values, 1)]
-    del values
-    start = find_start(rows if options.header else rows[:HEAD_ROWS], options.header, expected)
-    grid = Grid.from_rows(rows[start.row.line - 1 + start.is_header :])
-    table = table_from_grid(grid, start, options, ReadReport(format="xlsx", sheet=sheet.name))
+        raise archive.not_a_workbook(data, error) from error
+    start = find_start(head_of(rows, options), options, expected)
+    grid = Grid.from_rows(rows[start.first_line - 1 : options.last_row])
+    table, positions = table_from_grid(grid, start, options, ReadReport(format="xlsx", sheet=sheet.name))
+
+    in_percent = archive.percent_columns(data, sheet.name, start.first_line)
+    for name, position in zip(table.columns, positions, strict=True):
+        if _margin(sheet) + position in in_percent:
+            table.declared[name] = ColumnSchema(name=name, type="number", notation="percent")
     if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
         message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
         table.notices.append(notice("empty_column", message, empty))
@@ -51,6 +42,20 @@ def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str]) 
         message = f"Read the sheet {quoted(sheet.name)}. Set `sheet` to read another: {listed(others)}."
         table.notices.append(notice("other_sheets", message, (), "info"))
     return table
+
+
+def _margin(sheet: CalamineSheet) -> int:
+    return sheet.start[1] if sheet.start else 0
+
+
+def _rows(sheet: CalamineSheet) -> list[Row]:
+    values = sheet.to_python(skip_empty_area=False)
+    # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for cells in values[top + 1 : bottom + 1]:
+            cells[left : left + 1] = values[top][left : left + 1]
+    margin = _margin(sheet)
+    return [Row(line, [cell_text(value) for value in cells[margin:]]) for line, cells in enumerate(values, 1)]
 
 
 def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
@@ -68,7 +73,7 @@ def _first_table(book: CalamineWorkbook) -> CalamineSheet:
     for about in book.sheets_metadata:
         if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
             sheet = book.get_sheet_by_name(about.name)
-            if sheet.height > 10 and sheet.width > 1:
+            if about.name == DATA_SHEET or (sheet.height > 10 and sheet.width > 1):
                 return sheet
             small.append(sheet)
     if not small:

@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ MISSING_AMONG_NUMBERS = (
     MISSING_ANYWHERE | MAYBE_MISSING | {"na", "Na", "none", "NONE", "n.a.", "N.A.", "-", "--", "–", "—", ".", ".."}
 )
 
+MISSING_AMONG_DATES = MISSING_AMONG_NUMBERS | {"0000-00-00", "0000-00-00 00:00:00", "00/00/0000", "00.00.0000"}
+
 _LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -49,9 +52,27 @@ def cell_text(value: Any) -> str:
         return text + "0" if _LOOKS_GROUPED.fullmatch(text) else text
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()
+    if isinstance(value, dt.timedelta):
+        return _clock_text(value)
+    if isinstance(value, bytes):
+        return _bytes_text(value)
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)
+
+
+def _clock_text(duration: dt.timedelta) -> str:
+    hours, rest = divmod(abs(duration), dt.timedelta(hours=1))
+    sign = "-" if duration < dt.timedelta() else ""
+    return f"{sign}{hours}:{str(rest).partition(':')[2]}"
+
+
+def _bytes_text(value: bytes) -> str:
+    """As text if it is that, and else in hexadecimal."""
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := value.decode()):
+            return text
+    return f"0x{value.hex()}"
 
 
 def cells_from_values(values: Sequence[Any]) -> Column:
@@ -81,7 +102,7 @@ def sample_text(cells: Cells, size: int = 60) -> list[str]:
         texts = _spread(cells, size)
         if sum(map(bool, texts)) < len(texts) / 2:
             texts = _spread(cells.filter(pc.not_equal(cells, "")), size)
-    return [text for cell in texts if cell and (text := cell.strip()) not in MISSING_AMONG_NUMBERS]
+    return [text for cell in texts if cell and (text := cell.strip()) not in MISSING_AMONG_DATES]
 
 
 def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
@@ -91,10 +112,6 @@ def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
     return [
         text for start in range(0, len(cells), len(cells) // 6) for text in cells.slice(start, size // 6).to_pylist()
     ]
-
-
-def row_text(columns: Sequence[pa.ChunkedArray], position: int) -> list[str]:
-    return [(column[position].as_py() or "").strip() for column in columns]
 
 
 def rows_equal(column: pa.ChunkedArray, text: str) -> Array:

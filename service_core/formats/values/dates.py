@@ -5,81 +5,127 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from dateutil import parser
 
 from service_core.formats.values.numbers import normalise
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
-_YEAR = r"(?:[0-9]{4}|[0-9]{2})"
-_DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?(?P<date>"
-    r"(?P<year_first>[0-9]{4} ?[-/.年] ?[0-9]{1,2} ?[-/.月] ?[0-9]{1,2} ?日?)"
-    rf"|(?P<year_last>[0-9]{{1,2}}(?P<mark>[-/])[0-9]{{1,2}}(?P=mark){_YEAR}"
-    r"|[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4}|[0-9]{2}\.[0-9]{2}\.[0-9]{2})"
-    rf"|{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}|{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}|[0-9]{{4}}[-/ ]{_MONTH}[-/ ]{_DAY})"
-    r"(?:(?:T|,? )(?P<time>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[ap]m)?"
-    r"(?: ?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?))?))?",
-    re.IGNORECASE,
-)
 SERIAL = "serial"  # the format of a spreadsheet's day numbers
+POSIX_FIRST_YEAR = 1969  # fixed, so that a file reads the same whatever today's date
+YEAR_FIRST_PATTERNS = {mark: mark.join(["%y", "%m", "%d"]) for mark in "-/."}
 _SERIAL_EPOCH = 25_569
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
-_FIRST, _LAST = ((moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime(1, 1, 2), dt.datetime(9999, 12, 31, 23)))
-_ZONED = re.compile(r":[0-9]{2}(?:[.,][0-9]+)? ?[-+][0-9]{2}(?::?[0-9]{2})?$")
+# A float this large is too coarse for the last microsecond of the year 9999.
+FIRST, LAST = ((moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime.min, dt.datetime(9999, 12, 31, 23, 59, 59)))
+# Names with one meaning. CST, IST and BST each have several.
+_ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6}
+_ZONE_HOURS |= {"PST": -8, "PDT": -7}
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?:[0-9]{4}|[0-9]{2})"
+_OFFSET = r"[-+][0-9]{1,2}(?::?[0-9]{2})?"
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?(?P<date>"
+    r"(?P<year_first>[0-9]{4} ?[-/.年] ?[0-9]{1,2} ?[-/.月] ?[0-9]{1,2}(?: ?日|\.)?)"
+    rf"|(?P<year_last>[0-9]{{1,2}}(?P<mark>[-/])[0-9]{{1,2}}(?P=mark){_YEAR}"
+    r"|[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4}\.?|[0-9]{2}\.[0-9]{2}\.[0-9]{2})"
+    rf"|{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}|{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}|[0-9]{{4}}[-/ ]{_MONTH}[-/ ]{_DAY})"
+    r"(?:(?:T|,? )(?P<time>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[ap]m)?)"
+    rf"(?: ?(?P<zone>(?:UTC|GMT)? ?{_OFFSET}|{'|'.join(_ZONE_HOURS)}))?)?",
+    re.IGNORECASE,
+)
+_CENTURY_YEAR = r"(?P<year>(?:1[6-9]|2[01])[0-9]{2})"
+_MONTH_NUMBER = r"(?P<month>0[1-9]|1[0-2])"
+# A month or a quarter stands for its first day.
+_PERIODS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"{_CENTURY_YEAR}[-/M]{_MONTH_NUMBER}",
+        rf"{_CENTURY_YEAR} ?年 ?(?P<month>0?[1-9]|1[0-2]) ?月",
+        rf"{_MONTH_NUMBER}[-/]{_CENTURY_YEAR}",
+        rf"(?P<name>{_MONTH}),?[-/ ]?{_CENTURY_YEAR}",
+        rf"{_CENTURY_YEAR}[-/ ]?(?P<name>{_MONTH})",
+        rf"{_CENTURY_YEAR}[-/ ]?Q(?P<quarter>[1-4])",
+        rf"Q(?P<quarter>[1-4])[-/ ]?{_CENTURY_YEAR}",
+    )
+]
+_MONTHS = parser.parserinfo()
+
+
+class DateStyle(NamedTuple):
+    """What a column has settled that its single cells cannot."""
+
+    day_first: bool | None = None
+    pattern: str | None = None
+    first_year: int = POSIX_FIRST_YEAR
+    is_local: bool = False  # an offset is passed over, which leaves the time on the clock; else it is applied
+
+
+class NumericDate(NamedTuple):
+    """A date such as 03/04/24, whose fields have yet to be told apart."""
+
+    cell: str
+    first: int
+    second: int
+    last: int
 
 
 def looks_like_date(cell: str) -> bool:
-    return len(cell) < 80 and _DATE.fullmatch(normalise(cell)) is not None
+    if len(cell) > 80:
+        return False
+    text = normalise(cell)
+    return _DATE.fullmatch(text) is not None or _period(text) is not None
 
 
-def has_offset(cell: str) -> bool:
-    return _ZONED.search(cell) is not None
+def has_zone(cell: str) -> bool:
+    match = _DATE.fullmatch(normalise(cell))
+    return bool(match and match["zone"])
 
 
-def day_orders(cells: Iterable[str]) -> tuple[set[bool], str | None]:
-    """The values of `day_first` that the cells prove, and one cell that could be read either way."""
-    proven = set()
-    open_cell = None
-    for cell in cells:
-        match = _DATE.fullmatch(normalise(cell))
-        if match and match["year_last"]:
-            first, second, _ = _integers(match["year_last"])
-            if (first > 12) != (second > 12) and max(first, second) <= 31:
-                proven.add(first > 12)
-            elif first != second and max(first, second) <= 12:
-                open_cell = open_cell or cell
-    return proven, open_cell
+def numeric_dates(cells: Iterable[str]) -> list[NumericDate]:
+    matches = ((cell, _DATE.fullmatch(normalise(cell))) for cell in cells if not cell[:4].isdigit())
+    return [
+        NumericDate(cell, *_integers(match["year_last"])) for cell, match in matches if match and match["year_last"]
+    ]
 
 
-def read_dates(cells: Sequence[str], day_first: bool | None, pattern: str | None = None) -> list[float]:
-    """Microseconds since 1970 for each cell, or NaN. Times with an offset are converted to UTC."""
+def proven_day_orders(dates: Iterable[NumericDate]) -> set[bool]:
+    """The values of `day_first` that some cell allows alone."""
+    telling = (date for date in dates if min(date.first, date.second) <= 12 < max(date.first, date.second) <= 31)
+    return {date.first > 12 for date in telling}
+
+
+def read_date(cell: str) -> float:
+    """A date that speaks for itself, or NaN."""
+    return read_dates([cell], DateStyle())[0]
+
+
+def read_dates(cells: Sequence[str], style: DateStyle) -> list[float]:
+    """Microseconds since 1970 for each cell, or NaN."""
     # Long columns repeat their days and their times of day, though seldom both.
     days: dict[str, float] = {}
     times: dict[str | None, float] = {None: 0.0}
 
     def read(cell: str) -> float:
         text = normalise(cell)
-        if pattern == SERIAL:
-            with suppress(ValueError, OverflowError):
-                return round((float(text) - _SERIAL_EPOCH) * 86_400) * 1e6
-        elif pattern:
-            with suppress(ValueError, OverflowError, re.error):
-                return _microseconds(dt.datetime.strptime(text, pattern))
+        if style.pattern and (declared := _by_pattern(text, style)) is not None:
+            return declared
         match = _DATE.fullmatch(text)
-        # A declared format leaves no room for a second reading of 03/04/2024.
-        if not match or (pattern and match["year_last"]):
-            return math.nan
-        date, time = match["date"], match["time"]
+        if not match:
+            period = _period(text)
+            return math.nan if period is None else _microseconds(period)
+        date, time, zone = match.group("date", "time", "zone")
         if date not in days:
-            days[date] = _day(match, day_first)
+            days[date] = _day(match, style)
         if time not in times:
             times[time] = _time_of_day(time)
-        return days[date] + times[time]
+        return days[date] + times[time] - (_offset(zone) if zone and not style.is_local else 0)
 
-    return [value if _FIRST <= (value := read(cell)) <= _LAST else math.nan for cell in cells]
+    moments = map(read, cells)
+    return [min(moment, LAST) if FIRST <= moment <= LAST + 1e6 else math.nan for moment in moments]
 
 
 def _integers(text: str) -> list[int]:
@@ -90,39 +136,86 @@ def _microseconds(moment: dt.datetime) -> float:
     return (moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or dt.timedelta())) / _MICROSECOND
 
 
-def _full_year(year: int) -> int:
-    """Two-digit years follow POSIX, so that a file reads the same whatever today's date."""
-    return year if year >= 100 else year + (1900 if year >= 69 else 2000)
+def _by_pattern(text: str, style: DateStyle) -> float | None:
+    assert style.pattern is not None
+    with suppress(ValueError, OverflowError, re.error):
+        if style.pattern == SERIAL:
+            return round((float(text) - _SERIAL_EPOCH) * 86_400) * 1e6
+        moment = dt.datetime.strptime(text, style.pattern)
+        if "%y" in style.pattern:
+            moment = moment.replace(year=_full_year(moment.year % 100, style))
+        return _microseconds(moment.replace(tzinfo=None) if style.is_local else moment)
+    return None
 
 
-def _day(match: re.Match[str], day_first: bool | None) -> float:
-    parts = _integers(match["date"])
-    if match["year_first"]:
-        year, month, day = parts
-    elif match["year_last"]:
-        first = parts[0]
-        second = parts[1]
-        year = _full_year(parts[2])
-        if day_first is None and first != second and max(first, second) <= 12:
-            return math.nan
-        day, month = (first, second) if (first > 12 if day_first is None else day_first) else (second, first)
-    else:
-        name = re.search(_MONTH, match["date"], re.IGNORECASE)
-        month = (name and parser.parserinfo().month(name[0].rstrip("."))) or 0
-        if len(parts) != 2:
-            return math.nan
-        day, year = (parts[1], parts[0]) if parts[0] > 99 else (parts[0], _full_year(parts[1]))
+def _period(text: str) -> dt.datetime | None:
+    for pattern in _PERIODS if len(text) < 20 else ():
+        if match := pattern.fullmatch(text):
+            parts = match.groupdict()
+            if "quarter" in parts:
+                month = 3 * int(parts["quarter"]) - 2
+            else:
+                month = int(parts["month"]) if "month" in parts else _MONTHS.month(parts["name"].rstrip("."))
+            return dt.datetime(int(parts["year"]), month, 1) if month else None
+    return None
+
+
+def _full_year(year: int, style: DateStyle) -> int:
+    return year if year >= 100 else style.first_year + (year - style.first_year) % 100
+
+
+def _day(match: re.Match[str], style: DateStyle) -> float:
+    fields = _fields(match, style)
     try:
-        return _microseconds(dt.datetime(year, month, day))
+        return _microseconds(dt.datetime(*fields)) if fields else math.nan
     except ValueError:
         return math.nan
 
 
+def _fields(match: re.Match[str], style: DateStyle) -> tuple[int, int, int] | None:
+    """The year, the month and the day."""
+    numbers = _integers(match["date"])
+    if match["year_first"]:
+        return numbers[0], numbers[1], numbers[2]
+    if match["year_last"]:
+        return _numeric_fields(NumericDate(match["date"], *numbers), style)
+    name = re.search(_MONTH, match["date"], re.IGNORECASE)
+    month = _MONTHS.month(name[0].rstrip(".")) if name else None
+    if not month or len(numbers) != 2:
+        return None
+    if numbers[0] > 99:
+        return numbers[0], month, numbers[1]
+    return _full_year(numbers[1], style), month, numbers[0]
+
+
+def _numeric_fields(date: NumericDate, style: DateStyle) -> tuple[int, int, int] | None:
+    if style.pattern:
+        # A pattern leaves no room for a second reading of 03/04/24. Year first also holds beside a time.
+        is_year_first = style.pattern in YEAR_FIRST_PATTERNS.values() and date.last < 100
+        return (_full_year(date.first, style), date.second, date.last) if is_year_first else None
+    day_first = style.day_first
+    if day_first is None:
+        if date.first != date.second and max(date.first, date.second) <= 12:
+            return None
+        day_first = date.first > 12
+    year = _full_year(date.last, style)
+    return (year, date.second, date.first) if day_first else (year, date.first, date.second)
+
+
 def _time_of_day(text: str) -> float:
-    try:
-        try:
-            return _microseconds(dt.datetime.combine(_EPOCH, dt.time.fromisoformat(text)))
-        except ValueError:
-            return _microseconds(parser.parse(text.upper(), default=_EPOCH))
-    except (ValueError, OverflowError):
+    with suppress(ValueError):
+        return _microseconds(dt.datetime.combine(_EPOCH, dt.time.fromisoformat(text)))
+    with suppress(ValueError, OverflowError):
+        return _microseconds(parser.parse(text.upper(), default=_EPOCH))
+    return math.nan
+
+
+def _offset(zone: str) -> float:
+    """GMT+1 is an hour ahead, as people mean it. POSIX and dateutil read it the other way round."""
+    if zone.upper() in _ZONE_HOURS:
+        return _ZONE_HOURS[zone.upper()] * 3_600e6
+    digits = re.sub("[^0-9]", "", zone)
+    hours, minutes = (int(digits), 0) if len(digits) <= 2 else divmod(int(digits), 100)
+    if hours > 23 or minutes > 59:
         return math.nan
+    return (-1 if "-" in zone else 1) * (hours * 60 + minutes) * 60e6

@@ -3,7 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +14,12 @@ from service_core.formats.values.cells import LARGEST_EXACT_INTEGER
 from service_core.table import Column
 
 _DECIMAL_LABEL = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]*?)0*)?")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_WIDE_FORMS = re.compile("[\uff00-\uffef]+")
+_ROW_NUMBER_NAME = re.compile(
+    r"X|\.\.\.1|(?i:n[or°º]|num|number|obs|observation|case|record|seq|serial|sn|(?:s|sr|sl|serial)[ ._/]*no)\.?"
+)
+_FEWEST_NUMBERED_ROWS = 50
 _ID_NAME = re.compile(
     r"(?i:id|uuid|guid|index|idx|#|_?row|row[ _]?(?:names?|number|num|no)|unnamed[:_] ?[0-9]+|编号|序号)"
     r"|.*(?:[a-z0-9](?:Id|ID)|(?i:[ _.-](?:id|uuid|guid)))|(?i:id[ _].*)"
@@ -25,11 +34,33 @@ _SUBJECT_NAME = re.compile(
 
 
 def fold_label(label: str) -> str:
-    """A key that is equal for variants in case, spacing and width, and for 3 and 3.0."""
+    """A key that is equal for all that could be one label: variants in case, spacing and width, and 3 and 3.0."""
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     if number := _DECIMAL_LABEL.fullmatch(text):
         return f"{number[1]}.{number[2]}" if number[2] else number[1]
     return text
+
+
+def fold_value(label: str) -> str:
+    """Like `fold_label`, and equal for true and 1 too."""
+    folded = fold_label(label)
+    return _TRUTH_VALUES.get(folded, folded)
+
+
+def spelling_key(label: str, *, keeps_case: bool) -> str:
+    """A key that is equal only for what surely is one label. Case tells short labels apart, as in AA, Aa and aa."""
+    text = " ".join(_WIDE_FORMS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), label).split())
+    is_short = sum(map(str.isalpha, text)) <= 2
+    return text if keeps_case or is_short else text.lower()
+
+
+def case_has_meaning(labels: Collection[str]) -> bool:
+    """Whether a column has case inside its words, as in AaBb, other than in a stray name such as McKay."""
+    marked = [label for label in labels if any(a.islower() and b.isupper() for a, b in pairwise(label))]
+    if not marked:
+        return False
+    variants = Counter(label.lower() for label in labels)
+    return len(marked) > len(labels) / 2 or any(variants[label.lower()] > 1 for label in marked)
 
 
 def fold_name(name: str) -> str:
@@ -86,12 +117,36 @@ def names_an_entity(name: str) -> bool:
 
 
 def is_identifier(name: str, column: Column) -> bool:
-    """Distinct labels or whole numbers under a name like `id`, or text that is distinct beyond chance."""
-    named = is_named_like_id(name)
-    if not (column.kind == "text" or (named and (column.has_levels or is_whole(column)))):
-        return False
-    if named and column.kind == "text":
-        return True
+    """Distinct labels or whole numbers under a name like `id`, row numbers, or text that is distinct beyond chance."""
+    if is_named_like_id(name):
+        # Not all distinct: a few entities entered twice do not turn an id into a feature.
+        return column.kind == "text" or ((column.holds_labels or is_whole(column)) and distinct_share(column) >= 0.6)
+    if column.kind == "text":
+        return distinct_share(column) >= 0.98
+    return _ROW_NUMBER_NAME.fullmatch(name) is not None and _counts_rows(column)
+
+
+def distinct_share(column: Column) -> float:
     values = column.present()
-    # Not all distinct: a few entities entered twice do not turn an id into a feature.
-    return len(values) > 0 and len(np.unique(values)) >= (0.6 if named else 0.98) * len(values)
+    return len(np.unique(values)) / max(len(values), 1)
+
+
+def _counts_rows(column: Column) -> bool:
+    """Whether the values number the rows, of which some may have been filtered out or entered twice."""
+    values = column.present()
+    if len(values) < _FEWEST_NUMBERED_ROWS or not is_whole(column):
+        return False
+    return distinct_share(column) >= 0.9 and bool(values.min() >= 0 and np.ptp(values) < 2 * len(values))
+
+
+def aligned_levels(column: Column, known: Mapping[str, int], *, tells_variants_apart: bool) -> Column:
+    """The column with each unknown label under the known spelling of it, if there is one. `known` has their counts."""
+    if all(level in known for level in column.levels):
+        return column
+    key: Callable[[str], str] = fold_value
+    if tells_variants_apart and len(set(map(fold_value, known))) < len(known):
+        # Training kept AA and Aa apart, so aa is a third.
+        key = partial(spelling_key, keeps_case=case_has_meaning(known))
+    # Of two known spellings, the commoner comes later, and wins.
+    spellings = {key(level): level for level in sorted(known, key=known.__getitem__)}
+    return column.relabelled([level if level in known else spellings.get(key(level), level) for level in column.levels])

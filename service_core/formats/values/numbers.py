@@ -25,6 +25,11 @@ _QUANTITY = re.compile(
     r"(?P<digits>[0-9]{1,3}(?:[ '’][0-9]{3})+(?:[.,][0-9]+)?|[0-9][0-9.,]*|[.,][0-9]+)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<trailing_sign>-)?(?P<space> )?(?P<unit>{UNIT})?"
 )
+_REMARKED = re.compile(
+    r"(?P<before>[<>]=?|[≤≥~≈]|ca?\.|approx\.?|about|under|over)? ?(?P<number>.*?) ?"
+    r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[\w+\]|\*+|[+?†])?",
+    re.IGNORECASE,
+)
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _POINT_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?")
 _COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?")
@@ -68,7 +73,7 @@ def read_quantity(cell: str) -> Quantity | None:
     attached = bool(unit) and not match["space"]
     if len(signs) > 1 or (match["trailing_sign"] and unit) or unit.lower() in _NOT_UNITS or unit.count(" ") > 2:
         return None
-    if not exponent and unit in _MONEY_POWERS and (currency or unit == "k"):
+    if not exponent and unit in _MONEY_POWERS and currency:
         exponent = f"e{_MONEY_POWERS[unit]}"
         unit = ""
 
@@ -114,3 +119,12 @@ def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
         cells = pc.ascii_trim_whitespace(cells)
         cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
     return np.asarray(cells.cast(pa.float64()).to_numpy())
+
+
+def split_remark(cell: str) -> tuple[str, Quantity] | None:
+    """What stands beside a number, and that number, in cells such as `<0.5`, `12*` and `10.50(refunded)`."""
+    match = _REMARKED.fullmatch(normalise(cell)) if len(cell) < 200 else None
+    if not match or not (match["before"] or match["after"]):
+        return None
+    quantity = read_quantity(match["number"])
+    return quantity and (f"{match['before'] or ''}{match['after'] or ''}".lower(), quantity)

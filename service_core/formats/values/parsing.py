@@ -3,41 +3,78 @@
 import math
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
 
-from service_core.codes import WarningCode
 from service_core.documents.datasets import ColumnSchema
-from service_core.documents.notices import Notice
-from service_core.formats.values import units
-from service_core.formats.values.cells import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, Cells, as_text
-from service_core.formats.values.dates import read_dates
+from service_core.formats.values import dates, units
+from service_core.formats.values.cells import (
+    MISSING_AMONG_DATES,
+    MISSING_AMONG_NUMBERS,
+    MISSING_ANYWHERE,
+    Cells,
+    as_text,
+)
+from service_core.formats.values.durations import read_duration
 from service_core.formats.values.labels import fold_label, with_sorted_levels
-from service_core.formats.values.numbers import Quantity, plain_numbers, read_quantity
-from service_core.problems import counted, listed, notice, quoted
+from service_core.formats.values.numbers import Quantity, plain_numbers, read_quantity, split_remark
+from service_core.problems import listed
 from service_core.table import Array, Column
+
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+
+class Reading(IntEnum):
+    """What became of a cell."""
+
+    PLAIN = 0  # a bare value, or a missing marker
+    PARSED = 1  # the same value from another spelling, as in `74 bhp`
+    CONVERTED = 2  # from another unit
+    REMARKED = 3  # a number with a remark, as in `<0.5`
+    FOREIGN = 4  # in a unit that cannot be converted, and so missing
+    WORD = 5  # no value at all, and so missing
+
+
+# These cells hold more than their typed value does, and are kept as written.
+NOTED = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
 
 
 @dataclass(slots=True)
 class Parsed:
-    """A typed column. The masks mark rows, and are set together with `text`."""
-
     column: Column
     text: Column | None = None  # the cells as written, where the typed values do not tell the whole story
-    unreadable: Array | None = None
-    foreign: Array | None = None  # in a unit that cannot be converted
-    repaired: Array | None = None  # read from another spelling or unit than the plain one
+    readings: Array | None = None  # what became of each of its levels
 
-    def cells(self, rows: Array | None) -> list[str]:
+    def levels_read_as(self, *readings: Reading) -> Array:
+        return np.array([], dtype=bool) if self.readings is None else np.isin(self.readings, readings)
+
+    def rows(self, *readings: Reading) -> Array:
+        """A mask of the rows that were read in one of these ways."""
+        if self.text is None:
+            return np.zeros(len(self.column.values), dtype=bool)
+        return np.asarray(np.append(self.levels_read_as(*readings), False)[self.text.values])
+
+    def cells(self, rows: Array) -> list[str]:
         """The distinct cells of the masked rows, as written."""
-        if self.text is None or rows is None:
+        if self.text is None:
             return []
         return [self.text.levels[code].strip() for code in np.unique(self.text.values[rows])]
 
     def where(self, rows: Array) -> str:
         return f"{listed(self.cells(rows), 3)} (rows {listed(np.flatnonzero(rows).tolist())}, counted from 0)"
+
+    def notes(self, source: str) -> Column:
+        """The cells that hold more than their value, as written."""
+        if self.text is None:
+            return Column("note", np.full(len(self.column.values), -1, dtype=np.int32), sources=(source,))
+        is_noted = self.levels_read_as(*NOTED).tolist()
+        kept = [level.strip() if noted else None for level, noted in zip(self.text.levels, is_noted, strict=True)]
+        return self.text.relabelled(kept)._replace(kind="note", sources=(source,))
 
 
 def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
@@ -48,20 +85,18 @@ def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
     return Parsed(_parse_labels(as_text(cells), schema))
 
 
-def parse_notices(parsed: Parsed, schema: ColumnSchema, *, advise: bool = True) -> list[Notice]:
-    """Advice on the spec is of no use for new rows, whose pipeline is already fitted."""
-    unit = quoted(schema.unit or "")
-    kinds: tuple[tuple[WarningCode, Array | None, str, str], ...] = (
-        ("unparsed_cell", parsed.unreadable, f"read as a {schema.type}", "If they are labels, set `type` to category."),
-        ("mixed_units", parsed.foreign, f"converted to {unit}", "The column's `unit` chooses which to keep."),
-    )
-    found = []
-    for code, rows, done, advice in kinds:
-        if rows is not None and rows.any():
-            cells = f"{counted(int(rows.sum()), 'cell')} of {quoted(schema.name)}"
-            message = f"{cells} could not be {done} and became missing: {parsed.where(rows)}."
-            found.append(notice(code, f"{message} {advice}" if advise else message, [schema.name]))
-    return found
+def note_kind(cell: str) -> str:
+    """What a note says beside its number: `<` for `<0.5`, `km/kg` for `33 km/kg`, and else the word itself."""
+    if remarked := split_remark(cell):
+        return remarked[0]
+    quantity = read_quantity(cell)
+    return quantity.unit if quantity and quantity.unit else fold_label(cell)
+
+
+def quantities_of(cells: Sequence[str], notation: str | None) -> list[Quantity | None]:
+    if notation in ("h:mm", "m:ss"):
+        return [read_duration(cell, starts_with_minutes=notation == "m:ss") or read_quantity(cell) for cell in cells]
+    return [read_quantity(cell) for cell in cells]
 
 
 def _missing_numbers(schema: ColumnSchema) -> list[float]:
@@ -76,37 +111,59 @@ def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
         values = plain_numbers(cells, schema.decimal)
     if values is None or np.isinf(values).any():
         text = as_text(cells)
-        return parse_quantities(text, [read_quantity(level) for level in text.levels], schema)
+        return parse_quantities(text, quantities_of(text.levels, schema.notation), schema)
     column = Column("number", values)
     return Parsed(column.blanked(np.isin(values, _missing_numbers(schema))) if schema.missing_values else column)
 
 
-def parse_quantities(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Parsed:
+def parse_quantities(text: Column, quantities: Sequence[Quantity | None], schema: ColumnSchema) -> Parsed:
+    """`quantities` are those of the text's levels."""
     markers = MISSING_AMONG_NUMBERS.union(schema.missing_values)
     sentinels = _missing_numbers(schema)
     values = np.full(len(quantities), np.nan)
-    unreadable, foreign, repaired = np.zeros((3, len(quantities)), dtype=bool)
+    readings = np.zeros(len(quantities), dtype=np.int8)
     by_unit = defaultdict(list)
     for code, (level, quantity) in enumerate(zip(text.levels, quantities, strict=True)):
         if level.strip() in markers:
             continue
+        quantity, reading = _special_reading(level, quantity, schema)
         if quantity is None:
-            unreadable[code] = True
+            readings[code] = Reading.WORD
         elif (value := quantity.value(schema.decimal)) not in sentinels:
             values[code] = value
-            repaired[code] = not _is_bare(level, value, schema.decimal)
+            readings[code] = reading or (Reading.PLAIN if _is_bare(level, value, schema.decimal) else Reading.PARSED)
             by_unit[quantity.unit].append(code)
     by_unit.pop("", None)
     for unit, codes in by_unit.items():
-        converted = units.convert(values[codes], unit, schema.unit) if schema.unit else None
-        if converted is not None and np.isfinite(converted).all():
-            values[codes] = converted
-        else:
-            values[codes] = np.nan
-            repaired[codes] = False
-            (foreign if schema.unit else unreadable)[codes] = True
-    masks = (text.per_row(mask, False) for mask in (unreadable, foreign, repaired))
-    return Parsed(Column("number", text.per_row(values, np.nan)), text, *masks)
+        values[codes], readings[codes] = _in_columns_unit(values[codes], readings[codes], unit, schema)
+    return Parsed(Column("number", text.per_row(values, np.nan)), text, readings)
+
+
+def _special_reading(
+    cell: str, quantity: Quantity | None, schema: ColumnSchema
+) -> tuple[Quantity | None, Reading | None]:
+    if schema.remarks and (remarked := split_remark(cell)) and remarked[0] in schema.remarks:
+        return remarked[1], Reading.REMARKED
+    if quantity and quantity.unit in schema.remarks:
+        return quantity._replace(unit=""), Reading.REMARKED
+    if schema.notation == "flag" and (truth := _TRUTH_VALUES.get(cell.strip().lower())) is not None:
+        return Quantity(truth, truth, None, "", attached=False), Reading.PARSED
+    return quantity, None
+
+
+def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSchema) -> tuple[Array, Array]:
+    if unit == "%" and schema.notation == "percent":
+        converted: Array | None = values / 100
+    elif unit == "h" and not schema.unit and schema.notation == "h:mm":
+        converted = values
+    else:
+        converted = None if unit in schema.foreign_units else units.convert(values, unit, schema)
+    if converted is None or not np.isfinite(converted).all():
+        return np.full(len(values), np.nan), np.full(len(values), Reading.FOREIGN if schema.unit else Reading.WORD)
+    # A clock's fields and a magnitude's letter are ways to write the number, and no other unit.
+    if converted is values or schema.notation or unit == "k":
+        return converted, readings
+    return converted, np.maximum(readings, Reading.CONVERTED)
 
 
 def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
@@ -116,33 +173,42 @@ def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
         return False
 
 
+def date_style(schema: ColumnSchema) -> dates.DateStyle:
+    first_year = schema.first_year or dates.POSIX_FIRST_YEAR
+    return dates.DateStyle(schema.day_first, schema.format, first_year, is_local=schema.zone == "local")
+
+
 def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
     if not schema.missing_values and not schema.format:
         if isinstance(cells, Column) and cells.kind == "datetime":
             return Parsed(cells)
-        if not isinstance(cells, Column) and (column := _iso_dates(cells)):
+        if not isinstance(cells, Column) and (column := _iso_dates(cells, with_offsets=schema.zone == "utc")):
             return Parsed(column)
     text = as_text(cells)
-    markers = MISSING_AMONG_NUMBERS.union(schema.missing_values)
     levels = [level.strip() for level in text.levels]
-    values = read_dates(levels, schema.day_first, schema.format)
-    for marked in read_dates(schema.missing_values, schema.day_first, schema.format):
-        markers |= {level for level, value in zip(levels, values, strict=True) if value == marked}
-    values = [math.nan if level in markers else value for level, value in zip(levels, values, strict=True)]
-    column = Column("datetime", text.per_row(values, np.nan))
-    unreadable = column.missing() & text.per_row([level not in markers for level in levels], False)
-    repaired = ~column.missing() & text.per_row([level[4:5] + level[7:8] != "--" for level in levels], False)
-    return Parsed(column, text, unreadable, np.zeros_like(repaired), repaired)
+    values = np.array(dates.read_dates(levels, date_style(schema)))
+    markers = MISSING_AMONG_DATES.union(schema.missing_values)
+    is_marker = np.array([level in markers for level in levels], dtype=bool)
+    is_marker |= np.isin(values, dates.read_dates(schema.missing_values, date_style(schema)))
+    words = set(schema.placeholders)
+    is_word = np.isnan(values) | np.array([level in words for level in levels], dtype=bool)
+    is_iso = np.array([level[4:5] + level[7:8] == "--" for level in levels], dtype=bool)
+    readings = np.select([is_marker, is_word, is_iso], [Reading.PLAIN, Reading.WORD, Reading.PLAIN], Reading.PARSED)
+    values[is_marker | is_word] = math.nan
+    return Parsed(Column("datetime", text.per_row(values, np.nan)), text, readings)
 
 
-def _iso_dates(cells: pa.ChunkedArray) -> Column | None:
-    try:
-        cells.slice(0, 100).cast(pa.timestamp("us"))
-        values = cells.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy().astype(np.float64)
-    except pa.ArrowInvalid:
-        return None
-    # Arrow accepts the year 0, which Python cannot show.
-    return None if (values < -62135510400e6).any() or (values > 253402297200e6).any() else Column("datetime", values)
+def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
+    """The column at Arrow's speed, if it holds nothing else."""
+    kind = pa.timestamp("us", "UTC" if with_offsets else None)
+    with suppress(pa.ArrowInvalid):
+        # A cast that fails is slow, so a few rows are tried first.
+        cells.slice(0, 100).cast(kind)
+        values = cells.cast(kind).cast(pa.int64()).to_numpy().astype(np.float64)
+        # Arrow accepts the year 0, which Python cannot show.
+        if not ((values < dates.FIRST) | (values > dates.LAST)).any():
+            return Column("datetime", values)
+    return None
 
 
 def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
@@ -152,7 +218,7 @@ def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
         label = unicodedata.normalize("NFC", level.strip())
         is_missing = label in MISSING_ANYWHERE or (extra and (label in extra or _as_number(label) in extra))
         labels.append(None if is_missing else label)
-    if len(labels) < 10 and all(label is None or label.lower() in ("true", "false") for label in labels):
+    if len(labels) < 10 and all(label is None or label.lower() in _TRUTH_VALUES for label in labels):
         labels = [label and label.lower() for label in labels]
     column = Column(schema.type, text.values, text.levels).relabelled(labels)
     return with_sorted_levels(column) if schema.type == "category" else column

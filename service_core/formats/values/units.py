@@ -2,43 +2,115 @@
 
 import functools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pint
 
-from service_core.formats.values.numbers import CURRENCY, UNIT, Quantity, normalise
+from service_core.documents.datasets import ColumnSchema
+from service_core.formats.values.numbers import CURRENCY, UNIT, normalise
+from service_core.formats.values.unit_spellings import CURRENCIES, FAMILIES, MAGNITUDES, NEGATIVE_SIDES
 from service_core.table import Array
-
-_SPELLINGS = {
-    "usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "rs": "₹",
-    "kmpl": "km/l", "kmph": "km/h", "bhp": "hp", "sqft": "ft^2", "sq ft": "ft^2", "sqm": "m^2", "sq m": "m^2",
-    "° c": "°C", "° f": "°F", "°c": "°C", "°f": "°F", "hrs": "hour", "yrs": "year",
-    "公里": "km", "千米": "km", "米": "m", "厘米": "cm", "公斤": "kg", "千克": "kg", "克": "g",
-}  # fmt: skip
 
 
 @functools.cache
 def registry() -> Any:
+    import pint  # slow to import, and most tables convert nothing
+
     return pint.UnitRegistry()
 
 
+@functools.lru_cache(maxsize=4096)
 def _spelling(unit: str) -> str:
-    bare = normalise(unit).rstrip(".")
-    if bare[:1] in "([" and bare[-1:] in ")]":
-        bare = bare[1:-1]
-    return _SPELLINGS.get(bare.lower(), re.sub(r"(?<=[a-z])([23])$", r"^\1", bare))
+    text = normalise(unit).rstrip(".").replace(". ", " ").replace("° ", "°")
+    if text[:1] in "([" and text[-1:] in ")]":
+        text = text[1:-1]
+    return CURRENCIES.get(text.lower(), re.sub(r"(?<=[a-z])([23])$", r"^\1", text))
+
+
+def _singular(spelling: str) -> str:
+    return spelling.removesuffix("s") if len(spelling) > 2 else spelling
+
+
+def _name_in(family: dict[str, str], unit: str) -> str | None:
+    """Pint's name for a spelling, if the family has it."""
+    spelling = _spelling(unit)
+    attempts = (spelling, _singular(spelling), spelling.lower(), _singular(spelling.lower()))
+    return next((family[attempt] for attempt in attempts if attempt in family), None)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_listed(unit: str) -> bool:
+    """Whether a suffix surely is a unit, and no part of a label."""
+    is_symbol = "%" in unit or "°" in unit or "/" in unit or re.match(CURRENCY, unit) is not None
+    return is_symbol or any(_name_in(family, unit) for family in FAMILIES)
+
+
+def is_same(unit: str, other: str) -> bool:
+    """Whether two spellings differ in no more than case, a plural or a synonym."""
+    if _spelling(unit) == _spelling(other):
+        return True
+    if is_listed(unit) and is_listed(other) and (names := next(_listed_names(unit, other), None)):
+        return names[0] == names[1]
+    # Unknown words only: Mb is not MB.
+    is_word = len(unit) > 3 or not (is_listed(unit) or is_listed(other))
+    return is_word and _singular(_spelling(unit).casefold()) == _singular(_spelling(other).casefold())
+
+
+def side_of(unit: str) -> str:
+    return _spelling(unit).upper()
+
+
+def convert(values: Array, unit: str, schema: ColumnSchema) -> Array | None:
+    """The values in the column's unit, or None if that would be a guess."""
+    wanted = schema.unit
+    if wanted and is_same(unit, wanted):
+        return values
+    if factor := _magnitude(unit, schema):
+        return _rounded(values * factor)
+    if not wanted:
+        return None
+    if schema.conversions != "any" and NEGATIVE_SIDES.get(side_of(unit)) == side_of(wanted):
+        return -values
+    for source, target in _readings(unit, wanted, schema.conversions):
+        if (converted := _by_pint(values, source, target)) is not None:
+            return converted
+    return None
+
+
+def _magnitude(unit: str, schema: ColumnSchema) -> float | None:
+    """The factor for a suffix such as `M`, where the column shows that it is one. A small `k` always is."""
+    if unit not in MAGNITUDES:
+        return None
+    if schema.unit in MAGNITUDES and schema.conversions != "any":
+        return MAGNITUDES[unit] / MAGNITUDES[schema.unit]
+    return MAGNITUDES[unit] if unit == "k" or schema.notation == "magnitudes" else None
+
+
+def _listed_names(unit: str, other: str) -> Iterator[tuple[str, str]]:
+    for family in FAMILIES:
+        source, target = _name_in(family, unit), _name_in(family, other)
+        if source and target:
+            yield source, target
+
+
+def _readings(unit: str, wanted: str, conversions: str) -> Iterator[tuple[str, str]]:
+    """Pairs of pint's names that the two spellings may stand for."""
+    if conversions == "any" and unit.casefold() != wanted.casefold():
+        yield _spelling(unit), _spelling(wanted)
+    yield from _listed_names(unit, wanted)
+    if conversions == "declared" and not any(_name_in(family, wanted) for family in FAMILIES):
+        # Only where the spelling has one meaning: `m` could be metres or minutes.
+        names = {name for family in FAMILIES if (name := _name_in(family, unit))}
+        if len(names) == 1:
+            yield names.pop(), _spelling(wanted)
 
 
 @functools.lru_cache(maxsize=1024)
-def _physical(unit: str) -> Any:
-    """Pint's unit for this text, or None."""
-    text = _spelling(unit)
-    if "%" in text or not re.fullmatch(UNIT, text):
+def _pint_unit(name: str) -> Any:
+    if "%" in name or not re.fullmatch(UNIT, name):
         return None
-    for attempt in (text, text.lower()):
+    for attempt in (name, name.lower()):
         try:
             return registry().parse_units(attempt)
         except Exception:  # pint evaluates the text, and raises whatever its tokenizer or arithmetic does
@@ -46,66 +118,18 @@ def _physical(unit: str) -> Any:
     return None
 
 
-def is_known(unit: str) -> bool:
-    if not unit.isascii() or "%" in unit or re.match(CURRENCY, unit):
-        return True
-    return _physical(unit) is not None
-
-
-def is_same(unit: str, other: str) -> bool:
-    if _spelling(unit) == _spelling(other):
-        return True
-    if _physical(unit) is None or _physical(other) is None:
-        return _spelling(unit).casefold().removesuffix("s") == _spelling(other).casefold().removesuffix("s")
-    return bool(_physical(unit) == _physical(other))
-
-
-def convert(values: Array, unit: str, wanted: str) -> Array | None:
-    """The values in the wanted unit, or None if the two measure different things."""
-    if is_same(unit, wanted):
-        return values
-    source, target = _physical(unit), _physical(wanted)
-    # "ML" beside "ml" is far more likely careless than a factor of a billion, so neither reading is assumed.
-    if source is None or target is None or unit.casefold() == wanted.casefold():
+def _by_pint(values: Array, source: str, target: str) -> Array | None:
+    given, wanted = _pint_unit(source), _pint_unit(target)
+    if given is None or wanted is None:
         return None
     try:
-        converted = registry().Quantity(values, source).to(target).magnitude
-    except (pint.PintError, ArithmeticError):
+        converted = registry().Quantity(values, given).to(wanted).magnitude
+    except (TypeError, ArithmeticError):  # pint's errors of dimension are TypeErrors
         return None
-    # Rounding removes the conversion's own error, so that 77°F is exactly 25°C.
-    return np.array([float(f"{value:.13g}") for value in np.round(converted, 12 if "°" in unit + wanted else 30)])
+    is_temperature = "[temperature]" in given.dimensionality
+    return _rounded(np.round(converted, 12) if is_temperature else converted)
 
 
-def commonest_unit(quantities: Sequence[Quantity | None], counts: Sequence[int]) -> str | None:
-    cells: Counter[str] = Counter()
-    for quantity, count in zip(quantities, counts, strict=True):
-        if quantity and quantity.unit:
-            cells[quantity.unit] += count
-    return cells.most_common(1)[0][0] if cells else None
-
-
-def false_units(quantities: Sequence[Quantity | None], counts: Sequence[int]) -> set[str]:
-    """Suffixes that make their cells labels rather than measurements, as in "1Story", "12A" or "5 Oak Road"."""
-    numbers: dict[str, set[float]] = defaultdict(set)
-    cells: Counter[str] = Counter()
-    spaced = set()
-    for quantity, count in zip(quantities, counts, strict=True):
-        if quantity and quantity.unit:
-            numbers[quantity.unit].add(quantity.with_point)
-            cells[quantity.unit] += count
-            if not quantity.attached:
-                spaced.add(quantity.unit)
-    common = [unit for unit, _ in cells.most_common(12)]
-    false = set(cells) - set(common)
-    for unit in common:
-        is_letter = len(unit) == 1 and "A" <= unit <= "Z" and unit not in spaced
-        if is_letter:
-            believable = len(numbers[unit]) >= 3 and all(other == unit or len(other) > 1 for other in common)
-        elif is_known(unit):
-            believable = True
-        else:
-            shared = sum(cells[other] for other in common if is_same(unit, other))
-            believable = (unit in spaced or len(numbers[unit]) >= 3) and (len(common) <= 2 or shared > sum(counts) / 3)
-        if not believable:
-            false.add(unit)
-    return false
+def _rounded(values: Array) -> Array:
+    """Without the conversion's own error, so that 77°F is exactly 25°C."""
+    return np.array([float(f"{value:.13g}") for value in values.tolist()])

@@ -1,8 +1,8 @@
-"""What the reader can be told, and what it reports back."""
+"""What the readers of all formats give."""
 
 from dataclasses import dataclass, field
 
-from service_core.documents.datasets import ReadReport
+from service_core.documents.datasets import ColumnSchema, ReadReport
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import Cells
 
@@ -15,3 +15,4 @@ class RawTable:
     n_rows: int
     report: ReadReport
     notices: list[Notice] = field(default_factory=list)
+    declared: dict[str, ColumnSchema] = field(default_factory=dict)  # what the format itself says of some columns

@@ -1,0 +1,91 @@
+"""What calamine does not say about a workbook: what opening it will cost, and how its cells are shown.
+
+Whether a file is a workbook at all is calamine's to decide. Where an archive cannot be looked into, nothing is found.
+"""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from service_core.problems import Problem, unpacks_too_far
+
+# calamine holds every cell up to the last one that has a value, at 32 bytes each.
+_FREE_CELLS = 2_000_000
+_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]{1,7})"[^>]*(?<!/)>')
+_PERCENT_STYLE = re.compile(rb'numFmtId="(?:9|10)"|formatCode="[^"]*%')
+_LITERAL_TEXT = re.compile(r'"[^"]*"|\\.')
+_SAMPLED_ROWS = 50
+
+
+@contextmanager
+def _if_readable() -> Iterator[None]:
+    # Damaged archives raise all manner of errors in zipfile, zlib and the XML parser.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (Problem, MemoryError):
+        raise
+    except Exception:
+        return
+
+
+def check_size(data: bytes, most_bytes: int) -> None:
+    with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > most_bytes:
+            raise unpacks_too_far(most_bytes)
+        for entry in archive.infolist():
+            if re.search(r"worksheets/[^/]*\.xml$", entry.filename):
+                _check_spread(archive, entry)
+
+
+def _check_spread(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+    most_cells = _FREE_CELLS + entry.file_size
+    with archive.open(entry) as sheet:
+        start = sheet.read(4096)
+        claimed = _DIMENSION.search(start)
+        if claimed and _column_number(claimed[1]) * int(claimed[2]) <= most_cells:
+            return
+        # A far cell that only has a style counts in the dimension, but costs nothing.
+        cells = _FILLED_CELL.findall(start + sheet.read())
+    column = max({letters for letters, _ in cells}, key=_column_number, default=b"A")
+    row = max((int(number) for _, number in cells), default=1)
+    if _column_number(column) * row > most_cells:
+        detail = (
+            f"A sheet is nearly empty, but has cells as far out as column {column.decode()} and row {row}. "
+            "Delete the stray cells (Ctrl+End goes to them), or copy the table to a new workbook."
+        )
+        raise Problem("too_sparse", detail)
+
+
+def _column_number(letters: bytes) -> int:
+    number = 0
+    for letter in letters:
+        number = number * 26 + letter - ord("A") + 1
+    return number
+
+
+def not_a_workbook(data: bytes, error: Exception) -> Problem:
+    if "detect file format" in str(error) and zipfile.is_zipfile(io.BytesIO(data)):
+        return Problem("unsupported_format", "This zip file is not a workbook. Unpack it, or use gzip.", status=415)
+    detail = f"The workbook is damaged, cut short or locked ({error}). Save it as .xlsx without a password, or as CSV."
+    return Problem("unreadable_file", detail)
+
+
+def percent_columns(data: bytes, sheet_name: str, first_line: int) -> set[int]:
+    """The columns, from 0, whose first numbers are all shown in percent. Such a cell shows 25% and stores 0.25."""
+    is_percent: dict[int, bool] = {}
+    with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if _PERCENT_STYLE.search(archive.read("xl/styles.xml")):
+            import openpyxl  # slow, so it is only asked about workbooks that have such a style
+
+            sheet = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)[sheet_name]
+            for row in sheet.iter_rows(min_row=first_line, max_row=first_line + _SAMPLED_ROWS):
+                for position, cell in enumerate(row):
+                    if isinstance(cell.value, int | float):
+                        is_shown_so = "%" in _LITERAL_TEXT.sub("", cell.number_format)
+                        is_percent[position] = is_shown_so and is_percent.get(position, True)
+    return {position for position, always in is_percent.items() if always}

@@ -1,0 +1,103 @@
+"""Tables out as a workbook, with their units and their changes."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import xlsxwriter
+
+from service_core.documents.datasets import ColumnSchema
+from service_core.formats.values.numbers import CURRENCY
+from service_core.problems import Problem
+from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
+
+DATA_SHEET = "data"
+_MOST_ROWS = 1_048_575
+_MOST_COLUMNS = 16_384
+_MOST_CHARACTERS = 32_767
+_BATCH_ROWS = 10_000
+_DAY = 86_400e6
+
+
+@dataclass(frozen=True)
+class WorkbookExtras:
+    """For rows that are in their original units."""
+
+    schemas: Sequence[ColumnSchema] = ()
+    changes: Table | None = None
+
+
+def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookExtras) -> None:
+    if index:
+        rows = Column("number", np.where(table.index == SYNTHETIC_ROW, np.nan, table.index))
+        table = table.with_columns({claim_name("_row", set(table.columns)): rows} | table.columns)
+    longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
+    if len(table) > _MOST_ROWS or len(table.columns) > _MOST_COLUMNS or longest > _MOST_CHARACTERS:
+        detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
+        raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
+    with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
+        _write_sheet(book, DATA_SHEET, table, {schema.name: schema for schema in extras.schemas})
+        if extras.changes is not None:
+            _write_changes(book, extras.changes)
+
+
+def _write_changes(book: Any, changes: Table) -> None:
+    for number, start in enumerate(range(0, max(len(changes), 1), _MOST_ROWS), 1):
+        name = "changes" if number == 1 else f"changes {number}"
+        _write_sheet(book, name, changes.take(slice(start, start + _MOST_ROWS)), {})
+
+
+def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSchema]) -> None:
+    sheet = book.add_worksheet(name)
+    # Left to itself, `write` turns text that looks like a formula or an address into one.
+    sheet.add_write_handler(str, lambda sheet, row, column, text, *style: sheet.write_string(row, column, text, *style))
+    clocks = {title for title, column in table.columns.items() if _is_clock(column, schemas.get(title))}
+    styles = []
+    for position, (title, column) in enumerate(table.columns.items()):
+        shown_as = _number_format(column, schemas.get(title))
+        styles.append(book.add_format({"num_format": shown_as}) if shown_as else None)
+        sheet.set_column(position, position, max(min(len(title) + 2, 40), 19 if column.kind == "datetime" else 13))
+    sheet.write_row(0, 0, list(table.columns), book.add_format({"bold": True}))
+    sheet.freeze_panes(1, 0)
+    for start in range(0, len(table), _BATCH_ROWS):
+        batch = table.take(slice(start, start + _BATCH_ROWS))
+        by_column = [_sheet_values(column, title in clocks) for title, column in batch.columns.items()]
+        for row, values in enumerate(zip(*by_column, strict=True), start + 1):
+            for position, value in enumerate(values):
+                if value is not None:
+                    sheet.write(row, position, value, styles[position])
+
+
+def _is_clock(column: Column, schema: ColumnSchema | None) -> bool:
+    if schema is None or schema.notation != "h:mm" or schema.unit not in (None, "h"):
+        return False
+    # A spreadsheet cannot show a negative time.
+    return column.kind == "number" and not (column.values < 0).any()
+
+
+def _number_format(column: Column, schema: ColumnSchema | None) -> str | None:
+    """The unit is shown by the cell's format, so the cell is still a number."""
+    if column.kind == "datetime":
+        return "yyyy-mm-dd hh:mm:ss" if (column.present() % _DAY).any() else "yyyy-mm-dd"
+    if schema is None or column.kind != "number":
+        return None
+    if _is_clock(column, schema):
+        return "[h]:mm:ss" if schema.unit else "[h]:mm"
+    if schema.notation == "percent":
+        return "0.0#%"
+    if not schema.unit:
+        return None
+    unit = schema.unit.replace('"', "").replace("^2", "²").replace("^3", "³")
+    return f'"{unit}"General' if re.fullmatch(CURRENCY, unit) else f'General" {unit}"'
+
+
+def _sheet_values(column: Column, is_clock: bool) -> list[Any]:
+    if is_clock:
+        return column.with_values(column.values / 24).to_list()
+    if column.kind != "datetime":
+        return column.to_list()
+    # Excel's calendar is only right from March 1900.
+    return [dt.datetime.fromisoformat(text) if text and text >= "1900-03" else text for text in column.to_list()]

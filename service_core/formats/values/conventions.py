@@ -1,0 +1,41 @@
+"""What a file as a whole says about how it writes numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from service_core.documents.datasets import ReadOptions
+from service_core.formats.values.cells import Cells, sample_text
+from service_core.formats.values.numbers import Decimal, decimal_shown, read_quantity
+
+
+@dataclass(frozen=True)
+class FileConventions:
+    """What the file as a whole says about columns that do not speak for themselves."""
+
+    options: ReadOptions
+    shown: Mapping[str, Decimal | None] = field(default_factory=dict)
+    delimiter: str | None = None
+
+    def is_proven_elsewhere(self, decimal: Decimal, name: str) -> bool:
+        return self.options.decimal == decimal or any(
+            mark == decimal for other, mark in self.shown.items() if other != name
+        )
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Cells], options: ReadOptions, delimiter: str | None) -> "FileConventions":
+        shown = {}
+        for name, cells in columns.items():
+            sample = sample_text(cells)
+            marked = [quantity for cell in sample if ("." in cell or "," in cell) and (quantity := read_quantity(cell))]
+            # A rare "64,356" is more likely a list of codes than a sign of how the file writes numbers.
+            if len(marked) > len(sample) / 10:
+                shown[name] = decimal_shown(marked)
+        return cls(options, shown, delimiter)
+
+    def decimal(self, name: str | None = None) -> Decimal | None:
+        """The decimal mark that is asked for, else the column's, else the one that all telling columns share."""
+        if mark := self.options.decimal or self.shown.get(name or ""):
+            return mark
+        if "." in self.shown.values():
+            return "."
+        return "," if "," in self.shown.values() else None

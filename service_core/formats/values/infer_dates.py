@@ -1,0 +1,140 @@
+"""Deciding whether a column holds dates, and how they are written."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
+from service_core.formats.values import dates
+from service_core.formats.values.cells import Cells, sample_text
+from service_core.formats.values.dates import NumericDate
+from service_core.formats.values.typed import Typed, typed_as
+from service_core.problems import notice, quoted
+from service_core.table import Array
+
+_SPREADSHEET_FIRST_YEAR = 1930
+_SEASON = re.compile(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
+_ENDS_LIKE_ZONE = re.compile(r":[0-9]{2}[^-+A-Z]*[-+A-Z]")
+_NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|日期")
+_DATE_WORDS = frozenset({"date", "datum", "fecha", "dob", "birthday", "birthdate", "日期"})
+_MAYBE_DATE_WORDS = _DATE_WORDS | {"day", "dt", "at", "on", "month", "period", "yyyymm", "yyyymmdd", "time"}
+_MAYBE_DATE_WORDS |= {"born", "created", "joined", "opened", "start", "end", "due"}
+# As in `sales_to_date` and `visits per day`.
+_AMOUNT_WORDS = frozenset({"to", "per", "id", "count", "amount", "price", "total"})
+
+
+def are_seasons(sample: list[str]) -> bool:
+    """2010-11 and 2011-12 are two years each, though they could be months."""
+    matches = [_SEASON.fullmatch(cell) for cell in sample]
+    return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches)
+
+
+def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> Typed:
+    """The type is `text` if the order of day and month is open."""
+    has_zones = any(map(dates.has_zone, sample_text(cells))) or "%z" in (schema.format or "")
+    update = {"type": "datetime", "day_first": day_first, "zone": "utc" if has_zones else "local"}
+    schema = schema.model_copy(update=update)
+    typed = typed_as(cells, schema)
+    text = typed.parsed.text
+    if text is not None:
+        numeric = [] if schema.format else dates.numeric_dates(text.levels)
+        style, doubts = _numeric_style(numeric, schema)
+        if not has_zones and any(dates.has_zone(level) for level in text.levels if _ENDS_LIKE_ZONE.search(level)):
+            style["zone"] = "utc"
+        if style:
+            typed = typed_as(text, schema.model_copy(update=style))
+        typed.notices += doubts
+    if typed.schema.zone == "utc":
+        message = f"Times with an offset in {quoted(schema.name)} were converted to UTC."
+        typed.notices.append(notice("converted_to_utc", message, [schema.name], "info"))
+    return typed
+
+
+def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[dict[str, Any], list[Notice]]:
+    """How to read dates such as 03/04/24, and what stays in doubt."""
+    if not numeric:
+        return {}, []
+    style: dict[str, Any] = {}
+    doubts = []
+    example = f"{quoted(numeric[0].cell)} in {quoted(schema.name)}"
+    year_first = False if schema.day_first is not None else _is_year_first(numeric)
+    if year_first:
+        mark = next(mark for mark in dates.YEAR_FIRST_PATTERNS if mark in numeric[0].cell)
+        style["format"] = dates.YEAR_FIRST_PATTERNS[mark]
+    elif schema.day_first is None:
+        style["day_first"] = _day_first(numeric)
+        open_dates = [date for date in numeric if date.first != date.second and max(date.first, date.second) <= 12]
+        if style["day_first"] is None and open_dates:
+            message = (
+                f"{quoted(open_dates[0].cell)} in {quoted(schema.name)} could be day first or month first, so the "
+                "column was kept as text. Upload with `day_first=true` or `false`, or give the column a `format`."
+            )
+            return {"type": "text", "zone": None}, [notice("ambiguous_date", message, [schema.name])]
+        if year_first is None:
+            doubts.append(f"{example} was read with the year last. If it comes first, give the column a `format`.")
+    years = [date.first if year_first else date.last for date in numeric]
+    if open_years := [year for year in years if _SPREADSHEET_FIRST_YEAR % 100 <= year < dates.POSIX_FIRST_YEAR % 100]:
+        is_past = any(dates.POSIX_FIRST_YEAR % 100 <= year < 100 for year in years) or _is_birth(schema.name)
+        style["first_year"] = _SPREADSHEET_FIRST_YEAR if is_past else None
+        century = 1900 if is_past else 2000
+        doubts.append(
+            f"The year {open_years[0]} in {quoted(schema.name)} was read as {century + open_years[0]}. "
+            "If that is wrong, save the file with years of four digits."
+        )
+    return style, [notice("ambiguous_date", message, [schema.name]) for message in doubts]
+
+
+def _is_year_first(numeric: list[NumericDate]) -> bool | None:
+    """None if it may be. Of the two outer fields, the year is the one that varies less."""
+    if not all(1 <= date.second <= 12 and 1 <= date.last <= 31 for date in numeric):
+        return False
+    firsts, lasts = [date.first for date in numeric], [date.last for date in numeric]
+    if sum(not 1 <= first <= 31 for first in firsts) > len(firsts) / 10:
+        return True
+    if len(set(lasts)) >= max(5, 2 * len(set(firsts))) and np.ptp(lasts) > 2 * np.ptp(firsts) and min(firsts) > 1:
+        return True
+    return None if len(set(lasts)) > 2 and np.ptp(lasts) >= np.ptp(firsts) and min(firsts) > 1 else False
+
+
+def _day_first(numeric: list[NumericDate]) -> bool | None:
+    proven = dates.proven_day_orders(numeric)
+    if proven:
+        return proven.pop() if len(proven) == 1 else None
+    # Over several years, a field that is always 1 is the first of the month: nobody keeps only early January.
+    if len({date.last for date in numeric}) > 1:
+        firsts, seconds = {date.first for date in numeric}, {date.second for date in numeric}
+        if (firsts == {1}) != (seconds == {1}):
+            return firsts == {1}
+    return None
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _NAME_WORDS.findall(name[:200])}
+
+
+def _is_birth(name: str) -> bool:
+    return re.search("birth|born|dob|geb|naiss|nacim|出生", name, re.IGNORECASE) is not None
+
+
+def number_date_format(name: str, values: Array) -> tuple[str, bool] | None:
+    """The format in which numbers under a name like a date's can be read as dates, and whether that is sure."""
+    words = _words(name)
+    if words.isdisjoint(_MAYBE_DATE_WORDS) or not words.isdisjoint(_AMOUNT_WORDS):
+        return None
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return None
+    if values.min() > 20_000 and values.max() < 60_000:
+        return dates.SERIAL, not words.isdisjoint(_DATE_WORDS)
+    if (values != np.rint(values)).any():
+        return None
+    if _are_months(values // 100) and (values % 100 >= 1).all() and (values % 100 <= 31).all():
+        return "%Y%m%d", True
+    return ("%Y%m", True) if _are_months(values) else None
+
+
+def _are_months(values: Array) -> bool:
+    year, month = np.divmod(values, 100)
+    return bool((((year >= 1900) & (year <= 2100) | (year == 9999)) & (month >= 1) & (month <= 12)).all())

@@ -1,0 +1,252 @@
+"""Deciding whether a column holds numbers, and in which unit and notation."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from service_core.documents.datasets import ColumnSchema, Notation
+from service_core.documents.notices import Notice
+from service_core.formats.values import units
+from service_core.formats.values.cells import LARGEST_EXACT_INTEGER, Cells, as_text
+from service_core.formats.values.conventions import FileConventions
+from service_core.formats.values.durations import is_two_fields, read_duration, two_fields_are_minutes
+from service_core.formats.values.numbers import (
+    CURRENCY,
+    Quantity,
+    decimal_shown,
+    plain_numbers,
+    read_quantity,
+    split_remark,
+)
+from service_core.formats.values.parsing import Parsed, Reading, parse_quantities, quantities_of
+from service_core.formats.values.typed import FEW_VALUES, Typed, has_many_values, is_surely_unit, typed_as
+from service_core.formats.values.unit_spellings import MAGNITUDES, NEGATIVE_SIDES
+from service_core.problems import counted, listed, notice, quoted
+from service_core.table import Column
+
+_MOST_REMARKS = 100
+# A leading zero, a phone number's plus, or more digits than a float holds.
+_CODE = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,})\s*$"
+_PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
+_CHOICES = re.compile(r"[1-9](,[1-9])*")
+
+
+class _Suffixes(NamedTuple):
+    """What follows a column's numbers."""
+
+    cells: Counter[str]  # by suffix, with "" for bare numbers
+    spaced: set[str]  # those that stand apart from the digits somewhere
+
+    @classmethod
+    def of(cls, quantities: Sequence[Quantity | None], counts: Sequence[int]) -> "_Suffixes":
+        found = cls(Counter(), set())
+        for quantity, count in zip(quantities, counts, strict=True):
+            if quantity and count:
+                found.cells[quantity.unit] += count
+                if not quantity.attached:
+                    found.spaced.add(quantity.unit)
+        return found
+
+    @property
+    def units(self) -> list[str]:
+        """The commonest first."""
+        return [unit for unit, _ in self.cells.most_common() if unit]
+
+
+def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> Typed:
+    decimal = conventions.decimal(schema.name)
+    if decimal is None:
+        # Where semicolons part the fields, that is usually because commas mark decimals.
+        decimal = "," if conventions.delimiter == ";" and any("," in cell for cell in sample) else "."
+    schema = schema.model_copy(update={"decimal": decimal})
+    values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
+    if values is not None:
+        typed = typed_as(Column("number", values), schema)
+        is_proven = conventions.shown.get(schema.name) is not None
+    else:
+        text = as_text(cells)
+        notation = _clock_notation(text, sample)
+        quantities = quantities_of(text.levels, notation)
+        shown = decimal_shown(quantities)
+        update = {"decimal": conventions.options.decimal or shown or decimal, "notation": notation or schema.notation}
+        typed = _with_units(text, quantities, schema.model_copy(update=update))
+        is_proven = shown is not None
+    if not is_proven and not conventions.options.decimal:
+        typed.notices += _ambiguous_number(typed.schema, sample, conventions)
+    return typed
+
+
+def _clock_notation(text: Column, sample: list[str]) -> Notation | None:
+    if not any(map(read_duration, sample)):
+        return None
+    return "m:ss" if two_fields_are_minutes([level.strip() for level in text.levels]) else "h:mm"
+
+
+def _with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Typed:
+    suffixes = _Suffixes.of(quantities, text.level_counts().tolist())
+    if not schema.unit:
+        schema = schema.model_copy(update=_unit_and_notation(suffixes, text, quantities, schema))
+    parsed = parse_quantities(text, quantities, schema)
+    if remarks := _remarks(parsed):
+        schema = schema.model_copy(update={"remarks": schema.remarks + remarks})
+        parsed = parse_quantities(text, quantities, schema)
+    typed = typed_as(text, schema, parsed)
+    typed.notices += _unit_notices(parsed, schema, suffixes)
+    return typed
+
+
+def _unit_and_notation(
+    suffixes: _Suffixes, text: Column, quantities: list[Quantity | None], schema: ColumnSchema
+) -> dict[str, Any]:
+    if schema.notation in ("h:mm", "m:ss"):
+        return {"unit": _clock_unit(text, quantities, schema.notation)}
+    if _are_magnitudes(suffixes):
+        return {"notation": "magnitudes"}
+    if schema.notation == "percent":
+        return {}
+    is_rare = suffixes.cells[""] > 0.9 * suffixes.cells.total()
+    if is_rare and suffixes.units and not re.match(f"{CURRENCY}|%", suffixes.units[0]):
+        # A few cells in cm do not put all the bare ones in cm. If it is the only unit, they keep their numbers.
+        is_sure = len(suffixes.units) == 1 and is_surely_unit(suffixes.units[0])
+        return {"remarks": suffixes.units if is_sure else []}
+    return {"unit": _main_unit(suffixes)}
+
+
+def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str) -> str | None:
+    """None where nothing says whether 3:45 is hours or minutes. It is then 3.75 of its first field."""
+    if notation == "m:ss":
+        return "min"
+    clocks = [(level, q.with_point) for level, q in zip(text.levels, quantities, strict=True) if q and q.unit == "h"]
+    if all(is_two_fields(level) for level, _ in clocks):
+        return None
+    longest = max(abs(hours) for _, hours in clocks)
+    return "h" if longest >= 1 else "min" if longest >= 1 / 60 else "s"
+
+
+def _are_magnitudes(suffixes: _Suffixes) -> bool:
+    """One capital alone may be a unit, as in 300K. Beside another magnitude, or bare numbers beside K, it is not."""
+    letters = [unit for unit in suffixes.units if unit in MAGNITUDES]
+    if not letters or suffixes.units[0] not in MAGNITUDES:
+        return False
+    if any(len(unit) > 1 or not unit.isupper() for unit in letters):
+        return True
+    return len(letters) > 1 or (letters == ["K"] and suffixes.cells[""] > 0)
+
+
+def _main_unit(suffixes: _Suffixes) -> str | None:
+    if not suffixes.units:
+        return None
+    unit = suffixes.units[0]
+    sides = {units.side_of(other): other for other in suffixes.units}
+    if (positive := NEGATIVE_SIDES.get(units.side_of(unit))) in sides:
+        return sides[positive]
+    if is_surely_unit(unit):
+        return unit
+    # Any other suffix may be what tells 12A from 12, so bare numbers are not simply taken to have it too.
+    n_bare = suffixes.cells[""]
+    is_word = unit in suffixes.spaced or not unit.isascii()
+    return unit if not n_bare or (is_word and n_bare <= 0.1 * suffixes.cells.total()) else None
+
+
+def _remarks(parsed: Parsed) -> list[str]:
+    unread = parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))
+    remarks = Counter(found[0] for cell in unread if (found := split_remark(cell)))
+    # In `5 (kg)` the brackets hold a unit, and the number alone would be wrong.
+    return sorted(remark for remark, _ in remarks.most_common(_MOST_REMARKS) if not units.is_listed(remark))
+
+
+def _unit_notices(parsed: Parsed, schema: ColumnSchema, suffixes: _Suffixes) -> list[Notice]:
+    found = []
+    name = quoted(schema.name)
+    is_converted = parsed.rows(Reading.CONVERTED)
+    if is_converted.any():
+        others = dict.fromkeys(q.unit for cell in parsed.cells(is_converted) if (q := read_quantity(cell)))
+        cells = counted(int(is_converted.sum()), "cell")
+        message = f"Converted {cells} of {name} from {listed(others)} to {quoted(schema.unit)}."
+        found.append(notice("units_converted", message, [schema.name], "info"))
+    # Zero is zero in any unit.
+    n_bare = suffixes.cells[""] - int(np.count_nonzero(parsed.rows(Reading.PLAIN) & (parsed.column.values == 0)))
+    if schema.unit and suffixes.units and n_bare > 0:
+        message = f"Assumed {quoted(schema.unit)} for {counted(n_bare, 'cell')} of {name} without a unit."
+        found.append(notice("unit_assumed", message, [schema.name]))
+    return found
+
+
+def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
+    open_cells = [(cell, q) for cell in sample if (q := read_quantity(cell)) and q.is_ambiguous]
+    if not open_cells:
+        return []
+    cell, quantity = open_cells[0]
+    if "," in cell:
+        is_usual = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
+    else:
+        # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
+        is_usual = schema.decimal == "." and len(open_cells) == len(sample) and conventions.delimiter != ";"
+        is_usual = is_usual or (conventions.decimal() == "." and not any(c.endswith("0") for c, _ in open_cells))
+    if is_usual:
+        return []
+    other = "," if schema.decimal == "." else "."
+    message = (
+        f"{quoted(cell)} in {quoted(schema.name)} was read as {quantity.value(schema.decimal):g}, and no cell of "
+        f"that column shows which mark is the decimal one. If that is wrong, upload with `decimal={other}`."
+    )
+    return [notice("ambiguous_number", message, [schema.name])]
+
+
+def are_codes(cells: Cells, typed: Typed, sample: list[str], conventions: FileConventions) -> bool:
+    """Whether cells that can be read as numbers would lose their meaning by it."""
+    return (
+        _have_exact_digits(cells, typed.parsed.column)
+        or _are_dotted_codes(sample)
+        or _are_choices(sample, typed.schema.name, conventions)
+        or _are_lettered(typed, sample)
+    )
+
+
+def _have_exact_digits(cells: Cells, numbers: Column) -> bool:
+    values = numbers.present()
+    if not (values == np.rint(values)).all():
+        return False
+    if isinstance(cells, Column):
+        codes = [level for level in cells.levels if re.match(_CODE, level)]
+    else:
+        codes = pc.unique(cells.filter(pc.match_substring_regex(cells, _CODE))).to_pylist()
+    return any(code.strip()[0] in "0+" or float(code) > LARGEST_EXACT_INTEGER for code in codes)
+
+
+def _are_dotted_codes(sample: list[str]) -> bool:
+    """Like diagnoses, or versions: 038.9 among cells of other lengths, or 3.1 beside 3.10 among few values."""
+    lengths = {len(cell.partition(".")[2]) for cell in sample}
+    if len(lengths) > 1 and any(map(_PADDED_DECIMAL.fullmatch, sample)):
+        return True
+    return len(set(sample)) <= FEW_VALUES and spelt_twice(sample) is not None
+
+
+def spelt_twice(sample: list[str]) -> str | None:
+    """A cell such as 3.1, if 3.10 is there too."""
+    cells = set(sample)
+    return next((cell for cell in sample if "." in cell and cell[-1] != "0" and f"{cell}0" in cells), None)
+
+
+def _are_choices(sample: list[str], name: str, conventions: FileConventions) -> bool:
+    """`1,3` as the answers that were ticked: single digits, always rising, in a file that has no decimal commas."""
+    if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
+        return False
+    lists = [cell.split(",") for cell in sample if "," in cell]
+    is_rising = all(digits == sorted(set(digits)) for digits in lists)
+    return len(lists) > 2 and is_rising and all(map(_CHOICES.fullmatch, sample))
+
+
+def _are_lettered(typed: Typed, sample: list[str]) -> bool:
+    """A few whole numbers with letters that are no sure unit, as in 5C and 3F, or `1. North` alone."""
+    doubtful = [q for cell in set(sample) if (q := read_quantity(cell)) and q.unit and not is_surely_unit(q.unit)]
+    if not doubtful or has_many_values(typed.parsed) or any(quantity.with_point % 1 for quantity in doubtful):
+        return False
+    if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in doubtful):
+        return False
+    has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in doubtful)
+    return len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
