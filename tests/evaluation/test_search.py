@@ -89,3 +89,11 @@ def test_the_winners_features_are_saved(mixed_search):
 
 def test_the_winners_steps_are_saved(mixed_search):
     assert [step.method for step in mixed_search.pipeline.steps] == ["iqr", "median", "robust"]
+
+
+def test_a_candidate_that_cannot_be_fitted_on_the_inner_folds_never_wins_one():
+    # 150 neighbours can be found among an outer fold's 160 rows, but not among an inner fold's 128.
+    noise = TABLE.assign(spend=np.random.default_rng(9).normal(size=200))
+    spec = {"target": "spend", "model": {"method": "knn"}, "search": {"grid": {"model.n_neighbors": [150, 1]}}}
+    search = run(noise, KFOLD | spec).result.search
+    assert (search.best, search.fold_winners) == ({"model.n_neighbors": 150}, [{"model.n_neighbors": 1}] * 5)

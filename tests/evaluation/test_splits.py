@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from sklearn import model_selection
 
-from tests.support import QUICK, customers, run
+from tests.support import QUICK, customers, refusal, run
 
 TABLE = customers().assign(shop=np.arange(200) % 23, day=pd.to_datetime(np.arange(200) * 7 % 50, unit="D"))
 BY_TIME = {"strategy": "time", "column": "day", "test_size": 0.2}
@@ -78,3 +78,34 @@ def test_the_learning_curve_of_a_time_split_takes_the_latest_rows():
     spec = {"target": "y", "model": {"method": "dummy"}, "split": {"strategy": "time", "column": "day"}}
     curve = run(table, spec | {"learning_curve": {"points": 3}} | QUICK).result.learning_curve
     assert curve[0].validation < curve[1].validation < curve[2].validation
+
+
+def test_the_learning_curve_of_a_sorted_file_takes_rows_at_random():
+    table = pd.DataFrame({"x": np.arange(2000) % 7, "y": np.arange(2000.0)})
+    spec = {"target": "y", "model": {"method": "dummy"}, "learning_curve": {"points": 2}}
+    fewest, most = run(table, spec | QUICK).result.learning_curve
+    assert fewest.validation == approx(most.validation, rel=0.05)
+
+
+def test_group_folds_of_classes_are_scikit_learns_stratified_ones():
+    held = held_out(BY_SHOP | {"test_size": 0}, target="left")
+    splitter = model_selection.StratifiedGroupKFold(5, shuffle=True, random_state=0)
+    expected = [list(rows) for _, rows in splitter.split(TABLE, TABLE.left, TABLE.shop)]
+    assert [list(rows.index) for _, rows in held.groupby("fold")] == expected
+
+
+def test_a_test_part_with_fewer_rows_than_classes_is_drawn_without_strata():
+    assert (held_out({"test_size": 0.01}, target="shop", task="classification").part == "test").sum() == 2
+
+
+@pytest.mark.parametrize(
+    "split, words",
+    [
+        (BY_SHOP | {"test_size": 0.99}, "none of the 23 groups"),
+        (BY_SHOP | {"test_size": 0, "folds": 24}, "23 groups, too few for 24"),
+        (BY_TIME | {"test_size": 0, "folds": 50}, "50 distinct times, too few for 50"),
+    ],
+)
+def test_a_split_that_leaves_nothing_to_train_on_is_refused(split, words):
+    with refusal(words):
+        held_out(split)

@@ -171,3 +171,15 @@ def test_the_resolved_spec_gives_the_same_job():
     job = run(customers(), {"target": "left", "outliers": {"method": "mad"}} | QUICK)
     again = run(customers(), job.spec.model_dump(mode="json"))
     assert (again.result.cv, again.pipeline) == (job.result.cv, job.pipeline)
+
+
+def test_a_select_rule_that_names_columns_leaves_the_others():
+    spec = {"target": "spend", "select": {"method": "k_best", "k": 1, "columns": ["age", "income"]}} | QUICK
+    outputs = run(customers(), spec).pipeline.outputs
+    assert [name for name in NUMBERS if name in outputs] == ["age", "visits"]
+
+
+def test_a_held_out_value_that_overflows_a_polynomial_is_refused_by_name():
+    table = pd.DataFrame({"x": [*np.linspace(0, 1, 39), 1e90], "y": np.arange(40.0)})
+    with refusal("x^4", "too large"):
+        run(table, {"polynomial": {"degree": 4}, "split": {"shuffle": False, "folds": None}})
