@@ -8,6 +8,9 @@ RUN python -m venv /opt/foldwise \
     && /opt/foldwise/bin/pip install --no-cache-dir -c requirements.lock .
 
 FROM python:3.11-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 foldwise && install -d -o foldwise /data
 COPY --from=build /opt/foldwise /opt/foldwise
 ENV PATH=/opt/foldwise/bin:$PATH FOLDWISE_DATA_DIR=/data

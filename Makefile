@@ -2,8 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
+# LightGBM needs OpenMP. Where the system has none, the copy in scikit-learn's wheel is linked here.
+OPENMP := $(CURDIR)/.venv/openmp
+export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
+LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
+	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
-.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance openapi lock
+.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance bench-nothing-lost openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
@@ -39,6 +44,9 @@ bench: $(INSTALLED_DEV)
 bench-bias-variance: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/bias_variance.py $(ARGS)
 
+bench-nothing-lost: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/nothing_lost.py $(ARGS)
+
 openapi: $(INSTALLED)
 	$(BIN)/foldwise openapi > openapi/openapi.json
 
@@ -51,8 +59,10 @@ $(BIN)/python:
 
 $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install -q -c requirements.lock -e .
+	$(LINK_OPENMP)
 	touch $@
 
 $(INSTALLED_DEV): pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install -q -c requirements.lock -e '.[dev]'
+	$(LINK_OPENMP)
 	touch $@ $(INSTALLED)

@@ -111,6 +111,7 @@ ProblemCode = Literal[
     "memory_limit",
     # The service
     "crashed",
+    "missing_library",
     "worker_lost",
     "database_unavailable",
     "storage_unavailable",

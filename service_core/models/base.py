@@ -1,6 +1,7 @@
 """The anatomy that every model shares. It mirrors a step's: `Model.fit` returns a value, which predicts."""
 
 from collections.abc import Iterator
+from types import NoneType
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
 import numpy as np
@@ -57,9 +58,14 @@ class Model(Document):
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, given: Any) -> Any:
+        """Except for a parameter to which scikit-learn's `None` can be given."""
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: value for key, value in given.items() if value is not None or cls._takes_none(key)}
+
+    @classmethod
+    def _takes_none(cls, key: str) -> bool:
+        return key in cls.model_fields and NoneType in get_args(cls.model_fields[key].annotation)
 
     @classmethod
     def defaults_of(cls, method: str) -> dict[str, Any] | None:

@@ -1,16 +1,37 @@
-"""Gradient-boosted trees."""
+"""Gradient-boosted trees, grown by LightGBM under scikit-learn's parameter names."""
 
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
-from sklearn import ensemble
 
 from service_core.documents.base import optional
 from service_core.models.base import Fitted, Link, Model, link_for, through_link
-from service_core.models.tree_arrays import OneTree, TreeArrays, from_node_list, join_trees, sum_in_order
+from service_core.models.tree_arrays import OneTree, TreeArrays, join_trees, sum_in_order
+from service_core.problems import Problem
 from service_core.steps.base import Context
+from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
+
+_STOPS_EARLY_PAST_ROWS = 10_000
+_PATIENCE = 10
+_MOST_LEAVES = 131_072  # LightGBM's own limit
+_OBJECTIVES = {"identity": "regression", "logistic": "binary", "softmax": "multiclass"}
+# Bits of a split's `decision_type`.
+_GAPS_GO_LEFT = 2
+_SAW_GAPS = 8
+
+
+def load_lightgbm() -> ModuleType:
+    """Only a fit needs it. A saved model predicts without."""
+    try:
+        import lightgbm
+    except OSError as error:
+        detail = "`boosting` needs OpenMP on the machine that fits it: install libgomp1, or libomp on macOS."
+        raise Problem("missing_library", detail, pointer="/spec/model") from error
+    return lightgbm
 
 
 class BoostedTrees(Fitted):
@@ -32,16 +53,47 @@ class BoostedTrees(Fitted):
         return through_link(self.link, scores.T)
 
 
-def _one_tree(nodes: Any, start: float) -> OneTree:
-    listed = OneTree(
-        nodes["feature_idx"],
-        nodes["num_threshold"],
-        1 - nodes["missing_go_to_left"],
-        nodes["left"],
-        nodes["right"],
-        nodes["value"][:, None] + start,
+@dataclass(frozen=True)
+class _Booster:
+    """LightGBM's own form. It holds targets in single precision, so numbers were standardised for it."""
+
+    booster: Any
+    link: Link
+    center: float
+    scale: float
+
+    def predict(self, table: Table) -> Array:
+        scores = np.asarray(self.booster.predict(table.matrix(), raw_score=True, num_threads=1))
+        return through_link(self.link, self.center + self.scale * scores.reshape(len(table), -1))
+
+    def saved(self) -> BoostedTrees:
+        _, *texts = self.booster.model_to_string().partition("end of trees")[0].split("\nTree=")
+        trees = [_read_tree(text) for text in texts]
+        trees = [tree._replace(leaves=tree.leaves * self.scale) for tree in trees]
+        trees[0] = trees[0]._replace(leaves=trees[0].leaves + self.center)
+        n_scores = self.booster.num_model_per_iteration()
+        return BoostedTrees(family="boosted_trees", link=self.link, n_scores=n_scores, trees=join_trees(trees))
+
+
+def _read_tree(text: str) -> OneTree:
+    """From LightGBM's text format, which numbers splits and leaves as `TreeArrays` does."""
+    fields = dict(line.split("=") for line in text.splitlines() if "=" in line)
+
+    def numbers(name: str, kind: type) -> Array:
+        return np.array(fields[name].split(), dtype=kind)
+
+    thresholds = numbers("threshold", float)
+    decisions = numbers("decision_type", int)
+    # A column that had no gaps in training takes a gap for 0.
+    gaps_go_right = np.where(decisions & _SAW_GAPS, (decisions & _GAPS_GO_LEFT) == 0, thresholds < 0)
+    return OneTree(
+        columns=numbers("split_feature", int),
+        thresholds=thresholds,
+        gaps_go_right=gaps_go_right,
+        left=numbers("left_child", int),
+        right=numbers("right_child", int),
+        leaves=numbers("leaf_value", float)[:, None],
     )
-    return from_node_list(nodes["is_leaf"] > 0, listed)
 
 
 class Boosting(Model):
@@ -56,38 +108,77 @@ class Boosting(Model):
     """The shrinkage of each tree."""
     max_iter: int = Field(default=100, ge=1, le=1_000_000)
     """The number of trees, for each class if there are three or more."""
-    max_leaf_nodes: int = Field(default=31, ge=2, le=10**7)
-    """The most leaves in a tree."""
+    max_leaf_nodes: int | None = Field(default=31, ge=2, le=10**7)
+    """The most leaves in a tree. Null means no limit."""
     max_depth: int | None = optional(ge=1, le=10_000)
     """The deepest level. Default: no limit."""
     min_samples_leaf: int = Field(default=20, ge=1, le=10**9)
     """The fewest rows in a leaf."""
     l2_regularization: float = Field(default=0.0, ge=0)
     """The penalty on leaf values."""
+    max_features: float = Field(default=1.0, gt=0, le=1)
+    """The share of the columns that each split chooses from."""
+    max_bins: int = Field(default=255, ge=2, le=255)
+    """The most thresholds that are tried in a column, plus one."""
     early_stopping: bool | None = optional()
     """Stop when a tenth of the training rows, set aside, no longer improves. Default: on over 10,000 rows."""
 
+    @property
+    def cost(self) -> float:
+        return self.max_iter / 2
+
     def simpler(self) -> list[Model]:
-        return [self.changed(max_leaf_nodes=4, early_stopping=True)]
+        return [self.changed(max_leaf_nodes=4, learning_rate=min(self.learning_rate, 0.05))]
 
     def richer(self) -> list[Model]:
         return [self.changed(max_iter=3 * self.max_iter)]
 
-    def fit(self, train: Table, context: Context) -> BoostedTrees:
-        settings = self.model_dump(exclude={"method"})
-        kind = ensemble.HistGradientBoostingRegressor
-        if context.n_classes:
-            kind = ensemble.HistGradientBoostingClassifier
-            # Early stopping sets aside a stratified tenth, which a class of one row or a tiny table cannot give.
-            if np.bincount(train.y).min() == 1 or len(train) < 10 * context.n_classes:
-                settings["early_stopping"] = False
-        estimator = kind(**settings, random_state=context.seed)
-        estimator.fit(train.matrix(), train.y, sample_weight=train.weights)
-        starts = estimator._baseline_prediction[0]
-        trees = [
-            _one_tree(predictor.nodes, 0 if turn else start)
-            for turn, predictors in enumerate(estimator._predictors)
-            for predictor, start in zip(predictors, starts, strict=True)
-        ]
-        link = link_for(context.n_classes)
-        return BoostedTrees(family="boosted_trees", link=link, n_scores=len(starts), trees=join_trees(trees))
+    def fit(self, train: Table, context: Context) -> _Booster:
+        lightgbm = load_lightgbm()
+        center, scale = (0.0, 1.0) if context.n_classes else (float(train.y.mean()), float(train.y.std()) or 1.0)
+        settings = self._settings(len(train), context)
+
+        def as_dataset(rows: Table, reference: Any = None) -> Any:
+            labels = (rows.y - center) / scale
+            return lightgbm.Dataset(rows.matrix(), labels, reference, rows.weights, params=settings)
+
+        is_held = self._held_rows(train, context)
+        if is_held.any():
+            rows = as_dataset(train.take(~is_held))
+            judges = [as_dataset(train.take(is_held), rows)]
+            stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+            booster = lightgbm.train(settings, rows, self.max_iter, valid_sets=judges, callbacks=[stop])
+        else:
+            # Without `keep_training_booster`, the trees are written out as text and read back.
+            booster = lightgbm.train(settings, as_dataset(train), self.max_iter, keep_training_booster=True)
+        return _Booster(booster, link_for(context.n_classes), center, scale)
+
+    def _held_rows(self, train: Table, context: Context) -> Array:
+        stops_early = len(train) > _STOPS_EARLY_PAST_ROWS if self.early_stopping is None else self.early_stopping
+        if not stops_early:
+            return np.zeros(len(train), dtype=bool)
+        is_held = set_aside(train, context)
+        # A class that lay wholly among these rows would never be learned.
+        return is_held & np.isin(train.y, train.y[~is_held]) if context.n_classes else is_held
+
+    def _settings(self, n_rows: int, context: Context) -> dict[str, Any]:
+        return {
+            "objective": _OBJECTIVES[link_for(context.n_classes)],
+            "num_class": context.n_classes if context.n_classes > 2 else 1,
+            "learning_rate": self.learning_rate,
+            # Memory is set aside for every leaf, so ask for no more than the rows can fill.
+            "num_leaves": min(self.max_leaf_nodes or _MOST_LEAVES, _MOST_LEAVES, 2 + n_rows // self.min_samples_leaf),
+            "max_depth": self.max_depth or -1,
+            "min_data_in_leaf": self.min_samples_leaf,
+            "lambda_l2": self.l2_regularization,
+            "feature_fraction_bynode": self.max_features,
+            "max_bin": self.max_bins,
+            "min_data_in_bin": 1,
+            "feature_pre_filter": False,
+            "seed": context.seed % 2**31,
+            # One thread, since OpenMP does not survive a fork, and the fits already run side by side.
+            "num_threads": 1,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }

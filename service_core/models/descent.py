@@ -15,6 +15,7 @@ from service_core.models.base import Model, require_positive, warn_not_converged
 from service_core.models.linear import Weights, weights_for
 from service_core.problems import Problem
 from service_core.steps.base import Context, Fault
+from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
 _DEFAULT_UPDATES = 4_000
@@ -150,7 +151,7 @@ class GradientDescent(Model):
         y = np.eye(context.n_classes)[train.y] if context.n_classes > 2 else train.y[:, None].astype(float)
         loss = _loss_for(loss_name, y.shape[1])
 
-        is_held = _set_aside(train.index, generator) if self.early_stopping else np.zeros(len(x), dtype=bool)
+        is_held = set_aside(train, context) if self.early_stopping else np.zeros(len(x), dtype=bool)
         weights = (np.ones(len(x)) if train.weights is None else train.weights)[~is_held, None]
         objective = _Objective(loss, x[~is_held], y[~is_held], weights / weights.mean())
         held = _Objective(loss, x[is_held], y[is_held], np.ones((is_held.sum(), 1)))
@@ -213,12 +214,6 @@ class GradientDescent(Model):
         if not descent.losses[-1] <= 3 * first_loss + 1e-9:
             raise _diverged(schedule.rate, schedule.safe_rate)
         return descent
-
-
-def _set_aside(index: Array, generator: np.random.Generator) -> Array:
-    """A tenth of the source rows. Copies of a row stay together, and synthetic rows never judge."""
-    rows = np.unique(index[index >= 0])
-    return np.isin(index, generator.choice(rows, min(math.ceil(len(rows) / 10), len(rows) - 1), replace=False))
 
 
 def _safe_rate(x: Array, weights: Array, batch_size: int) -> float:

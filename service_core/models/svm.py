@@ -16,6 +16,7 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.models.base import Fitted, Model, link_for, require_positive, through_link, warn_not_converged
 from service_core.problems import require_at_most, too_large
 from service_core.steps.base import Context
+from service_core.steps.inner_splits import NEVER_HELD, inner_folds
 from service_core.table import Array, Table
 
 Kernel = Literal["rbf", "linear", "poly", "sigmoid"]
@@ -53,7 +54,7 @@ class SupportVectors(Fitted):
     intercepts: Numbers
     """The constant term; for classes, of each pair."""
     calibration: list[Platt] | None = optional()
-    """For the second of two classes, or for each of more. Absent if a class had one training row."""
+    """For the second of two classes, or for each of more. Absent if a class had one training row, group or period."""
 
     def predict(self, table: Table) -> Array:
         matrix = table.matrix()
@@ -157,9 +158,21 @@ class Svm(Model):
         if not context.n_classes:
             return svm.SVR(**settings, epsilon=self.epsilon).fit(matrix, train.y), None
         # An SVM has no probabilities of its own. Platt scaling on held-out margins gives it some.
-        n_folds = min(5, int(np.bincount(train.y).min()))
-        if n_folds < 2:
+        splits = _platt_splits(train, context)
+        if not splits:
             return svm.SVC(**settings).fit(matrix, train.y, sample_weight=train.weights), None
-        calibrated = CalibratedClassifierCV(svm.SVC(**settings), cv=n_folds, ensemble=False)
+        calibrated = CalibratedClassifierCV(svm.SVC(**settings), cv=splits, ensemble=False)
         (fitted,) = calibrated.fit(matrix, train.y, sample_weight=train.weights).calibrated_classifiers_
         return fitted.estimator, [Platt(a=curve.a_, b=curve.b_) for curve in fitted.calibrators]
+
+
+def _platt_splits(train: Table, context: Context) -> list[tuple[Array, Array]]:
+    """Training and held-out positions, or none if some fold would leave a class with nothing to train on."""
+    count = min(5, int(np.bincount(train.y).min()))
+    if count < 2:
+        return []
+    folds = inner_folds(train, context, count, shuffle=False)
+    # scikit-learn wants every row held out once, made-up ones too.
+    folds = np.where(folds == NEVER_HELD, np.arange(len(train)) % (folds.max() + 1), folds)
+    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+    return splits if all(len(np.unique(train.y[rows])) == context.n_classes for rows, _ in splits) else []

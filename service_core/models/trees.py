@@ -60,8 +60,8 @@ class _TreeModel(Model):
     """The fewest rows in a node that is split."""
     min_samples_leaf: int = Field(default=1, ge=1, le=10**9)
     """The fewest rows in a leaf."""
-    max_features: int | float | Literal["sqrt", "log2"] | None = optional()
-    """The columns tried at each split, as a count, a share or a rule."""
+    max_features: int | float | Literal["auto", "sqrt", "log2"] | None = "auto"
+    """The columns tried at each split: a count, a share, a rule, or null for all. `auto` is scikit-learn's default."""
     max_leaf_nodes: int | None = optional(ge=2, le=10**7)
     """The most leaves in a tree. Default: no limit."""
     ccp_alpha: float = Field(default=0.0, ge=0)
@@ -80,7 +80,8 @@ class _TreeModel(Model):
 
     def _grow(self, regressor: Any, classifier: Any, train: Table, context: Context) -> AveragedTrees:
         kind = classifier if context.n_classes else regressor
-        estimator = kind(**self.model_dump(exclude={"method"}), random_state=context.seed)
+        settings = self.model_dump(exclude={"method", "max_features"} if self.max_features == "auto" else {"method"})
+        estimator = kind(**settings, random_state=context.seed)
         estimator.fit(_single_precision(train), train.y, sample_weight=train.weights)
         members = getattr(estimator, "estimators_", [estimator])
         return AveragedTrees(family="trees", trees=join_trees([_one_tree(member.tree_) for member in members]))

@@ -47,6 +47,7 @@ class Prepared:
     target: Target | None
     repairs: list[Repair]
     copies: Array | None  # rows with equal values here must share a fold
+    units: Array | None  # by source row: what the split keeps together
     removed: Removed
     notices: list[Notice]
     log: ChangeLog
@@ -64,6 +65,8 @@ class Prepared:
             reserved=frozenset([*self.roles.ids, spec.target or ""]),
             schemas=self.schemas,
             scaled=not spec.is_off("scaler"),
+            units=self.units,
+            units_are_times=bool(spec.split and spec.split.time_column),
         )
 
 
@@ -92,7 +95,26 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
     notices += _conflict_notices(table, spec) + roles.notices
-    return Prepared(_texts_as_categories(table, roles), schemas, roles, target, repairs, copies, removed, notices, log)
+    return Prepared(
+        table=_texts_as_categories(table, roles),
+        schemas=schemas,
+        roles=roles,
+        target=target,
+        repairs=repairs,
+        copies=copies,
+        units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
+        removed=removed,
+        notices=notices,
+        log=log,
+    )
+
+
+def by_source_row(table: Table, values: Array | None) -> Array | None:
+    if values is None:
+        return None
+    spread = np.zeros(int(table.index.max()) + 1, dtype=values.dtype)
+    spread[table.index] = values
+    return spread
 
 
 def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:

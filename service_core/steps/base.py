@@ -15,7 +15,7 @@ from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice, Severity
 from service_core.problems import Problem, listed, notice, quoted
-from service_core.table import Column, Table
+from service_core.table import Array, Column, Table
 
 REQUIRED: Any = object()
 
@@ -31,6 +31,8 @@ class Context:
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
     scaled: bool = True
+    units: Array | None = None  # by source row: its group or its time, if the split goes by either
+    units_are_times: bool = False
     notices: list[Notice] = field(default_factory=list)
     training_curve: TrainingCurve | None = None
 

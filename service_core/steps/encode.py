@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from pydantic import ConfigDict
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from service_core.documents.base import Document, optional
 from service_core.formats.values.labels import fold_label, sorted_labels
@@ -14,6 +13,7 @@ from service_core.formats.values.parsing import note_kind
 from service_core.problems import Problem, listed, quoted
 from service_core.steps import calendar
 from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.inner_splits import inner_folds
 from service_core.table import GAP_LABEL, Array, Column, Table, claim_name, label_column
 
 OTHER = "other"
@@ -160,7 +160,10 @@ class LevelCodes(Learned):
     def apply_to_training(self, train: Table, context: Context) -> Table:
         if self.method != "target":
             return self.apply(train)
-        folds = _cross_fit_folds(train, context)
+        folds = inner_folds(train, context)
+        if folds.max() < 1:
+            detail = "Target encoding needs two or more training rows, groups or times."
+            raise Problem("too_few_rows", detail, pointer="/spec/encode")
         targets = _targets(train, context)
 
         def encode(name: str) -> dict[str, Column]:
@@ -200,21 +203,6 @@ def _targets(train: Table, context: Context) -> list[Array]:
     if context.n_classes > 2:
         return [(train.y == code).astype(float) for code in range(context.n_classes)]
     return [train.y.astype(float)]
-
-
-def _cross_fit_folds(train: Table, context: Context) -> Array:
-    """Each row's fold, as TargetEncoder draws them, except that a bootstrap's copies of a row stay together."""
-    _, starts, copies = np.unique(train.index, return_index=True, return_inverse=True)
-    if len(starts) < 2:
-        raise Problem("too_few_rows", "Target encoding needs two or more training rows.", pointer="/spec/encode")
-    is_stratified = context.n_classes and np.bincount(train.y[starts]).max() >= 5
-    splitter = (StratifiedKFold if is_stratified else KFold)(
-        min(5, len(starts)), shuffle=True, random_state=context.seed
-    )
-    folds = np.empty(len(starts), dtype=int)
-    for fold, (_, held) in enumerate(splitter.split(starts, train.y[starts])):
-        folds[held] = fold
-    return folds[copies]
 
 
 def _shrunk_means(column: Column, target: Array) -> Array:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier, LGBMRegressor
 from pytest import approx
 from scipy import stats
 from sklearn import ensemble, linear_model, metrics, neighbors, svm, tree
@@ -14,6 +15,7 @@ from tests.support import LABELS, NUMBERS, QUICK, customers, peer, run
 TABLE = customers().assign(tier=lambda rows: pd.qcut(rows.spend, 3, labels=["low", "mid", "top"]).astype(str))
 KFOLD = {"features": NUMBERS + LABELS, "split": {"strategy": "kfold"}} | QUICK
 FOLDS, STRATIFIED = (kind(5, shuffle=True, random_state=0) for kind in (ms.KFold, ms.StratifiedKFold))
+LIGHTGBM = {"min_data_in_bin": 1, "n_jobs": 1, "verbosity": -1}
 EXACT = {"tol": 1e-10, "max_iter": 1000}
 
 
@@ -28,7 +30,14 @@ EXACT = {"tol": 1e-10, "max_iter": 1000}
         ("spend", {"method": "knn"}, neighbors.KNeighborsRegressor()),
         ("spend", {"method": "tree", "max_depth": 4}, tree.DecisionTreeRegressor(max_depth=4, random_state=0)),
         ("spend", {"method": "forest", "n_estimators": 5}, ensemble.RandomForestRegressor(5, random_state=0)),
-        ("spend", {"method": "boosting", "max_iter": 9}, ensemble.HistGradientBoostingRegressor(max_iter=9)),
+        ("spend", {"method": "boosting", "max_iter": 9}, LGBMRegressor(n_estimators=9, **LIGHTGBM)),
+        ("left", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, **LIGHTGBM)),
+        ("tier", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, **LIGHTGBM)),
+        (
+            "tier",
+            {"method": "forest", "n_estimators": 5, "max_features": None},
+            ensemble.RandomForestClassifier(5, max_features=None, random_state=0),
+        ),
         ("spend", {"method": "svm"}, svm.SVR()),
         ("spend", {"method": "dummy"}, DummyRegressor()),
         ("left", {"method": "logistic", "C": 0.3}, linear_model.LogisticRegression(C=0.3, **EXACT)),
@@ -143,3 +152,24 @@ def test_results_do_not_depend_on_the_number_of_processes():
         run(TABLE, spec, on_progress=lambda *both: progress.append(both)).result == run(TABLE, spec, processes=3).result
     )
     assert progress == sorted(progress) and progress[-2][0] == progress[-1][1]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"max_depth": 2, "learning_rate": 0.3}, {"l2_regularization": 300}, {"min_samples_leaf": 200}],
+    ids=str,
+)
+def test_boostings_parameters_mean_what_scikit_learns_do(settings):
+    table = customers(1500)
+    spec = KFOLD | {"target": "spend", "model": {"method": "boosting", "max_iter": 30} | settings}
+    model = peer(ensemble.HistGradientBoostingRegressor(max_iter=30, **settings))
+    theirs = ms.cross_val_score(model, table, table.spend, cv=FOLDS, scoring="neg_mean_squared_error")
+    assert run(table, spec).result.cv.scores["mse"].mean == approx(-theirs.mean(), rel=0.02)
+
+
+def test_boosting_loses_no_digits_to_a_large_target():
+    spec = KFOLD | {"target": "spend", "model": {"method": "boosting", "max_iter": 9}}
+    near, far = (
+        run(TABLE.assign(spend=TABLE.spend + offset), spec).result.cv.scores["mse"].mean for offset in (0, 1e9)
+    )
+    assert far == approx(near, rel=1e-4)
