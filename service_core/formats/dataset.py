@@ -14,6 +14,7 @@ from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.inference import infer_column
 from service_core.formats.values.parsing import Reading
+from service_core.formats.values.typed import Typed
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
 
@@ -34,14 +35,14 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     written = {}
     described = []
     notices = list(raw.notices)
-    # Arrow does the work, outside the interpreter's lock. Popping frees each column's text once it is typed.
-    with ThreadPoolExecutor(pa.cpu_count() if raw.n_rows > 10_000 else 1) as pool:
-        all_typed = list(
-            pool.map(
-                lambda name: infer_column(name, raw.columns.pop(name), conventions, raw.declared.get(name)),
-                list(raw.columns),
-            )
-        )
+
+    def infer(name: str) -> Typed:
+        # Popping frees each column's text once it is typed.
+        return infer_column(name, raw.columns.pop(name), conventions, raw.declared.get(name))
+
+    # On a long table Arrow does the work, outside the interpreter's lock.
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        all_typed = list((pool.map if raw.n_rows > 10_000 else map)(infer, list(raw.columns)))
     for typed in all_typed:
         name = typed.schema.name
         parsed = typed.parsed

@@ -1,7 +1,6 @@
 """Gradient-boosted trees, grown by LightGBM under scikit-learn's parameter names."""
 
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +23,7 @@ _GAPS_GO_LEFT = 2
 _SAW_GAPS = 8
 
 
-def load_lightgbm() -> ModuleType:
+def load_lightgbm() -> Any:
     """Only a fit needs it. A saved model predicts without."""
     try:
         import lightgbm

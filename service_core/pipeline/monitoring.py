@@ -77,16 +77,17 @@ def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
     return found
 
 
-def refuse_percent_fractions(inputs: Sequence[InputColumn], rows: Table, log: ChangeLog) -> None:
-    """A spreadsheet shows 25% but stores 0.25, and the reader cannot see how cells are shown in every format."""
+def refuse_percent_fractions(inputs: Sequence[InputColumn], rows: Table, log: ChangeLog, *, is_sheet: bool) -> None:
+    """A spreadsheet shows 25% but stores 0.25. In other files, a fraction is doubted only if training had none."""
     written_with_units = {entry.column for entry in log.entries}
     for known in inputs:
-        is_percent = known.unit == "%" and known.spread and known.spread.max > 1
+        is_percent = known.unit == "%" and known.spread and (known.spread.max if is_sheet else known.spread.min) > 1
         is_bare = is_percent and known.name in rows.columns and known.name not in written_with_units
         if is_bare and 0 < abs(rows[known.name].present()).max(initial=0) <= 1:
+            mend = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
             detail = (
-                f"{quoted(known.name)} was trained in percent, but this sheet holds only fractions: a cell that "
-                "shows 25% stores 0.25. Save the sheet as CSV, which writes the cells as they are shown."
+                f"{quoted(known.name)} was trained in percent, but these rows hold only fractions: a cell that "
+                f"shows 25% in a spreadsheet stores 0.25. {mend}"
             )
             raise Problem("invalid_cell", detail, pointer=pointer_to("columns", known.name))
 

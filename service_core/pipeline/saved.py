@@ -123,8 +123,9 @@ class FittedPipeline(Document):
         """N rows for N, in order."""
         log = ChangeLog()
         rows, notices = read_new_rows(raw, self._expected, options, on_invalid, log)
-        if raw.report.format == "xlsx":
-            refuse_percent_fractions(self.inputs, rows, log)
+        is_sheet = raw.report.format == "xlsx"
+        if is_sheet or self.format_version > 1:
+            refuse_percent_fractions(self.inputs, rows, log, is_sheet=is_sheet)
         rows, violations = replay_repairs(self._repairs, rows, log)
         table = self._fit.align(rows.only(with_notes(self.required, self._expected.notes)), log)
         notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)

@@ -83,7 +83,16 @@ def _skip_other_rows(grid: Grid, start: Start, header: list[str], options: ReadO
     if (is_short := grid.lengths < start.width).any():
         is_marked = pc.match_substring_regex(grid.columns[0], "^#( |$|[^0-9])").fill_null(False).to_numpy()
         grid.skip(np.flatnonzero(is_short & is_marked), "comments")
+        grid.skip(_rulers(grid, start.width), "rulers")
     return [] if options.keep_footer else skip_footer(grid, start.shape, ends_here=options.last_row is not None)
+
+
+def _rulers(grid: Grid, width: int) -> list[int]:
+    """Lines of dashes, as printed lists have between their parts."""
+    leading = grid.columns[:2]
+    has_dashes = np.any([pc.match_substring(cells, "-----").fill_null(False).to_numpy() for cells in leading], axis=0)
+    candidates = np.flatnonzero(has_dashes & (grid.lengths < width)).tolist()
+    return [row for row in candidates if not "".join(grid.rows(row, row + 1)[0].cells).strip("- ")]
 
 
 def _repeated_headers(grid: Grid, header: list[str]) -> list[int]:

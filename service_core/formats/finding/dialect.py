@@ -18,7 +18,7 @@ WHITESPACE = "whitespace"
 _CANDIDATES = ("\t", ";", "|", ",")
 _ALIASES = {"tab": "\t", "\\t": "\t", " ": WHITESPACE}
 _SAMPLE_BYTES = 100_000
-_SAMPLE_ROWS = 400
+_SAMPLE_ROWS = 200
 _DELIMITER_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', re.IGNORECASE)
 _SINGLE_QUOTED = re.compile(rb"(?:^|[,;|\t]) ?'[^'\n]*'(?:[,;|\t]|$)")
 

@@ -32,7 +32,9 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _SUBTOTAL = r"(?i)(sub-?total|\S total$|^total \S|小计)"
-_NOTE = re.compile(r"(sources?|notes?|generated|exported|copyright)\b|[*©#(]|注|数据来源", re.IGNORECASE)
+_NOTE = re.compile(
+    r"(sources?|notes?|generated|exported|copyright)\b( ?[:：0-9©]| \S+ \S)|[*©#(]|注|数据来源", re.IGNORECASE
+)
 
 
 def skip_footer(grid: Grid, shape: Shape, *, ends_here: bool) -> list[Notice]:
@@ -74,7 +76,9 @@ def _reads_like_note(row: Row, shape: Shape) -> bool:
     first = row.cell(0)
     if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.agreement(row).native:
         return False
-    is_misplaced = 0 in shape.kinds or len(row.cells) < shape.width
+    # Among names, only a sentence stands out from a row whose other cells are missing.
+    is_sentence = first.count(" ") > 4 or first.endswith(".") or ":" in first
+    is_misplaced = 0 in shape.kinds or (len(row.cells) < shape.width and is_sentence)
     return _NOTE.match(first) is not None or (is_misplaced and first.count(" ") >= 2)
 
 

@@ -13,8 +13,9 @@ from service_core.formats.values.labels import fold_name
 from service_core.problems import Problem
 
 _HEAD_ROWS = 500
-_HEAD_CELLS = 100_000
+_HEAD_CELLS = 20_000
 _MOST_HEADER_ROWS = 5
+_YEAR = re.compile("(1[89]|20)[0-9]{2}年?")
 _RULE = re.compile(r"[-–—=_:+ ]*")
 
 
@@ -37,7 +38,7 @@ def head_of(rows: Iterable[Row], options: ReadOptions) -> list[Row]:
     head = []
     n_rows = n_cells = 0
     for row in rows:
-        if row.line > (options.last_row or row.line) or n_rows >= _HEAD_ROWS or (n_cells > _HEAD_CELLS and n_rows > 20):
+        if row.line > (options.last_row or row.line) or n_rows >= _HEAD_ROWS or (n_cells > _HEAD_CELLS and n_rows > 50):
             break
         head.append(row)
         if row.line > named_line:
@@ -146,9 +147,9 @@ def _is_key_and_value(row: Row) -> bool:
 
 def _are_numbered_names(cells: list[str], shape: Shape) -> bool:
     """Years in order over other numbers, or the 0, 1, 2 that pandas writes for unnamed columns."""
-    if not all(re.fullmatch("[0-9]{1,4}", cell) for cell in cells):
+    if not all(re.fullmatch("[0-9]{1,4}年?", cell) for cell in cells):
         return False
-    numbers = [int(cell) for cell in cells]
+    numbers = [int(cell.removesuffix("年")) for cell in cells]
     first_year = 1900 if len(numbers) < 4 else 1700
     if not all(first_year <= number <= 2100 for number in numbers):
         return len(numbers) > 1 and numbers == list(range(len(numbers)))
@@ -160,7 +161,7 @@ def _are_numbered_names(cells: list[str], shape: Shape) -> bool:
 
 def _share_of_years(labels: Counter[str]) -> float:
     filled = labels.total() - labels[""]
-    return sum(count for label, count in labels.items() if re.fullmatch("(1[89]|20)[0-9]{2}", label)) / max(filled, 2)
+    return sum(count for label, count in labels.items() if _YEAR.fullmatch(label)) / max(filled, 2)
 
 
 def _names_above_data(rows: list[Row], shape: Shape) -> int | None:
@@ -238,16 +239,16 @@ def several_tables(first_header: int | None, first_end: int, second_header: int)
 
 
 def _with_header(rows: list[Row], position: int, shape: Shape) -> Start:
-    header, position = _joined_header(rows, position)
+    header, position = _joined_header(rows, position, shape)
     further = []
     for row in rows[position + 1 : position + _MOST_HEADER_ROWS]:
-        if row is rows[-1] or not _describes_columns(row, shape):
+        if row is rows[-1] or not _describes_columns(row, header, shape):
             break
         further.append(row.line)
     return Start(header, rows[position + len(further)].next_line, shape, further)
 
 
-def _describes_columns(row: Row, shape: Shape) -> bool:
+def _describes_columns(row: Row, header: Row, shape: Shape) -> bool:
     """Whether a row under the header holds units, questions, keys or a rule, and so nothing that the columns hold."""
     if all(_RULE.fullmatch(cell) for cell in row.cells):
         return row.filled > 1
@@ -259,7 +260,16 @@ def _describes_columns(row: Row, shape: Shape) -> bool:
     # `Peru, n.d., n.d.` is a row with a name, whose values are all unknown.
     words = {row.cell(position) for position in shape.kinds if kind_of(row.cell(position)) == "word"}
     is_named = any(row.cell(p) for p in shape.labels if p not in shape.kinds and not shape.has_few_levels(p))
-    return not (is_named and len(words) == 1)
+    if not is_named:
+        return True
+    # So is `Ann, unknown, not measured`. It takes more such words, a question, or a column's name again.
+    is_question = any(word.endswith("?") or word.count(" ") > 2 for word in words)
+    is_echo = any(_echoes(row.cell(position), header.cell(position)) for position in shape.labels)
+    return len(words) > 2 or (len(words) > 1 and is_question) or is_echo
+
+
+def _echoes(cell: str, name: str) -> bool:
+    return len(name) > 1 and fold_name(name) in (fold_name(cell), *map(fold_name, cell.split()))
 
 
 def _are_units(row: Row, shape: Shape) -> bool:
@@ -271,7 +281,7 @@ def _are_units(row: Row, shape: Shape) -> bool:
     return sum(looks) > len(looks) / 2 and not shape.agreement(row).native
 
 
-def _joined_header(rows: Sequence[Row], position: int) -> tuple[Row, int]:
+def _joined_header(rows: Sequence[Row], position: int, shape: Shape) -> tuple[Row, int]:
     """The header, joined with the row above or below if its own names are blank or repeated; and its last position."""
     names = [cell.strip() for cell in rows[position].cells]
     counts = Counter(names)
@@ -282,9 +292,17 @@ def _joined_header(rows: Sequence[Row], position: int) -> tuple[Row, int]:
         upper, lower, data = rows[top : top + 3]
         is_group_row = any(cell.strip() for cell in upper.cells[1:])
         is_told = any(is_value(data.cell(column)) and (upper.cell(column) or lower.cell(column)) for column in unclear)
-        if is_group_row and is_told and (top < position or not lower.has_values):
+        # Over labels, only its gap under a column that has none tells the second row from data.
+        is_told |= 0 in shape.never_blank and not lower.cell(0) and all(map(lower.cell, unclear))
+        if is_group_row and is_told and (top < position or _holds_only_names(lower, shape)):
             return lower._replace(cells=_joined_names(upper, lower)), top + 1
     return rows[position], position
+
+
+def _holds_only_names(row: Row, shape: Shape) -> bool:
+    """Words, or years over columns that hold none."""
+    values = [position for position in shape.labels if is_value(row.cell(position))]
+    return all(_YEAR.fullmatch(row.cell(p)) and _share_of_years(shape.labels[p]) <= 0.6 for p in values)
 
 
 def _joined_names(upper: Row, lower: Row) -> list[str]:

@@ -51,6 +51,11 @@ def _columns(value: Any) -> tuple[list[str], list[Any], int]:
         raise Problem("not_a_table", f"The JSON is a single value. {_SHAPES}")
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return _from_rows(value["columns"], value["data"])
+    if value.get("majorDimension") == "ROWS" and _is_grid(value.get("values")):
+        # Google Sheets' answer, which leaves out the empty cells at a row's end.
+        names, *rows = value["values"]
+        check_density(len(rows), len(names), sum(map(len, rows)))
+        return _from_rows(names, [row + [None] * (len(names) - len(row)) for row in rows])
     parts = list(value.values())
     wrapped = [part for part in parts if _is_records(part)]
     if len(wrapped) == 1 and (len(parts) == 1 or _holds_records(value)):
@@ -68,6 +73,10 @@ def _columns(value: Any) -> tuple[list[str], list[Any], int]:
             raise Problem("not_a_table", f"The JSON's lists differ in length, so they are not columns. {_SHAPES}")
         return list(value), parts, len(parts[0])
     return _from_records([value])
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, list) for row in value)
 
 
 def _is_records(value: Any) -> bool:

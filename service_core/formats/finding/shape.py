@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from typing import Literal, NamedTuple
 
 from service_core.formats.values.cells import MISSING_AMONG_DATES
@@ -32,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+        return sum(map(bool, map(str.strip, self.cells)))
 
     @property
     def extent(self) -> int:
@@ -94,22 +95,27 @@ class Shape:
         """`rows` are a file's first rows that are not empty."""
         body = _body(rows)
         # Whatever stands above the data is at the start, and a short table may be little more than that.
-        later = body[max(min(1, len(body) - 1), len(body) // 3) :]
-        sample = later[:: 1 + len(later) // _SAMPLED_ROWS]
+        first_later = max(min(1, len(body) - 1), len(body) // 3)
+        later = body[first_later:]
+        step = 1 + len(later) // _SAMPLED_ROWS
+        sample = later[::step]
         width = Counter(len(row.cells) for row in later).most_common(1)[0][0]
         kinds: dict[int, CellKind] = {}
         labels = {}
-        for position in range(min(max(len(row.cells) for row in sample), _MOST_COLUMNS)):
-            seen = Counter(kind_of(row.cell(position)) for row in sample)
+        never_blank = set()
+        n_columns = min(max(len(row.cells) for row in sample), _MOST_COLUMNS)
+        columns = islice(zip_longest(*(row.cells for row in body), fillvalue=""), n_columns)
+        for position, column in enumerate(columns):
+            cells = list(map(str.strip, column))
+            seen = Counter(map(kind_of, cells[first_later::step]))
             kind: CellKind = "date" if seen["date"] > seen["number"] else "number"
             if seen["date"] + seen["number"] > seen["word"]:
                 kinds[position] = kind
-            labels[position] = Counter(row.cell(position) for row in body)
-        never_blank = frozenset(
-            position for position in labels if all(row.cell(position) for row in later[:-3] or later)
-        )
+            labels[position] = Counter(cells)
+            if all(cells[first_later:-3] or cells[first_later:]):
+                never_blank.add(position)
         typical = sorted(row.filled for row in later)[len(later) // 2]
-        return cls(width, typical, len(body), kinds, labels, never_blank)
+        return cls(width, typical, len(body), kinds, labels, frozenset(never_blank))
 
     def has_few_levels(self, position: int) -> bool:
         repeated = sum(count for label, count in self.labels[position].items() if count > 1 and label)

@@ -16,6 +16,7 @@ from service_core.table import Array
 
 _SPREADSHEET_FIRST_YEAR = 1930
 _SEASON = re.compile(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
+_EAST_ASIAN = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # where the year comes first
 _ENDS_LIKE_ZONE = re.compile(r":[0-9]{2}[^-+A-Z]*[-+A-Z]")
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|日期")
 _DATE_WORDS = frozenset({"date", "datum", "fecha", "dob", "birthday", "birthdate", "日期"})
@@ -60,6 +61,8 @@ def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[di
     doubts = []
     example = f"{quoted(numeric[0].cell)} in {quoted(schema.name)}"
     year_first = False if schema.day_first is not None else _is_year_first(numeric)
+    if year_first is None and _EAST_ASIAN.search(schema.name):
+        year_first = True
     if year_first:
         mark = next(mark for mark in dates.YEAR_FIRST_PATTERNS if mark in numeric[0].cell)
         style["format"] = dates.YEAR_FIRST_PATTERNS[mark]

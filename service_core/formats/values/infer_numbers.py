@@ -32,6 +32,7 @@ _MOST_REMARKS = 100
 # A leading zero, a phone number's plus, or more digits than a float holds.
 _CODE = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,})\s*$"
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
+_THREE_AFTER_MARK = re.compile(r"[.,．，]\d{3}(?!\d)")
 _CHOICES = re.compile(r"[1-9](,[1-9])*")
 
 
@@ -103,11 +104,13 @@ def _unit_and_notation(
     suffixes: _Suffixes, text: Column, quantities: list[Quantity | None], schema: ColumnSchema
 ) -> dict[str, Any]:
     if schema.notation in ("h:mm", "m:ss"):
-        return {"unit": _clock_unit(text, quantities, schema.notation)}
+        return {"unit": _clock_unit(text, quantities, schema.notation, has_bare=suffixes.cells[""] > 0)}
     if _are_magnitudes(suffixes):
         return {"notation": "magnitudes"}
     if schema.notation == "percent":
         return {}
+    if _are_flags(suffixes):
+        return {"remarks": suffixes.units}
     is_rare = suffixes.cells[""] > 0.9 * suffixes.cells.total()
     if is_rare and suffixes.units and not re.match(f"{CURRENCY}|%", suffixes.units[0]):
         # A few cells in cm do not put all the bare ones in cm. If it is the only unit, they keep their numbers.
@@ -116,10 +119,12 @@ def _unit_and_notation(
     return {"unit": _main_unit(suffixes)}
 
 
-def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str) -> str | None:
+def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, *, has_bare: bool) -> str | None:
     """None where nothing says whether 3:45 is hours or minutes. It is then 3.75 of its first field."""
     if notation == "m:ss":
-        return "min"
+        # Beside 1:01.40, 59.80 is a time under a minute.
+        has_fractions = any(is_two_fields(level) and re.search("[.,]", level) for level in text.levels)
+        return "s" if has_bare and has_fractions else "min"
     clocks = [(level, q.with_point) for level, q in zip(text.levels, quantities, strict=True) if q and q.unit == "h"]
     if all(is_two_fields(level) for level, _ in clocks):
         return None
@@ -137,6 +142,12 @@ def _are_magnitudes(suffixes: _Suffixes) -> bool:
     return len(letters) > 1 or (letters == ["K"] and suffixes.cells[""] > 0)
 
 
+def _are_flags(suffixes: _Suffixes) -> bool:
+    """Several single letters, apart from their numbers, among mostly bare ones: how statistics offices mark values."""
+    are_letters = all(re.fullmatch("[a-z]", unit) and unit in suffixes.spaced for unit in suffixes.units)
+    return are_letters and len(suffixes.units) > 1 and suffixes.cells[""] > suffixes.cells.total() / 2
+
+
 def _main_unit(suffixes: _Suffixes) -> str | None:
     if not suffixes.units:
         return None
@@ -146,6 +157,8 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
         return sides[positive]
     if is_surely_unit(unit):
         return unit
+    if " " in unit and unit.istitle():
+        return None  # a name, as in 12 High St
     # Any other suffix may be what tells 12A from 12, so bare numbers are not simply taken to have it too.
     n_bare = suffixes.cells[""]
     is_word = unit in suffixes.spaced or not unit.isascii()
@@ -177,7 +190,8 @@ def _unit_notices(parsed: Parsed, schema: ColumnSchema, suffixes: _Suffixes) -> 
 
 
 def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
-    open_cells = [(cell, q) for cell in sample if (q := read_quantity(cell)) and q.is_ambiguous]
+    marked = (cell for cell in sample if _THREE_AFTER_MARK.search(cell))
+    open_cells = [(cell, q) for cell in marked if (q := read_quantity(cell)) and q.is_ambiguous]
     if not open_cells:
         return []
     cell, quantity = open_cells[0]
@@ -209,7 +223,7 @@ def are_codes(cells: Cells, typed: Typed, sample: list[str], conventions: FileCo
 
 def _have_exact_digits(cells: Cells, numbers: Column) -> bool:
     values = numbers.present()
-    if not (values == np.rint(values)).all():
+    if not all((part == np.rint(part)).all() for part in (values[:100], values)):
         return False
     if isinstance(cells, Column):
         codes = [level for level in cells.levels if re.match(_CODE, level)]
@@ -219,11 +233,13 @@ def _have_exact_digits(cells: Cells, numbers: Column) -> bool:
 
 
 def _are_dotted_codes(sample: list[str]) -> bool:
-    """Like diagnoses, or versions: 038.9 among cells of other lengths, or 3.1 beside 3.10 among few values."""
+    """Like diagnoses, or versions: 038.9 among cells of other lengths, or 3.10 beside 3.1 or 3.9 among few values."""
     lengths = {len(cell.partition(".")[2]) for cell in sample}
     if len(lengths) > 1 and any(map(_PADDED_DECIMAL.fullmatch, sample)):
         return True
-    return len(set(sample)) <= FEW_VALUES and spelt_twice(sample) is not None
+    cells = set(sample)
+    counts_past_nine = any(cell.endswith(".9") and f"{cell[:-1]}10" in cells for cell in cells)
+    return len(cells) <= FEW_VALUES and (counts_past_nine or spelt_twice(sample) is not None)
 
 
 def spelt_twice(sample: list[str]) -> str | None:
@@ -243,6 +259,8 @@ def _are_choices(sample: list[str], name: str, conventions: FileConventions) -> 
 
 def _are_lettered(typed: Typed, sample: list[str]) -> bool:
     """A few whole numbers with letters that are no sure unit, as in 5C and 3F, or `1. North` alone."""
+    if typed.parsed.text is None:
+        return False
     doubtful = [q for cell in set(sample) if (q := read_quantity(cell)) and q.unit and not is_surely_unit(q.unit)]
     if not doubtful or has_many_values(typed.parsed) or any(quantity.with_point % 1 for quantity in doubtful):
         return False

@@ -36,7 +36,7 @@ def infer_column(name: str, cells: Cells, conventions: FileConventions, declared
 def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConventions) -> Typed:
     sample = [cell for cell in sample_text(cells) if cell not in schema.missing_values]
     distinct = set(sample)
-    dated = set(filter(looks_like_date, distinct))
+    dated = {cell for cell in distinct if not cell.isdigit() and looks_like_date(cell)}
     numeric = {cell for cell in distinct - dated if read_quantity(cell) or read_duration(cell)}
     if len(dated) > len(numeric) and not are_seasons(sample):
         typed = infer_dates(cells, schema, conventions.options.day_first)
@@ -46,6 +46,8 @@ def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConven
         if not numeric and sample:
             # Words may be most of the rows, so the rest have to be seen. The labels need this text anyway.
             cells = as_text(cells)
+            if not any(map(str.isdigit, "".join(cells.levels))):
+                return infer_labels(cells, schema)
         typed = infer_numbers(cells, schema, conventions, sample)
         if holds_values(typed.parsed) and not are_codes(cells, typed, sample, conventions):
             if cell := spelt_twice(sample):

@@ -149,4 +149,7 @@ def aligned_levels(column: Column, known: Mapping[str, int], *, tells_variants_a
         key = partial(spelling_key, keeps_case=case_has_meaning(known))
     # Of two known spellings, the commoner comes later, and wins.
     spellings = {key(level): level for level in sorted(known, key=known.__getitem__)}
+    if tells_variants_apart:
+        # A spreadsheet saves the code 02134 as 2134.
+        spellings = {level.lstrip("0"): level for level in known if re.fullmatch("0+[1-9][0-9]*", level)} | spellings
     return column.relabelled([level if level in known else spellings.get(key(level), level) for level in column.levels])

@@ -27,7 +27,7 @@ _QUANTITY = re.compile(
 )
 _REMARKED = re.compile(
     r"(?P<before>[<>]=?|[≤≥~≈]|ca?\.|approx\.?|about|under|over)? ?(?P<number>.*?) ?"
-    r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[\w+\]|\*+|[+?†])?",
+    r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[(?:\w{1,3}|[^\W\d]+)\]|\*+|[+?†])?",
     re.IGNORECASE,
 )
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -63,6 +63,8 @@ def normalise(text: str) -> str:
 
 def read_quantity(cell: str) -> Quantity | None:
     """The number in a cell, or None if the cell is not one number."""
+    if cell.isascii() and cell.isdigit() and len(cell) < 300:
+        return Quantity(float(cell), float(cell), None, "", attached=False)
     text = normalise(cell)
     in_brackets = text.startswith("(") and text.endswith(")")
     match = _QUANTITY.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 400 else None

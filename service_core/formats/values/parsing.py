@@ -51,7 +51,8 @@ class Parsed:
     readings: Array | None = None  # what became of each of its levels
 
     def levels_read_as(self, *readings: Reading) -> Array:
-        return np.array([], dtype=bool) if self.readings is None else np.isin(self.readings, readings)
+        is_wanted = np.array([reading in readings for reading in Reading])
+        return is_wanted[:0] if self.readings is None else np.asarray(is_wanted[self.readings])
 
     def rows(self, *readings: Reading) -> Array:
         """A mask of the rows that were read in one of these ways."""

@@ -12,6 +12,9 @@ from service_core.formats.values.numbers import CURRENCY, UNIT, normalise
 from service_core.formats.values.unit_spellings import CURRENCIES, FAMILIES, MAGNITUDES, NEGATIVE_SIDES
 from service_core.table import Array
 
+# As capitals these are marks, such as a German statement's S for debit and H for credit.
+_NO_TIMES = ("S", "H", "D")
+
 
 @functools.cache
 def registry() -> Any:
@@ -35,6 +38,8 @@ def _singular(spelling: str) -> str:
 def _name_in(family: dict[str, str], unit: str) -> str | None:
     """Pint's name for a spelling, if the family has it."""
     spelling = _spelling(unit)
+    if spelling in _NO_TIMES:
+        return None
     attempts = (spelling, _singular(spelling), spelling.lower(), _singular(spelling.lower()))
     return next((family[attempt] for attempt in attempts if attempt in family), None)
 
