@@ -242,13 +242,13 @@ def _with_header(rows: list[Row], position: int, shape: Shape) -> Start:
     header, position = _joined_header(rows, position, shape)
     further = []
     for row in rows[position + 1 : position + _MOST_HEADER_ROWS]:
-        if row is rows[-1] or not _describes_columns(row, header, shape):
+        if row is rows[-1] or not _describes_columns(row, header, shape, follows_another=bool(further)):
             break
         further.append(row.line)
     return Start(header, rows[position + len(further)].next_line, shape, further)
 
 
-def _describes_columns(row: Row, header: Row, shape: Shape) -> bool:
+def _describes_columns(row: Row, header: Row, shape: Shape, *, follows_another: bool) -> bool:
     """Whether a row under the header holds units, questions, keys or a rule, and so nothing that the columns hold."""
     if all(_RULE.fullmatch(cell) for cell in row.cells):
         return row.filled > 1
@@ -265,11 +265,11 @@ def _describes_columns(row: Row, header: Row, shape: Shape) -> bool:
     # So is `Ann, unknown, not measured`. It takes more such words, a question, or a column's name again.
     is_question = any(word.endswith("?") or word.count(" ") > 2 for word in words)
     is_echo = any(_echoes(row.cell(position), header.cell(position)) for position in shape.labels)
-    return len(words) > 2 or (len(words) > 1 and is_question) or is_echo
+    return len(words) > 2 or (len(words) > 1 and (is_question or follows_another)) or is_echo
 
 
 def _echoes(cell: str, name: str) -> bool:
-    return len(name) > 1 and fold_name(name) in (fold_name(cell), *map(fold_name, cell.split()))
+    return len(name) > 1 and fold_name(name) in (fold_name(cell), *map(fold_name, re.split(r"[\W_]+", cell)))
 
 
 def _are_units(row: Row, shape: Shape) -> bool:
