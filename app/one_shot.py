@@ -10,7 +10,7 @@ from service_core import notebook
 from service_core.formats.finding.records import load_json
 from service_core.formats.writing import write_file
 from service_core.pipeline.changes import readable_changes
-from service_core.problems import Problem, listed
+from service_core.problems import Problem, listed, with_fix
 from service_core.report.wording import headline, key_figures
 
 _MOST_WORKBOOK_CELLS = 200_000
@@ -75,7 +75,7 @@ def run_to_folder(
         console.print(f"  {figure.label}: {figure.value} ({figure.note})")
     for item in run.result.warnings:
         if item.severity != "info":
-            console.print(f"{item.severity}: {item.message}", style="red" if item.severity == "serious" else "yellow")
+            console.print(f"{item.severity}: {with_fix(item)}", style="red" if item.severity == "serious" else "yellow")
     console.print(f"Wrote {out}. Open {out / 'report.html'} for the rest.")
 
 

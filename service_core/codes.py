@@ -41,6 +41,8 @@ WarningCode = Literal[
     "levels_pooled",
     "not_converged",
     # Evaluation
+    "nothing_scored",
+    "wild_prediction",
     "undefined_score",
     "unstable_interval",
     "candidate_failed",

@@ -66,6 +66,8 @@ class Metric:
     highest: float
     by_row: Callable[[Predictions], Array] | None = None  # each row's score, if the metric is their mean
     formula: Callable[[Predictions], float] | None = None  # for any other metric; NaN where it is undefined
+    # For a share: how many coin tosses would measure it as well as these rows do.
+    trials: Callable[[Predictions], float] | None = None
     needs: str = "more rows"  # what it lacks where it is undefined
 
     def of(self, predictions: Predictions) -> float | None:
@@ -129,6 +131,38 @@ def _auc(is_positive: Array, chances: Array) -> float:
     return float(wins / (2 * len(positives) * len(negatives)))
 
 
+def _trials(count: Callable[[Array], Array], *, for_positive: bool = True) -> Callable[[Predictions], float]:
+    """`count` gives each class's trials from the confusion matrix. A mean over classes is as unsure as its rarest."""
+
+    def trials(p: Predictions) -> float:
+        counts = count(p.confusion)
+        if for_positive and len(counts) == 2:
+            return float(counts[p.positive])
+        counts = counts[counts > 0]
+        return float(len(counts) ** 2 / (1 / counts).sum())
+
+    return trials
+
+
+def _actual(confusion: Array) -> Array:
+    return np.asarray(confusion.sum(axis=1))
+
+
+def _called(confusion: Array) -> Array:
+    return np.asarray(confusion.sum(axis=0))
+
+
+def _involved(confusion: Array) -> Array:
+    return np.asarray(_actual(confusion) + _called(confusion) - confusion.diagonal())
+
+
+def _ranked_pairs(confusion: Array) -> Array:
+    """Near Hanley and McNeil's figure for a middling AUC."""
+    ours = _actual(confusion)
+    others = ours.sum() - ours
+    return np.asarray(2 * ours * others / ours.sum())
+
+
 _number_loss = partial(Metric, task="regression", higher_is_better=False, lowest=0, highest=math.inf)
 _class_loss = partial(Metric, task="classification", higher_is_better=False, lowest=0, highest=math.inf)
 _class_share = partial(Metric, task="classification", higher_is_better=True, lowest=0, highest=1)
@@ -140,12 +174,18 @@ METRICS = {
     "r2": Metric(
         "R²", "regression", higher_is_better=True, lowest=-math.inf, highest=1, formula=_r2, needs="targets that vary"
     ),
-    "accuracy": _class_share("Accuracy", by_row=lambda p: 1.0 * (p.classes == p.y)),
-    "balanced_accuracy": _class_share("Balanced accuracy", formula=_balanced_accuracy),
-    "precision": _class_share("Precision", formula=_rate("precision"), needs="a predicted positive"),
-    "recall": _class_share("Recall", formula=_rate("recall"), needs="an actual positive"),
-    "f1": _class_share("F1", formula=_rate("f1")),
-    "roc_auc": _class_share("ROC AUC", formula=_against_the_rest(_auc), needs="rows of two classes"),
+    "accuracy": _class_share("Accuracy", by_row=lambda p: 1.0 * (p.classes == p.y), trials=lambda p: len(p.y)),
+    "balanced_accuracy": _class_share(
+        "Balanced accuracy", formula=_balanced_accuracy, trials=_trials(_actual, for_positive=False)
+    ),
+    "precision": _class_share(
+        "Precision", formula=_rate("precision"), trials=_trials(_called), needs="a predicted positive"
+    ),
+    "recall": _class_share("Recall", formula=_rate("recall"), trials=_trials(_actual), needs="an actual positive"),
+    "f1": _class_share("F1", formula=_rate("f1"), trials=_trials(_involved)),
+    "roc_auc": _class_share(
+        "ROC AUC", formula=_against_the_rest(_auc), trials=_trials(_ranked_pairs), needs="rows of two classes"
+    ),
     "log_loss": _class_loss("Log loss", by_row=_surprise),
     "brier": _class_loss("Brier score", by_row=lambda p: p.squared_errors),
 }

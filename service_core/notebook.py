@@ -191,7 +191,7 @@ def run(
     finished = run_study(plan, dataset.summary.sha256, tables.__setitem__, processes=processes, progress=progress)
     return Run(
         pipeline=finished.pipeline,
-        spec=plan.spec,
+        spec=finished.spec,
         result=finished.result,
         sketches=finished.sketches,
         tables=tables,

@@ -1,5 +1,6 @@
 """What foldwise tells its users: problems stop the work, notices go along with it."""
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
@@ -9,8 +10,18 @@ from service_core.codes import ProblemCode, WarningCode
 from service_core.documents.notices import Mistake, Notice, ProblemDetails, Severity
 
 
-def notice(code: WarningCode, message: str, columns: Iterable[str] = (), severity: Severity = "warning") -> Notice:
-    return Notice(code=code, severity=severity, message=message, columns=list(columns))
+def notice(
+    code: WarningCode, message: str, names: Iterable[str] = (), severity: Severity = "warning", **fix: Any
+) -> Notice:
+    """The keywords are the piece of spec that deals with it."""
+    fields: dict[str, Any] = {"fix": fix} if fix else {}
+    return Notice(code=code, severity=severity, message=message, columns=list(names), **fields)
+
+
+def with_fix(item: Notice) -> str:
+    """A notice as one text, for where its fields are not shown apart."""
+    fix = json.dumps(item.fix, ensure_ascii=False)
+    return f"{item.message} To deal with it, add {fix} to the spec." if item.fix and len(fix) < 2000 else item.message
 
 
 class Problem(Exception):

@@ -1,9 +1,9 @@
 """Warnings and errors."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from service_core.codes import ProblemCode, WarningCode
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
 
 Severity = Literal["info", "warning", "serious"]
 
@@ -19,6 +19,8 @@ class Notice(Document):
     """What happened, and what to do about it."""
     columns: list[str]
     """The columns concerned."""
+    fix: dict[str, Any] = optional()
+    """A piece of spec that deals with it, where there is one."""
 
 
 class Mistake(Document):

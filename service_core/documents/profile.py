@@ -1,6 +1,5 @@
 """The profile of a dataset."""
 
-import json
 from typing import Any, Literal
 
 from service_core.documents.base import Document
@@ -115,9 +114,7 @@ class Finding(Notice):
     """A piece of spec that deals with it."""
 
     def as_notice(self) -> Notice:
-        fix = json.dumps(self.fix, ensure_ascii=False)
-        message = f"{self.message} To deal with it, add {fix} to the spec." if len(fix) < 2000 else self.message
-        return Notice(code=self.code, severity=self.severity, message=message, columns=self.columns)
+        return Notice(**dict(self))
 
 
 class Profile(Document):

@@ -17,9 +17,11 @@ class MetricScores(Document):
     train_mean: float | None
     """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
     baseline: float | None
-    """The mean score of predicting the training mean, or the training class shares."""
+    """The mean score of predicting the training mean, or the training class shares. Under a time split, of
+    predicting the last known value if that does better."""
     interval: list[float] | None
-    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets."""
+    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets. For classes it is
+    widened to hold the interval of the pooled rows. Null where the scores show no spread to judge by."""
 
 
 class ClassScores(Document):

@@ -1,15 +1,14 @@
 """Cross-validation scores, with their baselines and corrected intervals."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
+from service_core.evaluation.intervals import corrected_interval, mean_interval, spanning, wilson_interval
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
 from service_core.evaluation.run_task import follows_from_one_fit
@@ -57,6 +56,24 @@ class OutOfFold:
 
     @cached_property
     def baseline(self) -> "OutOfFold":
+        """Guessing the training mean or class shares; or, in time, the last known value if that does better."""
+        if self.folds.layout.times is None or self.plan.n_classes:
+            return self._average
+        return min(self._average, self._last_known, key=lambda guess: guess.mean("mse") or 0)
+
+    @property
+    def baseline_name(self) -> str:
+        return "dummy" if self.baseline is self._average else "last_value"
+
+    @cached_property
+    def _last_known(self) -> "OutOfFold":
+        times = self.folds.layout.times
+        assert times is not None
+        guesses = [self.plan.y[times == times[rows].min() - 1].mean() for rows in self.folds.validation]
+        return OutOfFold(self.plan, self.folds, np.repeat(guesses, self.sizes))
+
+    @cached_property
+    def _average(self) -> "OutOfFold":
         plan = self.plan
         if len(self.sizes) == len(self.rows) and self.folds.layout.times is None:
             # Each row is left out alone, so its baseline is the total without it.
@@ -71,20 +88,22 @@ class OutOfFold:
     def train_mean(self, metric: str) -> float | None:
         return mean_of([outcome.train_scores[metric] for outcome in self.outcomes if outcome.train_scores])
 
+    @cached_property
+    def units(self) -> Array:
+        """For each prediction: its row, its group or its block of time."""
+        return np.asarray(self.folds.layout.units()[self.rows])
+
+    def losses(self, loss: str) -> Array:
+        """Each prediction's."""
+        return (
+            1.0 * (self.predictions.classes != self.predictions.y)
+            if loss == "zero_one"
+            else self.predictions.squared_errors
+        )
+
     def interval(self, scores: Sequence[float | None]) -> list[float] | None:
-        """For the mean of one figure from each fold, by Nadeau and Bengio's correction."""
-        values = np.array([value for value in scores if value is not None])
-        if len(values) < 2:
-            return None
-        held = len(self.rows) / len(self.folds)
-        if self.folds.layout.times is None:
-            trained = self.folds.layout.n_rows - held
-        else:
-            trained = float(np.mean([len(self.folds.train(fold)) for fold in range(len(self.folds))]))
-        error = math.sqrt((1 / len(values) + held / trained) * values.var(ddof=1))
-        half = float(special.stdtrit(len(values) - 1, 0.975)) * error
-        mean = float(values.mean())
-        return [mean - half, mean + half] if math.isfinite(half) else None
+        """For the mean of one figure from each fold."""
+        return corrected_interval(scores, len(self.rows) / len(self.folds) / self.folds.mean_training_rows)
 
 
 def mean_of(scores: Sequence[float | None]) -> float | None:
@@ -121,9 +140,7 @@ def summarise(held: OutOfFold) -> CrossValidation:
 
 
 def _metric_scores(held: OutOfFold, name: str) -> MetricScores:
-    metric = METRICS[name]
     defined = [value for value in held.by_fold[name] if value is not None]
-    interval = held.interval(defined)
     return MetricScores(
         folds=held.by_fold[name],
         mean=held.mean(name),
@@ -131,8 +148,20 @@ def _metric_scores(held: OutOfFold, name: str) -> MetricScores:
         pooled=held.pooled[name],
         train_mean=held.train_mean(name),
         baseline=held.baseline.mean(name) if defined else _pooled_baseline(held, name),
-        interval=interval and [max(interval[0], metric.lowest), min(interval[1], metric.highest)],
+        interval=_interval(held, name),
     )
+
+
+def _interval(held: OutOfFold, name: str) -> list[float] | None:
+    """Folds with equal class shares can agree closely on a rare class, so the pooled rows have their say too."""
+    metric = METRICS[name]
+    intervals = [held.interval(held.by_fold[name])]
+    share = held.pooled[name]
+    if metric.trials and share is not None:
+        intervals.append(wilson_interval(share, metric.trials(held.predictions) / held.folds.repeats))
+    elif metric.by_row and held.plan.n_classes:
+        intervals.append(mean_interval(metric.by_row(held.predictions), held.units))
+    return spanning(intervals, metric.lowest, metric.highest)
 
 
 def _pooled_baseline(held: OutOfFold, name: str) -> float | None:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ class Folds:
         if times is not None:
             return np.flatnonzero(times < times[self.validation[fold]].min())
         return complement(self.validation[fold], self.layout.n_rows)
+
+    @cached_property
+    def mean_training_rows(self) -> float:
+        if self.layout.times is not None:
+            return float(np.mean([len(self.train(fold)) for fold in range(len(self))]))
+        return self.layout.n_rows - sum(map(len, self.validation)) / len(self)
 
 
 def complement(rows: Array, n_rows: int) -> Array:

@@ -45,8 +45,8 @@ def parts_folder(job_id: str) -> str:
     return f"{job_folder(job_id)}/parts-{__version__}"
 
 
-def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress) -> None:
-    """Write all of a job's outputs. Whatever its parts have not computed is computed here."""
+def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress) -> str:
+    """Write a job's outputs, and return its resolved spec. What its parts have not computed is computed here."""
     known = Outcomes()
     for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
         # A part that is running a second time may be writing its file just now.
@@ -59,8 +59,13 @@ def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress) -> 
     progress("preparing", len(known))
     data_hash = job.dataset.summary.sha256
     finished = run_study(job.plan(), data_hash, save, processes=job.processes, progress=progress, known=known)
-    for name, document in vars(finished).items():
+    for name, document in {
+        "result": finished.result,
+        "pipeline": finished.pipeline,
+        "sketches": finished.sketches,
+    }.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
+    return finished.spec.model_dump_json()
 
 
 def run_part(job: JobInputs, part: int, n_parts: int, progress: Progress) -> None:

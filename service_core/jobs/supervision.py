@@ -35,8 +35,8 @@ def patiently(action: Callable[[], T]) -> T:
 def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
-        if _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
-            patiently(lambda: jobs.succeed(backend.engine, job_id, folder))
+        if spec := _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
+            patiently(lambda: jobs.succeed(backend.engine, job_id, folder, spec))
     except Problem as problem:
         # First, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
@@ -60,20 +60,19 @@ def execute_part(backend: Backend, job_id: str, part: int, n_parts: int) -> None
     _logger.info("Part ended", extra={"job_id": job_id, "part": part})
 
 
-def _attempt(backend: Backend, job_id: str, work: Callable[..., None], *, is_part: bool) -> bool:
-    """Whether the work was done; False if the job had ended or was cancelled."""
+def _attempt(backend: Backend, job_id: str, work: Callable[..., T], *, is_part: bool) -> T | None:
+    """The work's result, or None if the job had ended or was cancelled."""
     deadline = time.monotonic() + _STORE_PATIENCE_SECONDS
     while job := patiently(lambda: _claim(backend, job_id)):
         try:
-            run_in_child(partial(work, job), backend.config, _Reporter(backend, job_id, is_part))
-            return True
+            return run_in_child(partial(work, job), backend.config, _Reporter(backend, job_id, is_part))
         except Abandoned:
             break
         except Problem as problem:
             if problem.details.code != "storage_unavailable" or time.monotonic() > deadline:
                 raise
             time.sleep(2)
-    return False
+    return None
 
 
 def _claim(backend: Backend, job_id: str) -> JobInputs | None:

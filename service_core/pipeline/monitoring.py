@@ -1,6 +1,6 @@
 """What training saw in each input column, and how new rows depart from it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ class InputColumn(ColumnSchema):
     """New rows need each feature and each helper, which rules consult. Ids and the target come along if present."""
     levels: dict[str, int] | None = optional()
     """A category's training levels, with their counts."""
+    unlisted: int | None = optional(ge=0)
+    """Of free text, `levels` has only what a step looks up. This counts the other training rows."""
     gaps: int | None = optional(ge=0)
     """A category's missing cells in training."""
     note: str | None = optional()
@@ -45,9 +47,13 @@ class InputColumn(ColumnSchema):
     """A number's or a date's training values."""
 
 
-def training_summary(column: Column) -> dict[str, Any]:
+def training_summary(column: Column, listed_levels: Container[str] | None = None) -> dict[str, Any]:
+    """With `listed_levels`, all other levels stay out of it."""
     if column.has_levels:
-        return {"levels": column.seen_levels(), "gaps": int(column.missing().sum())}
+        counts = column.seen_levels()
+        kept = {level: n for level, n in counts.items() if listed_levels is None or level in listed_levels}
+        unlisted = sum(counts.values()) - sum(kept.values())
+        return {"levels": kept, "unlisted": unlisted or None, "gaps": int(column.missing().sum())}
     values = column.present()
     if not len(values):
         return {}
@@ -67,7 +73,7 @@ def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
     found = []
     for known in features:
         column = table[known.name]
-        if known.levels is not None and not known.levels.keys() >= set(column.levels):
+        if known.levels is not None and not known.unlisted and not known.levels.keys() >= set(column.levels):
             found += _unseen_levels(known.name, column, known.levels)
         elif known.spread:
             found += _out_of_range(known.name, column, known.spread, table.index)
@@ -126,13 +132,15 @@ class Comparison(NamedTuple):
     def of(cls, known: InputColumn, column: Column) -> "Comparison | None":
         if known.spread:
             return cls(np.array(known.spread.counts), _bin_counts(column, known.spread.edges))
-        if not known.levels:
+        if known.levels is None or not (known.levels or known.unlisted):
             return None
         common = sorted(known.levels, key=known.levels.__getitem__)[-_DRIFT_LEVELS:]
         gaps = int(column.missing().sum())
         if known.gaps is None and gaps < len(column.values):
             gaps = 0  # format 1 did not count them, so only a column of nothing else can be told
-        return cls(_level_bins(known.levels, common, known.gaps or 0), _level_bins(column.seen_levels(), common, gaps))
+        old = _level_bins(known.levels, common, known.gaps or 0)
+        old[-2] += known.unlisted or 0
+        return cls(old, _level_bins(column.seen_levels(), common, gaps))
 
     @property
     def _counts(self) -> Array:

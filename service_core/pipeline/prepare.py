@@ -21,6 +21,7 @@ from service_core.table import Array, Table
 
 # Specs that agree on these keys share their prepared rows.
 PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "duplicates", "split", "positive_label"}
+_FEW_VALUES = 10
 _MERGE_SPELLINGS = CleanRule(method="labels")
 
 
@@ -140,10 +141,16 @@ def _rows_with(name: str | None, table: Table, step: str, log: ChangeLog, notice
 
 
 def _task_notices(spec: Spec, target: Target, y: Array) -> list[Notice]:
-    if spec.task or target.classes or len(y) < 50 or len(np.unique(y[:1000])) > 10:
+    if spec.task or target.classes or len(np.unique(y[:1000])) > _FEW_VALUES:
         return []
-    message = f"{quoted(target.name)} has few values. If they are classes, set `task` to classification."
-    return [notice("task_assumed", message, [target.name], "info")]
+    values = np.unique(y)
+    if len(values) > min(_FEW_VALUES, len(y) / 3) or (values % 1).any():
+        return []
+    message = (
+        f"{quoted(target.name)} has only {len(values)} whole numbers, and was predicted as an amount. "
+        "If they are codes for classes, these scores mean nothing."
+    )
+    return [notice("task_assumed", message, [target.name], task="classification")]
 
 
 def _declared_ids(spec: Spec) -> list[str]:

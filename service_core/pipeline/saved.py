@@ -79,12 +79,15 @@ class FittedPipeline(Document):
         role_of |= dict.fromkeys(roles.features, "feature")
         if prepared.target:
             role_of[prepared.target.name] = "target"
+        steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
         inputs = []
         for name, role in role_of.items():
-            summary = training_summary(train[name]) if role in ("feature", "helper") else {}
-            schema = prepared.schemas[name].model_dump()
-            inputs.append(InputColumn(**schema, role=role, note=roles.notes.get(name), **summary))
-        steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
+            schema = prepared.schemas[name]
+            looked_up = (
+                {level for step in steps for level in step.levels_looked_up(name)} if schema.type == "text" else None
+            )
+            summary = training_summary(train[name], looked_up) if role in ("feature", "helper") else {}
+            inputs.append(InputColumn(**schema.model_dump(), role=role, note=roles.notes.get(name), **summary))
         return cls(format_version=2, inputs=inputs, outputs=outputs, steps=steps)
 
     def _names(self, *roles: str) -> list[str]:

@@ -87,4 +87,4 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
             fix = {"columns": {name: {"role": "ignore"} for name in item.columns}}
         else:
             continue
-        yield Finding(**item.model_dump(), fix=fix)
+        yield Finding(**dict(item) | {"fix": fix})

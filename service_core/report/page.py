@@ -10,7 +10,7 @@ from markupsafe import Markup
 from service_core.documents.result import JobResult, Sketches, StepSummary
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.problems import counted, listed
+from service_core.problems import counted, listed, with_fix
 from service_core.report import charts
 from service_core.report.wording import METRIC_NAMES, headline, key_figures, main_metrics, number
 from service_core.steps.base import Learned
@@ -26,7 +26,13 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": number, "json": _json, "counted": counted, "with_code": _with_code}
+    templates.filters |= {
+        "number": number,
+        "json": _json,
+        "counted": counted,
+        "with_code": _with_code,
+        "with_fix": with_fix,
+    }
     verdict, sentence = headline(spec, result)
     with charts.drawing():
         plots = _plots(spec, result, sketches)

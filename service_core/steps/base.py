@@ -3,7 +3,7 @@
 Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -138,6 +138,10 @@ class Learned(Document):
     def encoded_columns(self) -> list[str]:
         """The labels and dates that it turns into numbers."""
         return []
+
+    def levels_looked_up(self, name: str) -> Iterable[str]:
+        """The levels of a column that it tells from unseen ones."""
+        return ()
 
 
 class Rule(Method):

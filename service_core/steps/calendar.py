@@ -39,4 +39,5 @@ def join(parts: Mapping[Part, Array]) -> Array:
     is_date &= (hour >= 0) & (hour <= 24)
     months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
     days = months.astype("datetime64[D]").astype(np.int64) + day - 1
+    is_date &= days.astype("datetime64[D]").astype("datetime64[M]") == months  # there is no 31 February
     return np.where(is_date, days * 24 * _HOUR + np.rint(hour * _HOUR), np.nan)

@@ -1,7 +1,7 @@
 """Categories and dates as numbers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -84,6 +84,9 @@ class OneHot(Learned):
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
+
+    def levels_looked_up(self, name: str) -> Iterable[str]:
+        return self.columns[name].levels if name in self.columns else ()
 
     def invert(self, table: Table) -> Table:
         for name, known in self.columns.items():
@@ -182,6 +185,9 @@ class LevelCodes(Learned):
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
+
+    def levels_looked_up(self, name: str) -> Iterable[str]:
+        return [level for lookup in self.columns.get(name, {}).values() for level in lookup.levels]
 
     def invert(self, table: Table) -> Table:
         for name, lookups in self.columns.items():

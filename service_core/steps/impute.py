@@ -1,7 +1,7 @@
 """Filling gaps. Every column gets a fill value, because new rows may have gaps where training had none."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Literal
 
@@ -103,6 +103,9 @@ class Imputed(Learned):
 
     def resample(self, train: Table, context: Context) -> Table:
         return _complete_rows(train, list(self.columns)) if self.method == "drop_rows" else train
+
+    def levels_looked_up(self, name: str) -> Iterable[str]:
+        return [level for fill in self.columns.values() for level in fill.groups or ()] if name == self.by else ()
 
     def invert(self, table: Table) -> Table:
         return table.without({fill.indicator for fill in self.columns.values()})

@@ -3,33 +3,14 @@
 from typing import Literal
 
 import numpy as np
-from scipy import special, stats
 
-from service_core.documents.base import Document, optional
+from service_core.documents.base import optional
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Context, Learned, Rule
-from service_core.steps.statistics import is_negligible, mean_and_sd
+from service_core.steps.curves import Curve, backward, forward, likeliest_curve
 from service_core.table import Array, Column, Table
 
 PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
-_TAIL = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
-
-
-class Curve(Document):
-    """One column's transform."""
-
-    power: float = optional()
-    """λ for `yeo_johnson` and `box_cox`; b for `exponent`."""
-    factor: float = optional()
-    """a for `exponent`."""
-    center: float = optional()
-    """Subtracted before the transform, where the raw values would overflow or collapse."""
-    scale: float = optional(gt=0)
-    """Divided by before the transform, likewise."""
-    quantiles: list[float] = optional(min_length=1)
-    """`quantile`: the training values at evenly spaced ranks."""
-    normal: bool = optional()
-    """`quantile`: whether ranks become normal scores."""
 
 
 class PowerCurves(Learned):
@@ -48,12 +29,12 @@ class PowerCurves(Learned):
         changed = {}
         for name, curve in self.columns.items():
             check_domain(self.method, curve.power, name, table[name], table.index)
-            changed[name] = table[name].with_values(_forward(self.method, curve, table[name].values))
+            changed[name] = table[name].with_values(forward(self.method, curve, table[name].values))
         return table.updated(changed)
 
     def invert(self, table: Table) -> Table:
         present = [(name, curve) for name, curve in self.columns.items() if name in table.columns]
-        return table.updated({n: table[n].with_values(_backward(self.method, c, table[n].values)) for n, c in present})
+        return table.updated({n: table[n].with_values(backward(self.method, c, table[n].values)) for n, c in present})
 
     @property
     def is_reversible(self) -> bool:
@@ -76,45 +57,6 @@ def check_domain(method: str, power: float | None, name: str, column: Column, in
             f"(rows {listed(index[outside].tolist())}). Yeo-Johnson (`yeo_johnson`) takes any number."
         )
         raise Problem("out_of_domain", detail)
-
-
-def _forward(method: str, curve: Curve, values: Array) -> Array:
-    if curve.scale:
-        values = (values - (curve.center or 0)) / curve.scale
-    result: Array
-    if method == "log":
-        result = np.log(values)
-    elif method == "exponent":
-        result = curve.factor * values**curve.power
-    elif method == "box_cox":
-        result = special.boxcox(values, curve.power)
-    elif method == "yeo_johnson":
-        result = np.sign(values) * special.boxcox1p(abs(values), np.where(values < 0, 2 - curve.power, curve.power))
-    else:
-        knots = np.array(curve.quantiles)
-        ranks = np.linspace(0, 1, len(curve.quantiles))
-        # Interpolating from both ends gives tied values their middle rank.
-        result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
-        result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))
-        if curve.normal:
-            result = special.ndtri(np.clip(result, _TAIL, 1 - _TAIL))
-    return result
-
-
-def _backward(method: str, curve: Curve, values: Array) -> Array:
-    result: Array
-    if method == "log":
-        result = np.exp(values)
-    elif method == "exponent":
-        result = np.sign(values / curve.factor) * abs(values / curve.factor) ** (1 / curve.power)
-    elif method == "box_cox":
-        result = special.inv_boxcox(values, curve.power)
-    elif method == "yeo_johnson":
-        result = np.sign(values) * special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - curve.power, curve.power))
-    else:
-        ranks = special.ndtr(values) if curve.normal else values
-        result = np.interp(ranks, np.linspace(0, 1, len(curve.quantiles)), curve.quantiles)
-    return result * curve.scale + (curve.center or 0) if curve.scale else result
 
 
 class PowerRule(Rule):
@@ -165,19 +107,4 @@ class PowerRule(Rule):
         if self.method == "quantile":
             knots = np.percentile(values, np.linspace(0, 1, min(self.n_quantiles, len(values))) * 100)
             return Curve(quantiles=np.maximum.accumulate(knots).tolist(), normal=self.output_distribution == "normal")
-        mean, sd = mean_and_sd(values)
-        if is_negligible(sd, mean):
-            return Curve(power=1)
-        curve = Curve(power=self._likeliest_power(values))
-        size, spread = mean_and_sd(_forward(self.method, curve, values))
-        if abs(size) < 1e100 and spread > 1e-8 * abs(size):
-            return curve
-        # Far from zero, as years are, λ comes out so extreme that the results overflow or round to one value.
-        if self.method == "box_cox":
-            return Curve(power=self._likeliest_power(values / mean), scale=mean)
-        return Curve(power=self._likeliest_power((values - mean) / sd), center=mean, scale=sd)
-
-    def _likeliest_power(self, values: Array) -> float:
-        if self.method == "box_cox":
-            return float(stats.boxcox_normmax(values, method="mle"))
-        return float(stats.yeojohnson_normmax(values))
+        return likeliest_curve(self.method, values)

@@ -83,8 +83,8 @@ def _end(engine: sa.Engine, job_id: str, state: str, **values: Any) -> bool:
     return _update_unfinished(engine, job_id, state=state, stage=state, finished_at=time.time(), **values) is not None
 
 
-def succeed(engine: sa.Engine, job_id: str, folder: str) -> bool:
-    return _end(engine, job_id, "succeeded", outputs=folder, done=jobs.c.total)
+def succeed(engine: sa.Engine, job_id: str, folder: str, resolved_spec: str) -> bool:
+    return _end(engine, job_id, "succeeded", outputs=folder, resolved_spec=resolved_spec, done=jobs.c.total)
 
 
 def fail(engine: sa.Engine, job_id: str, problem: Problem) -> bool:

@@ -18,6 +18,7 @@ from service_core.pipeline.monitoring import departures
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.saved import FittedPipeline, as_id
 from service_core.pipeline.training import train_model
+from service_core.problems import listed, notice
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -68,6 +69,11 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         if test is not None:
             final.test_predictions = model.predict(test)
             final.test = _test_scores(plan, test, final.test_predictions, final.notices)
+        if not plan.folds and not final.test:
+            message = (
+                "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."
+            )
+            final.notices.append(notice("nothing_scored", message, split={"folds": 5}))
     return final
 
 
@@ -95,10 +101,18 @@ def _users_file(source: Table, cleaned: Table, prepared: Prepared, steps: Fitted
 
 
 def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
-    found = departures([column for column in pipeline.inputs if column.role == "feature"], test)
-    # In a random part of the same file, a rare level or an extreme value is to be expected.
-    severity = {} if is_separate else {"severity": "info"}
-    return [item.model_copy(update={"message": f"In the test rows: {item.message}"} | severity) for item in found]
+    """One notice of each kind, however many columns it concerns."""
+    by_code: dict[str, list[Notice]] = {}
+    for item in departures([column for column in pipeline.inputs if column.role == "feature"], test):
+        by_code.setdefault(item.code, []).append(item)
+    found = []
+    for first, *others in by_code.values():
+        more = [name for item in others for name in item.columns]
+        message = f"In the test rows: {first.message}" + (f" Likewise in {listed(more, 10)}." if more else "")
+        # In a random part of the same file, a rare level or an extreme value is to be expected.
+        severity = first.severity if is_separate else "info"
+        found.append(Notice(code=first.code, severity=severity, message=message, columns=first.columns + more))
+    return found
 
 
 def _with_ids_and_target(train: Table, parts: Parts, pipeline: FittedPipeline) -> Table:

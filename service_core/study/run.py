@@ -18,6 +18,7 @@ from service_core.evaluation.pool import FitPool, steady_arithmetic
 from service_core.evaluation.search import hold_contest
 from service_core.evaluation.tasks import Outcomes
 from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.spec import Spec
 from service_core.profile.findings import find_faults
 from service_core.study.analysis import Analysis
 from service_core.study.final_fit import FinalFit, SaveTable, fit_final
@@ -30,6 +31,7 @@ Progress = Callable[[str, int], None]
 
 @dataclass(frozen=True)
 class Finished:
+    spec: Spec  # resolved; after a search, the winner's
     result: JobResult
     pipeline: FittedPipeline
     sketches: Sketches
@@ -63,7 +65,7 @@ def run_study(
         held = analysis.held if analysis else None
         if plan.spec.target:
             save("predictions", prediction_table(parts, held, final))
-        return Finished(result, final.pipeline, sketches(parts, held, final))
+        return Finished(winner.spec, result, final.pipeline, sketches(parts, held, final))
 
 
 def _result(plan: Plan, data_hash: str, final: FinalFit, analysis: Analysis | None, notices: list[Notice]) -> JobResult:

@@ -48,7 +48,7 @@ def test_the_sweep_takes_only_old_files_that_nothing_refers_to(backend, tmp_path
     running, done = queue_job(backend, kept), queue_job(backend, store(backend))
     for key in (f"jobs/{running.id}/a/x", f"jobs/{done.id}/published/x", f"jobs/{done.id}/abandoned/x"):
         backend.files.put(key, b"x")
-    jobs.succeed(backend.engine, done.id, f"jobs/{done.id}/published")
+    jobs.succeed(backend.engine, done.id, f"jobs/{done.id}/published", "{}")
     (foreign := tmp_path / "files/another/datasets/d/rows.parquet").parent.mkdir(parents=True)
     foreign.touch()
     for path in (tmp_path / "files").rglob("*"):

@@ -240,7 +240,7 @@ def several_tables(first_header: int | None, first_end: int, second_header: int)
 
 def _with_header(rows: list[Row], position: int, shape: Shape) -> Start:
     header, position = _joined_header(rows, position, shape)
-    further = []
+    further: list[int] = []
     for row in rows[position + 1 : position + _MOST_HEADER_ROWS]:
         if row is rows[-1] or not _describes_columns(row, header, shape, follows_another=bool(further)):
             break

@@ -1,0 +1,132 @@
+"""Rising curves that change a column's shape, and their inverses."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from service_core.documents.base import Document, optional
+from service_core.steps.statistics import is_negligible, mean_and_sd
+from service_core.table import Array
+
+_MOST_POWER = 5
+_FEWEST_VALUES = 5  # fewer say nothing about a shape
+_TAIL = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
+
+
+class Curve(Document):
+    """One column's transform."""
+
+    power: float = optional()
+    """λ for `yeo_johnson` and `box_cox`; b for `exponent`."""
+    factor: float = optional()
+    """a for `exponent`."""
+    center: float = optional()
+    """Subtracted before the transform, where the raw values would overflow or collapse."""
+    scale: float = optional(gt=0)
+    """Divided by before the transform, likewise."""
+    straight_from: float = optional()
+    """The end of the training values, after `center` and `scale`, past which the curve would steepen: the greatest
+    for λ above 1, else the least. There it goes on as a straight line."""
+    quantiles: list[float] = optional(min_length=1)
+    """`quantile`: the training values at evenly spaced ranks."""
+    normal: bool = optional()
+    """`quantile`: whether ranks become normal scores."""
+
+
+def _power_of(method: str, power: float, values: Array) -> Array:
+    if method == "box_cox":
+        return np.asarray(special.boxcox(values, power))
+    return np.asarray(np.sign(values) * special.boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
+
+
+def _root_of(method: str, power: float, values: Array) -> Array:
+    if method == "box_cox":
+        return np.asarray(special.inv_boxcox(values, power))
+    return np.asarray(np.sign(values) * special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
+
+
+class _Tangent(NamedTuple):
+    """Where a power curve turns into a line."""
+
+    x: float
+    y: float
+    slope: float
+    side: int  # 1 if the line is above x, else -1
+
+    @classmethod
+    def of(cls, method: str, curve: Curve) -> "_Tangent":
+        x = np.float64(curve.straight_from)
+        slope = x ** (curve.power - 1) if method == "box_cox" else (1 + abs(x)) ** (np.sign(x) * (curve.power - 1))
+        return cls(x, float(_power_of(method, curve.power, np.array(x))), slope, 1 if curve.power > 1 else -1)
+
+
+def _along_power(method: str, curve: Curve, values: Array) -> Array:
+    if curve.straight_from is None:
+        return _power_of(method, curve.power, values)
+    tangent = _Tangent.of(method, curve)
+    is_past = (values - tangent.x) * tangent.side > 0
+    curved = _power_of(method, curve.power, np.where(is_past, tangent.x, values))
+    return np.where(is_past, tangent.y + tangent.slope * (values - tangent.x), curved)
+
+
+def _back_along_power(method: str, curve: Curve, values: Array) -> Array:
+    if curve.straight_from is None:
+        return _root_of(method, curve.power, values)
+    tangent = _Tangent.of(method, curve)
+    is_past = (values - tangent.y) * tangent.side > 0
+    return np.where(is_past, tangent.x + (values - tangent.y) / tangent.slope, _root_of(method, curve.power, values))
+
+
+def forward(method: str, curve: Curve, values: Array) -> Array:
+    if curve.scale:
+        values = (values - (curve.center or 0)) / curve.scale
+    if method == "log":
+        return np.asarray(np.log(values))
+    if method == "exponent":
+        return np.asarray(curve.factor * values**curve.power)
+    return _ranks(curve, values) if method == "quantile" else _along_power(method, curve, values)
+
+
+def _ranks(curve: Curve, values: Array) -> Array:
+    knots = np.array(curve.quantiles)
+    ranks = np.linspace(0, 1, len(curve.quantiles))
+    # Interpolating from both ends gives tied values their middle rank.
+    result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
+    result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))
+    return special.ndtri(np.clip(result, _TAIL, 1 - _TAIL)) if curve.normal else result
+
+
+def backward(method: str, curve: Curve, values: Array) -> Array:
+    result: Array
+    if method == "log":
+        result = np.exp(values)
+    elif method == "exponent":
+        result = np.sign(values / curve.factor) * abs(values / curve.factor) ** (1 / curve.power)
+    elif method in ("box_cox", "yeo_johnson"):
+        result = _back_along_power(method, curve, values)
+    else:
+        ranks = special.ndtr(values) if curve.normal else values
+        result = np.interp(ranks, np.linspace(0, 1, len(curve.quantiles)), curve.quantiles)
+    return result * curve.scale + (curve.center or 0) if curve.scale else result
+
+
+def likeliest_curve(method: str, values: Array) -> Curve:
+    """The Box-Cox or Yeo-Johnson curve under which the values are most nearly normal."""
+    mean, sd = mean_and_sd(values)
+    if is_negligible(sd, mean) or len(np.unique(values)) < _FEWEST_VALUES:
+        return Curve(power=1)
+    curve = _bounded_curve(method, values)
+    size, spread = mean_and_sd(forward(method, curve, values))
+    if abs(size) < 1e100 and spread > 1e-8 * abs(size):
+        return curve
+    # Far from zero, the results overflow or round to one value.
+    if method == "box_cox":
+        return _bounded_curve(method, values / mean).model_copy(update={"scale": mean})
+    return _bounded_curve(method, (values - mean) / sd).model_copy(update={"center": mean, "scale": sd})
+
+
+def _bounded_curve(method: str, values: Array) -> Curve:
+    likeliest = stats.boxcox_normmax(values, method="mle") if method == "box_cox" else stats.yeojohnson_normmax(values)
+    power = float(np.clip(likeliest, -_MOST_POWER, _MOST_POWER))
+    return Curve(power=power, straight_from=values.max() if power > 1 else values.min())
