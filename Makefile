@@ -8,7 +8,8 @@ export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
-.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance bench-nothing-lost openapi lock
+.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance bench-warnings \
+	bench-nothing-lost openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
@@ -43,6 +44,10 @@ bench: $(INSTALLED_DEV)
 
 bench-bias-variance: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/bias_variance.py $(ARGS)
+	$(BIN)/python benchmarks/intervals.py
+
+bench-warnings: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/real_warnings.py $(ARGS)
 
 bench-nothing-lost: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/nothing_lost.py $(ARGS)

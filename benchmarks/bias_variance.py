@@ -1,7 +1,8 @@
 """The variance estimate against the simulated truth, beside mlxtend's `bias_variance_decomp`.
 
-The truth is the variance of predictions at fresh points over many fresh training sets. Each estimator sees a single
-sample, and its figure is the mean over several such samples. python benchmarks/bias_variance.py [samples]
+The truth is the variance of predictions at fresh points over many fresh training sets of a fold's size. Each estimator
+sees a single sample, and its figure is the mean over several such samples.
+python benchmarks/bias_variance.py [samples]
 """
 
 import sys
@@ -11,15 +12,16 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from mlxtend.evaluate import bias_variance_decomp
-from scipy import special
+from scipy import signal, special, stats
 from sklearn import ensemble, linear_model, neighbors, svm, tree
 from sklearn.datasets import make_friedman1
+from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from service_core import notebook
 
-ROWS, TRAINING_SETS, GROUP_ROWS = 400, 150, 8
+ROWS, FOLD_ROWS, TRAINING_SETS, GROUP_ROWS = 400, 320, 400, 8
 
 
 def friedman(n, rng):
@@ -59,6 +61,7 @@ MODELS = {
     "knn": (neighbors.KNeighborsRegressor, neighbors.KNeighborsClassifier),
     "tree": (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier),
     "forest": (ensemble.RandomForestRegressor, None),
+    "boosting": (ensemble.HistGradientBoostingRegressor, None),
     "svm": (svm.SVR, None),
 }
 CASES = [
@@ -78,7 +81,9 @@ CASES = [
     (three_classes, "logistic", {}),
     (grouped, "ridge", {}),
     (grouped, "knn", {"n_neighbors": 15}),
+    (friedman, "boosting", {"max_iter": 40}),
 ]
+ZERO_ONE_CASES = [(two_classes, "knn", {"n_neighbors": 1}), (two_classes, "tree", {}), (three_classes, "tree", {})]
 
 
 class Scores:
@@ -95,42 +100,101 @@ class Scores:
         return self.pipeline.predict(x) if self.label is None else self.pipeline.predict_proba(x)[:, self.label]
 
 
-def measure(number, samples):
-    warnings.simplefilter("ignore")
+def our_variance(x, y, method, settings, seed, column=None, **spec):
+    """`column` is the split's strategy and the values that it goes by."""
+    table, split = pd.DataFrame(x).add_prefix("x").assign(y=y), {"strategy": "kfold"}
+    if column:
+        table["by"] = column[1]
+        split = {"strategy": column[0], "column": "by"}
+    task = "classification" if y.dtype.kind == "i" else "regression"
+    features = [name for name in table if name.startswith("x")]
+    spec |= {"target": "y", "task": task, "features": features, "split": split, "seed": seed}
+    job = notebook.run(table, spec | {"model": {"method": method} | settings}, processes=1)
+    return job.result.bias_variance.decomposition.variance
+
+
+def smooth_case(number, samples):
     (draw, method, settings), rng = CASES[number], np.random.default_rng(number)
     labels = {two_classes: [1], three_classes: [0, 1, 2]}.get(draw, [None])
     models = [Scores(MODELS[method][label is not None](**settings), label) for label in labels]
     points, _ = draw(2000, rng)
-    sets = [draw(ROWS, rng) for _ in range(TRAINING_SETS)]
+    sets = [draw(FOLD_ROWS, rng) for _ in range(TRAINING_SETS)]
     truth = sum(np.var([m.fit(*rows).predict(points) for rows in sets], axis=0, ddof=1).mean() for m in models)
 
     ours, theirs = [], []
+    column = ("group", np.arange(ROWS) // GROUP_ROWS) if draw is grouped else None
     for seed in range(samples):
         x, y = draw(ROWS, rng)
-        table, split = pd.DataFrame(x).add_prefix("x").assign(y=y), {"strategy": "kfold", "folds": 10}
-        if draw is grouped:
-            table["subject"] = np.arange(ROWS) // GROUP_ROWS
-            split |= {"strategy": "group", "column": "subject"}
-        task = "regression" if labels == [None] else "classification"
-        spec = {"target": "y", "task": task, "model": {"method": method} | settings, "split": split, "seed": seed}
-        ours.append(notebook.run(table, spec, processes=1).result.bias_variance.decomposition.variance)
-        # mlxtend trains on the same rows, and is given fresh test rows for free.
-        theirs.append(sum(bias_variance_decomp(m, x, y, *draw(200, rng), "mse", 50, seed)[2] for m in models))
-    return truth, np.mean(ours) / truth, np.std(ours, ddof=1) / truth, np.mean(theirs) / truth
+        ours.append(our_variance(x, y, method, settings, seed, column))
+        # mlxtend trains on a fold's worth of the same rows, and is given fresh test rows for free.
+        rows = (x[:FOLD_ROWS], y[:FOLD_ROWS], *draw(200, rng))
+        theirs.append(sum(bias_variance_decomp(m, *rows, "mse", 50, seed)[2] for m in models))
+    return row(draw.__name__, method, settings, truth, ours, theirs)
+
+
+def zero_one_case(number, samples):
+    """The truth is Domingos's net variance: the error of one fit, less that of the vote of all fits."""
+    (draw, method, settings), rng = ZERO_ONE_CASES[number], np.random.default_rng(100 + number)
+    model = make_pipeline(StandardScaler(), MODELS[method][1](**settings))
+    points, actual = draw(10_000, rng)
+    votes = np.array([model.fit(*draw(FOLD_ROWS, rng)).predict(points) for _ in range(TRAINING_SETS)])
+    truth = (votes != actual).mean() - (stats.mode(votes).mode != actual).mean()
+    ours, theirs = [], []
+    for seed in range(samples):
+        x, y = draw(ROWS, rng)
+        ours.append(our_variance(x, y, method, settings, seed, bias_variance={"loss": "zero_one"}))
+        error, bias, _ = bias_variance_decomp(
+            model, x[:FOLD_ROWS], y[:FOLD_ROWS], *draw(1000, rng), "0-1_loss", 50, seed
+        )
+        theirs.append(error - bias)
+    return row(f"{draw.__name__}, zero-one", method, settings, truth, ours, theirs)
+
+
+def time_case(memory, samples):
+    """Features and noise follow their own past by `memory`. The truth is the mean over the folds' training sizes."""
+    rng = np.random.default_rng(200)
+
+    def draw(n):
+        series = signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], rng.normal(size=(n + 100, 4)), axis=0)[100:]
+        return series[:, :3], series[:, 0] - series[:, 1] + series[:, 3]
+
+    points = rng.normal(size=(2000, 3))
+    model = Scores(linear_model.Ridge())
+    sizes = [len(past) for past, _ in TimeSeriesSplit(5).split(np.arange(ROWS))]
+    fits = [[model.fit(*draw(size)).predict(points) for _ in range(TRAINING_SETS)] for size in sizes]
+    truth = np.var(fits, axis=1, ddof=1).mean()
+    ours = [our_variance(*draw(ROWS), "ridge", {}, seed, ("time", np.arange(ROWS))) for seed in range(samples)]
+    return row(f"time, autocorrelation {memory}", "ridge", {}, truth, ours, [np.nan])
+
+
+def row(data, method, settings, truth, ours, theirs):
+    model = ", ".join([method, *(f"{key} {value}" for key, value in settings.items())])
+    return (
+        data.replace("_", " "),
+        model,
+        truth,
+        np.mean(ours) / truth,
+        np.std(ours, ddof=1) / truth,
+        np.mean(theirs) / truth,
+    )
+
+
+def quietly(measure, *arguments):
+    warnings.simplefilter("ignore")
+    return measure(*arguments)
 
 
 if __name__ == "__main__":
-    n_samples = int(sys.argv[1]) if sys.argv[1:] else 10
-    results = np.array(Parallel(-1)(delayed(measure)(number, n_samples) for number in range(len(CASES))))
+    n_samples = int(sys.argv[1]) if sys.argv[1:] else 20
+    cases = [(smooth_case, n) for n in range(len(CASES))] + [(zero_one_case, n) for n in range(len(ZERO_ONE_CASES))]
+    cases += [(time_case, memory) for memory in (0, 0.5, 0.9)]
+    results = Parallel(-1)(delayed(quietly)(*case, n_samples) for case in cases)
     print("| Data | Model | True variance | foldwise / truth | SD of one estimate | mlxtend / truth |")
     print("|---|---|---|---|---|---|")
-    for (draw, method, settings), (truth, ours, spread, theirs) in zip(CASES, results, strict=True):
-        model = ", ".join([method, *(f"{key} {value}" for key, value in settings.items())])
+    for data, model, truth, ours, spread, theirs in results:
+        print(f"| {data} | {model} | {truth:.3g} | {ours:.2f} | {spread:.2f} | {theirs:.2f} |".replace("nan", "–"))
+    for name, position in (("foldwise", 3), ("mlxtend", 5)):
+        misses = np.array([abs(each[position] - 1) for each in results[:-3]])
         print(
-            f"| {draw.__name__.replace('_', ' ')} | {model} | {truth:.3g} | {ours:.2f} | {spread:.2f} | {theirs:.2f} |"
-        )
-    for name, ratios in (("foldwise", results[:, 1]), ("mlxtend", results[:, 3])):
-        misses = abs(ratios - 1)
-        print(
-            f"\n{name}: within 15% in {(misses <= 0.15).sum()} of {len(CASES)}; off by {misses.mean():.1%} on average"
+            f"\n{name}, time apart: within 15% in {(misses <= 0.15).sum()} of {len(misses)}; mean {misses.mean():.1%}"
         )

@@ -30,9 +30,9 @@ from service_core.pipeline.parts import both_parts_order, stack
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import counted, no_target, refuse_if_any
-from service_core.profile.profile import build_profile
 from service_core.report.wording import headline, key_figures
 from service_core.study.planning import make_plan
+from service_core.study.profile import build_profile
 from service_core.study.run import run_study
 from service_core.study.schedule import most_fits
 from service_core.table import Table

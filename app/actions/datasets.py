@@ -5,12 +5,12 @@ from fastapi import Response
 
 from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs import queue
-from service_core.profile.profile import build_profile
 from service_core.storage import datasets
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.records import Record
 from service_core.storage.tables import dataset_rows_key, load_page
+from service_core.study.profile import build_profile
 
 from ..answers import JSON, json_response, list_response, stored_table
 from ..bodies import table_body

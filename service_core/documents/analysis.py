@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
 from service_core.documents.notices import ProblemDetails
 
 Loss = Literal["mse", "brier", "zero_one"]
+VarianceMethod = Literal["leverage", "bootstrap", "bootstrap_and_halves"]
 
 
 class FromFolds(Document):
@@ -24,41 +25,60 @@ class Decomposition(Document):
     """The pipeline's error in its parts."""
 
     error: float
-    """The CV loss; under `zero_one`, the out-of-bag error that the terms add up to."""
+    """The CV loss."""
     variance: float
     """How much predictions change with the training sample. Under `zero_one` it is net, and may be negative."""
     bias_squared_plus_noise: float
     """The rest of the error."""
     noise_at_most: float
-    """A bound on the noise: the least of that rest and the reference models' losses."""
+    """An upper confidence bound on the noise, from that rest and the other fits' losses. It may exceed the rest."""
     bias_squared_at_least: float
     """What the bound leaves for bias²."""
-    variance_method: Literal["bootstrap", "bootstrap_and_halves"]
-    """Models that memorise are also fitted on disjoint halves, since a bootstrap hides their variance."""
+    variance_method: VarianceMethod
+    """`leverage` is a formula for linear models. Models that memorise are also fitted on disjoint halves."""
+    training_rows: int | None = optional()
+    """The training size that `error` and `variance` are both for: a fold's, on average."""
 
 
 Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
 
 
+class TrialResult(Document):
+    """A change that lowered the loss."""
+
+    change: dict[str, Any]
+    """The keys to set in the spec."""
+    loss: float
+    """The CV loss with that change, on the job's own folds."""
+
+
 class Diagnosis(Document):
-    """A heuristic verdict, from four errors and the variance."""
+    """A verdict from what other fits did on the same rows."""
 
     verdict: Verdict
-    """`good` means that no reference model did much better. It is `suspect` while a serious warning stands."""
+    """`good` means that it beats the baseline, and that no other fit did much better. It is `suspect` while a serious
+    warning stands."""
     advice: list[str]
-    """What to try next, each with its piece of spec."""
+    """What to do next, in words."""
+    trials: list[TrialResult] = []
+    """The changes that helped, the best first."""
+    trials_note: str | None = None
+    """How the other fits differed from the job's own, on a large table or with many folds."""
     loss: str
-    """The loss of the four errors: `mse` or `brier`."""
+    """The loss of the errors below: `mse` or `brier`."""
     train_error: float
     """The loss on the folds' training rows."""
     validation_error: float
     """The CV loss."""
+    unbalanced_error: float | None = None
+    """After `balance`: the CV loss with the classes' real shares put back. The verdict goes by this."""
     baseline_error: float
-    """The CV loss of predicting the mean, or the class shares."""
+    """The baseline's CV loss."""
     reference_error: float
-    """The best reference model's CV loss, the baseline included."""
+    """The best CV loss among the other fits and the baseline."""
     reference_model: str
-    """Which that was: `linear`, `boosting`, `kernel` or `dummy`."""
+    """Which that was: `linear`, `boosting`, `kernel`, `dummy`, `last_value`; or the job's own pipeline with a
+    `simpler` or `richer` model, or with a change in the step that is named."""
 
 
 class BiasVariance(Document):

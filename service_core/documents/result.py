@@ -67,6 +67,8 @@ class JobResult(Document):
 
     task: str | None
     """`regression` or `classification`."""
+    headline: str | None = None
+    """The result in a sentence or two."""
     rows: RowCounts
     """Where the rows went."""
     cleaned_data: CleanedData = optional()

@@ -1,5 +1,7 @@
 """Scores from cross-validation and from the test part."""
 
+from typing import Literal
+
 from service_core.documents.base import Document
 
 
@@ -19,6 +21,8 @@ class MetricScores(Document):
     baseline: float | None
     """The mean score of predicting the training mean, or the training class shares. Under a time split, of
     predicting the last known value if that does better."""
+    pooled_baseline: float | None = None
+    """The baseline's score on all rows at once."""
     interval: list[float] | None
     """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets. For classes it is
     widened to hold the interval of the pooled rows. Null where the scores show no spread to judge by."""
@@ -64,6 +68,8 @@ class CrossValidation(ClassDetails):
     """The number of folds, over all repeats."""
     nested: bool
     """Whether each fold ran its own search, so that the scores include the cost of choosing."""
+    baseline: Literal["dummy", "last_value"] = "dummy"
+    """What the baseline predicts: the training mean or class shares, or the last known value."""
     scores: dict[str, MetricScores]
     """Each metric's scores."""
 

@@ -1,8 +1,9 @@
 """Cross-validation scores, with their baselines and corrected intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -58,12 +59,20 @@ class OutOfFold:
     def baseline(self) -> "OutOfFold":
         """Guessing the training mean or class shares; or, in time, the last known value if that does better."""
         if self.folds.layout.times is None or self.plan.n_classes:
-            return self._average
-        return min(self._average, self._last_known, key=lambda guess: guess.mean("mse") or 0)
+            return self.average
+        return min(self.average, self._last_known, key=lambda guess: guess.mean("mse") or 0)
+
+    @cached_property
+    def pooled_baseline(self) -> Scores:
+        if not self.plan.n_classes:
+            return self.baseline.pooled
+        # Leaving a row out lowers its own class's share, which would rank the classes backwards.
+        y = self.predictions.y
+        return score(self.plan.predictions(y, np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))))
 
     @property
-    def baseline_name(self) -> str:
-        return "dummy" if self.baseline is self._average else "last_value"
+    def baseline_name(self) -> Literal["dummy", "last_value"]:
+        return "dummy" if self.baseline is self.average else "last_value"
 
     @cached_property
     def _last_known(self) -> "OutOfFold":
@@ -73,7 +82,7 @@ class OutOfFold:
         return OutOfFold(self.plan, self.folds, np.repeat(guesses, self.sizes))
 
     @cached_property
-    def _average(self) -> "OutOfFold":
+    def average(self) -> "OutOfFold":
         plan = self.plan
         if len(self.sizes) == len(self.rows) and self.folds.layout.times is None:
             # Each row is left out alone, so its baseline is the total without it.
@@ -93,13 +102,32 @@ class OutOfFold:
         """For each prediction: its row, its group or its block of time."""
         return np.asarray(self.folds.layout.units()[self.rows])
 
-    def losses(self, loss: str) -> Array:
+    def losses(self, loss: str = "smooth") -> Array:
         """Each prediction's."""
-        return (
-            1.0 * (self.predictions.classes != self.predictions.y)
-            if loss == "zero_one"
-            else self.predictions.squared_errors
-        )
+        if loss == "zero_one":
+            return np.asarray(1.0 * (self.predictions.classes != self.predictions.y))
+        return self.predictions.squared_errors
+
+    @cached_property
+    def _loss_by_row(self) -> Array:
+        """NaN for a row that is never held out."""
+        n_rows = self.folds.layout.n_rows
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.bincount(self.rows, self.losses(), n_rows) / np.bincount(self.rows, minlength=n_rows))
+
+    def paired_losses(self, other: "OutOfFold") -> tuple[Array, Array, Array]:
+        """Our losses and theirs on the rows that both predict, and those rows' units."""
+        shared = ~np.isnan(self._loss_by_row + other._loss_by_row)
+        return self._loss_by_row[shared], other._loss_by_row[shared], self.folds.layout.units()[shared]
+
+    @cached_property
+    def unbalanced(self) -> "OutOfFold":
+        """With the classes' real shares put back into probabilities that balancing has shifted, if that helps."""
+        if not self.plan.balances:
+            return self
+        weighted = self.predicted * np.bincount(self.plan.y, minlength=self.plan.n_classes)
+        restored = replace(self, predicted=weighted / weighted.sum(axis=1, keepdims=True))
+        return min(self, restored, key=lambda each: each.losses().mean())
 
     def interval(self, scores: Sequence[float | None]) -> list[float] | None:
         """For the mean of one figure from each fold."""
@@ -134,6 +162,7 @@ def summarise(held: OutOfFold) -> CrossValidation:
     return CrossValidation(
         n_folds=len(held.folds),
         nested=bool(held.plan.spec.search),
+        baseline=held.baseline_name,
         scores={name: _metric_scores(held, name) for name in held.by_fold},
         **dict(class_details(held.plan, held.predictions)),
     )
@@ -147,7 +176,8 @@ def _metric_scores(held: OutOfFold, name: str) -> MetricScores:
         std=float(np.std(defined)) if defined else None,
         pooled=held.pooled[name],
         train_mean=held.train_mean(name),
-        baseline=held.baseline.mean(name) if defined else _pooled_baseline(held, name),
+        baseline=held.baseline.mean(name) if defined else held.pooled_baseline[name],
+        pooled_baseline=held.pooled_baseline[name],
         interval=_interval(held, name),
     )
 
@@ -162,15 +192,6 @@ def _interval(held: OutOfFold, name: str) -> list[float] | None:
     elif metric.by_row and held.plan.n_classes:
         intervals.append(mean_interval(metric.by_row(held.predictions), held.units))
     return spanning(intervals, metric.lowest, metric.highest)
-
-
-def _pooled_baseline(held: OutOfFold, name: str) -> float | None:
-    if not held.plan.n_classes:
-        return held.baseline.pooled[name]
-    # Leaving a row out lowers its own class's share, which would rank the classes perfectly backwards.
-    y = held.predictions.y
-    shares = np.tile(dummy_prediction(y, held.plan.n_classes), (len(y), 1))
-    return METRICS[name].of(held.plan.predictions(y, shares))
 
 
 def class_details(plan: Plan, predictions: Predictions) -> ClassDetails:

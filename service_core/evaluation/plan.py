@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from service_core.documents.notices import Notice
 from service_core.evaluation.splits import Folds, Layout, k_folds, most_folds
 from service_core.metrics import Predictions
@@ -13,10 +15,16 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import Problem
+from service_core.profile.dependence import Dependence, find_dependence
+from service_core.profile.findings import find_leaks
+from service_core.profile.leaks import Leak
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 _MOST_FEW_FOLDS = 10
+_MOST_TRIAL_FOLDS = 25
+# A loss that is reached with fewer training rows still bounds the noise.
+MOST_TRIAL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,14 @@ class Parts:
     def inputs(self) -> Table:
         return self.prepared.inputs(self.train)
 
+    @cached_property
+    def leaks(self) -> list[Leak]:
+        return find_leaks(self.prepared)
+
+    @property
+    def leaking_columns(self) -> list[str]:
+        return [name for leak in self.leaks for name in leak.columns]
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -40,6 +56,7 @@ class Candidate:
 
     spec: Spec  # resolved
     variant: int = 0  # which of the plan's `variants` holds its rows
+    hidden: frozenset[str] = frozenset()  # features that it is fitted without
 
     @property
     def model(self) -> Model:
@@ -49,7 +66,7 @@ class Candidate:
     @cached_property
     def steps_key(self) -> str:
         """Equal for candidates that differ only in the model, which can share their fitted steps."""
-        return _digest(f"{self.variant}{self.spec.model_dump_json(include=set(FITTED_STEPS))}")
+        return _digest(f"{self.variant}{sorted(self.hidden)}{self.spec.model_dump_json(include=set(FITTED_STEPS))}")
 
     @cached_property
     def key(self) -> str:
@@ -57,7 +74,14 @@ class Candidate:
         return _digest(self.steps_key + self.model.model_dump_json())
 
     def changed(self, **keys: Any) -> "Candidate":
-        return Candidate(self.spec.model_copy(update=keys), self.variant)
+        return replace(self, spec=self.spec.model_copy(update=keys))
+
+    def hiding(self, *names: str) -> "Candidate":
+        # A column that a rule consults has to stay.
+        consulted = [name for rule in self.spec.active_rules() for name in rule.consulted_columns().values()]
+        return replace(
+            self, hidden=self.hidden | set(names).intersection(self.spec.features or ()).difference(consulted)
+        )
 
 
 def _digest(text: str) -> str:
@@ -92,6 +116,10 @@ class Plan:
     def parts_of(self, candidate: Candidate) -> Parts:
         return self.variants[candidate.variant]
 
+    def inputs_of(self, candidate: Candidate) -> Table:
+        inputs = self.parts_of(candidate).inputs
+        return inputs.without(candidate.hidden) if candidate.hidden else inputs
+
     def context_of(self, candidate: Candidate) -> Context:
         return self.parts_of(candidate).prepared.context(candidate.spec)
 
@@ -109,6 +137,10 @@ class Plan:
         target = self.parts.prepared.target
         return target.n_classes if target else 0
 
+    @cached_property
+    def balances(self) -> bool:
+        return any(rule.shifts_classes for each in self.candidates for rule in each.spec.active_rules())
+
     @property
     def smooth_loss(self) -> str:
         """The loss that decomposes like squared error."""
@@ -121,7 +153,9 @@ class Plan:
 
     @property
     def rounds(self) -> int:
-        return (self.spec.bias_variance.rounds or 0) if self.folds else 0
+        """The most bootstrap rounds. In time each fold needs two, since it alone predicts its rows."""
+        rounds = (self.spec.bias_variance.rounds or 0) if self.folds else 0
+        return max(rounds, 2 * len(self.few_folds)) if rounds and self.layout.times is not None else rounds
 
     @property
     def cv(self) -> Folds:
@@ -142,7 +176,7 @@ class Plan:
 
     @cached_property
     def few_folds(self) -> Folds:
-        """For reference models and learning curves: the job's own first repeat, or ten folds if that has more."""
+        """For fits beside the main ones: the job's own first repeat, or ten folds if that has more."""
         if not self.has_few_folds:
             return self._folds(self.layout, _MOST_FEW_FOLDS)
         return replace(self.cv, validation=self.cv.validation[: len(self.cv) // self.cv.repeats], repeats=1)
@@ -152,15 +186,48 @@ class Plan:
         """The folds on which a search is itself scored."""
         return self.few_folds if self.is_leave_one_out else self.cv
 
+    @property
+    def reported_folds(self) -> Folds:
+        """Those of the scores that the job reports."""
+        return self.outer_folds if self.spec.search else self.cv
+
     def inner_folds(self, outer: int) -> Folds:
         """Folds within one outer fold's training rows, as positions among those."""
         return self._folds(self.layout.take(self.outer_folds.train(outer)), self.split.folds or 5)
 
+    @property
+    def trial_folds(self) -> Folds:
+        return self.cv if len(self.cv) <= _MOST_TRIAL_FOLDS else self.few_folds
+
+    @property
+    def how_trials_differ(self) -> str | None:
+        """None if they are run just as the job is."""
+        differences = []
+        if self.trial_folds is not self.cv:
+            differences.append(f"{len(self.trial_folds)} folds")
+        if self.layout.n_rows > MOST_TRIAL_ROWS:
+            differences.append(f"a sample of at most {MOST_TRIAL_ROWS:,} training rows")
+        return f"The other fits used {' and '.join(differences)}." if differences else None
+
     @cached_property
-    def half_folds(self) -> Folds:
-        """The folds whose training rows are cut in half, to see the variance that a bootstrap hides."""
-        if self.layout.times is not None:
-            return replace(self.few_folds, validation=list(self.few_folds.validation) * 2)
-        if self.layout.n_rows > 20_000:
-            return self._folds(self.layout, 5)
-        return self._folds(self.layout, 10, repeats=2)
+    def dependence(self) -> list[Dependence]:
+        """Groups and time order that the split does not honour."""
+        if not self.parts.prepared.target:
+            return []
+        return find_dependence(self.parts.prepared, self.split, self.parts.leaking_columns)
+
+    @cached_property
+    def other_folds(self) -> dict[Dependence, Folds]:
+        """The folds that would honour each, where the training part allows them."""
+        found = {}
+        for each in self.dependence if self.folds else ():
+            values = self.parts.train[each.column].values
+            if each.strategy == "group":
+                layout = Layout(len(values), groups=values)
+            else:
+                # Rows without a time count as the earliest, and so are never scored.
+                layout = Layout(len(values), times=np.nan_to_num(values, nan=np.fmin.reduce(values)))
+            layout = layout.take(np.arange(len(values)))
+            if most_folds(layout) >= 2:
+                found[each] = k_folds(layout, min(5, most_folds(layout)), self.spec.seed)
+        return found

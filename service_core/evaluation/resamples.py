@@ -5,15 +5,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from service_core.evaluation.plan import Plan
-from service_core.evaluation.splits import Folds, bootstrap, shuffled_units
+from service_core.evaluation.plan import MOST_TRIAL_ROWS, Plan
+from service_core.evaluation.splits import Folds, block_bootstrap, bootstrap, shuffled_units
+from service_core.profile.dependence import Dependence
 from service_core.table import Array
 
-# A loss that is reached with fewer training rows still bounds the noise.
-MOST_REFERENCE_ROWS = 20_000
 _SCORED_LOO_FOLDS = 10
 # Each kind draws from a random stream of its own.
-_BOOTSTRAP, _HALF, _REFERENCE, _CURVE = range(1, 5)
+_BOOTSTRAP, _HALF, _TRIAL, _CURVE, _ONE_FIT = range(1, 6)
 
 
 class Rows(NamedTuple):
@@ -99,18 +98,29 @@ def inner_folds(plan: Plan, outer: int) -> list[InnerFold]:
 
 @dataclass(frozen=True)
 class Bootstrap(Resample):
-    """Rows or whole groups drawn with replacement, and those that were not drawn."""
+    """As many rows or whole groups as a fold trains on, drawn with replacement; and those that were not drawn."""
 
     number: int
+    block: int = 0  # in time: how many neighbouring times are drawn together
 
     def rows(self, plan: Plan) -> Rows:
         generator = _generator(plan, _BOOTSTRAP, self.number)
         if plan.layout.times is None:
-            return Rows(*bootstrap(plan.layout.units(), generator))
+            share = plan.reported_folds.mean_training_rows / plan.layout.n_rows
+            return Rows(*bootstrap(plan.layout.units(), share, generator))
         # Blocks of a fold's past are resampled, and its future is predicted.
         past, future = _fold_rows(plan.few_folds, self.number % len(plan.few_folds))
-        drawn, _ = bootstrap(plan.layout.units()[past], generator)
-        return Rows(past[drawn], future)
+        return Rows(past[block_bootstrap(plan.layout.times[past], self.block, generator)], future)
+
+
+@dataclass(frozen=True)
+class OneFit(Resample):
+    """The training part, or a sample of it, for a model whose variance follows from one fit."""
+
+    def rows(self, plan: Plan) -> Rows:
+        pool = np.arange(plan.layout.n_rows)
+        train = _sample(plan, pool, MOST_TRIAL_ROWS / len(pool), _generator(plan, _ONE_FIT, 0))
+        return Rows(train, train[:0])
 
 
 @dataclass(frozen=True)
@@ -121,28 +131,63 @@ class Half(Resample):
     side: int
 
     def rows(self, plan: Plan) -> Rows:
-        pool, held = _fold_rows(plan.half_folds, self.fold)
+        pool, held = _fold_rows(plan.few_folds, self.fold)
+        if plan.layout.times is not None:
+            # Neighbouring times are alike, so only an earlier and a later half are nearly independent.
+            times = plan.layout.times[pool]
+            return Rows(pool[(times > times.max() // 2) == self.side], held)
         units = shuffled_units(plan.layout.units()[pool], _generator(plan, _HALF, self.fold))
         return Rows(pool[units % 2 == self.side], held)
 
 
 @dataclass(frozen=True)
-class ReferenceFold(Resample):
-    """A fold for the reference models, with a limited number of training rows."""
+class FewFold(Resample):
+    """One of ten folds, where the job has more."""
 
     number: int
 
     def rows(self, plan: Plan) -> Rows:
-        pool, held = _fold_rows(plan.few_folds, self.number)
-        generator = _generator(plan, _REFERENCE, self.number)
-        return Rows(_sample(plan, pool, MOST_REFERENCE_ROWS / len(pool), generator), held)
+        return _fold_rows(plan.few_folds, self.number)
 
 
-def reference_folds(plan: Plan) -> list[Resample]:
+def few_folds(plan: Plan) -> list[Resample]:
     """The job's own folds where those will do, so that a fit which both need is made once."""
-    is_small = plan.has_few_folds and plan.layout.n_rows <= MOST_REFERENCE_ROWS
-    kind = Fold if is_small else ReferenceFold
+    kind = Fold if plan.has_few_folds else FewFold
     return [kind(number) for number in range(len(plan.few_folds))]
+
+
+@dataclass(frozen=True)
+class TrialFold(Resample):
+    """A fold for trying other specs, with a limited number of training rows."""
+
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        pool, held = _fold_rows(plan.trial_folds, self.number)
+        return Rows(_sample(plan, pool, MOST_TRIAL_ROWS / len(pool), _generator(plan, _TRIAL, self.number)), held)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return True
+
+
+def trial_folds(plan: Plan) -> list[Resample]:
+    kind = TrialFold if plan.how_trials_differ else Fold
+    return [kind(number) for number in range(len(plan.trial_folds))]
+
+
+@dataclass(frozen=True)
+class OtherSplitFold(Resample):
+    """A fold that honours groups or a time order which the job's split does not."""
+
+    dependence: Dependence
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        return _fold_rows(plan.other_folds[self.dependence], self.number)
+
+
+def other_split(plan: Plan, dependence: Dependence) -> list[Resample]:
+    return [OtherSplitFold(dependence, number) for number in range(len(plan.other_folds.get(dependence, ())))]
 
 
 @dataclass(frozen=True)

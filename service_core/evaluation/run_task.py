@@ -1,12 +1,14 @@
 """Running one task: fit the steps and the models on its training rows, and predict the others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pydantic import ValidationError
 
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import EachRowLeftOut, Fold, Resample, Rows
+from service_core.evaluation.resamples import EachRowLeftOut, Fold, OneFit, Resample, Rows
 from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
 from service_core.metrics import score
 from service_core.models.solvers import left_out_predictions
@@ -33,6 +35,10 @@ def run_task(plan: Plan, task: Task) -> Outcomes:
     if isinstance(resample, EachRowLeftOut):
         return Outcomes({fit_name(resample, each): _leave_each_row_out(plan, each) for each in task.candidates})
     rows = resample.rows(plan)
+    if isinstance(resample, OneFit):
+        return Outcomes(
+            {fit_name(resample, each): _variance_from_one_fit(plan, each, rows) for each in task.candidates}
+        )
     outcomes = Outcomes()
     for candidates in _sharing_steps(task.candidates):
         try:
@@ -54,7 +60,7 @@ def _sharing_steps(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
 def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate) -> _ReadyRows:
     if not len(rows.train) or not len(rows.held):
         raise Problem("too_few_rows", "A resample came out empty.")
-    inputs = plan.parts_of(candidate).inputs
+    inputs = plan.inputs_of(candidate)
     context = plan.context_of(candidate)
     steps, _, train = fit_steps(candidate.spec, inputs.take(rows.train), context)
     scored_train = None
@@ -108,3 +114,17 @@ def _leave_each_row_out(plan: Plan, candidate: Candidate) -> Outcome:
     except Problem as problem:
         return Outcome(problem=problem.details)
     return Outcome(predictions)
+
+
+def _variance_from_one_fit(plan: Plan, candidate: Candidate, rows: Rows) -> Outcome:
+    """Without a `variance` where the formula would be off, so that the bootstrap takes over."""
+    context = plan.context_of(candidate)
+    try:
+        ready = fit_steps(candidate.spec, plan.inputs_of(candidate).take(rows.train), context).ready
+        found = candidate.model.variance_by_formula(ready, context) if ready.columns else None
+    except (Problem, ValidationError, np.linalg.LinAlgError):
+        return Outcome()
+    fold_rows = plan.reported_folds.mean_training_rows
+    if found is None or not math.isfinite(found.value) or found.freedom > fold_rows / 2:
+        return Outcome()
+    return Outcome(variance=found.value * (len(ready) - found.freedom) / (fold_rows - found.freedom))

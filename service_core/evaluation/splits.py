@@ -159,11 +159,20 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
     return Folds(layout, validation, repeats)
 
 
-def bootstrap(units: Array, generator: np.random.Generator) -> tuple[Array, Array]:
-    """Positions drawn with replacement in whole units, and the positions that were not drawn."""
+def bootstrap(units: Array, share: float, generator: np.random.Generator) -> tuple[Array, Array]:
+    """A share of the units, drawn with replacement, as positions; and the positions that were not drawn."""
     n_units = int(units.max()) + 1
-    copies = np.bincount(generator.integers(n_units, size=n_units), minlength=n_units)[units]
+    copies = np.bincount(generator.integers(n_units, size=max(1, round(share * n_units))), minlength=n_units)[units]
     return np.repeat(np.arange(len(units)), copies), np.flatnonzero(copies == 0)
+
+
+def block_bootstrap(times: Array, length: int, generator: np.random.Generator) -> Array:
+    """Positions from runs of times that start at random, and wrap round from the last time to the first."""
+    n_times = int(times.max()) + 1
+    length = max(1, min(length, n_times // 4))
+    starts = generator.integers(n_times, size=-(-n_times // length))
+    drawn = (starts[:, None] + np.arange(length)).ravel()[:n_times] % n_times
+    return np.repeat(np.arange(len(times)), np.bincount(drawn, minlength=n_times)[times])
 
 
 def shuffled_units(units: Array, generator: np.random.Generator) -> Array:

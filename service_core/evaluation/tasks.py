@@ -27,6 +27,7 @@ class Outcome:
     train_scores: Scores | None = None
     notices: list[Notice] = field(default_factory=list)
     problem: ProblemDetails | None = None
+    variance: float | None = None  # of a fit that gives it by formula
 
     def require_predictions(self) -> Array:
         if self.problem:

@@ -11,7 +11,7 @@ from service_core.jobs import attempt  # noqa: F401
 from service_core.machine import usable_cores
 from service_core.models.boosting import load_lightgbm
 from service_core.problems import Problem
-from service_core.profile import profile  # noqa: F401
+from service_core.study import profile  # noqa: F401
 
 # Arrow would follow OMP_NUM_THREADS, but reading a file has the cores to itself.
 pyarrow.set_cpu_count(usable_cores())

@@ -10,6 +10,7 @@ from scipy import special
 
 from service_core.documents.base import Document
 from service_core.metrics import Task
+from service_core.models.leverage import Variance
 from service_core.problems import notice
 from service_core.steps.base import Context, Fault
 from service_core.table import Array, Table
@@ -100,6 +101,14 @@ class Model(Document):
 
     def changed(self, **parameters: Any) -> Self:
         return self.model_copy(update=parameters)
+
+    @property
+    def has_variance_formula(self) -> bool:
+        return False
+
+    def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
+        """None where the formula does not hold for these rows."""
+        return None
 
     @property
     def leave_one_out_penalty(self) -> float | None:

@@ -49,16 +49,20 @@ class KernelWeights(Fitted):
 
 
 def _kernel(rows: Array, points: Array, gamma: float) -> Array:
+    """In place where it can be, since these matrices are larger than the cache."""
     products = rows @ points.T
-    distances = (rows**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * products
-    return np.asarray(np.exp(-gamma * distances) + products)
+    kernel: Array = products * (2 * gamma)
+    kernel -= gamma * (rows**2).sum(axis=1)[:, None]
+    kernel -= gamma * (points**2).sum(axis=1)
+    np.exp(np.minimum(kernel, 0, out=kernel), out=kernel)
+    kernel += products
+    return kernel
 
 
 class KernelRidge(Model):
     """Kernel ridge regression, with a Gaussian plus a linear kernel."""
 
     learns = (KernelWeights,)
-    takes_weights = False
 
     method: Literal["kernel"]
     """The model."""
@@ -66,6 +70,12 @@ class KernelRidge(Model):
     """The penalty's strength. Default: 0.1 for numbers, and 1 for classes."""
     gamma: float = Field(default=0.5, gt=0, le=1e6)
     """The Gaussian kernel's coefficient, for rows that are scaled to a total variance of 1."""
+
+    def simpler(self) -> list[Model]:
+        return [self.changed(alpha=10 * (self.alpha or 1))]
+
+    def richer(self) -> list[Model]:
+        return [self.changed(alpha=(self.alpha or 0.1) / 10)]
 
     def check_size(self, fewest_rows: int, most_rows: int) -> None:
         require_at_most(most_rows, MOST_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
@@ -77,10 +87,12 @@ class KernelRidge(Model):
         points = (points - center) / scale
         y = np.eye(context.n_classes)[train.y] if context.n_classes else train.y[:, None]
         alpha = self.alpha or (1.0 if context.n_classes else 0.1)
-        system = _kernel(points, points, self.gamma) + alpha * np.eye(len(points))
-        weights = linalg.cho_solve(
-            linalg.cho_factor(system, check_finite=False), y - y.mean(axis=0), check_finite=False
-        )
+        offsets = np.average(y, axis=0, weights=train.weights)
+        system = _kernel(points, points, self.gamma)
+        system[np.diag_indices(len(points))] += alpha / (1 if train.weights is None else train.weights)
+        # The transpose is the same matrix in LAPACK's layout, so it is factored in place.
+        factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        weights = linalg.cho_solve(factor, y - offsets, check_finite=False)
         return KernelWeights(
             family="kernel",
             center=center,
@@ -88,5 +100,5 @@ class KernelRidge(Model):
             gamma=self.gamma,
             points=points,
             weights=weights,
-            offsets=y.mean(axis=0),
+            offsets=offsets,
         )

@@ -11,12 +11,14 @@ from service_core.documents.base import Document
 from service_core.metrics import Task
 from service_core.models import solvers
 from service_core.models.base import Fitted, Link, Model, link_for, through_link, warn_not_converged
+from service_core.models.leverage import Variance, sandwich_variance
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 # Direct solvers cost the square of the width for each row. Past these, iterative ones win.
 _NEWTON_WIDTH = 400
 _GRAM_WIDTH = 2_000
+_LEAST_INFORMATION = 2
 
 
 class Line(Document):
@@ -75,6 +77,14 @@ class _LinearModel(Model):
     @property
     def cost(self) -> float:
         return 4
+
+    @property
+    def has_variance_formula(self) -> bool:
+        return self.leave_one_out_penalty is not None
+
+    def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
+        residuals = train.y - self.fit(train, context).predict(train)
+        return sandwich_variance(train, residuals, np.ones(len(train)), self.leave_one_out_penalty or 0)
 
 
 class LeastSquares(_LinearModel):
@@ -171,6 +181,19 @@ class Logistic(_LinearModel):
 
     def richer(self) -> list[Model]:
         return [self.changed(C=self.C * 10)]
+
+    @property
+    def has_variance_formula(self) -> bool:
+        return self.fit_intercept and not self.l1_ratio
+
+    def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
+        if context.n_classes > 2 or np.ptp(train.y) == 0:
+            return None
+        chances = self.fit(train, context).predict(train)[:, 1]
+        slopes = chances * (1 - chances)
+        found = sandwich_variance(train, train.y - chances, slopes, 1 / self.C)
+        # It takes the curve for straight, which needs enough doubtful rows for each parameter.
+        return found if found and slopes.sum() >= _LEAST_INFORMATION * found.freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
         width = len(train.columns)

@@ -65,7 +65,9 @@ class BiasVarianceOptions(Document):
     """The decomposition of the pipeline's error."""
 
     rounds: int | None = optional(ge=0, le=10_000)
-    """Bootstrap rounds. Default 50, fewer on large tables. 0 leaves only `from_folds`."""
+    """Bootstrap rounds. Default: up to 50, fewer on large tables. 0 leaves only the scores and `from_folds`."""
+    stop_when_steady: bool | None = optional()
+    """Stop before `rounds` once the estimate's own error is under 5%. Default: true unless `rounds` is given."""
     loss: Loss | None = optional()
     """`mse` for numbers; `brier` (the default) or `zero_one` for classes."""
 

@@ -34,10 +34,13 @@ def _resolved_evaluation(spec: Spec, target: Target, n_rows: int) -> dict[str, A
     loss = "brier" if target.n_classes else "mse"
     given = spec.bias_variance
     rounds = _default_rounds(n_rows) if given.rounds is None else given.rounds
+    stops = given.rounds is None if given.stop_when_steady is None else given.stop_when_steady
     filled: dict[str, Any] = {
         "task": target.task,
         "model": spec.model or default_model(target.task),
-        "bias_variance": given.model_copy(update={"rounds": rounds, "loss": given.loss or loss}),
+        "bias_variance": given.model_copy(
+            update={"rounds": rounds, "stop_when_steady": stops, "loss": given.loss or loss}
+        ),
     }
     if spec.search:
         filled["search"] = spec.search.model_copy(update={"metric": spec.search.metric or loss})

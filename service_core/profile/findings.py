@@ -14,7 +14,7 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed, quoted
-from service_core.profile import leaks
+from service_core.profile.leaks import Leak, leaking_features
 from service_core.profile.sentinels import find_date_sentinel, find_sentinel
 from service_core.profile.similar import near_names
 from service_core.steps.clean import commonest_spellings
@@ -34,7 +34,16 @@ def sample(table: Table) -> Table:
     return table.take(np.sort(np.random.default_rng(0).choice(len(table), SAMPLE_ROWS, replace=False)))
 
 
-def find_faults(prepared: Prepared, spec: Spec) -> list[Finding]:
+def find_leaks(prepared: Prepared) -> list[Leak]:
+    if prepared.target is None:
+        return []
+    with np.errstate(all="ignore"):
+        return leaking_features(
+            sample(prepared.table.only(prepared.roles.features)), prepared.target.classes is not None
+        )
+
+
+def find_faults(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Finding]:
     """Faults that the spec has dealt with are gone from the prepared rows, or are checked against it here."""
     target = prepared.target
     used = prepared.roles.features + ([target.name] if target else [])
@@ -42,8 +51,7 @@ def find_faults(prepared: Prepared, spec: Spec) -> list[Finding]:
     with np.errstate(all="ignore"):
         found = [*_sentinels(rows), *_date_sentinels(rows), *_similar_labels(prepared.table.only(used))]
         if target:
-            found += _leaks(rows.without({target.name}), prepared, spec)
-            found += _dependent_rows(prepared, spec)
+            found += _leaks(leaks, spec)
             found += _class_sizes(prepared, spec)
     return found
 
@@ -101,9 +109,7 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
             yield finding("similar_labels", "info", [name], message, clean=[rule])
 
 
-def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]:
-    assert prepared.target is not None
-    found = leaks.leaking_features(features, prepared.target.classes is not None)
+def _leaks(found: list[Leak], spec: Spec) -> Iterator[Finding]:
     leaking = {name for names, _ in found for name in names}
     for names, evidence in found:
         message = (
@@ -113,33 +119,6 @@ def _leaks(features: Table, prepared: Prepared, spec: Spec) -> Iterator[Finding]
         if spec.features:
             fix = {"features": [name for name in spec.features if name not in leaking]}
         yield finding("target_leak", "serious", names, message, **fix)
-
-
-def _dependent_rows(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
-    table = prepared.table
-    target = prepared.target
-    assert target is not None
-    strategy = spec.split.strategy if spec.split else "holdout"
-    is_classes = target.classes is not None
-    # A split can honour groups or time but not both, so the one that is left is no longer serious.
-    severity: Severity = "warning" if strategy in ("group", "time") else "serious"
-    others = table.without({target.name}).columns
-    for name, column in others.items() if strategy != "group" else ():
-        if effect := leaks.subject_effect(name, column, table.y, is_classes):
-            message = (
-                f"{quoted(name)} has {effect[0]:,} values in {len(table):,} rows, and {effect[1]:.0%} of the target's "
-                "variation lies between them. Shuffled folds score the model on subjects that it has already seen."
-            )
-            yield finding("possible_groups", severity, [name], message, split={"strategy": "group", "column": name})
-            break
-    for name in table.names_of("datetime") if strategy != "time" else ():
-        if correlation := leaks.time_effect(table[name], table.y, is_classes):
-            message = (
-                f"The rows are sorted by {quoted(name)}, and each target follows the one before (correlation "
-                f"{correlation:.2f}). Shuffled folds let the model see the future."
-            )
-            yield finding("time_order", severity, [name], message, split={"strategy": "time", "column": name})
-            break
 
 
 def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 from service_core.documents.result import JobResult
 from service_core.metrics import METRICS
 from service_core.pipeline.spec import Spec
-from service_core.problems import counted
+from service_core.problems import counted, quoted
 
 METRIC_NAMES = {name: metric.label for name, metric in METRICS.items()} | {"zero_one": "Error rate"}
 VERDICTS = {
-    "good": "The model fits well: no reference model did much better.",
-    "underfit": "The model is too simple: it misses patterns that other models find.",
-    "overfit": "The model overfits: it learns the quirks of its training rows.",
-    "no_signal": "No model did clearly better than guessing from the average.",
-    "suspect": "Do not trust these scores yet: a fault in the data can inflate them.",
+    "good": "No other model that was tried did much better.",
+    "underfit": "Something else did much better, so this model misses part of the pattern.",
+    "overfit": "A simpler fit did much better, so this model learns the quirks of its training rows.",
+    "no_signal": "No model that was tried did clearly better than guessing.",
+    "suspect": "Do not trust these scores yet: see the serious warning.",
 }
+_SMALL_FOLD_ROWS = 100
 
 
 class Figure(NamedTuple):
@@ -34,14 +35,62 @@ def number(value: float | None) -> str:
 
 
 def headline(spec: Spec, result: JobResult) -> tuple[str | None, str]:
-    """The verdict, if there is one, and a sentence."""
+    """The verdict, if there is one. Then in words: how well the model predicts, and whether another did better."""
+    if not spec.target:
+        return _cleaning_headline(result)
     diagnosis = result.bias_variance and result.bias_variance.diagnosis
     verdict = diagnosis.verdict if diagnosis else None
-    if spec.target and any(item.severity == "serious" for item in result.warnings):
-        verdict = "suspect"
-    if verdict:
-        return verdict, VERDICTS[verdict]
-    return None, "The pipeline was scored on rows that it had not seen." if spec.target else "The table was cleaned."
+    if any(item.severity == "serious" for item in result.warnings):
+        return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result)}"
+    return verdict, " ".join(filter(None, [_how_well(spec, result), verdict and VERDICTS[verdict]]))
+
+
+def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:
+    serious = [item for item in result.warnings if item.severity == "serious"]
+    if serious:
+        return "suspect", f"The cleaned table still has {counted(len(serious), 'serious fault')}. {serious[0].message}"
+    return None, "The table was cleaned."
+
+
+def shown_score(result: JobResult, metric: str) -> float | None:
+    """The mean of small folds is unsteady, so then all of their rows are scored at once."""
+    if not result.cv:
+        return result.test.scores[metric] if result.test else None
+    scores = result.cv.scores[metric]
+    return scores.pooled if is_pooled(result) or scores.mean is None else scores.mean
+
+
+def is_pooled(result: JobResult) -> bool:
+    return bool(result.cv and result.rows.train < _SMALL_FOLD_ROWS * result.cv.n_folds)
+
+
+def shown_baseline(result: JobResult, metric: str) -> float | None:
+    if not result.cv:
+        return None
+    scores = result.cv.scores[metric]
+    return scores.pooled_baseline if is_pooled(result) and scores.pooled_baseline is not None else scores.baseline
+
+
+def _how_well(spec: Spec, result: JobResult) -> str:
+    if not result.cv and not result.test:
+        return "The model was fitted, but nothing was scored."
+    first, second = main_metrics(spec)
+    ours, guess = shown_score(result, first), shown_baseline(result, first)
+    if spec.task == "regression":
+        words = f"On unseen rows, predictions of {quoted(spec.target)} are typically off by {number(ours)}"
+        if guess is None or ours is None:
+            return f"{words}."
+        how = (
+            "repeating the last known value"
+            if result.cv and result.cv.baseline == "last_value"
+            else "guessing the average"
+        )
+        return f"{words}, {'against' if ours < guess else 'no better than'} {number(guess)} for {how}."
+    words = f"On unseen rows, {quoted(spec.target)} is predicted right {ours or 0:.1%} of the time"
+    if guess is not None:
+        words += f", against {guess:.1%} for guessing the commonest class"
+    ranking = shown_score(result, second)
+    return f"{words}." if ranking is None else f"{words}; ROC AUC is {ranking:.2f}, where chance gives 0.5."
 
 
 def main_metrics(spec: Spec) -> tuple[str, str]:
@@ -52,12 +101,8 @@ def key_figures(spec: Spec, result: JobResult) -> list[Figure]:
     figures = []
     (first, second) = main_metrics(spec)
     for metric in (first, second) if result.cv else ():
-        scores = result.cv.scores[metric]  # type: ignore[union-attr]
-        # One row's RMSE is its absolute error, so under leave-one-out only the pooled score means what it says.
-        value = scores.pooled if scores.mean is None or (spec.split and spec.split.strategy == "loo") else scores.mean
-        figures.append(
-            Figure(METRIC_NAMES[metric], number(value), f"cross-validated; guessing gives {number(scores.baseline)}")
-        )
+        note = f"cross-validated; guessing gives {number(shown_baseline(result, metric))}"
+        figures.append(Figure(METRIC_NAMES[metric], number(shown_score(result, metric)), note))
     if result.test:
         figures.append(
             Figure(

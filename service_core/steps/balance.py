@@ -118,6 +118,10 @@ class BalanceRule(Rule):
     def weights_rows(self) -> bool:
         return self.method == "class_weight"
 
+    @property
+    def shifts_classes(self) -> bool:
+        return True
+
     def faults(self, context: Context) -> Iterator[Fault]:
         if not context.n_classes:
             yield Fault("", "`balance` needs a target with classes.")

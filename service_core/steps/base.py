@@ -3,7 +3,7 @@
 Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -157,6 +157,11 @@ class Rule(Method):
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         raise NotImplementedError
 
+    @classmethod
+    def alternatives(cls, rules: Sequence["Rule"], rows: Table, *, for_linear_model: bool) -> Iterator["Alternative"]:
+        """What is worth trying in place of a step's present rules."""
+        yield from ()
+
     def suits(self, column: Column) -> bool:
         return column.kind == "number"
 
@@ -186,6 +191,16 @@ class Rule(Method):
     def weights_rows(self) -> bool:
         return False
 
+    @property
+    def shifts_classes(self) -> bool:
+        """Whether the model sees other class shares than the real ones."""
+        return False
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether what it learns varies little between samples, next to a model's weights."""
+        return False
+
     def faults(self, context: Context) -> Iterator[Fault]:
         """What is wrong with this rule for a job with this target."""
         yield from ()
@@ -203,6 +218,11 @@ class Rule(Method):
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         """Whether a linear fit on its output is the same whichever one row the rule was fitted without."""
         return False
+
+
+class Alternative(NamedTuple):
+    advice: str
+    rule: Rule
 
 
 def require_complete(train: Table, names: list[str], needer: str, pointer: str) -> None:

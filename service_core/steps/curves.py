@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special
 
 from service_core.documents.base import Document, optional
 from service_core.steps.statistics import is_negligible, mean_and_sd
@@ -127,6 +127,25 @@ def likeliest_curve(method: str, values: Array) -> Curve:
 
 
 def _bounded_curve(method: str, values: Array) -> Curve:
-    likeliest = stats.boxcox_normmax(values, method="mle") if method == "box_cox" else stats.yeojohnson_normmax(values)
-    power = float(np.clip(likeliest, -_MOST_POWER, _MOST_POWER))
+    power = _likeliest_power(method, values)
     return Curve(power=power, straight_from=values.max() if power > 1 else values.min())
+
+
+def _likeliest_power(method: str, values: Array) -> float:
+    """As scipy's, which takes twenty times as long. The logarithms are taken once, and distinct values once each."""
+    distinct, counts = np.unique(values, return_counts=True)
+    shares = counts / len(values)
+    logs = np.log(distinct) if method == "box_cox" else np.sign(distinct) * np.log1p(abs(distinct))
+    is_mirrored = (distinct < 0) & (method == "yeo_johnson")
+    if not is_mirrored.any():
+        # This only rescales the results, and keeps their digits.
+        logs = logs - shares @ logs
+
+    def surprise(power: float) -> float:
+        results = logs * special.exprel(logs * (power - 2 * is_mirrored))
+        variance = shares @ (results - shares @ results) ** 2
+        return float(np.log(variance) / 2 - (power - 1) * (shares @ logs)) if 0 < variance < np.inf else 1e9
+
+    bounds = (-_MOST_POWER, _MOST_POWER)
+    found = float(optimize.minimize_scalar(surprise, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x)
+    return round(found) if abs(found) > _MOST_POWER - 1e-4 else found

@@ -322,6 +322,10 @@ class EncodeRule(Rule):
         counts = [train[name].seen_levels().values() for name in names]
         return all(min(each) > 1 and len(each) <= self.max_levels for each in counts)
 
+    @property
+    def is_steady(self) -> bool:
+        return not self.needs_target
+
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         taken = context.taken_names(train)
         if self.method == "onehot":

@@ -202,6 +202,10 @@ class ImputeRule(Rule):
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         return not any(train[name].missing().any() for name in names)
 
+    @property
+    def is_steady(self) -> bool:
+        return self.method in ("mean", "median", "mode", "mode_or_level", "constant") and not self.by
+
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method == "drop_rows":
             train = _complete_rows(train, names)

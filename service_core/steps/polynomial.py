@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import combinations, combinations_with_replacement
 from operator import mul
@@ -10,7 +11,7 @@ from typing import Literal
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import require_at_most
-from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.base import Alternative, Context, Learned, Rule
 from service_core.table import Column, Table, claim_name
 
 
@@ -74,6 +75,23 @@ class PolynomialRule(Rule):
         mend = "Lower `degree`, or name fewer `columns`."
         require_at_most(count, limits.OUTPUT_COLUMNS, "The number of output columns", mend, "/spec/polynomial")
         return count
+
+    @property
+    def is_steady(self) -> bool:
+        return True
+
+    @classmethod
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+        (first, *others) = rules
+        if others or not isinstance(first, PolynomialRule):
+            return
+        degree = 1 if first.is_off else first.degree
+        if degree > 1:
+            yield Alternative("Lower the degree", first.model_copy(update={"degree": degree - 1}))
+        richer = cls(degree=2) if first.is_off else first.model_copy(update={"degree": degree + 1})
+        n_columns = len(first.columns or rows.names_of("number"))
+        if for_linear_model and n_columns and math.comb(n_columns + degree + 1, degree + 1) <= min(100, len(rows) / 4):
+            yield Alternative("Add curves and interactions", richer)
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         self.added_width(train, names)

@@ -1,12 +1,13 @@
 """Scaling: (value - center) / scale."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import Field
 
 from service_core.documents.base import Document
-from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.base import Alternative, Context, Learned, Rule
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table
 
@@ -58,6 +59,15 @@ class ScalerRule(Rule):
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         # Least squares does not mind how columns are scaled. A penalty does.
         return not is_penalised
+
+    @property
+    def is_steady(self) -> bool:
+        return True
+
+    @classmethod
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+        if all(rule.is_off for rule in rules):
+            yield Alternative("Put the features on one scale", cls(method="zscore"))
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         columns = {}

@@ -1,5 +1,6 @@
 """Fewer columns: keep some, or project onto principal components."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -9,7 +10,7 @@ from sklearn.feature_selection import f_classif, f_regression
 
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
-from service_core.steps.base import Context, Learned, Rule, require_complete
+from service_core.steps.base import Alternative, Context, Learned, Rule, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -117,6 +118,13 @@ class SelectRule(Rule):
 
     def suits(self, column: Column) -> bool:
         return column.kind in ("number", "encoded")
+
+    @classmethod
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+        if not all(rule.is_off for rule in rules):
+            yield Alternative("Keep all features", cls(method="none"))
+        elif len(rows.columns) > max(20, len(rows) / 20):
+            yield Alternative("Use fewer features", cls(method="k_best"))
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         require_complete(train, names, f"'{self.method}'", "/spec/select")

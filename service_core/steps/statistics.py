@@ -74,3 +74,9 @@ def standardised(matrix: Array) -> Array:
             if not is_negligible(sd, mean) and math.isfinite(sd):
                 result[:, position] = (np.where(np.isnan(values), quantile(ordered, 0.5), values) - mean) / sd
     return result
+
+
+def ranks(values: Array) -> Array:
+    """From 1, with tied values at their mean rank."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[codes])

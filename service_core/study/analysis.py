@@ -6,12 +6,15 @@ from functools import cached_property
 from service_core.documents.analysis import BiasVariance, CurvePoint, SearchResult
 from service_core.documents.notices import Notice
 from service_core.evaluation.cross_validation import OutOfFold, cv_notices
-from service_core.evaluation.decomposition import Decomposer, bootstrap_tasks, from_folds, half_tasks
-from service_core.evaluation.diagnosis import diagnose
+from service_core.evaluation.decomposition import decompose, from_folds
+from service_core.evaluation.diagnosis import diagnose, holding_up
 from service_core.evaluation.learning_curve import curve_tasks, learning_curve
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.search import failure_notices, hold_contest, search_result
 from service_core.evaluation.tasks import Outcomes
+from service_core.evaluation.trials import Tried, neighbours, references, results_of
+from service_core.evaluation.variance import Rounds, block_length, half_tasks
+from service_core.evaluation.wild import wild_notices
 from service_core.problems import counted, notice
 
 
@@ -22,27 +25,33 @@ class Analysis:
         self._contest = hold_contest(plan, outcomes)
         self._winner = self._contest.winner.candidate
         self.held = self._contest.held
+        self._rounds = Rounds(plan, outcomes, block_length(plan, self.held))
 
     @cached_property
-    def _decomposer(self) -> Decomposer:
-        return Decomposer(self._plan, self._outcomes)
+    def _tried(self) -> list[Tried]:
+        plan = self._plan
+        trials = [
+            each for each in references(plan) + neighbours(plan, self._winner) if each.candidate.key != self._winner.key
+        ]
+        return holding_up(plan, self._outcomes, self._winner, self.held, results_of(plan, self._outcomes, trials))
 
     def _error_parts(self, candidate: Candidate, held: OutOfFold) -> BiasVariance:
         loss = self._plan.spec.bias_variance.loss
         assert loss is not None
-        parts = self._decomposer.decompose(candidate, held, loss) if self._plan.rounds else None
+        parts = None
+        if self._plan.rounds:
+            others = [each.held.unbalanced for each in self._tried]
+            parts = decompose(candidate, held, self._outcomes, self._rounds, others)
         return BiasVariance(loss=loss, from_folds=from_folds(held, loss), decomposition=parts)
 
+    @cached_property
+    def _own_parts(self) -> BiasVariance:
+        return self._error_parts(self._winner, self.held)
+
     def bias_variance(self, notices: Sequence[Notice]) -> BiasVariance:
-        result = self._error_parts(self._winner, self.held)
-        smooth = result.decomposition
-        if smooth and result.loss != self._plan.smooth_loss:
-            # The verdict's thresholds were set for a smooth loss; an error rate hides what rare classes gain.
-            smooth = self._decomposer.decompose(self._winner, self.held, self._plan.smooth_loss)
-        if smooth is None:
-            return result
-        diagnosis = diagnose(self._winner, self.held, smooth.variance, self._decomposer.references, notices)
-        return result.model_copy(update={"diagnosis": diagnosis})
+        if not self._plan.rounds:
+            return self._own_parts
+        return self._own_parts.model_copy(update={"diagnosis": diagnose(self.held, self._tried, notices)})
 
     def search(self) -> SearchResult | None:
         if not self._plan.spec.search:
@@ -53,19 +62,26 @@ class Analysis:
         return learning_curve(self._plan, self._outcomes, self._winner) if self._plan.spec.learning_curve else None
 
     def notices(self, known: Iterable[Notice]) -> list[Notice]:
-        found = _fold_notices(self.held, known) + cv_notices(self.held)
+        rows = self._plan.parts_of(self._winner).train
+        found = wild_notices(self._plan, self._winner, rows, self.held.rows, self.held.predicted, "In the folds")
+        found += _fold_notices(self.held, known) + cv_notices(self.held)
         return found + failure_notices(self._contest) + self._resample_notices()
 
     def _resample_notices(self) -> list[Notice]:
         """What went wrong in fits that the job can do without."""
         plan = self._plan
-        optional = bootstrap_tasks(plan) + half_tasks(plan, [self._winner]) + curve_tasks(plan, self._winner)
-        made = [task.resample for task in optional if self._outcomes.has(task.resample, self._winner)]
+        others = [task.resample for task in half_tasks(plan, [self._winner]) + curve_tasks(plan, self._winner)]
+        made = [each for each in self._rounds.made(self._winner) + others if self._outcomes.has(each, self._winner)]
         problems = [problem for each in made if (problem := self._outcomes.of(each, self._winner).problem)]
-        if not problems:
-            return []
-        message = f"{counted(len(problems), 'resample')} could not be fitted, and were left out: {problems[0].detail}"
-        return [notice("resample_failed", message)]
+        if problems:
+            message = (
+                f"{counted(len(problems), 'resample')} could not be fitted, and were left out: {problems[0].detail}"
+            )
+            return [notice("resample_failed", message)]
+        if plan.rounds and not self._own_parts.decomposition:
+            message = "No row was held out of two bootstrap rounds, so there is no variance to give."
+            return [notice("resample_failed", message, bias_variance={"rounds": 50})]
+        return []
 
 
 def _fold_notices(held: OutOfFold, known: Iterable[Notice]) -> list[Notice]:

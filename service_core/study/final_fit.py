@@ -11,6 +11,7 @@ from service_core.documents.result import Distribution, RowCounts, StepSummary
 from service_core.documents.scores import HoldOutScores
 from service_core.evaluation.cross_validation import class_details, undefined_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
+from service_core.evaluation.wild import wild_notices
 from service_core.metrics import score
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.loop import FittedSteps, fit_steps
@@ -69,6 +70,11 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         if test is not None:
             final.test_predictions = model.predict(test)
             final.test = _test_scores(plan, test, final.test_predictions, final.notices)
+            assert parts.test is not None
+            positions = np.arange(len(test))
+            final.notices += wild_notices(
+                plan, candidate, parts.test, positions, final.test_predictions, "In the test part"
+            )
         if not plan.folds and not final.test:
             message = (
                 "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."

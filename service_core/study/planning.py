@@ -23,7 +23,7 @@ from service_core.pipeline.resolve import resolve
 from service_core.pipeline.separate_test import read_test_dataset
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, quoted
-from service_core.table import Array
+from service_core.table import Array, Table
 
 
 def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None) -> Plan:
@@ -44,6 +44,15 @@ def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None
         _check_size(spec, variants.parts[0], folds)
         grid = [GridPoint({}, Candidate(spec))]
     return Plan(spec, variants.parts, grid, layout, folds)
+
+
+def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan:
+    """For some of the prepared rows."""
+    spec = resolve(given, prepared)
+    assert spec.split is not None
+    layout = _layout(prepared, spec.split).take(prepared.table.index.searchsorted(rows.index))
+    folds = _folds(layout, spec.split, spec.seed)
+    return Plan(spec, [Parts(prepared, rows)], [GridPoint({}, Candidate(spec))], layout, folds)
 
 
 @dataclass

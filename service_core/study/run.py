@@ -16,10 +16,12 @@ from service_core.evaluation.cross_validation import summarise
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.pool import FitPool, steady_arithmetic
 from service_core.evaluation.search import hold_contest
+from service_core.evaluation.stakes import dependence_notices
 from service_core.evaluation.tasks import Outcomes
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.profile.findings import find_faults
+from service_core.report.wording import headline
 from service_core.study.analysis import Analysis
 from service_core.study.final_fit import FinalFit, SaveTable, fit_final
 from service_core.study.outputs import prediction_table, sketches
@@ -53,15 +55,17 @@ def run_study(
         final = fit_final(plan, winner, save)
         progress("evaluating", 1)
         parts = plan.parts_of(winner)
-        findings = [found.as_notice() for found in find_faults(parts.prepared, winner.spec)]
+        findings = [found.as_notice() for found in find_faults(parts.prepared, winner.spec, parts.leaks)]
         pool.finish()
         for wave in later_waves:
             pool.start(wave)
             pool.finish()
 
         progress("summarising", 0)
+        findings += dependence_notices(plan, outcomes, winner)
         analysis = Analysis(plan, outcomes) if plan.folds else None
         result = _result(plan, data_hash, final, analysis, parts.prepared.notices + findings + final.notices)
+        result = result.model_copy(update={"headline": headline(winner.spec, result)[1]})
         held = analysis.held if analysis else None
         if plan.spec.target:
             save("predictions", prediction_table(parts, held, final))

@@ -1,16 +1,32 @@
 """The fits of a job, in waves. Each wave follows from the plan and the outcomes of those before it."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from service_core import limits
 from service_core.evaluation.cross_validation import fold_tasks
-from service_core.evaluation.decomposition import bootstrap_tasks, half_tasks, memorises
+from service_core.evaluation.diagnosis import cross_check_tasks
 from service_core.evaluation.learning_curve import curve_tasks
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.references import reference_tasks
+from service_core.evaluation.resamples import Bootstrap
 from service_core.evaluation.search import hold_contest, nested_tasks
+from service_core.evaluation.stakes import stake_tasks
 from service_core.evaluation.tasks import Outcomes, Task, count_fits
+from service_core.evaluation.trials import has_room_to_improve, neighbours, references, results_of, trial_tasks
+from service_core.evaluation.variance import (
+    Rounds,
+    block_length,
+    by_formula,
+    formula_tasks,
+    half_tasks,
+    has_formula,
+    memorises,
+)
 from service_core.problems import Problem
+
+_SHORT_BLOCK = 2
+_MOST_NEIGHBOURS = 8
+_MOST_DEPENDENCES = 2
 
 
 def waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
@@ -19,14 +35,34 @@ def waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
         return
     yield _first_wave(plan)
     contest = hold_contest(plan, outcomes)
-    memorisers = [each.candidate for each in contest.contenders.values() if memorises(each.held)]
-    yield half_tasks(plan, memorisers) + curve_tasks(plan, contest.winner.candidate)
+    winner = contest.winner.candidate
+    follow_ups = stake_tasks(plan, winner) + curve_tasks(plan, winner)
+    if not plan.rounds:
+        yield follow_ups
+        return
+
+    trials = references(plan)
+    if has_room_to_improve(winner, contest.held, results_of(plan, outcomes, trials)):
+        trials += neighbours(plan, winner)
+    resampled = [each for each in contest.contenders.values() if by_formula(outcomes, each.candidate) is None]
+    block = block_length(plan, contest.held)
+    halves = half_tasks(plan, [each.candidate for each in resampled if memorises(each.held) or block > _SHORT_BLOCK])
+    batches = Rounds(plan, outcomes, block).batches([each.candidate for each in resampled])
+    yield follow_ups + trial_tasks(plan, trials) + halves + next(batches, [])
+    if plan.dependence:
+        yield cross_check_tasks(plan, contest.held, results_of(plan, outcomes, trials))
+    yield from batches
 
 
 def _first_wave(plan: Plan) -> list[Task]:
     tasks = fold_tasks(plan, plan.candidates) + nested_tasks(plan)
-    if plan.rounds:
-        tasks += reference_tasks(plan) + bootstrap_tasks(plan)
+    if not plan.rounds:
+        return tasks
+    tasks += trial_tasks(plan, references(plan)) + formula_tasks(plan)
+    if plan.layout.times is None:
+        # In time, the rounds have to wait for the residuals, which say how long their blocks are.
+        batches = Rounds(plan, Outcomes()).batches([each for each in plan.candidates if not has_formula(plan, each)])
+        tasks += chain(*islice(batches, 1))
     return tasks
 
 
@@ -37,8 +73,16 @@ def most_fits(plan: Plan) -> int:
     if plan.spec.search:
         # Checked apart, since listing the inner folds of a huge job is itself slow.
         _check_fits(len(plan.outer_folds) * (plan.split.folds or 5) * len(plan.candidates))
-    follow_ups = half_tasks(plan, plan.candidates) + curve_tasks(plan, plan.candidates[0])
-    count = 1 + count_fits(_first_wave(plan) + follow_ups)
+    _check_fits(plan.rounds * len(plan.candidates))
+    tasks = _first_wave(plan) + curve_tasks(plan, plan.candidates[0])
+    n_trials = 0
+    if plan.rounds:
+        tasks += half_tasks(plan, plan.candidates) + [Task(Bootstrap(n), plan.candidates) for n in range(plan.rounds)]
+        n_trials = _MOST_NEIGHBOURS + len(references(plan))
+    # Which of these are needed shows only in the fits.
+    open_fits = _MOST_NEIGHBOURS * len(plan.trial_folds) * bool(plan.rounds)
+    open_fits += _MOST_DEPENDENCES * (3 + n_trials) * len(plan.few_folds)
+    count = 1 + count_fits(tasks) + open_fits
     _check_fits(count)
     return count
 
@@ -46,7 +90,7 @@ def most_fits(plan: Plan) -> int:
 def _check_fits(count: int) -> None:
     if count > limits.FITS:
         detail = (
-            f"This job needs at least {count:,} fits; the limit is {limits.FITS:,}. Use `kfold` in place of `loo`, or "
+            f"This job needs up to {count:,} fits; the limit is {limits.FITS:,}. Use `kfold` in place of `loo`, or "
             "fewer `folds`, `repeats`, `bias_variance.rounds` or values in `search.grid`."
         )
         raise Problem("too_many_fits", detail, pointer="/spec")

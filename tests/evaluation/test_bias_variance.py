@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from scipy import signal
 from sklearn.linear_model import QuantileRegressor
 
 from tests.support import NUMBERS, QUICK, codes, curve, customers, refusal, run
@@ -14,8 +15,9 @@ def test_least_squares_has_the_textbook_variance():
     x = rng.normal(size=(2000, 20))
     table = pd.DataFrame(x).add_prefix("x").assign(y=x.sum(axis=1) + rng.normal(size=2000))
     parts = run(table, KFOLD | {"model": {"method": "linear"}}).result.bias_variance.decomposition
-    assert parts.variance == approx(21 / 2000, rel=0.15)  # σ²p/n
-    assert parts.noise_at_most == approx(1, rel=0.1)
+    assert parts.variance == approx(21 / 1600, rel=0.1)  # σ²p/n
+    assert (parts.training_rows, parts.variance_method) == (1600, "leverage")
+    assert 1 < parts.noise_at_most < 1.15
 
 
 @pytest.mark.parametrize("k", [1, 10])
@@ -23,7 +25,7 @@ def test_nearest_neighbours_have_the_textbook_variance(k):
     result = run(curve(np.zeros_like, 1, 1500), KFOLD | {"model": {"method": "knn", "n_neighbors": k}}).result
     parts = result.bias_variance.decomposition
     assert parts.variance == approx(1 / k, rel=0.2)  # σ²/k
-    assert parts.variance + parts.bias_squared_at_least + parts.noise_at_most == approx(result.cv.scores["mse"].mean)
+    assert parts.variance + parts.bias_squared_plus_noise == approx(result.cv.scores["mse"].mean)
 
 
 def test_whole_groups_are_resampled():
@@ -36,8 +38,8 @@ def test_whole_groups_are_resampled():
         "split": {"strategy": "group", "column": "g"},
         "bias_variance": {"rounds": 300},
     }
-    # The variance of a mean of 40 groups; resampling rows would give a twentieth of it.
-    assert run(table, spec).result.bias_variance.decomposition.variance == approx(effects.var() / 40, rel=0.25)
+    # The variance of a mean of a fold's 32 groups; resampling rows would give a twentieth of it.
+    assert run(table, spec).result.bias_variance.decomposition.variance == approx(effects.var() / 32, rel=0.25)
 
 
 def test_zero_one_terms():
@@ -45,7 +47,72 @@ def test_zero_one_terms():
     result = run(customers(), spec).result
     assert result.bias_variance.from_folds.bias == approx(1 - result.cv.scores["accuracy"].mean)
     parts = result.bias_variance.decomposition
-    assert parts.error == approx(result.bias_variance.from_folds.bias, abs=0.06) and 0 < parts.variance < parts.error
+    assert parts.error == result.bias_variance.from_folds.bias and 0 < parts.variance < parts.error
+
+
+def parts_of(table, **spec):
+    return run(table, KFOLD | spec).result.bias_variance.decomposition
+
+
+def test_wide_least_squares_has_the_textbook_variance():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1000, 301))).add_prefix("x").rename(columns={"x0": "y"})
+    assert parts_of(table, model={"method": "linear"}).variance == approx(301 / (800 - 302), rel=0.12)
+
+
+@pytest.mark.parametrize("target", ["spend", "left"])
+def test_the_formula_agrees_with_the_bootstrap(target):
+    # An outlier rule that never fires changes nothing, except that the formula no longer applies.
+    idle = {"outliers": {"method": "iqr", "factor": 1000}, "bias_variance": {"rounds": 300}}
+    spec = {"target": target, "features": ["age", "visits", "plan"]}
+    formula, bootstrap = (parts_of(customers(800), **spec | extra) for extra in ({}, idle))
+    assert (formula.variance_method, bootstrap.variance_method) == ("leverage", "bootstrap")
+    assert formula.variance == approx(bootstrap.variance, rel=0.15)
+
+
+def test_the_net_variance_of_one_neighbour_is_not_taken_for_bias():
+    rng = np.random.default_rng(0)
+    x = rng.random(3000)
+    table = pd.DataFrame({"x": x, "y": rng.random(3000) < x})
+    parts = parts_of(table, model={"method": "knn", "n_neighbors": 1}, bias_variance={"loss": "zero_one"})
+    assert parts.variance == approx(1 / 3 - 1 / 4, rel=0.2)  # Cover and Hart's error, less the Bayes error
+
+
+def test_a_steady_estimate_stops_early_and_agrees_with_the_full_one():
+    def variance_and_fits(**options):
+        done = []
+        spec = KFOLD | {"model": {"method": "knn"}, "bias_variance": options}
+        job = run(curve(np.cos, 0.5, 1000), spec, on_progress=lambda fits, _: done.append(fits))
+        return job.result.bias_variance.decomposition.variance, done[-2]
+
+    (early, few), (full, many) = variance_and_fits(), variance_and_fits(rounds=50)
+    assert few <= many - 30
+    assert early == approx(full, rel=0.15)
+
+
+def test_a_time_split_has_a_variance_with_few_rounds():
+    table = curve(np.negative, 1).assign(day=np.arange(300))
+    assert parts_of(table, split={"strategy": "time", "column": "day"}, bias_variance={"rounds": 5}).variance > 0
+
+
+def test_a_memory_in_the_noise_raises_a_time_splits_variance():
+    noise = signal.lfilter([0.6], [1, -0.8], np.random.default_rng(0).normal(size=3000))
+    table = pd.DataFrame({"day": np.arange(3000), "x": np.arange(3000) % 2, "y": noise})
+    parts = parts_of(
+        table, model={"method": "dummy"}, split={"strategy": "time", "column": "day"}, bias_variance={"rounds": 500}
+    )
+    truth = np.mean([(1 + 0.8) / (1 - 0.8) / rows for rows in range(500, 3000, 500)])
+    assert 0.5 * truth < parts.variance < 2 * truth  # independent rows would give a ninth
+
+
+def test_the_noise_bound_holds_in_nine_runs_of_ten():
+    def bound(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=200)
+        return parts_of(pd.DataFrame({"x": x, "y": x + rng.normal(size=200)})).noise_at_most
+
+    bounds = np.array([bound(seed) for seed in range(30)])
+    assert (bounds >= 1).mean() >= 0.9 and bounds.mean() < 1.3
 
 
 def test_the_learning_curve_ends_at_the_cv_score():

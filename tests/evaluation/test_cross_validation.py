@@ -151,7 +151,7 @@ def test_results_do_not_depend_on_the_number_of_processes():
     assert (
         run(TABLE, spec, on_progress=lambda *both: progress.append(both)).result == run(TABLE, spec, processes=3).result
     )
-    assert progress == sorted(progress) and progress[-2][0] == progress[-1][1]
+    assert progress == sorted(progress) and progress[-2][0] <= progress[-1][0] == progress[-1][1]
 
 
 @pytest.mark.parametrize(

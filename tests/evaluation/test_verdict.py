@@ -1,8 +1,8 @@
-import json
-import re
-
 import numpy as np
+import pandas as pd
 import pytest
+from pytest import approx
+from scipy import special
 
 from tests.support import QUICK, curve, run
 
@@ -34,23 +34,81 @@ def test_the_verdict(table, method, verdict):
 
 
 @pytest.mark.parametrize(
-    "table, model",
+    "table, model, verdict",
     [
-        (LINE, {"method": "ridge", "alpha": 1000}),
-        (LINE, {"method": "lasso", "alpha": 1.5}),
-        (WIDE_LINE, {"method": "lasso", "alpha": 0.01}),
-        (WAVE, {"method": "knn", "n_neighbors": 150}),
-        (NOISY_WAVE, {"method": "knn", "n_neighbors": 1}),
-        (WAVE, {"method": "tree", "max_depth": 1}),
-        (NOISY_WAVE, {"method": "tree"}),
-        (WAVE, {"method": "svm", "C": 0.005}),
-        (WAVE, {"method": "boosting", "max_iter": 3}),
+        (LINE, {"method": "ridge", "alpha": 1000}, "underfit"),
+        (LINE, {"method": "lasso", "alpha": 1.5}, "underfit"),
+        (WIDE_LINE, {"method": "lasso", "alpha": 0.01}, "overfit"),
+        (WAVE, {"method": "knn", "n_neighbors": 150}, "underfit"),
+        (NOISY_WAVE, {"method": "knn", "n_neighbors": 1}, "overfit"),
+        (WAVE, {"method": "tree", "max_depth": 1}, "underfit"),
+        (LINE, {"method": "tree", "max_depth": 1}, "underfit"),
+        (NOISY_WAVE, {"method": "tree"}, "overfit"),
+        (WAVE, {"method": "svm", "C": 0.005}, "underfit"),
+        (WAVE, {"method": "boosting", "max_iter": 3}, "underfit"),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
-def test_advice_on_the_models_own_parameters_lowers_the_loss(table, model):
+def test_a_badly_tuned_model_is_told_which_way_to_go(table, model, verdict):
     found = diagnosis(table, model)
-    changes = [json.loads(re.search("{.*}", advice)[0]) for advice in found.advice]
-    tuned = [change for change in changes if change.get("model", {}).get("method") == model["method"]]
-    losses = [run(table, KFOLD | change | QUICK).result.cv.scores["mse"].mean for change in tuned]
-    assert max(losses) < found.validation_error
+    assert found.verdict == verdict
+    assert any(trial.change["model"]["method"] == model["method"] for trial in found.trials if "model" in trial.change)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"model": {"method": "tree"}, "scaler": {"method": "minmax"}},
+        {"split": {"repeats": 2}},
+        {"split": {"strategy": "group", "column": "shop"}},
+        {"search": {"grid": {"model.alpha": [1, 1000]}}},
+    ],
+    ids=str,
+)
+def test_following_advice_gives_the_loss_that_it_names(spec):
+    table = WAVE.assign(shop=np.arange(300) % 10)
+    found = run(table, KFOLD | spec).result.bias_variance.diagnosis
+    losses = [run(table, KFOLD | spec | trial.change | QUICK).result.cv.scores["mse"].mean for trial in found.trials]
+    assert losses == approx(sorted(trial.loss for trial in found.trials))
+    assert losses[-1] < found.validation_error
+
+
+def test_trials_on_other_folds_than_the_jobs_say_so():
+    found = run(WAVE, {"target": "y", "split": {"strategy": "loo"}}).result.bias_variance.diagnosis
+    assert "10 folds" in found.trials_note
+
+
+def fraud():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=2000)
+    return pd.DataFrame({"x": x, "y": rng.random(2000) < special.expit(0.8 * x - 3.5)})
+
+
+@pytest.mark.parametrize("balance", ["none", "class_weight", "oversample", "smote"])
+def test_a_rare_event_with_real_signal_is_good_however_it_is_balanced(balance):
+    found = run(fraud(), KFOLD | {"balance": {"method": balance}}).result.bias_variance.diagnosis
+    assert found.verdict == "good"
+    assert not [trial for trial in found.trials if "balance" in trial.change]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_noise_is_never_good(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(80, 3)), columns=list("aby"))
+    table = table.assign(y=table.y > 0) if seed % 2 else table
+    assert run(table, KFOLD).result.bias_variance.diagnosis.verdict != "good"
+
+
+def test_the_headline_says_how_well_and_whether_another_did_better():
+    result = run(WAVE, KFOLD).result
+    rmse = result.cv.scores["rmse"]
+    assert f"off by {rmse.pooled:.3f}, no better than {rmse.pooled_baseline:.3f}" in result.headline
+    assert "Something else did much better" in result.headline
+
+
+def test_a_forecast_that_loses_to_the_last_value_is_not_good():
+    table = LINE.assign(day=np.arange(300), y=LINE.y + np.arange(300) / 5)
+    result = run(table, {"target": "y", "features": ["x"], "split": {"strategy": "time", "column": "day"}}).result
+    assert result.bias_variance.diagnosis.verdict != "good"
+    assert "no better than" in result.headline and "last known value" in result.headline

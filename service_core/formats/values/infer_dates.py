@@ -79,7 +79,7 @@ def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[di
             doubts.append(f"{example} was read with the year last. If it comes first, give the column a `format`.")
     years = [date.first if year_first else date.last for date in numeric]
     if open_years := [year for year in years if _SPREADSHEET_FIRST_YEAR % 100 <= year < dates.POSIX_FIRST_YEAR % 100]:
-        is_past = any(dates.POSIX_FIRST_YEAR % 100 <= year < 100 for year in years) or _is_birth(schema.name)
+        is_past = any(dates.POSIX_FIRST_YEAR % 100 <= year < 100 for year in years) or is_birth(schema.name)
         style["first_year"] = _SPREADSHEET_FIRST_YEAR if is_past else None
         century = 1900 if is_past else 2000
         doubts.append(
@@ -117,7 +117,7 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in _NAME_WORDS.findall(name[:200])}
 
 
-def _is_birth(name: str) -> bool:
+def is_birth(name: str) -> bool:
     return re.search("birth|born|dob|geb|naiss|nacim|出生", name, re.IGNORECASE) is not None
 
 

@@ -1,22 +1,23 @@
 """The profile of a dataset."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from service_core.documents.profile import Finding, Profile
+from service_core.evaluation.pool import steady_arithmetic
 from service_core.formats.dataset import Dataset
 from service_core.formats.values.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted
-from service_core.profile.findings import SAMPLE_ROWS, find_faults, sample
+from service_core.profile.findings import SAMPLE_ROWS, find_faults, find_leaks, sample
 from service_core.profile.missingness import describe_missingness
-from service_core.profile.suggestion import Suggestion
 from service_core.profile.summaries import summarise_column
 from service_core.steps.duplicates import first_copies
+from service_core.study.quick import dependence_findings
+from service_core.study.suggestion import Suggestion
 
 
 def build_profile(dataset: Dataset, target: str | None) -> Profile:
@@ -24,8 +25,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
     if target is not None and target not in table.columns:
         detail = f"The data has no column {quoted(target)}. {did_you_mean(target, table.columns)}"
         raise Problem("unknown_column", detail, pointer="/query/target")
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with steady_arithmetic():
         suggestion = Suggestion({} if target is None else {"target": target})
         as_read, findings = _examine(dataset, suggestion)
         suggestion.adopt(findings, as_read.roles.features)
@@ -58,7 +58,8 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
 
 def _examine(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
     prepared = _prepare(dataset, suggestion)
-    return prepared, find_faults(prepared, Spec.model_validate(suggestion.spec))
+    findings = find_faults(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
+    return prepared, findings + dependence_findings(prepared, suggestion.spec)
 
 
 def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
