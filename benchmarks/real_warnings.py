@@ -21,6 +21,10 @@ KINDS = {
 }
 
 
+def marks_groups(rows, name):
+    return rows.groupby("c7")[name].nunique().max() == 1 and rows[name].nunique() > 0.8 * rows.c7.nunique()
+
+
 def examine(code, line):
     case, _, dropped = line.partition(" - ")
     name, target, *column = case.split()
@@ -32,14 +36,17 @@ def examine(code, line):
         rows = rows.rename(columns={column[0]: "c7"})
     result = foldwise.run(rows, {"target": target}, processes=1).result
     doubts = [item for item in result.warnings if item.code in KINDS and item.severity != "info"]
+    if code == "possible_groups":
+        # Another column counts only if it marks the same groups, as a name does beside its number.
+        doubts = [item for item in doubts if item.code != code or marks_groups(rows, item.columns[0])]
     return result.bias_variance.diagnosis.verdict, doubts
 
 
 if __name__ == "__main__":
-    first = 0 if sys.argv[1:] == ["tuning"] else 1
+    half = sys.argv[1] if sys.argv[1:] else "reported"
     summary = []
-    for code, text in KINDS.items():
-        lines = text.strip().splitlines()[first::2]
+    for code, halves in KINDS.items():
+        lines = halves[half].strip().splitlines()
         results = Parallel(-1)(delayed(examine)(code, line) for line in lines)
         for line, (verdict, doubts) in zip(lines, results, strict=True):
             print(f"{line}: {verdict}", *(f"{item.severity} {item.code} {item.columns}" for item in doubts), sep="; ")

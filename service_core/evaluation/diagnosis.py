@@ -21,7 +21,7 @@ from service_core.steps.statistics import ranks
 
 _LEAST_GAIN = 0.02  # of the job's own loss
 _MUCH_WORSE = 1.25
-_SURE_RANK_CORRELATION = 3.7  # standard errors
+_SURE_RANK_CORRELATION = 4  # standard errors
 
 
 def is_better(one: OutOfFold, other: OutOfFold, confidence: float = 0.95) -> bool:
@@ -40,14 +40,15 @@ def _training_loss(held: OutOfFold) -> float:
 
 
 def _has_signal(held: OutOfFold) -> bool:
-    if is_better(held, held.baseline):
+    if is_better(held, held.baseline, 0.99):
         return True
     if held.plan.layout.times is not None:
         return False  # in a trend, even the training mean ranks the rows well
     # A few huge targets or a rare class leave the test of losses with little power, but not a test of ranks.
     actual, predicted = as_vectors(held.predictions.y, held.predicted)
     correlations = [np.corrcoef(ranks(a), ranks(p))[0, 1] for a, p in zip(actual.T, predicted.T, strict=True)]
-    return bool(np.nan_to_num(correlations).mean() * len(np.unique(held.units)) ** 0.5 > _SURE_RANK_CORRELATION)
+    fishers_z = np.arctanh(np.nan_to_num(correlations).mean().clip(0, 0.999))
+    return bool(fishers_z * max(len(np.unique(held.units)) - 3, 0) ** 0.5 > _SURE_RANK_CORRELATION)
 
 
 def judge(held: OutOfFold, others: Sequence[OutOfFold]) -> Verdict:

@@ -23,6 +23,7 @@ _LITTLE = 0.02
 _FAR_WORSE = 3
 _WORSE_FORWARD = 1.25
 _WEAK_CORRELATION = 0.2
+_MANY_ROWS = 5_000  # past this, even a faint likeness is well measured
 _FEW_LEVELS = 15
 _ROWS_OF_A_CATEGORY = 50
 
@@ -112,7 +113,8 @@ def _is_ordinary_feature(found: Dependence, n_rows: int, stake: _Stake | None) -
     """A category, such as a grade, of which no new one will come; or a faint likeness that costs nothing."""
     if found.n_values < min(_FEW_LEVELS, n_rows / _ROWS_OF_A_CATEGORY):
         return True
-    return bool(stake and found.correlation < _WEAK_CORRELATION and stake.gap_to(stake.as_split)[0] < _LITTLE)
+    is_faint = found.correlation < _WEAK_CORRELATION and not found.is_balanced and n_rows < _MANY_ROWS
+    return bool(is_faint and stake and stake.gap_to(stake.as_split)[0] < _LITTLE)
 
 
 def _groups_notice(plan: Plan, found: Dependence, stake: _Stake | None) -> Notice:

@@ -34,6 +34,7 @@ class Dependence:
     column: str
     correlation: float = field(repr=False)  # within a group, or between neighbours in time
     n_values: int
+    is_balanced: bool = False  # whether its values have about equally many rows, as in a study and unlike a measure
 
 
 def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) -> list[Dependence]:
@@ -63,7 +64,7 @@ class _Residuals:
     """Of a sample of the rows, computed only if some column needs them."""
 
     def __init__(self, table: Table, features: list[str], is_classes: bool) -> None:
-        self._features = features
+        self.features = features
         self._is_classes = is_classes
         self._of_sample: Array | None = None
         self.sample = table
@@ -73,15 +74,19 @@ class _Residuals:
     def of(self, rows: Table) -> Array:
         if rows is self.sample and self._of_sample is not None:
             return self._of_sample
-        residuals = held_out_residuals(rows.only(self._features), signals(rows.y, self._is_classes))
+        residuals = self.without(rows, ())
         if rows is self.sample:
             self._of_sample = residuals
         return residuals
 
+    def without(self, rows: Table, names: Collection[str]) -> Array:
+        return held_out_residuals(rows.only(self.features).without(names), signals(rows.y, self._is_classes))
 
-def _groups_rank(found: Dependence, table: Table) -> tuple[bool, float, bool]:
+
+def _groups_rank(found: Dependence, table: Table) -> tuple[bool, bool, float, bool]:
     """Of columns that mark the same groups, a name says more than a number does."""
-    return names_an_entity(found.column), round(found.correlation, 2), table[found.column].has_levels
+    is_like_subjects = found.is_balanced and found.correlation > _LEAST_GROUP_CORRELATION and found.n_values > 20
+    return names_an_entity(found.column), is_like_subjects, round(found.correlation, 2), table[found.column].has_levels
 
 
 def _groups(table: Table, names: list[str], residuals: _Residuals) -> Iterator[Dependence]:
@@ -96,9 +101,22 @@ def _groups(table: Table, names: list[str], residuals: _Residuals) -> Iterator[D
         n_values = _n_values(rows[name])
         # Most rows have a value, and share it with another row.
         if n_values >= FEWEST_GROUPS and known.sum() >= max(1.9 * n_values, len(rows) / 2):
-            correlation = _within_groups(rows[name].take(known), residuals.of(rows)[known])
-            if correlation > _LEAST_GROUP_CORRELATION:
-                yield Dependence("group", name, correlation, _n_values(table[name]))
+            column = rows[name].take(known)
+            sizes = np.unique(rows[name].present(), return_counts=True)[1]
+            is_balanced = bool(sizes.std() < 0.3 * sizes.mean())
+            correlation = _within_groups(column, residuals.of(rows)[known])
+            if is_balanced and (fingerprints := _constant_within(rows, name, residuals.features)):
+                # Between them, a few columns that describe whole groups can stand in for any group effect.
+                correlation = _within_groups(column, residuals.without(rows, fingerprints)[known])
+            if correlation > _LEAST_GROUP_CORRELATION / (2 if is_balanced else 1):
+                yield Dependence("group", name, correlation, _n_values(table[name]), is_balanced)
+
+
+def _constant_within(rows: Table, name: str, features: list[str]) -> list[str]:
+    """The other features that have one value for each of this column's, and many values in all."""
+    _, first_rows, groups = np.unique(rows[name].values, return_index=True, return_inverse=True)
+    constant = [other for other in features if (rows[other].values == rows[other].values[first_rows[groups]]).all()]
+    return [other for other in constant if other != name and _n_values(rows[other]) > len(first_rows) / 2]
 
 
 def _n_values(column: Column) -> int:
