@@ -1,21 +1,24 @@
 """Writing answers. The `write_` functions run in a thread or in a child process, so they take plain values."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import IO, Any
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import IO, Any, NamedTuple
 
 from fastapi import Request, Response
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import URL
 
 from service_core.documents.notices import Notice
 from service_core.formats.sheets import WorkbookExtras
-from service_core.formats.writing import FileFormat, table_page, to_json, write_file
+from service_core.formats.writing import FileFormat, check_json_size, table_page, to_json, write_file
+from service_core.jobs.child import Work
 from service_core.problems import Problem
 from service_core.storage.outputs import Page
 from service_core.table import Table
 
-from .queries import LIGHT_PAGE_ROWS, PAGE_ROWS, FormatQuery, PageQuery
-from .service import Caller
+from .queries import PAGE_ROWS, FormatQuery, PageQuery
+from .service import Caller, Headers, Writer
 
 JSON = {"content-type": "application/json"}
 MEDIA_TYPES: dict[FileFormat, str] = {
@@ -23,6 +26,9 @@ MEDIA_TYPES: dict[FileFormat, str] = {
     "parquet": "application/vnd.apache.parquet",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
+_SMALL_TABLE_CELLS = 500_000
+_SMALL_PAGE_ROWS = 500
+_MEMORY_PER_CELL = 24
 LoadRows = Callable[[int, int | None], Page]
 LoadExtras = Callable[[], WorkbookExtras]
 
@@ -40,15 +46,25 @@ def file_format(request: Request, query: FormatQuery) -> FileFormat | None:
     """The file format that is asked for, or None for JSON."""
     if query.format:
         return None if query.format == "json" else query.format
-    offers = [offer.partition(";") for offer in request.headers.get("accept", "").lower().replace(" ", "").split(",")]
-    # Quality values have at most three decimals, so their text sorts as they do.
-    for media_type, _, _ in sorted(offers, key=lambda offer: offer[2].partition("q=")[2] or "1", reverse=True):
-        if media_type == "application/json":
-            break
-        for name, known in MEDIA_TYPES.items():
-            if media_type == known:
-                return name
-    return None
+    return _preferred(request.headers.get("accept", "*/*"))
+
+
+@lru_cache(64)
+def _preferred(accept: str) -> FileFormat | None:
+    """The highest quality wins; then the type that is named outright; then JSON."""
+    qualities = {}
+    for offer in accept.lower().split(","):
+        media_type, options = parse_options_header(offer)
+        with suppress(ValueError):
+            qualities[media_type.decode("latin-1")] = float(options.get(b"q", 1))
+
+    def rank(media_type: str) -> tuple[float, bool]:
+        ranges = (media_type, f"{media_type.partition('/')[0]}/*", "*/*")
+        quality = next((qualities[each] for each in ranges if each in qualities), 0)
+        return quality, quality > 0 and media_type in qualities
+
+    best = max(MEDIA_TYPES, key=lambda name: rank(MEDIA_TYPES[name]))
+    return best if rank(MEDIA_TYPES[best]) > rank("application/json") else None
 
 
 def write_download(
@@ -70,6 +86,7 @@ def write_download(
 
 def json_page(load: LoadRows, url: URL, offset: int, limit: int) -> dict[str, Any]:
     rows, total = load(offset, offset + limit)
+    check_json_size(len(rows) * len(rows.columns))
     has_more = 0 < limit < total - offset
     return table_page(rows, total, str(url.include_query_params(offset=offset + limit)) if has_more else None)
 
@@ -83,12 +100,27 @@ def write_stored(
     return JSON
 
 
-async def stored_table(
-    caller: Caller, load: LoadRows, query: PageQuery, extras: LoadExtras = WorkbookExtras
-) -> Response:
+def is_small_page(n_cells: int | None, limit: int) -> bool:
+    """A page is read from a whole group of rows, so the table's size counts too. Old jobs do not know theirs."""
+    return n_cells is not None and n_cells <= _SMALL_TABLE_CELLS and limit <= _SMALL_PAGE_ROWS
+
+
+def writing(write: Writer, n_cells: int | None) -> Work[Headers]:
+    mend = "Ask for a page of JSON, or for `format=parquet`"
+    return Work(write, (n_cells or 0) * _MEMORY_PER_CELL / 2**20, "Writing the answer", mend)
+
+
+class StoredTable(NamedTuple):
+    load: LoadRows
+    n_cells: int | None
+    extras: LoadExtras = WorkbookExtras
+
+
+async def table_response(caller: Caller, table: StoredTable, query: PageQuery) -> Response:
     kind = file_format(caller.request, query)
     if kind and (query.offset or query.limit != PAGE_ROWS):
         detail = "`limit` and `offset` cannot apply to a file, which holds the whole table. Leave them out."
         raise Problem("invalid_request", detail, pointer="/query/offset" if query.offset else "/query/limit")
-    write = partial(write_stored, load, kind, extras, query, str(caller.request.url))
-    return await caller.service.respond(write, heavy=kind is not None or query.limit > LIGHT_PAGE_ROWS)
+    write = partial(write_stored, table.load, kind, table.extras, query, str(caller.request.url))
+    is_small = kind is None and is_small_page(table.n_cells, query.limit)
+    return await caller.respond(writing(write, table.n_cells if kind else 0), is_small=is_small)

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from service_core import __version__
 
 from .guard import Guard
+from .health import Probes
 from .metrics import Metrics
 from .openapi import build_openapi
 from .problems import handle_error, problem_docs
@@ -37,7 +38,7 @@ def create_api() -> FastAPI:
         swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None, "displayRequestDuration": True},
     )
     for module in (outputs, pipelines, jobs, datasets):
-        app.include_router(module.router, responses=problem_docs(400, 401, 403, 422, 503))
+        app.include_router(module.router, responses=problem_docs(400, 401, 403, 422, 429, 503))
     app.include_router(probes.router)
     app.openapi = partial(build_openapi, app)  # type: ignore[method-assign]
     return app
@@ -45,14 +46,8 @@ def create_api() -> FastAPI:
 
 def create_app(service: Service, address: str) -> FastAPI:
     app = create_api()
-    settings = service.settings
     app.state.service = service
+    app.state.probes = Probes(service.backend)
     app.state.metrics = Metrics()
-    app.add_middleware(
-        Guard,
-        metrics=app.state.metrics,
-        hosts=settings.hosts(address),
-        is_open=not settings.keys,
-        most_bytes=settings.max_upload_bytes,
-    )
+    app.add_middleware(Guard, metrics=app.state.metrics, settings=service.settings, address=address)
     return app

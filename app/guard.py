@@ -1,31 +1,37 @@
 """What every request passes through: the host, origin and size checks, and its id, log line and metrics."""
 
+import asyncio
 import logging
 import re
 import secrets
 import time
 
-from starlette.datastructures import Headers
+from starlette.datastructures import URL, Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service_core.problems import Problem, quoted
 
 from .metrics import Metrics
-from .problems import problem_response
+from .problems import problem_response, shutting_down
+from .proxies import as_the_caller_sees_it
+from .settings import Settings
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_PROBES = ("/health/", "/metrics")
 _logger = logging.getLogger("foldwise")
 
 
 class Guard:
     """Plain ASGI, since Starlette's middleware class costs more than a one-row transform does."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, hosts: frozenset[str] | None, is_open: bool, most_bytes: int):
+    def __init__(self, app: ASGIApp, metrics: Metrics, settings: Settings, address: str):
         self._app = app
         self._metrics = metrics
-        self._hosts = hosts
-        self._is_open = is_open
-        self._most_bytes = most_bytes
+        self._hosts = settings.hosts(address)
+        self._is_open = not settings.keys
+        self._most_bytes = settings.max_upload_bytes
+        self._stall_seconds = settings.stall_seconds
+        self._public_url = URL(str(settings.public_url)) if settings.public_url else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -34,13 +40,19 @@ class Guard:
         started = time.perf_counter()
         status = 0
         received = 0
+        is_whole = False
+        method = scope["method"]
+        path = scope["path"]
+        # The server leaves out the body of an answer to HEAD.
+        scope = as_the_caller_sees_it(scope, headers, self._public_url) | {"method": method.replace("HEAD", "GET")}
         request_id = headers.get("x-request-id", "")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = secrets.token_hex(8)
 
         async def counted_receive() -> Message:
-            nonlocal received
-            message = await receive()
+            nonlocal received, is_whole
+            message = await (receive() if is_whole else self._unless_stalled(receive))
+            is_whole = not message.get("more_body")
             received += len(message.get("body", b""))
             self._check_size(received)
             return message
@@ -54,25 +66,37 @@ class Guard:
             await send(message)
 
         try:
-            self._check(scope["method"], scope["path"], headers)
+            self._check(method, path, headers)
             await self._app(scope, counted_receive, marked_send)
+        except asyncio.CancelledError:
+            # The server's patience with open requests has run out.
+            if not status:
+                await problem_response(shutting_down())(scope, receive, marked_send)
         except Exception as error:
             if status:
                 raise
             await problem_response(error)(scope, receive, marked_send)
         finally:
             seconds = time.perf_counter() - started
-            self._metrics.observe(scope["method"], getattr(scope.get("route"), "path", "other"), status, seconds)
-            facts = {"request_id": request_id, "method": scope["method"], "path": scope["path"], "status": status}
+            self._metrics.observe(method, getattr(scope.get("route"), "path", "other"), status, seconds)
+            facts = {"request_id": request_id, "method": method, "path": path, "status": status}
             facts |= {"ms": round(seconds * 1000, 1), "owner": scope.get("owner")}
-            is_probe = scope["path"].startswith(("/health/", "/metrics")) and status == 200
+            is_probe = path.startswith(_PROBES) and status == 200
             _logger.log(logging.DEBUG if is_probe else logging.INFO, "Request", extra=facts)
+
+    async def _unless_stalled(self, receive: Receive) -> Message:
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                return await receive()
+        except TimeoutError:
+            detail = f"The upload sent nothing for {self._stall_seconds:g} seconds. Send it again."
+            raise Problem("stalled", detail, status=408) from None
 
     def _check(self, method: str, path: str, headers: Headers) -> None:
         host = headers.get("host", "").lower()
         # A hostile page can point a name of its own at 127.0.0.1, but cannot make the browser lie about that name.
         name = re.sub(r":[0-9]*$", "", host).strip("[]")
-        if self._hosts is not None and name not in self._hosts and not path.startswith("/health/"):
+        if self._hosts is not None and name not in self._hosts and not path.startswith(_PROBES):
             detail = f"This service does not answer to the name {quoted(name)}. Add it to FOLDWISE_ALLOWED_HOSTS."
             raise Problem("unknown_host", detail, status=400)
         if self._is_open and method not in ("GET", "HEAD", "OPTIONS") and _is_cross_site(headers, host):

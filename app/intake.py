@@ -5,14 +5,14 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, ValidationError
 
+from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import Mistake
-from service_core.evaluation.tasks import seconds_per_fit
 from service_core.formats.dataset import build_dataset
 from service_core.formats.finding.records import load_json, table_from_json
 from service_core.formats.raw_table import RawTable
@@ -20,13 +20,19 @@ from service_core.formats.source import FOR_JSON, check_options_apply, is_packed
 from service_core.jobs.attempt import load_plan
 from service_core.jobs.queue import Estimate, Submission
 from service_core.mistakes import validation_mistakes
-from service_core.pipeline.spec import Spec
-from service_core.problems import refuse_if_any
-from service_core.storage.database import new_id
-from service_core.storage.datasets import StoredDataset
+from service_core.pipeline.checks import estimate_width
+from service_core.pipeline.spec import Spec, read_spec
+from service_core.problems import Problem, refuse_if_any
+from service_core.storage.datasets import NewDataset, StoredDataset
 from service_core.storage.files import Files
-from service_core.storage.tables import save_dataset
-from service_core.study.schedule import most_fits
+from service_core.storage.tables import dataset_folder, save_dataset
+from service_core.study.schedule import likely_seconds, most_fits
+from service_core.study.sizing import SpecSize
+
+from .queries import MOST_NAME_LENGTH
+
+_MEMORY_PER_BYTE = 8
+_SMALL_CHECKING_STEPS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,18 @@ class Upload:
     name: str | None = None  # of the file, in a form
 
     @property
-    def is_heavy(self) -> bool:
-        return isinstance(self.content, Path) or is_packed(self.content)
+    def n_bytes(self) -> int:
+        return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
+
+    @property
+    def is_small(self) -> bool:
+        """What is packed may unpack to any size."""
+        return isinstance(self.content, bytes) and not is_packed(self.content)
+
+    @property
+    def megabytes(self) -> float:
+        """A guess at the memory that reading it takes."""
+        return _MEMORY_PER_BYTE * self.n_bytes / 2**20
 
     def read(self) -> bytes:
         return self.content.read_bytes() if isinstance(self.content, Path) else self.content
@@ -71,6 +87,8 @@ class JobRequest(Document):
     """The rows themselves. They are stored as a new dataset."""
     test_dataset_id: str | None = optional()
     """A dataset that takes the place of the test part. It needs no target."""
+    name: str | None = optional(max_length=MOST_NAME_LENGTH)
+    """A name to know the job by. Default: the dataset's."""
 
 
 class _Envelope(Document):
@@ -80,34 +98,46 @@ class _Envelope(Document):
     dataset_id: str | None = None
     data: Any = None
     test_dataset_id: str | None = None
+    name: str | None = optional(max_length=MOST_NAME_LENGTH)
 
 
-def store_upload(files: Files, upload: Upload, options: ReadOptions) -> StoredDataset:
-    return _store(files, upload.table(options), options)
+class Slot(NamedTuple):
+    """Where a request's rows go. It is chosen before the work starts, so that stopped work can be cleared away."""
+
+    files: Files
+    dataset_id: str
 
 
-def _store(files: Files, raw: RawTable, options: ReadOptions) -> StoredDataset:
+def store_upload(slot: Slot, upload: Upload, options: ReadOptions, name: str | None = None) -> NewDataset:
+    return _store(slot, upload.table(options), options, name or upload.name)
+
+
+def _store(slot: Slot, raw: RawTable, options: ReadOptions, name: str | None) -> NewDataset:
     dataset = build_dataset(raw, options)
-    dataset_id = new_id()
-    save_dataset(files, dataset_id, dataset)
-    return StoredDataset(dataset_id, dataset.summary)
+    save_dataset(slot.files, slot.dataset_id, dataset)
+    n_bytes = slot.files.size_of(dataset_folder(slot.dataset_id))
+    return NewDataset(StoredDataset(slot.dataset_id, dataset.summary), n_bytes, _printable(name))
 
 
-def submission_from_json(files: Files, body: Upload, options: ReadOptions) -> Submission:
+def _printable(name: str | None) -> str | None:
+    return "".join(filter(str.isprintable, name or ""))[:MOST_NAME_LENGTH] or None
+
+
+def submission_from_json(slot: Slot, body: Upload, options: ReadOptions) -> Submission:
     given = _envelope(load_json(body.read()), has_file=False)
     if given.data is None:
         return _for_stored_dataset(given, options)
     check_options_apply(options, FOR_JSON - {"encoding"}, "rows that are sent as `data`")
-    return _submission(given, _store(files, table_from_json(given.data, ReadReport(format="json")), options))
+    return _submission(given, _store(slot, table_from_json(given.data, ReadReport(format="json")), options, None))
 
 
-def submission_from_form(files: Files, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Submission:
+def submission_from_form(slot: Slot, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Submission:
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
     given = _envelope(fields, has_file=file is not None)
     if file is None:
         return _for_stored_dataset(given, options)
-    return _submission(given, store_upload(files, file, options))
+    return _submission(given, store_upload(slot, file, options))
 
 
 def _for_stored_dataset(given: _Envelope, options: ReadOptions) -> Submission:
@@ -125,18 +155,32 @@ def _envelope(body: Any, *, has_file: bool) -> _Envelope:
         message = "Send the rows in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
         mistakes.append(Mistake(pointer="/dataset_id", message=message))
     refuse_if_any("invalid_request", mistakes)
+    if len(json.dumps(given.spec, ensure_ascii=False)) > limits.SPEC_MB * 2**20:
+        detail = f"A spec is limited to {limits.SPEC_MB} MB. Let one rule name several `columns`, or shorten its lists."
+        raise Problem("too_large", detail, status=413)
     return given
 
 
-def _submission(given: _Envelope, new: StoredDataset | None) -> Submission:
+def _submission(given: _Envelope, new: NewDataset | None) -> Submission:
     # What the request means, so that a retry with another multipart boundary or key order is still the same.
-    meaning = [given.spec, new.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
+    meaning = [given.spec, new.stored.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
     request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
-    return Submission(given.spec, new.id if new else given.dataset_id or "", given.test_dataset_id, request_hash, new)
+    dataset_id = new.stored.id if new else given.dataset_id or ""
+    return Submission(given.spec, dataset_id, given.test_dataset_id, request_hash, new, _printable(given.name))
+
+
+def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> bool:
+    """By arithmetic alone. Refuses a job that is past a limit."""
+    summary = dataset.summary
+    size = SpecSize.checked(read_spec(spec, dict.fromkeys(column.name for column in summary.columns)), summary.n_rows)
+    n_rows = summary.n_rows + (test_dataset.summary.n_rows if test_dataset else 0)
+    return size.checking_steps(n_rows, len(summary.columns)) <= _SMALL_CHECKING_STEPS
 
 
 def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
     """Everything that can be checked without fitting."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = most_fits(plan)
-    return Estimate(plan.spec.model_dump_json(), fits, fits * seconds_per_fit(plan, plan.candidates[0]))
+    width = max(estimate_width(each.spec, plan.parts_of(each).inputs) for each in plan.candidates)
+    cells = max(dataset.n_cells, dataset.summary.n_rows * width) + (test_dataset.n_cells if test_dataset else 0)
+    return Estimate(plan.spec.model_dump_json(), fits, likely_seconds(plan), cells)

@@ -1,13 +1,8 @@
 """Prometheus metrics. Labels hold route templates, never ids or owners."""
 
-from contextlib import suppress
-
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from service_core.jobs.backend import Backend
-from service_core.jobs.queue import live_workers
-from service_core.storage.database import OUTAGES
-from service_core.storage.jobs import count_by_state
+from .health import Census
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -31,12 +26,10 @@ class Metrics:
         self._requests.labels(method if method in _METHODS else "other", route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def render(self, backend: Backend) -> bytes:
-        self._database_up.set(0)
-        with suppress(*OUTAGES):
-            counts = count_by_state(backend.engine)
+    def render(self, census: Census | None) -> bytes:
+        self._database_up.set(census is not None)
+        if census:
             for state in ("queued", "running", "succeeded", "failed", "cancelled"):
-                self._jobs.labels(state).set(counts.get(state, 0))
-            self._workers.set(live_workers(backend))
-            self._database_up.set(1)
+                self._jobs.labels(state).set(census.jobs.get(state, 0))
+            self._workers.set(census.workers)
         return generate_latest(self._registry)

@@ -7,7 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from service_core.documents.notices import ProblemDetails
-from service_core.documents.resources import FromJob
+from service_core.documents.resources import FromJob, ToVersion
 from service_core.documents.tables import TablePage
 
 from .answers import MEDIA_TYPES
@@ -92,8 +92,13 @@ JOB_BODY = _body(
     },
 )
 PIPELINE_BODY = _body(
-    "A job's id, or the JSON that `GET /v1/jobs/{id}/pipeline` gave.",
-    {"application/json": {"schema": {"oneOf": [_ref("FromJob"), _ref("FittedPipeline")]}, "example": {"job_id": ""}}},
+    "A job's id, an earlier version's number, or the JSON that `GET /v1/jobs/{id}/pipeline` gave.",
+    {
+        "application/json": {
+            "schema": {"oneOf": [_ref("FromJob"), _ref("ToVersion"), _ref("FittedPipeline")]},
+            "example": {"job_id": ""},
+        }
+    },
 )
 
 
@@ -124,7 +129,7 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
             license_info={"name": "MIT", "identifier": "MIT"},
             separate_input_output_schemas=False,
         )
-        models = [(model, "validation") for model in (JobRequest, FromJob, ProblemDetails, TablePage)]
+        models = [(model, "validation") for model in (JobRequest, FromJob, ToVersion, ProblemDetails, TablePage)]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
         schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
         # The client reads a job's spec as plain JSON, so that it need not load the steps.

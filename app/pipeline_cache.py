@@ -1,31 +1,50 @@
-"""Fitted pipelines by job or by name. Each use asks the database, so a delete or a repoint counts on every replica."""
+"""Fitted pipelines that are ready to use. They are kept by what never changes: an attempt's folder, or a version."""
 
-from functools import lru_cache
+import threading
+from collections import OrderedDict
+from typing import NamedTuple
 
-from service_core.jobs.backend import Backend
 from service_core.pipeline.saved import FittedPipeline
-from service_core.storage import jobs, pipelines
-from service_core.storage.outputs import outputs_folder
 
-_CACHED_PIPELINES = 64
+_MEMORY_PER_JSON_BYTE = 6
+_JSON_BYTES_PER_PARAMETER = 16
+
+
+class Loaded(NamedTuple):
+    pipeline: FittedPipeline
+    megabytes: float
+    n_parameters: int  # of the steps, none of which touches one more than once for a row
+
+    @classmethod
+    def of(cls, document: bytes) -> "Loaded":
+        pipeline = FittedPipeline.model_validate_json(document)
+        n_parameters = len(pipeline.model_dump_json(include={"steps"})) // _JSON_BYTES_PER_PARAMETER
+        return cls(pipeline, megabytes_for(document), n_parameters)
+
+
+def megabytes_for(document: bytes) -> float:
+    return _MEMORY_PER_JSON_BYTE * len(document) / 2**20
 
 
 class PipelineCache:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        # Keyed by what never changes: an attempt's folder, or a version.
-        self._from_folder = lru_cache(_CACHED_PIPELINES)(self._load_folder)
-        self._from_version = lru_cache(_CACHED_PIPELINES)(self._load_version)
+    """Drops the least recently used."""
 
-    def _load_folder(self, folder: str) -> FittedPipeline:
-        return FittedPipeline.model_validate_json(self._backend.files.get(f"{folder}/pipeline.json"))
+    def __init__(self, megabytes: float) -> None:
+        self._room = self._megabytes = megabytes
+        self._kept: OrderedDict[str, Loaded] = OrderedDict()
+        self._lock = threading.Lock()
 
-    def _load_version(self, owner: str, name: str, version: str) -> FittedPipeline:
-        # If the name was repointed since `version` was read, this is the newer pipeline, which is just as right.
-        return FittedPipeline.model_validate_json(pipelines.document(self._backend.engine, owner, name))
+    def get(self, key: str) -> Loaded | None:
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+            return self._kept.get(key)
 
-    def of_job(self, owner: str, job_id: str) -> FittedPipeline:
-        return self._from_folder(outputs_folder(jobs.find_outputs(self._backend.engine, owner, job_id)))
-
-    def named(self, owner: str, name: str) -> FittedPipeline:
-        return self._from_version(owner, name, pipelines.current_version(self._backend.engine, owner, name))
+    def keep(self, key: str, loaded: Loaded) -> None:
+        with self._lock:
+            if key in self._kept or loaded.megabytes > self._megabytes:
+                return
+            self._kept[key] = loaded
+            self._room -= loaded.megabytes
+            while self._room < 0 and self._kept:
+                self._room += self._kept.popitem(last=False)[1].megabytes

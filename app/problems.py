@@ -12,11 +12,16 @@ from service_core.codes import ProblemCode
 from service_core.documents.notices import Mistake
 from service_core.jobs.child import describe_bug, internal_error
 from service_core.problems import Problem, pointer_to
-from service_core.storage.database import OUTAGES
+from service_core.storage.database import OUTAGES, database_unavailable
 from service_core.storage.files import disk_full, is_disk_full
 
 PROBLEM_TYPE = "application/problem+json"
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "5"},
+}
 _HTTP_CODES: dict[int, ProblemCode] = {404: "not_found", 405: "method_not_allowed"}
 _MEANINGS = {
     400: "The request is malformed, or its Host header is not this service's.",
@@ -27,10 +32,14 @@ _MEANINGS = {
     413: "The body, or what it unpacks to, is over the upload limit.",
     415: "The file is not a table.",
     422: "The request cannot be carried out. `errors` lists every fault.",
-    429: "The queue is full. Try again after `Retry-After` seconds.",
-    503: "The database or the file store does not answer.",
-    507: "The service's storage is full.",
+    429: "Too many of your jobs or requests are waiting. Try again after `Retry-After` seconds.",
+    503: "The database or the file store does not answer, or the replica is stopping. Try again.",
+    507: "The service's storage, or your quota of it, is full.",
 }
+
+
+def shutting_down() -> Problem:
+    return Problem("shutting_down", "This replica is shutting down. Send the request again.", status=503)
 
 
 def problem_response(error: Exception) -> Response:
@@ -56,11 +65,11 @@ def as_problem(error: Exception) -> Problem:
         code = _HTTP_CODES.get(error.status_code, "bad_request")
         return Problem(code, f"{str(error.detail).rstrip('.')}. /docs describes the API.", status=error.status_code)
     if isinstance(error, ClientDisconnect):
-        return Problem("disconnected", "The connection closed before the whole body arrived.", status=400)
+        return Problem("disconnected", "The caller closed the connection.", status=400)
     if is_disk_full(error):
         return disk_full()
     if isinstance(error, OUTAGES):
-        return Problem("database_unavailable", "The database does not answer. Try again shortly.", status=503)
+        return database_unavailable(error)
     logging.getLogger("foldwise").error("A request hit a bug", extra={"stack": describe_bug(error)})
     return internal_error()
 

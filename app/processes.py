@@ -2,59 +2,89 @@
 
 import logging
 import os
+import shutil
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from types import FrameType
 
 import uvicorn
 
 from service_core.jobs.backend import Backend, open_backend
-from service_core.jobs.child import wait_for_forkserver
-from service_core.jobs.housekeeping import sweep_scratch
 from service_core.jobs.worker import Worker
+from service_core.problems import Problem
 from service_core.storage.database import OUTAGES
 
 from .factory import create_app
+from .health import serve_worker_probes
 from .logs import configure_logs
-from .service import Service
+from .service import GRACE_SECONDS, Service
 from .settings import Settings
 
 _DATABASE_PATIENCE_SECONDS = 60
+# Longer than a load balancer's usual 60, so that it never sends a request down a connection that is closing.
+_KEEP_ALIVE_SECONDS = 75
 _logger = logging.getLogger("foldwise")
 
 
 def _open(settings: Settings) -> Backend:
-    """Waits a while for the database, which often starts at the same time."""
+    """Waits a while for the database, which often starts at the same time. A wrong setting stops the start."""
     configure_logs(settings.log_level)
     deadline = time.monotonic() + _DATABASE_PATIENCE_SECONDS
     while True:
         try:
             backend = open_backend(settings)
-            break
+            _check_store(backend)
+            return backend
         except OUTAGES as error:
             _logger.warning("The database does not answer: %s", getattr(error, "orig", "timed out"))
             if time.monotonic() > deadline:
                 raise SystemExit(1) from None
             time.sleep(2)
-    sweep_scratch(backend)
-    wait_for_forkserver(settings)
-    return backend
+        except Problem as problem:
+            _logger.error("%s", problem)
+            raise SystemExit(1) from None
+        except OSError as error:
+            _logger.error("FOLDWISE_DATA_DIR must be a folder that this user can write to: %s", error)
+            raise SystemExit(1) from None
+
+
+def _check_store(backend: Backend) -> None:
+    try:
+        backend.files.check_rights()
+    except Problem as problem:
+        if problem.details.code == "storage_misconfigured":
+            raise
+        _logger.warning("%s", problem)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._service.stopping_since = self._service.stopping_since or time.monotonic()
+        super().handle_exit(sig, frame)
 
 
 @contextmanager
-def _working(backend: Backend) -> Iterator[None]:
-    worker = Worker(backend)
+def _running(backend: Backend, *, with_worker: bool) -> Iterator[None]:
+    worker = Worker(backend) if with_worker else None
     status = 1
     try:
-        worker.start()
+        if worker:
+            worker.start()
         yield
         status = 0
     except Exception:
         _logger.exception("The service stopped on an error")
     finally:
-        worker.stop()
+        if worker:
+            worker.stop()
+        shutil.rmtree(backend.scratch, ignore_errors=True)
         # Threads that watch running jobs would keep the process alive. Exiting ends those jobs' children, and
         # leaves the jobs pending for the next worker.
         os._exit(status)
@@ -69,19 +99,30 @@ def _stop_on_signals() -> threading.Event:
 
 def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> None:
     backend = _open(settings)
-    app = create_app(Service(settings, backend), host)
-    config = uvicorn.Config(app, host, port, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    service = Service(settings, backend)
+    app = create_app(service, host)
+    config = uvicorn.Config(
+        app,
+        host,
+        port,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=GRACE_SECONDS + 2,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
     # Bound first, so that a taken port stops the start before a worker has claimed any job.
     socket = config.bind_socket()
     # Uvicorn raises the signal again once it has shut down, which would otherwise skip the worker's sign-off.
     stopping = _stop_on_signals()
-    with _working(backend) if with_worker else nullcontext():
+    with _running(backend, with_worker=with_worker):
         if not stopping.is_set():
-            uvicorn.Server(config).run([socket])
+            _Server(config, service).run([socket])
 
 
 def work(settings: Settings) -> None:
     backend = _open(settings)
     stopping = _stop_on_signals()
-    with _working(backend):
+    with _running(backend, with_worker=True):
+        if settings.probe_port:
+            serve_worker_probes(backend, settings.probe_port)
         stopping.wait()

@@ -13,8 +13,7 @@ from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_an
 
 PAGE_ROWS = 100
 MOST_PAGE_ROWS = 100_000
-# Pages up to this size are built in the API's own process.
-LIGHT_PAGE_ROWS = 500
+MOST_NAME_LENGTH = 200
 
 
 def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None:
@@ -41,6 +40,16 @@ class Options(Document):
 
 class ReadQuery(ReadOptions, Options):
     pass
+
+
+class UploadQuery(ReadQuery):
+    name: str | None = Field(default=None, max_length=MOST_NAME_LENGTH)
+    """A name to know the dataset by. Default: the file's."""
+
+
+class VersionQuery(Options):
+    version: int | None = Field(default=None, ge=1, le=2**31 - 1)
+    """One of the name's versions. Default: the current one."""
 
 
 class ListQuery(Options):
@@ -78,15 +87,23 @@ class JobDataQuery(PageQuery):
     """`cleaned` is every column of the file, in original units and labels, after the steps up to `impute`."""
 
 
-class InverseQuery(FormatQuery, ReadQuery):
+class RowsQuery(FormatQuery, ReadQuery):
     pass
 
 
-class TransformQuery(InverseQuery):
+class TransformQuery(RowsQuery):
     stage: Stage = "model_ready"
     """`cleaned` stops after `impute`, which leaves original units and labels."""
     on_invalid: OnInvalid = "error"
     """`missing` fills and reports cells that cannot be read as their column's type, in place of refusing them."""
+
+
+class NamedRowsQuery(RowsQuery, VersionQuery):
+    pass
+
+
+class NamedTransformQuery(TransformQuery, VersionQuery):
+    pass
 
 
 class JobQuery(Options):

@@ -8,7 +8,8 @@ import orjson
 
 from service_core.storage.records import Record
 
-_JOB_OUTPUTS = ("data", "pipeline", "transform", "inverse_transform", "changes", "held_out_predictions", "report")
+_VERBS = ("transform", "inverse_transform")
+_JOB_OUTPUTS = ("data", "pipeline", *_VERBS, "changes", "held_out_predictions", "report")
 
 
 def _moment(seconds: float | None) -> dt.datetime | None:
@@ -19,14 +20,16 @@ def _links(path: str, *children: str) -> dict[str, str]:
     return {"self": path} | {child: f"{path}/{child}" for child in children}
 
 
-def dataset_json(record: Record) -> dict[str, Any]:
-    facts = {"created_at": _moment(record.created_at), "links": _links(f"/v1/datasets/{record.id}", "data", "profile")}
-    return {"id": record.id, **json.loads(record.summary), **facts}
+def dataset_json(record: Record, prefix: str) -> dict[str, Any]:
+    links = _links(f"{prefix}/v1/datasets/{record.id}", "data", "profile")
+    facts = {"created_at": _moment(record.created_at), "links": links}
+    return {"id": record.id, "name": record.name, **json.loads(record.summary), **facts}
 
 
-def job_json(record: Record, result: dict[str, Any] | None = None) -> dict[str, Any]:
+def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) -> dict[str, Any]:
     return {
         "id": record.id,
+        "name": record.name,
         "state": record.state,
         "progress": {"stage": record.stage, "done": record.done, "total": record.total},
         "dataset_id": record.dataset_id,
@@ -34,16 +37,18 @@ def job_json(record: Record, result: dict[str, Any] | None = None) -> dict[str, 
         **{name: _moment(getattr(record, name)) for name in ("created_at", "started_at", "finished_at")},
         "spec": orjson.Fragment(record.resolved_spec),
         "error": record.error and orjson.Fragment(record.error),
-        "links": _links(f"/v1/jobs/{record.id}", "cancel", *_JOB_OUTPUTS),
+        "links": _links(f"{prefix}/v1/jobs/{record.id}", "cancel", *_JOB_OUTPUTS),
         "result": result,
     }
 
 
-def pipeline_json(record: Record) -> dict[str, Any]:
+def pipeline_json(record: Record, prefix: str) -> dict[str, Any]:
     return {
         "name": record.name,
         "version": record.version,
+        "current": bool(record.is_current),
         "job_id": record.job_id,
+        "created_at": _moment(record.created_at),
         "updated_at": _moment(record.updated_at),
-        "links": _links(f"/v1/pipelines/{record.name}", "transform", "inverse_transform"),
+        "links": _links(f"{prefix}/v1/pipelines/{record.name}", "versions", *_VERBS),
     }

@@ -1,35 +1,44 @@
-"""What routes depend on: the open backend, the caller's identity, and a way to run work off the event loop."""
+"""What routes depend on: the open backend, the caller's identity, and the ways to run work off the event loop."""
 
+import asyncio
 import hmac
 import io
 import os
 import tempfile
+import time
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from starlette.types import Receive, Scope, Send
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
 
 from service_core.jobs.backend import Backend
-from service_core.jobs.child import run_in_child
+from service_core.jobs.budget import Abandoned
+from service_core.jobs.child import Work
 from service_core.problems import Problem
 
 from .pipeline_cache import PipelineCache
+from .places import OwnerPlaces
+from .problems import shutting_down
 from .queries import refuse_unknown_options
 from .settings import Settings
 
 T = TypeVar("T")
 P = ParamSpec("P")
+Headers = dict[str, str]
 # Writes a response's body, and returns its headers.
-Writer = Callable[[IO[bytes]], dict[str, str]]
+Writer = Callable[[IO[bytes]], Headers]
 # The owner of everything while there are no keys. A key for this owner opens those records later.
 LOCAL_OWNER = "local"
+GRACE_SECONDS = 4  # that work in a child gets once the service is told to stop
 
 
 class Service:
@@ -37,32 +46,77 @@ class Service:
         self.settings = settings
         self.backend = backend
         self.files = backend.files
-        self.pipelines = PipelineCache(backend)
-        # Heavy requests queue for these places, and leave the ordinary thread pool to the light ones.
-        self._children = CapacityLimiter(2 * settings.job_processes)
+        self.pipelines = PipelineCache(settings.pipeline_cache_mb)
+        self.places: defaultdict[str, OwnerPlaces] = defaultdict(partial(OwnerPlaces, settings.job_processes + 1))
+        self.stopping_since: float | None = None
 
-    async def run(self, work: Callable[[], T], *, heavy: bool = False) -> T:
-        """Heavy work gets a process: in a thread it would hold the interpreter's lock against every other request."""
-        if heavy:
-            return await to_thread.run_sync(run_in_child, work, self.backend.config, limiter=self._children)
-        return await to_thread.run_sync(work)
+    @property
+    def is_out_of_grace(self) -> bool:
+        return self.stopping_since is not None and time.monotonic() - self.stopping_since > GRACE_SECONDS
 
-    async def respond(self, write: Writer, *, heavy: bool, status: int = 200) -> Response:
-        """A light body is built in memory. A heavy one is written to disk by a child, and streamed from there."""
-        if not heavy:
-            return await self.run(partial(respond_from_memory, write, status))
-        path = self.scratch_file()
+    def scratch_file(self) -> Path:
+        descriptor, name = tempfile.mkstemp(dir=self.backend.scratch)
+        os.close(descriptor)
+        return Path(name)
+
+
+class Caller(NamedTuple):
+    owner: str
+    service: Service
+    request: Request
+
+    @property
+    def backend(self) -> Backend:
+        return self.service.backend
+
+    @property
+    def prefix(self) -> str:
+        """The path that a proxy serves the API under."""
+        return str(self.request.scope.get("root_path", ""))
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For work that waits, or is surely small. Any other would hold the interpreter's lock against everyone."""
+        return await self.service.places[self.owner].threads.run(work)
+
+    async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run one of the storage's queries for this owner."""
+        return await self.in_thread(partial(query, self.backend.engine, self.owner, *args, **kwargs))
+
+    async def run(self, work: Work[T], *, is_small: bool) -> T:
+        """The request's body must have been read. Work in a child stops when the caller hangs up."""
+        if is_small:
+            return await self.in_thread(work.function)
+        hung_up = asyncio.create_task(self._until_hung_up())
+
+        def is_wanted(*_: object) -> bool:
+            return not hung_up.done() and not self.service.is_out_of_grace
+
         try:
-            headers = await self.run(partial(_write_to_disk, write, path), heavy=True)
+            return await self.service.places[self.owner].children.run(
+                partial(self.backend.children.run, work, is_wanted)
+            )
+        except Abandoned:
+            raise ClientDisconnect if hung_up.done() else shutting_down() from None
+        finally:
+            hung_up.cancel()
+
+    async def _until_hung_up(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+
+    async def respond(self, work: Work[Headers], *, is_small: bool, status: int = 200) -> Response:
+        """The work's function is a `Writer`. A large body is written to disk by a child, and streamed from there."""
+        if is_small:
+            return await self.in_thread(partial(respond_from_memory, work.function, status))
+        path = self.service.scratch_file()
+        try:
+            headers = await self.run(
+                replace(work, function=partial(_write_to_disk, work.function, path)), is_small=False
+            )
         except BaseException:
             path.unlink(missing_ok=True)
             raise
-        return _OneTimeFile(path, status, headers, headers["content-type"])
-
-    def scratch_file(self) -> Path:
-        descriptor, name = tempfile.mkstemp(dir=self.settings.scratch_dir)
-        os.close(descriptor)
-        return Path(name)
+        return _OneTimeFile(path, status, headers, self.service.settings.stall_seconds)
 
 
 def respond_from_memory(write: Writer, status: int = 200) -> Response:
@@ -71,38 +125,37 @@ def respond_from_memory(write: Writer, status: int = 200) -> Response:
     return Response(body.getvalue(), status, headers)
 
 
-def _write_to_disk(write: Writer, path: Path) -> dict[str, str]:
-    with path.open("wb") as file:
+def _write_to_disk(write: Writer, path: Path) -> Headers:
+    # Not "wb", which would make the file again if the request has already removed it.
+    with path.open("r+b") as file:
         return write(file)
 
 
 class _OneTimeFile(FileResponse):
     chunk_size = 1 << 20
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, path: Path, status: int, headers: Headers, stall_seconds: float) -> None:
         # The file is made anew for each request, so a range of it would not fit the rest of an earlier one.
-        self.headers["accept-ranges"] = "none"
+        super().__init__(path, status, headers | {"accept-ranges": "none"}, headers["content-type"])
+        self._stall_seconds = stall_seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_unless_stalled(message: Message) -> None:
+            await asyncio.wait_for(send(message), self._stall_seconds)
+
         try:
-            await super().__call__({**scope, "headers": []}, receive, send)
+            await super().__call__({**scope, "headers": []}, receive, send_unless_stalled)
+        except TimeoutError:
+            pass  # the server closes a connection whose answer is cut short
         finally:
             Path(self.path).unlink(missing_ok=True)
 
 
-class Caller(NamedTuple):
-    owner: str
-    service: Service
-    request: Request
-
-    async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run one of the storage's queries for this owner."""
-        return await self.service.run(partial(query, self.backend.engine, self.owner, *args, **kwargs))
-
-    @property
-    def backend(self) -> Backend:
-        return self.service.backend
-
-
-_bearer = HTTPBearer(auto_error=False, scheme_name="ApiKey", description="One of FOLDWISE_API_KEYS, if any are set.")
+_bearer = HTTPBearer(
+    auto_error=False,
+    scheme_name="ApiKey",
+    description="Only if FOLDWISE_API_KEYS is set. Of its `owner:key`, enter the key alone: the part after the colon.",
+)
 
 
 async def _identify(
@@ -115,7 +168,8 @@ async def _identify(
         # Every key is compared, each in constant time, so timing tells nothing about any of them.
         owners = [owner for owner, key in service.settings.keys if hmac.compare_digest(sent, key)]
         if not owners:
-            raise Problem("unauthorized", "Send a valid API key as `Authorization: Bearer KEY`.", status=401)
+            detail = "Send a valid API key as `Authorization: Bearer KEY`. Of `owner:key`, that is the key alone."
+            raise Problem("unauthorized", detail, status=401)
         owner = owners[0]
     request.scope["owner"] = owner
     if request.scope["query_string"] and not request.scope["route"].dependant.query_params:

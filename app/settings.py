@@ -3,7 +3,7 @@
 import ipaddress
 from functools import cached_property
 
-from pydantic import SecretStr, field_validator
+from pydantic import Field, HttpUrl, SecretStr, field_validator
 
 from service_core.jobs.config import Config
 
@@ -15,6 +15,10 @@ class Settings(Config):
     api_keys: SecretStr | None = None
     no_auth: bool = False
     allowed_hosts: str | None = None
+    public_url: HttpUrl | None = None
+    pipeline_cache_mb: float = Field(default=256, ge=0)
+    stall_seconds: float = Field(default=60, gt=0)
+    probe_port: int | None = Field(default=None, ge=1, le=65535)
     log_level: str = "INFO"
 
     @field_validator("api_keys")
@@ -34,9 +38,10 @@ class Settings(Config):
 
     def hosts(self, address: str) -> frozenset[str] | None:
         """The names that the Host header may hold when listening on this address, or None for any."""
+        own = LOOPBACK_NAMES | ({self.public_url.host or ""} if self.public_url else set())
         if self.allowed_hosts:
-            return LOOPBACK_NAMES | {name.strip().lower() for name in self.allowed_hosts.split(",")}
-        return None if self.keys or self.no_auth else LOOPBACK_NAMES | {address}
+            return own | {name.strip().lower() for name in self.allowed_hosts.split(",")}
+        return None if self.keys or self.no_auth else own | {address}
 
 
 def _split_keys(keys: SecretStr | None) -> list[tuple[str, str]]:

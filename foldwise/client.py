@@ -16,7 +16,7 @@ import pandas as pd
 from service_core.documents.base import Document
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.profile import Profile
-from service_core.documents.resources import Dataset, Job, NamedPipeline
+from service_core.documents.resources import Dataset, Job, NamedPipeline, Repointed
 from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
 from service_core.problems import Problem
@@ -67,10 +67,19 @@ class Client:
         self.http.close()
 
     def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """Tries again when the service asks for that, with a full queue or a database outage."""
-        for retries_left in reversed(range(_RETRIES + 1)):
-            response = self.http.request(method, path, **request)
-            if not retries_left or not response.headers.get("retry-after", "").isdigit():
+        """Tries again when the service asks for that, and when a replica goes away."""
+        for attempt in range(_RETRIES + 1):
+            is_last = attempt == _RETRIES
+            try:
+                response = self.http.request(method, path, **request)
+            except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
+                # Only an upload could happen twice: a job has its Idempotency-Key.
+                may_have_arrived = not isinstance(error, httpx.ConnectError)
+                if is_last or (may_have_arrived and (method, path) == ("POST", "/v1/datasets")):
+                    raise
+                time.sleep(2**attempt / 2)
+                continue
+            if is_last or not response.headers.get("retry-after", "").isdigit():
                 break
             time.sleep(int(response.headers["retry-after"]))
         if response.headers.get("content-type") == "application/problem+json":
@@ -96,6 +105,8 @@ class Client:
             path = page["next"] and f"{path.partition('?')[0]}?{page['next'].partition('?')[2]}"
 
     def upload(self, data: Data, **options: Any) -> Dataset:
+        if isinstance(data, str | PathLike):
+            options.setdefault("name", Path(data).name[:200])
         dataset = self._ask(Dataset, "POST", "/v1/datasets", params=options, content=file_bytes(data))
         if (index := index_of(data)) is not None:
             self._indexes[dataset.id] = index
@@ -151,7 +162,10 @@ class Client:
         return self._ask(Job, "POST", _path("jobs", job, "cancel"))
 
     def delete(self, record: Dataset | Job | NamedPipeline) -> None:
-        self._send("DELETE", record.links["self"])
+        if isinstance(record, NamedPipeline):
+            self._send("DELETE", _path("pipelines", record.name))
+        else:
+            self._send("DELETE", _path("jobs" if isinstance(record, Job) else "datasets", record))
 
     def data(self, job: Job | str, part: Part = "all", stage: Stage = "model_ready") -> pd.DataFrame:
         frame = self._frame(_path("jobs", job, "data"), {"part": part, "stage": stage})
@@ -187,13 +201,19 @@ class Client:
         """Write the fitted pipeline to a file, which `foldwise.load` reads."""
         Path(path).write_bytes(self._send("GET", _path("jobs", job, "pipeline")).content)
 
-    def name_pipeline(self, name: str, source: Job | Document | dict[str, Any]) -> NamedPipeline:
+    def name_pipeline(self, name: str, source: Job | Document | dict[str, Any]) -> Repointed:
         """`source` is a Job, an exported pipeline, or the `pipeline` of a run in this process."""
         if isinstance(source, Job):
             source = {"job_id": source.id}
         elif isinstance(source, Document):
             source = source.model_dump(mode="json")
-        return self._ask(NamedPipeline, "PUT", _path("pipelines", name), json=source)
+        return self._ask(Repointed, "PUT", _path("pipelines", name), json=source)
+
+    def versions(self, name: str) -> Iterator[NamedPipeline]:
+        return self._items(NamedPipeline, _path("pipelines", name, "versions"))
+
+    def go_back(self, name: str, version: int) -> Repointed:
+        return self.name_pipeline(name, {"version": version})
 
     def transform(
         self,

@@ -66,6 +66,7 @@ ProblemCode = Literal[
     "unknown_host",
     "cross_site",
     "disconnected",
+    "stalled",
     "idempotency_key_reused",
     "would_overwrite",
     # The file
@@ -100,6 +101,7 @@ ProblemCode = Literal[
     "no_result",
     "no_target",
     "dataset_in_use",
+    "version_in_use",
     "cancelled",
     # Limits
     "too_large",
@@ -109,6 +111,8 @@ ProblemCode = Literal[
     "too_sparse",
     "limit_exceeded",
     "queue_full",
+    "too_many_requests",
+    "quota_exceeded",
     "time_limit",
     "memory_limit",
     # The service
@@ -117,6 +121,9 @@ ProblemCode = Literal[
     "worker_lost",
     "database_unavailable",
     "storage_unavailable",
+    "storage_misconfigured",
     "storage_full",
+    "outdated_replica",
+    "shutting_down",
     "internal_error",
 ]

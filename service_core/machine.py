@@ -1,7 +1,41 @@
-"""What this process may use of the machine."""
+"""What this process may use of the machine. In a container, that is what its control group allows."""
 
+import math
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_numbers("", "cpu.max"), *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def usable_megabytes() -> float:
+    limits = [*_numbers("", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
+    return float(min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]) / 2**20)
+
+
+def _numbers(controller: str, *file_names: str) -> Iterator[list[int]]:
+    """The limits of this process's group and of those above it. Version 2 has one tree, for the controller ""."""
+    for folder in _folders(controller):
+        # No limit is written as `max`, or as -1.
+        with suppress(OSError, ValueError):
+            numbers = [int(word) for name in file_names for word in (folder / name).read_text().split()]
+            if min(numbers) > 0:
+                yield numbers
+
+
+def _folders(controller: str) -> Iterator[Path]:
+    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (_CGROUPS / controller / group for group in (own, *own.parents))

@@ -1,59 +1,89 @@
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import IO
+from typing import IO, TypeVar
 
 from fastapi import Response
+from starlette.requests import ClientDisconnect
 
 from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs import queue
+from service_core.jobs.child import Work
+from service_core.problems import Problem
 from service_core.storage import datasets
+from service_core.storage.database import new_id
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
-from service_core.storage.records import Record
-from service_core.storage.tables import dataset_rows_key, load_page
+from service_core.storage.tables import dataset_folder, dataset_rows_key, load_page
 from service_core.study.profile import build_profile
 
-from ..answers import JSON, json_response, list_response, stored_table
+from ..answers import JSON, StoredTable, json_response, list_response, table_response
 from ..bodies import table_body
-from ..intake import store_upload
-from ..queries import ListQuery, PageQuery, ReadQuery
+from ..intake import Slot, Upload, store_upload
+from ..queries import ListQuery, PageQuery, UploadQuery
 from ..resources import dataset_json
 from ..service import Caller
 
+T = TypeVar("T")
+_PROFILE_MEMORY_PER_CELL = 32
 
-async def upload(caller: Caller, query: ReadQuery) -> Response:
-    service = caller.service
-    async with table_body(caller.request, service) as body:
-        stored = await service.run(partial(store_upload, service.files, body, query), heavy=body.is_heavy)
-    dataset = dataset_json(await caller.query(datasets.add, stored))
+
+@asynccontextmanager
+async def new_slot(caller: Caller) -> AsyncIterator[Slot]:
+    """A refused or abandoned request leaves no rows behind."""
+    slot = Slot(caller.service.files, new_id())
+    try:
+        yield slot
+    except (Problem, ClientDisconnect):
+        # Not after a database's outage: a commit can succeed though its answer is lost. The sweep decides then.
+        await discard(caller, slot)
+        raise
+
+
+async def discard(caller: Caller, slot: Slot) -> None:
+    await caller.in_thread(partial(slot.files.discard, dataset_folder(slot.dataset_id)))
+
+
+def reading(function: Callable[[], T], body: Upload | None) -> Work[T]:
+    return Work(function, body.megabytes if body else 0, "Reading the file", "Send fewer rows, or send Parquet")
+
+
+async def upload(caller: Caller, query: UploadQuery) -> Response:
+    async with table_body(caller.request, caller.service) as body, new_slot(caller) as slot:
+        store = partial(store_upload, slot, body, query, query.name)
+        new = await caller.run(reading(store, body), is_small=body.is_small)
+        record = await caller.query(datasets.add, new, caller.service.settings.max_storage_mb)
+    dataset = dataset_json(record, caller.prefix)
     return json_response(dataset, 201, dataset["links"]["self"])
 
 
 async def newest(caller: Caller, query: ListQuery) -> Response:
     page = await caller.query(datasets.newest, query.limit, query.before)
-    return list_response(caller.request, [dataset_json(record) for record in page.records], page.has_more)
+    return list_response(
+        caller.request, [dataset_json(record, caller.prefix) for record in page.records], page.has_more
+    )
 
 
 async def show(caller: Caller, dataset_id: str) -> Response:
-    return json_response(dataset_json(await caller.query(datasets.find, dataset_id)))
+    return json_response(dataset_json(await caller.query(datasets.find, dataset_id), caller.prefix))
 
 
 async def delete(caller: Caller, dataset_id: str) -> None:
-    await caller.service.run(partial(queue.delete_dataset, caller.backend, caller.owner, dataset_id))
+    await caller.in_thread(partial(queue.delete_dataset, caller.backend, caller.owner, dataset_id))
 
 
 async def rows(caller: Caller, dataset_id: str, query: PageQuery) -> Response:
-    record = await caller.query(datasets.find, dataset_id)
-    load = partial(load_page, caller.service.files, dataset_rows_key(record.id))
-    return await stored_table(caller, load, query, partial(_units_of, record))
-
-
-def _units_of(record: Record) -> WorkbookExtras:
-    return WorkbookExtras(StoredDataset.of(record).summary.columns)
+    dataset = StoredDataset.of(await caller.query(datasets.find, dataset_id))
+    load = partial(load_page, caller.service.files, dataset_rows_key(dataset.id))
+    units = partial(WorkbookExtras, dataset.summary.columns)
+    return await table_response(caller, StoredTable(load, dataset.n_cells, units), query)
 
 
 async def profile(caller: Caller, dataset_id: str, target: str | None) -> Response:
     dataset = StoredDataset.of(await caller.query(datasets.find, dataset_id))
-    return await caller.service.respond(partial(_write_profile, caller.service.files, dataset, target), heavy=True)
+    write = partial(_write_profile, caller.service.files, dataset, target)
+    megabytes = dataset.n_cells * _PROFILE_MEMORY_PER_CELL / 2**20
+    return await caller.respond(Work(write, megabytes, "The profile", "Upload fewer columns"), is_small=False)
 
 
 def _write_profile(files: Files, dataset: StoredDataset, target: str | None, file: IO[bytes]) -> dict[str, str]:

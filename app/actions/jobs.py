@@ -1,5 +1,6 @@
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -11,8 +12,8 @@ from starlette.datastructures import URL
 from service_core.documents.tables import Part
 from service_core.formats.writing import to_json
 from service_core.jobs import queue
+from service_core.jobs.child import Work
 from service_core.jobs.queue import Submission
-from service_core.problems import Problem
 from service_core.storage import datasets, jobs
 from service_core.storage.database import OUTAGES
 from service_core.storage.datasets import StoredDataset
@@ -20,31 +21,35 @@ from service_core.storage.files import Files
 from service_core.storage.outputs import Outputs
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
-from service_core.storage.tables import dataset_folder
 
 from .. import intake
-from ..answers import JSON, json_page, list_response
+from ..answers import JSON, is_small_page, json_page, list_response, writing
 from ..bodies import form_body, is_multipart, raw_body
-from ..queries import LIGHT_PAGE_ROWS, JobQuery, ListQuery, SubmitQuery
+from ..intake import Slot
+from ..queries import JobQuery, ListQuery, SubmitQuery
 from ..resources import job_json
 from ..service import Caller
+from .datasets import discard, new_slot, reading
 
-# Up to this size a job's checks take a few milliseconds, and run in the API's own process.
-_LIGHT_CELLS = 100_000
+_CHECK_MEMORY_PER_CELL = 24
 
 
 async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Response:
-    submission = await _receive(caller, query)
-    job = await _submit(caller, submission, key or None)
+    async with new_slot(caller) as slot:
+        submission = await _receive(caller, slot, query)
+        job = await caller.in_thread(partial(queue.earlier_job, caller.backend, caller.owner, key or None, submission))
+        job = job or await _check_and_enqueue(caller, submission, key or None)
+    if submission.new_dataset and job.dataset_id != slot.dataset_id:
+        await discard(caller, slot)
     job = await _until_ended(caller, job, query.wait)
     response = await _job_response(caller, job, query, 202 if job.state in UNFINISHED else 201)
-    response.headers["location"] = f"/v1/jobs/{job.id}"
+    response.headers["location"] = f"{caller.prefix}/v1/jobs/{job.id}"
     return response
 
 
 async def newest(caller: Caller, query: ListQuery) -> Response:
     page = await caller.query(jobs.newest, query.limit, query.before)
-    return list_response(caller.request, [job_json(record) for record in page.records], page.has_more)
+    return list_response(caller.request, [job_json(record, caller.prefix) for record in page.records], page.has_more)
 
 
 async def show(caller: Caller, job_id: str, query: JobQuery) -> Response:
@@ -53,60 +58,50 @@ async def show(caller: Caller, job_id: str, query: JobQuery) -> Response:
 
 
 async def cancel(caller: Caller, job_id: str) -> Response:
-    job = await caller.service.run(partial(queue.cancel_job, caller.backend, caller.owner, job_id))
+    job = await caller.in_thread(partial(queue.cancel_job, caller.backend, caller.owner, job_id))
     return await _job_response(caller, job, JobQuery())
 
 
 async def delete(caller: Caller, job_id: str) -> None:
-    await caller.service.run(partial(queue.delete_job, caller.backend, caller.owner, job_id))
+    await caller.in_thread(partial(queue.delete_job, caller.backend, caller.owner, job_id))
 
 
-async def _receive(caller: Caller, query: SubmitQuery) -> Submission:
-    service = caller.service
+async def _receive(caller: Caller, slot: Slot, query: SubmitQuery) -> Submission:
     if is_multipart(caller.request):
-        async with form_body(caller.request, service) as (fields, file):
-            work = partial(intake.submission_from_form, service.files, fields, file, query)
-            return await service.run(work, heavy=file is not None and file.is_heavy)
-    async with raw_body(caller.request, service) as body:
-        return await service.run(partial(intake.submission_from_json, service.files, body, query), heavy=body.is_heavy)
-
-
-async def _submit(caller: Caller, submission: Submission, key: str | None) -> Record:
-    """Rows that came with the request are kept only if a new job has taken them."""
-    try:
-        job = await caller.service.run(partial(queue.earlier_job, caller.backend, caller.owner, key, submission))
-        job = job or await _check_and_enqueue(caller, submission, key)
-    except Problem:
-        await _discard_rows(caller, submission)
-        raise
-    if job.dataset_id != submission.dataset_id:
-        await _discard_rows(caller, submission)
-    return job
+        async with form_body(caller.request, caller.service) as (fields, file):
+            read = partial(intake.submission_from_form, slot, fields, file, query)
+            return await caller.run(reading(read, file), is_small=file is None or file.is_small)
+    async with raw_body(caller.request, caller.service) as body:
+        read = partial(intake.submission_from_json, slot, body, query)
+        return await caller.run(reading(read, body), is_small=body.is_small)
 
 
 async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | None) -> Record:
-    service = caller.service
-    await service.run(partial(queue.require_room, caller.backend))
-    dataset = submission.new_dataset or await _stored(caller, submission.dataset_id)
-    test = None if submission.test_dataset_id is None else await _stored(caller, submission.test_dataset_id)
-    n_cells = dataset.n_cells + (test.n_cells if test else 0)
-    check = partial(intake.estimate_job, service.files, submission.spec, dataset, test)
-    estimate = await service.run(check, heavy=n_cells > _LIGHT_CELLS)
-    return await service.run(partial(queue.enqueue, caller.backend, caller.owner, key, submission, estimate))
+    dataset, name = await _dataset_and_name(caller, submission)
+    test = None
+    if submission.test_dataset_id is not None:
+        test = StoredDataset.of(await caller.query(datasets.find, submission.test_dataset_id))
+    is_small = await caller.in_thread(partial(intake.are_checks_small, submission.spec, dataset, test))
+    check = partial(intake.estimate_job, caller.service.files, submission.spec, dataset, test)
+    megabytes = (dataset.n_cells + (test.n_cells if test else 0)) * _CHECK_MEMORY_PER_CELL / 2**20
+    work = Work(check, megabytes, "Checking the job", "Use fewer rows, rules or values in `search.grid`")
+    estimate = await caller.run(work, is_small=is_small)
+    named = replace(submission, name=submission.name or name)
+    return await caller.in_thread(partial(queue.enqueue, caller.backend, caller.owner, key, named, estimate))
 
 
-async def _stored(caller: Caller, dataset_id: str) -> StoredDataset:
-    return StoredDataset.of(await caller.query(datasets.find, dataset_id))
-
-
-async def _discard_rows(caller: Caller, submission: Submission) -> None:
+async def _dataset_and_name(caller: Caller, submission: Submission) -> tuple[StoredDataset, str | None]:
     if submission.new_dataset:
-        await caller.service.run(partial(caller.service.files.discard, dataset_folder(submission.dataset_id)))
+        return submission.new_dataset.stored, submission.new_dataset.name
+    record = await caller.query(datasets.find, submission.dataset_id)
+    return StoredDataset.of(record), record.name
 
 
 async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
     started = time.monotonic()
     while job.state in UNFINISHED and (waited := time.monotonic() - started) < seconds:
+        if caller.service.stopping_since or await caller.request.is_disconnected():
+            break
         # Often at first, so that a quick job returns quickly, and never more than 3% late.
         await anyio.sleep(min(max(0.01, waited / 30), 0.5, seconds - waited))
         with suppress(*OUTAGES):
@@ -115,11 +110,12 @@ async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
 
 
 async def _job_response(caller: Caller, job: Record, query: JobQuery, status: int = 200) -> Response:
-    write = partial(_write_job, caller.service.files, job, query.limit, str(caller.request.base_url))
-    return await caller.service.respond(write, heavy=bool(job.outputs) and query.limit > LIGHT_PAGE_ROWS, status=status)
+    write = partial(_write_job, caller.service.files, job, query.limit, caller.request.base_url)
+    is_small = not job.outputs or is_small_page(job.cells, query.limit)
+    return await caller.respond(writing(write, 0), is_small=is_small, status=status)
 
 
-def _write_job(files: Files, job: Record, limit: int, base_url: str, file: IO[bytes]) -> dict[str, str]:
+def _write_job(files: Files, job: Record, limit: int, base_url: URL, file: IO[bytes]) -> dict[str, str]:
     result = None
     if job.outputs:
         outputs = Outputs.of(files, job)
@@ -129,7 +125,7 @@ def _write_job(files: Files, job: Record, limit: int, base_url: str, file: IO[by
             "train": _first_rows(outputs, "train", limit, url),
             "test": _first_rows(outputs, "test", limit, url) if outputs.has_test_part else None,
         }
-    file.write(to_json(job_json(job, result)))
+    file.write(to_json(job_json(job, base_url.path.rstrip("/"), result)))
     return JSON
 
 

@@ -6,53 +6,77 @@ from typing import IO
 
 from fastapi import Response
 
-from service_core.formats.writing import FileFormat, table_page, to_json
-from service_core.pipeline.saved import FittedPipeline
+from service_core.formats.raw_table import RawTable
+from service_core.formats.writing import FileFormat, check_json_size
+from service_core.jobs.child import Work
+from service_core.pipeline.loop import check_cells
 
-from ..answers import JSON, file_format, write_download
+from ..answers import file_format
 from ..bodies import table_body
 from ..intake import Upload
-from ..queries import InverseQuery, TransformQuery
-from ..service import Caller, respond_from_memory
+from ..pipeline_cache import Loaded
+from ..service import Caller, Headers, respond_from_memory
+from ..sources import Named, OfJob, Stored, load
+from ..verbs import Verb
+
+# Work is counted in steps of arithmetic. This many take some twenty milliseconds.
+_SMALL_STEPS = 2_000_000
+_STEPS_PER_ANSWERED_CELL = 10
+_BYTES_PER_SENT_CELL = 4
+_MEMORY_PER_CELL = 24
 
 
 @dataclass(frozen=True)
-class OfJob:
-    job_id: str
+class _Request:
+    verb: Verb
+    upload: Upload
+    kind: FileFormat | None
 
-    def find(self, caller: Caller) -> FittedPipeline:
-        return caller.service.pipelines.of_job(caller.owner, self.job_id)
+    @property
+    def may_be_small(self) -> bool:
+        return self.upload.is_small and self.kind != "xlsx"
+
+    def rows(self, loaded: Loaded) -> RawTable:
+        rows = self.upload.table(self.verb.query, self.verb.expected(loaded.pipeline))
+        check_cells(rows.n_rows * len(loaded.pipeline.outputs), "")
+        if self.kind is None:
+            check_json_size(rows.n_rows * self.verb.width(loaded.pipeline))
+        return rows
+
+    def write(self, loaded: Loaded, rows: RawTable | None, file: IO[bytes]) -> Headers:
+        return self.verb.write(loaded.pipeline, rows or self.rows(loaded), self.kind, file)
+
+    def answer_if_small(self, loaded: Loaded) -> Response | None:
+        rows = self.rows(loaded)
+        pipeline = loaded.pipeline
+        steps = loaded.n_parameters + self.verb.steps_per_row(pipeline)
+        steps += _STEPS_PER_ANSWERED_CELL * self.verb.width(pipeline)
+        is_small = rows.n_rows == 1 or rows.n_rows * steps <= _SMALL_STEPS
+        return respond_from_memory(partial(self.write, loaded, rows)) if is_small else None
+
+    def as_work(self, loaded: Loaded) -> Work[Headers]:
+        n_rows = self.upload.n_bytes / _BYTES_PER_SENT_CELL / max(len(loaded.pipeline.required), 1)
+        megabytes = self.upload.megabytes + n_rows * len(loaded.pipeline.outputs) * _MEMORY_PER_CELL / 2**20
+        write = partial(self.write, loaded, None)
+        return Work(write, megabytes + loaded.megabytes, "The work on these rows", "Send fewer rows at a time")
 
 
-@dataclass(frozen=True)
-class Named:
-    name: str
-
-    def find(self, caller: Caller) -> FittedPipeline:
-        return caller.service.pipelines.named(caller.owner, self.name)
-
-
-async def transform(caller: Caller, source: OfJob | Named, query: InverseQuery) -> Response:
-    """Transform the body's rows, or undo that if `query` is not a transform's."""
-    service = caller.service
-    kind = file_format(caller.request, query)
-    async with table_body(caller.request, service) as upload:
-        if upload.is_heavy or kind == "xlsx":
-            pipeline = await service.run(partial(source.find, caller))
-            return await service.respond(partial(_write, pipeline, upload, kind, query), heavy=True)
-        # The lookup and the work share one visit to the thread pool, which is a fair part of a one-row request.
-        return await service.run(lambda: respond_from_memory(partial(_write, source.find(caller), upload, kind, query)))
+async def answer(caller: Caller, source: OfJob | Named, verb: Verb) -> Response:
+    kind = file_format(caller.request, verb.query)
+    async with table_body(caller.request, caller.service) as upload:
+        request = _Request(verb, upload, kind)
+        stored, response = await caller.in_thread(partial(_at_once, caller, source, request))
+        if response is None:
+            loaded = await load(caller, stored)
+            if request.may_be_small:
+                response = await caller.in_thread(partial(request.answer_if_small, loaded))
+            response = response or await caller.respond(request.as_work(loaded), is_small=False)
+    response.headers.update(stored.headers)
+    return response
 
 
-def _write(
-    pipeline: FittedPipeline, upload: Upload, kind: FileFormat | None, query: InverseQuery, file: IO[bytes]
-) -> dict[str, str]:
-    if isinstance(query, TransformQuery):
-        done = pipeline.transform(upload.table(query, pipeline.required), query, query.stage, query.on_invalid)
-    else:
-        done = pipeline.inverse_transform(upload.table(query, pipeline.outputs), query)
-    if kind:
-        return write_download(done.table, kind, query, done.notices, file)
-    page = table_page(done.table, notices=done.notices)
-    file.write(to_json(page if done.changed is None else page | {"changed": done.changed}))
-    return JSON
+def _at_once(caller: Caller, source: OfJob | Named, request: _Request) -> tuple[Stored, Response | None]:
+    """The lookup and the work share one visit to a thread, which is a fair part of a one-row request."""
+    stored = source.find(caller)
+    loaded = caller.service.pipelines.get(stored.key)
+    return stored, request.answer_if_small(loaded) if loaded and request.may_be_small else None

@@ -1,46 +1,95 @@
 from functools import partial
 
 from fastapi import Response
+from pydantic import ValidationError
 
+from service_core import limits
+from service_core.documents.resources import FromJob, ToVersion
 from service_core.formats.finding.records import load_json
+from service_core.jobs.child import Work
 from service_core.pipeline.importing import import_pipeline
 from service_core.problems import Problem
 from service_core.storage import pipelines
+from service_core.storage.pipelines import Pointed
+from service_core.storage.records import Record
 
 from ..answers import JSON, json_response
 from ..bodies import table_body
 from ..intake import Upload
 from ..resources import pipeline_json
 from ..service import Caller
+from ..sources import Named, OfJob, load, of_version
+
+_SMALL_BYTES = 1_000  # an id, or a number
+
+
+def _list(caller: Caller, records: list[Record]) -> Response:
+    return json_response({"items": [pipeline_json(record, caller.prefix) for record in records], "next": None})
 
 
 async def by_name(caller: Caller) -> Response:
-    records = await caller.query(pipelines.by_name)
-    return json_response({"items": [pipeline_json(record) for record in records], "next": None})
+    return _list(caller, await caller.query(pipelines.by_name))
+
+
+async def versions(caller: Caller, name: str) -> Response:
+    return _list(caller, await caller.query(pipelines.newest_versions, name))
 
 
 async def put(caller: Caller, name: str) -> Response:
-    service = caller.service
-    async with table_body(caller.request, service) as body:
-        job_id, exported = await service.run(partial(_job_or_export, body), heavy=body.is_heavy)
-    if job_id is not None:
-        exported = await service.run(lambda: service.pipelines.of_job(caller.owner, job_id).model_dump_json())
-    record, is_new = await caller.query(pipelines.put, name, exported, job_id)
-    return json_response(pipeline_json(record), 201 if is_new else 200)
+    async with table_body(caller.request, caller.service) as body:
+        _check_size(body.n_bytes)
+        work = Work(partial(_read_body, body), body.megabytes, "Checking the pipeline", "Fit a smaller model")
+        given = await caller.run(work, is_small=body.n_bytes < _SMALL_BYTES)
+    now, before = await _point(caller, name, given)
+    outputs = await _outputs(caller, now)
+    earlier = await _outputs(caller, before) if before else outputs
+    changes = {
+        "outputs_added": [column for column in outputs if column not in earlier],
+        "outputs_removed": [column for column in earlier if column not in outputs],
+    }
+    response = json_response(pipeline_json(now, caller.prefix) | changes, 200 if before else 201)
+    response.headers.update(of_version(caller, now).headers)
+    return response
 
 
-async def show(caller: Caller, name: str) -> Response:
-    return Response(await caller.query(pipelines.document, name), headers=JSON)
+async def _point(caller: Caller, name: str, given: FromJob | ToVersion | str) -> Pointed:
+    quota = caller.service.settings.max_storage_mb
+    if isinstance(given, ToVersion):
+        return await caller.query(pipelines.go_back, name, given.version)
+    if isinstance(given, str):
+        return await caller.query(pipelines.put, name, given, None, quota)
+    document = await caller.in_thread(lambda: OfJob(given.job_id).find(caller).read())
+    _check_size(len(document))
+    return await caller.query(pipelines.put, name, document.decode(), given.job_id, quota)
 
 
-async def delete(caller: Caller, name: str) -> None:
-    await caller.query(pipelines.delete, name)
+async def _outputs(caller: Caller, version: Record) -> dict[str, None]:
+    loaded = await load(caller, of_version(caller, version))
+    return dict.fromkeys(loaded.pipeline.outputs)
 
 
-def _job_or_export(body: Upload) -> tuple[str | None, str]:
+async def show(caller: Caller, source: Named | OfJob) -> Response:
+    stored = await caller.in_thread(partial(source.find, caller))
+    return Response(await caller.in_thread(stored.read), headers=JSON | stored.headers)
+
+
+async def delete(caller: Caller, name: str, version: int | None) -> None:
+    await caller.query(pipelines.delete, name, version)
+
+
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > limits.PIPELINE_MB * 2**20:
+        detail = f"A named pipeline is limited to {limits.PIPELINE_MB} MB. Fit a smaller model, or fewer columns."
+        raise Problem("too_large", detail, status=413)
+
+
+def _read_body(body: Upload) -> FromJob | ToVersion | str:
+    """An exported pipeline comes back checked, as JSON."""
     given = load_json(body.read())
-    if not isinstance(given, dict) or "job_id" not in given:
-        return None, import_pipeline(given).model_dump_json()
-    if len(given) > 1 or not isinstance(given["job_id"], str):
-        raise Problem("invalid_request", 'Send {"job_id": "..."} alone, or an exported pipeline.', pointer="/job_id")
-    return given["job_id"], ""
+    if not isinstance(given, dict) or given.keys().isdisjoint({"job_id", "version"}):
+        return import_pipeline(given).model_dump_json()
+    try:
+        return FromJob.model_validate(given) if "job_id" in given else ToVersion.model_validate(given)
+    except ValidationError:
+        detail = 'Send {"job_id": "..."} alone, {"version": 1} alone, or an exported pipeline.'
+        raise Problem("invalid_request", detail, pointer="/job_id" if "job_id" in given else "/version") from None

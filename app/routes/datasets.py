@@ -8,7 +8,7 @@ from service_core.documents.resources import Dataset, DatasetList
 from ..actions import datasets
 from ..openapi import TABLE_BODY, table_responses
 from ..problems import problem_docs
-from ..queries import ListQuery, PageQuery, ProfileQuery, ReadQuery
+from ..queries import ListQuery, PageQuery, ProfileQuery, UploadQuery
 from ..service import CurrentCaller
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
@@ -18,7 +18,7 @@ DatasetId = Annotated[str, Path(description="The dataset's id.")]
 @router.post(
     "", status_code=201, response_model=Dataset, responses=problem_docs(413, 415, 507), openapi_extra=TABLE_BODY
 )
-async def upload_dataset(caller: CurrentCaller, query: Annotated[ReadQuery, Query()]) -> Response:
+async def upload_dataset(caller: CurrentCaller, query: Annotated[UploadQuery, Query()]) -> Response:
     """Store a table, as it was saved. The answer says how it was read; the options override each guess."""
     return await datasets.upload(caller, query)
 

@@ -5,13 +5,14 @@ from fastapi.responses import HTMLResponse
 
 from service_core.pipeline.saved import FittedPipeline
 
-from ..actions import new_rows, outputs
-from ..actions.new_rows import OfJob
+from ..actions import new_rows, outputs, pipelines
 from ..openapi import TABLE_BODY, table_responses
 from ..problems import problem_docs
-from ..queries import InverseQuery, JobDataQuery, PageQuery, TransformQuery
+from ..queries import JobDataQuery, PageQuery, RowsQuery, TransformQuery
 from ..routes.jobs import JobId
 from ..service import CurrentCaller
+from ..sources import OfJob
+from ..verbs import Invert, Transform
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"])
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)
@@ -24,13 +25,13 @@ async def transform(id: JobId, caller: CurrentCaller, query: Annotated[Transform
     Columns are matched by name and extra ones are ignored. Warnings tell of unseen levels, values far outside the
     training range and, for 50 rows or more, drift.
     """
-    return await new_rows.transform(caller, OfJob(id), query)
+    return await new_rows.answer(caller, OfJob(id), Transform(query))
 
 
 @router.post("/inverse_transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
-async def inverse_transform(id: JobId, caller: CurrentCaller, query: Annotated[InverseQuery, Query()]) -> Response:
+async def inverse_transform(id: JobId, caller: CurrentCaller, query: Annotated[RowsQuery, Query()]) -> Response:
     """Turn model-ready rows back into original units and labels. A warning names the steps that cannot be undone."""
-    return await new_rows.transform(caller, OfJob(id), query)
+    return await new_rows.answer(caller, OfJob(id), Invert(query))
 
 
 @router.get("/data", responses=_STORED)
@@ -58,7 +59,7 @@ async def get_held_out_predictions(id: JobId, caller: CurrentCaller, query: Anno
 @router.get("/pipeline", response_model=FittedPipeline, responses=problem_docs(404, 409))
 async def get_job_pipeline(id: JobId, caller: CurrentCaller) -> Response:
     """The fitted parameters. Save this JSON to import it under a name, or to transform in a notebook."""
-    return await outputs.pipeline(caller, id)
+    return await pipelines.show(caller, OfJob(id))
 
 
 @router.get("/report", response_class=HTMLResponse, responses=problem_docs(404, 409))

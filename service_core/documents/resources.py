@@ -3,6 +3,8 @@
 import datetime as dt
 from typing import Any, Literal
 
+from pydantic import Field
+
 from service_core.documents.base import Document
 from service_core.documents.datasets import DatasetSummary
 from service_core.documents.notices import ProblemDetails
@@ -14,6 +16,8 @@ class Dataset(DatasetSummary):
 
     id: str
     """The dataset's id."""
+    name: str | None = None
+    """The name that it was given, or its file's."""
     created_at: dt.datetime
     """When it was uploaded."""
     links: dict[str, str]
@@ -45,6 +49,8 @@ class Job(Document):
 
     id: str
     """The job's id."""
+    name: str | None = None
+    """The name that it was given, or its dataset's."""
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     """Where it stands. The last three are final."""
     progress: Progress
@@ -79,22 +85,35 @@ class JobList(Document):
 
 
 class NamedPipeline(Document):
-    """A stable name for a fitted pipeline."""
+    """One version of a named pipeline."""
 
     name: str
     """The name."""
-    version: str
-    """Changes each time that the name is set."""
+    version: int
+    """Its number, from 1."""
+    current: bool
+    """Whether the name points at it."""
     job_id: str | None
-    """The job that it was set from, which may have been deleted since. Null if it was imported."""
+    """The job that it came from, which may have been deleted since. Null if it was imported."""
+    created_at: dt.datetime
+    """When this version was added."""
     updated_at: dt.datetime
-    """When it was last set."""
+    """When the name was last set."""
     links: dict[str, str]
-    """The paths of the pipeline and its transforms."""
+    """The paths of the name and of what it does."""
+
+
+class Repointed(NamedPipeline):
+    """The version that a name now points at, and how its transforms differ from those of the one before."""
+
+    outputs_added: list[str]
+    """Columns that are new. They shift the positions of those after them."""
+    outputs_removed: list[str]
+    """Columns that are gone."""
 
 
 class NamedPipelineList(Document):
-    """Named pipelines, by name."""
+    """Named pipelines by name, or one name's versions."""
 
     items: list[NamedPipeline]
     """All of them."""
@@ -107,6 +126,13 @@ class FromJob(Document):
 
     job_id: str
     """The job."""
+
+
+class ToVersion(Document):
+    """Point the name at a version that it already has."""
+
+    version: int = Field(ge=1, le=2**31 - 1, strict=True)
+    """The version's number."""
 
 
 class Health(Document):

@@ -1,17 +1,15 @@
 """A search's grid as a list of whole specs."""
 
 import copy
-import math
 from collections.abc import Collection
 from itertools import product
 from typing import Any
 
-from service_core import limits
 from service_core.documents.notices import Mistake
 from service_core.mistakes import models_in
 from service_core.models.base import Model
 from service_core.pipeline.spec import FITTED_STEPS, Spec, read_spec
-from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any, require_at_most
+from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.base import Method
 
 # Candidates must share their rows, folds and yardstick.
@@ -23,8 +21,6 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
     assert spec.search is not None
     grid = spec.search.grid
     refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_mistakes(path, values)])
-    size = math.prod(map(len, grid.values()))
-    require_at_most(size, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid")
     base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}
     # Whole steps first, then methods, then the parameters that go with them.
     order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))

@@ -70,7 +70,9 @@ def seconds_for_each(plan: Plan, tasks: Sequence[Task]) -> list[float]:
 
 
 def seconds_per_fit(plan: Plan, candidate: Candidate) -> float:
-    """A rough guess, good enough to tell whether starting more processes is worth it."""
+    """A rough guess, good enough to tell a small job from a large one."""
     rows = plan.parts_of(candidate).inputs
-    cost = candidate.spec.model.cost if candidate.spec.model else 1
+    model = candidate.spec.model
+    cost = model.cost * (max(1, len(rows) / 2_000) if model.compares_rows else 1) if model else 1
+    cost += sum(rule.cost(len(rows)) for rule in candidate.spec.active_rules())
     return (5e-4 + len(rows) * estimate_width(candidate.spec, rows) * 1e-8) * cost

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.arrow import to_arrow, to_plain_arrow
 from service_core.formats.sheets import WorkbookExtras, write_workbook
+from service_core.problems import require_at_most
 from service_core.table import SYNTHETIC_ROW, Column, Table
 
 FileFormat = Literal["csv", "parquet", "xlsx"]
@@ -97,3 +99,8 @@ def _write_csv(table: Table, file: IO[bytes], index: bool, escape_formulas: bool
     if escape_formulas:
         arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
     pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(batch_size=4096))
+
+
+def check_json_size(n_cells: int) -> None:
+    mend = "Ask for fewer rows, or for `format=csv` or `format=parquet`."
+    require_at_most(n_cells, limits.JSON_CELLS, "The number of cells in an answer in JSON", mend, "/query/format")

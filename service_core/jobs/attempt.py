@@ -1,9 +1,10 @@
 """The work of a job, as its child process does it. Each attempt writes to a folder of its own."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +12,31 @@ import pyarrow as pa
 from service_core import __version__
 from service_core.documents.notices import Notice, ProblemDetails
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.tasks import Outcome, Outcomes
+from service_core.evaluation.tasks import Outcome, Outcomes, seconds_for_each
 from service_core.pipeline.spec import read_spec
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.jobs import job_folder
 from service_core.storage.tables import save_table
 from service_core.study.planning import make_plan
-from service_core.study.run import Progress, run_share, run_study
+from service_core.study.run import Progress, run_study, run_tasks
+from service_core.study.schedule import next_wave
 from service_core.table import Table
+
+_BYTES_PER_CELL = 32  # at the peak
+
+
+class Part(NamedTuple):
+    """One worker's share of one wave of a spread job."""
+
+    turn: int
+    number: int
+    of: int
+
+
+class Done(NamedTuple):
+    resolved_spec: str
+    n_bytes: int
 
 
 @dataclass(frozen=True)
@@ -29,7 +46,11 @@ class JobInputs:
     dataset: StoredDataset
     test_dataset: StoredDataset | None
     files: Files
-    processes: int
+    cells: int  # of the encoded table
+
+    @property
+    def megabytes(self) -> float:
+        return _BYTES_PER_CELL * self.cells / 2**20
 
     def plan(self) -> Plan:
         return load_plan(self.files, self.spec, self.dataset, self.test_dataset)
@@ -45,32 +66,44 @@ def parts_folder(job_id: str) -> str:
     return f"{job_folder(job_id)}/parts-{__version__}"
 
 
-def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress) -> str:
-    """Write a job's outputs, and return its resolved spec. What its parts have not computed is computed here."""
-    known = Outcomes()
-    for key, _ in job.files.list(parts_folder(job.job_id)) if n_parts else ():
-        # A part that is running a second time may be writing its file just now.
-        with suppress(pa.ArrowException, OSError):
-            known |= _unpack(job.files.get(key))
+def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress, processes: int) -> Done:
+    """Write all of a job's outputs. What its parts have not computed is computed here."""
+    known = _outcomes_of_parts(job) if n_parts else Outcomes()
 
     def save(name: str, table: Table) -> None:
         save_table(job.files, f"{folder}/{name}.parquet", table)
 
     progress("preparing", len(known))
     data_hash = job.dataset.summary.sha256
-    finished = run_study(job.plan(), data_hash, save, processes=job.processes, progress=progress, known=known)
-    for name, document in {
-        "result": finished.result,
-        "pipeline": finished.pipeline,
-        "sketches": finished.sketches,
-    }.items():
+    finished = run_study(job.plan(), data_hash, save, processes=processes, progress=progress, known=known)
+    documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.sketches}
+    for name, document in documents.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
-    return finished.spec.model_dump_json()
+    return Done(finished.spec.model_dump_json(), job.files.size_of(folder))
 
 
-def run_part(job: JobInputs, part: int, n_parts: int, progress: Progress) -> None:
-    outcomes = run_share(job.plan(), Outcomes(), part, n_parts, processes=job.processes, progress=progress)
-    job.files.put(f"{parts_folder(job.job_id)}/{part}.arrow", _pack(outcomes))
+def run_part(job: JobInputs, part: Part, least_seconds: float, progress: Progress, processes: int) -> bool:
+    """False, with nothing done, if the next wave is under `least_seconds` of work."""
+    plan = job.plan()
+    wave = next_wave(plan, _outcomes_of_parts(job, before_turn=part.turn))
+    seconds = seconds_for_each(plan, wave)
+    if not wave or (part.turn and sum(seconds) < least_seconds):
+        return False
+    # Dealt out from the slowest, so that the parts come out even.
+    own = [wave[position] for position in np.argsort(seconds, kind="stable")[::-1][part.number :: part.of]]
+    outcomes = run_tasks(plan, own, processes=processes, progress=progress)
+    job.files.put(f"{parts_folder(job.job_id)}/{part.turn}-{part.number}.arrow", _pack(outcomes))
+    return True
+
+
+def _outcomes_of_parts(job: JobInputs, before_turn: float = math.inf) -> Outcomes:
+    known = Outcomes()
+    for stored in job.files.list(parts_folder(job.job_id)):
+        turn = int(stored.key.rpartition("/")[2].partition("-")[0])
+        # A part that is running a second time may be writing its file just now.
+        with suppress(pa.ArrowException, OSError):
+            known |= _unpack(job.files.get(stored.key)) if turn < before_turn else {}
+    return known
 
 
 def _pack(outcomes: Outcomes) -> memoryview:

@@ -1,21 +1,26 @@
-"""The database, the file store and the queue, opened once for each process."""
+"""The database, the file store, the queue and the children's budget, opened once for each process."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer
 
+from service_core.jobs import scratch
+from service_core.jobs.child import Children
 from service_core.jobs.config import Config
-from service_core.storage import database
+from service_core.storage import database, migrating
 from service_core.storage.files import Files
 
 APPLICATION = "foldwise"
-# Constant, because DBOS would otherwise strand queued jobs at every upgrade. Change it only with the workflows' steps.
-APPLICATION_VERSION = "1"
-WORK_QUEUE = "work"
+# Change it only with the workflows' steps. Unfinished jobs of another version are queued anew.
+APPLICATION_VERSION = "2"
+LARGE_JOBS = "large"
+# Small jobs have places of their own, so that they never wait for long ones.
+SMALL_JOBS = "small"
 # A job that is spread over workers waits for its parts here, so that it never holds a place that they need.
-WAITING_QUEUE = "waiting"
+SPREAD_JOBS = "spread"
 
 
 @dataclass
@@ -24,13 +29,15 @@ class Backend:
     engine: sa.Engine
     files: Files
     queue: DBOSClient
-    wake_worker: Callable[[], None] = lambda: None  # set by a worker in the same process
+    scratch: Path
+    children: Children
+    wake_worker: Callable[[str], None] = lambda queue: None  # set by a worker in the same process
 
 
 def open_backend(config: Config) -> Backend:
     config.scratch_dir.mkdir(parents=True, exist_ok=True)
+    migrating.migrate(config.database)
     engine = database.connect(config.database)
-    database.migrate(engine, config.database)
     files = Files(config.storage, database.installation_id(engine))
     queue = DBOSClient(
         system_database_engine=engine,
@@ -38,9 +45,6 @@ def open_backend(config: Config) -> Backend:
         application_name=APPLICATION,
         retry_connection_errors=False,
     )
-    return Backend(config, engine, files, queue)
-
-
-def check_ready(backend: Backend) -> None:
-    database.installation_id(backend.engine)
-    backend.files.check()
+    scratch.remove_abandoned(config.scratch_dir)
+    folder = scratch.own_folder(config.scratch_dir)
+    return Backend(config, engine, files, queue, folder, Children(config, folder))

@@ -1,21 +1,27 @@
-"""Running a function in a process of its own, since nothing else can stop numpy or survive its crash."""
+"""The one way in for work that is not surely small: a process of its own, within the budget, watched until it ends.
+
+Nothing but a process can be stopped inside numpy, or crash without taking the service along.
+"""
 
 import logging
-import math
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import psutil
 
+from service_core.jobs.budget import Abandoned, Budget, Share
 from service_core.jobs.config import Config
 from service_core.problems import Problem
 from service_core.storage.files import disk_full, is_disk_full
@@ -28,13 +34,17 @@ _TICK_SECONDS = 0.1
 _logger = logging.getLogger("foldwise")
 
 
-class Abandoned(Exception):
-    """The watcher no longer wanted the work."""
+@dataclass(frozen=True)
+class Work(Generic[T]):
+    function: Callable[..., T]
+    megabytes: float  # a guess, from the size of its data
+    name: str  # as a sentence starts, for the message if it passes a limit
+    mend: str  # what the user can do then
+    fits_models: bool = False  # then `function` also gets `progress` and `processes`
 
 
-def wait_for_forkserver(config: Config) -> None:
-    """So that the first request does not wait for its imports."""
-    run_in_child(os.getpid, config.model_copy(update={"job_timeout_seconds": 60, "job_memory_mb": math.inf}))
+class _GaveWay(Exception):
+    """The child was stopped to keep the budget."""
 
 
 def describe_bug(error: BaseException) -> str:
@@ -46,65 +56,94 @@ def internal_error() -> Problem:
     return Problem("internal_error", "foldwise hit a bug. The server's log says where.", status=500)
 
 
-def run_in_child(work: Callable[..., T], config: Config, watcher: Watcher | None = None) -> T:
-    """The result of `work()`, within the time and memory limits. With a watcher, `work` gets a `progress` callback."""
-    context = multiprocessing.get_context("forkserver")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(work, sender, watcher is not None))
-    with receiver:
-        with sender:
-            process.start()
-        assert process.pid is not None
-        try:
-            result: T = _supervise(process.pid, receiver, config, watcher)
-            return result
-        finally:
-            # The group holds the processes that the child forked. The child itself may not have made it yet.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if process.is_alive():
-                process.kill()
+class Children:
+    def __init__(self, config: Config, scratch: Path) -> None:
+        self._config = config
+        self._scratch = scratch
+        self.budget = Budget(config.memory_mb, config.job_processes)
 
+    def run(self, work: Work[T], watcher: Watcher) -> T:
+        """Raises `Abandoned` once the watcher no longer wants the work."""
+        megabytes = work.megabytes
+        processes = self._config.job_processes if work.fits_models else 1
+        while watcher("preparing", 0):
+            with self.budget.share(megabytes, processes, lambda: watcher("preparing", 0)) as share:
+                with (
+                    suppress(_GaveWay),
+                    tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as temp,
+                ):
+                    return self._run_once(work, share, watcher, temp)
+                megabytes = 2 * share.megabytes
+        raise Abandoned
 
-def _supervise(pid: int, receiver: Connection, config: Config, watcher: Watcher | None) -> Any:
-    started = checked = time.monotonic()
-    stage = "preparing"
-    done = 0
-    while True:
-        if receiver.poll(_TICK_SECONDS):
+    def _run_once(self, work: Work[T], share: Share, watcher: Watcher, temp: str) -> T:
+        context = multiprocessing.get_context("forkserver")
+        receiver, sender = context.Pipe(duplex=False)
+        process = context.Process(target=_serve, args=(work, sender, share.processes, temp))
+        with receiver:
+            with sender:
+                process.start()
+            assert process.pid is not None
             try:
-                kind, value = receiver.recv()
-            except (EOFError, OSError):
-                raise _crashed() from None
-            if kind == "result":
-                return value
-            if kind == "progress":
+                result: T = self._supervise(work, share, watcher, process.pid, receiver)
+                return result
+            finally:
+                # The group holds the processes that the child forked. The child itself may not have made it yet.
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                if process.is_alive():
+                    process.kill()
+
+    def _supervise(self, work: Work[T], share: Share, watcher: Watcher, pid: int, receiver: Connection) -> Any:
+        started = checked = time.monotonic()
+        stage = "preparing"
+        done = 0
+        while True:
+            if receiver.poll(_TICK_SECONDS):
+                kind, value = _next_message(receiver, work)
+                if kind == "result":
+                    return value
                 stage = value[0]
-                done = done + value[1]
-            elif kind == "problem":
-                raise Problem.of(value)
-            else:
-                _logger.error("A child process hit a bug", extra={"stack": value})
-                raise internal_error()
-        if (now := time.monotonic()) - checked < _TICK_SECONDS:
-            continue
-        checked = now
-        megabytes = _megabytes(pid, config.job_memory_mb)
-        if megabytes is None and not receiver.poll():
-            raise _crashed()
-        if megabytes and megabytes > config.job_memory_mb:
-            raise _out_of_memory(f"the memory limit of {config.job_memory_mb:,.0f} MB")
-        if now - started > config.job_timeout_seconds:
-            detail = (
-                f"The work passed the time limit of {config.job_timeout_seconds:g} seconds and was stopped. Use fewer "
-                "`bias_variance.rounds`, folds or candidates, or raise FOLDWISE_JOB_TIMEOUT_SECONDS."
+                done += value[1]
+            if (now := time.monotonic()) - checked < _TICK_SECONDS:
+                continue
+            checked = now
+            used = _megabytes(pid, rough_up_to=min(share.reserved_mb, self._config.most_job_mb))
+            if used is None and not receiver.poll():
+                raise _crashed(work)
+            share.used_mb = used or 0
+            self._check_limits(work, share, now - started)
+            if not watcher(stage, done):
+                raise Abandoned
+
+    def _check_limits(self, work: Work[T], share: Share, seconds: float) -> None:
+        config = self._config
+        if share.used_mb > config.most_job_mb:
+            raise _stopped(
+                "memory_limit", work, f"the memory limit of {config.most_job_mb:,.0f} MB", config.memory_setting
             )
-            raise Problem("time_limit", detail)
-        if watcher and not watcher(stage, done):
-            raise Abandoned
+        if seconds > config.job_timeout_seconds:
+            limit = f"the time limit of {config.job_timeout_seconds:g} seconds"
+            raise _stopped("time_limit", work, limit, "FOLDWISE_JOB_TIMEOUT_SECONDS")
+        if self.budget.must_give_way(share):
+            raise _GaveWay
 
 
-def _megabytes(pid: int, limit: float) -> float | None:
+def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
+    """A result or some progress. Anything else is raised."""
+    try:
+        kind, value = receiver.recv()
+    except (EOFError, OSError):
+        raise _crashed(work) from None
+    if kind == "problem":
+        raise Problem.of(value)
+    if kind == "bug":
+        _logger.error("A child process hit a bug", extra={"stack": value})
+        raise internal_error()
+    return kind, value
+
+
+def _megabytes(pid: int, rough_up_to: float) -> float | None:
     """The memory of a process and those that it forked, or None if it has ended."""
     try:
         leader = psutil.Process(pid)
@@ -115,45 +154,40 @@ def _megabytes(pid: int, limit: float) -> float | None:
         return None
     with suppress(psutil.Error):
         resident: float = sum(member.memory_info().rss for member in family) / 2**20
-        if resident <= limit:
+        if resident <= rough_up_to:
             return resident
         # That counts shared pages once for each process. The exact figure is slow, so it waits until it matters.
         return float(sum(getattr(info := member.memory_full_info(), "pss", info.uss) for member in family) / 2**20)
     return 0
 
 
-def _crashed() -> Problem:
-    detail = (
-        "The process that did the work was killed or crashed, most often for lack of memory. "
-        "Try a smaller table or spec, or give the machine more memory."
-    )
-    return Problem("crashed", detail)
+def _crashed(work: Work[T]) -> Problem:
+    return Problem("crashed", f"{work.name} was killed or crashed, most often for lack of memory. {work.mend}.")
 
 
-def _out_of_memory(limit: str) -> Problem:
-    detail = (
-        f"The work passed {limit} and was stopped. Use fewer rows or output columns, or raise FOLDWISE_JOB_MEMORY_MB."
-    )
-    return Problem("memory_limit", detail)
+def _stopped(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
+    return Problem(code, f"{work.name} passed {limit} and was stopped. {work.mend}, or raise {setting}.")
 
 
-def _serve(work: Callable[..., Any], sender: Connection, reports_progress: bool) -> None:
+def _serve(work: Work[T], sender: Connection, processes: int, temp: str) -> None:
     os.setpgid(0, 0)
     # Requests that are answered at once matter more than work that takes a while anyway.
     os.nice(10)
     # A service manager may signal every process at once. The parent decides what that means for the job.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Libraries put users' rows in temporary files, which a killed child cannot remove.
+    tempfile.tempdir = temp
     threading.Thread(target=_die_with_parent, daemon=True).start()
     message: tuple[str, Any]
     try:
-        extra = {"progress": lambda *news: sender.send(("progress", news))} if reports_progress else {}
-        message = "result", work(**extra)
+        extra = {"progress": lambda *news: sender.send(("progress", news)), "processes": processes}
+        message = "result", work.function(**extra if work.fits_models else {})
     except Problem as problem:
         message = "problem", problem.details
     except MemoryError:
-        message = "problem", _out_of_memory("the machine's memory").details
+        message = "problem", _stopped("memory_limit", work, "the machine's memory", "that").details
     except BrokenProcessPool:
-        message = "problem", _crashed().details
+        message = "problem", _crashed(work).details
     except BaseException as error:  # a Rust library's panic is no Exception
         message = ("problem", disk_full().details) if is_disk_full(error) else ("bug", describe_bug(error))
     with suppress(OSError):

@@ -1,13 +1,21 @@
 """Settings that the API and the workers share. docs/operations.md describes them for users."""
 
+import re
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-import psutil
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service_core import limits
-from service_core.machine import usable_cores
+from service_core.machine import usable_cores, usable_megabytes
+
+_OWN_MB = 500  # the service's own process, and the one that children are forked from
+_PASSWORD = re.compile(r"(?<=://)([^:/@]*):(.*)(?=@[^@]*$)", re.DOTALL)
+
+
+def _default_memory() -> float:
+    return max(0.8 * (usable_megabytes() - _OWN_MB), 200)
 
 
 class Config(BaseSettings):
@@ -18,8 +26,10 @@ class Config(BaseSettings):
     storage_url: str | None = None
     max_upload_mb: float = Field(default=limits.UPLOAD_MB, gt=0)
     max_queued_jobs: int = Field(default=1000, ge=0)
+    max_storage_mb: float | None = Field(default=None, gt=0)
     job_timeout_seconds: float = Field(default=3600, gt=0)
-    job_memory_mb: float = Field(default_factory=lambda: psutil.virtual_memory().total / 2**21, gt=0)
+    memory_mb: float = Field(default_factory=_default_memory, gt=0)
+    job_memory_mb: float | None = Field(default=None, gt=0)
     concurrent_jobs: int = Field(default=2, ge=1)
     job_processes: int = Field(default_factory=lambda: min(usable_cores(), 8), ge=1)
     spread_seconds: float = Field(default=20, ge=0)
@@ -27,11 +37,20 @@ class Config(BaseSettings):
     retention_days: float | None = Field(default=None, gt=0)
     sweep_seconds: float = Field(default=3600, ge=1)
 
+    @field_validator("database_url")
+    @classmethod
+    def _check_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.match(r"(postgres|postgresql(\+\w+)?|sqlite)://", url.get_secret_value()):
+            raise ValueError("write postgresql://user:password@host/database")
+        return url
+
     @property
     def database(self) -> str:
         if self.database_url is None:
-            return f"sqlite:///{self.data_dir.absolute() / 'foldwise.sqlite'}"
-        return self.database_url.get_secret_value().replace("postgres://", "postgresql://", 1)
+            return f"sqlite:///{quote(str(self.data_dir.absolute() / 'foldwise.sqlite'))}"
+        url = self.database_url.get_secret_value().replace("postgres://", "postgresql://", 1)
+        # People paste a password such as p@ss as it is.
+        return _PASSWORD.sub(lambda found: f"{found[1]}:{quote(unquote(found[2]), safe='')}", url, count=1)
 
     @property
     def storage(self) -> str:
@@ -45,3 +64,12 @@ class Config(BaseSettings):
     @property
     def max_upload_bytes(self) -> int:
         return int(self.max_upload_mb * 2**20)
+
+    @property
+    def most_job_mb(self) -> float:
+        return min(self.job_memory_mb or self.memory_mb, self.memory_mb)
+
+    @property
+    def memory_setting(self) -> str:
+        """The one that limits a single child."""
+        return "FOLDWISE_JOB_MEMORY_MB" if self.most_job_mb < self.memory_mb else "FOLDWISE_MEMORY_MB"

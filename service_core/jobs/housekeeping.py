@@ -4,26 +4,35 @@ import datetime as dt
 import time
 from contextlib import suppress
 
-from service_core.jobs.backend import Backend
-from service_core.jobs.queue import delete_dataset, delete_job
+from service_core.jobs import scratch
+from service_core.jobs.backend import APPLICATION_VERSION, Backend
+from service_core.jobs.queue import count_parts, delete_dataset, delete_job, start_workflow, workflow_id
 from service_core.problems import Problem
 from service_core.storage import datasets, jobs, workers
 from service_core.storage.tables import dataset_folder
 
 _DAY_SECONDS = 86_400
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_MOST_STARTS = 3
+_GIVEN_UP = "MAX_RECOVERY_ATTEMPTS_EXCEEDED"
+_ENDED = ["SUCCESS", "ERROR", "CANCELLED", _GIVEN_UP]
 
 
-def fail_orphaned_jobs(backend: Backend) -> None:
-    """A job whose workflow has ended without ending the job would otherwise look alive for ever."""
-    unfinished = jobs.unfinished_ids(backend.engine)
+def requeue_orphaned_jobs(backend: Backend) -> None:
+    """A job whose workflow has ended, or is an earlier release's, would otherwise look alive for ever."""
+    unfinished = {workflow_id(job): job for job in jobs.unfinished(backend.engine)}
     if not unfinished:
         return
-    detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
-    for workflow in backend.queue.list_workflows(
-        workflow_ids=unfinished, status=_ENDED, load_input=False, load_output=False
-    ):
-        jobs.fail(backend.engine, workflow.workflow_id, Problem("worker_lost", detail, status=503))
+    found = backend.queue.list_workflows(workflow_ids=list(unfinished), load_input=False, load_output=False)
+    statuses = {each.workflow_id: each.status for each in found if each.app_version == APPLICATION_VERSION}
+    for workflow, job in unfinished.items():
+        if statuses.get(workflow) == _GIVEN_UP or (statuses.get(workflow) in _ENDED and job.starts >= _MOST_STARTS):
+            detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
+            jobs.fail(backend.engine, job.id, Problem("worker_lost", detail, status=503))
+        elif workflow not in statuses or statuses[workflow] in _ENDED:
+            n_parts = count_parts(backend, job.seconds or 0, job.total)
+            with backend.engine.begin() as connection:
+                if again := jobs.count_another_start(connection, job):
+                    start_workflow(backend, connection, again, n_parts)
 
 
 def sweep(backend: Backend) -> None:
@@ -32,7 +41,7 @@ def sweep(backend: Backend) -> None:
     # Files are written before their record, by work that may take as long as the time limit, twice over.
     cutoff = time.time() - 2 * backend.config.job_timeout_seconds - backend.config.sweep_seconds
     _remove_unreferenced_files(backend, cutoff)
-    sweep_scratch(backend)
+    scratch.remove_abandoned(backend.config.scratch_dir)
     ended = backend.queue.list_workflows(
         status=_ENDED,
         completed_before=dt.datetime.fromtimestamp(time.time() - _DAY_SECONDS, dt.UTC).isoformat(),
@@ -42,14 +51,6 @@ def sweep(backend: Backend) -> None:
     )
     backend.queue.delete_workflows([workflow.workflow_id for workflow in ended])
     workers.forget_before(backend.engine, time.time() - _DAY_SECONDS)
-
-
-def sweep_scratch(backend: Backend) -> None:
-    """Bodies and downloads that a killed process left behind."""
-    for path in backend.config.scratch_dir.iterdir():
-        with suppress(OSError):
-            if path.stat().st_mtime < time.time() - _DAY_SECONDS:
-                path.unlink()
 
 
 def _expire(backend: Backend, cutoff: float) -> None:
@@ -64,7 +65,8 @@ def _expire(backend: Backend, cutoff: float) -> None:
 
 def _remove_unreferenced_files(backend: Backend, cutoff: float) -> None:
     # Listed before the records are read, so that a file which gains its record meanwhile is safe.
-    old = [key for top in ("datasets", "jobs") for key, at in backend.files.list(top) if at.timestamp() < cutoff]
+    stored = (each for top in ("datasets", "jobs") for each in backend.files.list(top))
+    old = [each.key for each in stored if each.written_at.timestamp() < cutoff]
     kept = jobs.folders_in_use(backend.engine) | set(map(dataset_folder, datasets.all_ids(backend.engine)))
     for key in old:
         if kept.isdisjoint("/".join(key.split("/")[:depth]) for depth in (2, 3)):

@@ -8,13 +8,16 @@ from typing import Any
 import sqlalchemy as sa
 from dbos import EnqueueOptions, WorkflowSerializationFormat
 
-from service_core.jobs.backend import APPLICATION_VERSION, WAITING_QUEUE, WORK_QUEUE, Backend
+from service_core.jobs.backend import APPLICATION_VERSION, LARGE_JOBS, SMALL_JOBS, SPREAD_JOBS, Backend
 from service_core.problems import Problem
-from service_core.storage import datasets, jobs, workers
+from service_core.storage import datasets, jobs, owners, workers
 from service_core.storage.database import new_id
-from service_core.storage.datasets import StoredDataset
+from service_core.storage.datasets import NewDataset
 from service_core.storage.records import Record
 from service_core.storage.tables import dataset_folder
+
+_SMALL_SECONDS = 5
+_BYTES_PER_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Submission:
     dataset_id: str
     test_dataset_id: str | None
     request_hash: str
-    new_dataset: StoredDataset | None  # rows that came with the request: in the store, but not yet in the database
+    new_dataset: NewDataset | None  # rows that came with the request: in the store, but not yet in the database
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,26 @@ class Estimate:
 
     resolved_spec: str
     fits: int
-    seconds: float
+    seconds: float  # of one core
+    cells: int  # of the encoded table
 
 
 def earlier_job(backend: Backend, owner: str, key: str | None, submission: Submission) -> Record | None:
     """The job that this Idempotency-Key has already made."""
-    job = jobs.with_idempotency_key(backend.engine, owner, key) if key else None
+    with backend.engine.connect() as connection:
+        job = _with_key(connection, owner, key, submission)
+        if job is None:
+            # Checked again when the job is queued. This spares a caller with a full queue the job's checks.
+            owners.require_room_in_queue(connection, owner, backend.config.max_queued_jobs)
+        return job
+
+
+def _with_key(connection: sa.Connection, owner: str, key: str | None, submission: Submission) -> Record | None:
+    job = jobs.with_idempotency_key(connection, owner, key) if key else None
     if job and job.request_hash != submission.request_hash:
         detail = f"This Idempotency-Key was used for another request, which made the job {job.id}. Use a new key."
         raise Problem("idempotency_key_reused", detail, pointer="/header/Idempotency-Key")
     return job
-
-
-def require_room(backend: Backend) -> None:
-    queued = jobs.count_by_state(backend.engine).get("queued", 0)
-    if queued >= backend.config.max_queued_jobs:
-        raise Problem("queue_full", f"{queued:,} jobs are waiting, which is the limit. Try again shortly.", status=429)
 
 
 def live_workers(backend: Backend) -> int:
@@ -57,65 +65,78 @@ def live_workers(backend: Backend) -> int:
     return sum(seen_at > cutoff for seen_at in workers.last_beats(backend.engine).values())
 
 
-def _count_parts(backend: Backend, estimate: Estimate) -> int:
+def count_parts(backend: Backend, seconds: float, fits: int) -> int:
     """0 for a job that one worker runs whole."""
-    if estimate.seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
+    if seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
         return 0
     # One part for each place, or a single worker could take them all.
-    n_parts = min(n_workers * backend.config.concurrent_jobs, estimate.fits - 1)
+    n_parts = min(n_workers * backend.config.concurrent_jobs, fits - 1)
     return n_parts if n_parts > 1 else 0
+
+
+def workflow_id(job: Record) -> str:
+    return f"{job.id}-{job.starts}"
+
+
+def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_parts: int) -> str:
+    """Returns the queue that it went to."""
+    is_small = job.seconds is not None and job.seconds < _SMALL_SECONDS
+    queue = SPREAD_JOBS if n_parts else SMALL_JOBS if is_small else LARGE_JOBS
+    options: EnqueueOptions = {
+        "workflow_name": "spread_job" if n_parts else "run_job",
+        "queue_name": queue,
+        # A free place goes to one of the waiting owners at random, however many jobs each has waiting.
+        "queue_partition_key": job.owner,
+        "workflow_id": workflow_id(job),
+        "app_version": APPLICATION_VERSION,
+        "serialization_type": WorkflowSerializationFormat.PORTABLE,
+    }
+    backend.queue.enqueue_in_transaction(connection, options, job.id, job.owner, n_parts)
+    return queue
 
 
 def enqueue(backend: Backend, owner: str, key: str | None, submission: Submission, estimate: Estimate) -> Record:
     """The job, its new dataset and its workflow go into the database in one commit."""
-    job_id = new_id()
-    n_parts = _count_parts(backend, estimate)
-    options: EnqueueOptions = {
-        "workflow_name": "spread_job" if n_parts else "run_job",
-        "queue_name": WAITING_QUEUE if n_parts else WORK_QUEUE,
-        "workflow_id": job_id,
-        "app_version": APPLICATION_VERSION,
-        "serialization_type": WorkflowSerializationFormat.PORTABLE,
-    }
-    try:
-        with backend.engine.begin() as connection:
-            if submission.new_dataset:
-                datasets.insert(connection, owner, submission.new_dataset)
-            # In a fixed order, so that two jobs with the same datasets cannot deadlock.
-            for dataset_id in sorted(filter(None, (submission.dataset_id, submission.test_dataset_id))):
-                datasets.hold(connection, owner, dataset_id)
-            job = jobs.insert(
-                connection,
-                id=job_id,
-                owner=owner,
-                dataset_id=submission.dataset_id,
-                test_dataset_id=submission.test_dataset_id,
-                given_spec=json.dumps(submission.spec),
-                resolved_spec=estimate.resolved_spec,
-                total=estimate.fits,
-                idempotency_key=key,
-                request_hash=submission.request_hash,
-            )
-            backend.queue.enqueue_in_transaction(connection, options, job_id, n_parts)
-    except sa.exc.IntegrityError:
-        # The same request, sent twice at once.
-        if (winner := earlier_job(backend, owner, key, submission)) is None:
-            raise
-        return winner
-    backend.wake_worker()
+    n_parts = count_parts(backend, estimate.seconds, estimate.fits)
+    with owners.locked(backend.engine, owner) as connection:
+        # The same request may have been sent twice at once.
+        if twin := _with_key(connection, owner, key, submission):
+            return twin
+        owners.require_room_in_queue(connection, owner, backend.config.max_queued_jobs)
+        if submission.new_dataset:
+            datasets.insert(connection, owner, submission.new_dataset)
+        for dataset_id in filter(None, (submission.dataset_id, submission.test_dataset_id)):
+            datasets.hold(connection, owner, dataset_id)
+        job = jobs.insert(
+            connection,
+            id=new_id(),
+            owner=owner,
+            name=submission.name,
+            dataset_id=submission.dataset_id,
+            test_dataset_id=submission.test_dataset_id,
+            given_spec=json.dumps(submission.spec),
+            resolved_spec=estimate.resolved_spec,
+            total=estimate.fits,
+            seconds=estimate.seconds,
+            cells=estimate.cells,
+            stored_bytes=estimate.cells * _BYTES_PER_CELL,
+            idempotency_key=key,
+            request_hash=submission.request_hash,
+        )
+        owners.require_within_quota(connection, owner, backend.config.max_storage_mb)
+        queue = start_workflow(backend, connection, job, n_parts)
+    backend.wake_worker(queue)
     return job
 
 
 def cancel_job(backend: Backend, owner: str, job_id: str) -> Record:
-    """The worker that runs it notices the new state, and kills its process. A finished job stays as it is."""
+    """The worker that runs it, or that takes it later, sees the new state and stops. A finished job stays as it is."""
     jobs.find(backend.engine, owner, job_id)
-    if jobs.cancel(backend.engine, job_id):
-        backend.queue.cancel_workflow(job_id, cancel_children=True)
+    jobs.cancel(backend.engine, job_id)
     return jobs.find(backend.engine, owner, job_id)
 
 
 def delete_job(backend: Backend, owner: str, job_id: str) -> None:
-    cancel_job(backend, owner, job_id)
     jobs.delete(backend.engine, owner, job_id)
     backend.files.discard(jobs.job_folder(job_id))
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from service_core.jobs.attempt import JobInputs, parts_folder, run_part, run_whole
+from service_core.jobs.attempt import JobInputs, Part, parts_folder, run_part, run_whole
 from service_core.jobs.backend import Backend
-from service_core.jobs.child import Abandoned, run_in_child
+from service_core.jobs.budget import Abandoned
+from service_core.jobs.child import Work
 from service_core.problems import Problem
 from service_core.storage import datasets, jobs
 from service_core.storage.database import OUTAGES, new_id
@@ -35,8 +36,8 @@ def patiently(action: Callable[[], T]) -> T:
 def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
-        if spec := _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
-            patiently(lambda: jobs.succeed(backend.engine, job_id, folder, spec))
+        if done := _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
+            patiently(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
     except Problem as problem:
         # First, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
@@ -50,26 +51,36 @@ def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     _logger.info("Job ended", extra={"job_id": job_id, "state": job.state if job else "deleted"})
 
 
-def execute_part(backend: Backend, job_id: str, part: int, n_parts: int) -> None:
+def execute_part(backend: Backend, job_id: str, part: Part) -> bool:
+    """Whether there was a wave to share."""
+    had_work = False
     try:
-        _attempt(backend, job_id, partial(run_part, part=part, n_parts=n_parts), is_part=True)
+        work = partial(run_part, part=part, least_seconds=backend.config.spread_seconds / 4)
+        had_work = bool(_attempt(backend, job_id, work, is_part=True))
     except Problem as problem:
         patiently(partial(jobs.fail, backend.engine, job_id, problem))
     if not patiently(lambda: jobs.is_unfinished(backend.engine, job_id)):
         backend.files.discard(parts_folder(job_id))
-    _logger.info("Part ended", extra={"job_id": job_id, "part": part})
+    _logger.info("Part ended", extra={"job_id": job_id, "part": part.number})
+    return had_work
 
 
-def _attempt(backend: Backend, job_id: str, work: Callable[..., T], *, is_part: bool) -> T | None:
-    """The work's result, or None if the job had ended or was cancelled."""
-    deadline = time.monotonic() + _STORE_PATIENCE_SECONDS
+def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_part: bool) -> T | None:
+    """The function's result, or None if the job had ended or was cancelled."""
+    failing_since = None
     while job := patiently(lambda: _claim(backend, job_id)):
+        mend = "Use fewer rows, columns, folds, candidates or `bias_variance.rounds`"
+        work = Work(partial(function, job), job.megabytes, "The job", mend, fits_models=True)
+        started = time.monotonic()
         try:
-            return run_in_child(partial(work, job), backend.config, _Reporter(backend, job_id, is_part))
+            return backend.children.run(work, _Reporter(backend, job_id, is_part))
         except Abandoned:
             break
         except Problem as problem:
-            if problem.details.code != "storage_unavailable" or time.monotonic() > deadline:
+            # An attempt that got far had a working store, so this outage is a new one.
+            if failing_since is None or time.monotonic() - started > _STORE_PATIENCE_SECONDS / 2:
+                failing_since = time.monotonic()
+            if problem.details.status != 503 or time.monotonic() - failing_since > _STORE_PATIENCE_SECONDS:
                 raise
             time.sleep(2)
     return None
@@ -81,7 +92,7 @@ def _claim(backend: Backend, job_id: str) -> JobInputs | None:
         return None
     dataset = StoredDataset.of(datasets.find(backend.engine, job.owner, job.dataset_id))
     test = job.test_dataset_id and StoredDataset.of(datasets.find(backend.engine, job.owner, job.test_dataset_id))
-    return JobInputs(job_id, json.loads(job.given_spec), dataset, test, backend.files, backend.config.job_processes)
+    return JobInputs(job_id, json.loads(job.given_spec), dataset, test, backend.files, job.cells or dataset.n_cells)
 
 
 class _Reporter:
@@ -102,7 +113,7 @@ class _Reporter:
         with suppress(*OUTAGES):
             if stage == self._stage and done == self._done:
                 return jobs.is_unfinished(self._engine, self._job_id)
-            fits = done - self._done if self._is_part else done
+            fits = max(done - self._done, 0) if self._is_part else done
             is_wanted = jobs.report_progress(self._engine, self._job_id, stage, fits, adds_up=self._is_part)
             self._stage = stage
             self._done = done

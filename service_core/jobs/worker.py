@@ -1,4 +1,4 @@
-"""A worker: DBOS workflows that take jobs from the queue, and a heartbeat that rescues those of dead workers."""
+"""A worker: it takes jobs from the queues, and its heartbeat rescues those that nobody is running."""
 
 import logging
 import threading
@@ -9,41 +9,16 @@ from contextlib import suppress
 from dbos import DBOS, DBOSPortableJSONSerializer
 from filelock import FileLock, Timeout
 
-from service_core.jobs import housekeeping, supervision
-from service_core.jobs.backend import APPLICATION, APPLICATION_VERSION, WAITING_QUEUE, WORK_QUEUE, Backend
+from service_core.jobs import housekeeping
+from service_core.jobs.backend import APPLICATION, APPLICATION_VERSION, LARGE_JOBS, SMALL_JOBS, SPREAD_JOBS, Backend
 from service_core.jobs.child import describe_bug
-from service_core.storage import workers
+from service_core.jobs.workflows import register_workflows
+from service_core.storage import database, workers
 from service_core.storage.database import OUTAGES, new_id
 
-# A job's own crash only takes its child, so a lost worker is seldom the job's fault, and deploys count here too.
-MOST_RECOVERIES = 10
+_CONNECTIONS = 6
 _SIGNED_OFF = 0.0
 _logger = logging.getLogger("foldwise")
-
-
-def _register_workflows(backend: Backend) -> None:
-    @DBOS.step(name="execute_job")
-    def execute_job(job_id: str, n_parts: int) -> None:
-        supervision.execute_job(backend, job_id, n_parts)
-
-    @DBOS.step(name="execute_part")
-    def execute_part(job_id: str, part: int, n_parts: int) -> None:
-        supervision.execute_part(backend, job_id, part, n_parts)
-
-    @DBOS.workflow(name="run_job", max_recovery_attempts=MOST_RECOVERIES)
-    def run_job(job_id: str, n_parts: int) -> None:
-        execute_job(job_id, n_parts)
-
-    @DBOS.workflow(name="run_part", max_recovery_attempts=MOST_RECOVERIES)
-    def run_part(job_id: str, part: int, n_parts: int) -> None:
-        execute_part(job_id, part, n_parts)
-
-    @DBOS.workflow(name="spread_job", max_recovery_attempts=MOST_RECOVERIES)
-    def spread_job(job_id: str, n_parts: int) -> None:
-        parts = [DBOS.enqueue_workflow(WORK_QUEUE, run_part, job_id, part, n_parts) for part in range(n_parts)]
-        for handle in parts:
-            handle.get_result(polling_interval_sec=0.2)
-        DBOS.enqueue_workflow(WORK_QUEUE, run_job, job_id, n_parts).get_result(polling_interval_sec=0.2)
 
 
 class Worker:
@@ -54,6 +29,8 @@ class Worker:
         self._stopping = threading.Event()
         self._silent_since: dict[str, tuple[float | None, float]] = {}
         self._last_round = time.monotonic()
+        self._running: set[str] = set()
+        self._stalled: set[str] = set()
         self.id = new_id()
         if backend.engine.name == "sqlite":
             # Whoever holds this lock knows that its last holder is dead, and takes over its jobs without waiting.
@@ -68,29 +45,37 @@ class Worker:
             config={
                 "name": APPLICATION,
                 "system_database_url": config.database,
+                "system_database_engine": database.connect(config.database, connections=_CONNECTIONS),
+                "use_listen_notify": False,
                 "application_version": APPLICATION_VERSION,
                 "executor_id": self.id,
                 "serializer": DBOSPortableJSONSerializer(),
                 "run_migrations": False,
-                "sys_db_pool_size": 8,
                 "log_level": "WARNING",
             }
         )
-        _register_workflows(self._backend)
+        register_workflows(self._backend, self._running)
         self._beat(time.time())
         DBOS.launch()
-        DBOS.register_queue(WORK_QUEUE, worker_concurrency=config.concurrent_jobs, polling_interval_sec=0.05)
-        DBOS.register_queue(WAITING_QUEUE, worker_concurrency=config.concurrent_jobs, polling_interval_sec=0.5)
-        self._backend.wake_worker = lambda: DBOS.wake_queue(WORK_QUEUE)
+        places = config.concurrent_jobs
+        # One owner cannot take the last place for small jobs, in case some of them were not so small after all.
+        for name, total in ((LARGE_JOBS, places), (SMALL_JOBS, places + 1), (SPREAD_JOBS, None)):
+            DBOS.register_queue(
+                name,
+                worker_concurrency=total,
+                partition_worker_concurrency=places,
+                polling_interval_sec=0.5 if name == SPREAD_JOBS else 0.05,
+            )
+        self._backend.wake_worker = DBOS.wake_queue
         self._every(config.lease_seconds / 5, self._beat_and_rescue)
-        self._every(config.lease_seconds / 2, lambda: housekeeping.fail_orphaned_jobs(self._backend))
+        self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend))
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
         _logger.info("Worker started", extra={"worker_id": self.id})
 
     def stop(self) -> None:
         """Running jobs stay pending. Signing off lets another worker take them at once."""
         self._stopping.set()
-        self._backend.wake_worker = lambda: None
+        self._backend.wake_worker = lambda queue: None
         DBOS.destroy()
         with suppress(*OUTAGES):
             self._beat(_SIGNED_OFF)
@@ -123,9 +108,19 @@ class Worker:
         if now - self._last_round > lease / 2:
             watched = {}
         self._last_round = now
+        self._resume_stalled({each.workflow_id for each in pending if each.executor_id == self.id})
         for owner in {workflow.executor_id for workflow in pending if workflow.executor_id} - {self.id}:
             last_beat, since = watched.get(owner, (None, now))
             self._silent_since[owner] = beats.get(owner), since if beats.get(owner) == last_beat else now
             if beats.get(owner) == _SIGNED_OFF or now - self._silent_since[owner][1] > lease:
                 _logger.warning("Taking over the jobs of a silent worker", extra={"worker_id": owner})
                 DBOS.recover_workflows([owner])
+
+    def _resume_stalled(self, claimed: set[str]) -> None:
+        """An error in the queue's own bookkeeping can leave a workflow claimed by this worker, with no thread."""
+        idle = claimed - self._running
+        stalled = idle & self._stalled
+        self._stalled = idle - stalled
+        for workflow in stalled:
+            _logger.warning("Resuming a stalled job", extra={"job_id": workflow.partition("-")[0]})
+            DBOS.resume_workflow(workflow)

@@ -51,6 +51,7 @@ class Model(Document):
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
     takes_gaps: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = True
+    compares_rows: ClassVar[bool] = False  # then its time grows with the square of their number
     is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
 
     method: str

@@ -63,6 +63,7 @@ class KernelRidge(Model):
     """Kernel ridge regression, with a Gaussian plus a linear kernel."""
 
     learns = (KernelWeights,)
+    compares_rows = True
 
     method: Literal["kernel"]
     """The model."""

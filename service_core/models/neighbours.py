@@ -46,6 +46,7 @@ class Neighbours(Model):
     """The mean target, or the class shares, of the nearest training rows."""
 
     learns = (TrainingRows,)
+    compares_rows = True
     takes_weights = False
 
     method: Literal["knn"]

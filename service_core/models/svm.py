@@ -94,6 +94,7 @@ class Svm(Model):
     """A support vector machine, with Platt scaling for probabilities."""
 
     learns = (SupportVectors,)
+    compares_rows = True
 
     method: Literal["svm"]
     """The model."""

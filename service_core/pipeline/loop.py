@@ -154,6 +154,11 @@ def check_width(width: int) -> None:
     require_at_most(width, limits.OUTPUT_COLUMNS, "The number of output columns", mend, "/spec")
 
 
+def check_cells(count: int, pointer: str) -> None:
+    mend = "Send fewer rows at a time, or make fewer output columns."
+    require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", mend, pointer)
+
+
 def _extreme(table: Table, names: Collection[str]) -> list[str]:
     numbers = [name for name in table.names_of("number") if name in names]
     return [name for name in numbers if (abs(table[name].values) > 1e150).any()] or numbers

@@ -8,7 +8,9 @@ import numpy as np
 from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC, RandomOverSampler
 from imblearn.under_sampling import RandomUnderSampler
 
+from service_core import limits
 from service_core.documents.base import optional
+from service_core.problems import require_at_most
 from service_core.steps.base import Context, Fault, Learned, Rule, require_complete
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table
 
@@ -125,6 +127,12 @@ class BalanceRule(Rule):
     def faults(self, context: Context) -> Iterator[Fault]:
         if not context.n_classes:
             yield Fault("", "`balance` needs a target with classes.")
+
+    def check_size(self, train: Table) -> None:
+        if self.method == "smote" and not train.names_of("number"):
+            # Without numbers, it holds the distance between every two rows.
+            what = "For SMOTE on labels alone, the number of rows"
+            require_at_most(len(train), limits.SMOTE_LABEL_ROWS, what, "Use `oversample`.", "/spec/balance")
 
     def suits(self, column: Column) -> bool:
         return True

@@ -211,6 +211,10 @@ class Rule(Method):
     def check_size(self, train: Table) -> None:
         """Refuse a training part that is too large for the method."""
 
+    def cost(self, n_rows: int) -> float:
+        """Its time for each cell, against ridge regression's. A rough guess will do."""
+        return 0
+
     def added_width(self, rows: Table, names: list[str]) -> int:
         """About how many columns it adds."""
         return 0

@@ -191,6 +191,9 @@ class ImputeRule(Rule):
         if self.by and self.by == context.target:
             yield Fault("by", "Filling by the target would leak it into the features. Group by a feature.")
 
+    def cost(self, n_rows: int) -> float:
+        return {"knn": n_rows / 5, "iterative": 200}.get(self.method, 0)
+
     def check_size(self, train: Table) -> None:
         mend = "Use `median`, perhaps with `by`."
         if self.method == "knn":

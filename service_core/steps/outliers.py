@@ -161,6 +161,9 @@ class OutlierRule(Rule):
         if context.n_classes and self.may_name_target and context.target in (self.columns or ()):
             yield Fault("columns", "An outlier rule cannot name a target that holds classes.")
 
+    def cost(self, n_rows: int) -> float:
+        return 1 if self.method in ("zscore", "iqr", "mad") else 200
+
     def check_size(self, train: Table) -> None:
         if self.method == "dbscan":
             mend = "Use `isolation_forest`, which scales."

@@ -87,6 +87,9 @@ class PowerRule(Rule):
         if self.a == 0 or self.b == 0:
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
+    def cost(self, n_rows: int) -> float:
+        return 20
+
     def check_values(self, rows: Table, names: list[str]) -> None:
         for name in names:
             check_domain(self.method, self.b, name, rows[name], rows.index)

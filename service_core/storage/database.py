@@ -1,76 +1,94 @@
-"""Connecting to SQLite or PostgreSQL, and bringing the schema up to date."""
+"""Connecting to SQLite or PostgreSQL. No call waits for ever, and a database that cannot write counts as down."""
 
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from dbos import DBOS
-from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
+from service_core.problems import Problem
 from service_core.storage import schema
 
-_MIGRATION_LOCK = 0x666F6C64
-# The database is down, locked or out of connections: trying again later may work.
+# The database is down, locked, read-only or out of connections: trying again later may work.
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+_SILENCE_SECONDS = 5
+_CONNECT_SECONDS = 3
+_READ_ONLY = "25006"
 
 
-def connect(url: str) -> sa.Engine:
+def database_unavailable(error: BaseException | None = None) -> Problem:
+    is_read_only = getattr(getattr(error, "orig", None), "sqlstate", None) == _READ_ONLY
+    cause = "is read-only just now, as during a failover" if is_read_only else "does not answer"
+    return Problem("database_unavailable", f"The database {cause}. Try again shortly.", status=503)
+
+
+def connect(url: str, *, connections: int = 10, is_patient: bool = False) -> sa.Engine:
+    """A patient engine waits for statements however long they take, as migrations need."""
     # Parameters are hidden because error messages reach the logs, and parameters hold users' data.
-    if not url.startswith("sqlite"):
-        address = sa.make_url(url).set(drivername="postgresql+psycopg")
-        options = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
-        return sa.create_engine(address, hide_parameters=True, pool_pre_ping=True, pool_size=10, connect_args=options)
-    engine = sa.create_engine(url, hide_parameters=True, pool_size=10, max_overflow=40, connect_args={"timeout": 30})
-
-    @sa.event.listens_for(engine, "connect")
-    def keep_deleted_data_out_of_the_file(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA secure_delete=ON")
-
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": connections, "pool_timeout": _SILENCE_SECONDS}
+    if url.startswith("sqlite"):
+        engine = sa.create_engine(url, max_overflow=-1, connect_args={"timeout": 15}, **options)
+        sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA secure_delete=ON"))
+        return engine
+    address = sa.make_url(url).set(drivername="postgresql+psycopg")
+    waits = {"connect_timeout": _CONNECT_SECONDS, "tcp_user_timeout": 15_000}
+    engine = sa.create_engine(address, max_overflow=0, pool_pre_ping=True, connect_args=waits, **options)
+    sa.event.listen(engine, "handle_error", _read_only_is_an_outage)
+    if not is_patient:
+        sa.event.listen(engine, "do_connect", _connect_with_deadlines)
     return engine
 
 
-def migrate(engine: sa.Engine, url: str) -> None:
-    """Safe when several replicas start together: one migrates while the others wait."""
-    config = Config()
-    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-    with _migration_lock(engine):
-        with engine.begin() as connection:
-            if engine.name == "sqlite":
-                # With a write-ahead log, readers never wait for a writer.
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                # The driver would otherwise commit each CREATE by itself.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
-        DBOS.migrate(url)
+def _read_only_is_an_outage(context: Any) -> None:
+    """The server may now be a standby, so its connections are dropped, and new ones find the primary."""
+    error = context.original_exception
+    if getattr(error, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True
+        raise sa.exc.OperationalError(None, None, error, connection_invalidated=True)
 
 
-@contextmanager
-def _migration_lock(engine: sa.Engine) -> Iterator[None]:
-    if engine.name == "sqlite":
-        with FileLock(f"{engine.url.database}.migration.lock"):
-            yield
-        return
-    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        # Polling, because a session that waits inside a query would block the holder's CREATE INDEX CONCURRENTLY.
-        while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_MIGRATION_LOCK))):
-            time.sleep(0.1)
-        try:
-            yield
-        finally:
-            connection.execute(sa.select(sa.func.pg_advisory_unlock(_MIGRATION_LOCK)))
+def _connect_with_deadlines(_dialect: Any, _record: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    import psycopg  # slow to import, and SQLite needs none of it
+
+    class Connection(psycopg.Connection[Any]):
+        def wait(self, gen: Any, *others: Any, **named: Any) -> Any:
+            try:
+                return super().wait(_until_silence(gen), *others, **named)
+            except TimeoutError:
+                self.pgconn.finish()
+                raise psycopg.OperationalError("connection failed: the server has gone silent") from None
+
+    return Connection.connect(*arguments, **options)
+
+
+def _until_silence(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """psycopg's exchange with the server, cut short by silence. A frozen server's kernel still answers TCP."""
+    heard = time.monotonic()
+    try:
+        wanted = next(exchange)
+        while True:
+            if ready := (yield wanted):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_SECONDS:
+                raise TimeoutError
+            wanted = exchange.send(ready)
+    except StopIteration as done:
+        return done.value
 
 
 def upsert(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
     insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table).values(values)
     connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
+
+
+def forget_deleted(engine: sa.Engine) -> None:
+    """SQLite's log keeps old pages, with the names and the cells in them, until it is emptied."""
+    if engine.name == "sqlite":
+        with suppress(*OUTAGES), engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def new_id() -> str:

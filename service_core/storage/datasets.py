@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from service_core.documents.datasets import DatasetSummary
 from service_core.formats.dataset import Dataset
 from service_core.problems import Problem
-from service_core.storage import records
+from service_core.storage import owners, records
+from service_core.storage.database import forget_deleted
 from service_core.storage.files import Files
 from service_core.storage.records import Record, RecordPage, not_found, owned
 from service_core.storage.schema import UNFINISHED, datasets, jobs
@@ -33,6 +34,14 @@ class StoredDataset(NamedTuple):
         return load_dataset(files, self.id, self.summary)
 
 
+class NewDataset(NamedTuple):
+    """One that is in the store, but not yet in the database."""
+
+    stored: StoredDataset
+    n_bytes: int
+    name: str | None
+
+
 def find(engine: sa.Engine, owner: str, dataset_id: str) -> Record:
     return records.find(engine, datasets, owner, dataset_id)
 
@@ -41,16 +50,25 @@ def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> Rec
     return records.newest(engine, datasets, owner, limit, before)
 
 
-def insert(connection: sa.Connection, owner: str, dataset: StoredDataset) -> Record:
+def insert(connection: sa.Connection, owner: str, new: NewDataset) -> Record:
     now = time.time()
-    summary = dataset.summary.model_dump_json()
-    statement = datasets.insert().values(id=dataset.id, owner=owner, created_at=now, used_at=now, summary=summary)
+    statement = datasets.insert().values(
+        id=new.stored.id,
+        owner=owner,
+        name=new.name,
+        stored_bytes=new.n_bytes,
+        created_at=now,
+        used_at=now,
+        summary=new.stored.summary.model_dump_json(),
+    )
     return connection.execute(statement.returning(datasets)).one()
 
 
-def add(engine: sa.Engine, owner: str, dataset: StoredDataset) -> Record:
-    with engine.begin() as connection:
-        return insert(connection, owner, dataset)
+def add(engine: sa.Engine, owner: str, new: NewDataset, quota_mb: float | None) -> Record:
+    with owners.locked(engine, owner) as connection:
+        record = insert(connection, owner, new)
+        owners.require_within_quota(connection, owner, quota_mb)
+        return record
 
 
 def hold(connection: sa.Connection, owner: str, dataset_id: str) -> None:
@@ -68,6 +86,7 @@ def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:
         if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_it).limit(1)):
             detail = f"The unfinished job {job_id} needs this dataset. Wait for it, or cancel it."
             raise Problem("dataset_in_use", detail, status=409)
+    forget_deleted(engine)
 
 
 def unused_since(engine: sa.Engine, cutoff: float) -> list[Record]:

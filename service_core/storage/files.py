@@ -3,13 +3,15 @@
 import datetime as dt
 import errno
 import io
+import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import obstore
 from obstore.exceptions import BaseError
@@ -17,7 +19,28 @@ from obstore.store import LocalStore, from_url
 
 from service_core.problems import Problem
 
-_RETRIES: Any = {"max_retries": 3, "retry_timeout": dt.timedelta(seconds=10)}
+_RETRIES: Any = {"max_retries": 3, "retry_timeout": dt.timedelta(seconds=3)}
+_SILENCE_SECONDS = 5
+# While a large body goes up, the store has nothing to say.
+_UPLOAD_SILENCE_SECONDS = 60
+_SMALL_BYTES = 4 << 20
+_CAUSES = {
+    "NoSuchBucket": "has no such bucket",
+    "InvalidAccessKeyId": "does not know the access key",
+    "SignatureDoesNotMatch": "refuses the secret key",
+    "BadScheme": "is on plain HTTP, which needs AWS_ALLOW_HTTP=true",
+    "Permission denied": "is a folder that this user may not write to",
+    "Read-only file system": "is on a read-only file system",
+    "403 Forbidden": "refuses access with these credentials",
+    "401 Unauthorized": "refuses access with these credentials",
+}
+_logger = logging.getLogger("foldwise")
+
+
+class StoredFile(NamedTuple):
+    key: str
+    written_at: dt.datetime
+    size: int
 
 
 def disk_full() -> Problem:
@@ -30,22 +53,27 @@ def is_disk_full(error: BaseException) -> bool:
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(word in str(error) for word in words)
 
 
-def _unavailable() -> Problem:
+def storage_unavailable() -> Problem:
     return Problem("storage_unavailable", "The file store does not answer. Try again shortly.", status=503)
+
+
+def _misconfigured(cause: str) -> Problem:
+    detail = f"The file store {cause}. Check FOLDWISE_STORAGE_URL, FOLDWISE_DATA_DIR and the AWS_* variables."
+    return Problem("storage_misconfigured", detail, status=503)
 
 
 @contextmanager
 def _as_problems() -> Iterator[None]:
+    """The store's own messages hold addresses and keys, so only their cause is passed on."""
     try:
         yield
-    except FileNotFoundError as error:
-        raise Problem(
-            "not_found", "This record's files are gone; it may just have been deleted.", status=404
-        ) from error
     except (BaseError, OSError) as error:
-        if is_disk_full(error):
-            raise disk_full() from error
-        raise _unavailable() from error
+        if cause := next((cause for sign, cause in _CAUSES.items() if sign in str(error)), None):
+            raise _misconfigured(cause) from error
+        if isinstance(error, FileNotFoundError):
+            detail = "This record's files are gone; it may just have been deleted."
+            raise Problem("not_found", detail, status=404) from error
+        raise (disk_full() if is_disk_full(error) else storage_unavailable()) from error
 
 
 @dataclass(frozen=True)
@@ -64,7 +92,16 @@ class Files:
             return LocalStore(Path(self.url), mkdir=True)
         if self.url.startswith("file://"):
             return LocalStore.from_url(self.url, mkdir=True)
-        return from_url(self.url, retry_config=_RETRIES)
+        return self._remote(_SILENCE_SECONDS)
+
+    def _remote(self, silence_seconds: float) -> Any:
+        """A transfer may take any time, as long as it does not stall."""
+        if not self.url.startswith(("s3://", "s3a://", "gs://", "az://", "abfs://", "https://")):
+            raise _misconfigured("must be a folder, or a URL such as s3://bucket/prefix")
+        waits: Any = {"connect_timeout": "3s", "read_timeout": f"{silence_seconds}s", "timeout": "1day"}
+        # Not every S3 has the call that deletes many files at once.
+        options: Any = {"disable_bulk_delete": True} if self.url.startswith("s3") else {}
+        return from_url(self.url, retry_config=_RETRIES, client_options=waits, **options)
 
     def _key(self, key: str) -> str:
         return f"{self.installation}/{key}"
@@ -90,18 +127,24 @@ class Files:
                     os.fsync(file.fileno())
             else:
                 yield (buffer := io.BytesIO())
+                store = self._store if buffer.tell() < _SMALL_BYTES else self._remote(_UPLOAD_SILENCE_SECONDS)
                 buffer.seek(0)
-                obstore.put(self._store, self._key(key), buffer)
+                obstore.put(store, self._key(key), buffer)
 
     def check(self) -> None:
         """Reading is enough once the marker exists, so a service with a full disk stays up to serve and to delete."""
-        with suppress(Problem):
-            self.get("marker")
-            return
         try:
-            self.put("marker", b"foldwise keeps its files here\n")
+            self.get("marker")
         except Problem as problem:
-            raise _unavailable() from problem
+            if problem.details.code != "not_found":
+                raise
+            self.put("marker", b"foldwise keeps its files here\n")
+
+    def check_rights(self) -> None:
+        """At start-up: whether files can be written and deleted."""
+        key = f"probe-{secrets.token_hex(8)}"
+        self.put(key, b"")
+        self.delete(key)
 
     def get(self, key: str) -> bytes:
         with _as_problems():
@@ -113,11 +156,14 @@ class Files:
         with _as_problems():
             yield self._local(key) or _RangeReader(self._store, self._key(key))
 
-    def list(self, folder: str) -> Iterator[tuple[str, dt.datetime]]:
-        """Each key under a folder, with the time at which it was written."""
+    def list(self, folder: str) -> Iterator[StoredFile]:
         with _as_problems():
             for batch in obstore.list(self._store, self._key(folder)):
-                yield from ((item["path"].removeprefix(self._key("")), item["last_modified"]) for item in batch)
+                for item in batch:
+                    yield StoredFile(item["path"].removeprefix(self._key("")), item["last_modified"], item["size"])
+
+    def size_of(self, folder: str) -> int:
+        return sum(each.size for each in self.list(folder))
 
     def delete(self, key: str) -> None:
         with _as_problems(), suppress(FileNotFoundError):
@@ -130,12 +176,13 @@ class Files:
 
     def discard(self, folder: str) -> None:
         """Remove files that no record refers to. If the store is down, the sweep gets them later."""
-        with suppress(Problem):
-            self.delete_folder(folder)
-
-    def delete_folder(self, folder: str) -> None:
-        for key, _ in [*self.list(folder)]:
-            self.delete(key)
+        try:
+            for each in [*self.list(folder)]:
+                self.delete(each.key)
+        except Problem as problem:
+            # A folder that goes while it is being listed was somebody else's to delete.
+            if problem.details.code != "not_found":
+                _logger.warning("Files could not be deleted, and wait for the sweep: %s", problem)
 
 
 class _RangeReader(io.RawIOBase):

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from service_core.problems import Problem
 from service_core.storage import records
+from service_core.storage.database import forget_deleted
 from service_core.storage.records import Record, RecordPage, comparable, not_found, owned
 from service_core.storage.schema import UNFINISHED, jobs
 
@@ -38,13 +39,12 @@ def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> Rec
     return records.newest(engine, jobs, owner, limit, before)
 
 
-def with_idempotency_key(engine: sa.Engine, owner: str, key: str) -> Record | None:
-    with engine.connect() as connection:
-        return connection.execute(jobs.select().where(jobs.c.owner == owner, jobs.c.idempotency_key == key)).first()
+def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Record | None:
+    return connection.execute(jobs.select().where(jobs.c.owner == owner, jobs.c.idempotency_key == key)).first()
 
 
 def insert(connection: sa.Connection, **values: Any) -> Record:
-    statement = jobs.insert().values(state="queued", stage="queued", done=0, created_at=time.time(), **values)
+    statement = jobs.insert().values(state="queued", stage="queued", done=0, starts=1, created_at=time.time(), **values)
     return connection.execute(statement.returning(jobs)).one()
 
 
@@ -83,21 +83,24 @@ def _end(engine: sa.Engine, job_id: str, state: str, **values: Any) -> bool:
     return _update_unfinished(engine, job_id, state=state, stage=state, finished_at=time.time(), **values) is not None
 
 
-def succeed(engine: sa.Engine, job_id: str, folder: str, resolved_spec: str) -> bool:
-    return _end(engine, job_id, "succeeded", outputs=folder, resolved_spec=resolved_spec, done=jobs.c.total)
+def succeed(engine: sa.Engine, job_id: str, folder: str, resolved_spec: str, n_bytes: int) -> bool:
+    outputs = {"outputs": folder, "resolved_spec": resolved_spec, "stored_bytes": n_bytes}
+    return _end(engine, job_id, "succeeded", done=jobs.c.total, **outputs)
 
 
 def fail(engine: sa.Engine, job_id: str, problem: Problem) -> bool:
-    return _end(engine, job_id, "failed", error=json.dumps(problem.details.model_dump()))
+    return _end(engine, job_id, "failed", stored_bytes=0, error=json.dumps(problem.details.model_dump()))
 
 
 def cancel(engine: sa.Engine, job_id: str) -> bool:
-    return _end(engine, job_id, "cancelled")
+    return _end(engine, job_id, "cancelled", stored_bytes=0)
 
 
 def delete(engine: sa.Engine, owner: str, job_id: str) -> None:
     with engine.begin() as connection:
-        connection.execute(jobs.delete().where(owned(jobs, owner, job_id)))
+        if not connection.execute(jobs.delete().where(owned(jobs, owner, job_id))).rowcount:
+            raise not_found("job", job_id)
+    forget_deleted(engine)
 
 
 def count_by_state(engine: sa.Engine) -> dict[str, int]:
@@ -106,9 +109,17 @@ def count_by_state(engine: sa.Engine) -> dict[str, int]:
         return {row.state: row.n for row in counts}
 
 
-def unfinished_ids(engine: sa.Engine) -> list[str]:
+def unfinished(engine: sa.Engine) -> list[Record]:
+    """Without their specs."""
+    about = sa.select(jobs.c.id, jobs.c.owner, jobs.c.starts, jobs.c.seconds, jobs.c.total)
     with engine.connect() as connection:
-        return list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED))))
+        return list(connection.execute(about.where(jobs.c.state.in_(UNFINISHED))))
+
+
+def count_another_start(connection: sa.Connection, job: Record) -> Record | None:
+    """None if another worker has done so first."""
+    update = jobs.update().where(jobs.c.id == job.id, jobs.c.starts == job.starts).values(starts=job.starts + 1)
+    return connection.execute(update.returning(jobs)).first()
 
 
 def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:

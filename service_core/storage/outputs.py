@@ -35,6 +35,7 @@ class Outputs:
     has_test_dataset: bool
     has_test_part: bool
     has_target: bool
+    n_cells: int | None
 
     @classmethod
     def of(cls, files: Files, job: Record) -> "Outputs":
@@ -42,7 +43,12 @@ class Outputs:
         spec = json.loads(job.resolved_spec)
         is_separate = job.test_dataset_id is not None
         return cls(
-            files, folder, is_separate, is_separate or spec["split"]["test_size"] > 0, spec["target"] is not None
+            files,
+            folder,
+            is_separate,
+            is_separate or spec["split"]["test_size"] > 0,
+            spec["target"] is not None,
+            job.cells,
         )
 
     def document(self, name: Literal["result", "pipeline", "sketches"]) -> bytes:

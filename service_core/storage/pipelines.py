@@ -1,51 +1,125 @@
-"""Named pipelines in the database."""
+"""Named pipelines in the database. A name points at one of its versions, which never change."""
 
 import time
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from service_core.storage.database import new_id, upsert
+from service_core import limits
+from service_core.problems import Problem, quoted, require_at_most
+from service_core.storage import owners
+from service_core.storage.database import forget_deleted, new_id, upsert
 from service_core.storage.records import Record, not_found
-from service_core.storage.schema import pipelines
+from service_core.storage.schema import pipeline_names as names
+from service_core.storage.schema import pipeline_versions as versions
 
-_ABOUT = (pipelines.c.name, pipelines.c.version, pipelines.c.job_id, pipelines.c.updated_at)
-_IS_NAMED = (pipelines.c.owner == sa.bindparam("owner")) & (pipelines.c.name == sa.bindparam("name"))
+_OF_NAME = (versions.c.owner == sa.bindparam("owner")) & (versions.c.name == sa.bindparam("name"))
+_JOINED = versions.join(names, (names.c.owner == versions.c.owner) & (names.c.name == versions.c.name))
+_IS_CURRENT = versions.c.version == names.c.version
+_ABOUT = sa.select(
+    *(column for column in versions.c if column.name != "pipeline"), names.c.updated_at, _IS_CURRENT.label("is_current")
+).select_from(_JOINED)
 # Built once: constructing a query costs more than running it.
-_VERSION = sa.select(pipelines.c.version).where(_IS_NAMED)
+_CURRENT = _ABOUT.where(_OF_NAME, _IS_CURRENT)
+_NUMBERED = _ABOUT.where(_OF_NAME, versions.c.version == sa.bindparam("number"))
 
 
-def _first(engine: sa.Engine, query: sa.Executable, owner: str, name: str) -> Record:
-    with engine.connect() as connection:
-        record = connection.execute(query, {"owner": owner, "name": name}).first()
-    if record is None:
+class Pointed(NamedTuple):
+    """A name after it was set."""
+
+    now: Record
+    before: Record | None
+
+
+def _find(connection: sa.Connection, owner: str, name: str, version: int | None = None) -> Record | None:
+    key = {"owner": owner, "name": name}
+    if version is None:
+        return connection.execute(_CURRENT, key).first()
+    return connection.execute(_NUMBERED, key | {"number": version}).first()
+
+
+def _require(connection: sa.Connection, owner: str, name: str, version: int | None = None) -> Record:
+    if record := _find(connection, owner, name, version):
+        return record
+    if version is None or _find(connection, owner, name) is None:
         raise not_found("pipeline", name)
-    return record
+    detail = f"The pipeline {quoted(name)} has no version {version}. Its `/versions` lists those that it has."
+    raise Problem("not_found", detail, status=404)
 
 
-def current_version(engine: sa.Engine, owner: str, name: str) -> str:
-    return str(_first(engine, _VERSION, owner, name).version)
+def find(engine: sa.Engine, owner: str, name: str, version: int | None = None) -> Record:
+    """The current version by default, without its document."""
+    with engine.connect() as connection:
+        return _require(connection, owner, name, version)
 
 
-def document(engine: sa.Engine, owner: str, name: str) -> str:
-    return str(_first(engine, sa.select(pipelines.c.pipeline).where(_IS_NAMED), owner, name).pipeline)
+def document(engine: sa.Engine, record: Record) -> bytes:
+    query = sa.select(versions.c.pipeline).where(_OF_NAME, versions.c.id == record.id)
+    with engine.connect() as connection:
+        text = connection.scalar(query, {"owner": record.owner, "name": record.name})
+    if text is None:
+        raise not_found("pipeline", record.name)
+    return str(text).encode()
 
 
 def by_name(engine: sa.Engine, owner: str) -> list[Record]:
     with engine.connect() as connection:
-        return list(connection.execute(sa.select(*_ABOUT).where(pipelines.c.owner == owner).order_by("name")))
+        return list(connection.execute(_ABOUT.where(versions.c.owner == owner, _IS_CURRENT).order_by(versions.c.name)))
 
 
-def put(engine: sa.Engine, owner: str, name: str, pipeline_json: str, job_id: str | None) -> tuple[Record, bool]:
-    """The record, and whether the name is new."""
+def newest_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
+    with engine.connect() as connection:
+        _require(connection, owner, name)
+        query = _ABOUT.where(_OF_NAME).order_by(versions.c.version.desc())
+        return list(connection.execute(query, {"owner": owner, "name": name}))
+
+
+def put(engine: sa.Engine, owner: str, name: str, pipeline: str, job_id: str | None, quota_mb: float | None) -> Pointed:
+    """Setting a name to what it already holds makes no new version, so a request can be repeated."""
     key = {"owner": owner, "name": name}
-    facts = {"version": new_id(), "job_id": job_id, "updated_at": time.time()}
-    with engine.begin() as connection:
-        is_new = connection.execute(_VERSION, key).first() is None
-        upsert(connection, pipelines, **key, **facts, pipeline=pipeline_json)
-        return connection.execute(sa.select(*_ABOUT).where(_IS_NAMED), key).one(), is_new
+    with owners.locked(engine, owner) as connection:
+        before = _find(connection, owner, name)
+        if before and before.job_id == job_id:
+            is_same = sa.select(versions.c.pipeline == pipeline).where(_OF_NAME, versions.c.id == before.id)
+            if connection.scalar(is_same, key):
+                return Pointed(before, before)
+        count, latest = connection.execute(
+            sa.select(sa.func.count(), sa.func.max(versions.c.version)).where(_OF_NAME), key
+        ).one()
+        require_at_most(count + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", "")
+        number = (latest or 0) + 1
+        facts = {"id": new_id(), "job_id": job_id, "created_at": time.time(), "stored_bytes": len(pipeline)}
+        connection.execute(versions.insert().values(**key, **facts, version=number, pipeline=pipeline))
+        owners.require_within_quota(connection, owner, quota_mb)
+        return Pointed(_point(connection, owner, name, number), before)
 
 
-def delete(engine: sa.Engine, owner: str, name: str) -> None:
-    with engine.begin() as connection:
-        if not connection.execute(pipelines.delete().where(_IS_NAMED), {"owner": owner, "name": name}).rowcount:
-            raise not_found("pipeline", name)
+def go_back(engine: sa.Engine, owner: str, name: str, version: int) -> Pointed:
+    with owners.locked(engine, owner) as connection:
+        _require(connection, owner, name, version)
+        before = _require(connection, owner, name)
+        return Pointed(_point(connection, owner, name, version), before)
+
+
+def _point(connection: sa.Connection, owner: str, name: str, version: int) -> Record:
+    upsert(connection, names, owner=owner, name=name, version=version, updated_at=time.time())
+    return _require(connection, owner, name)
+
+
+def delete(engine: sa.Engine, owner: str, name: str, version: int | None = None) -> None:
+    """One version, or the name with all of them."""
+    key = {"owner": owner, "name": name}
+    with owners.locked(engine, owner) as connection:
+        record = _require(connection, owner, name, version)
+        if version is None:
+            connection.execute(versions.delete().where(_OF_NAME), key)
+            connection.execute(names.delete().where(names.c.owner == owner, names.c.name == name))
+        elif record.is_current or version == connection.scalar(
+            sa.select(sa.func.max(versions.c.version)).where(_OF_NAME), key
+        ):
+            # The newest stays, so that its number is never given to another pipeline.
+            detail = f"Version {version} is the current or the newest one. Add another first, or delete the whole name."
+            raise Problem("version_in_use", detail, status=409)
+        else:
+            connection.execute(versions.delete().where(_OF_NAME, versions.c.id == record.id), key)
+    forget_deleted(engine)

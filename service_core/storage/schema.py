@@ -2,11 +2,15 @@
 
 import sqlalchemy as sa
 
+REVISION = "0002"
 UNFINISHED = ("queued", "running")  # the states of a job that has not ended
 
 metadata = sa.MetaData()
 
 installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+# A row to lock, for checks that span an owner's records.
+owners = sa.Table("owners", metadata, sa.Column("id", sa.Text, primary_key=True))
 
 datasets = sa.Table(
     "datasets",
@@ -16,6 +20,8 @@ datasets = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("used_at", sa.Double, nullable=False),
     sa.Column("summary", sa.Text, nullable=False),
+    sa.Column("name", sa.Text),
+    sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index("datasets_by_owner", "owner", "id"),
 )
 
@@ -39,20 +45,36 @@ jobs = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("started_at", sa.Double),
     sa.Column("finished_at", sa.Double),
+    sa.Column("name", sa.Text),
+    sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),  # a guess, until the job has ended
+    sa.Column("cells", sa.BigInteger),  # about how many the encoded table has
+    sa.Column("seconds", sa.Double),  # a guess at its work for one core
+    sa.Column("starts", sa.Integer, nullable=False, server_default="0"),  # how many workflows it has been given
     sa.Index("jobs_by_owner", "owner", "id"),
     sa.Index("jobs_by_state", "state"),
     sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
 )
 
-pipelines = sa.Table(
-    "pipelines",
+pipeline_versions = sa.Table(
+    "pipeline_versions",
     metadata,
     sa.Column("owner", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("version", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False),  # unlike the number, not used again after a name is deleted
     sa.Column("job_id", sa.Text),
-    sa.Column("updated_at", sa.Double, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("stored_bytes", sa.BigInteger, nullable=False),
     sa.Column("pipeline", sa.Text, nullable=False),  # here and not in the store, so that repointing is one commit
+)
+
+pipeline_names = sa.Table(
+    "pipeline_names",
+    metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),  # the current one
+    sa.Column("updated_at", sa.Double, nullable=False),
 )
 
 workers = sa.Table(

@@ -17,16 +17,20 @@ from service_core.evaluation.splits import (
     quantile_bins,
 )
 from service_core.formats.dataset import Dataset
+from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.evaluation_spec import Split
+from service_core.pipeline.loop import check_cells
 from service_core.pipeline.prepare import PREPARING_KEYS, Prepared, prepare
 from service_core.pipeline.resolve import resolve
 from service_core.pipeline.separate_test import read_test_dataset
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, quoted
+from service_core.study.sizing import SpecSize
 from service_core.table import Array, Table
 
 
 def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None) -> Plan:
+    SpecSize.checked(given, len(dataset.table))
     prepared = prepare(dataset, given)
     spec = resolve(given, prepared, has_test_dataset=test_dataset is not None)
     assert spec.split is not None
@@ -120,6 +124,7 @@ def _require_same_rows(variant: Prepared, base: Prepared) -> None:
 def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
         rule.check_size(parts.inputs)
+    check_cells(len(parts.prepared.table) * estimate_width(spec, parts.inputs), "/spec")
     if spec.model:
         fewest_rows = len(folds.train(0)) if folds else len(parts.train)
         spec.model.check_size(fewest_rows, len(parts.train))

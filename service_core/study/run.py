@@ -1,7 +1,7 @@
 """One job from its plan to its result."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from service_core.evaluation.plan import Plan
 from service_core.evaluation.pool import FitPool, steady_arithmetic
 from service_core.evaluation.search import hold_contest
 from service_core.evaluation.stakes import dependence_notices
-from service_core.evaluation.tasks import Outcomes
+from service_core.evaluation.tasks import Outcomes, Task
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.profile.findings import find_faults
@@ -91,13 +91,11 @@ def _result(plan: Plan, data_hash: str, final: FinalFit, analysis: Analysis | No
     )
 
 
-def run_share(
-    plan: Plan, known: Outcomes, share: int, n_shares: int, *, processes: int, progress: Progress
-) -> Outcomes:
-    """One machine's share of the first wave."""
+def run_tasks(plan: Plan, tasks: Sequence[Task], *, processes: int, progress: Progress) -> Outcomes:
+    """One machine's share of a wave."""
     outcomes = Outcomes()
     with steady_arithmetic(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
-        pool.start(known.still_to_run(next(waves(plan, known)))[share::n_shares])
+        pool.start(tasks)
         pool.finish()
     return outcomes
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from service_core import limits
 from service_core.evaluation.cross_validation import fold_tasks
 from service_core.evaluation.diagnosis import cross_check_tasks
 from service_core.evaluation.learning_curve import curve_tasks
 from service_core.evaluation.plan import Plan
+from service_core.evaluation.pool import steady_arithmetic
 from service_core.evaluation.resamples import Bootstrap
 from service_core.evaluation.search import hold_contest, nested_tasks
 from service_core.evaluation.stakes import stake_tasks
-from service_core.evaluation.tasks import Outcomes, Task, count_fits
+from service_core.evaluation.tasks import Outcomes, Task, count_fits, seconds_for_each, seconds_per_fit
 from service_core.evaluation.trials import has_room_to_improve, neighbours, references, results_of, trial_tasks
 from service_core.evaluation.variance import (
     Rounds,
@@ -22,7 +22,7 @@ from service_core.evaluation.variance import (
     has_formula,
     memorises,
 )
-from service_core.problems import Problem
+from service_core.study.sizing import check_fits
 
 _SHORT_BLOCK = 2
 _MOST_NEIGHBOURS = 8
@@ -54,6 +54,21 @@ def waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
     yield from batches
 
 
+def next_wave(plan: Plan, known: Outcomes) -> list[Task]:
+    """What is left of the first wave that is not complete."""
+    with steady_arithmetic():
+        return next(filter(None, map(known.still_to_run, waves(plan, known))), [])
+
+
+def likely_seconds(plan: Plan) -> float:
+    """A rough guess at one core's time, from the fits that are sure to be made."""
+    final_fit = seconds_per_fit(plan, plan.candidates[0])
+    if not plan.folds:
+        return final_fit
+    sure = Outcomes().still_to_run(_first_wave(plan) + curve_tasks(plan, plan.candidates[0]))
+    return final_fit + sum(seconds_for_each(plan, sure)) * (2 if plan.rounds else 1)
+
+
 def _first_wave(plan: Plan) -> list[Task]:
     tasks = fold_tasks(plan, plan.candidates) + nested_tasks(plan)
     if not plan.rounds:
@@ -70,10 +85,7 @@ def most_fits(plan: Plan) -> int:
     """The most fits that the job can need, the final one included. Refuses a job with too many."""
     if not plan.folds:
         return 1
-    if plan.spec.search:
-        # Checked apart, since listing the inner folds of a huge job is itself slow.
-        _check_fits(len(plan.outer_folds) * (plan.split.folds or 5) * len(plan.candidates))
-    _check_fits(plan.rounds * len(plan.candidates))
+    check_fits(plan.rounds * len(plan.candidates))
     tasks = _first_wave(plan) + curve_tasks(plan, plan.candidates[0])
     n_trials = 0
     if plan.rounds:
@@ -83,14 +95,5 @@ def most_fits(plan: Plan) -> int:
     open_fits = _MOST_NEIGHBOURS * len(plan.trial_folds) * bool(plan.rounds)
     open_fits += _MOST_DEPENDENCES * (3 + n_trials) * len(plan.few_folds)
     count = 1 + count_fits(tasks) + open_fits
-    _check_fits(count)
+    check_fits(count)
     return count
-
-
-def _check_fits(count: int) -> None:
-    if count > limits.FITS:
-        detail = (
-            f"This job needs up to {count:,} fits; the limit is {limits.FITS:,}. Use `kfold` in place of `loo`, or "
-            "fewer `folds`, `repeats`, `bias_variance.rounds` or values in `search.grid`."
-        )
-        raise Problem("too_many_fits", detail, pointer="/spec")

@@ -17,6 +17,8 @@ from service_core.jobs import housekeeping, queue
 from service_core.jobs.backend import open_backend
 from service_core.jobs.config import Config
 from service_core.storage import jobs, records, schema
+from service_core.storage.database import new_id
+from service_core.storage.datasets import NewDataset
 from tests.support import Api, customers, ok, refusal
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures/format_1"
@@ -29,11 +31,11 @@ def backend(tmp_path):
 
 def store(backend):
     upload = intake.Upload(customers().to_csv(index=False).encode(), "", 2**30)
-    return intake.store_upload(backend.files, upload, ReadOptions())
+    return intake.store_upload(intake.Slot(backend.files, new_id()), upload, ReadOptions()).stored
 
 
 def queue_job(backend, dataset):
-    order = queue.Submission({}, dataset.id, None, "", dataset)
+    order = queue.Submission({}, dataset.id, None, "", NewDataset(dataset, 0, None))
     return queue.enqueue(backend, "me", None, order, intake.estimate_job(backend.files, {}, dataset, None))
 
 
@@ -48,7 +50,7 @@ def test_the_sweep_takes_only_old_files_that_nothing_refers_to(backend, tmp_path
     running, done = queue_job(backend, kept), queue_job(backend, store(backend))
     for key in (f"jobs/{running.id}/a/x", f"jobs/{done.id}/published/x", f"jobs/{done.id}/abandoned/x"):
         backend.files.put(key, b"x")
-    jobs.succeed(backend.engine, done.id, f"jobs/{done.id}/published", "{}")
+    jobs.succeed(backend.engine, done.id, f"jobs/{done.id}/published", "{}", 0)
     (foreign := tmp_path / "files/another/datasets/d/rows.parquet").parent.mkdir(parents=True)
     foreign.touch()
     for path in (tmp_path / "files").rglob("*"):
@@ -82,7 +84,7 @@ def test_a_job_that_the_queue_gave_up_on_fails(backend):
     job = queue_job(backend, store(backend))
     with backend.engine.begin() as connection:
         connection.execute(sa.text("UPDATE workflow_status SET status = 'MAX_RECOVERY_ATTEMPTS_EXCEEDED'"))
-    housekeeping.fail_orphaned_jobs(backend)
+    housekeeping.requeue_orphaned_jobs(backend)
     assert "worker_lost" in jobs.find(backend.engine, "me", job.id).error
 
 

@@ -1,0 +1,86 @@
+"""Whether the database and the store answer. Probes have threads and connections of their own, and a deadline."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Generic, NamedTuple, TypeVar
+
+from service_core.jobs.backend import Backend
+from service_core.jobs.queue import live_workers
+from service_core.problems import Problem
+from service_core.storage import database
+from service_core.storage.database import OUTAGES, database_unavailable
+from service_core.storage.files import storage_unavailable
+from service_core.storage.jobs import count_by_state
+from service_core.storage.migrating import check_revision
+
+T = TypeVar("T")
+_DEADLINE_SECONDS = 3
+
+
+class _Check(Generic[T]):
+    """A question that is asked once at a time: callers who come while it is open share its answer."""
+
+    def __init__(self, ask: Callable[[], T], on_silence: Callable[[], Problem]) -> None:
+        self._ask = ask
+        self._on_silence = on_silence
+        self._thread = ThreadPoolExecutor(1)
+        self._answer: Future[T] | None = None
+
+    async def answer(self) -> T:
+        if self._answer is None or self._answer.done():
+            self._answer = self._thread.submit(self._ask)
+        waiting = asyncio.wrap_future(self._answer)
+        # An answer that comes too late has no reader, which asyncio would log.
+        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([waiting], timeout=_DEADLINE_SECONDS)
+        if not waiting.done():
+            raise self._on_silence()
+        return waiting.result()
+
+
+class Census(NamedTuple):
+    jobs: dict[str, int]
+    workers: int
+
+
+class Probes:
+    def __init__(self, backend: Backend) -> None:
+        own = replace(backend, engine=database.connect(backend.config.database, connections=2))
+        self._database = _Check(lambda: check_revision(own.engine), database_unavailable)
+        self._store = _Check(backend.files.check, storage_unavailable)
+        self._census = _Check(lambda: Census(count_by_state(own.engine), live_workers(own)), database_unavailable)
+
+    async def require_ready(self) -> None:
+        await asyncio.gather(self._database.answer(), self._store.answer())
+
+    async def census(self) -> Census | None:
+        try:
+            return await self._census.answer()
+        except (Problem, *OUTAGES):
+            return None
+
+
+def serve_worker_probes(backend: Backend, port: int) -> None:
+    """The API's two probes, for a process that has no API."""
+    probes = Probes(backend)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            status = 200 if self.path in ("/health/live", "/health/ready") else 404
+            try:
+                if self.path == "/health/ready":
+                    asyncio.run(probes.require_ready())
+            except (Problem, *OUTAGES):
+                status = 503
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    server = ThreadingHTTPServer(("", port), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()

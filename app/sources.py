@@ -1,0 +1,57 @@
+"""Where a route's pipeline comes from. Each use asks the database, so a delete or a repoint counts on every replica."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from service_core.jobs.child import Work
+from service_core.storage import jobs, pipelines
+from service_core.storage.outputs import outputs_folder
+from service_core.storage.records import Record
+
+from .pipeline_cache import Loaded, megabytes_for
+from .service import Caller, Headers
+
+_SMALL_DOCUMENT_BYTES = 1 << 20
+
+
+class Stored(NamedTuple):
+    """A pipeline that has been found, but not read."""
+
+    key: str
+    read: Callable[[], bytes]
+    headers: Headers
+
+
+@dataclass(frozen=True)
+class OfJob:
+    job_id: str
+
+    def find(self, caller: Caller) -> Stored:
+        folder = outputs_folder(jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id))
+        return Stored(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {})
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    version: int | None = None
+
+    def find(self, caller: Caller) -> Stored:
+        return of_version(caller, pipelines.find(caller.backend.engine, caller.owner, self.name, self.version))
+
+
+def of_version(caller: Caller, record: Record) -> Stored:
+    read = partial(pipelines.document, caller.backend.engine, record)
+    return Stored(record.id, read, {"x-foldwise-version": str(record.version)})
+
+
+async def load(caller: Caller, stored: Stored) -> Loaded:
+    if loaded := caller.service.pipelines.get(stored.key):
+        return loaded
+    document = await caller.in_thread(stored.read)
+    work = Work(partial(Loaded.of, document), megabytes_for(document), "Loading the pipeline", "Fit a smaller model")
+    loaded = await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)
+    caller.service.pipelines.keep(stored.key, loaded)
+    return loaded

@@ -1,0 +1,78 @@
+"""The memory and the cores that all children of one process share."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_CHILD_MB = 60  # what a child needs of its own before it has any data
+_SMALL_MB = 2 * _CHILD_MB
+# Large work leaves this much of the budget, so that small work can always start.
+_SPARE_SHARE = 0.15
+_TICK_SECONDS = 0.1
+
+
+class Abandoned(Exception):
+    """Nobody wants the work any longer."""
+
+
+@dataclass(eq=False)
+class Share:
+    """One child's part of the budget."""
+
+    reserved_mb: float
+    processes: int
+    used_mb: float = 0
+
+    @property
+    def megabytes(self) -> float:
+        return max(self.reserved_mb, self.used_mb)
+
+
+class Budget:
+    def __init__(self, megabytes: float, cores: int) -> None:
+        self.megabytes = megabytes
+        self._cores = cores
+        self._shares: list[Share] = []
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def share(self, data_mb: float, processes: int, is_wanted: Callable[[], bool]) -> Iterator[Share]:
+        """Waits until there is room. The child gets the cores that are free, and at least one."""
+        wanted = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_SHARE))
+        while (share := self._try_to_reserve(wanted, processes)) is None:
+            if not is_wanted():
+                raise Abandoned
+        try:
+            yield share
+        finally:
+            with self._changed:
+                self._shares.remove(share)
+                self._changed.notify_all()
+
+    def _try_to_reserve(self, megabytes: float, processes: int) -> Share | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._has_room(megabytes), _TICK_SECONDS):
+                return None
+            free_cores = self._cores - sum(other.processes for other in self._shares)
+            share = Share(megabytes, max(1, min(processes, free_cores)))
+            self._shares.append(share)
+            return share
+
+    def _has_room(self, megabytes: float) -> bool:
+        if megabytes <= _SMALL_MB:
+            return not self._shares or self._taken(self._shares) + megabytes <= self.megabytes
+        large = [share for share in self._shares if share.reserved_mb > _SMALL_MB]
+        fits_beside_large = self._taken(large) + megabytes <= self.megabytes * (1 - _SPARE_SHARE)
+        return fits_beside_large and self._taken(self._shares) + megabytes <= self.megabytes
+
+    @staticmethod
+    def _taken(shares: list[Share]) -> float:
+        return sum(share.megabytes for share in shares)
+
+    def must_give_way(self, share: Share) -> bool:
+        """When estimates were too low, the child that is furthest over its own stops, and waits for more room."""
+        with self._changed:
+            is_over = sum(each.used_mb for each in self._shares) > self.megabytes
+            furthest = max(self._shares, key=lambda each: each.used_mb - each.reserved_mb)
+            return is_over and share is furthest and len(self._shares) > 1

@@ -1,0 +1,51 @@
+"""How large a job is, by arithmetic on its spec alone. Nothing is built for a job that fails here."""
+
+import math
+from typing import NamedTuple
+
+from service_core import limits
+from service_core.pipeline.evaluation_spec import Split
+from service_core.pipeline.spec import Spec
+from service_core.problems import Problem, require_at_most
+
+_OUTER_FOLDS_OF_LOO = 10
+
+
+class SpecSize(NamedTuple):
+    n_candidates: int
+    n_rules: int
+    n_folds: int
+    repeats: int
+
+    @classmethod
+    def checked(cls, spec: Spec, n_rows: int) -> "SpecSize":
+        split = spec.split or Split()
+        n_candidates = math.prod(map(len, spec.search.grid.values())) if spec.search else 1
+        n_rules = len(spec.clean_rules()) + len(spec.active_rules())
+        require_at_most(n_rules, limits.RULES, "The number of rules", "Let one rule name several `columns`.", "/spec")
+        require_at_most(
+            n_candidates, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid"
+        )
+        if not spec.target or not split.folds:
+            return cls(n_candidates, n_rules, 0, 1)
+        # Leave-one-out may need a single fit, so it is judged once that is known.
+        n_folds = _OUTER_FOLDS_OF_LOO if split.strategy == "loo" else split.folds * split.repeats
+        check_fits(n_folds * n_candidates * (1 + split.folds if spec.search else 1))
+        mend = "Use fewer `repeats`, or fewer values in `search.grid`."
+        n_predictions = n_rows * split.repeats * n_candidates
+        require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", mend, "/spec")
+        return cls(n_candidates, n_rules, n_rows if split.strategy == "loo" else n_folds, split.repeats)
+
+    def checking_steps(self, n_rows: int, n_columns: int) -> int:
+        """About how many cells its checks will pass over. A column or a fold has a cost of its own, even if empty."""
+        passes = self.n_candidates * self.n_rules * n_columns * (n_rows + 200)
+        return passes + self.n_folds * (n_rows + 2_000) * (6 if self.n_candidates > 1 else 1)
+
+
+def check_fits(count: int) -> None:
+    if count > limits.FITS:
+        detail = (
+            f"This job may need {count:,} fits or more; the limit is {limits.FITS:,}. Use `kfold` in place of `loo`, "
+            "or fewer `folds`, `repeats`, `bias_variance.rounds` or values in `search.grid`."
+        )
+        raise Problem("too_many_fits", detail, pointer="/spec")

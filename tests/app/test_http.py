@@ -1,0 +1,65 @@
+"""The habits of HTTP, and life behind a proxy."""
+
+import pytest
+
+from tests.support import QUICK, Api, customers, ok
+
+BEHIND_A_PROXY = {"x-forwarded-prefix": "/tools/foldwise", "x-forwarded-proto": "https"}
+
+
+@pytest.fixture(scope="module")
+def data(api):
+    return f"/v1/datasets/{api.upload(customers())}/data"
+
+
+def test_head_gives_the_headers_of_get_and_no_body(api, data):
+    answer = api.head(data)
+    assert (answer.status_code, answer.content) == (200, b"")
+    assert int(answer.headers["content-length"]) == len(api.get(data).content)
+
+
+@pytest.mark.parametrize(
+    "accept, wanted",
+    [
+        ("text/csv;q=0", "application/json"),
+        ("*/*, text/csv;q=0.1", "application/json"),
+        ("text/html,application/xml;q=0.9,*/*;q=0.8", "application/json"),
+        ("text/csv, */*", "text/csv"),
+        ("text/*", "text/csv"),
+        ("application/json;q=0.5, TEXT/CSV; charset=utf-8; q=0.6", "text/csv"),
+        ("text/csv;q=high", "application/json"),
+    ],
+)
+def test_accept_is_weighed(api, data, accept, wanted):
+    assert api.get(data, headers={"accept": accept}).headers["content-type"].startswith(wanted)
+
+
+@pytest.mark.parametrize("kept", ["", "/tools/foldwise"])
+def test_links_follow_a_proxys_prefix_and_scheme(api, data, kept):
+    page = ok(api.get(kept + data, headers=BEHIND_A_PROXY))
+    assert page["next"] == f"https://127.0.0.1:{api.base_url.port}/tools/foldwise{data}?offset=100"
+
+
+def test_the_docs_work_under_a_prefix(api):
+    assert "/tools/foldwise/openapi.json" in api.get("/docs", headers=BEHIND_A_PROXY).text
+
+
+def test_a_prefix_cannot_point_at_another_site(api, data):
+    dataset = ok(api.get(data.removesuffix("/data"), headers={"x-forwarded-prefix": "//elsewhere.example"}))
+    assert dataset["links"]["data"] == data
+
+
+def test_a_public_url_sets_every_link(tmp_path):
+    with Api(tmp_path, PUBLIC_URL="https://data.example/fw/") as api:
+        answer = api.submit(customers(), {"target": "spend"} | QUICK)
+    assert answer.headers["location"] == answer.json()["links"]["self"] == f"/fw/v1/jobs/{answer.json()['id']}"
+    assert answer.json()["result"]["cleaned_data"]["train"]["next"].startswith("https://data.example/fw/v1/jobs/")
+
+
+def test_metrics_answer_to_any_host_name(api):
+    assert api.get("/metrics", headers={"host": "10.1.2.3:8000"}).status_code == 200
+
+
+def test_a_job_takes_its_name_from_the_uploaded_file(api):
+    files = {"file": ("März.csv", customers().to_csv(index=False))}
+    assert ok(api.post("/v1/jobs", files=files, data={"spec": "{}"}))["name"] == "März.csv"

@@ -1,0 +1,166 @@
+"""No caller can do unlimited work, keep another waiting, or leave rows behind. On real processes."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from tests.support import QUICK, Api, customers, eventually, ok, refused
+
+SALES, LAB = "a" * 24, "b" * 24
+SLOW = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}} | QUICK
+
+
+def key(secret):
+    return {"authorization": f"Bearer {secret}"}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    limits = {"MAX_QUEUED_JOBS": 3, "STALL_SECONDS": 1, "CONCURRENT_JOBS": 1}
+    with Api(tmp_path_factory.mktemp("shared"), API_KEYS=f"sales:{SALES},lab:{LAB}", **limits) as api:
+        api.headers.update(key(SALES))
+        yield api
+
+
+@pytest.fixture
+def full_queue(shared):
+    running = shared.start_slow_job()
+    with ThreadPoolExecutor(20) as pool:
+        answers = list(pool.map(lambda _: shared.submit(running["dataset_id"], SLOW, wait=0), range(20)))
+    yield answers
+    for job in [answer.json() for answer in answers if answer.is_success] + [running]:
+        shared.delete(job["links"]["self"])
+    eventually(lambda: not shared.process.children())
+
+
+def test_the_queue_limit_holds_under_parallel_requests(full_queue):
+    assert sorted(answer.status_code for answer in full_queue) == [202] * 3 + [429] * 17
+
+
+def test_another_owners_small_job_starts_beside_a_full_queue(shared, full_queue):
+    body = {"spec": {"target": "spend"} | QUICK, "data": customers(gaps=0).to_dict("records")}
+    assert ok(shared.post("/v1/jobs", json=body, headers=key(LAB), params={"wait": 60}))["state"] == "succeeded"
+
+
+def test_deleting_a_running_job_logs_no_error(shared):
+    job = shared.start_slow_job()
+    shared.delete(job["links"]["self"])
+    shared.process.wait_for(f'"job_id":"{job["id"]}","state":"deleted"')
+    assert '"level":"error"' not in shared.process.log.read_text()
+
+
+@pytest.mark.parametrize(
+    "spec, status, word",
+    [
+        ({"split": {"folds": 20_000, "repeats": 1000}}, 422, "too_many_fits"),
+        ({"search": {"grid": {"model.alpha": list(range(99)), "scaler.method": ["none"] * 99}}}, 422, "candidates"),
+        ({"outliers": [{"method": "iqr"}] * 2000}, 422, "rules"),
+        ({"columns": {"city": {"missing_values": ["x" * 2000] * 1000}}}, 413, "A spec is limited"),
+    ],
+)
+def test_a_job_past_a_limit_is_refused(shared, spec, status, word):
+    refused(shared.submit(customers(), {"target": "spend"} | spec), status, word)
+
+
+@pytest.fixture(scope="module")
+def wide(shared):
+    spec = {"features": ["zip"], "columns": {"zip": {"type": "category"}}, "encode": {"max_levels": 2000}}
+    return shared.run(pd.DataFrame({"zip": [f"z{n}" for n in range(2000)]}), spec)
+
+
+def test_a_small_body_with_a_huge_answer_is_refused(shared, wide):
+    refused(shared.post(wide["links"]["transform"], content="zip\n" + "z1\n" * 20_000), 422, "format=parquet")
+
+
+def test_a_small_body_with_a_wide_answer_is_worked_on_outside_the_api(shared, wide):
+    process = psutil.Process(shared.process.popen.pid)
+    idle = peak = process.memory_info().rss
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(shared.post, wide["links"]["transform"], content="zip\n" + "z1\n" * 5000)
+        while not answer.done():
+            peak = max(peak, process.memory_info().rss)
+            threading.Event().wait(0.02)
+    assert answer.result().status_code == 200
+    assert peak - idle < 50e6
+
+
+def test_an_abandoned_download_stops_and_leaves_no_rows(shared):
+    dataset = shared.upload(pd.DataFrame(np.random.default_rng(0).normal(size=(300_000, 8)).round(2)).add_prefix("x"))
+    with suppress(httpx.TimeoutException):
+        shared.get(f"/v1/datasets/{dataset}/data?format=xlsx", timeout=1)
+    eventually(lambda: not shared.process.children(), seconds=8)
+    assert eventually(lambda: not list(shared.folder.glob("scratch/*/*")), seconds=8)
+
+
+def test_a_stalled_upload_is_ended(shared):
+    with socket.create_connection(("127.0.0.1", shared.base_url.port), timeout=60) as connection:
+        head = f"POST /v1/datasets HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {SALES}\r\nContent-Length: 99\r\n\r\n"
+        connection.sendall(head.encode() + b"a,b\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_one_of_many_first_puts_of_a_name_creates_it(shared, wide):
+    with ThreadPoolExecutor(12) as pool:
+        answers = list(pool.map(lambda _: shared.put("/v1/pipelines/raced", json={"job_id": wide["id"]}), range(12)))
+    assert sorted(answer.status_code for answer in answers) == [200] * 11 + [201]
+    assert {answer.json()["version"] for answer in answers} == {1}
+
+
+def test_a_deleted_dataset_leaves_no_trace_on_disk(shared):
+    dataset = shared.upload(pd.DataFrame({"a_telling_column_name": [1, 2]}))
+    shared.delete(f"/v1/datasets/{dataset}").raise_for_status()
+    files = [path for path in shared.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"a_telling_column_name" in path.read_bytes()]
+
+
+def test_the_quota_is_each_owners_own_and_is_freed_by_deleting(tmp_path):
+    with Api(tmp_path, API_KEYS=f"sales:{SALES},lab:{LAB}", MAX_STORAGE_MB=0.1) as api:
+        api.headers.update(key(SALES))
+        csv = customers(1500).to_csv(index=False)
+        first = ok(api.post("/v1/datasets", content=csv))
+        refused(api.post("/v1/datasets", content=csv), 507, "quota")
+        assert len(list(tmp_path.rglob("rows.parquet"))) == 1
+        ok(api.post("/v1/datasets", content=csv, headers=key(LAB)))
+        api.delete(first["links"]["self"])
+        ok(api.post("/v1/datasets", content=csv))
+
+
+def test_a_time_out_in_an_upload_speaks_of_the_file(tmp_path):
+    with Api(tmp_path, JOB_TIMEOUT_SECONDS=0.05) as api:
+        csv = "when,size\n" + "".join(f"2024-01-01 {n % 24}:00,{n} kg\n" for n in range(400_000))
+        answer = api.post("/v1/datasets", content=csv)
+        refused(answer, 422, "time_limit", "Reading the file")
+        assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_callers_are_answered_properly_at_shutdown(tmp_path):
+    with Api(tmp_path) as api, ThreadPoolExecutor() as pool:
+        dataset = api.upload(pd.DataFrame(np.zeros((900_000, 8), int)).add_prefix("x"))
+        download = pool.submit(api.get, f"/v1/datasets/{dataset}/data?format=xlsx")
+        eventually(api.process.children)
+        api.process.popen.terminate()
+        refused(download.result(), 503, "shutting_down")
+        assert download.result().headers["retry-after"]
+        assert api.process.popen.wait(30) == 0
+        assert not list(tmp_path.glob("scratch/*"))
+
+
+def test_a_wrong_store_stops_the_start_with_its_cause(tmp_path):
+    api = Api(tmp_path, STORAGE_URL="ftp://somewhere/files")
+    assert api.process.popen.wait(120) == 1
+    assert "s3://bucket/prefix" in json.loads(api.process.log.read_text().splitlines()[-1])["message"]
+
+
+def test_a_data_folder_may_have_any_name(tmp_path):
+    (folder := tmp_path / "50%41 off? #1").mkdir()
+    with Api(folder) as api:
+        api.run(customers(), {"target": "spend"} | QUICK)
+    assert [path.name for path in tmp_path.iterdir()] == [folder.name]
