@@ -8,8 +8,8 @@ export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
-.PHONY: run test test-floors test-cluster test-browser lint bench bench-bias-variance bench-warnings \
-	bench-nothing-lost openapi lock
+.PHONY: run test test-floors test-cluster test-browser test-image soak lint bench bench-bias-variance bench-warnings \
+	bench-nothing-lost bench-accuracy openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
@@ -33,6 +33,14 @@ test-cluster: $(INSTALLED_DEV)
 test-browser: $(INSTALLED_DEV)
 	$(BIN)/pytest -m browser $(ARGS)
 
+# Needs a Docker engine; or else Debian's buildah and debootstrap, as root.
+test-image: $(INSTALLED_DEV)
+	$(BIN)/pytest -m image $(ARGS)
+
+# Needs PostgreSQL's server programs.
+soak: $(INSTALLED_DEV)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
 lint: $(INSTALLED_DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,6 +59,14 @@ bench-warnings: $(INSTALLED_DEV)
 
 bench-nothing-lost: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/nothing_lost.py $(ARGS)
+
+bench-accuracy: $(INSTALLED_DEV) .venv-autogluon/.installed
+	$(BIN)/python benchmarks/accuracy.py --peer-python .venv-autogluon/bin/python $(ARGS)
+
+.venv-autogluon/.installed:
+	$(PYTHON) -m venv .venv-autogluon
+	.venv-autogluon/bin/python -m pip install -q 'autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3'
+	touch $@
 
 openapi: $(INSTALLED)
 	$(BIN)/foldwise openapi > openapi/openapi.json

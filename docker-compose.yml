@@ -1,7 +1,6 @@
 # PostgreSQL, the API and a worker. For more workers: docker compose up --scale worker=4
 x-foldwise: &foldwise
   build: .
-  init: true
   restart: unless-stopped
   stop_grace_period: 20s
   depends_on:
@@ -11,7 +10,9 @@ x-foldwise: &foldwise
     - files:/data
 
 x-settings: &settings
-  FOLDWISE_DATABASE_URL: postgresql://foldwise:${POSTGRES_PASSWORD:-foldwise}@database/foldwise
+  FOLDWISE_DATABASE_URL: postgresql://foldwise@database/foldwise
+  # Apart from the URL, so that it may hold any character.
+  PGPASSWORD: ${POSTGRES_PASSWORD:-foldwise}
 
 services:
   database:
@@ -43,9 +44,6 @@ services:
     <<: *foldwise
     command: ["worker"]
     environment: *settings
-    # A worker has no port to probe. The API's `foldwise_workers` metric counts the live ones.
-    healthcheck:
-      disable: true
 
 volumes:
   database:

@@ -98,10 +98,12 @@ class Files:
         """A transfer may take any time, as long as it does not stall."""
         if not self.url.startswith(("s3://", "s3a://", "gs://", "az://", "abfs://", "https://")):
             raise _misconfigured("must be a folder, or a URL such as s3://bucket/prefix")
-        waits: Any = {"connect_timeout": "3s", "read_timeout": f"{silence_seconds}s", "timeout": "1day"}
+        client: Any = {"connect_timeout": "3s", "read_timeout": f"{silence_seconds}s", "timeout": "1day"}
+        # Options that are given replace those from the environment, so this one has to be passed on.
+        client["allow_http"] = os.environ.get("AWS_ALLOW_HTTP", "false")
         # Not every S3 has the call that deletes many files at once.
         options: Any = {"disable_bulk_delete": True} if self.url.startswith("s3") else {}
-        return from_url(self.url, retry_config=_RETRIES, client_options=waits, **options)
+        return from_url(self.url, retry_config=_RETRIES, client_options=client, **options)
 
     def _key(self, key: str) -> str:
         return f"{self.installation}/{key}"

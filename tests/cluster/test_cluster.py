@@ -1,112 +1,34 @@
 """Two replicas and two workers on a PostgreSQL server of their own, with moto standing in for S3."""
 
-import os
 import random
-import shutil
-import subprocess
-import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from moto.server import ThreadedMotoServer
 
-from tests.support import QUICK, Api, Process, customers, eventually, free_port, ok, refused, run
+from tests.cluster.parts import Cluster, frozen
+from tests.support import QUICK, customers, eventually, ok, refused, run
 
 pytestmark = pytest.mark.cluster
 TABLE = customers()
 CSV = TABLE.to_csv(index=False).encode()
 
 
-class Postgres:
-    def __init__(self, folder):
-        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        self.bin, self.folder, self.port = Path(found).parent, folder, free_port()
-        # PostgreSQL refuses to run as root.
-        self.user = "postgres" if os.geteuid() == 0 else None
-        if self.user:
-            shutil.chown(folder, self.user)
-        self._run("initdb", "--auth", "trust", "--username", "foldwise", "--encoding", "UTF8", "--no-sync")
-        self.url = f"postgresql://foldwise@127.0.0.1:{self.port}/postgres"
-
-    def _run(self, program, *arguments):
-        command = [self.bin / program, "-D", f"{self.folder}/data", *arguments]
-        subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
-
-    def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
-        self._run("pg_ctl", "--wait", "-l", f"{self.folder}/log", "-o", options, "start")
-
-    def crash(self):
-        self._run("pg_ctl", "--wait", "--mode", "immediate", "stop")
-
-
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with ExitStack() as stack:
-        database = Postgres(stack.enter_context(tempfile.TemporaryDirectory()))
-        database.start()
-        stack.callback(database.crash)
-        s3 = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
-        s3.start()
-        stack.callback(s3.stop)
-        bucket = f"http://127.0.0.1:{port}/foldwise"
-        httpx.put(bucket, trust_env=False).raise_for_status()
-        settings = {
-            "DATABASE_URL": database.url,
-            "STORAGE_URL": "s3://foldwise/files",
-            "LEASE_SECONDS": 5,
-            "SPREAD_SECONDS": 5,
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-        }
-        started = []
-
-        def new_worker():
-            started.append(Process(tmp_path_factory.mktemp("worker"), "worker", **settings))
-            stack.callback(started[-1].kill)
-            return started[-1]
-
-        # All four start at once on an empty database, so they race to migrate it.
-        workers = [new_worker(), new_worker()]
-        replicas = [Api(tmp_path_factory.mktemp("api"), "--no-worker", **settings) for _ in range(2)]
-        for replica in replicas:
-            stack.callback(replica.process.kill)
-        api, other = map(stack.enter_context, replicas)
-        for worker in workers:
-            worker.wait_for("Worker started")
-        yield SimpleNamespace(
-            api=api,
-            other=other,
-            workers=workers,
-            started=started,
-            new_worker=new_worker,
-            database=database,
-            bucket=bucket,
-        )
-
-
-def replace_worker(cluster, position):
-    cluster.workers[position].kill()
-    cluster.workers[position] = cluster.new_worker()
-    cluster.workers[position].wait_for("Worker started")
+def cluster():
+    with Cluster(LEASE_SECONDS=5, SPREAD_SECONDS=5) as started:
+        yield started
 
 
 def test_replicas_share_jobs_and_deletes(cluster):
     job = cluster.api.run(TABLE, {"target": "spend"})
     assert ok(cluster.other.post(job["links"]["transform"], content=CSV))["total"] == 200
     assert ok(cluster.other.get(job["links"]["data"], params={"offset": 190}))["index"] == list(range(190, 200))
-    assert job["id"] in httpx.get(cluster.bucket, trust_env=False).text
+    assert job["id"] in httpx.get(cluster.store.bucket, trust_env=False).text
     assert cluster.api.delete(job["links"]["self"]).status_code == 204
     refused(cluster.other.post(job["links"]["transform"], content=CSV), 404)
     refused(cluster.other.get("/v1/jobs/%00"), 404)
-    assert job["id"] not in httpx.get(cluster.bucket, trust_env=False).text
+    assert job["id"] not in httpx.get(cluster.store.bucket, trust_env=False).text
 
 
 def test_a_large_job_spreads_and_gives_the_same_result(cluster):
@@ -137,13 +59,52 @@ def test_a_database_outage_loses_nothing(cluster):
     assert not any("Taking over" in worker.log.read_text() for worker in cluster.workers)
 
 
+def test_a_job_goes_on_after_a_read_only_spell(cluster):
+    job = cluster.api.start_slow_job(trees=30)
+    with cluster.database.read_only():
+        time.sleep(0.5)
+        refused(cluster.api.post("/v1/datasets", content=CSV), 503, "read-only")
+        time.sleep(10)
+    assert cluster.api.job(job, 110)["state"] == "succeeded"
+
+
+def test_a_frozen_database_is_a_503(cluster):
+    with frozen(cluster.database.pid):
+        refused(cluster.api.get("/health/ready", timeout=10), 503, "database")
+        refused(cluster.api.get("/v1/jobs", timeout=30), 503, "database")
+        assert "foldwise_database_up 0" in cluster.api.get("/metrics", timeout=10).text
+    eventually(cluster.api.is_ready)
+
+
+def test_what_needs_no_store_goes_on_while_it_is_frozen(cluster):
+    job = cluster.api.run(TABLE, {"target": "spend"} | QUICK)
+    ok(cluster.api.post(job["links"]["transform"], content=CSV))
+    with frozen(cluster.store.popen.pid):
+        refused(cluster.api.get("/health/ready", timeout=10), 503, "store")
+        assert ok(cluster.api.post(job["links"]["transform"], content=CSV, timeout=10))["total"] == 200
+    eventually(cluster.api.is_ready)
+
+
+def test_a_wrong_bucket_stops_the_start(cluster):
+    worker = cluster.new_worker(STORAGE_URL="s3://misspelt/files")
+    assert worker.popen.wait(90) == 1
+    assert "no such bucket" in worker.log.read_text()
+
+
+def test_an_old_replica_stops_being_ready_after_a_migration(cluster):
+    cluster.database.execute("UPDATE alembic_version SET version_num = '9' || version_num")
+    answer = cluster.api.get("/health/ready")
+    cluster.database.execute("UPDATE alembic_version SET version_num = substr(version_num, 2)")
+    refused(answer, 503, "outdated_replica")
+
+
 def test_a_worker_that_is_told_to_stop_hands_its_work_over(cluster):
     job = cluster.api.start_slow_job(trees=100)
     position = eventually(lambda: [n + 1 for n, worker in enumerate(cluster.workers) if worker.children()])[0] - 1
     cluster.workers[position].popen.terminate()
     assert cluster.workers[position].popen.wait(30) == 0
     assert cluster.api.job(job, 110)["state"] == "succeeded"
-    replace_worker(cluster, position)
+    cluster.replace_worker(position)
 
 
 def test_200_jobs_end_once_and_right_while_workers_are_killed(cluster):
@@ -155,7 +116,7 @@ def test_200_jobs_end_once_and_right_while_workers_are_killed(cluster):
         position = chance.randrange(2)
         time.sleep(chance.random() / 2)
         kills += bool(cluster.workers[position].children())
-        replace_worker(cluster, position)
+        cluster.replace_worker(position)
     for job, spec in zip(jobs, specs, strict=True):
         ended = cluster.other.job(job, 110)
         assert ended["state"] == "succeeded" and ended["result"]["cv"] == run(CSV, spec).result.cv.model_dump()
