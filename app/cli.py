@@ -1,6 +1,8 @@
 """The `foldwise` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -22,6 +24,19 @@ main = typer.Typer(
 def _fail(message: str) -> NoReturn:
     typer.echo(f"foldwise: {message}", err=True)
     raise typer.Exit(2)
+
+
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    from service_core.problems import Problem
+
+    try:
+        yield
+    except Problem as problem:
+        many = len(problem.details.errors) > 1
+        _fail("".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem))
+    except OSError as error:
+        _fail(str(error))
 
 
 def _settings() -> Settings:
@@ -64,8 +79,11 @@ def run(
     data: Annotated[Path, typer.Argument(help="The table, as it was saved.", exists=True, dir_okay=False)],
     spec: Annotated[Path | None, typer.Option(help="A spec in JSON.", exists=True, dir_okay=False)] = None,
     target: Annotated[str | None, typer.Option(help="The column to predict. Overrides the spec's.")] = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Choose whatever the spec leaves open.")] = False,
     out: Annotated[Path, typer.Option(help="The folder to write to.", file_okay=False)] = Path("foldwise-out"),
-    test: Annotated[Path | None, typer.Option(help="A separate test table.", exists=True, dir_okay=False)] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="A separate test table, which is predicted too.", exists=True, dir_okay=False)
+    ] = None,
     read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the outputs of an earlier run.")] = False,
     xlsx: Annotated[
@@ -73,17 +91,29 @@ def run(
     ] = None,
 ) -> None:
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
-    from service_core.problems import Problem
-
     from .one_shot import run_to_folder
 
-    try:
-        run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx)
-    except Problem as problem:
-        many = len(problem.details.errors) > 1
-        _fail("".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem))
-    except OSError as error:
-        _fail(str(error))
+    with _failing_plainly():
+        run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx, auto=auto)
+
+
+@main.command()
+def predict(
+    pipeline: Annotated[Path, typer.Argument(help="A run's pipeline.json.", exists=True, dir_okay=False)],
+    data: Annotated[Path, typer.Argument(help="The new rows.", exists=True, dir_okay=False)],
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .parquet or .xlsx file. Default: print CSV.", dir_okay=False)
+    ] = None,
+    level: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.9,
+    fill_invalid: Annotated[bool, typer.Option("--fill-invalid", help="Fill cells that cannot be read.")] = False,
+    read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file.")] = False,
+) -> None:
+    """Predict new rows with a saved pipeline, with no server."""
+    from .one_shot import predict_to_file
+
+    with _failing_plainly():
+        predict_to_file(pipeline, data, out, level, "missing" if fill_invalid else "error", read or [], force=force)
 
 
 @main.command()

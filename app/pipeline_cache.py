@@ -8,21 +8,31 @@ from service_core.pipeline.saved import FittedPipeline
 
 _MEMORY_PER_JSON_BYTE = 6
 _JSON_BYTES_PER_PARAMETER = 16
+_STEPS_PER_FORMULA_CHARACTER = 20
 
 
 class Loaded(NamedTuple):
     pipeline: FittedPipeline
     megabytes: float
     n_parameters: int  # of the steps, none of which touches one more than once for a row
+    model_steps: int  # of arithmetic, for one prediction
 
     @classmethod
     def of(cls, document: bytes) -> "Loaded":
         pipeline = FittedPipeline.model_validate_json(document)
-        n_parameters = len(pipeline.model_dump_json(include={"steps"})) // _JSON_BYTES_PER_PARAMETER
-        return cls(pipeline, megabytes_for(document), n_parameters)
+        members = pipeline.model.members if pipeline.model else []
+        steps_bytes = len(pipeline.model_dump_json(include={"steps", "derive"}))
+        members_bytes = sum(len(member.model_dump_json(include={"steps"})) for member in members)
+        # A model's arrays are smaller in memory than in JSON, unlike the steps' objects.
+        memory = len(document) + _MEMORY_PER_JSON_BYTE * (steps_bytes + members_bytes)
+        n_parameters = steps_bytes // _JSON_BYTES_PER_PARAMETER
+        n_parameters += _STEPS_PER_FORMULA_CHARACTER * sum(map(len, (pipeline.derive or {}).values()))
+        model_steps = members_bytes // _JSON_BYTES_PER_PARAMETER + sum(each.fitted.steps_per_row for each in members)
+        return cls(pipeline, memory / 2**20, n_parameters, model_steps)
 
 
 def megabytes_for(document: bytes) -> float:
+    """At the peak, while it is parsed."""
     return _MEMORY_PER_JSON_BYTE * len(document) / 2**20
 
 

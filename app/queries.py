@@ -34,7 +34,7 @@ class Options(Document):
     @classmethod
     def _refuse_unknown(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            refuse_unknown_options(given, cls.model_fields)
+            refuse_unknown_options(given, [field.alias or name for name, field in cls.model_fields.items()])
         return given
 
 
@@ -91,11 +91,32 @@ class RowsQuery(FormatQuery, ReadQuery):
     pass
 
 
-class TransformQuery(RowsQuery):
-    stage: Stage = "model_ready"
-    """`cleaned` stops after `impute`, which leaves original units and labels."""
+class CheckQuery(ReadQuery):
     on_invalid: OnInvalid = "error"
     """`missing` fills and reports cells that cannot be read as their column's type, in place of refusing them."""
+
+
+class TransformQuery(RowsQuery, CheckQuery):
+    stage: Stage = "model_ready"
+    """`cleaned` stops after `impute`, which leaves original units and labels."""
+
+
+class PredictQuery(RowsQuery, CheckQuery):
+    level: float = Field(default=0.9, gt=0, lt=1)
+    """For a number: the share of new rows that should lie between `lower` and `upper`."""
+
+
+class ComparisonQuery(Options):
+    other: str = Field(alias="with")
+    """The other job's id."""
+
+
+class NamedPredictQuery(PredictQuery, VersionQuery):
+    pass
+
+
+class NamedCheckQuery(CheckQuery, VersionQuery):
+    pass
 
 
 class NamedRowsQuery(RowsQuery, VersionQuery):

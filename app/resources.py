@@ -8,7 +8,7 @@ import orjson
 
 from service_core.storage.records import Record
 
-_VERBS = ("transform", "inverse_transform")
+_VERBS = ("predict", "check", "transform", "inverse_transform")
 _JOB_OUTPUTS = ("data", "pipeline", *_VERBS, "changes", "held_out_predictions", "report")
 
 

@@ -14,6 +14,7 @@ import httpx
 import pandas as pd
 
 from service_core.documents.base import Document
+from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, Job, NamedPipeline, Repointed
@@ -95,7 +96,10 @@ class Client:
             response = self._send("GET", path, params=params)
         else:
             response = self._send("POST", path, params=params, content=file_bytes(data))
-        return under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index_of(data))
+        frame = under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index_of(data))
+        if version := response.headers.get("x-foldwise-version"):
+            frame.attrs["version"] = int(version)
+        return frame
 
     def _items(self, kind: type[Answer], path: str | None) -> Iterator[Answer]:
         while path:
@@ -230,3 +234,17 @@ class Client:
 
     def inverse_transform(self, using: Job | str, data: Data) -> pd.DataFrame:
         return self._frame(_pipeline_path(using, "inverse_transform"), data=data)
+
+    def predict(
+        self, using: Job | str, data: Data, *, level: float = 0.9, on_invalid: OnInvalid = "error", **options: Any
+    ) -> pd.DataFrame:
+        """For a name, `version` pins one, and the frame's `attrs["version"]` says which answered."""
+        return self._frame(_pipeline_path(using, "predict"), options | {"level": level, "on_invalid": on_invalid}, data)
+
+    def check(self, using: Job | str, data: Data, **options: Any) -> BatchCheck:
+        return self._ask(BatchCheck, "POST", _pipeline_path(using, "check"), params=options, content=file_bytes(data))
+
+    def compare(self, job: Job | str, other: Job | str) -> JobComparison:
+        """The first job's scores minus the other's, fold by fold."""
+        other_id = other if isinstance(other, str) else other.id
+        return self._ask(JobComparison, "GET", _path("jobs", job, "comparison"), params={"with": other_id})

@@ -59,7 +59,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             for rule in spec.active_rules():
                 rule.check_size(train)
             steps, _, ready = fit_steps(spec, train, context)
-        self.pipeline_ = FittedPipeline.assemble(prepared, train, steps, list(ready.columns))
+        self.pipeline_ = FittedPipeline.assemble(prepared, prepared.table, steps, list(ready.columns))
         self.warnings_ = prepared.notices + context.notices
         return _like(X, to_plain_arrow(ready, index=False).to_pandas())
 

@@ -22,6 +22,7 @@ WarningCode = Literal[
     "column_ignored",
     "task_assumed",
     "rows_left_out",
+    "undefined_value",
     "duplicate_rows",
     "conflicting_rows",
     "similar_labels",
@@ -40,6 +41,7 @@ WarningCode = Literal[
     "many_cells_filled",
     "levels_pooled",
     "not_converged",
+    "model_too_large",
     # Evaluation
     "nothing_scored",
     "wild_prediction",
@@ -47,6 +49,7 @@ WarningCode = Literal[
     "unstable_interval",
     "candidate_failed",
     "resample_failed",
+    "low_coverage",
     # New rows
     "unseen_level",
     "out_of_range",
@@ -54,6 +57,7 @@ WarningCode = Literal[
     "rule_broken",
     "zone_assumed",
     "not_invertible",
+    "no_interval",
 ]
 
 ProblemCode = Literal[
@@ -100,6 +104,8 @@ ProblemCode = Literal[
     "not_found",
     "no_result",
     "no_target",
+    "no_model",
+    "not_comparable",
     "dataset_in_use",
     "version_in_use",
     "cancelled",

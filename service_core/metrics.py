@@ -18,6 +18,12 @@ Scores = dict[str, float | None]
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
+def predicted_classes(chances: Array, positive: int, threshold: float | None) -> Array:
+    if threshold is None:
+        return np.asarray(chances.argmax(axis=1))
+    return np.where(chances[:, positive] >= threshold, positive, 1 - positive)
+
+
 @dataclass(frozen=True)
 class Predictions:
     """Targets beside their predictions, with what several metrics share."""
@@ -25,6 +31,7 @@ class Predictions:
     y: Array
     predicted: Array  # numbers, or one column of probabilities for each class
     positive: int = 1
+    threshold: float | None = None
 
     @property
     def task(self) -> Task:
@@ -40,7 +47,7 @@ class Predictions:
     @cached_property
     def classes(self) -> Array:
         """The predicted classes."""
-        return np.asarray(self.predicted.argmax(axis=1))
+        return predicted_classes(self.predicted, self.positive, self.threshold)
 
     @cached_property
     def confusion(self) -> Array:
@@ -131,6 +138,15 @@ def _auc(is_positive: Array, chances: Array) -> float:
     return float(wins / (2 * len(positives) * len(negatives)))
 
 
+def _average_precision(is_positive: Array, chances: Array) -> float:
+    """The mean, over the positive rows, of the precision among the rows that score at least as high."""
+    positives = np.sort(chances[is_positive])
+    if not len(positives):
+        return math.nan
+    hits = len(positives) - positives.searchsorted(positives)
+    return float((hits / (len(chances) - np.sort(chances).searchsorted(positives))).mean())
+
+
 def _trials(count: Callable[[Array], Array], *, for_positive: bool = True) -> Callable[[Predictions], float]:
     """`count` gives each class's trials from the confusion matrix. A mean over classes is as unsure as its rarest."""
 
@@ -185,6 +201,12 @@ METRICS = {
     "f1": _class_share("F1", formula=_rate("f1"), trials=_trials(_involved)),
     "roc_auc": _class_share(
         "ROC AUC", formula=_against_the_rest(_auc), trials=_trials(_ranked_pairs), needs="rows of two classes"
+    ),
+    "average_precision": _class_share(
+        "Average precision",
+        formula=_against_the_rest(_average_precision),
+        trials=_trials(_actual),
+        needs="an actual positive",
     ),
     "log_loss": _class_loss("Log loss", by_row=_surprise),
     "brier": _class_loss("Brier score", by_row=lambda p: p.squared_errors),

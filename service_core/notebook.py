@@ -11,10 +11,12 @@ import pandas as pd
 from markupsafe import escape
 from pydantic import ValidationError
 
+from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.profile import Profile
 from service_core.documents.result import JobResult, Sketches
 from service_core.documents.tables import OnInvalid, Part, Stage
+from service_core.evaluation.comparison import Scored, compare
 from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
 from service_core.formats.finding.records import load_json
@@ -24,9 +26,11 @@ from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.formats.source import read_source
 from service_core.machine import usable_cores
 from service_core.mistakes import validation_mistakes
+from service_core.pipeline import predicting
 from service_core.pipeline.changes import changes_in_cleaned, readable_changes
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.parts import both_parts_order, stack
+from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import counted, no_target, refuse_if_any
@@ -78,6 +82,22 @@ class Pipeline:
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         return inverse_transform(self.pipeline, data)
 
+    def predict(
+        self, data: Data, *, level: float = DEFAULT_LEVEL, on_invalid: OnInvalid = "error", **options: Any
+    ) -> pd.DataFrame:
+        """The ids and `prediction`, with `lower` and `upper` at this level, or with each class's probability."""
+        return _answer(self.prediction_table(data, level, on_invalid, options), data)
+
+    def prediction_table(self, data: Data, level: float, on_invalid: OnInvalid, options: dict[str, Any]) -> Transformed:
+        chosen = read_options(options)
+        raw = _raw_table(data, chosen, self.pipeline.required)
+        return predicting.predict(self.pipeline, raw, chosen, level, on_invalid)
+
+    def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
+        """Each feature's drift in a batch of new rows, and the model's scores if they have the target."""
+        chosen = read_options(options)
+        return predicting.check(self.pipeline, _raw_table(data, chosen, self.pipeline.required), chosen, on_invalid)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the pipeline as JSON, which `load` reads and the service imports."""
         Path(path).write_text(self.pipeline.model_dump_json(), "utf-8")
@@ -124,6 +144,12 @@ class Run(Pipeline):
             raise no_target()
         frame = _to_frame(self.tables["predictions"])
         return self._labelled(frame, frame.get("part") == "test")
+
+    def compare(self, other: "Run") -> JobComparison:
+        """This run's scores minus the other's, fold by fold."""
+        return compare(
+            *(Scored(run.spec.model_dump(), run.result, run.tables.get("predictions")) for run in (self, other))
+        )
 
     def _labelled(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
         if self.has_test_dataset:

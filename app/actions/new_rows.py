@@ -11,7 +11,6 @@ from service_core.formats.writing import FileFormat, check_json_size
 from service_core.jobs.child import Work
 from service_core.pipeline.loop import check_cells
 
-from ..answers import file_format
 from ..bodies import table_body
 from ..intake import Upload
 from ..pipeline_cache import Loaded
@@ -48,10 +47,8 @@ class _Request:
 
     def answer_if_small(self, loaded: Loaded) -> Response | None:
         rows = self.rows(loaded)
-        pipeline = loaded.pipeline
-        steps = loaded.n_parameters + self.verb.steps_per_row(pipeline)
-        steps += _STEPS_PER_ANSWERED_CELL * self.verb.width(pipeline)
-        is_small = rows.n_rows == 1 or rows.n_rows * steps <= _SMALL_STEPS
+        steps = self.verb.steps_per_row(loaded) + _STEPS_PER_ANSWERED_CELL * self.verb.width(loaded.pipeline)
+        is_small = rows.n_rows * steps <= _SMALL_STEPS
         return respond_from_memory(partial(self.write, loaded, rows)) if is_small else None
 
     def as_work(self, loaded: Loaded) -> Work[Headers]:
@@ -62,7 +59,7 @@ class _Request:
 
 
 async def answer(caller: Caller, source: OfJob | Named, verb: Verb) -> Response:
-    kind = file_format(caller.request, verb.query)
+    kind = verb.file_format(caller.request)
     async with table_body(caller.request, caller.service) as upload:
         request = _Request(verb, upload, kind)
         stored, response = await caller.in_thread(partial(_at_once, caller, source, request))

@@ -3,19 +3,35 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
 
+from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, outputs, pipelines
 from ..openapi import TABLE_BODY, table_responses
 from ..problems import problem_docs
-from ..queries import JobDataQuery, PageQuery, RowsQuery, TransformQuery
+from ..queries import CheckQuery, ComparisonQuery, JobDataQuery, PageQuery, PredictQuery, RowsQuery, TransformQuery
 from ..routes.jobs import JobId
 from ..service import CurrentCaller
 from ..sources import OfJob
-from ..verbs import Invert, Transform
+from ..verbs import Check, Invert, Predict, Transform
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"])
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)
+
+
+@router.post("/predict", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuery, Query()]) -> Response:
+    """Predict new rows with the model that this job scored: N rows for N, in order.
+
+    The answer has the ids and `prediction`; then `lower` and `upper` for a number, or `probability=<class>`.
+    """
+    return await new_rows.answer(caller, OfJob(id), Predict(query))
+
+
+@router.post("/check", response_model=BatchCheck, responses=problem_docs(404, 409, 413, 415), openapi_extra=TABLE_BODY)
+async def check(id: JobId, caller: CurrentCaller, query: Annotated[CheckQuery, Query()]) -> Response:
+    """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
+    return await new_rows.answer(caller, OfJob(id), Check(query))
 
 
 @router.post("/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
@@ -56,9 +72,15 @@ async def get_held_out_predictions(id: JobId, caller: CurrentCaller, query: Anno
     return await outputs.held_out_predictions(caller, id, query)
 
 
+@router.get("/comparison", response_model=JobComparison, responses=problem_docs(404, 409))
+async def get_comparison(id: JobId, caller: CurrentCaller, query: Annotated[ComparisonQuery, Query()]) -> Response:
+    """This job's scores minus another's, fold by fold, with intervals. They must share their rows and folds."""
+    return await outputs.comparison(caller, id, query.other)
+
+
 @router.get("/pipeline", response_model=FittedPipeline, responses=problem_docs(404, 409))
 async def get_job_pipeline(id: JobId, caller: CurrentCaller) -> Response:
-    """The fitted parameters. Save this JSON to import it under a name, or to transform in a notebook."""
+    """The fitted steps and the model. Save this JSON to import it under a name, or to predict with no server."""
     return await pipelines.show(caller, OfJob(id))
 
 

@@ -2,16 +2,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
+from service_core.documents.checks import BatchCheck
 from service_core.documents.resources import NamedPipelineList, Repointed
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, pipelines
 from ..openapi import PIPELINE_BODY, TABLE_BODY, table_responses
 from ..problems import problem_docs
-from ..queries import NamedRowsQuery, NamedTransformQuery, VersionQuery
+from ..queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
 from ..service import CurrentCaller
 from ..sources import Named
-from ..verbs import Invert, Transform
+from ..verbs import Check, Invert, Predict, Transform
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"])
 Name = Annotated[
@@ -55,6 +56,20 @@ async def list_versions(name: Name, caller: CurrentCaller) -> Response:
 async def delete_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> None:
     """Delete the name with all its versions or, with `version`, one that is neither the current nor the newest."""
     await pipelines.delete(caller, name, query.version)
+
+
+@router.post("/{name}/predict", responses=table_responses(404, 409, 413, 415), openapi_extra=TABLE_BODY)
+async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedPredictQuery, Query()]) -> Response:
+    """Predict new rows. The header `X-Foldwise-Version` says which version answered."""
+    return await new_rows.answer(caller, Named(name, query.version), Predict(query))
+
+
+@router.post(
+    "/{name}/check", response_model=BatchCheck, responses=problem_docs(404, 413, 415), openapi_extra=TABLE_BODY
+)
+async def check_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]) -> Response:
+    """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
+    return await new_rows.answer(caller, Named(name, query.version), Check(query))
 
 
 @router.post("/{name}/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)

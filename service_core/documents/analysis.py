@@ -95,10 +95,18 @@ class BiasVariance(Document):
 
 
 class CandidateResult(Document):
-    """One combination of the grid."""
+    """One combination of the grid, or one option that `auto` tried."""
 
+    name: str | None = optional()
+    """`auto`: the option in words."""
     params: dict[str, Any]
-    """Its value for each path."""
+    """Its value for each path; for `auto`, the keys in which it differs from the spec."""
+    based_on: str | None = optional()
+    """`auto`: the option of which this is a change."""
+    gain: float | None = optional()
+    """`auto`: by how much its score is better than that option's."""
+    weight: float | None = optional()
+    """`auto`: its share in the winner, if it has one."""
     score: float | None = None
     """Its CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
     train_score: float | None = None
@@ -118,10 +126,25 @@ class SearchResult(Document):
     """The metric that chose the winner."""
     best: dict[str, Any]
     """The winner's settings. Its pipeline is the one that is saved."""
+    best_spec: dict[str, Any] | None = None
+    """The winner as a whole spec with no search. Alone, it gives the same steps and model."""
     fold_winners: list[dict[str, Any]]
-    """What each outer fold chose on its own training rows."""
+    """What was chosen without each fold's rows."""
     candidates: list[CandidateResult]
-    """Every candidate, in the grid's order."""
+    """Every candidate, in the order in which they were tried."""
+    note: str | None = optional()
+    """How the folds' fits differed from the saved one, on a large table."""
+
+
+class Importance(Document):
+    """How much the model relies on one feature. Features that can stand in for each other share their credit."""
+
+    column: str
+    """The feature, as it is in the file or was derived."""
+    increase: float
+    """The rise in the held-out squared error or Brier score when its values are shuffled."""
+    interval: list[float] | None
+    """A corrected 95% interval over the folds. If it holds 0, the feature may not matter."""
 
 
 class CurvePoint(Document):

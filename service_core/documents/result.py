@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from service_core.documents.analysis import BiasVariance, CurvePoint, SearchResult, TrainingCurve
+from service_core.documents.analysis import BiasVariance, CurvePoint, Importance, SearchResult, TrainingCurve
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
@@ -81,6 +81,8 @@ class JobResult(Document):
     """Scores on the test part."""
     bias_variance: BiasVariance | None = None
     """Where the error comes from, and the verdict."""
+    importance: list[Importance] | None = optional()
+    """The features by how much the model relies on them. Absent without folds, with `rounds` 0, and past 1,000."""
     search: SearchResult | None = None
     """The search's candidates."""
     learning_curve: list[CurvePoint] | None = None

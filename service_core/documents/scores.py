@@ -61,6 +61,45 @@ class ClassDetails(Document):
     """Precision, recall and F1 of each class."""
 
 
+class CalibrationBin(Document):
+    """Rows with like probabilities of the positive class. In a calibrated model the two shares agree."""
+
+    predicted: float
+    """Their mean probability."""
+    actual: float
+    """The share of them that are positive."""
+    rows: int
+    """How many they are."""
+
+
+class ThresholdScores(Document):
+    """What the held-out predictions would score under one `threshold`."""
+
+    threshold: float
+    """The probability from which the positive class is predicted."""
+    flagged: float
+    """The share of rows that are predicted positive."""
+    precision: float | None
+    """The share of those that are positive."""
+    recall: float | None
+    """The share of the positive rows that are found."""
+    false_positive_rate: float | None
+    """The share of the other rows that are flagged."""
+    f1: float | None
+    """The harmonic mean of precision and recall."""
+
+
+class GroupScores(Document):
+    """The held-out rows that have one value of a column."""
+
+    value: str | None
+    """The value, a range such as `10 to 19`, or `(others)` for the rarest labels. Null for gaps."""
+    rows: int
+    """How many rows have it."""
+    scores: dict[str, float | None]
+    """Each metric, pooled over them."""
+
+
 class CrossValidation(ClassDetails):
     """Scores on rows that neither the steps nor the model saw while fitting."""
 
@@ -72,6 +111,12 @@ class CrossValidation(ClassDetails):
     """What the baseline predicts: the training mean or class shares, or the last known value."""
     scores: dict[str, MetricScores]
     """Each metric's scores."""
+    calibration: list[CalibrationBin] | None = None
+    """For two classes: the held-out rows in tenths, by their probability."""
+    thresholds: list[ThresholdScores] | None = None
+    """For two classes: the scores under other thresholds."""
+    by: dict[str, list[GroupScores]] | None = None
+    """For each column of `score_by`, the scores by its values."""
 
 
 class HoldOutScores(ClassDetails):
@@ -79,3 +124,5 @@ class HoldOutScores(ClassDetails):
 
     scores: dict[str, float | None]
     """Each metric's score."""
+    coverage: dict[str, float] | None = None
+    """For a number: the share of the test rows within their prediction interval, by its level."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
+from service_core.evaluation.breakdowns import calibration, scores_by, thresholds
 from service_core.evaluation.intervals import corrected_interval, mean_interval, spanning, wilson_interval
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
@@ -18,7 +19,7 @@ from service_core.evaluation.tasks import Outcome, Outcomes, Task
 from service_core.metrics import METRICS, Predictions, Scores, score, score_folds
 from service_core.models.dummy import dummy_prediction
 from service_core.problems import listed, notice
-from service_core.table import Array
+from service_core.table import Array, Table
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class OutOfFold:
     def _last_known(self) -> "OutOfFold":
         times = self.folds.layout.times
         assert times is not None
-        guesses = [self.plan.y[times == times[rows].min() - 1].mean() for rows in self.folds.validation]
+        lag = 1 + self.folds.layout.gap
+        guesses = [self.plan.y[times == times[rows].min() - lag].mean() for rows in self.folds.validation]
         return OutOfFold(self.plan, self.folds, np.repeat(guesses, self.sizes))
 
     @cached_property
@@ -158,13 +160,20 @@ def out_of_fold(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> OutOfFo
     return OutOfFold(plan, plan.cv, predicted, [outcomes.of(fold, candidate) for fold in training_scored_folds(plan)])
 
 
-def summarise(held: OutOfFold) -> CrossValidation:
+def summarise(held: OutOfFold, rows: Table) -> CrossValidation:
+    """`rows` are the training part, with all of its columns."""
+    plan = held.plan
+    repeats = held.folds.repeats
+    by = {name: scores_by(rows[name].take(held.rows), held.predictions, repeats) for name in plan.spec.score_by or ()}
     return CrossValidation(
         n_folds=len(held.folds),
-        nested=bool(held.plan.spec.search),
+        nested=bool(plan.spec.search),
         baseline=held.baseline_name,
         scores={name: _metric_scores(held, name) for name in held.by_fold},
-        **dict(class_details(held.plan, held.predictions)),
+        calibration=calibration(held.predictions, repeats) if plan.n_classes == 2 else None,
+        thresholds=thresholds(held.predictions) if plan.n_classes == 2 else None,
+        by=by or None,
+        **dict(class_details(plan, held.predictions)),
     )
 
 

@@ -13,12 +13,23 @@ from service_core.problems import Problem, did_you_mean, pointer_to, quoted, ref
 from service_core.steps.base import Method
 
 # Candidates must share their rows, folds and yardstick.
-_FIXED = ("target", "task", "split", "seed", "search", "bias_variance", "learning_curve", "positive_label")
+_FIXED = (
+    "target",
+    "task",
+    "split",
+    "seed",
+    "search",
+    "bias_variance",
+    "learning_curve",
+    "positive_label",
+    "threshold",
+    "score_by",
+)
 
 
 def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str]) -> list[tuple[dict[str, Any], Spec]]:
     """Each combination's settings and spec, with the last path varying fastest."""
-    assert spec.search is not None
+    assert spec.search is not None and spec.search.grid is not None
     grid = spec.search.grid
     refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_mistakes(path, values)])
     base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}

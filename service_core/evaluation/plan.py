@@ -73,6 +73,11 @@ class Candidate:
         """Equal for candidates that are the same, so that nothing is fitted twice."""
         return _digest(self.steps_key + self.model.model_dump_json())
 
+    @cached_property
+    def shares(self) -> list[tuple[float, "Candidate"]]:
+        """The single models whose weighted predictions add up to its own."""
+        return [(weight, replace(self, spec=spec)) for weight, spec in self.spec.shares()]
+
     def changed(self, **keys: Any) -> "Candidate":
         return replace(self, spec=self.spec.model_copy(update=keys))
 
@@ -104,6 +109,12 @@ class Plan:
     grid: list[GridPoint]
     layout: Layout  # of the training part
     folds: Folds | None
+    open_keys: frozenset[str] = frozenset()  # those that the user did not write, and `auto` may choose
+    with_text: Candidate | None = None  # for `auto`: the spec with the file's text columns among its features
+
+    @property
+    def is_auto(self) -> bool:
+        return bool(self.spec.search and self.spec.search.auto)
 
     @property
     def parts(self) -> Parts:
@@ -149,7 +160,7 @@ class Plan:
     def predictions(self, y: Array, predicted: Array) -> Predictions:
         target = self.parts.prepared.target
         assert target is not None
-        return Predictions(y, predicted, target.positive)
+        return Predictions(y, predicted, target.positive, self.spec.threshold)
 
     @property
     def rounds(self) -> int:

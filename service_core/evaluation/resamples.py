@@ -5,11 +5,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from service_core.evaluation.plan import MOST_TRIAL_ROWS, Plan
+from service_core.evaluation.plan import MOST_TRIAL_ROWS, Candidate, Plan
 from service_core.evaluation.splits import Folds, block_bootstrap, bootstrap, shuffled_units
 from service_core.profile.dependence import Dependence
 from service_core.table import Array
 
+MOST_AUTO_ROWS = 100_000
 _SCORED_LOO_FOLDS = 10
 # Each kind draws from a random stream of its own.
 _BOOTSTRAP, _HALF, _TRIAL, _CURVE, _ONE_FIT = range(1, 6)
@@ -33,6 +34,10 @@ class Resample:
     def scores_training(self, plan: Plan) -> bool:
         return False
 
+    def explains(self, plan: Plan, candidate: Candidate) -> bool:
+        """Whether the fit also predicts its held-out rows with each feature shuffled."""
+        return False
+
 
 @dataclass(frozen=True)
 class Fold(Resample):
@@ -46,6 +51,31 @@ class Fold(Resample):
 
     def scores_training(self, plan: Plan) -> bool:
         return not plan.is_leave_one_out or self in training_scored_folds(plan)
+
+    def explains(self, plan: Plan, candidate: Candidate) -> bool:
+        return plan.rounds > 0 and candidate.key == plan.candidates[0].key and self in explained_folds(plan)
+
+
+@dataclass(frozen=True)
+class ExplainedFold(Resample):
+    """A fold that is fitted again to measure importance: after a search, or where the job has many folds."""
+
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        return _fold_rows(plan.few_folds, self.number)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return True
+
+    def explains(self, plan: Plan, candidate: Candidate) -> bool:
+        return True
+
+
+def explained_folds(plan: Plan) -> list[Resample]:
+    is_own = plan.has_few_folds and not plan.spec.search and not plan.is_leave_one_out
+    kind = Fold if is_own else ExplainedFold
+    return [kind(number) for number in range(len(plan.few_folds))]
 
 
 def training_scored_folds(plan: Plan) -> list[Fold]:
@@ -76,6 +106,22 @@ class OuterFold(Resample):
 def outer_folds(plan: Plan) -> list[Resample]:
     kind = OuterFold if plan.is_leave_one_out else Fold
     return [kind(number) for number in range(len(plan.outer_folds))]
+
+
+@dataclass(frozen=True)
+class AutoFold(Resample):
+    """A fold on which `auto` tries its options, with a limited number of training rows."""
+
+    keeps_notices = True
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        pool, held = _fold_rows(plan.outer_folds, self.number)
+        return Rows(_sample(plan, pool, MOST_AUTO_ROWS / len(pool), _generator(plan, _TRIAL, self.number)), held)
+
+
+def auto_folds(plan: Plan) -> list[Resample]:
+    return [AutoFold(number) for number in range(len(plan.outer_folds))]
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,46 @@
 """Running one task: fit the steps and the models on its training rows, and predict the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
 
+from service_core.documents.notices import Notice
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, OneFit, Resample, Rows
+from service_core.evaluation.shuffling import Shuffles, can_shuffle
 from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
 from service_core.metrics import score
 from service_core.models.solvers import left_out_predictions
 from service_core.pipeline.assignment import assign_inputs
-from service_core.pipeline.loop import fit_steps
-from service_core.pipeline.training import train_model
+from service_core.pipeline.loop import FittedSteps, fit_steps
+from service_core.pipeline.training import blended, train_model
 from service_core.problems import Problem
 from service_core.steps.base import Context
-from service_core.table import Table
+from service_core.table import Array, Table
 
 
 @dataclass(frozen=True)
 class _ReadyRows:
     """A resample's rows, under steps that were fitted on its training rows."""
 
+    steps: FittedSteps
     train: Table  # as the model is to get them
     held: Table
     scored_train: Table | None  # the training rows as any others come out, if they are to be scored
     context: Context
+
+
+class _Predicted(NamedTuple):
+    """What one model predicts for a resample."""
+
+    held: Array
+    train: Array | None
+    shuffled: Array | None
+    notices: list[Notice]
 
 
 def run_task(plan: Plan, task: Task) -> Outcomes:
@@ -39,22 +52,34 @@ def run_task(plan: Plan, task: Task) -> Outcomes:
         return Outcomes(
             {fit_name(resample, each): _variance_from_one_fit(plan, each, rows) for each in task.candidates}
         )
+    explained = [each for each in task.candidates if resample.explains(plan, each) and can_shuffle(each, rows.held)]
+    shuffles = {single.key: Shuffles.of(plan, each, rows.held) for each in explained for _, single in each.shares}
+    singles = [single for each in task.candidates for _, single in each.shares]
+    results: dict[str, _Predicted | Problem] = {}
+    for group in _sharing_steps(singles):
+        results |= _fit_group(plan, resample, rows, group, shuffles)
     outcomes = Outcomes()
-    for candidates in _sharing_steps(task.candidates):
-        try:
-            ready = _ready_rows(plan, resample, rows, candidates[0])
-        except Problem as problem:
-            outcomes |= {fit_name(resample, each): Outcome(problem=problem.details) for each in candidates}
-        else:
-            outcomes |= {fit_name(resample, each): _outcome(plan, resample, each, ready) for each in candidates}
+    for candidate in task.candidates:
+        own_shuffles = shuffles[candidate.shares[0][1].key] if candidate in explained else None
+        outcomes[fit_name(resample, candidate)] = _outcome(plan, resample, rows, candidate, results, own_shuffles)
     return outcomes
 
 
 def _sharing_steps(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    groups: dict[str, list[Candidate]] = {}
+    groups: dict[str, dict[str, Candidate]] = {}
     for candidate in candidates:
-        groups.setdefault(candidate.steps_key, []).append(candidate)
-    return list(groups.values())
+        groups.setdefault(candidate.steps_key, {})[candidate.key] = candidate
+    return [list(group.values()) for group in groups.values()]
+
+
+def _fit_group(
+    plan: Plan, resample: Resample, rows: Rows, group: list[Candidate], shuffles: Mapping[str, Shuffles]
+) -> dict[str, _Predicted | Problem]:
+    try:
+        ready = _ready_rows(plan, resample, rows, group[0])
+    except Problem as problem:
+        return {each.key: problem for each in group}
+    return {each.key: _fit_model(each, ready, shuffles.get(each.key)) for each in group}
 
 
 def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate) -> _ReadyRows:
@@ -67,26 +92,50 @@ def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
     if resample.scores_training(plan):
         is_altered = steps.alters_training_rows or len(train) != len(rows.train)
         scored_train = steps.apply(inputs.take(rows.train)) if is_altered else train
-    return _ReadyRows(train, steps.apply(inputs.take(rows.held)), scored_train, context)
+    return _ReadyRows(steps, train, steps.apply(inputs.take(rows.held)), scored_train, context)
 
 
-def _outcome(plan: Plan, resample: Resample, candidate: Candidate, ready: _ReadyRows) -> Outcome:
+def _fit_model(candidate: Candidate, ready: _ReadyRows, shuffles: Shuffles | None) -> _Predicted | Problem:
     # The steps' notices are shared between candidates, and a model's are its own.
     context = replace(ready.context, notices=list(ready.context.notices))
-    outcome = Outcome()
     try:
-        model = train_model(candidate.model, ready.train, context)
-        predictions = model.predict(ready.held)
-        if ready.scored_train is not None:
-            outcome.train_scores = score(plan.predictions(ready.scored_train.y, model.predict(ready.scored_train)))
+        model = train_model(candidate.model, ready.steps, ready.train, context)
+        held = model.predict(ready.held)
+        train = None if ready.scored_train is None else model.predict(ready.scored_train)
+        return _Predicted(held, train, shuffles.predicted_by(model) if shuffles else None, context.notices)
     except Problem as problem:
-        return Outcome(problem=problem.details)
+        return problem
+
+
+def _outcome(
+    plan: Plan,
+    resample: Resample,
+    rows: Rows,
+    candidate: Candidate,
+    results: Mapping[str, _Predicted | Problem],
+    shuffles: Shuffles | None,
+) -> Outcome:
+    shares = []
+    for weight, single in candidate.shares:
+        result = results[single.key]
+        if isinstance(result, Problem):
+            return Outcome(problem=result.details)
+        shares.append((weight, result))
+
+    outcome = Outcome()
+    predictions = blended((weight, each.held) for weight, each in shares)
     if resample.keeps_predictions:
         outcome.predictions = predictions
     else:
-        outcome.scores = score(plan.predictions(ready.held.y, predictions))
+        outcome.scores = score(plan.predictions(plan.y[rows.held], predictions))
+    if on_training := [(weight, each.train) for weight, each in shares if each.train is not None]:
+        outcome.train_scores = score(plan.predictions(plan.y[rows.train], blended(on_training)))
+    if shuffles:
+        outcome.increases = shuffles.increases(
+            blended((w, each.shuffled) for w, each in shares if each.shuffled is not None)
+        )
     if resample.keeps_notices:
-        outcome.notices = context.notices
+        outcome.notices = [item for _, each in shares for item in each.notices]
     return outcome
 
 

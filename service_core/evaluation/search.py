@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from service_core.documents.analysis import BiasVariance, CandidateResult, SearchResult
 from service_core.documents.notices import Notice
@@ -34,7 +35,7 @@ class Contest:
 
 
 def nested_tasks(plan: Plan) -> list[Task]:
-    if not plan.spec.search:
+    if not plan.spec.search or plan.is_auto:
         return []
     resamples = outer_folds(plan)
     for outer in range(len(plan.outer_folds)):
@@ -55,7 +56,7 @@ def hold_contest(plan: Plan, outcomes: Outcomes) -> Contest:
                 problems[position] = problem
     if not contenders:
         raise problems[0]
-    winner = contenders[_best(plan, {position: _score(plan, each.held) for position, each in contenders.items()})]
+    winner = contenders[_best(plan, {position: score_of(plan, each.held) for position, each in contenders.items()})]
     if not plan.spec.search:
         return Contest(contenders, problems, winner, [], winner.held)
 
@@ -70,17 +71,17 @@ def _fold_winner(plan: Plan, outcomes: Outcomes, contenders: dict[int, Contender
     scores = {}
     for position, contender in contenders.items():
         by_fold = [outcomes.of(fold, contender.candidate).scores for fold in folds]
-        scores[position] = mean_of([each[_metric(plan)] for each in by_fold if each]) if all(by_fold) else None
+        scores[position] = mean_of([each[search_metric(plan)] for each in by_fold if each]) if all(by_fold) else None
     return contenders[_best(plan, scores)]
 
 
-def _metric(plan: Plan) -> str:
+def search_metric(plan: Plan) -> str:
     return (plan.spec.search and plan.spec.search.metric) or plan.smooth_loss
 
 
-def _score(plan: Plan, held: OutOfFold) -> float | None:
-    mean = held.mean(_metric(plan))
-    return held.pooled[_metric(plan)] if mean is None else mean
+def score_of(plan: Plan, held: OutOfFold) -> float | None:
+    mean = held.mean(search_metric(plan))
+    return held.pooled[search_metric(plan)] if mean is None else mean
 
 
 def _best(plan: Plan, scores: Mapping[int, float | None]) -> int:
@@ -88,31 +89,40 @@ def _best(plan: Plan, scores: Mapping[int, float | None]) -> int:
     defined = {position: score for position, score in scores.items() if score is not None}
     if not defined:
         return min(scores)
-    choose = max if METRICS[_metric(plan)].higher_is_better else min
+    choose = max if METRICS[search_metric(plan)].higher_is_better else min
     return choose(defined, key=defined.__getitem__)
 
 
+def difference_interval(held: OutOfFold, winner: OutOfFold) -> list[float] | None:
+    metric = search_metric(held.plan)
+    pairs = zip(held.by_fold[metric], winner.by_fold[metric], strict=True)
+    return held.interval([ours - best for ours, best in pairs if ours is not None and best is not None])
+
+
+def spec_without_search(winner: Candidate) -> dict[str, Any]:
+    return winner.spec.model_dump(exclude={"search"})
+
+
 def search_result(plan: Plan, contest: Contest, decompose: Callable[[Contender], BiasVariance]) -> SearchResult:
-    metric = _metric(plan)
+    metric = search_metric(plan)
     results = []
     for position, point in enumerate(plan.grid):
         if position in contest.problems:
             results.append(CandidateResult(params=point.params, error=contest.problems[position].details))
             continue
         held = contest.contenders[position].held
-        pairs = zip(held.by_fold[metric], contest.winner.held.by_fold[metric], strict=True)
-        differences = [ours - best for ours, best in pairs if ours is not None and best is not None]
         result = CandidateResult(
             params=point.params,
-            score=_score(plan, held),
+            score=score_of(plan, held),
             train_score=held.train_mean(metric),
             bias_variance=decompose(contest.contenders[position]),
-            difference_interval=held.interval(differences),
+            difference_interval=difference_interval(held, contest.winner.held),
         )
         results.append(result)
     return SearchResult(
         metric=metric,
         best=plan.grid[contest.winner.position].params,
+        best_spec=spec_without_search(contest.winner.candidate),
         fold_winners=[plan.grid[each.position].params for each in contest.fold_winners],
         candidates=results,
     )

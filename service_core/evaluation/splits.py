@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,12 +26,15 @@ class Layout:
     groups: Array | None = None  # codes from 0
     times: Array | None = None  # ranks from 0; equal times share one
     groups_are_copies: bool = False  # then a group has one stratum, and is split as a single row is
+    gap: int = 0  # the times that are left out before each validation part
 
     def take(self, rows: Array) -> "Layout":
         def ranks(values: Array | None) -> Array | None:
             return None if values is None else np.unique(values[rows], return_inverse=True)[1]
 
-        return Layout(len(rows), ranks(self.strata), ranks(self.groups), ranks(self.times), self.groups_are_copies)
+        return replace(
+            self, n_rows=len(rows), strata=ranks(self.strata), groups=ranks(self.groups), times=ranks(self.times)
+        )
 
     def without_copies(self) -> "Layout":
         """One row for each group."""
@@ -62,7 +65,7 @@ class Folds:
     def train(self, fold: int) -> Array:
         times = self.layout.times
         if times is not None:
-            return np.flatnonzero(times < times[self.validation[fold]].min())
+            return np.flatnonzero(times < times[self.validation[fold]].min() - self.layout.gap)
         return complement(self.validation[fold], self.layout.n_rows)
 
     @cached_property
@@ -119,7 +122,7 @@ def _noun(layout: Layout) -> str:
 
 def most_folds(layout: Layout) -> int:
     if layout.times is not None:
-        return int(layout.times.max())
+        return int(layout.times.max()) - layout.gap
     return layout.n_rows if layout.groups is None else int(layout.groups.max()) + 1
 
 
@@ -132,16 +135,15 @@ def leave_one_out(layout: Layout) -> Folds:
 
 def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle: bool = True) -> Folds:
     if not 2 <= count <= most_folds(layout):
-        n_units = most_folds(layout) + (layout.times is not None)
-        detail = f"Training has {n_units:,} {_noun(layout)}, too few for {max(count, 2):,} `folds`. Ask for fewer."
+        n_units = most_folds(layout) + (layout.times is not None) + layout.gap
+        wanted = f"{max(count, 2):,} `folds`" + (f" and a `gap` of {layout.gap:,}" if layout.gap else "")
+        detail = f"Training has {n_units:,} {_noun(layout)}, too few for {wanted}. Ask for fewer."
         raise Problem("too_few_rows", detail, pointer="/spec/split/folds")
     if layout.groups_are_copies:
         single = k_folds(layout.without_copies(), count, seed, repeats=repeats, shuffle=shuffle)
         return Folds(layout, [layout.with_copies(held) for held in single.validation], repeats)
     if layout.times is not None:
-        # Splitting the distinct times keeps rows of one moment together.
-        periods = model_selection.TimeSeriesSplit(count).split(np.arange(layout.times.max() + 1))
-        return Folds(layout, [np.flatnonzero(np.isin(layout.times, held)) for _, held in periods])
+        return Folds(layout, _periods(layout.times, count, layout.gap))
     is_stratified = layout.strata is not None and np.bincount(layout.strata).max() >= count
     kind: Any = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
     if layout.groups is not None:
@@ -157,6 +159,16 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             validation += [held for _, held in splitter.split(rows, layout.strata, layout.groups) if len(held)]
     return Folds(layout, validation, repeats)
+
+
+def _periods(times: Array, count: int, gap: int) -> list[Array]:
+    """Splitting the distinct times keeps rows of one moment together."""
+    n_times = int(times.max()) + 1
+    length = n_times // (count + 1)
+    if count * length + gap >= n_times:
+        length = (n_times - gap) // (count + 1)
+    periods = model_selection.TimeSeriesSplit(count, test_size=length, gap=gap).split(np.arange(n_times))
+    return [np.flatnonzero(np.isin(times, held)) for _, held in periods]
 
 
 def bootstrap(units: Array, share: float, generator: np.random.Generator) -> tuple[Array, Array]:

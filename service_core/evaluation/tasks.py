@@ -9,8 +9,9 @@ from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import Resample
 from service_core.metrics import Scores
 from service_core.pipeline.checks import estimate_width
+from service_core.pipeline.spec import Spec
 from service_core.problems import Problem
-from service_core.table import Array
+from service_core.table import Array, Table
 
 
 class Task(NamedTuple):
@@ -28,6 +29,7 @@ class Outcome:
     notices: list[Notice] = field(default_factory=list)
     problem: ProblemDetails | None = None
     variance: float | None = None  # of a fit that gives it by formula
+    increases: list[float] | None = None  # of the loss, when each feature is shuffled
 
     def require_predictions(self) -> Array:
         if self.problem:
@@ -72,7 +74,11 @@ def seconds_for_each(plan: Plan, tasks: Sequence[Task]) -> list[float]:
 def seconds_per_fit(plan: Plan, candidate: Candidate) -> float:
     """A rough guess, good enough to tell a small job from a large one."""
     rows = plan.parts_of(candidate).inputs
-    model = candidate.spec.model
-    cost = model.cost * (max(1, len(rows) / 2_000) if model.compares_rows else 1) if model else 1
-    cost += sum(rule.cost(len(rows)) for rule in candidate.spec.active_rules())
-    return (5e-4 + len(rows) * estimate_width(candidate.spec, rows) * 1e-8) * cost
+    return sum(_seconds_for(spec, rows) for _, spec in candidate.spec.shares())
+
+
+def _seconds_for(spec: Spec, rows: Table) -> float:
+    model = spec.model
+    cost: float = model.cost * (max(1, len(rows) / 2_000) if model.compares_rows else 1) if model else 1
+    cost += sum(rule.cost(len(rows)) for rule in spec.own_rules())
+    return (5e-4 + len(rows) * estimate_width(spec, rows) * 1e-8) * cost

@@ -13,14 +13,14 @@ from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.kernel import KernelRidge
 from service_core.pipeline.checks import check_job
-from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
+from service_core.pipeline.spec import FITTED_STEPS, Blend, Spec, default_model
 from service_core.problems import Problem
 
 _MOST_KERNEL_ROWS = 1_500
 _MOST_BOOSTED_CLASSES = 10
 _CHEAP = 4  # a model's `cost`
 # These say what the user wants of the predictions, so a reference keeps them.
-_KEPT_STEPS = ("balance",)
+_KEPT_STEPS = ("balance", "target_transform")
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,24 @@ class Trial:
     candidate: Candidate
 
     def change(self, given: Spec) -> dict[str, Any]:
-        """The keys that turn a resolved spec into this one."""
-        ours, theirs = given.model_dump(), self.candidate.spec.model_dump()
-        change = {key: value for key, value in theirs.items() if value != ours[key]}
-        if "model" in change:
-            change["model"] = self.candidate.model.model_dump(exclude_defaults=True)
-        return change | ({"search": None} if given.search else {})
+        return spec_change(given, self.candidate.spec) | ({"search": None} if given.search else {})
+
+
+def spec_change(given: Spec, changed: Spec) -> dict[str, Any]:
+    """The keys that turn one resolved spec into another."""
+    before = given.model_dump()
+    change = {key: value for key, value in changed.model_dump().items() if value != before[key]}
+    if "model" in change and changed.model:
+        change["model"] = _short_form(changed.model)
+    return change
+
+
+def _short_form(model: Model) -> dict[str, Any]:
+    """Without the parameters that are at their defaults."""
+    if not isinstance(model, Blend):
+        return model.model_dump(exclude_defaults=True)
+    members = [member.model_dump() | {"model": _short_form(member.model)} for member in model.members]
+    return {"method": model.method, "members": members}
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,8 @@ def _small_boosting(n_rows: float) -> Model:
 
 def neighbours(plan: Plan, winner: Candidate) -> list[Trial]:
     """The job's own pipeline with one thing changed, as far as that can run."""
+    if plan.is_auto:
+        return []  # the search has tried them
     rows = plan.parts_of(winner).inputs
     found = []
     for trial in _one_change(plan, winner):
@@ -89,7 +103,7 @@ def _one_change(plan: Plan, winner: Candidate) -> Iterator[Trial]:
     for richer in model.richer():
         yield Trial("richer", "Let the model fit more closely", winner.changed(model=richer))
     rows = plan.parts_of(winner).inputs
-    for step, kind in FITTED_STEPS.items():
+    for step, kind in FITTED_STEPS.items() if not winner.spec.members() else ():
         for words, rule in kind.alternatives(winner.spec.rules(step), rows, for_linear_model=model.is_linear):
             yield Trial(step, words, winner.changed(**{step: rule}))
 

@@ -59,7 +59,7 @@ def at_half_size(plan: Plan, outcomes: Outcomes, candidate: Candidate, loss: str
         return None
     y, one, other = map(np.concatenate, zip(*pairs, strict=True))
     if loss == "zero_one":
-        return _votes_at_half_size(y, one.argmax(axis=1), other.argmax(axis=1))
+        return _votes_at_half_size(y, plan.predictions(y, one).classes, plan.predictions(y, other).classes)
     actual, first = as_vectors(y, one)
     _, second = as_vectors(y, other)
     variance = ((first - second) ** 2).sum(axis=1).mean() / 2
@@ -156,7 +156,7 @@ class Rounds:
         """Domingos's: the error of one fit, less that of the vote of all fits."""
         votes = np.zeros((len(self._plan.y), self._plan.n_classes))
         for rows, predictions in self._predictions(candidate):
-            votes[rows, predictions.argmax(axis=1)] += 1
+            votes[rows, self._plan.predictions(self._plan.y[rows], predictions).classes] += 1
         known = votes.sum(axis=1) > 1
         if not known.any():
             return None

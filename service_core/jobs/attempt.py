@@ -113,7 +113,8 @@ def _pack(outcomes: Outcomes) -> memoryview:
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]
         problem = outcome.problem and outcome.problem.model_dump()
-        facts.append(json.dumps([key, shape, outcome.scores, outcome.train_scores, notices, problem, outcome.variance]))
+        figures = {name: getattr(outcome, name) for name in ("scores", "train_scores", "variance", "increases")}
+        facts.append(json.dumps([key, shape, notices, problem, figures]))
         numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
     table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})
     sink = pa.BufferOutputStream()
@@ -125,14 +126,12 @@ def _pack(outcomes: Outcomes) -> memoryview:
 def _unpack(data: bytes) -> Outcomes:
     outcomes = Outcomes()
     for row in pa.ipc.open_stream(data).read_all().to_pylist():
-        key, shape, scores, train_scores, notices, problem, variance = json.loads(row["facts"])
+        key, shape, notices, problem, figures = json.loads(row["facts"])
         predictions = None if shape is None else np.frombuffer(row["predictions"], "<f8").reshape(shape)
         outcomes[key] = Outcome(
             predictions,
-            scores,
-            train_scores,
-            [Notice(**item) for item in notices],
-            problem and ProblemDetails(**problem),
-            variance,
+            notices=[Notice(**item) for item in notices],
+            problem=problem and ProblemDetails(**problem),
+            **figures,
         )
     return outcomes

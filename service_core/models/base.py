@@ -1,6 +1,7 @@
 """The anatomy that every model shares. It mirrors a step's: `Model.fit` returns a value, which predicts."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from types import NoneType
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
@@ -16,6 +17,7 @@ from service_core.steps.base import Context, Fault
 from service_core.table import Array, Table
 
 Link = Literal["identity", "logistic", "softmax"]
+_BYTES_PER_FLOAT = 22
 
 
 class Predictor(Protocol):
@@ -39,9 +41,29 @@ class Fitted(Document):
     def saved(self) -> Self:
         return self
 
+    @cached_property
+    def json_bytes(self) -> int:
+        """At most about this many, by arithmetic: writing a model that is too large would be the harm itself."""
+        return _json_bytes(self)
+
+    @property
+    def steps_per_row(self) -> int:
+        """About how many steps of arithmetic a prediction takes."""
+        return self.json_bytes // _BYTES_PER_FLOAT
+
     def __eq__(self, other: object) -> bool:
         # Arrays have no single truth value.
         return isinstance(other, Fitted) and self.model_dump() == other.model_dump()
+
+
+def _json_bytes(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return value.size * (_BYTES_PER_FLOAT if value.dtype.kind == "f" else len(str(value.max(initial=0))) + 2)
+    if isinstance(value, Document):
+        return sum(_json_bytes(getattr(value, name)) for name in type(value).model_fields)
+    if isinstance(value, dict):
+        return sum(len(name) + _BYTES_PER_FLOAT for name in value)
+    return sum(map(_json_bytes, value)) if isinstance(value, list) else _BYTES_PER_FLOAT
 
 
 class Model(Document):

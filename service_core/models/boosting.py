@@ -51,6 +51,10 @@ class BoostedTrees(Fitted):
         scores = np.hstack([sum_in_order(block.reshape(n_turns, self.n_scores, block.shape[1])) for block in blocks])
         return through_link(self.link, scores.T)
 
+    @property
+    def steps_per_row(self) -> int:
+        return self.trees.steps_per_row
+
 
 @dataclass(frozen=True)
 class _Booster:
@@ -117,6 +121,10 @@ class Boosting(Model):
     """The penalty on leaf values."""
     max_features: float = Field(default=1.0, gt=0, le=1)
     """The share of the columns that each split chooses from."""
+    subsample: float = Field(default=1.0, gt=0, le=1)
+    """The share of the rows that each tree learns from."""
+    splitter: Literal["best", "random"] = "best"
+    """`random` tries one threshold in each column, as extra trees do. It needs more trees, and overfits less."""
     max_bins: int = Field(default=255, ge=2, le=255)
     """The most thresholds that are tried in a column, plus one."""
     early_stopping: bool | None = optional()
@@ -171,6 +179,10 @@ class Boosting(Model):
             "min_data_in_leaf": self.min_samples_leaf,
             "lambda_l2": self.l2_regularization,
             "feature_fraction_bynode": self.max_features,
+            # A sample must hold a row.
+            "bagging_fraction": min(1, max(self.subsample, 10 / n_rows)),
+            "bagging_freq": 1,
+            "extra_trees": self.splitter == "random",
             "max_bin": self.max_bins,
             "min_data_in_bin": 1,
             "feature_pre_filter": False,

@@ -1,4 +1,4 @@
-"""Linear models: least squares, ridge, lasso and logistic regression."""
+"""Linear models: least squares, ridge, lasso, the elastic net and logistic regression."""
 
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -158,6 +158,18 @@ class Lasso(_LinearModel):
 
     def fit(self, train: Table, context: Context) -> Weights:
         return _fit_estimator(linear_model.Lasso(**self.model_dump(exclude={"method"})), train, context)
+
+
+class ElasticNet(Lasso):
+    """Least squares with both penalties. Unlike the lasso, it keeps correlated columns together."""
+
+    method: Literal["elastic_net"]  # type: ignore[assignment]
+    """The model."""
+    l1_ratio: float = Field(default=0.5, ge=0, le=1)
+    """The penalty's share of L1."""
+
+    def fit(self, train: Table, context: Context) -> Weights:
+        return _fit_estimator(linear_model.ElasticNet(**self.model_dump(exclude={"method"})), train, context)
 
 
 class Logistic(_LinearModel):

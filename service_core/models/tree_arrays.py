@@ -12,6 +12,7 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.table import Array
 
 _BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
+_DEEP = 200
 _LARGEST = 1e300  # stands for the infinite threshold that parts gaps from all values
 
 
@@ -21,7 +22,7 @@ class TreeArrays(Document):
     roots: Integers
     """Each tree's first node."""
     columns: Integers
-    """Each split's column, as a position in the pipeline's `outputs`."""
+    """Each split's column, as a position among the model's `features`."""
     thresholds: Numbers
     """Each split's threshold. Values up to it go left."""
     gaps_go_right: Integers
@@ -51,6 +52,18 @@ class TreeArrays(Document):
     @cached_property
     def _children(self) -> Array:
         return np.column_stack([self.left, self.right]).ravel()
+
+    @cached_property
+    def steps_per_row(self) -> int:
+        """The most splits that a row can pass, and the values that it then adds up."""
+        level = self.roots
+        for depth in range(_DEEP):
+            splits = np.unique(level[level >= 0])
+            if not len(splits):
+                return len(self.roots) * (depth + len(self.leaves[0]))
+            level = np.concatenate([self.left[splits], self.right[splits]])
+        # Each level has a cost of its own, beside that of its paths.
+        return (len(self.roots) + 1_000) * len(self.columns)
 
     def leaf_values(self, matrix: Array) -> Iterator[Array]:
         """For each block of rows, the leaves that they reach: trees by rows by values."""

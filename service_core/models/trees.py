@@ -29,6 +29,10 @@ class AveragedTrees(Fitted):
         means: Array = sums / len(self.trees.roots)
         return means[:, 0] if means.shape[1] == 1 else means
 
+    @property
+    def steps_per_row(self) -> int:
+        return self.trees.steps_per_row
+
 
 def _single_precision(table: Table) -> Array:
     matrix = table.matrix()
@@ -115,3 +119,19 @@ class Forest(_TreeModel):
 
     def fit(self, train: Table, context: Context) -> AveragedTrees:
         return self._grow(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, train, context)
+
+
+class ExtraTrees(_TreeModel):
+    """A forest whose thresholds are drawn at random, which makes it smoother and quicker."""
+
+    method: Literal["extra_trees"]
+    """The model."""
+    n_estimators: int = Field(default=100, ge=1, le=100_000)
+    """The number of trees."""
+
+    @property
+    def cost(self) -> float:
+        return 10 * self.n_estimators
+
+    def fit(self, train: Table, context: Context) -> AveragedTrees:
+        return self._grow(ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier, train, context)

@@ -18,8 +18,14 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     rules = spec.rules(step) + [rule for rule in DEFAULT_RULES[step] if not rule.is_off]
     if all(rule.is_off for rule in rules):
         return
+    kind = FITTED_STEPS[step]
+    if kind.covers_target:
+        yield from (Assignment(rule, [context.target]) for rule in rules[:1] if context.target and not rule.is_off)
+        return
     named = [_named_by(rule, table, context) for rule in rules]
     taken = set(context.helpers)
+    if not kind.cleans:
+        taken.update(name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ())
     for rule, names in zip(rules, named, strict=True):
         if rule.is_exclusive:
             taken.update(names)

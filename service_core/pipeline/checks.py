@@ -9,29 +9,34 @@ from service_core.metrics import METRICS
 from service_core.models.base import Model
 from service_core.pipeline.assignment import Assignment, assign_inputs
 from service_core.pipeline.loop import check_width
-from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
-from service_core.problems import Problem, listed, quoted, refuse_if_any, too_large
+from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model, in_member
+from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any, too_large
 from service_core.steps.base import Context, Fault, Rule
 from service_core.table import Array, Table
 
 _KINDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
 _LARGEST_INPUT = 1e100
-_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label")
+_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "threshold", "score_by")
 
 
 def check_columns(spec: Spec, table: Table) -> None:
     """The checks that must pass before the `clean` rules can run."""
-    refuse_if_any("invalid_spec", [*_role_mistakes(spec), *_clean_mistakes(spec, table)])
+    refuse_if_any("invalid_spec", [*_role_mistakes(spec), *_derived_mistakes(spec), *_clean_mistakes(spec, table)])
 
 
 def check_job(spec: Spec, features: Table, context: Context) -> None:
     """`spec` is resolved."""
-    mistakes = [*_task_mistakes(spec)]
-    if spec.model and spec.task:
+    mistakes = [*_task_mistakes(spec, context)]
+    if spec.model and spec.task and not spec.members():
         assigned = assign_inputs(spec, features, context)
         mistakes += _model_mistakes(spec, spec.model, context)
         mistakes += _input_mistakes(spec.model, features, [each for step in assigned.values() for each in step])
     check_steps(spec, features, context, mistakes)
+    for number, (_, member) in enumerate(spec.members()):
+        try:
+            check_job(member, features, context)
+        except Problem as problem:
+            raise problem.at(in_member("/spec", number), f"Member {number} of the blend: ") from None
 
 
 def check_steps(spec: Spec, features: Table, context: Context, other_mistakes: Sequence[Mistake] = ()) -> None:
@@ -79,9 +84,21 @@ def _role_mistakes(spec: Spec) -> Iterator[Mistake]:
         yield _mistake("/spec/duplicates", message)
 
 
+def _derived_mistakes(spec: Spec) -> Iterator[Mistake]:
+    for name, options in spec.columns.items():
+        if name in spec.derive and options.model_dump(exclude={"role"}):
+            message = f"{quoted(name)} is derived, so its formula decides what it holds. It takes a `role` alone."
+            yield _mistake(pointer_to("spec", "columns", name), message)
+
+
 def _clean_mistakes(spec: Spec, table: Table) -> Iterator[Mistake]:
     for position, rule in enumerate(spec.clean_rules()):
         pointer = spec.pointer("clean", position)
+        if derived := [
+            name for name in (*(rule.columns or ()), *rule.consulted_columns().values()) if name in spec.derive
+        ]:
+            yield _mistake(pointer, f"`clean` runs before `derive`, so it cannot name {listed(derived)}.")
+            continue
         unsuited = [name for name in rule.columns or () if not rule.suits(table[name])]
         if unsuited and not rule.is_off:
             yield _mistake(f"{pointer}/columns", _unsuited(rule.method, unsuited, table))
@@ -117,7 +134,7 @@ def _column_faults(rule: Rule, features: Table, context: Context) -> Iterator[Fa
         yield Fault("columns", _unsuited(rule.method, unsuited, features))
 
 
-def _task_mistakes(spec: Spec) -> Iterator[Mistake]:
+def _task_mistakes(spec: Spec, context: Context) -> Iterator[Mistake]:
     assert spec.split is not None
     if spec.target is None:
         for key in _NEED_TARGET:
@@ -126,8 +143,10 @@ def _task_mistakes(spec: Spec) -> Iterator[Mistake]:
         if spec.split.stratify:
             yield _mistake("/spec/split/stratify", "`stratify` needs a `target`.")
         return
-    if spec.split.folds is None and (spec.search or spec.learning_curve):
-        yield _mistake("/spec/split/folds", "A search or a learning curve needs `folds`.")
+    if spec.split.folds is None and (spec.search or spec.learning_curve or spec.score_by):
+        yield _mistake("/spec/split/folds", "A search, a learning curve and `score_by` need `folds`.")
+    if spec.threshold is not None and context.n_classes != 2:
+        yield _mistake("/spec/threshold", "`threshold` is for a target of two classes.")
     if (spec.bias_variance.loss == "mse") != (spec.task == "regression"):
         yield _mistake("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
     if spec.search and spec.search.metric and METRICS[spec.search.metric].task != spec.task:

@@ -32,6 +32,8 @@ class Split(Document):
     """Keep the target's distribution alike in all parts. Default true for classes; numbers use quantile bins."""
     column: str | None = optional()
     """The column that holds the groups or the times."""
+    gap: int | None = optional(ge=0, le=10**9)
+    """For `time`: how many distinct times lie unused between the training rows and those that are scored."""
 
     @model_validator(mode="before")
     @classmethod
@@ -48,6 +50,8 @@ class Split(Document):
             raise ValueError("The strategies `group` and `time` need a `column`, and the others take none.")
         if self.strategy == "time" and (self.shuffle or self.stratify):
             raise ValueError("A time split keeps the rows in order: it cannot `shuffle` or `stratify`.")
+        if self.gap and self.strategy != "time":
+            raise ValueError("`gap` is for the strategy `time`.")
         if self.repeats > 1 and (self.strategy == "loo" or not self.shuffle):
             raise ValueError("`repeats` needs shuffled folds; these would be the same each time.")
         return self
@@ -77,12 +81,18 @@ class BiasVarianceOptions(Document):
 
 
 class Search(Document):
-    """Try every combination of some settings, on the same folds."""
+    """Try several specs on the same folds, and keep the best."""
 
-    grid: dict[str, list[Any]] = Field(min_length=1)
-    """The values for each path of the spec, such as `model.n_neighbors`, `scaler.method` or a whole `model`."""
+    auto: bool | None = optional()
+    """Choose whatever the spec leaves open: the steps, whether to use text columns, and a model or a small blend."""
+    grid: dict[str, list[Any]] | None = optional(min_length=1)
+    """Try every combination of these values. A path is such as `model.n_neighbors`, `scaler.method` or `model`."""
     metric: MetricName | None = optional()
     """What picks the winner. Default `mse` or `brier`."""
+
+    def model_post_init(self, _: object) -> None:
+        if bool(self.auto) == bool(self.grid):
+            raise ValueError('A search is either {"auto": true} or a `grid`.')
 
 
 class LearningCurveOptions(Document):

@@ -1,5 +1,7 @@
 """Exported pipelines coming back in. They may have been edited, so they are validated like any other input."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from service_core.formats.raw_table import RawTable
 from service_core.mistakes import validation_mistakes
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn
+from service_core.pipeline.predicting import DEFAULT_LEVEL, model_of, predict, predicted_values
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, listed, refuse_if_any
+from service_core.steps.derive import formula_mistakes
 from service_core.table import Column, label_column
 
 
@@ -25,17 +29,51 @@ def import_pipeline(given: Any) -> FittedPipeline:
         raise
     check_input_width(len(pipeline.inputs))
     check_width(len(pipeline.outputs))
-    trial = RawTable({name: _trial_cells(c) for c in pipeline.inputs if (name := c.name) in pipeline.required},
-                     DRIFT_ROWS, ReadReport(format="json"))  # fmt: skip
-    try:
+    formulas = pipeline.derive or {}
+    read = [column.name for column in pipeline.inputs if column.name not in formulas]
+    mistakes = formula_mistakes(formulas, read, pipeline.target_name)
+    refuse_if_any(
+        "invalid_pipeline", [m.model_copy(update={"pointer": m.pointer.removeprefix("/spec")}) for m in mistakes]
+    )
+
+    cells = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name in pipeline.required}
+    trial = RawTable(cells, DRIFT_ROWS, ReadReport(format="json"))
+    with _refusing("The pipeline's steps do not fit its inputs or each other", "/steps"):
         produced = list(pipeline.transform(trial, ReadOptions()).table.columns)
-    except (LookupError, ValueError, TypeError, ArithmeticError, Problem) as error:
-        detail = f"The pipeline's steps do not fit its inputs or each other ({error!s:.200}). Export it again."
-        raise Problem("invalid_pipeline", detail, pointer="/steps") from error
+    ids = {column.name for column in pipeline.inputs if column.role == "id"}
+    produced = [name for name in produced if name not in ids]
     if produced != pipeline.outputs or len({column.name for column in pipeline.inputs}) < len(pipeline.inputs):
         detail = f"The inputs and steps produce {listed(produced)}, which is not what `outputs` lists. Export it again."
         raise Problem("invalid_pipeline", detail, pointer="/outputs")
+    if pipeline.model:
+        with _refusing("The model does not fit the pipeline's outputs or its classes", "/model"):
+            _try_model(pipeline, trial)
     return pipeline
+
+
+@contextmanager
+def _refusing(cause: str, pointer: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, ArithmeticError, Problem) as error:
+        raise Problem("invalid_pipeline", f"{cause} ({error!s:.200}). Export it again.", pointer=pointer) from error
+
+
+def _try_model(pipeline: FittedPipeline, trial: RawTable) -> None:
+    model = model_of(pipeline)
+    target = next((column for column in pipeline.inputs if column.role == "target"), None)
+    has_labels = bool(model.classes and isinstance(model.classes[0], str))
+    if target is None or has_labels != (target.type in ("category", "text")):
+        raise ValueError("the target is absent or of another type")
+    inputs = pipeline.read(trial, ReadOptions(), "error").inputs
+    for member in model.members:
+        alone = model.model_copy(update={"members": [member]})
+        predicted = predicted_values(pipeline.model_copy(update={"model": alone}), inputs)
+        if predicted.shape != ((DRIFT_ROWS, len(model.classes)) if model.classes else (DRIFT_ROWS,)):
+            raise ValueError("its predictions have the wrong shape")
+        if model.classes and (predicted.min() < 0 or not np.allclose(predicted.sum(axis=1), 1)):
+            raise ValueError("its predictions are no probabilities")
+    predict(pipeline, trial, ReadOptions(), DEFAULT_LEVEL)
 
 
 def _trial_cells(column: InputColumn) -> Column:

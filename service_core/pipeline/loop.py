@@ -1,7 +1,7 @@
 """The one loop that fits the steps: for the saved parameters, and again in every fold and resample."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec
 from service_core.problems import Problem, counted, notice, require_at_most, too_large
 from service_core.steps.base import Context, Learned, Rule
-from service_core.table import Table
+from service_core.table import Array, Column, Table
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class FittedSteps:
     shaping: list[Learned]
     unasked: Sequence[Learned] = ()  # those that come from a step's default, and not from the spec
     tells_variants_apart: bool = True  # false for format 1, which takes any variant of a level for that level
+
+    def with_steps(self, steps: Sequence[Learned]) -> "FittedSteps":
+        cleaning = [learned for learned in steps if learned.step in CLEANING_STEPS]
+        return replace(self, cleaning=cleaning, shaping=[learned for learned in steps if learned.step in SHAPING_STEPS])
 
     def align(self, table: Table, log: ChangeLog | None = None) -> Table:
         """Take `Male` for `male`, `3.0` for `3` and `1` for `true`, where training saw only the other spelling."""
@@ -54,6 +58,16 @@ class FittedSteps:
     def apply(self, table: Table) -> Table:
         return self.shape(self.clean(self.align(table)))
 
+    def transform_target(self, values: Array) -> Array:
+        for learned in self.cleaning:
+            values = learned.transform_target(values)
+        return values
+
+    def restore_target(self, predictions: Array) -> Array:
+        for learned in reversed(self.cleaning):
+            predictions = learned.restore_target(predictions)
+        return predictions
+
     @property
     def alters_training_rows(self) -> bool:
         return any(learned.alters_training_rows for learned in self.cleaning + self.shaping)
@@ -67,14 +81,22 @@ class StepsFit(NamedTuple):
 
 def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None = None) -> StepsFit:
     """This is handed training rows only, which is why nothing leaks."""
-    levels = {name: column.seen_levels() for name, column in train.columns.items() if column.holds_labels}
-    n_rows = len(train)
-    cleaning, unasked, train = _fit_stage(spec, CLEANING_STEPS, train, context, log)
-    _warn_of_dropped_rows(n_rows, len(train), context)
-    cleaned = train.without(context.helpers)
+    cleaning, unasked, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
+    _warn_of_dropped_rows(len(train), len(cleaned), context)
+    cleaned = cleaned.without(context.helpers)
     shaping, _, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
     _check_overflow(shaping, ready)
+    levels = {name: known_levels(name, train[name], cleaning + shaping) for name in train.names_of("category", "text")}
     return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, unasked), cleaned, ready)
+
+
+def known_levels(name: str, column: Column, steps: Sequence[Learned]) -> dict[str, int]:
+    """With their counts. Free text is not kept, other than what a step looks up."""
+    counts = column.seen_levels()
+    if column.kind != "text":
+        return counts
+    looked_up = {level for learned in steps for level in learned.levels_looked_up(name)}
+    return {level: count for level, count in counts.items() if level in looked_up}
 
 
 class _StageFit(NamedTuple):

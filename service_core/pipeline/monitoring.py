@@ -1,12 +1,13 @@
 """What training saw in each input column, and how new rows depart from it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from service_core.documents.base import Document, optional
+from service_core.documents.checks import ColumnCheck
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.pipeline.changes import ChangeLog
@@ -31,10 +32,11 @@ class Spread(Document):
 
 
 class InputColumn(ColumnSchema):
-    """A column that the pipeline reads."""
+    """A column that the pipeline reads or derives."""
 
-    role: Literal["feature", "helper", "id", "target"]
-    """New rows need each feature and each helper, which rules consult. Ids and the target come along if present."""
+    role: Literal["feature", "helper", "source", "id", "target"]
+    """New rows need each feature, each helper, which rules consult, and each source, which formulas read; but no
+    derived column. Ids and the target come along if present."""
     levels: dict[str, int] | None = optional()
     """A category's training levels, with their counts."""
     unlisted: int | None = optional(ge=0)
@@ -47,13 +49,11 @@ class InputColumn(ColumnSchema):
     """A number's or a date's training values."""
 
 
-def training_summary(column: Column, listed_levels: Container[str] | None = None) -> dict[str, Any]:
-    """With `listed_levels`, all other levels stay out of it."""
+def training_summary(column: Column, known_levels: dict[str, int]) -> dict[str, Any]:
     if column.has_levels:
-        counts = column.seen_levels()
-        kept = {level: n for level, n in counts.items() if listed_levels is None or level in listed_levels}
-        unlisted = sum(counts.values()) - sum(kept.values())
-        return {"levels": kept, "unlisted": unlisted or None, "gaps": int(column.missing().sum())}
+        gaps = int(column.missing().sum())
+        unlisted = len(column.values) - gaps - sum(known_levels.values())
+        return {"levels": known_levels, "unlisted": unlisted or None, "gaps": gaps}
     values = column.present()
     if not len(values):
         return {}
@@ -170,3 +170,25 @@ def _level_bins(counts: dict[str, int], common: list[str], gaps: int) -> Array:
 def _drifts(known: InputColumn, column: Column, n_tests: int) -> bool:
     comparison = Comparison.of(known, column)
     return comparison is not None and comparison.drifts(n_tests)
+
+
+def check_columns(features: Sequence[InputColumn], table: Table) -> list[ColumnCheck]:
+    """The most changed first."""
+    checks = []
+    for known in features:
+        column = table[known.name]
+        comparison = Comparison.of(known, column)
+        knows_gaps = known.spread is not None or known.gaps is not None
+        unseen = None
+        if known.levels is not None and not known.unlisted:
+            unseen = sum(n for level, n in column.seen_levels().items() if level not in known.levels) / len(table)
+        check = ColumnCheck(
+            name=known.name,
+            psi=comparison.stability_index if comparison else None,
+            missing=column.missing().mean(),
+            training_missing=comparison.old[-1] / comparison.old.sum() if comparison and knows_gaps else None,
+            unseen=unseen,
+            drifted=len(table) >= DRIFT_ROWS and _drifts(known, column, len(features)),
+        )
+        checks.append(check)
+    return sorted(checks, key=lambda check: -(check.psi or 0))

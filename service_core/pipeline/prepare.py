@@ -1,4 +1,4 @@
-"""Everything before the split: columns, clean, duplicates and the target. None of it learns a statistic."""
+"""Everything before the split: columns, clean, derive, duplicates and the target. None of it learns a statistic."""
 
 from dataclasses import dataclass, replace
 
@@ -11,16 +11,17 @@ from service_core.formats.values.labels import names_an_entity, with_sorted_leve
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
 from service_core.pipeline.retyping import retype
-from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, with_notes
+from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, feature_names, with_notes
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, counted, notice, quoted
 from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
+from service_core.steps.derive import derive, needed_for, undefined_notices
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.table import Array, Table
 
 # Specs that agree on these keys share their prepared rows.
-PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "duplicates", "split", "positive_label"}
+PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "derive", "duplicates", "split", "positive_label"}
 _FEW_VALUES = 10
 _MERGE_SPELLINGS = CleanRule(method="labels")
 
@@ -47,6 +48,7 @@ class Prepared:
     roles: Roles
     target: Target | None
     repairs: list[Repair]
+    derived: list[str]
     copies: Array | None  # rows with equal values here must share a fold
     units: Array | None  # by source row: what the split keeps together
     removed: Removed
@@ -79,7 +81,11 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     unique = _deduplicate(repaired, spec, log)
     notices += unique.notices
 
-    with_target = _rows_with(spec.target, unique.table, "target", log, notices)
+    derived = derive(unique.table, spec.derive)
+    if spec.derive:
+        log.rule("derive", "formulas").columns(unique.table.without(spec.derive), derived)
+    schemas |= {name: ColumnSchema.model_validate({"name": name, "type": derived[name].kind}) for name in spec.derive}
+    with_target = _rows_with(spec.target, derived, "target", log, notices)
     table = _rows_with(spec.split.time_column if spec.split else None, with_target, "split", log, notices)
     removed = Removed(
         duplicates=len(repaired) - len(unique.table),
@@ -95,13 +101,14 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         table = replace(table, target=target.encode(table[target.name]))
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
-    notices += _conflict_notices(table, spec) + roles.notices
+    notices += _conflict_notices(table, spec) + roles.notices + undefined_notices(table, spec.derive)
     return Prepared(
-        table=_texts_as_categories(table, roles),
+        table=_with_sorted_texts(table, roles),
         schemas=schemas,
         roles=roles,
         target=target,
         repairs=repairs,
+        derived=list(spec.derive),
         copies=copies,
         units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
         removed=removed,
@@ -119,6 +126,8 @@ def by_source_row(table: Table, values: Array | None) -> Array | None:
 
 
 def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
+    # A derived column says nothing new about a row, so it takes part only as a key.
+    table = derive(table, needed_for(spec.duplicates.key or (), spec.derive))
     unique = spec.duplicates.run(table, _declared_ids(spec))
     if len(unique.table) < len(table):
         entry = log.rule("duplicates", spec.duplicates.action)
@@ -164,9 +173,10 @@ def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
     return [found for key in keys[:3] for found in entered_twice_notices(table, key)]
 
 
-def _texts_as_categories(table: Table, roles: Roles) -> Table:
+def _with_sorted_texts(table: Table, roles: Roles) -> Table:
+    """As categories are, so that what is learned from them does not depend on the order of the rows."""
     texts = [name for name in roles.features if table[name].kind == "text"]
-    return table.updated({name: with_sorted_levels(table[name]._replace(kind="category")) for name in texts})
+    return table.updated({name: with_sorted_levels(table[name]) for name in texts})
 
 
 def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[str]]]:
@@ -175,7 +185,7 @@ def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[s
     if not any((rule.merges_spellings or rule.is_off) and not rule.columns for rule in rules):
         rules = [_MERGE_SPELLINGS, *rules]
     spared = {name for rule in rules if rule.is_off for name in rule.columns or ()}
-    features = [name for name in assign_roles(table, spec).features if name not in spared]
+    features = [name for name in feature_names(table, spec) if name not in spared]
     target = [spec.target] if spec.target and spec.target not in spared else []
     assigned = []
     for rule in rules:

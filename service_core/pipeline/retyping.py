@@ -33,7 +33,7 @@ class Retyped(NamedTuple):
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
     index = dataset.table.index
-    taken = set(dataset.table.columns)
+    taken = {*dataset.table.columns, *spec.derive}
     columns = {}
     schemas = {}
     notices = []

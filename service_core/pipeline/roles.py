@@ -8,10 +8,11 @@ import numpy as np
 from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
-from service_core.formats.values.labels import fold_value, is_identifier, with_sorted_levels
+from service_core.formats.values.labels import fold_value, is_identifier, names_an_entity, with_sorted_levels
 from service_core.metrics import Task
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
+from service_core.steps.derive import needed_for, sources_of
 from service_core.table import Array, Column, Table
 
 _EMPTY = "they are empty"
@@ -23,6 +24,7 @@ class Roles:
     features: list[str]
     ids: list[str]
     helpers: list[str]  # not features, but rules need them, in new rows too
+    formulas: dict[str, str]  # those that features and helpers come from
     notes: dict[str, str]  # each feature's note column, if it has one
     notices: list[Notice]
 
@@ -47,11 +49,25 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
     ]
     if empty := left_out.get(_EMPTY):
         notices.append(notice("empty_column", f"There are no values in {listed(empty)}, so it is no feature.", empty))
+    if not features and spec.search and spec.search.auto and (texts := free_text_names(table, spec)):
+        return assign_roles(table, spec.model_copy(update={"features": texts}))
     if spec.target and not features:
         detail = "No column is usable as a feature. " + " ".join(item.message for item in notices)
         raise Problem("no_features", detail + " List the ones to use in `features`.", pointer="/spec/features")
     notes = {name: note for name, note in note_columns(table).items() if name in features}
-    return Roles(features, ids, _helpers(spec, set(features)), notes, notices)
+    helpers = _helpers(spec, features)
+    return Roles(features, ids, helpers, needed_for(features + helpers, spec.derive), notes, notices)
+
+
+def feature_names(table: Table, spec: Spec) -> list[str]:
+    return [name for name, column in table.columns.items() if _role_of(name, column, spec)[0] == "feature"]
+
+
+def free_text_names(table: Table, spec: Spec) -> list[str]:
+    """The text columns to which neither their name nor the spec gives another role."""
+    spoken_for = {spec.target, spec.split and spec.split.column}
+    spoken_for |= {name for name, options in spec.columns.items() if options.role}
+    return [name for name in table.names_of("text") if name not in spoken_for and not names_an_entity(name)]
 
 
 def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | None]:
@@ -63,12 +79,12 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
         return "feature", None
     if options.role == "id" or (spec.split and name == spec.split.group_column):
         return "id", None
-    if options.type not in ("category", "number") and is_identifier(name, column):
+    if options.type not in ("category", "number") and name not in spec.derive and is_identifier(name, column):
         return "id", "they identify rows"
     if spec.features:
         return None, "`features` does not list them"
     if column.kind == "text":
-        return None, "they are free text, or have too many labels to learn from"
+        return None, "they are free text or have too many labels, and `features` does not list them"
     return (None, _EMPTY) if column.missing().all() else ("feature", None)
 
 
@@ -81,11 +97,12 @@ def with_notes(names: Iterable[str], notes: Mapping[str, str]) -> list[str]:
     return [each for name in names for each in (name, notes.get(name)) if each is not None]
 
 
-def _helpers(spec: Spec, features: set[str]) -> list[str]:
+def _helpers(spec: Spec, features: list[str]) -> list[str]:
     needed = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
+    used = {*features, *sources_of(needed_for(features, spec.derive))}
     for rule in spec.clean_rules():
         compared = rule.consulted_columns().values()
-        if rule.blanks_by_comparison and not features.isdisjoint(compared):
+        if rule.blanks_by_comparison and not used.isdisjoint(compared):
             needed += compared
     return [name for name in dict.fromkeys(needed) if name not in features and name != spec.target]
 

@@ -1,55 +1,38 @@
-"""The fitted pipeline: readable JSON that transforms new rows with training statistics."""
+"""The fitted pipeline: readable JSON that transforms new rows with training statistics, and holds the model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import Discriminator, Tag
 
-from service_core.documents.base import Document
+from service_core import limits
+from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Notice
 from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.loop import FittedSteps, apply_all, require_finite
+from service_core.pipeline.learned import LearnedStep
+from service_core.pipeline.loop import FittedSteps, apply_all, known_levels, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
 from service_core.pipeline.new_rows import Expected, read_new_rows
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import with_notes
-from service_core.pipeline.spec import CLEANING_STEPS, FITTED_STEPS, SHAPING_STEPS
+from service_core.pipeline.saved_model import SavedModel
 from service_core.problems import counted, listed, notice
-from service_core.steps.base import Learned
-from service_core.steps.clean import CleanRule, Repair
+from service_core.steps.clean import Repair
+from service_core.steps.derive import derive, sources_of, undefined_notices
 from service_core.table import Column, Table
 
-_LEARNED = [*CleanRule.learns, *(kind for rule in FITTED_STEPS.values() for kind in rule.learns)]
-_CLASS_NAMES = {
-    (step, method): kind.__name__
-    for kind in _LEARNED
-    for step in get_args(kind.model_fields["step"].annotation)
-    for method in get_args(kind.model_fields["method"].annotation)
-}
 
-
-def _class_name(value: Any) -> str | None:
-    if isinstance(value, dict):
-        return _CLASS_NAMES.get((str(value.get("step")), str(value.get("method"))))
-    return type(value).__name__
-
-
-if TYPE_CHECKING:
-    LearnedStep = Learned
-else:
-    # Tagged, so that a faulty step is reported once and not against every class in the union.
-    LearnedStep = Annotated[
-        reduce(or_, (Annotated[kind, Tag(kind.__name__)] for kind in _LEARNED)),
-        Discriminator(_class_name, custom_error_type="step", custom_error_message="Unknown `step` or `method`"),
-    ]
+class NewRows(NamedTuple):
+    rows: Table  # all that was read or derived
+    inputs: Table  # what the fitted steps get
+    notices: list[Notice]
+    log: ChangeLog
 
 
 @dataclass
@@ -66,84 +49,118 @@ class FittedPipeline(Document):
     """The version of this format. New pipelines have 2."""
     inputs: list[InputColumn]
     """The columns that are read, and how."""
+    derive: dict[str, str] | None = optional(max_length=limits.FORMULAS)
+    """The formulas of the derived columns, which run after the `clean` rules."""
     outputs: list[str]
     """The feature columns that come out."""
     steps: list[LearnedStep]
     """Every rule that ran, in order."""
+    model: SavedModel | None = optional()
+    """The model, if the job had a target."""
 
     @classmethod
-    def assemble(cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str]) -> "FittedPipeline":
+    def assemble(
+        cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str], model: SavedModel | None = None
+    ) -> "FittedPipeline":
+        """`train` has all of the prepared columns."""
         roles = prepared.roles
-        role_of = dict.fromkeys(roles.ids, "id")
+        sources = sources_of(roles.formulas)
+        role_of = {name: "id" for name in roles.ids if name not in prepared.derived or name in roles.formulas}
         role_of |= dict.fromkeys(roles.helpers, "helper")
         role_of |= dict.fromkeys(roles.features, "feature")
+        role_of |= {name: "source" for name in sources if name not in role_of}
         if prepared.target:
             role_of[prepared.target.name] = "target"
         steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
+        every_step = steps + [step for member in (model.members if model else ()) for step in member.steps or ()]
         inputs = []
         for name, role in role_of.items():
-            schema = prepared.schemas[name]
-            looked_up = (
-                {level for step in steps for level in step.levels_looked_up(name)} if schema.type == "text" else None
+            column = train[name]
+            summary = {}
+            if role in ("feature", "helper"):
+                summary = training_summary(column, known_levels(name, column, every_step) if column.has_levels else {})
+            inputs.append(
+                InputColumn(**prepared.schemas[name].model_dump(), role=role, note=roles.notes.get(name), **summary)
             )
-            summary = training_summary(train[name], looked_up) if role in ("feature", "helper") else {}
-            inputs.append(InputColumn(**schema.model_dump(), role=role, note=roles.notes.get(name), **summary))
-        return cls(format_version=2, inputs=inputs, outputs=outputs, steps=steps)
+        return cls(
+            format_version=2, inputs=inputs, derive=roles.formulas or None, outputs=outputs, steps=steps, model=model
+        )
 
     def _names(self, *roles: str) -> list[str]:
         return [column.name for column in self.inputs if column.role in roles]
 
-    def _steps(self, *steps: str) -> list[Learned]:
-        return [learned for learned in self.steps if learned.step in steps]
-
     @cached_property
     def required(self) -> dict[str, None]:
         """The columns that new rows must have, as an ordered set."""
-        return dict.fromkeys(self._names("feature", "helper"))
+        used = [name for name in self._fitted_inputs if name not in self._formulas]
+        return dict.fromkeys(used + sources_of(self._formulas))
+
+    @cached_property
+    def features(self) -> list[InputColumn]:
+        return [column for column in self.inputs if column.role == "feature"]
+
+    @cached_property
+    def target_name(self) -> str | None:
+        return next(iter(self._names("target")), None)
+
+    @cached_property
+    def _formulas(self) -> dict[str, str]:
+        return self.derive or {}
+
+    @cached_property
+    def _fitted_inputs(self) -> list[str]:
+        return self._names("feature", "helper")
 
     @cached_property
     def _repairs(self) -> list[Repair]:
         return [learned for learned in self.steps if isinstance(learned, Repair)]
 
     @cached_property
-    def _fit(self) -> FittedSteps:
-        return FittedSteps(
-            levels={column.name: column.levels for column in self.inputs if column.levels is not None},
-            helpers=frozenset(self._names("helper")),
-            cleaning=self._steps(*CLEANING_STEPS),
-            shaping=self._steps(*SHAPING_STEPS),
-            tells_variants_apart=self.format_version > 1,
+    def fitted_steps(self) -> FittedSteps:
+        levels = {column.name: column.levels for column in self.inputs if column.levels is not None}
+        empty = FittedSteps(
+            levels, frozenset(self._names("helper")), [], [], tells_variants_apart=self.format_version > 1
         )
+        return empty.with_steps(self.steps)
 
     @cached_property
     def _expected(self) -> Expected:
         notes = {column.name: column.note for column in self.inputs if column.note}
-        return Expected(self.inputs, self.required, self._names("id"), notes)
+        schemas = [column for column in self.inputs if column.name not in self._formulas]
+        return Expected(schemas, self.required, self._names("id"), notes)
 
-    def transform(
-        self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
-    ) -> Transformed:
-        """N rows for N, in order."""
+    def read(self, raw: RawTable, options: ReadOptions, on_invalid: OnInvalid) -> NewRows:
+        """New rows up to where the fitted steps take over."""
         log = ChangeLog()
         rows, notices = read_new_rows(raw, self._expected, options, on_invalid, log)
         is_sheet = raw.report.format == "xlsx"
         if is_sheet or self.format_version > 1:
             refuse_percent_fractions(self.inputs, rows, log, is_sheet=is_sheet)
         rows, violations = replay_repairs(self._repairs, rows, log)
-        table = self._fit.align(rows.only(with_notes(self.required, self._expected.notes)), log)
-        notices += violations + departures([column for column in self.inputs if column.role == "feature"], table)
+        rows = derive(rows, self._formulas)
+        inputs = self.fitted_steps.align(rows.only(with_notes(self._fitted_inputs, self._expected.notes)), log)
+        notices += violations + undefined_notices(rows, self._formulas) + departures(self.features, inputs)
+        return NewRows(rows, inputs, raw.notices + notices, log)
+
+    def transform(
+        self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
+    ) -> Transformed:
+        """N rows for N, in order."""
+        new = self.read(raw, options, on_invalid)
         with np.errstate(all="ignore"):
-            table = self._fit.clean(table, log)
+            table = self.fitted_steps.clean(new.inputs, new.log)
             if stage == "model_ready":
-                table = self._fit.shape(table)
+                table = self.fitted_steps.shape(table)
         require_finite(table)
-        return Transformed(self.with_ids_and_target(table, rows), raw.notices + notices, log.cell_counts())
+        return Transformed(self.with_ids_and_target(table, new.rows), new.notices, new.log.cell_counts())
+
+    def ids_of(self, rows: Table) -> dict[str, Column]:
+        return {name: as_id(rows[name]) for name in self._expected.ids if name in rows.columns}
 
     def with_ids_and_target(self, features: Table, rows: Table) -> Table:
         """Put the ids before the features and the target after them, where `rows` has them."""
-        ids = {name: as_id(rows[name]) for name in self._names("id") if name in rows.columns}
-        target = {name: rows[name] for name in self._names("target") if name in rows.columns}
-        return features.with_columns(ids | features.columns | target)
+        target = {name: rows[name] for name in [self.target_name] if name and name in rows.columns}
+        return features.with_columns(self.ids_of(rows) | features.columns | target)
 
     def inverse_transform(self, raw: RawTable, options: ReadOptions) -> Transformed:
         """Model-ready rows back in their original units and labels, as far as the steps allow."""

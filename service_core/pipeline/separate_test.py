@@ -14,11 +14,12 @@ from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import note_columns
 from service_core.pipeline.saved import replay_repairs
 from service_core.problems import Problem, counted, listed, notice, quoted
+from service_core.steps.derive import Formulas, derive, sources_of
 from service_core.steps.duplicates import first_copies, repeats_are_ordinary
 from service_core.table import Table, join_columns
 
 
-def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
+def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) -> tuple[Table, list[Notice]]:
     """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
     read = dataset.summary.read
     roles = prepared.roles
@@ -27,14 +28,15 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     raw = RawTable(
         cells, len(dataset.table), read, declared={column.name: column for column in dataset.summary.columns}
     )
-    expected = Expected(
-        list(prepared.schemas.values()), roles.features + roles.helpers, roles.ids, note_columns(prepared.table)
-    )
+    schemas = [schema for name, schema in prepared.schemas.items() if name not in formulas]
+    required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
+    expected = Expected(schemas, required, roles.ids, note_columns(prepared.table))
     try:
         rows, notices = read_new_rows(raw, expected, options, "missing", prepared.log.of_test_dataset())
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
     rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
+    rows = derive(rows, formulas)
     notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in notices + broken]
     notices += _overlap(prepared.table, rows)
 

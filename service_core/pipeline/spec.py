@@ -1,10 +1,20 @@
 """The spec: what a user asks for. The order of its fields is the order in which the steps run."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
-from pydantic import ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    SerializerFunctionWrapHandler,
+    Tag,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
+from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnType
 from service_core.documents.notices import Mistake
@@ -15,15 +25,16 @@ from service_core.models.boosting import Boosting
 from service_core.models.descent import GradientDescent
 from service_core.models.dummy import Dummy
 from service_core.models.kernel import KernelRidge
-from service_core.models.linear import Lasso, LeastSquares, Logistic, Ridge
+from service_core.models.linear import ElasticNet, Lasso, LeastSquares, Logistic, Ridge
 from service_core.models.neighbours import Neighbours
 from service_core.models.svm import Svm
-from service_core.models.trees import Forest, Tree
+from service_core.models.trees import ExtraTrees, Forest, Tree
 from service_core.pipeline.evaluation_spec import BiasVarianceOptions, LearningCurveOptions, Search, Split
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.balance import BalanceRule
 from service_core.steps.base import Method, Rule
 from service_core.steps.clean import CleanRule
+from service_core.steps.derive import formula_mistakes
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.encode import DEFAULT_ENCODE, EncodeRule
 from service_core.steps.impute import DEFAULT_IMPUTE, ImputeRule
@@ -32,15 +43,18 @@ from service_core.steps.polynomial import PolynomialRule
 from service_core.steps.power import PowerRule
 from service_core.steps.scaler import DEFAULT_SCALER, ScalerRule
 from service_core.steps.select import SelectRule
+from service_core.steps.target_transform import TargetRule
 
 AnyModel = (
     LeastSquares
     | Ridge
     | Lasso
+    | ElasticNet
     | Logistic
     | Neighbours
     | Tree
     | Forest
+    | ExtraTrees
     | Boosting
     | Svm
     | KernelRidge
@@ -48,9 +62,10 @@ AnyModel = (
     | GradientDescent
 )
 if TYPE_CHECKING:
+    SingleModel = Model
     ModelChoice = Model
 else:
-    ModelChoice = Annotated[AnyModel, Discriminator("method")]
+    SingleModel = Annotated[AnyModel, Discriminator("method")]
 
 R = TypeVar("R")
 OneOrMore = Annotated[
@@ -76,52 +91,7 @@ class ColumnOptions(Document):
     """The unit to convert numbers to, such as `km` or `°C`. Cells without a unit are taken to be in it."""
 
 
-class Spec(Document):
-    """A pipeline and its evaluation. The steps run in a fixed order, whatever the order of the keys."""
-
-    target: str | None = None
-    """The column to predict. Without one, the job only cleans and fits."""
-    task: Literal["regression", "classification"] | None = None
-    """Default: classification for labels or two distinct values, else regression."""
-    features: list[str] | None = Field(default=None, min_length=1)
-    """The columns to learn from. Default: all but identifiers and free text."""
-    columns: dict[str, ColumnOptions] = Field(default={})
-    """Overrides by column name."""
-    clean: OneOrMore[CleanRule] = CleanRule(method="labels")
-    """Repairs by rule. Default: variants of a label in case, spacing and width become one."""
-    duplicates: Duplicates = Duplicates()
-    """What to do with repeated rows."""
-    split: Split | None = None
-    """How rows are held out. Default: a 20% test part and 5 folds; without a target, no split."""
-    outliers: OneOrMore[OutlierRule] = OutlierRule(method="none")
-    """Outlier rules. Off by default."""
-    impute: OneOrMore[ImputeRule] = DEFAULT_IMPUTE
-    """How gaps are filled. Default: the median; for categories the mode or, with over 5% gaps, the level `missing`."""
-    power: OneOrMore[PowerRule] = PowerRule(method="none")
-    """Transforms for skewed columns. Off by default."""
-    polynomial: OneOrMore[PolynomialRule] = PolynomialRule(method="none")
-    """Powers and products. Off by default."""
-    scaler: OneOrMore[ScalerRule] = DEFAULT_SCALER
-    """How numbers are scaled. Default: z-scores."""
-    encode: OneOrMore[EncodeRule] = DEFAULT_ENCODE
-    """How categories and dates become numbers. Default: one-hot, and calendar parts."""
-    select: OneOrMore[SelectRule] = SelectRule(method="none")
-    """Feature selection. Off by default."""
-    balance: OneOrMore[BalanceRule] = BalanceRule(method="none")
-    """Class balancing. Off by default."""
-    model: ModelChoice | None = None
-    """Default: `ridge` for numbers, `logistic` for classes."""
-    bias_variance: BiasVarianceOptions = BiasVarianceOptions()
-    """The decomposition of the error. On by default."""
-    search: Search | None = None
-    """A grid search. The job's own CV is then nested."""
-    learning_curve: LearningCurveOptions | None = None
-    """A learning curve. Off by default."""
-    positive_label: str | float | bool | None = None
-    """Of two classes, the one that precision, recall and F1 are about. Default: 1, true or yes, else the rarer."""
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    """The result depends on the data, the spec and this alone."""
-
+class _Keys(Document):
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, given: Any) -> Any:
@@ -129,14 +99,130 @@ class Spec(Document):
             return given
         return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
 
+
+class _BeforeFitting(_Keys):
+    target: str | None = None
+    """The column to predict. Without one, the job only cleans and fits."""
+    task: Literal["regression", "classification"] | None = None
+    """Default: classification for labels or two distinct values, else regression."""
+    features: list[str] | None = Field(default=None, min_length=1)
+    """The columns to learn from. Default: all but identifiers and free text, derived columns included."""
+    columns: dict[str, ColumnOptions] = Field(default={})
+    """Overrides by column name."""
+    clean: OneOrMore[CleanRule] = CleanRule(method="labels")
+    """Repairs by rule. Default: variants of a label in case, spacing and width become one."""
+    derive: dict[str, str] = Field(default={}, max_length=limits.FORMULAS)
+    """New columns by formula, in order, such as `{"age": "sold - built"}`. New rows get them too."""
+    duplicates: Duplicates = Duplicates()
+    """What to do with repeated rows."""
+    split: Split | None = None
+    """How rows are held out. Default: a 20% test part and 5 folds; without a target, no split."""
+
+
+class _FittedSteps(_Keys):
+    target_transform: TargetRule = TargetRule(method="none")
+    """The scale on which the model learns a number. Off by default."""
+    outliers: OneOrMore[OutlierRule] = OutlierRule(method="none")
+    """Outlier rules. Off by default."""
+    impute: OneOrMore[ImputeRule] = DEFAULT_IMPUTE
+    """How gaps are filled. Default: the median; for categories the mode or, with over 5% gaps, the level `missing`."""
+    power: OneOrMore[PowerRule] = PowerRule(method="none")
+    """Transforms for skewed columns. Off by default."""
+    polynomial: OneOrMore[PolynomialRule] = PolynomialRule(method="none")
+    """Powers and products, or splines. Off by default."""
+    scaler: OneOrMore[ScalerRule] = DEFAULT_SCALER
+    """How numbers are scaled. Default: z-scores."""
+    encode: OneOrMore[EncodeRule] = DEFAULT_ENCODE
+    """How categories, text and dates become numbers. Default: one-hot, TF-IDF and calendar parts."""
+    select: OneOrMore[SelectRule] = SelectRule(method="none")
+    """Feature selection. Off by default."""
+    balance: OneOrMore[BalanceRule] = BalanceRule(method="none")
+    """Class balancing. Off by default."""
+
+
+class Member(_FittedSteps):
+    """One model of a blend. The steps that it lists replace the spec's, and it shares the others."""
+
+    model: SingleModel
+    """Its model."""
+    weight: float = Field(default=1.0, gt=0, le=1e9)
+    """Its weight. Weights are scaled to add up to 1."""
+
+    @model_serializer(mode="wrap")
+    def _without_shared_steps(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set or key == "weight"}
+
+    @property
+    def own_steps(self) -> dict[str, Any]:
+        return {step: getattr(self, step) for step in FITTED_STEPS if step in self.model_fields_set}
+
+
+class Blend(Model):
+    """The weighted mean of several models' predictions, each with its own preprocessing."""
+
+    learns = ()
+
+    method: Literal["blend"]
+    """The model."""
+    members: list[Member] = Field(min_length=1, max_length=limits.BLEND_MEMBERS)
+    """The models."""
+
+    @property
+    def cost(self) -> float:
+        return sum(member.model.cost for member in self.members)
+
+
+if not TYPE_CHECKING:
+    ModelChoice = Annotated[AnyModel | Blend, Discriminator("method")]
+
+
+class Spec(_FittedSteps, _BeforeFitting):
+    """A pipeline and its evaluation. The steps run in a fixed order, whatever the order of the keys."""
+
+    model: ModelChoice | None = None
+    """Default: `ridge` for numbers, `logistic` for classes."""
+    bias_variance: BiasVarianceOptions = BiasVarianceOptions()
+    """The decomposition of the error. On by default."""
+    search: Search | None = None
+    """Try several specs: a `grid`, or `auto`. The job's own CV then includes the cost of choosing."""
+    learning_curve: LearningCurveOptions | None = None
+    """A learning curve. Off by default."""
+    positive_label: str | float | bool | None = None
+    """Of two classes, the one that precision, recall and F1 are about. Default: 1, true or yes, else the rarer."""
+    threshold: float | None = Field(default=None, ge=0, le=1)
+    """Of two classes, the probability from which the positive one is predicted. Default: whichever is likelier."""
+    score_by: list[str] | None = Field(default=None, min_length=1, max_length=20)
+    """Columns for whose values the held-out scores are also given."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """The result depends on the data, the spec and this alone."""
+
     def rules(self, step: str) -> list[Rule]:
         """A fitted step's rules as they were written, `none` included."""
         rules = getattr(self, step)
         return rules if isinstance(rules, list) else [rules]
 
-    def active_rules(self) -> list[Rule]:
+    def own_rules(self) -> list[Rule]:
         """The rules of all fitted steps, in order."""
         return [rule for step in FITTED_STEPS for rule in self.rules(step) if not rule.is_off]
+
+    def active_rules(self) -> list[Rule]:
+        """Its own rules, and those of a blend's members."""
+        of_members = [rule for member in self.members() for rule in member.spec.own_rules()]
+        return self.own_rules() + of_members
+
+    def members(self) -> list["Share"]:
+        """A blend's members as whole specs; none for any other model."""
+        if not isinstance(self.model, Blend):
+            return []
+        total = sum(member.weight for member in self.model.members)
+        return [
+            Share(member.weight / total, self.model_copy(update=member.own_steps | {"model": member.model}))
+            for member in self.model.members
+        ]
+
+    def shares(self) -> list["Share"]:
+        """The single models whose predictions add up to this spec's."""
+        return self.members() or [Share(1.0, self)]
 
     def clean_rules(self) -> list[CleanRule]:
         return self.clean if isinstance(self.clean, list) else [self.clean]
@@ -159,18 +245,39 @@ class Spec(Document):
     def named_columns(self) -> Iterator[tuple[str, str]]:
         """Every column name in the spec, after its pointer."""
         single = {"/spec/target": self.target, "/spec/split/column": self.split and self.split.column}
-        lists = {"/spec/features": self.features, "/spec/duplicates/key": self.duplicates.key}
-        steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules()}
-        steps |= {step: self.rules(step) for step in FITTED_STEPS}
-        for step, rules in steps.items():
-            for position, rule in enumerate(rules):
-                pointer = self.pointer(step, position)
-                lists[f"{pointer}/columns"] = rule.columns
-                single |= {f"{pointer}/{key}": name for key, name in rule.consulted_columns().items()}
+        lists = {
+            "/spec/features": self.features,
+            "/spec/duplicates/key": self.duplicates.key,
+            "/spec/score_by": self.score_by,
+        }
+        for pointer, rule in self._located_rules():
+            lists[f"{pointer}/columns"] = rule.columns
+            single |= {f"{pointer}/{key}": name for key, name in rule.consulted_columns().items()}
         yield from ((pointer, name) for pointer, name in single.items() if isinstance(name, str))
         yield from ((pointer_to("spec", "columns", name), name) for name in self.columns)
         for pointer, names in lists.items():
             yield from ((f"{pointer}/{position}", name) for position, name in enumerate(names or ()))
+
+    def _located_rules(self) -> Iterator[tuple[str, Method]]:
+        steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules()}
+        steps |= {step: self.rules(step) for step in FITTED_STEPS}
+        for step, rules in steps.items():
+            yield from ((self.pointer(step, position), rule) for position, rule in enumerate(rules))
+        for number, (_, member) in enumerate(self.members()):
+            for step in FITTED_STEPS:
+                if getattr(member, step) is not getattr(self, step):
+                    for position, rule in enumerate(member.rules(step)):
+                        yield in_member(member.pointer(step, position), number), rule
+
+
+class Share(NamedTuple):
+    weight: float
+    spec: Spec
+
+
+def in_member(pointer: str, number: int) -> str:
+    """From a place in a member's whole spec to its place in the blend."""
+    return f"/spec/model/members/{number}{pointer.removeprefix('/spec')}"
 
 
 def _default_rules(step: str) -> list[Any]:
@@ -179,9 +286,7 @@ def _default_rules(step: str) -> list[Any]:
 
 
 # The steps that are fitted inside every fold, each with its class of rule. `stage=cleaned` stops after the cleaning.
-FITTED_STEPS: dict[str, type[Rule]] = {
-    step: type(rule) for step in Spec.model_fields for rule in _default_rules(step) if isinstance(rule, Rule)
-}
+FITTED_STEPS: dict[str, type[Rule]] = {step: type(_default_rules(step)[0]) for step in _FittedSteps.model_fields}
 CLEANING_STEPS = [step for step, kind in FITTED_STEPS.items() if kind.cleans]
 SHAPING_STEPS = [step for step, kind in FITTED_STEPS.items() if not kind.cleans]
 DEFAULT_RULES: dict[str, list[Rule]] = {step: _default_rules(step) for step in FITTED_STEPS}
@@ -202,6 +307,8 @@ def read_spec(given: Any, column_names: Collection[str]) -> Spec:
         broken = {item["loc"][0] for item in error.errors() if item["loc"]}
         sound = {key: value for key, value in given.items() if key not in broken} if isinstance(given, dict) else {}
         spec = Spec.model_validate(sound)
+    mistakes += formula_mistakes(spec.derive, column_names, spec.target)
+    column_names = dict.fromkeys([*column_names, *spec.derive])
     unknown = [(pointer, name) for pointer, name in spec.named_columns() if name not in column_names]
     for pointer, name in unknown[:100]:
         message = f"The data has no column {quoted(name)}. {did_you_mean(name, column_names)}"

@@ -1,5 +1,6 @@
 """Training a model on model-ready rows, whichever classes those rows happen to hold."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from service_core.models.base import Model, Predictor
 from service_core.models.dummy import Dummy
+from service_core.pipeline.loop import FittedSteps
 from service_core.problems import too_large
 from service_core.steps.base import Context
 from service_core.table import Array, Table
@@ -14,13 +16,16 @@ from service_core.table import Array, Table
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """A model with its steps. Folds, the test part and new rows are all predicted by one of these."""
+
+    steps: FittedSteps
     predictor: Predictor
     classes: list[int]  # those that the training rows held; a fold may lack a rare one
     n_classes: int
 
     def predict(self, ready: Table) -> Array:
-        """Numbers, or one column of probabilities for each class."""
-        predictions = self.predictor.predict(ready)
+        """Numbers in the target's units, or one column of probabilities for each class."""
+        predictions = self.steps.restore_target(self.predictor.predict(ready))
         if not abs(predictions).max() < 1e150:
             raise too_large(ready.names_of("number"))
         if len(self.classes) == self.n_classes:
@@ -30,7 +35,7 @@ class TrainedModel:
         return probabilities
 
 
-def train_model(model: Model, ready: Table, context: Context) -> TrainedModel:
+def train_model(model: Model, steps: FittedSteps, ready: Table, context: Context) -> TrainedModel:
     classes = np.flatnonzero(np.bincount(ready.y)).tolist() if context.n_classes else []
     if len(classes) < context.n_classes:
         ready = replace(ready, target=np.searchsorted(classes, ready.y))
@@ -43,4 +48,10 @@ def train_model(model: Model, ready: Table, context: Context) -> TrainedModel:
         # Fitted parameters refuse to be infinite.
         raise too_large(ready.names_of("number")) from error
     context.training_curve = own_context.training_curve
-    return TrainedModel(predictor, classes, context.n_classes)
+    return TrainedModel(steps, predictor, classes, context.n_classes)
+
+
+def blended(shares: Iterable[tuple[float, Array]]) -> Array:
+    """The sum of weighted predictions."""
+    (weight, total), *others = shares
+    return sum((weight * each for weight, each in others), weight * total) if others else total

@@ -119,8 +119,14 @@ class Learned(Document):
         return train
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
-        """Differs from `apply` only where a row's own target would leak into its features."""
+        """Differs from `apply` where it changes the target, or a row's own target would leak into its features."""
         return self.apply(train)
+
+    def transform_target(self, values: Array) -> Array:
+        return values
+
+    def restore_target(self, predictions: Array) -> Array:
+        return predictions
 
     def invert(self, table: Table) -> Table:
         """Undo `apply` as far as possible, on whichever of its columns are there."""
@@ -150,6 +156,7 @@ class Rule(Method):
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
     cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
     covers_made_columns: ClassVar[bool] = False  # whether a name also stands for the columns that were made from it
+    covers_target: ClassVar[bool] = False  # and no feature
     runs_in_chain: ClassVar[bool] = False  # whether each rule gets what the one before it left or made
     fills_gaps: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
@@ -176,6 +183,11 @@ class Rule(Method):
 
     @property
     def may_name_target(self) -> bool:
+        return False
+
+    @property
+    def needs_own_units(self) -> bool:
+        """Whether the columns that it names are closed to the shaping steps before it, unless those name them too."""
         return False
 
     @property

@@ -256,7 +256,9 @@ class ImputeRule(Rule):
             if not counts.any():
                 return None
             has_many_gaps = counts.sum() < (1 - _MOST_GAPS_FOR_MODE) * len(column.values)
-            return GAP_LABEL if self.method == "mode_or_level" and has_many_gaps else column.levels[counts.argmax()]
+            # The commonest text would be words that nobody wrote.
+            gets_level = has_many_gaps or column.kind == "text"
+            return GAP_LABEL if self.method == "mode_or_level" and gets_level else column.levels[counts.argmax()]
         if self.method in ("median", "drop_rows"):
             return next(iter(quantiles(column.values, [0.5])), None)
         if not len(values := column.present()):

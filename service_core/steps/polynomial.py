@@ -1,4 +1,4 @@
-"""Powers and products of number columns."""
+"""Curves for a linear model: powers and products of number columns, or splines."""
 
 import math
 from collections import Counter
@@ -12,6 +12,7 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import require_at_most
 from service_core.steps.base import Alternative, Context, Learned, Rule
+from service_core.steps.splines import Splines, fit_splines
 from service_core.table import Column, Table, claim_name
 
 
@@ -49,26 +50,34 @@ class Expanded(Learned):
 
 
 class PolynomialRule(Rule):
-    """Add powers and products of number columns."""
+    """Add powers and products of number columns, or splines."""
 
-    learns = (Expanded,)
-    parameters = {"none": {}, "polynomial": {"degree": 2, "interaction_only": False}}
+    learns = (Expanded, Splines)
+    parameters = {
+        "none": {},
+        "polynomial": {"degree": 2, "interaction_only": False},
+        "spline": {"degree": 3, "n_knots": 5},
+    }
     default_method = "polynomial"
 
-    method: Literal["none", "polynomial"] = "polynomial"
-    """`none` turns the step off."""
+    method: Literal["none", "polynomial", "spline"] = "polynomial"
+    """`spline` bends each column on its own, and stays calm at the ends. `none` turns the step off."""
     degree: int = optional(ge=1, le=20)
-    """The highest total power (2)."""
+    """The highest total power (2); for `spline`, the degree of the pieces (3)."""
     interaction_only: bool = optional()
     """Only products of different columns."""
+    n_knots: int = optional(ge=2, le=100)
+    """`spline`: how many training quantiles the pieces join at, the extremes included (5)."""
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         # Least squares does not mind where columns are centred. A penalty does.
-        return not is_penalised
+        return not is_penalised and self.method == "polynomial"
 
     def added_width(self, rows: Table, names: list[str]) -> int:
         n_columns = len(names)
-        if self.interaction_only:
+        if self.method == "spline":
+            count = n_columns * (self.n_knots + self.degree - 1)
+        elif self.interaction_only:
             count = sum(math.comb(n_columns, degree) for degree in range(2, self.degree + 1))
         else:
             count = math.comb(n_columns + self.degree, self.degree) - n_columns - 1
@@ -85,6 +94,11 @@ class PolynomialRule(Rule):
         (first, *others) = rules
         if others or not isinstance(first, PolynomialRule):
             return
+        if first.method == "spline":
+            yield Alternative("Leave the splines out", cls(method="none"))
+            return
+        if for_linear_model and first.is_off and 0 < 7 * len(rows.names_of("number")) <= min(400, len(rows)):
+            yield Alternative("Let each number have a curve", cls(method="spline"))
         degree = 1 if first.is_off else first.degree
         if degree > 1:
             yield Alternative("Lower the degree", first.model_copy(update={"degree": degree - 1}))
@@ -95,6 +109,8 @@ class PolynomialRule(Rule):
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         self.added_width(train, names)
+        if self.method == "spline":
+            return fit_splines(train, names, self.n_knots, self.degree, context.taken_names(train))
         choose = combinations if self.interaction_only else combinations_with_replacement
         terms = {}
         taken = context.taken_names(train)

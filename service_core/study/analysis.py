@@ -3,26 +3,31 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from service_core.documents.analysis import BiasVariance, CurvePoint, SearchResult
+from service_core.documents.analysis import BiasVariance, CurvePoint, Importance, SearchResult
 from service_core.documents.notices import Notice
-from service_core.evaluation.cross_validation import OutOfFold, cv_notices
+from service_core.documents.scores import CrossValidation
+from service_core.evaluation.auto.trail import auto_result
+from service_core.evaluation.cross_validation import OutOfFold, cv_notices, summarise
 from service_core.evaluation.decomposition import decompose, from_folds
 from service_core.evaluation.diagnosis import diagnose, holding_up
+from service_core.evaluation.importance import importance
 from service_core.evaluation.learning_curve import curve_tasks, learning_curve
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.search import failure_notices, hold_contest, search_result
+from service_core.evaluation.search import failure_notices, search_result
 from service_core.evaluation.tasks import Outcomes
 from service_core.evaluation.trials import Tried, neighbours, references, results_of
 from service_core.evaluation.variance import Rounds, block_length, half_tasks
 from service_core.evaluation.wild import wild_notices
 from service_core.problems import counted, notice
+from service_core.study.deciding import Decision
 
 
 class Analysis:
-    def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
+    def __init__(self, plan: Plan, outcomes: Outcomes, decision: Decision) -> None:
         self._plan = plan
         self._outcomes = outcomes
-        self._contest = hold_contest(plan, outcomes)
+        self._choice = decision.choice
+        self._contest = decision.with_training_scores(plan, outcomes)
         self._winner = self._contest.winner.candidate
         self.held = self._contest.held
         self._rounds = Rounds(plan, outcomes, block_length(plan, self.held))
@@ -53,9 +58,17 @@ class Analysis:
             return self._own_parts
         return self._own_parts.model_copy(update={"diagnosis": diagnose(self.held, self._tried, notices)})
 
+    def cv(self) -> CrossValidation:
+        return summarise(self.held, self._plan.parts.train)
+
+    def importance(self) -> list[Importance] | None:
+        return importance(self._plan, self._outcomes, self._winner)
+
     def search(self) -> SearchResult | None:
         if not self._plan.spec.search:
             return None
+        if self._choice:
+            return auto_result(self._choice)
         return search_result(self._plan, self._contest, lambda each: self._error_parts(each.candidate, each.held))
 
     def learning_curve(self) -> list[CurvePoint] | None:

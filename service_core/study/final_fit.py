@@ -1,4 +1,4 @@
-"""The fit on the whole training part: the saved pipeline, the cleaned tables and the test scores."""
+"""The fit on the whole training part: the saved pipeline, the cleaned tables and the test predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,20 +8,18 @@ import numpy as np
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, RowCounts, StepSummary
-from service_core.documents.scores import HoldOutScores
-from service_core.evaluation.cross_validation import class_details, undefined_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
 from service_core.evaluation.wild import wild_notices
-from service_core.metrics import score
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.monitoring import departures
+from service_core.pipeline.predicting import predicted_values
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.saved import FittedPipeline, as_id
-from service_core.pipeline.training import train_model
-from service_core.problems import listed, notice
+from service_core.problems import listed
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
+from service_core.study.final_model import fit_model
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
 SaveTable = Callable[[str, Table], None]
@@ -36,7 +34,6 @@ class FinalFit:
     notices: list[Notice]
     distributions: list[Distribution]
     training_curve: TrainingCurve | None = None
-    test: HoldOutScores | None = None
     test_predictions: Array | None = None
 
 
@@ -46,56 +43,44 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     prepared = parts.prepared
     context = plan.context_of(candidate)
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
-    pipeline = FittedPipeline.assemble(prepared, parts.inputs, steps, list(ready.columns))
-    source = (
-        parts.train.take(np.isin(parts.train.index, cleaned.index)) if len(cleaned) < len(parts.train) else parts.train
-    )
+    is_whole = len(cleaned) == len(parts.train)
+    source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
     save("train_cleaned", _users_file(source, cleaned, prepared, steps))
     del cleaned
+    model = fit_model(plan, candidate, steps, ready, context) if prepared.target else None
+    pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
     context.notices += parts.test_notices
-    test = _transform_test_part(parts, steps, pipeline, save, context.notices)
+    test_predictions = _run_test_part(parts, steps, pipeline, save, context.notices)
     save("changes", prepared.log.table(() if prepared.target else steps.unasked))
-
-    final = FinalFit(
+    if parts.test is not None and test_predictions is not None:
+        positions = np.arange(len(parts.test))
+        context.notices += wild_notices(plan, candidate, parts.test, positions, test_predictions, "In the test part")
+    return FinalFit(
         pipeline=pipeline,
         rows=_count_rows(parts, ready),
         steps=prepared.log.summaries(),
         notices=context.notices,
         distributions=_distributions(parts.inputs, ready, pipeline, prepared.log),
+        training_curve=context.training_curve,
+        test_predictions=test_predictions,
     )
-    if prepared.target:
-        model = train_model(candidate.model, ready, context)
-        final.training_curve = context.training_curve
-        if test is not None:
-            final.test_predictions = model.predict(test)
-            final.test = _test_scores(plan, test, final.test_predictions, final.notices)
-            assert parts.test is not None
-            positions = np.arange(len(test))
-            final.notices += wild_notices(
-                plan, candidate, parts.test, positions, final.test_predictions, "In the test part"
-            )
-        if not plan.folds and not final.test:
-            message = (
-                "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."
-            )
-            final.notices.append(notice("nothing_scored", message, split={"folds": 5}))
-    return final
 
 
-def _transform_test_part(
+def _run_test_part(
     parts: Parts, steps: FittedSteps, pipeline: FittedPipeline, save: SaveTable, notices: list[Notice]
-) -> Table | None:
+) -> Array | None:
+    """Saves its tables, and returns its predictions."""
     if parts.test is None:
         return None
     log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
-    aligned = steps.align(parts.prepared.inputs(parts.test), log)
+    aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
     notices += _test_departures(pipeline, aligned, parts.is_test_separate)
     cleaned = steps.clean(aligned, log)
     save("test_cleaned", _users_file(parts.test, cleaned, parts.prepared, steps))
     ready = steps.shape(cleaned)
     save("test_model_ready", pipeline.with_ids_and_target(ready, parts.test))
-    return ready
+    return predicted_values(pipeline, aligned, ready) if pipeline.model else None
 
 
 def _users_file(source: Table, cleaned: Table, prepared: Prepared, steps: FittedSteps) -> Table:
@@ -109,7 +94,7 @@ def _users_file(source: Table, cleaned: Table, prepared: Prepared, steps: Fitted
 def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
     """One notice of each kind, however many columns it concerns."""
     by_code: dict[str, list[Notice]] = {}
-    for item in departures([column for column in pipeline.inputs if column.role == "feature"], test):
+    for item in departures(pipeline.features, test):
         by_code.setdefault(item.code, []).append(item)
     found = []
     for first, *others in by_code.values():
@@ -147,16 +132,6 @@ def _count_rows(parts: Parts, ready: Table) -> RowCounts:
         train=len(ready),
         test=n_test,
     )
-
-
-def _test_scores(plan: Plan, test: Table, predicted: Array, notices: list[Notice]) -> HoldOutScores | None:
-    if test.target is None:
-        return None
-    is_known = test.y >= 0 if plan.n_classes else ~np.isnan(test.y)
-    predictions = plan.predictions(test.y[is_known], predicted[is_known])
-    scores = score(predictions)
-    notices += undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
-    return HoldOutScores(scores=scores, **dict(class_details(plan, predictions)))
 
 
 def _distributions(before: Table, after: Table, pipeline: FittedPipeline, log: ChangeLog) -> list[Distribution]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from service_core.documents.result import Sketches
 from service_core.evaluation.cross_validation import OutOfFold
-from service_core.evaluation.plan import Parts
+from service_core.evaluation.plan import Parts, Plan
 from service_core.study.final_fit import FinalFit
 from service_core.table import Array, Column, Table, label_column
 
@@ -33,7 +33,7 @@ def _test_rows(test: Table, predicted: Array) -> _HeldRows:
     return _HeldRows(test.index, np.full(len(test), np.nan), unknown if test.target is None else test.y, predicted)
 
 
-def prediction_table(parts: Parts, held: OutOfFold | None, final: FinalFit) -> Table:
+def held_out_table(plan: Plan, parts: Parts, held: OutOfFold | None, final: FinalFit) -> Table:
     """The out-of-fold rows, then the test rows."""
     target = parts.prepared.target
     assert target is not None
@@ -50,7 +50,7 @@ def prediction_table(parts: Parts, held: OutOfFold | None, final: FinalFit) -> T
         columns["predicted"] = Column("number", rows.predicted)
         return Table(columns, rows.source_rows)
     columns["actual"] = target.classes.take(rows.actual).blanked(rows.actual < 0)
-    columns["predicted"] = target.classes.take(rows.predicted.argmax(axis=1))
+    columns["predicted"] = target.classes.take(plan.predictions(rows.actual, rows.predicted).classes)
     for label, chances in zip(target.labels, rows.predicted.T, strict=True):
         columns[f"probability={label}"] = Column("number", chances)
     return Table(columns, rows.source_rows)

@@ -22,6 +22,7 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.loop import check_cells
 from service_core.pipeline.prepare import PREPARING_KEYS, Prepared, prepare
 from service_core.pipeline.resolve import resolve
+from service_core.pipeline.roles import free_text_names
 from service_core.pipeline.separate_test import read_test_dataset
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, quoted
@@ -42,12 +43,26 @@ def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None
 
     variants = _Variants(dataset, test_dataset, test_rows, folds)
     variants.add(given, prepared)
-    if given.search:
+    if given.search and given.search.grid:
         grid = _grid(given, spec, variants)
     else:
         _check_size(spec, variants.parts[0], folds)
         grid = [GridPoint({}, Candidate(spec))]
-    return Plan(spec, variants.parts, grid, layout, folds)
+    with_text = _with_text(given, prepared, variants) if given.search and given.search.auto else None
+    open_keys = frozenset(Spec.model_fields.keys() - given.model_fields_set)
+    return Plan(spec, variants.parts, grid, layout, folds, open_keys, with_text)
+
+
+def _with_text(given: Spec, prepared: Prepared, variants: "_Variants") -> Candidate | None:
+    if given.features or "encode" in given.model_fields_set:
+        return None
+    texts = [name for name in free_text_names(prepared.table, given) if name not in prepared.roles.features]
+    if not texts:
+        return None
+    try:
+        return variants.candidate(given.model_copy(update={"features": prepared.roles.features + texts}))
+    except Problem:
+        return None
 
 
 def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan:
@@ -57,6 +72,14 @@ def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan
     layout = _layout(prepared, spec.split).take(prepared.table.index.searchsorted(rows.index))
     folds = _folds(layout, spec.split, spec.seed)
     return Plan(spec, [Parts(prepared, rows)], [GridPoint({}, Candidate(spec))], layout, folds)
+
+
+def training_part(prepared: Prepared, given: Spec) -> Table:
+    """The rows that a job with this spec would not hold out for its test."""
+    split = resolve(given, prepared).split
+    assert split is not None
+    test_rows = held_out_rows(_layout(prepared, split), split, given.seed)
+    return prepared.table.take(complement(test_rows, len(prepared.table)))
 
 
 @dataclass
@@ -71,7 +94,7 @@ class _Variants:
     _positions: dict[str, int] = field(default_factory=dict)
 
     def add(self, given: Spec, prepared: Prepared) -> None:
-        parts = self._in_parts(prepared)
+        parts = self._in_parts(prepared, given)
         self._positions[_preparing_key(given)] = len(self.parts)
         self.parts.append(parts)
 
@@ -86,10 +109,11 @@ class _Variants:
         _check_size(spec, parts, self.folds)
         return Candidate(spec, self._positions[key])
 
-    def _in_parts(self, prepared: Prepared) -> Parts:
+    def _in_parts(self, prepared: Prepared, given: Spec) -> Parts:
         table = prepared.table
         if self.test_dataset:
-            return Parts(prepared, table, *read_test_dataset(self.test_dataset, prepared), is_test_separate=True)
+            test, notices = read_test_dataset(self.test_dataset, prepared, given.derive)
+            return Parts(prepared, table, test, notices, is_test_separate=True)
         if not len(self.test_rows):
             return Parts(prepared, table)
         return Parts(prepared, table.take(complement(self.test_rows, len(table))), table.take(self.test_rows))
@@ -124,10 +148,11 @@ def _require_same_rows(variant: Prepared, base: Prepared) -> None:
 def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
         rule.check_size(parts.inputs)
-    check_cells(len(parts.prepared.table) * estimate_width(spec, parts.inputs), "/spec")
-    if spec.model:
-        fewest_rows = len(folds.train(0)) if folds else len(parts.train)
-        spec.model.check_size(fewest_rows, len(parts.train))
+    fewest_rows = len(folds.train(0)) if folds else len(parts.train)
+    for _, each in spec.shares():
+        check_cells(len(parts.prepared.table) * estimate_width(each, parts.inputs), "/spec")
+        if each.model:
+            each.model.check_size(fewest_rows, len(parts.train))
 
 
 def _folds(layout: Layout, split: Split, seed: int) -> Folds | None:
@@ -147,7 +172,7 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
         if table[split.time_column].has_levels:
             detail = f"{quoted(split.column)} holds labels, not dates or numbers. Give it a `format` in `columns`."
             raise Problem("invalid_spec", detail, pointer="/spec/split/column")
-        layout = Layout(len(table), strata, times=table[split.time_column].values)
+        layout = Layout(len(table), strata, times=table[split.time_column].values, gap=split.gap or 0)
     elif split.group_column:
         layout = Layout(len(table), strata, table[split.group_column].values)
     else:

@@ -40,7 +40,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
             prepared = _prepare(dataset, suggestion) if fresh else prepared
         measured = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
         missingness = describe_missingness(sample(measured))
-        suggestion.choose_steps(prepared, missingness)
+        suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
     classes = as_read.target.labels if as_read.target else []
     return Profile(

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from service_core import limits
+from service_core.evaluation.auto.rounds import AutoSearch
 from service_core.evaluation.cross_validation import fold_tasks
 from service_core.evaluation.diagnosis import cross_check_tasks
+from service_core.evaluation.importance import importance_tasks
 from service_core.evaluation.learning_curve import curve_tasks
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.pool import steady_arithmetic
 from service_core.evaluation.resamples import Bootstrap
-from service_core.evaluation.search import hold_contest, nested_tasks
+from service_core.evaluation.search import nested_tasks
 from service_core.evaluation.stakes import stake_tasks
 from service_core.evaluation.tasks import Outcomes, Task, count_fits, seconds_for_each, seconds_per_fit
 from service_core.evaluation.trials import has_room_to_improve, neighbours, references, results_of, trial_tasks
@@ -22,26 +25,36 @@ from service_core.evaluation.variance import (
     has_formula,
     memorises,
 )
+from service_core.study.deciding import Decision, decide
 from service_core.study.sizing import check_fits
 
+_AUTO_COST = 500  # of its options together, against the default model's
 _SHORT_BLOCK = 2
-_MOST_NEIGHBOURS = 8
+_MOST_NEIGHBOURS = 12
 _MOST_DEPENDENCES = 2
 
 
-def waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
-    """The caller adds each wave's outcomes to `outcomes` before it asks for the next."""
-    if not plan.folds:
-        return
-    yield _first_wave(plan)
-    contest = hold_contest(plan, outcomes)
+def deciding_waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
+    """The fits that decide which pipeline is kept. The caller adds each wave's outcomes before it asks for the next."""
+    if plan.is_auto:
+        yield from AutoSearch(plan, outcomes).waves()
+    elif plan.folds:
+        yield _first_wave(plan)
+
+
+def explaining_waves(plan: Plan, outcomes: Outcomes, decision: Decision) -> Iterator[list[Task]]:
+    """The fits that follow, likewise."""
+    contest = decision.contest
     winner = contest.winner.candidate
-    follow_ups = stake_tasks(plan, winner) + curve_tasks(plan, winner)
+    follow_ups = stake_tasks(plan, winner) + curve_tasks(plan, winner) + importance_tasks(plan, winner)
     if not plan.rounds:
         yield follow_ups
         return
 
     trials = references(plan)
+    if plan.is_auto:
+        yield follow_ups + trial_tasks(plan, trials)
+        contest = decision.with_training_scores(plan, outcomes)
     if has_room_to_improve(winner, contest.held, results_of(plan, outcomes, trials)):
         trials += neighbours(plan, winner)
     resampled = [each for each in contest.contenders.values() if by_formula(outcomes, each.candidate) is None]
@@ -54,10 +67,16 @@ def waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
     yield from batches
 
 
+def _all_waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
+    yield from deciding_waves(plan, outcomes)
+    if plan.folds:
+        yield from explaining_waves(plan, outcomes, decide(plan, outcomes))
+
+
 def next_wave(plan: Plan, known: Outcomes) -> list[Task]:
     """What is left of the first wave that is not complete."""
     with steady_arithmetic():
-        return next(filter(None, map(known.still_to_run, waves(plan, known))), [])
+        return next(filter(None, map(known.still_to_run, _all_waves(plan, known))), [])
 
 
 def likely_seconds(plan: Plan) -> float:
@@ -65,6 +84,8 @@ def likely_seconds(plan: Plan) -> float:
     final_fit = seconds_per_fit(plan, plan.candidates[0])
     if not plan.folds:
         return final_fit
+    if plan.is_auto:
+        return final_fit * _AUTO_COST * len(plan.outer_folds)
     sure = Outcomes().still_to_run(_first_wave(plan) + curve_tasks(plan, plan.candidates[0]))
     return final_fit + sum(seconds_for_each(plan, sure)) * (2 if plan.rounds else 1)
 
@@ -86,7 +107,7 @@ def most_fits(plan: Plan) -> int:
     if not plan.folds:
         return 1
     check_fits(plan.rounds * len(plan.candidates))
-    tasks = _first_wave(plan) + curve_tasks(plan, plan.candidates[0])
+    tasks = _first_wave(plan) + curve_tasks(plan, plan.candidates[0]) + importance_tasks(plan, plan.candidates[0])
     n_trials = 0
     if plan.rounds:
         tasks += half_tasks(plan, plan.candidates) + [Task(Bootstrap(n), plan.candidates) for n in range(plan.rounds)]
@@ -94,6 +115,7 @@ def most_fits(plan: Plan) -> int:
     # Which of these are needed shows only in the fits.
     open_fits = _MOST_NEIGHBOURS * len(plan.trial_folds) * bool(plan.rounds)
     open_fits += _MOST_DEPENDENCES * (3 + n_trials) * len(plan.few_folds)
+    open_fits += (limits.AUTO_OPTIONS - 1) * len(plan.outer_folds) * plan.is_auto
     count = 1 + count_fits(tasks) + open_fits
     check_fits(count)
     return count

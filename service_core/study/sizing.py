@@ -20,17 +20,20 @@ class SpecSize(NamedTuple):
     @classmethod
     def checked(cls, spec: Spec, n_rows: int) -> "SpecSize":
         split = spec.split or Split()
-        n_candidates = math.prod(map(len, spec.search.grid.values())) if spec.search else 1
+        grid = (spec.search and spec.search.grid) or {}
+        n_candidates = limits.AUTO_OPTIONS if spec.search and spec.search.auto else math.prod(map(len, grid.values()))
         n_rules = len(spec.clean_rules()) + len(spec.active_rules())
         require_at_most(n_rules, limits.RULES, "The number of rules", "Let one rule name several `columns`.", "/spec")
         require_at_most(
             n_candidates, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid"
         )
+        # A formula has at most one operation for every two characters.
+        n_rules += sum(map(len, spec.derive.values())) // 2
         if not spec.target or not split.folds:
             return cls(n_candidates, n_rules, 0, 1)
         # Leave-one-out may need a single fit, so it is judged once that is known.
         n_folds = _OUTER_FOLDS_OF_LOO if split.strategy == "loo" else split.folds * split.repeats
-        check_fits(n_folds * n_candidates * (1 + split.folds if spec.search else 1))
+        check_fits(n_folds * n_candidates * (1 + split.folds if grid else 1))
         mend = "Use fewer `repeats`, or fewer values in `search.grid`."
         n_predictions = n_rows * split.repeats * n_candidates
         require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", mend, "/spec")

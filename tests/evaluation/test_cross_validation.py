@@ -92,6 +92,9 @@ def test_every_metric_equals_scikit_learn(target):
             metrics.balanced_accuracy_score(*pair),
             *metrics.precision_recall_fscore_support(*pair, **average)[:3],
             metrics.roc_auc_score(held.actual, chances[:, 1] if target == "left" else chances, multi_class="ovr"),
+            metrics.average_precision_score(held.actual == "yes", chances[:, 1])
+            if target == "left"
+            else metrics.average_precision_score(held.actual, chances),
             metrics.log_loss(held.actual, chances),
             metrics.brier_score_loss(held.actual, chances),
         ]

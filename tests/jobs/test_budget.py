@@ -83,5 +83,5 @@ def test_the_pipeline_cache_drops_the_least_recently_used():
     cache = PipelineCache(megabytes=10)
     for name in "abc":
         cache.get("a")
-        cache.keep(name, Loaded(None, 4, 0))
+        cache.keep(name, Loaded(None, 4, 0, 0))
     assert [name for name in "abc" if cache.get(name)] == ["a", "c"]

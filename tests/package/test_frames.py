@@ -108,7 +108,7 @@ def test_the_client_transforms_by_name_as_a_local_run_does(client):
     new = FILTERED[:3].assign(city="Atlantis")
     ours, theirs = client.transform("by-client", new), run(FILTERED, SPEC).transform(new)
     pd.testing.assert_frame_equal(ours, theirs)
-    assert ours.attrs == theirs.attrs != {"warnings": []}
+    assert ours.attrs["warnings"] == theirs.attrs["warnings"] != []
 
 
 def test_the_client_lists_the_newest_job_first(client):

@@ -13,6 +13,7 @@ from tests.support import customers, run
 
 NEEDED = {
     "constant": {"value": 1},
+    "tfidf": {"columns": ["city"]},
     "map": {"values": {"Cork": "Oslo"}},
     "range": {"columns": ["age"], "max": 60},
     "compare": {"left": "visits", "op": "<", "right": "age"},
@@ -24,6 +25,8 @@ RULES = [
 ] + [
     *(("outliers", {"method": "iqr", "action": action}) for action in ("missing", "flag", "drop_rows")),
     ("impute", {"method": "mean", "by": "city", "indicator": True}),
+    ("derive", {"rate": "income / age", "initial": "extract(city, '.')", "days": "joined - '2023-01-01'"}),
+    ("encode", {"method": "cyclic", "columns": ["age"], "period": 12}),
     ("encode", {"method": "onehot", "max_levels": 3}),
     ("power", {"method": "quantile", "output_distribution": "normal"}),
 ]
@@ -34,8 +37,9 @@ every_rule = pytest.mark.parametrize(
 
 
 def spec_for(step, rule):
-    model = {"method": "dummy"} if (step, rule["method"]) != ("encode", "none") else None
-    return {"target": model and "left", "model": model, step: rule, "split": {"folds": None, "stratify": False}}
+    model = {"method": "dummy"} if (step, rule.get("method")) != ("encode", "none") else None
+    target = "visits" if step == "target_transform" else "left"
+    return {"target": model and target, "model": model, step: rule, "split": {"folds": None, "stratify": False}}
 
 
 @every_rule
@@ -71,7 +75,7 @@ def test_the_row_counts_are_those_of_the_data(step, rule):
 def test_held_out_rows_teach_nothing(step, rule):
     job, changed = run(TABLE, spec_for(step, rule)), TABLE.copy()
     held = job.data("test").index
-    changed.loc[held, ["age", "income", "city", "left"]] = [1e3, np.nan, "Kyiv", "yes"]
+    changed.loc[held, ["age", "income", "city", "left", "visits"]] = [1e3, np.nan, "Kyiv", "yes", 500]
     assert run(changed, spec_for(step, rule)).pipeline.model_dump() == job.pipeline.model_dump()
 
 

@@ -1,0 +1,82 @@
+"""Held-out predictions taken apart: by probability, by threshold, and by the values of a column."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from service_core.documents.scores import CalibrationBin, GroupScores, ThresholdScores
+from service_core.formats.values.cells import as_text
+from service_core.metrics import METRICS, Predictions, score
+from service_core.table import Array, Column
+
+_BINS = 10
+_MOST_VALUES = 30
+_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+
+def _tenths(values: Array) -> Array:
+    """Each value's bin. Equal values share one."""
+    return np.searchsorted(np.percentile(values, np.linspace(0, 100, _BINS + 1))[1:-1], values)
+
+
+def calibration(predictions: Predictions, repeats: int) -> list[CalibrationBin]:
+    chances = predictions.predicted[:, predictions.positive]
+    is_positive = predictions.y == predictions.positive
+    bins = _tenths(chances)
+    found = []
+    for inside in (bins == number for number in np.unique(bins)):
+        rows = round(inside.sum() / repeats)
+        found.append(CalibrationBin(predicted=chances[inside].mean(), actual=is_positive[inside].mean(), rows=rows))
+    return found
+
+
+def thresholds(predictions: Predictions) -> list[ThresholdScores]:
+    own = () if predictions.threshold is None else (predictions.threshold,)
+    found = []
+    for threshold in sorted({*_THRESHOLDS, *own}):
+        cut = replace(predictions, threshold=threshold)
+        negatives = cut.confusion[1 - cut.positive]
+        row = ThresholdScores(
+            threshold=threshold,
+            flagged=cut.confusion[:, cut.positive].sum() / len(cut.y),
+            false_positive_rate=negatives[cut.positive] / negatives.sum() if negatives.any() else None,
+            **{name: METRICS[name].of(cut) for name in ("precision", "recall", "f1")},
+        )
+        found.append(row)
+    return found
+
+
+def scores_by(column: Column, predictions: Predictions, repeats: int) -> list[GroupScores]:
+    """`column` has a cell for each prediction."""
+    groups = _grouped(column)
+    found = []
+    for code, value in [*enumerate(groups.levels), (-1, None)]:
+        if len(rows := np.flatnonzero(groups.values == code)):
+            found.append(
+                GroupScores(value=value, rows=round(len(rows) / repeats), scores=score(predictions.take(rows)))
+            )
+    return found
+
+
+def _grouped(column: Column) -> Column:
+    """As labels, of which there are few."""
+    if column.has_levels:
+        counts = column.seen_levels()
+        common = set(sorted(counts, key=counts.__getitem__)[-_MOST_VALUES:])
+        kept = [level for level in column.levels if level in common]
+        codes = {level: code for code, level in enumerate(kept)}
+        values = column.per_row([codes.get(level, len(kept)) for level in column.levels], -1)
+        return Column("category", values, (*kept, "(others)"))
+    present = column.present()
+    distinct, bins = np.unique(present, return_inverse=True)
+    if len(distinct) > _MOST_VALUES:
+        bins = np.unique(_tenths(present), return_inverse=True)[1]
+    values = np.full(len(column.values), -1)
+    values[~column.missing()] = bins
+    labels = tuple(_range_text(column.with_values(present[bins == number])) for number in np.unique(bins))
+    return Column("category", values, labels)
+
+
+def _range_text(cells: Column) -> str:
+    ends = as_text(cells.with_values(np.array([cells.values.min(), cells.values.max()]))).levels
+    return " to ".join(end.removesuffix("T00:00:00") for end in ends)

@@ -1,0 +1,75 @@
+"""Steps that the columns' shapes suggest. With a target, each is then measured before it is suggested."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from service_core.documents.profile import ColumnProfile, Finding, Missingness
+from service_core.formats.values.labels import is_whole
+from service_core.pipeline.prepare import Prepared
+from service_core.problems import listed
+from service_core.profile.summaries import summarise_column
+from service_core.steps.target_transform import TargetRule
+from service_core.table import Table
+
+NO_CHANGE = 0.0005  # of the loss
+_CLEAR_GAIN = -0.02
+_FEW_WHOLE_NUMBERS = 30
+_MANY_LEVELS = 50
+_CODE_NAME = re.compile(r"(code|zip|postal|fips|class|type|categ|(?<![a-z])(id|no|nr)(?![a-z]))", re.IGNORECASE)
+
+
+class Proposal(NamedTuple):
+    step: str
+    rule: dict[str, Any]
+    words: str
+    most_change: float = NO_CHANGE  # in the loss, as a share, under which it is kept
+
+    def added_to(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return spec | {self.step: [*spec.get(self.step, []), self.rule] if "columns" in self.rule else self.rule}
+
+
+def _for_columns(step: str, method: str, names: list[str], why: str, **parameters: Any) -> Iterator[Proposal]:
+    if names:
+        yield Proposal(step, {"method": method, "columns": names, **parameters}, f"{method} for {listed(names)}, {why}")
+
+
+def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[Finding]) -> Iterator[Proposal]:
+    table = prepared.table.only(prepared.roles.features)
+    if prepared.target:
+        for _, rule in TargetRule.alternatives([TargetRule(method="none")], table, for_linear_model=True):
+            words = f"{rule.method} for the target, which is skewed and never negative"
+            yield Proposal("target_transform", {"method": rule.method}, words, _CLEAR_GAIN)
+
+    # A value that may stand for missing must not be clipped or bent into a real one.
+    doubted = {name for found in findings if found.code == "sentinel" for name in found.columns}
+    numbers = [summarise_column(name, table[name]) for name in table.names_of("number") if name not in doubted]
+    yield from _for_amounts([c for c in numbers if c.shape not in (None, "few_values") and not _may_be_code(c, table)])
+
+    telling = {gaps.name for gaps in missingness.columns if gaps.mechanism == "mar" or gaps.piles_up_at}
+    shares = {name: table[name].missing().mean() for name in table.names_of("number", "datetime")}
+    marked = [name for name, share in shares.items() if share >= 0.05 or (share and name in telling)]
+    why = "with an indicator, since the gaps are many or not at random"
+    yield from _for_columns("impute", "median", marked, why, indicator=True)
+
+    many = [name for name in table.names_of("category") if len(table[name].seen_levels()) > _MANY_LEVELS]
+    method = "target" if prepared.target else "frequency"
+    yield from _for_columns("encode", method, many, "with too many levels for one-hot")
+
+
+def _may_be_code(column: ColumnProfile, table: Table) -> bool:
+    is_like_one = column.distinct <= _FEW_WHOLE_NUMBERS or _CODE_NAME.search(column.name) is not None
+    return is_like_one and is_whole(table[column.name])
+
+
+def _for_amounts(columns: list[ColumnProfile]) -> Iterator[Proposal]:
+    skewed = [c.name for c in columns if abs(c.skewness or 0) > 1 and c.distinct > 10 and c.q1 != c.q3]
+    yield from _for_columns("power", "yeo_johnson", skewed, "which are strongly skewed")
+    rest = [column for column in columns if column.name not in skewed]
+    normal = [c.name for c in rest if c.shape == "near_normal" and c.outliers and c.outliers.zscore]
+    wild = [c.name for c in rest if c.shape != "near_normal" and c.outliers and c.outliers.iqr]
+    yield from _for_columns("outliers", "zscore", normal, "which are near normal with some outliers")
+    yield from _for_columns("outliers", "iqr", wild, "which are not normal and have outliers")
+    yield from _for_columns("scaler", "robust", wild, "whose outliers would distort a mean and a deviation")
+    uniform = [column.name for column in rest if column.shape == "near_uniform" and column.name not in wild]
+    yield from _for_columns("scaler", "minmax", uniform, "which are near uniform")

@@ -1,0 +1,122 @@
+"""New columns by formula. Each row's value comes from that row alone, so they are made before the split."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from service_core.documents.notices import Mistake, Notice
+from service_core.formats.values.labels import with_sorted_levels
+from service_core.problems import Problem, counted, did_you_mean, listed, notice, pointer_to, quoted
+from service_core.steps.formulas.functions import FUNCTIONS, Unsuited
+from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references
+from service_core.table import Column, Table, label_column
+
+Formulas = Mapping[str, str]
+
+
+def formula_mistakes(formulas: Formulas, column_names: Collection[str], target: str | None) -> Iterator[Mistake]:
+    """All that can be told without the cells."""
+    known = dict.fromkeys(column_names)
+    for name, formula in formulas.items():
+        pointer = pointer_to("spec", "derive", name)
+        if name in known or not name.strip():
+            yield Mistake(pointer=pointer, message=f"{quoted(name)} is taken or empty. Give the new column a new name.")
+        elif name == target:
+            message = "The target cannot be derived: its sources would give it away. Use `target_transform`."
+            yield Mistake(pointer=pointer, message=message)
+        try:
+            _check(parse(formula), known, target)
+        except FormulaError as error:
+            yield Mistake(pointer=pointer, message=str(error))
+        known[name] = None
+
+
+def _check(node: Node, known: Collection[str], target: str | None) -> None:
+    if isinstance(node, Reference):
+        if node.name == target:
+            raise FormulaError(node.place, f"{quoted(target)} is the target, which would leak into the new column.")
+        if node.name not in known:
+            message = f"There is no column {quoted(node.name)} yet. {did_you_mean(node.name, known)}"
+            raise FormulaError(node.place, message)
+    elif isinstance(node, Call):
+        _check_call(node)
+        for argument in node.arguments:
+            _check(argument, known, target)
+
+
+def _check_call(call: Call) -> None:
+    if call.function not in FUNCTIONS:
+        named = [name for name in FUNCTIONS if name.isidentifier() and name not in ("and", "or", "not")]
+        raise FormulaError(
+            call.place, f"There is no function {quoted(call.function)}. {did_you_mean(call.function, named)}"
+        )
+    _, fewest, most = FUNCTIONS[call.function]
+    if not fewest <= len(call.arguments) <= most:
+        wanted = counted(fewest, "argument") + (" or more" if most > fewest else "")
+        raise FormulaError(call.place, f"{quoted(call.function)} takes {wanted}.")
+    last = call.arguments[-1]
+    if call.function == "extract" and not (isinstance(last, Constant) and isinstance(last.value, str)):
+        raise FormulaError(last.place, "The pattern goes in quotes.")
+
+
+def columns_read(formula: str) -> list[str]:
+    return list(dict.fromkeys(reference.name for reference in references(parse(formula))))
+
+
+def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
+    """The formulas that these columns come from, in order."""
+    wanted = set(names)
+    for name in reversed(list(formulas)):
+        if name in wanted:
+            wanted.update(columns_read(formulas[name]))
+    return {name: formula for name, formula in formulas.items() if name in wanted}
+
+
+def sources_of(formulas: Formulas) -> list[str]:
+    """The file's own columns that they read."""
+    read = [name for formula in formulas.values() for name in columns_read(formula)]
+    return [name for name in dict.fromkeys(read) if name not in formulas]
+
+
+def derive(table: Table, formulas: Formulas) -> Table:
+    for name, formula in formulas.items():
+        try:
+            with np.errstate(all="ignore"):
+                column = _evaluate(parse(formula), table)
+        except FormulaError as error:
+            raise Problem(
+                "invalid_spec", f"{quoted(name)}: {error}", pointer=pointer_to("spec", "derive", name)
+            ) from None
+        values = np.broadcast_to(column.values, len(table)).copy()
+        column = Column("category" if column.has_levels else column.kind, values, column.levels)
+        table = table.updated({name: with_sorted_levels(column) if column.has_levels else column})
+    return table
+
+
+def _evaluate(node: Node, table: Table) -> Column:
+    if isinstance(node, Reference):
+        return table[node.name]
+    if isinstance(node, Constant):
+        return label_column([node.value]) if isinstance(node.value, str) else Column("number", np.array([node.value]))
+    arguments = [_evaluate(argument, table) for argument in node.arguments]
+    try:
+        return FUNCTIONS[node.function].run(*arguments)
+    except Unsuited as error:
+        raise FormulaError(node.place, f"{quoted(node.function)} {error}") from None
+
+
+def undefined_notices(table: Table, formulas: Formulas) -> list[Notice]:
+    """Gaps that a formula made of whole rows, as a division by 0 does."""
+    notices = []
+    for name, formula in formulas.items():
+        is_undefined = table[name].missing()
+        for source in columns_read(formula):
+            is_undefined = is_undefined & ~table[source].missing()
+        if is_undefined.any():
+            rows = table.index[is_undefined].tolist()
+            message = (
+                f"The formula of {quoted(name)} has no value in {counted(len(rows), 'row')} (rows {listed(rows)}), as "
+                "for a division by 0, the logarithm of 0 or a pattern that is not found. Those cells are gaps."
+            )
+            notices.append(notice("undefined_value", message, [name]))
+    return notices

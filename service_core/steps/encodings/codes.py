@@ -1,0 +1,120 @@
+"""A number for each level: its rank, its frequency or its mean target."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from service_core.documents.base import Document
+from service_core.problems import Problem
+from service_core.steps.base import Context, Learned
+from service_core.steps.encodings.placing import expand
+from service_core.steps.inner_splits import inner_folds
+from service_core.table import Array, Column, Table, claim_name, label_column
+
+
+class Lookup(Document):
+    """A number for each level."""
+
+    levels: dict[str, float]
+    """Each level's number."""
+    unseen: float
+    """The number for any other level."""
+
+    def encode(self, column: Column, sources: tuple[str, ...]) -> Column:
+        numbers = [self.levels.get(level, self.unseen) for level in column.levels]
+        return Column("encoded", column.per_row(numbers, math.nan), sources=sources)
+
+
+class LevelCodes(Learned):
+    """Ordinal, frequency or target encoding."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["ordinal", "frequency", "target"]
+    """The method."""
+    columns: dict[str, dict[str, Lookup]]
+    """Each column's output columns. Target encoding of three or more classes has one for each class."""
+
+    def apply(self, table: Table) -> Table:
+        def encode(name: str) -> dict[str, Column]:
+            return {
+                output: lookup.encode(table[name], table.sources_of(name))
+                for output, lookup in self.columns[name].items()
+            }
+
+        return expand(table, self.columns, encode)
+
+    def apply_to_training(self, train: Table, context: Context) -> Table:
+        if self.method != "target":
+            return self.apply(train)
+        folds = inner_folds(train, context)
+        if folds.max() < 1:
+            detail = "Target encoding needs two or more training rows, groups or times."
+            raise Problem("too_few_rows", detail, pointer="/spec/encode")
+        targets = target_vectors(train, context)
+
+        def encode(name: str) -> dict[str, Column]:
+            column = train[name]
+            encoded = {}
+            for output, target in zip(self.columns[name], targets, strict=True):
+                values = np.empty(len(train))
+                for fold in range(folds.max() + 1):
+                    held = folds == fold
+                    means = _shrunk_means(column.take(~held), target[~held])
+                    values[held] = column.take(held).per_row(means, math.nan)
+                encoded[output] = Column("encoded", values, sources=train.sources_of(name))
+            return encoded
+
+        return expand(train, self.columns, encode)
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
+
+    def levels_looked_up(self, name: str) -> Iterable[str]:
+        return [level for lookup in self.columns.get(name, {}).values() for level in lookup.levels]
+
+    def invert(self, table: Table) -> Table:
+        for name, lookups in self.columns.items():
+            if self.is_reversible and name in table.columns:
+                levels = {number: level for level, number in lookups[name].levels.items()}
+                table = table.updated({name: label_column(levels.get(v) for v in np.rint(table[name].values).tolist())})
+        return table
+
+    @property
+    def is_reversible(self) -> bool:
+        return self.method == "ordinal"
+
+    @property
+    def alters_training_rows(self) -> bool:
+        return self.method == "target"
+
+
+def target_vectors(train: Table, context: Context) -> list[Array]:
+    if context.n_classes > 2:
+        return [(train.y == code).astype(float) for code in range(context.n_classes)]
+    return [train.y.astype(float)]
+
+
+def _shrunk_means(column: Column, target: Array) -> Array:
+    """Each level's mean target, pulled to the overall mean by empirical Bayes: TargetEncoder's `smooth="auto"`."""
+    codes = column.values + 1
+    size = len(column.levels) + 1
+    counts = np.bincount(codes, minlength=size)
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(codes, target, size) / counts
+        within = np.bincount(codes, (target - means[codes]) ** 2, size) / counts
+        trust = target.var() * counts / (target.var() * counts + within)
+    shrunk: Array = np.where(np.isnan(trust), target.mean(), trust * means + (1 - trust) * target.mean())[1:]
+    return shrunk
+
+
+def target_lookups(name: str, column: Column, targets: list[Array], taken: set[str]) -> dict[str, Lookup]:
+    seen = column.seen_levels()
+    lookups = {}
+    for code, target in enumerate(targets):
+        means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
+        output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)
+        lookups[output] = Lookup(levels={level: mean for level, mean in means if level in seen}, unseen=target.mean())
+    return lookups

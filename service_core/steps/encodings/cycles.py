@@ -1,0 +1,83 @@
+"""Dates and times as points on circles, so that December lies next to January, and 23:00 next to 01:00."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from service_core.documents.base import Document
+from service_core.steps import calendar
+from service_core.steps.base import Context, Learned
+from service_core.steps.encodings.placing import expand
+from service_core.table import Array, Column, Table, claim_name
+
+_DAY = 86_400e6
+_YEAR = 365.2425 * _DAY
+_WEEK = 7 * _DAY
+
+
+class Wave(Document):
+    """One output column."""
+
+    shape: Literal["sin", "cos", "line"]
+    """The sine or the cosine of 2π × x, or x itself, where x is (value - start) / period."""
+    start: float
+    """Where x is 0. Dates count in microseconds since 1970."""
+    period: float = Field(gt=0)
+    """The length of a cycle; for the line, the training range."""
+
+    def of(self, values: Array) -> Array:
+        if self.shape == "line":
+            return (values - self.start) / self.period
+        angles = 2 * np.pi * ((values - self.start) % self.period) / self.period
+        return np.asarray(np.sin(angles) if self.shape == "sin" else np.cos(angles))
+
+
+class Cycles(Learned):
+    """A sine and a cosine for each cycle."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["cyclic"]
+    """The method."""
+    columns: dict[str, dict[str, Wave]]
+    """Each column's output columns."""
+
+    def apply(self, table: Table) -> Table:
+        def encode(name: str) -> dict[str, Column]:
+            sources = table.sources_of(name)
+            waves = self.columns[name].items()
+            return {output: Column("encoded", wave.of(table[name].values), sources=sources) for output, wave in waves}
+
+        return expand(table, self.columns, encode)
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+def period_of(name: str, context: Context) -> float | None:
+    """A number column's own cycle, if it was read as a time of day."""
+    schema = context.schemas.get(name)
+    return 24 if schema and schema.notation == "h:mm" else None
+
+
+def cycles_for(name: str, column: Column, period: float | None, taken: set[str]) -> dict[str, Wave]:
+    values = column.present()
+    waves = {}
+    if column.kind == "number":
+        assert period is not None
+        periods = {name: period}
+    else:
+        first, last = (values.min(), values.max()) if len(values) else (0, 0)
+        waves[f"{name}_trend"] = Wave(shape="line", start=first, period=last - first or _YEAR)
+        periods = {f"{name}_year": _YEAR, f"{name}_week": _WEEK}
+        if calendar.split(values)["hour"].any():
+            periods[f"{name}_day"] = _DAY
+    for prefix, length in periods.items():
+        waves[f"{prefix}_sin"] = Wave(shape="sin", start=0, period=length)
+        waves[f"{prefix}_cos"] = Wave(shape="cos", start=0, period=length)
+    return {claim_name(output, taken): wave for output, wave in waves.items()}

@@ -1,0 +1,121 @@
+"""Free text as a few numbers: TF-IDF of its character n-grams, reduced by a singular value decomposition."""
+
+from functools import cache, cached_property, lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+from scipy import sparse
+
+from service_core.documents.base import Document
+from service_core.formats.values.labels import fold_label
+from service_core.steps.base import Learned
+from service_core.steps.encodings.placing import expand
+from service_core.table import Array, Column, Table, claim_name
+
+_BUCKETS = 1 << 20
+_MOST_GRAMS = 6_000
+_MOST_CHARACTERS = 5_000
+_MOST_FITTED_TEXTS = 5_000
+_FEW_TEXTS = 200
+_SPREAD = 0.25  # of a typical output, which is then about that of a one-hot column
+_DIGITS = 5  # more would only make the pipeline larger
+
+
+class Topics(Document):
+    """One text column. N-grams are hashed, so none of the text is kept."""
+
+    grams: list[int]
+    """The buckets, by scikit-learn's `HashingVectorizer`, of the commonest runs of 1 to 4 characters."""
+    idf: list[float]
+    """Each one's weight. A text is the vector of (1 + log count) × weight, scaled to length 1."""
+    components: dict[str, list[float]]
+    """Each output column's weights on that vector."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(len(each) != len(self.grams) for each in (self.idf, *self.components.values())):
+            raise ValueError("`grams`, `idf` and each component must be equally long.")
+        return self
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        weights = np.array(list(self.components.values())).reshape(len(self.components), len(self.grams))
+        return np.array(self.grams, dtype=int), np.array(self.idf), np.ascontiguousarray(weights.T)
+
+    def encode(self, column: Column, sources: tuple[str, ...]) -> dict[str, Column]:
+        grams, idf, weights = self._arrays
+        codes, rows = np.unique(column.values, return_inverse=True)
+        scores = (_weighted(_counts(column.levels)[codes][:, grams], idf) @ weights)[rows].T.copy()
+        outputs = zip(self.components, scores, strict=True)
+        return {name: Column("encoded", values, sources=sources) for name, values in outputs}
+
+
+class TextTopics(Learned):
+    """Free text as numbers."""
+
+    step: Literal["encode"]
+    """The step."""
+    method: Literal["tfidf"]
+    """The method."""
+    columns: dict[str, Topics]
+    """Each column's n-grams and components."""
+
+    def apply(self, table: Table) -> Table:
+        return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
+
+    def encoded_columns(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
+
+@cache
+def _hasher() -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    return HashingVectorizer(
+        analyzer="char_wb", ngram_range=(1, 4), n_features=_BUCKETS, alternate_sign=False, norm=None
+    )
+
+
+def _count(texts: tuple[str, ...]) -> Any:
+    """With an empty last row, which is the one that a gap's code of -1 reads."""
+    counts = _hasher().transform([*(fold_label(text[:_MOST_CHARACTERS]) for text in texts), ""])
+    counts.data = 1 + np.log(counts.data)
+    return counts
+
+
+# Counting learns nothing, and is the slow part, so a job's folds share it. A service's small requests are not kept.
+_count_once = lru_cache(maxsize=8)(_count)
+
+
+def _counts(texts: tuple[str, ...]) -> Any:
+    return _count(texts) if len(texts) <= _FEW_TEXTS else _count_once(texts)
+
+
+def _weighted(counts: Any, idf: Array) -> Any:
+    vectors = counts @ sparse.diags(idf)
+    lengths = np.sqrt(np.asarray(vectors.power(2).sum(axis=1)).ravel())
+    return sparse.diags(1 / np.where(lengths > 0, lengths, 1)) @ vectors
+
+
+def topics_for(name: str, column: Column, n_components: int, seed: int, taken: set[str]) -> Topics:
+    from sklearn.utils.extmath import randomized_svd
+
+    counts = _counts(column.levels)[column.values[:: 1 + len(column.values) // _MOST_FITTED_TEXTS]]
+    buckets, frequencies = np.unique(counts.indices, return_counts=True)
+    commonest = np.sort(np.argsort(-frequencies, kind="stable")[:_MOST_GRAMS])
+    grams = buckets[commonest]
+    idf = (1 + np.log((1 + counts.shape[0]) / (1 + frequencies[commonest]))).round(_DIGITS)
+    vectors = _weighted(counts[:, grams], idf)
+    n_components = min(n_components, *vectors.shape)
+    if not n_components:
+        return Topics(grams=[], idf=[], components={})
+    _, _, directions = randomized_svd(vectors.astype(np.float32), n_components, n_iter=2, random_state=seed)
+    spread = (vectors @ directions.T).var(axis=0).mean() ** 0.5
+    weights = (directions.astype(float) * (_SPREAD / spread if spread > 1e-6 else 1)).round(_DIGITS)
+    components = {claim_name(f"{name}_text_{n}", taken): row for n, row in enumerate(weights.tolist(), 1)}
+    return Topics(grams=grams.tolist(), idf=idf.tolist(), components=components)

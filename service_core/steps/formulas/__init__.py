@@ -1,0 +1,1 @@
+"""The formulas of `derive`. They are parsed and interpreted here, and never run as Python."""

@@ -1,0 +1,194 @@
+"""What each function and operator does to whole columns. A constant is a column of one row."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core.formats.values.cells import as_text
+from service_core.formats.values.dates import FIRST, LAST, read_date
+from service_core.formats.values.labels import spelling_key
+from service_core.formats.values.numbers import read_quantity
+from service_core.steps import calendar
+from service_core.table import Array, Column, join_columns
+
+_DAY = 86_400e6
+_KINDS = {"number": "a number", "datetime": "a date"}
+
+
+class Unsuited(Exception):
+    """Arguments that a function cannot take. The message goes on from the function's name."""
+
+
+class Function(NamedTuple):
+    run: Callable[..., Column]
+    fewest_arguments: int
+    most_arguments: float
+
+
+def _described(*columns: Column) -> str:
+    return " and ".join(_KINDS.get(column.kind, "a label") for column in columns)
+
+
+def _number(values: Array, *arguments: Column) -> Column:
+    """A gap in gives a gap out, as does a result that is no finite number."""
+    is_gap = reduce(np.logical_or, [argument.missing() for argument in arguments], ~np.isfinite(values))
+    return Column("number", np.where(is_gap, np.nan, values))
+
+
+def _date(values: Array) -> Column:
+    return Column("datetime", np.where((values >= FIRST) & (values <= LAST), np.rint(values), np.nan))
+
+
+def _numeric(operation: Any, *arguments: Column) -> Column:
+    if any(argument.kind != "number" for argument in arguments):
+        raise Unsuited(f"needs numbers, not {_described(*arguments)}. Use number(), or give the column a `type`.")
+    return _number(operation(*(argument.values for argument in arguments)), *arguments)
+
+
+def _with_dates_read(*arguments: Column) -> list[Column]:
+    """Beside a date, labels such as '2024-01-31' are dates."""
+    if not any(argument.kind == "datetime" for argument in arguments):
+        return list(arguments)
+    return [_as_date(argument) if argument.has_levels else argument for argument in arguments]
+
+
+def _as_date(labels: Column) -> Column:
+    moments = [read_date(level) for level in labels.levels]
+    if any(map(math.isnan, moments)):
+        raise Unsuited("needs two dates here. Write one as '2024-01-31'.")
+    return Column("datetime", labels.per_row(moments, math.nan))
+
+
+def _add(left: Column, right: Column) -> Column:
+    if {left.kind, right.kind} == {"datetime", "number"}:
+        date, days = (left, right) if left.kind == "datetime" else (right, left)
+        return _date(date.values + days.values * _DAY)
+    return _numeric(np.add, left, right)
+
+
+def _subtract(left: Column, right: Column) -> Column:
+    left, right = _with_dates_read(left, right)
+    if (left.kind, right.kind) == ("datetime", "datetime"):
+        return _number((left.values - right.values) / _DAY)
+    if (left.kind, right.kind) == ("datetime", "number"):
+        return _date(left.values - right.values * _DAY)
+    return _numeric(np.subtract, left, right)
+
+
+def _alike(*arguments: Column) -> list[Column]:
+    columns = _with_dates_read(*arguments)
+    if len({_described(column) for column in columns}) > 1:
+        raise Unsuited(
+            f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
+        )
+    return columns
+
+
+def _compare(operation: Any, *arguments: Column) -> Column:
+    left, right = _alike(*arguments)
+    if not left.has_levels:
+        return _number(operation(left.values, right.values), left, right)
+    if operation not in (np.equal, np.not_equal):
+        raise Unsuited("cannot order labels. Use == or !=.")
+    both = join_columns([left, right])
+    codes = both.relabelled([spelling_key(level, keeps_case=False) for level in both.levels]).values
+    return _number(operation(codes[: len(left.values)], codes[len(left.values) :]), left, right)
+
+
+def _extreme(operation: Any, *arguments: Column) -> Column:
+    columns = _alike(*arguments)
+    if columns[0].has_levels:
+        raise Unsuited("needs numbers or dates, not labels.")
+    return Column(columns[0].kind, reduce(operation, [column.values for column in columns]))
+
+
+def _where(condition: Column, *choices: Column) -> Column:
+    if condition.kind != "number":
+        raise Unsuited("needs a condition first, such as size > 10.")
+    first, second = _alike(*choices)
+    both = join_columns([first, second])
+    values = np.where(condition.values, both.values[: len(first.values)], both.values[len(first.values) :])
+    return both.with_values(values).blanked(condition.missing())
+
+
+def _calendar_part(part: calendar.Part, dates: Column) -> Column:
+    if dates.kind != "datetime":
+        raise Unsuited(f"needs a date, not {_described(dates)}.")
+    return _number(calendar.split(dates.values)[part])
+
+
+def _as_number(column: Column) -> Column:
+    if column.kind == "datetime":
+        raise Unsuited("cannot take a date. Subtract another date, which gives days.")
+    if not column.has_levels:
+        return column
+    quantities = map(read_quantity, column.levels)
+    return _number(column.per_row([found.with_point if found else math.nan for found in quantities], math.nan))
+
+
+def _length(column: Column) -> Column:
+    text = as_text(column)
+    return _number(text.per_row([len(level) for level in text.levels], math.nan))
+
+
+def _extract(column: Column, pattern: Column) -> Column:
+    """The pattern's first group, or all that it matches. RE2 takes linear time, whatever the pattern."""
+    (expression,) = pattern.levels
+    text = as_text(column)
+    texts = pa.array([*text.levels, ""], pa.large_string())
+    try:
+        is_found = pc.match_substring_regex(texts, expression)
+        found = _first_group(texts, expression)
+    except pa.ArrowInvalid as error:
+        raise Unsuited(f"cannot use this pattern. {error}. The syntax is RE2's, which has no look-around.") from None
+    labels = [label or None for label in pc.if_else(is_found, found, None).to_pylist()[:-1]]
+    return text.relabelled(labels)._replace(kind="category")
+
+
+def _first_group(texts: Any, expression: str) -> Any:
+    whole = f"^(?s:.*?)({expression})(?s:.*)$"
+    try:
+        return pc.replace_substring_regex(texts, whole, r"\2")
+    except pa.ArrowInvalid:
+        return pc.replace_substring_regex(texts, whole, r"\1")
+
+
+def _all(*conditions: Array) -> Array:
+    return np.asarray(reduce(np.logical_and, conditions))
+
+
+def _any(*conditions: Array) -> Array:
+    return np.asarray(reduce(np.logical_or, conditions))
+
+
+_OF_ONE_NUMBER = {
+    "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs, "floor": np.floor,
+    "not": np.logical_not, "-x": np.negative, "+x": np.positive,
+}  # fmt: skip
+_OF_TWO_NUMBERS = {"*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod, "**": np.power}
+_COMPARISONS = {
+    "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal
+}  # fmt: skip
+_PARTS: tuple[calendar.Part, ...] = ("year", "month", "day", "weekday", "hour")
+FUNCTIONS: dict[str, Function] = {
+    **{name: Function(partial(_numeric, operation), 1, 1) for name, operation in _OF_ONE_NUMBER.items()},
+    **{name: Function(partial(_numeric, operation), 2, 2) for name, operation in _OF_TWO_NUMBERS.items()},
+    **{name: Function(partial(_compare, operation), 2, 2) for name, operation in _COMPARISONS.items()},
+    **{part: Function(partial(_calendar_part, part), 1, 1) for part in _PARTS},
+    "+": Function(_add, 2, 2),
+    "-": Function(_subtract, 2, 2),
+    "and": Function(partial(_numeric, _all), 2, math.inf),
+    "or": Function(partial(_numeric, _any), 2, math.inf),
+    "min": Function(partial(_extreme, np.minimum), 2, math.inf),
+    "max": Function(partial(_extreme, np.maximum), 2, math.inf),
+    "where": Function(_where, 3, 3),
+    "missing": Function(lambda column: _number(column.missing()), 1, 1),
+    "number": Function(_as_number, 1, 1),
+    "length": Function(_length, 1, 1),
+    "extract": Function(_extract, 2, 2),
+}

@@ -1,0 +1,137 @@
+"""A formula's text as a tree. Python's parser gives the tree, of which only a few kinds of node are allowed."""
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from service_core import limits
+
+_QUOTED = re.compile(rb"`[^`]+`|'[^']*'|\"[^\"]*\"")
+_MOST_DEPTH = 100
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+    ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "-x", ast.UAdd: "+x",
+}  # fmt: skip
+_HINTS: dict[type[ast.AST], str] = {
+    ast.Attribute: "Put backticks round a name that has a dot.",
+    ast.BitXor: "Write a power as **.",
+    ast.BitAnd: "Write `and`.",
+    ast.BitOr: "Write `or`.",
+    ast.IfExp: "Write where(condition, then, otherwise).",
+}
+
+
+class FormulaError(Exception):
+    def __init__(self, place: int, message: str) -> None:
+        super().__init__(f"At character {place + 1}: {message}")
+
+
+@dataclass(frozen=True)
+class Reference:
+    place: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    place: int
+    value: float | str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator."""
+
+    place: int
+    function: str
+    arguments: tuple["Node", ...]
+
+
+Node = Reference | Constant | Call
+
+
+@lru_cache(maxsize=1024)
+def parse(formula: str) -> Node:
+    if len(formula) > limits.FORMULA_CHARACTERS:
+        message = f"A formula is limited to {limits.FORMULA_CHARACTERS:,} characters. Split it into several."
+        raise FormulaError(limits.FORMULA_CHARACTERS, message)
+    source = _Source(formula.lstrip().encode(errors="replace"), len(formula) - len(formula.lstrip()))
+    masked = source.masked()
+    if (comment := masked.find(b"#")) >= 0:
+        raise FormulaError(source.place(comment), "Put backticks round a name that has a #.")
+    try:
+        tree = ast.parse(masked.decode(), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        read = masked.decode()[: (getattr(error, "offset", None) or len(masked) + 1) - 1]
+        message = (
+            "This cannot be read. Put backticks round a name with spaces, signs or a leading digit, and quotes round "
+            "a label; compare with ==."
+        )
+        raise FormulaError(source.place(len(read.encode())), message) from None
+    return source.node(tree.body, 0)
+
+
+def references(node: Node) -> list[Reference]:
+    if isinstance(node, Call):
+        return [found for argument in node.arguments for found in references(argument)]
+    return [node] if isinstance(node, Reference) else []
+
+
+class _Source(NamedTuple):
+    """Python's parser counts in bytes."""
+
+    text: bytes
+    indent: int
+
+    def masked(self) -> bytes:
+        """Quoted parts become fillers of their length, so that backticks parse and a pattern's backslashes stay."""
+
+        def filler(match: re.Match[bytes]) -> bytes:
+            inside = b"_" * (len(match[0]) - 2)
+            return b"_" + inside + b"_" if match[0].startswith(b"`") else b"'" + inside + b"'"
+
+        return re.sub(rb"\s", b" ", _QUOTED.sub(filler, self.text))
+
+    def place(self, offset: int) -> int:
+        return self.indent + len(self.text[:offset].decode(errors="ignore"))
+
+    def node(self, tree: ast.expr, depth: int) -> Node:
+        place = self.place(tree.col_offset)
+        written = self.text[tree.col_offset : tree.end_col_offset].decode()
+        if depth > _MOST_DEPTH:
+            raise FormulaError(place, f"A formula is limited to {_MOST_DEPTH} levels. Split it into several.")
+
+        def call(function: str | ast.AST, *arguments: ast.expr) -> Call:
+            if not isinstance(function, str) and type(function) not in _OPERATORS:
+                raise _not_allowed(place, function)
+            name = function if isinstance(function, str) else _OPERATORS[type(function)]
+            return Call(place, name, tuple(self.node(argument, depth + 1) for argument in arguments))
+
+        match tree:
+            case ast.Name():
+                return Reference(place, written.strip("`"))
+            case ast.Constant(value=str()) if _QUOTED.fullmatch(written.removeprefix("r").encode()):
+                return Constant(place, written.removeprefix("r")[1:-1])
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e300:
+                return Constant(place, float(number))
+            case ast.UnaryOp():
+                return call(tree.op, tree.operand)
+            case ast.BinOp():
+                return call(tree.op, tree.left, tree.right)
+            case ast.BoolOp():
+                return call(tree.op, *tree.values)
+            case ast.Compare(ops=[operator], comparators=[right]):
+                return call(operator, tree.left, right)
+            case ast.Compare():
+                raise FormulaError(place, "Compare two things at a time, and join the comparisons with `and`.")
+            case ast.Call(func=ast.Name(id=function), keywords=[]):
+                return call(function, *tree.args)
+        raise _not_allowed(place, tree)
+
+
+def _not_allowed(place: int, part: ast.AST) -> FormulaError:
+    hint = _HINTS.get(type(part), "It takes columns, numbers, labels in quotes, arithmetic, comparisons and functions.")
+    return FormulaError(place, f"A formula cannot hold this. {hint}")

@@ -1,0 +1,71 @@
+"""B-splines of number columns."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import interpolate
+
+from service_core.documents.base import Document
+from service_core.steps.base import Learned
+from service_core.steps.statistics import quantiles
+from service_core.table import Array, Column, Table, claim_name
+
+_FEWEST_VALUES = 5
+
+
+class Basis(Document):
+    """One column's splines."""
+
+    knots: list[float] = Field(min_length=2, max_length=100)
+    """Training quantiles. Beyond the outer two, each spline stays as it is there."""
+    degree: int = Field(ge=1, le=20)
+    """The degree of the pieces."""
+    outputs: list[str]
+    """The new columns, from the lowest values to the highest."""
+
+    @cached_property
+    def _splines(self) -> Any:
+        # The outer spacings go on past each end, as in scikit-learn's SplineTransformer.
+        knots = np.array(self.knots)
+        steps = np.arange(1, self.degree + 1)
+        before = knots[0] - steps[::-1] * (knots[1] - knots[0])
+        beyond = knots[-1] + steps * (knots[-1] - knots[-2])
+        weights = np.eye(len(knots) + self.degree - 1)
+        return interpolate.BSpline(np.concatenate([before, knots, beyond]), weights, self.degree)
+
+    def expand(self, values: Array) -> Array:
+        return np.ascontiguousarray(self._splines(values.clip(self.knots[0], self.knots[-1])).T)
+
+
+class Splines(Learned):
+    """Smooth bumps along each column, added after the columns themselves. They lie from 0 to 1, and are not scaled."""
+
+    step: Literal["polynomial"]
+    """The step."""
+    method: Literal["spline"]
+    """The method."""
+    columns: dict[str, Basis]
+    """Each column's splines."""
+
+    def apply(self, table: Table) -> Table:
+        added = {}
+        for name, basis in self.columns.items():
+            for output, values in zip(basis.outputs, basis.expand(table[name].values), strict=True):
+                added[output] = Column("encoded", values, sources=table.sources_of(name))
+        return table.updated(added)
+
+    def invert(self, table: Table) -> Table:
+        return table.without({output for basis in self.columns.values() for output in basis.outputs})
+
+
+def fit_splines(train: Table, names: list[str], n_knots: int, degree: int, taken: set[str]) -> Splines:
+    columns = {}
+    for name in names:
+        values = train[name].present()
+        if len(np.unique(values)) >= _FEWEST_VALUES:
+            knots = sorted(set(quantiles(values, np.linspace(0, 1, n_knots).tolist())))
+            outputs = [claim_name(f"{name}_spline_{n}", taken) for n in range(1, len(knots) + degree)]
+            columns[name] = Basis(knots=knots, degree=degree, outputs=outputs)
+    return Splines(step="polynomial", method="spline", columns=columns)

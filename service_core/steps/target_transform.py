@@ -1,0 +1,112 @@
+"""The scale on which a model learns a number. Predictions come back in the target's own units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from service_core.problems import Problem, listed
+from service_core.steps.base import Alternative, Context, Fault, Learned, Rule
+from service_core.steps.curves import Curve, backward, forward, likeliest_curve, slope_at
+from service_core.table import Array, Table
+
+_LOWER_BOUNDS = {"log": 0, "log1p": -1}
+_WIDE_RANGE = 3  # of the greatest target to the least; in a narrower one, a logarithm is nearly a line
+
+
+class TargetCurve(Learned):
+    """The curve on which the target was learned. Features pass unchanged."""
+
+    step: Literal["target_transform"]
+    """The step."""
+    method: Literal["log", "log1p", "yeo_johnson"]
+    """The method."""
+    curve: Curve
+    """The curve. A logarithm is Box-Cox's power 0."""
+    min: float
+    """The least training target. Below it, a curve with a power over 1 goes on as a straight line."""
+    max: float
+    """The greatest. Above it the curve goes on as a straight line, so that no prediction explodes."""
+
+    @property
+    def _family(self) -> str:
+        return "yeo_johnson" if self.method == "yeo_johnson" else "box_cox"
+
+    @property
+    def _curved_part(self) -> Array:
+        return np.array([self.min if self.curve.power > 1 else -np.inf, self.max])
+
+    def _slopes(self, is_above: Array) -> Array:
+        return np.where(is_above, *(slope_at(self._family, self.curve, end) for end in (self.max, self.min)))
+
+    def transform_target(self, values: Array) -> Array:
+        # A value without a logarithm, as a blend may predict, counts as the least that training saw.
+        values = np.where(values <= _LOWER_BOUNDS.get(self.method, -np.inf), self.min, values)
+        inside = values.clip(*self._curved_part)
+        return np.asarray(forward(self._family, self.curve, inside) + (values - inside) * self._slopes(values > inside))
+
+    def restore_target(self, predictions: Array) -> Array:
+        lowest, highest = forward(self._family, self.curve, np.array([self.min, self.max]))
+        inside = predictions.clip(lowest if self.curve.power > 1 else -np.inf, highest)
+        beyond = (predictions - inside) / self._slopes(predictions > inside)
+        return np.asarray(backward(self._family, self.curve, inside) + beyond)
+
+    def apply_to_training(self, train: Table, context: Context) -> Table:
+        return replace(train, target=self.transform_target(train.y))
+
+    @property
+    def alters_training_rows(self) -> bool:
+        return True
+
+
+class TargetRule(Rule):
+    """Learn a number on another scale. Predictions, scores, bias and variance stay in the target's own units."""
+
+    learns = (TargetCurve,)
+    cleans = True
+    covers_target = True
+    parameters = {"none": {}, "log": {}, "log1p": {}, "yeo_johnson": {}}
+
+    method: Literal["none", "log", "log1p", "yeo_johnson"]
+    """`log` needs targets above 0, and `log1p` above -1. `yeo_johnson` takes any, and learns its power."""
+
+    def model_post_init(self, _: object) -> None:
+        if self.columns:
+            raise ValueError("This step is for the target, and takes no `columns`. For features, use `power`.")
+
+    @property
+    def needs_target(self) -> bool:
+        return not self.is_off
+
+    def faults(self, context: Context) -> Iterator[Fault]:
+        if context.n_classes:
+            yield Fault("", "Classes cannot be transformed. Leave this step out, or set `task` to regression.")
+
+    def check_values(self, rows: Table, names: list[str]) -> None:
+        bound = _LOWER_BOUNDS.get(self.method, -np.inf)
+        if (outside := rows.y <= bound).any():
+            detail = (
+                f"'{self.method}' needs targets above {bound}, but there is {rows.y[outside][0]:g} "
+                f"(rows {listed(rows.index[outside].tolist())}). `log1p` takes 0, and `yeo_johnson` any number."
+            )
+            raise Problem("out_of_domain", detail)
+
+    @classmethod
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+        if rows.y.dtype.kind != "f":
+            return  # these are the codes of classes
+        least, greatest = rows.y.min(), rows.y.max()
+        if not all(rule.is_off for rule in rules):
+            yield Alternative("Learn the target on its own scale", cls(method="none"))
+        elif least >= 0 and greatest > _WIDE_RANGE * least and rows.y.mean() > np.median(rows.y):
+            yield Alternative("Learn the target's logarithm", cls(method="log" if least > 0 else "log1p"))
+
+    def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        if self.method == "yeo_johnson":
+            curve = likeliest_curve(self.method, train.y).model_copy(update={"straight_from": None})
+        else:
+            curve = Curve(power=0, center=_LOWER_BOUNDS[self.method], scale=1)
+        return TargetCurve(
+            step="target_transform", method=self.method, curve=curve, min=train.y.min(), max=train.y.max()
+        )
