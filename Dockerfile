@@ -18,7 +18,7 @@ RUN apt-get update \
 # Group 0 may write too, for platforms that choose the user themselves.
 RUN useradd --uid 10001 --gid 0 foldwise && install -d -o foldwise -g 0 -m 775 /data
 COPY --from=build /opt/foldwise /opt/foldwise
-ENV PATH=/opt/foldwise/bin:$PATH FOLDWISE_DATA_DIR=/data FOLDWISE_PROBE_PORT=8000 MPLCONFIGDIR=/tmp/matplotlib
+ENV PATH=/opt/foldwise/bin:$PATH FOLDWISE_DATA_DIR=/data FOLDWISE_PROBE_PORT=8000
 USER 10001
 WORKDIR /data
 VOLUME /data

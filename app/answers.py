@@ -1,9 +1,12 @@
 """Writing answers. The `write_` functions run in a thread or in a child process, so they take plain values."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from python_multipart.multipart import parse_options_header
@@ -79,9 +82,20 @@ def write_download(
         table, file, kind, index=query.index, escape_formulas=query.escape_formulas, notices=notices, extras=extras
     )
     media_type = MEDIA_TYPES[kind] + ("; charset=utf-8" if kind == "csv" else "")
-    headers = {"content-type": media_type, "content-disposition": f'attachment; filename="data.{kind}"'}
+    headers = {"content-type": media_type}
     # Codes alone: messages quote users' text, which has no place in a header.
     return headers | ({"x-foldwise-warnings": ",".join(sorted({item.code for item in notices}))} if notices else {})
+
+
+def as_download(response: Response, source: str | None, what: str, extension: str | None) -> Response:
+    """Names a file after its source, as in rents-cleaned.csv. Without an extension, the answer is no file."""
+    if extension:
+        stem = re.sub(r"[^\w.-]+", "_", PurePosixPath((source or "").removesuffix(".gz")).stem).strip("._-")[:100]
+        name = f"{stem}-{what}.{extension}" if stem else f"{what}.{extension}"
+        plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+        encoded = "" if name.isascii() else f"; filename*=utf-8''{quote(name)}"
+        response.headers["content-disposition"] = f'attachment; filename="{plain}"{encoded}'
+    return response
 
 
 def json_page(load: LoadRows, url: URL, offset: int, limit: int) -> dict[str, Any]:
@@ -113,6 +127,8 @@ def writing(write: Writer, n_cells: int | None) -> Work[Headers]:
 class StoredTable(NamedTuple):
     load: LoadRows
     n_cells: int | None
+    source: str | None
+    what: str
     extras: LoadExtras = WorkbookExtras
 
 
@@ -123,4 +139,5 @@ async def table_response(caller: Caller, table: StoredTable, query: PageQuery) -
         raise Problem("invalid_request", detail, pointer="/query/offset" if query.offset else "/query/limit")
     write = partial(write_stored, table.load, kind, table.extras, query, str(caller.request.url))
     is_small = kind is None and is_small_page(table.n_cells, query.limit)
-    return await caller.respond(writing(write, table.n_cells if kind else 0), is_small=is_small)
+    response = await caller.respond(writing(write, table.n_cells if kind else 0), is_small=is_small)
+    return as_download(response, table.source, table.what, kind)

@@ -159,7 +159,9 @@ async def table_body(request: Request, service: Service) -> AsyncIterator[Upload
         return
     async with form_body(request, service) as (fields, file):
         if file is None:
-            raise Problem("invalid_request", "The form needs a part named `file`.", pointer="/file")
+            raise Problem(
+                "invalid_request", "No file was sent. Choose one, as the form's part `file`.", pointer="/file"
+            )
         if fields:
             detail = f"The form has {listed(fields)}, but takes only `file`. Options go in the query string."
             raise Problem("invalid_request", detail, pointer=pointer_to(next(iter(fields))))

@@ -1,5 +1,6 @@
 """The `foldwise` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,15 @@ main = typer.Typer(
 def _fail(message: str) -> NoReturn:
     typer.echo(f"foldwise: {message}", err=True)
     raise typer.Exit(2)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make many objects and free none, so collecting meanwhile only takes time."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 @contextmanager
@@ -59,7 +69,8 @@ def serve(
     if not (settings.keys or settings.no_auth or is_loopback(host)):
         _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
     start_forkserver([__name__, f"{__package__}.factory"])
-    from . import processes
+    with _importing():
+        from . import processes
 
     processes.serve(settings, host, port, with_worker=worker)
 
@@ -69,7 +80,8 @@ def worker() -> None:
     """Run jobs for the replicas that share this database and store."""
     settings = _settings()
     start_forkserver([__name__])
-    from . import processes
+    with _importing():
+        from . import processes
 
     processes.work(settings)
 
@@ -91,7 +103,12 @@ def run(
     ] = None,
 ) -> None:
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
-    from .one_shot import run_to_folder
+    with _importing():
+        from service_core.evaluation.pool import thread_pools
+
+        from .one_shot import run_to_folder
+
+        thread_pools()
 
     with _failing_plainly():
         run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx, auto=auto)
@@ -110,7 +127,8 @@ def predict(
     force: Annotated[bool, typer.Option("--force", help="Replace the file.")] = False,
 ) -> None:
     """Predict new rows with a saved pipeline, with no server."""
-    from .one_shot import predict_to_file
+    with _importing():
+        from .one_shot import predict_to_file
 
     with _failing_plainly():
         predict_to_file(pipeline, data, out, level, "missing" if fill_invalid else "error", read or [], force=force)

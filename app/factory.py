@@ -14,13 +14,13 @@ from .health import Probes
 from .metrics import Metrics
 from .openapi import build_openapi
 from .problems import handle_error, problem_docs
-from .routes import datasets, jobs, outputs, pipelines, probes
+from .routes import datasets, jobs, outputs, pipelines, probes, workbench
 from .service import Service
 
 _TAGS = {
+    "datasets": "Store a table once, look at it, and run many jobs on it.",
     "jobs": "Run a spec on a table.",
     "job outputs": "Use what a job has fitted and found.",
-    "datasets": "Store a table once, look at it, and run many jobs on it.",
     "named pipelines": "Stable names for fitted pipelines, so that callers need not know job ids.",
     "operations": "Probes and metrics. They need no key.",
 }
@@ -31,15 +31,16 @@ def create_api() -> FastAPI:
     app: FastAPI = FastAPIOffline(
         title="foldwise",
         version=__version__,
+        docs_url=None,  # served beside the workbench
         redoc_url=None,  # it loads its logo from a CDN
         openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
-        swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None, "displayRequestDuration": True},
     )
     for module in (outputs, pipelines, jobs, datasets):
         app.include_router(module.router, responses=problem_docs(400, 401, 403, 422, 429, 503))
     app.include_router(probes.router)
+    app.include_router(workbench.router)
     app.openapi = partial(build_openapi, app)  # type: ignore[method-assign]
     return app
 

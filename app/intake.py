@@ -151,8 +151,12 @@ def _envelope(body: Any, *, has_file: bool) -> _Envelope:
         given = _Envelope.model_validate(body)
     except ValidationError as error:
         mistakes = validation_mistakes(error.errors(), body, _Envelope, "")
-    if isinstance(body, dict) and has_file + sum(body.get(key) is not None for key in ("dataset_id", "data")) != 1:
-        message = "Send the rows in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
+    n_ways = (
+        has_file + sum(body.get(key) is not None for key in ("dataset_id", "data")) if isinstance(body, dict) else 1
+    )
+    if n_ways != 1:
+        cause = "The rows were sent twice" if n_ways else "No file and no rows were sent"
+        message = f"{cause}. Send them in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
         mistakes.append(Mistake(pointer="/dataset_id", message=message))
     refuse_if_any("invalid_request", mistakes)
     if len(json.dumps(given.spec, ensure_ascii=False)) > limits.SPEC_MB * 2**20:

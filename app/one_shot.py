@@ -16,7 +16,6 @@ from service_core.pipeline.changes import readable_changes
 from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import Transformed
 from service_core.problems import Problem, listed, with_fix
-from service_core.report.wording import headline, key_figures
 
 _MOST_WORKBOOK_CELLS = 200_000
 _OUTPUTS = (
@@ -82,8 +81,8 @@ def run_to_folder(
         run.write_workbook(out / "cleaned.xlsx")
     else:
         (out / "cleaned.xlsx").unlink(missing_ok=True)  # an earlier run's would be taken for this one's
-    console.print(headline(run.spec, run.result)[1], style="bold")
-    for figure in key_figures(run.spec, run.result):
+    console.print(run.result.headline, style="bold")
+    for figure in run.key_figures():
         console.print(f"  {figure.label}: {figure.value} ({figure.note})")
     for item in run.result.warnings:
         if item.severity != "info":

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
+from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.resources import FromJob, ToVersion
 from service_core.documents.tables import TablePage
@@ -15,15 +16,35 @@ from .intake import JobRequest
 from .problems import problem_docs
 
 DESCRIPTION = """
-Send a table and a spec; get back cleaned data, cross-validation scores and bias/variance estimates.
-Every step is fitted again inside every fold, and new rows are transformed with the training statistics.
+Send a table and a spec; get back cleaned data, cross-validation scores, bias/variance estimates and a model.
+Every step is fitted again inside every fold, and new rows get the training statistics.
+For a page with no JSON to write, open [the workbench](./).
 
-To try it, open **POST /v1/jobs**, press *Try it out* and then *Execute*: the example runs as it stands.
-Choose `multipart/form-data` there to send a file of your own.
+Each route has a *Try it out* button. With a file of your own:
+
+1. [**POST /v1/datasets**](#/datasets/upload_dataset): choose the file, and copy the answer's `id`.
+2. [**GET /v1/datasets/{id}/profile**](#/datasets/get_profile): see what is wrong with it, and a spec to start from.
+3. [**POST /v1/jobs**](#/jobs/create_job): pick the example *An uploaded dataset*, paste that id, and name your target.
+4. With the job's `id`: download its [**report**](#/job%20outputs/get_report), then
+   [**transform**](#/job%20outputs/transform) or [**predict**](#/job%20outputs/predict) new rows.
+
+With no file at hand, start at 3: its other examples run as they stand.
 """
 
 _BINARY = {"type": "string", "format": "binary"}
-_FILE = _BINARY | {"description": "Delimited text, xlsx, Parquet, JSON or JSON Lines. It may be gzipped."}
+# Without an example, Swagger UI would send the word `string`.
+_FILE = _BINARY | {
+    "description": "Delimited text, xlsx, Parquet, JSON or JSON Lines. It may be gzipped.",
+    "examples": [""],
+}
+_RARE_OPTIONS = {*ReadOptions.model_fields, "index", "escape_formulas", "Idempotency-Key"}
+# What Swagger UI fills in: a short answer, and the report as a link.
+_OPTION_EXAMPLES = {
+    ("create_job", "limit"): 3,
+    ("get_job", "limit"): 3,
+    ("get_report", "download"): True,
+    ("get_job_pipeline", "download"): True,
+}
 
 
 def _ref(name: str) -> dict[str, str]:
@@ -40,6 +61,25 @@ def _example_rows() -> list[dict[str, Any]]:
     return rows
 
 
+_STEPS = {
+    "impute": {"method": "mean"},
+    "outliers": {"method": "iqr"},
+    "scaler": {"method": "robust"},
+    "split": {"strategy": "holdout", "test_size": 0.2, "folds": 5},
+}
+_JOB_EXAMPLES = {
+    name: {"summary": summary, "value": value}
+    for name, summary, value in (
+        ("rows", "Rows sent with the job", {"spec": {"target": "rent"}, "data": _example_rows()}),
+        ("dataset", "An uploaded dataset", {"dataset_id": "PASTE THE DATASET'S ID", "spec": {"target": "rent"}}),
+        ("steps", "Impute, outliers, scaler and split", {"spec": {"target": "rent"} | _STEPS, "data": _example_rows()}),
+        (
+            "auto",
+            "Choose automatically",
+            {"spec": {"target": "rent", "search": {"auto": True}}, "data": _example_rows()},
+        ),
+    )
+}
 _FORMS = {
     "FileForm": {
         "type": "object",
@@ -86,7 +126,7 @@ JOB_BODY = _body(
     {
         "application/json": {
             "schema": _ref("JobRequest"),
-            "example": {"spec": {"target": "rent", "outliers": {"method": "iqr"}}, "data": _example_rows()},
+            "examples": _JOB_EXAMPLES,
         },
         "multipart/form-data": {"schema": _ref("JobForm")},
     },
@@ -96,7 +136,7 @@ PIPELINE_BODY = _body(
     {
         "application/json": {
             "schema": {"oneOf": [_ref("FromJob"), _ref("ToVersion"), _ref("FittedPipeline")]},
-            "example": {"job_id": ""},
+            "example": {"job_id": "PASTE THE JOB'S ID"},
         }
     },
 )
@@ -118,6 +158,15 @@ def _spell_choices_as_enums(schemas: dict[str, Any]) -> None:
                     choice["enum"] = [choice.pop("const")]
 
 
+def _mark_options(paths: dict[str, Any]) -> None:
+    for operation in (operation for path in paths.values() for operation in path.values()):
+        for option in operation.get("parameters", ()):
+            if option["name"] in _RARE_OPTIONS:
+                option["x-rare"] = True
+            if example := _OPTION_EXAMPLES.get((operation["operationId"], option["name"])):
+                option["example"] = example
+
+
 def build_openapi(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema is None:
         document = get_openapi(
@@ -135,6 +184,7 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
         # The client reads a job's spec as plain JSON, so that it need not load the steps.
         schemas["Job"]["properties"]["spec"] = _ref("Spec") | {"description": "The spec with every default filled in."}
         _spell_choices_as_enums(schemas)
+        _mark_options(document["paths"])
         document["components"]["schemas"] = dict(sorted(schemas.items()))
         app.openapi_schema = document
     return app.openapi_schema

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -65,6 +66,10 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service = service
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        threading.Thread(target=self._service.load_libraries, daemon=True).start()
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._service.stopping_since = self._service.stopping_since or time.monotonic()
         super().handle_exit(sig, frame)
@@ -111,12 +116,12 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     # Bound first, so that a taken port stops the start before a worker has claimed any job.
-    socket = config.bind_socket()
+    listener = config.bind_socket()
     # Uvicorn raises the signal again once it has shut down, which would otherwise skip the worker's sign-off.
     stopping = _stop_on_signals()
     with _running(backend, with_worker=with_worker):
         if not stopping.is_set():
-            _Server(config, service).run([socket])
+            _Server(config, service).run([listener])
 
 
 def work(settings: Settings) -> None:

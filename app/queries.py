@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from service_core.documents.base import Document
 from service_core.documents.datasets import ReadOptions
@@ -29,6 +29,8 @@ def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None
 
 class Options(Document):
     """An option that is not known is refused, since its sender would go on believing in it."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)  # FastAPI describes query options by their fields
 
     @model_validator(mode="before")
     @classmethod
@@ -104,6 +106,11 @@ class TransformQuery(RowsQuery, CheckQuery):
 class PredictQuery(RowsQuery, CheckQuery):
     level: float = Field(default=0.9, gt=0, lt=1)
     """For a number: the share of new rows that should lie between `lower` and `upper`."""
+
+
+class DownloadQuery(Options):
+    download: bool = False
+    """Send it as a file to save. Swagger UI then offers a link."""
 
 
 class ComparisonQuery(Options):

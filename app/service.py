@@ -1,10 +1,12 @@
 """What routes depend on: the open backend, the caller's identity, and the ways to run work off the event loop."""
 
 import asyncio
+import gc
 import hmac
 import io
 import os
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from service_core import libraries
 from service_core.jobs.backend import Backend
 from service_core.jobs.budget import Abandoned
 from service_core.jobs.child import Work
@@ -49,6 +52,21 @@ class Service:
         self.pipelines = PipelineCache(settings.pipeline_cache_mb)
         self.places: defaultdict[str, OwnerPlaces] = defaultdict(partial(OwnerPlaces, settings.job_processes + 1))
         self.stopping_since: float | None = None
+        self._libraries_loaded = threading.Event()
+
+    def load_libraries(self) -> None:
+        """While the service already answers its probes."""
+        try:
+            libraries.load(libraries.FOR_REQUESTS)
+        finally:
+            # Collections would otherwise pass over all that has been imported, in the middle of requests.
+            gc.freeze()
+            self._libraries_loaded.set()
+
+    async def until_libraries_are_loaded(self) -> None:
+        """Two threads that import the same library can each get half of it."""
+        while not self._libraries_loaded.is_set():
+            await asyncio.sleep(0.02)
 
     @property
     def is_out_of_grace(self) -> bool:
@@ -174,6 +192,7 @@ async def _identify(
     request.scope["owner"] = owner
     if request.scope["query_string"] and not request.scope["route"].dependant.query_params:
         refuse_unknown_options(request.query_params, ())
+    await service.until_libraries_are_loaded()
     return Caller(owner, service, request)
 
 

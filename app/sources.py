@@ -22,6 +22,7 @@ class Stored(NamedTuple):
     key: str
     read: Callable[[], bytes]
     headers: Headers
+    name: str | None
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class OfJob:
     job_id: str
 
     def find(self, caller: Caller) -> Stored:
-        folder = outputs_folder(jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id))
-        return Stored(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {})
+        job = jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id)
+        folder = outputs_folder(job)
+        return Stored(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {}, job.name)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Named:
 
 def of_version(caller: Caller, record: Record) -> Stored:
     read = partial(pipelines.document, caller.backend.engine, record)
-    return Stored(record.id, read, {"x-foldwise-version": str(record.version)})
+    return Stored(record.id, read, {"x-foldwise-version": str(record.version)}, record.name)
 
 
 async def load(caller: Caller, stored: Stored) -> Loaded:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, ClassVar
 
 from fastapi import Request
 
@@ -21,6 +21,7 @@ _PREDICTED_COLUMNS = 4
 
 @dataclass(frozen=True)
 class Verb:
+    product: ClassVar[str] = ""  # in the name of a file
     query: ReadQuery
 
     def expected(self, pipeline: FittedPipeline) -> Collection[str]:
@@ -72,6 +73,7 @@ class _TableVerb(Verb):
 
 @dataclass(frozen=True)
 class Predict(_TableVerb):
+    product = "predictions"
     query: PredictQuery
 
     def width(self, pipeline: FittedPipeline) -> int:
@@ -83,6 +85,7 @@ class Predict(_TableVerb):
 
 @dataclass(frozen=True)
 class Transform(_TableVerb):
+    product = "transformed"
     query: TransformQuery
 
     def width(self, pipeline: FittedPipeline) -> int:
@@ -96,6 +99,8 @@ class Transform(_TableVerb):
 
 
 class Invert(_TableVerb):
+    product = "restored"
+
     def expected(self, pipeline: FittedPipeline) -> Collection[str]:
         return pipeline.outputs
 

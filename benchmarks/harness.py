@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -62,13 +63,14 @@ def as_csv(table):
 
 
 @contextmanager
-def server(*command):
+def server(program, *arguments):
+    """`program` is a path, or a name beside this Python."""
     with socket.socket() as probe, tempfile.TemporaryDirectory() as folder:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
         probe.close()
         process = subprocess.Popen(
-            [Path(sys.executable).parent / command[0], *command[1:], "--port", str(port)],
+            [Path(sys.executable).parent / program, *arguments, "--port", str(port)],
             env=os.environ | {"FOLDWISE_DATA_DIR": folder},
             cwd=Path(__file__).parent,
             stdout=subprocess.DEVNULL,
@@ -76,11 +78,11 @@ def server(*command):
         )
         try:
             with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=3600, trust_env=False) as client:
-                for _ in range(600):
+                for _ in range(6000):
                     with suppress(httpx.TransportError):
                         client.get("/health/ready").raise_for_status()
                         break
-                    time.sleep(0.1)
+                    time.sleep(0.02)
                 client.pid = process.pid
                 yield client
         finally:
@@ -108,8 +110,15 @@ def round_trip(client, path, body, repeats):
         assert response.status == 200
         return response.read()
 
-    timed(post, 20)
     return timed(post, repeats)
+
+
+def requests_per_second(client, path, body, repeats, connections):
+    """Each connection sends its share, one request after the other."""
+    with ThreadPoolExecutor(connections) as pool:
+        started = time.perf_counter()
+        list(pool.map(lambda _: round_trip(client, path, body, repeats // connections), range(connections)))
+    return connections * (repeats // connections) / (time.perf_counter() - started)
 
 
 def peak_megabytes(client, action):

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from fastapi import FastAPI, Request, Response
 from joblib import Parallel, delayed
-from mlxtend.evaluate import bias_variance_decomp
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.inspection import permutation_importance
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import (
     KFold,
     LeaveOneOut,
@@ -30,9 +31,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 JOBS = 2
+EXPLAINED_ROWS = 400  # of each fold, as in foldwise
+HALF_INTERVAL = 2.5  # any width costs the same to write
 MODELS = {
     "ridge": Ridge(),
     "linear": LinearRegression(),
+    "logistic": LogisticRegression(),
     "forest": RandomForestRegressor(random_state=0),
     "boosting": HistGradientBoostingRegressor(random_state=0),
 }
@@ -85,70 +89,66 @@ def cross_validation(body: dict):
         )
         errors = -scores["test_score"]
     key = uuid.uuid4().hex
-    fitted[key] = prepare.fit(x)
+    fitted[key] = pipeline.fit(x, y)
     return {"id": key, "mse": float(errors.mean())}
 
 
-class OnRows:
-    """mlxtend resamples arrays, so it is given row numbers, and this looks the rows up."""
-
-    def __init__(self, pipeline, x):
-        self.pipeline, self.x = pipeline, x
-
-    def fit(self, rows, y):
-        self.pipeline.fit(self.x.iloc[rows[:, 0]], y)
-        return self
-
-    def predict(self, rows):
-        return self.pipeline.predict(self.x.iloc[rows[:, 0]])
-
-
-@app.post("/decomposition")
-def decomposition(body: dict):
-    """The CV, then mlxtend's 50 rounds, half of them on each core."""
-    x, y, prepare = load(body)
-    train, test = train_test_split(np.arange(len(x)), test_size=0.2, random_state=0)
-    model, y = OnRows(make_pipeline(prepare, Ridge()), x), y.to_numpy()
-    halves = Parallel(JOBS)(
-        delayed(bias_variance_decomp)(model, train[:, None], y[train], test[:, None], y[test], "mse", 25, seed)
-        for seed in range(JOBS)
-    )
-    return cross_validation(body) | {"variance": float(np.mean([variance for _, _, variance in halves]))}
-
-
-def _fit_and_predict(pipeline, x, y, rows, held):
+def _fit_and_score(pipeline, x, y, rows, held, explain):
     pipeline = clone(pipeline).fit(x.iloc[rows], y.iloc[rows])
-    return (pipeline.predict_proba if hasattr(pipeline, "predict_proba") else pipeline.predict)(x.iloc[held])
+    scoring = "neg_brier_score" if hasattr(pipeline, "predict_proba") else "neg_mean_squared_error"
+    if explain:
+        shown = held[:EXPLAINED_ROWS]
+        permutation_importance(pipeline, x.iloc[shown], y.iloc[shown], scoring=scoring, n_repeats=1)
+    return -get_scorer(scoring)(pipeline, x.iloc[held], y.iloc[held])
 
 
 @app.post("/default_job")
 def default_job(body: dict):
-    """The fits of a default job on two classes: 5 folds, 50 bootstrap rounds, 3 reference models, and a final fit."""
+    """The fits of a default job: 5 folds with importance, 50 bootstrap rounds and a final fit.
+
+    For classes there are also the two other reference models, which are a large share of so small a job.
+    """
     x, y, prepare = load(body)
-    train, test = (np.sort(part) for part in train_test_split(range(len(x)), test_size=0.2, random_state=0, stratify=y))
-    folds = [(train[a], train[b]) for a, b in StratifiedKFold(5, shuffle=True, random_state=0).split(train, y[train])]
-    samples = np.random.default_rng(0).choice(train, (50, len(train)))
-    boosting = HistGradientBoostingClassifier(max_iter=25, learning_rate=0.2, max_leaf_nodes=6)
-    fits = [(LogisticRegression(), *rows) for rows in [*folds, (train, test)]]
-    fits += [(LogisticRegression(), sample, np.setdiff1d(train, sample)) for sample in samples]
-    fits += [(model, *rows) for model in (LogisticRegression(), boosting, KernelRidge(kernel="rbf")) for rows in folds]
-    predicted = Parallel(JOBS)(delayed(_fit_and_predict)(make_pipeline(prepare, m), x, y, a, b) for m, a, b in fits)
-    return {
-        "brier": float(
-            np.mean([((p[:, 1] - y[held]) ** 2).mean() for p, (_, held) in zip(predicted, folds, strict=False)])
-        )
-    }
+    model = MODELS[body["model"]]
+    strata = y if body["model"] == "logistic" else None
+    train, test = (
+        np.sort(part) for part in train_test_split(range(len(x)), test_size=0.2, random_state=0, stratify=strata)
+    )
+    splitter = (KFold if strata is None else StratifiedKFold)(5, shuffle=True, random_state=0)
+    folds = [(train[a], train[b]) for a, b in splitter.split(train, y[train])]
+    samples = np.random.default_rng(0).choice(train, (50, len(folds[0][0])))
+    fits = [(model, *rows, True) for rows in folds] + [(model, train, test, False)]
+    fits += [(model, sample, np.setdiff1d(train, sample), False) for sample in samples]
+    if strata is not None:
+        boosting = HistGradientBoostingClassifier(max_iter=25, learning_rate=0.2, max_leaf_nodes=6)
+        fits += [(other, *rows, False) for other in (boosting, KernelRidge(kernel="rbf")) for rows in folds]
+    losses = Parallel(JOBS)(delayed(_fit_and_score)(make_pipeline(prepare, m), x, y, *rest) for m, *rest in fits)
+    return {"mse" if strata is None else "brier": float(np.mean(losses[:5]))}
 
 
 @app.post("/transform/{key}")
 def transform_records(key: str, records: list[dict]):
-    rows = fitted[key].transform(pd.DataFrame(records).fillna(np.nan))
-    return {"columns": list(fitted[key].get_feature_names_out()), "data": rows.tolist()}
+    rows = fitted[key][0].transform(pd.DataFrame(records).fillna(np.nan))
+    return {"columns": list(fitted[key][0].get_feature_names_out()), "data": rows.tolist()}
 
 
 @app.post("/transform_csv/{key}")
 async def transform_csv(key: str, request: Request):
-    rows = fitted[key].transform(pd.read_csv(io.BytesIO(await request.body())))
+    rows = fitted[key][0].transform(pd.read_csv(io.BytesIO(await request.body())))
     return Response(
-        pd.DataFrame(rows, columns=fitted[key].get_feature_names_out()).to_csv(index=False), media_type="text/csv"
+        pd.DataFrame(rows, columns=fitted[key][0].get_feature_names_out()).to_csv(index=False), media_type="text/csv"
     )
+
+
+@app.post("/predict/{key}")
+def predict_records(key: str, records: list[dict]):
+    return {"data": fitted[key].predict(pd.DataFrame(records).fillna(np.nan))[:, None].tolist()}
+
+
+@app.post("/predict_csv/{key}")
+async def predict_csv(key: str, request: Request):
+    predicted = fitted[key].predict(pd.read_csv(io.BytesIO(await request.body())))
+    rows = pd.DataFrame(
+        {"prediction": predicted, "lower": predicted - HALF_INTERVAL, "upper": predicted + HALF_INTERVAL}
+    )
+    return Response(rows.to_csv(index=False), media_type="text/csv")

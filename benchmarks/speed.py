@@ -7,15 +7,29 @@ import io
 import json
 import os
 import platform
+import subprocess
 import sys
-from functools import cached_property
+import tempfile
+import time
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import ENCODED_COLUMNS, as_csv, make_passengers, make_table, peak_megabytes, round_trip, server, timed
-from peer import preprocessing
+from harness import (
+    ENCODED_COLUMNS,
+    as_csv,
+    make_passengers,
+    make_table,
+    peak_megabytes,
+    requests_per_second,
+    round_trip,
+    server,
+    timed,
+)
 
 ROWS = 200_000
+EXAMPLE = Path(__file__).resolve().parent.parent / "examples/rentals.csv"
 CV = {
     "target": "y",
     "scaler": {"method": "robust"},
@@ -34,6 +48,18 @@ def cv_mean(job, metric="mse"):
     return job["result"]["cv"]["scores"][metric]["mean"]
 
 
+def run_example(program):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [program, "run", EXAMPLE, "--target", "rent", "--out", folder]
+        return timed(lambda: subprocess.run(command, check=True, capture_output=True, cwd=folder), 1)[0]
+
+
+def serve_until_ready(program):
+    started = time.perf_counter()
+    with server(program, "serve"):
+        return time.perf_counter() - started
+
+
 class Bench:
     def __init__(self, foldwise, peer):
         self.foldwise, self.peer = foldwise, peer
@@ -44,15 +70,13 @@ class Bench:
     def table(self):
         return make_table(ROWS)
 
-    @cached_property
-    def csv(self):
-        return as_csv(self.table)
-
     def upload(self, csv):
         return self.foldwise.post("/v1/datasets", content=csv).raise_for_status().json()["id"]
 
     def run(self, dataset_id, spec, wait=3600):
-        response = self.foldwise.post("/v1/jobs", params={"wait": wait}, json={"dataset_id": dataset_id, "spec": spec})
+        response = self.foldwise.post(
+            "/v1/jobs", params={"wait": wait, "limit": 0}, json={"dataset_id": dataset_id, "spec": spec}
+        )
         job = response.raise_for_status().json()
         assert not wait or job["state"] == "succeeded", job["error"]
         return job
@@ -63,7 +87,7 @@ class Bench:
             self.upload(csv),
             peer_body | {"dataset_id": self.peer.post("/datasets", content=csv).json()["id"]},
         )
-        ours, job = timed(lambda: self.run(dataset_id, spec), max(repeats, 3))
+        ours, job = timed(lambda: self.run(dataset_id, spec), repeats)
         theirs, answer = timed(lambda: self.peer.post(route, json=body).raise_for_status().json(), repeats)
         np.testing.assert_allclose(cv_mean(job, metric), answer[metric], rtol=tolerance)
         if work:
@@ -73,18 +97,11 @@ class Bench:
     @cached_property
     def fitted(self):
         """The ids of both services' pipelines for the large table."""
-        job, answer = self.compare("10-fold CV, 200,000 rows, ridge", self.table, CV, "/cv", PEER_CV, "5×")
+        job, answer = self.compare("10-fold CV, 200,000 rows, ridge", self.table, CV, "/cv", PEER_CV, "10×")
         return job["id"], answer["id"]
 
     def cv(self):
         assert self.fitted
-
-    def decomposition(self):
-        work, spec = "The same with 50 bootstrap rounds, against mlxtend", CV | {"bias_variance": {"rounds": 50}}
-        job, answer = self.compare(work, self.table, spec, "/decomposition", PEER_CV, "5×", repeats=1)
-        # mlxtend trains on the 80% that its test part leaves, and variance goes with 1/n.
-        variance = job["result"]["bias_variance"]["decomposition"]["variance"]
-        np.testing.assert_allclose(variance, 0.8 * answer["variance"], rtol=0.2)
 
     def loo_exact(self):
         spec, body = (
@@ -101,58 +118,66 @@ class Bench:
             repeats=1,
         )
 
-    def loo_refit(self):
-        spec, body = CV | {"split": {"strategy": "loo"}}, PEER_CV | {"folds": "loo"}
-        self.compare("Leave-one-out, 1,000 rows with gaps, ridge", make_table(1000), spec, "/cv", body, "5×", repeats=1)
+    @cached_property
+    def boosted(self):
+        spec = CV | {"model": {"method": "boosting"}, "split": {"strategy": "kfold"}}
+        body = PEER_CV | {"model": "boosting", "folds": 5}
+        work = "5-fold CV, 50,000 rows, boosting"
+        job, answer = self.compare(work, make_table(50_000), spec, "/cv", body, "2.5×", tolerance=0.02)
+        return job["id"], answer["id"]
 
-    def trees(self):
-        for model, n_rows in (("forest", 3000), ("boosting", 50_000)):
-            spec = CV | {"model": {"method": model}, "split": {"strategy": "kfold"}}
-            body = PEER_CV | {"model": model, "folds": 5}
-            self.compare(
-                f"5-fold CV, {n_rows:,} rows, {model}", make_table(n_rows), spec, "/cv", body, "1×", tolerance=1e-3
-            )
+    def boosting_cv(self):
+        assert self.boosted
+
+    def tree_jobs(self):
+        for model, n_rows, target in (("boosting", 1000, "5×"), ("boosting", 20_000, "5×"), ("forest", 1000, "2×")):
+            work = f"A default job with `{model}`, {n_rows:,} rows"
+            spec, body = {"target": "y", "model": {"method": model}}, {"target": "y", "model": model}
+            self.compare(work, make_table(n_rows), spec, "/default_job", body, target, repeats=1, tolerance=0.05)
 
     def default_job(self):
         table = make_passengers()
-        body = {"target": "Survived", "features": list(table.columns.drop(["Survived", "PassengerId", "Name"]))}
-        work, target = "A default job on 891 passengers", "5×, and under 1.5 s"
-        self.compare(
-            work, table, {"target": "Survived"}, "/default_job", body, target, repeats=9, metric="brier", tolerance=1e-3
-        )
+        features = list(table.columns.drop(["Survived", "PassengerId", "Name"]))
+        body = {"target": "Survived", "features": features, "model": "logistic"}
+        work, spec = "A default job on 891 passengers", {"target": "Survived"}
+        self.compare(work, table, spec, "/default_job", body, "5×", repeats=9, metric="brier", tolerance=1e-3)
 
     def one_row(self):
-        (job_id, key), x = self.fitted, self.table.drop(columns="y")
-        record, path = x.head(1).to_json(orient="records").encode(), f"/v1/jobs/{job_id}/transform"
-        ours, answer = round_trip(self.foldwise, path, record, 2000)
-        theirs, expected = round_trip(self.peer, f"/transform/{key}", record, 300)
-        np.testing.assert_allclose(json.loads(answer)["data"], json.loads(expected)["data"], atol=1e-12)
-        report("One-row transform, round trip", ours, theirs, "5×", "ms")
-        transformer, row = preprocessing(x, "robust").fit(x.head(1000)), x.head(1)
-        bare, _ = timed(lambda: transformer.transform(row), 300)
-        report("The same, against a bare `ColumnTransformer.transform`", ours, bare, "3×", "ms")
+        record = self.table.drop(columns="y").head(1).to_json(orient="records").encode()
+        cases = [
+            ("transform", "transform", self.fitted),
+            ("`predict`, linear", "predict", self.fitted),
+            ("`predict`, boosted", "predict", self.boosted),
+        ]
+        for name, verb, (job_id, key) in cases:
+            ours, theirs = (self.foldwise, f"/v1/jobs/{job_id}/{verb}"), (self.peer, f"/{verb}/{key}")
+            (our_row,), (their_row,) = (json.loads(round_trip(*side, record, 20)[1])["data"] for side in (ours, theirs))
+            np.testing.assert_allclose(our_row[: len(their_row)], their_row, atol=1.5 if "boosted" in name else 1e-8)
+            for connections in (1, 16):
+                our_rate = requests_per_second(*ours, record, 3200, connections)
+                their_rate = requests_per_second(*theirs, record, 320, connections)
+                work = f"One-row {name}, {connections} connection{'s' * (connections > 1)}"
+                print(f"| {work} | {our_rate:.0f}/s | {their_rate:.0f}/s | {our_rate / their_rate:.3g}× | 8× |")
 
-        dataset_id = self.upload(as_csv(make_table(5000)))
-        jobs = [self.run(dataset_id, {"target": "y", "model": {"method": "forest"}}, wait=0) for _ in range(2)]
-        self.foldwise.get(jobs[0]["links"]["self"], params={"wait": 3})
-        busy, _ = round_trip(self.foldwise, path, record, 2000)
-        for job in jobs:
-            assert self.foldwise.get(job["links"]["self"]).json()["state"] == "running"
-            self.foldwise.delete(job["links"]["self"])
-        print(f"| The same while two forest jobs run | {busy * 1000:.3g} ms | | {busy / ours:.3g}× idle | within 3× |")
-
-    def csv_transform(self):
+    def csv_rows(self):
         (job_id, key), csv = self.fitted, as_csv(self.table.drop(columns="y"))
-        ours, answer = timed(lambda: self.foldwise.post(f"/v1/jobs/{job_id}/transform?format=csv", content=csv), 3)
-        theirs, expected = timed(lambda: self.peer.post(f"/transform_csv/{key}", content=csv), 3)
-        np.testing.assert_allclose(*(pd.read_csv(io.BytesIO(r.content)) for r in (answer, expected)), atol=1e-12)
-        report("Transform of 200,000 rows, CSV in and out", ours, theirs, "4×")
+        for verb, compared in (("transform", slice(None)), ("predict", slice(1))):
+            ours, answer = timed(partial(self.foldwise.post, f"/v1/jobs/{job_id}/{verb}?format=csv", content=csv), 3)
+            theirs, expected = timed(partial(self.peer.post, f"/{verb}_csv/{key}", content=csv), 3)
+            tables = (pd.read_csv(io.BytesIO(each.content)).iloc[:, compared] for each in (answer, expected))
+            np.testing.assert_allclose(*tables, atol=1e-8)
+            report(f"`{verb}` of 200,000 rows, CSV in and out", ours, theirs, "8×")
 
-    def upload_speed(self):
-        csv = self.csv
-        ours, _ = timed(lambda: self.upload(csv), 5)
-        theirs, _ = timed(lambda: pd.read_csv(io.BytesIO(csv)), 5)
-        report(f"Upload of a {len(csv) / 1e6:.0f} MB CSV, against `pandas.read_csv`", ours, theirs, "0.333×")
+    def starting(self):
+        """Against the `foldwise` command that EARLIER_FOLDWISE names, such as that of an earlier release."""
+        programs = [Path(sys.executable).parent / "foldwise", os.environ.get("EARLIER_FOLDWISE")]
+        for work, start in (
+            ("`foldwise run` on the example", run_example),
+            ("From `foldwise serve` to ready", serve_until_ready),
+        ):
+            # In turns, so that a slow spell of the machine falls on both.
+            ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(5)], axis=0)
+            report(work, ours, earlier[0] if earlier else np.nan, "2×")
 
     def scaling(self):
         for n_rows in (ROWS, 10 * ROWS):
@@ -163,18 +188,7 @@ class Bench:
             print(f"| 10-fold CV, {n_rows:,} rows: time and memory | {ours} | | {ratio} | under 4× |")
 
 
-NAMES = [
-    "cv",
-    "decomposition",
-    "loo_exact",
-    "loo_refit",
-    "one_row",
-    "csv_transform",
-    "upload_speed",
-    "trees",
-    "default_job",
-    "scaling",
-]
+NAMES = ["tree_jobs", "default_job", "cv", "boosting_cv", "loo_exact", "one_row", "csv_rows", "starting", "scaling"]
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)

@@ -1,5 +1,6 @@
 """foldwise in one's own process. The results are those that the service gives for the same data and spec."""
 
+import datetime as dt
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from os import PathLike
@@ -34,7 +35,8 @@ from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import counted, no_target, refuse_if_any
-from service_core.report.wording import headline, key_figures
+from service_core.report.page import Origin, render_report
+from service_core.report.wording import Figure, key_figures, target_unit
 from service_core.study.planning import make_plan
 from service_core.study.profile import build_profile
 from service_core.study.run import run_study
@@ -117,6 +119,7 @@ class Run(Pipeline):
     tables: dict[str, Table]
     has_test_dataset: bool
     source: str
+    made: dt.datetime
     index: pd.Index | None
     test_index: pd.Index | None
 
@@ -164,16 +167,19 @@ class Run(Pipeline):
 
     def report(self) -> Report:
         """One self-contained HTML page."""
-        from service_core.report.page import render_report  # drawing is slow to import
+        return Report(
+            render_report(self.spec, self.result, self.pipeline, self.sketches, Origin(self.source, self.made))
+        )
 
-        return Report(render_report(self.spec, self.result, self.pipeline, self.sketches, source=self.source))
+    def key_figures(self) -> list[Figure]:
+        return key_figures(self.spec, self.result, target_unit(self.pipeline))
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 
     def __repr__(self) -> str:
-        lines = [f"<foldwise run> {headline(self.spec, self.result)[1]}"]
-        lines += [f"  {figure.label}: {figure.value} ({figure.note})" for figure in key_figures(self.spec, self.result)]
+        lines = [f"<foldwise run> {self.result.headline}"]
+        lines += [f"  {figure.label}: {figure.value} ({figure.note})" for figure in self.key_figures()]
         if codes := dict.fromkeys(item.code for item in self.result.warnings if item.severity != "info"):
             lines.append(f"  Warnings: {', '.join(codes)}")
         return "\n".join(lines)
@@ -223,6 +229,7 @@ def run(
         tables=tables,
         has_test_dataset=test_dataset is not None,
         source=dataset.name,
+        made=dt.datetime.now(dt.UTC),
         index=dataset.index,
         test_index=test_dataset.index if test_dataset else None,
     )

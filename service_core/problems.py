@@ -78,9 +78,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def number_in_words(value: float) -> str:
+    """Five digits, or all that stand before the point."""
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     names = list(choices)
-    match = process.extractOne(name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=55)
+    match = process.extractOne(name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=70)
     return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, 20)}."
 
 

@@ -73,10 +73,11 @@ async def delete(caller: Caller, dataset_id: str) -> None:
 
 
 async def rows(caller: Caller, dataset_id: str, query: PageQuery) -> Response:
-    dataset = StoredDataset.of(await caller.query(datasets.find, dataset_id))
+    record = await caller.query(datasets.find, dataset_id)
+    dataset = StoredDataset.of(record)
     load = partial(load_page, caller.service.files, dataset_rows_key(dataset.id))
     units = partial(WorkbookExtras, dataset.summary.columns)
-    return await table_response(caller, StoredTable(load, dataset.n_cells, units), query)
+    return await table_response(caller, StoredTable(load, dataset.n_cells, record.name, "as-read", units), query)
 
 
 async def profile(caller: Caller, dataset_id: str, target: str | None) -> Response:

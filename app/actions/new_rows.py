@@ -11,6 +11,7 @@ from service_core.formats.writing import FileFormat, check_json_size
 from service_core.jobs.child import Work
 from service_core.pipeline.loop import check_cells
 
+from ..answers import as_download
 from ..bodies import table_body
 from ..intake import Upload
 from ..pipeline_cache import Loaded
@@ -69,7 +70,7 @@ async def answer(caller: Caller, source: OfJob | Named, verb: Verb) -> Response:
                 response = await caller.in_thread(partial(request.answer_if_small, loaded))
             response = response or await caller.respond(request.as_work(loaded), is_small=False)
     response.headers.update(stored.headers)
-    return response
+    return as_download(response, upload.name or stored.name, verb.product, kind)
 
 
 def _at_once(caller: Caller, source: OfJob | Named, request: _Request) -> tuple[Stored, Response | None]:

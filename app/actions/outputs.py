@@ -1,8 +1,10 @@
+import datetime as dt
 import json
 from functools import partial
 from typing import IO
 
 from fastapi import Response
+from fastapi.responses import HTMLResponse
 
 from service_core.documents.result import JobResult, Sketches
 from service_core.evaluation.comparison import Scored, compare
@@ -10,11 +12,12 @@ from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.report.page import render_report
+from service_core.problems import Problem
+from service_core.report.page import Origin, render_refusal, render_report
 from service_core.storage import jobs
 from service_core.storage.outputs import Outputs
 
-from ..answers import JSON, StoredTable, table_response, writing
+from ..answers import JSON, StoredTable, as_download, table_response, writing
 from ..queries import JobDataQuery, PageQuery
 from ..service import Caller
 
@@ -27,17 +30,20 @@ async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
     outputs = await _outputs(caller, job_id)
     extras = outputs.workbook_extras if query.stage == "cleaned" else WorkbookExtras
     load = partial(outputs.data, query.part, query.stage)
-    return await table_response(caller, StoredTable(load, outputs.n_cells, extras), query)
+    what = query.stage.replace("_", "-") + ("" if query.part == "all" else f"-{query.part}")
+    return await table_response(caller, StoredTable(load, outputs.n_cells, outputs.name, what, extras), query)
 
 
 async def changes(caller: Caller, job_id: str, query: PageQuery) -> Response:
     outputs = await _outputs(caller, job_id)
-    return await table_response(caller, StoredTable(outputs.changes, outputs.n_cells), query)
+    return await table_response(caller, StoredTable(outputs.changes, outputs.n_cells, outputs.name, "changes"), query)
 
 
 async def held_out_predictions(caller: Caller, job_id: str, query: PageQuery) -> Response:
     outputs = await _outputs(caller, job_id)
-    return await table_response(caller, StoredTable(outputs.predictions, outputs.n_cells), query)
+    return await table_response(
+        caller, StoredTable(outputs.predictions, outputs.n_cells, outputs.name, "held-out"), query
+    )
 
 
 async def comparison(caller: Caller, job_id: str, other_id: str) -> Response:
@@ -56,19 +62,28 @@ def _write_comparison(sides: list[tuple[Outputs, str]], file: IO[bytes]) -> dict
     return JSON
 
 
-async def report(caller: Caller, job_id: str) -> Response:
+async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     job = await caller.query(jobs.find, job_id)
-    write = partial(_write_report, Outputs.of(caller.service.files, job), job.resolved_spec, job.id)
-    return await caller.respond(Work(write, 0, "The report", "Use fewer columns"), is_small=False)
+    try:
+        outputs = Outputs.of(caller.service.files, job)
+    except Problem as problem:
+        # A browser's address bar asks for XHTML too, which no program does.
+        if "application/xhtml" not in caller.request.headers.get("accept", ""):
+            raise
+        return HTMLResponse(await caller.in_thread(partial(render_refusal, problem.details)), problem.details.status)
+    origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)
+    write = partial(_write_report, outputs, job.resolved_spec, origin)
+    response = await caller.respond(Work(write, 0, "The report", "Use fewer columns"), is_small=False)
+    return as_download(response, job.name, "report", "html" if download else None)
 
 
-def _write_report(outputs: Outputs, spec: str, job_id: str, file: IO[bytes]) -> dict[str, str]:
+def _write_report(outputs: Outputs, spec: str, origin: Origin, file: IO[bytes]) -> dict[str, str]:
     page = render_report(
         Spec.model_validate_json(spec),
         JobResult.model_validate_json(outputs.document("result")),
         FittedPipeline.model_validate_json(outputs.document("pipeline")),
         Sketches.model_validate_json(outputs.document("sketches")),
-        source=f"Job {job_id}",
+        origin,
     )
     file.write(page.encode())
     return {"content-type": "text/html; charset=utf-8"}

@@ -13,7 +13,7 @@ from service_core.storage import pipelines
 from service_core.storage.pipelines import Pointed
 from service_core.storage.records import Record
 
-from ..answers import JSON, json_response
+from ..answers import JSON, as_download, json_response
 from ..bodies import table_body
 from ..intake import Upload
 from ..resources import pipeline_json
@@ -68,9 +68,10 @@ async def _outputs(caller: Caller, version: Record) -> dict[str, None]:
     return dict.fromkeys(loaded.pipeline.outputs)
 
 
-async def show(caller: Caller, source: Named | OfJob) -> Response:
+async def show(caller: Caller, source: Named | OfJob, *, download: bool = False) -> Response:
     stored = await caller.in_thread(partial(source.find, caller))
-    return Response(await caller.in_thread(stored.read), headers=JSON | stored.headers)
+    response = Response(await caller.in_thread(stored.read), headers=JSON | stored.headers)
+    return as_download(response, stored.name, "pipeline", "json" if download else None)
 
 
 async def delete(caller: Caller, name: str, version: int | None) -> None:

@@ -9,7 +9,16 @@ from service_core.pipeline.saved import FittedPipeline
 from ..actions import new_rows, outputs, pipelines
 from ..openapi import TABLE_BODY, table_responses
 from ..problems import problem_docs
-from ..queries import CheckQuery, ComparisonQuery, JobDataQuery, PageQuery, PredictQuery, RowsQuery, TransformQuery
+from ..queries import (
+    CheckQuery,
+    ComparisonQuery,
+    DownloadQuery,
+    JobDataQuery,
+    PageQuery,
+    PredictQuery,
+    RowsQuery,
+    TransformQuery,
+)
 from ..routes.jobs import JobId
 from ..service import CurrentCaller
 from ..sources import OfJob
@@ -79,12 +88,12 @@ async def get_comparison(id: JobId, caller: CurrentCaller, query: Annotated[Comp
 
 
 @router.get("/pipeline", response_model=FittedPipeline, responses=problem_docs(404, 409))
-async def get_job_pipeline(id: JobId, caller: CurrentCaller) -> Response:
+async def get_job_pipeline(id: JobId, caller: CurrentCaller, query: Annotated[DownloadQuery, Query()]) -> Response:
     """The fitted steps and the model. Save this JSON to import it under a name, or to predict with no server."""
-    return await pipelines.show(caller, OfJob(id))
+    return await pipelines.show(caller, OfJob(id), download=query.download)
 
 
 @router.get("/report", response_class=HTMLResponse, responses=problem_docs(404, 409))
-async def get_report(id: JobId, caller: CurrentCaller) -> Response:
+async def get_report(id: JobId, caller: CurrentCaller, query: Annotated[DownloadQuery, Query()]) -> Response:
     """One self-contained HTML page, to read or to send to a colleague."""
-    return await outputs.report(caller, id)
+    return await outputs.report(caller, id, download=query.download)

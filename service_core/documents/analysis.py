@@ -86,10 +86,10 @@ class BiasVariance(Document):
 
     loss: Loss
     """The loss that is decomposed."""
-    from_folds: FromFolds
-    """The fold errors' mean and spread."""
     decomposition: Decomposition | None
     """The error's parts. Null if `rounds` is 0."""
+    from_folds: FromFolds
+    """The fold errors' mean and spread."""
     diagnosis: Diagnosis | None = None
     """The verdict. Null if `rounds` is 0, and for a search's candidates."""
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from service_core.documents.base import Document
 from service_core.documents.notices import Notice
@@ -10,6 +10,8 @@ from service_core.documents.notices import Notice
 
 class ReadOptions(Document):
     """Each option overrides one guess of the reader."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)  # FastAPI describes query options by their fields
 
     encoding: str | None = Field(default=None, max_length=40)
     """The text's encoding, such as `gb18030`, `cp1252` or `utf-16`. Default: the content type's charset, or UTF-8."""

@@ -100,8 +100,17 @@ class JobResult(Document):
 class Distribution(Document):
     name: str
     before: Histogram
-    after: Histogram
+    after: Histogram | None = None  # absent if no column of this name reaches the model
     fences: list[float]
+
+
+class LevelCounts(Document):
+    """The commonest levels' training rows."""
+
+    name: str
+    n_levels: int
+    before: dict[str, int]
+    after: dict[str, int]  # the cleaning steps
 
 
 class Sketches(Document):
@@ -109,6 +118,8 @@ class Sketches(Document):
 
     missing: dict[str, float]  # each feature's share of gaps in the training part
     distributions: list[Distribution]
+    categories: list[LevelCounts] = []
+    left_out: dict[str, str] = {}  # the columns that are no features, each with the reason
     n_numbers: int
     actual: list[float]  # a sample of out-of-fold predictions, for regression
     predicted: list[float]

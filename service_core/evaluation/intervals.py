@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from service_core.table import Array
 
@@ -17,7 +17,7 @@ def corrected_interval(scores: Sequence[float | None], held_per_trained: float) 
     if len(values) < 2:
         return None
     error = math.sqrt((1 / len(values) + held_per_trained) * values.var(ddof=1))
-    return _around(float(values.mean()), float(special.stdtrit(len(values) - 1, 0.975)) * error)
+    return _around(float(values.mean()), float(scipy.special.stdtrit(len(values) - 1, 0.975)) * error)
 
 
 def wilson_interval(share: float, trials: float) -> list[float]:
@@ -35,7 +35,7 @@ def mean_interval(values: Array, units: Array, level: float = 0.95) -> list[floa
     mean = float(values.mean())
     deviations = np.bincount(codes, values - mean)
     error = math.sqrt(deviations @ deviations * n_units / (n_units - 1)) / len(values)
-    return _around(mean, float(special.stdtrit(n_units - 1, (1 + level) / 2)) * error)
+    return _around(mean, float(scipy.special.stdtrit(n_units - 1, (1 + level) / 2)) * error)
 
 
 def _around(centre: float, half: float) -> list[float] | None:

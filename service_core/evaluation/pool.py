@@ -6,16 +6,19 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from service_core import libraries
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.run_task import run_task
 from service_core.evaluation.tasks import Outcomes, Task, seconds_for_each
+from service_core.models.boosting import load_lightgbm
+from service_core.problems import Problem
 
 _WORTH_FORKING_SECONDS = 0.08
 _CHUNK_SECONDS = 0.02
@@ -24,7 +27,8 @@ _forked_plan: Plan  # set in forked workers alone
 
 @functools.cache
 def thread_pools() -> ThreadpoolController:
-    """Finding the loaded BLAS and OpenMP libraries is slow, so it is done once."""
+    """Finding the loaded BLAS and OpenMP libraries is slow, so it is done once, with all of them loaded."""
+    libraries.load(("scipy.linalg", "sklearn"))
     return ThreadpoolController()
 
 
@@ -74,6 +78,9 @@ class FitPool:
         # Fork is not safe on macOS, and absent on Windows.
         can_fork = self._processes > 1 and sys.platform == "linux"
         if can_fork and not self._pool and sum(seconds) > _WORTH_FORKING_SECONDS:
+            # Here and once, or each process would import it for itself.
+            with suppress(Problem):
+                load_lightgbm()
             context = multiprocessing.get_context("fork")
             self._pool = ProcessPoolExecutor(self._processes, context, initializer=_adopt, initargs=(self._plan,))
         if self._pool:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn import model_selection
 
 from service_core.pipeline.evaluation_spec import Split
 from service_core.problems import Problem
@@ -88,6 +87,8 @@ def quantile_bins(y: Array, folds: int) -> Array:
 
 def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
     """The test part, in file order."""
+    from sklearn import model_selection
+
     rows = np.arange(layout.n_rows)
     if not split.test_size:
         return rows[:0]
@@ -134,6 +135,8 @@ def leave_one_out(layout: Layout) -> Folds:
 
 
 def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle: bool = True) -> Folds:
+    from sklearn import model_selection
+
     if not 2 <= count <= most_folds(layout):
         n_units = most_folds(layout) + (layout.times is not None) + layout.gap
         wanted = f"{max(count, 2):,} `folds`" + (f" and a `gap` of {layout.gap:,}" if layout.gap else "")
@@ -163,6 +166,8 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
 
 def _periods(times: Array, count: int, gap: int) -> list[Array]:
     """Splitting the distinct times keeps rows of one moment together."""
+    from sklearn import model_selection
+
     n_times = int(times.max()) + 1
     length = n_times // (count + 1)
     if count * length + gap >= n_times:

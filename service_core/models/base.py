@@ -6,8 +6,8 @@ from types import NoneType
 from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
 import numpy as np
+import scipy
 from pydantic import model_validator
-from scipy import special
 
 from service_core.documents.base import Document
 from service_core.metrics import Task
@@ -148,8 +148,8 @@ def through_link(link: Link, scores: Array) -> Array:
     if link == "identity":
         return scores[:, 0]
     if link == "logistic":
-        return np.asarray(special.expit(scores * [-1, 1]))
-    return np.asarray(special.softmax(scores, axis=1))
+        return np.asarray(scipy.special.expit(scores * [-1, 1]))
+    return np.asarray(scipy.special.softmax(scores, axis=1))
 
 
 def warn_not_converged(context: Context) -> None:

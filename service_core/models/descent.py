@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy import special
 
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.base import optional
@@ -41,8 +41,8 @@ def _loss_for(name: str, n_outputs: int) -> _Loss:
     if name == "mae":
         return _Loss(np.asarray, lambda p, y: np.sign(p - y), lambda z, y: abs(z - y)[:, 0], 2)
     if n_outputs == 1:
-        return _Loss(special.expit, np.subtract, lambda z, y: (np.logaddexp(0, z) - y * z)[:, 0], 0.25)
-    return _Loss(_softmax, np.subtract, lambda z, y: special.logsumexp(z, axis=1) - (y * z).sum(axis=1), 0.5)
+        return _Loss(scipy.special.expit, np.subtract, lambda z, y: (np.logaddexp(0, z) - y * z)[:, 0], 0.25)
+    return _Loss(_softmax, np.subtract, lambda z, y: scipy.special.logsumexp(z, axis=1) - (y * z).sum(axis=1), 0.5)
 
 
 @dataclass(frozen=True)

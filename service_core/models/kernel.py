@@ -3,8 +3,8 @@
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy import linalg
 
 from service_core.documents.base import optional
 from service_core.models.arrays import Matrix, Numbers
@@ -92,8 +92,8 @@ class KernelRidge(Model):
         system = _kernel(points, points, self.gamma)
         system[np.diag_indices(len(points))] += alpha / (1 if train.weights is None else train.weights)
         # The transpose is the same matrix in LAPACK's layout, so it is factored in place.
-        factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-        weights = linalg.cho_solve(factor, y - offsets, check_finite=False)
+        factor = scipy.linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        weights = scipy.linalg.cho_solve(factor, y - offsets, check_finite=False)
         return KernelWeights(
             family="kernel",
             center=center,

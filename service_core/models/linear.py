@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
-from sklearn import linear_model
 
 from service_core.documents.base import Document
 from service_core.metrics import Task
@@ -131,6 +130,8 @@ class Ridge(_LinearModel):
         return [self.changed(alpha=self.alpha / 10)] if self.alpha > 1 else []
 
     def fit(self, train: Table, context: Context) -> Weights:
+        from sklearn import linear_model
+
         if self.alpha == 0:
             return weights_for(train, *solvers.fit_least_squares(train, self.fit_intercept))
         if len(train.columns) <= min(_GRAM_WIDTH, max(len(train), 200)):
@@ -157,6 +158,8 @@ class Lasso(_LinearModel):
         return [self.changed(alpha=self.alpha / 10)] if self.alpha else []
 
     def fit(self, train: Table, context: Context) -> Weights:
+        from sklearn import linear_model
+
         return _fit_estimator(linear_model.Lasso(**self.model_dump(exclude={"method"})), train, context)
 
 
@@ -169,6 +172,8 @@ class ElasticNet(Lasso):
     """The penalty's share of L1."""
 
     def fit(self, train: Table, context: Context) -> Weights:
+        from sklearn import linear_model
+
         return _fit_estimator(linear_model.ElasticNet(**self.model_dump(exclude={"method"})), train, context)
 
 
@@ -208,6 +213,8 @@ class Logistic(_LinearModel):
         return found if found and slopes.sum() >= _LEAST_INFORMATION * found.freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
+        from sklearn import linear_model
+
         width = len(train.columns)
         if context.n_classes == 2 and not self.l1_ratio and width <= _NEWTON_WIDTH:
             solution, converged = solvers.fit_logistic(train, self.C, self.fit_intercept, self.max_iter, self.tol)

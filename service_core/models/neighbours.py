@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
-from sklearn import neighbors
 
 from service_core.models.arrays import Matrix, Numbers
 from service_core.models.base import Fitted, Model
@@ -34,6 +33,8 @@ class TrainingRows(Fitted):
 
     @cached_property
     def _index(self) -> Any:
+        from sklearn import neighbors
+
         kind = neighbors.KNeighborsClassifier if self.for_classes else neighbors.KNeighborsRegressor
         return kind(self.n_neighbors, weights=self.weights, p=self.p).fit(self.rows, self.targets)
 

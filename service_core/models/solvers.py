@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+import scipy
 
 from service_core.table import Array, Table
 
@@ -49,9 +49,9 @@ def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Solution:
     means = gram[0] / len(train)
     gram -= np.outer(means, gram[0])
     system = gram[2:, 2:] + alpha * np.eye(len(train.columns))
-    _, weights, failed = linalg.lapack.dposv(system, gram[2:, 1])
+    _, weights, failed = scipy.linalg.lapack.dposv(system, gram[2:, 1])
     if failed:
-        weights = linalg.lstsq(system, gram[2:, 1])[0]
+        weights = scipy.linalg.lstsq(system, gram[2:, 1])[0]
     means += shift
     return Solution(weights, means[1] - means[2:] @ weights)
 
@@ -96,13 +96,13 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
     converged = False
     loss = objective(beta, logits)
     for _ in range(max_iter):
-        chances = special.expit(logits)
+        chances = scipy.special.expit(logits)
         gradient = x @ (weights * (chances - y)) + penalty * beta
         scaled = x * np.sqrt(weights * chances * (1 - chances))
         hessian = scaled @ scaled.T + np.diag(penalty)
-        _, step, failed = linalg.lapack.dposv(hessian, gradient)
+        _, step, failed = scipy.linalg.lapack.dposv(hessian, gradient)
         if failed:
-            step = linalg.lstsq(hessian, gradient)[0]
+            step = scipy.linalg.lstsq(hessian, gradient)[0]
         change = step @ x
         size = 1.0
         # Far from the optimum a full step can overshoot.

@@ -4,11 +4,8 @@ from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy import special
-from sklearn import svm
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.metrics import pairwise_kernels
 
 from service_core import limits
 from service_core.documents.base import Document, optional
@@ -66,9 +63,11 @@ class SupportVectors(Fitted):
         log_odds = -(slopes * margins + offsets)
         if len(self.class_sizes) == 2:
             return through_link("logistic", log_odds)
-        return through_link("softmax", special.log_expit(log_odds))
+        return through_link("softmax", scipy.special.log_expit(log_odds))
 
     def _margins(self, rows: Array) -> Array:
+        from sklearn.metrics import pairwise_kernels
+
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": 0}
         likeness = pairwise_kernels(rows, self.vectors, self.kernel, filter_params=True, **settings)
         if len(self.class_sizes) <= 2:
@@ -154,6 +153,9 @@ class Svm(Model):
         return self.gamma
 
     def _train(self, matrix: Array, train: Table, context: Context) -> tuple[Any, list[Platt] | None]:
+        from sklearn import svm
+        from sklearn.calibration import CalibratedClassifierCV
+
         settings = self.model_dump(include={"C", "kernel", "gamma", "degree"})
         settings |= {"max_iter": _MOST_ITERATIONS, "tol": self.tol or 1e-12}
         if not context.n_classes:

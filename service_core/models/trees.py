@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
-from sklearn import ensemble, tree
 
 from service_core.documents.base import optional
 from service_core.models.base import Fitted, Model, require_positive
@@ -102,6 +101,8 @@ class Tree(_TreeModel):
         return 30
 
     def fit(self, train: Table, context: Context) -> AveragedTrees:
+        from sklearn import tree
+
         return self._grow(tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, train, context)
 
 
@@ -118,6 +119,8 @@ class Forest(_TreeModel):
         return 20 * self.n_estimators
 
     def fit(self, train: Table, context: Context) -> AveragedTrees:
+        from sklearn import ensemble
+
         return self._grow(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, train, context)
 
 
@@ -134,4 +137,6 @@ class ExtraTrees(_TreeModel):
         return 10 * self.n_estimators
 
     def fit(self, train: Table, context: Context) -> AveragedTrees:
+        from sklearn import ensemble
+
         return self._grow(ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier, train, context)

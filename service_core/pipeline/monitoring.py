@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from service_core.documents.base import Document, optional
 from service_core.documents.checks import ColumnCheck
@@ -158,7 +158,7 @@ class Comparison(NamedTuple):
         if counts.shape[1] < 2 or not self.new.any():
             return False
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-        p_value = special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
+        p_value = scipy.special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
         return bool(p_value < 0.001 / n_tests and self.stability_index > 0.2)
 
 

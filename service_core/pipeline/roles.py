@@ -26,6 +26,7 @@ class Roles:
     helpers: list[str]  # not features, but rules need them, in new rows too
     formulas: dict[str, str]  # those that features and helpers come from
     notes: dict[str, str]  # each feature's note column, if it has one
+    left_out: dict[str, str]  # the other columns but the target, each with the reason
     notices: list[Notice]
 
 
@@ -56,7 +57,10 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
         raise Problem("no_features", detail + " List the ones to use in `features`.", pointer="/spec/features")
     notes = {name: note for name, note in note_columns(table).items() if name in features}
     helpers = _helpers(spec, features)
-    return Roles(features, ids, helpers, needed_for(features + helpers, spec.derive), notes, notices)
+    used = {*features, spec.target, *table.names_of("note")}
+    reasons = {name: "the spec gives them another role" for name in table.columns if name not in used}
+    reasons |= {name: reason for reason, names in left_out.items() for name in names}
+    return Roles(features, ids, helpers, needed_for(features + helpers, spec.derive), notes, reasons, notices)
 
 
 def feature_names(table: Table, spec: Spec) -> list[str]:

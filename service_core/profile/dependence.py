@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 from service_core.formats.values.infer_dates import is_birth
 from service_core.formats.values.labels import is_whole, names_an_entity
@@ -143,7 +143,7 @@ def _within_groups(column: Column, residuals: Array) -> float:
     effects = weights * (means - curve @ np.linalg.lstsq(weights * curve, weights * means)[0])
     freedom = n_groups - curve.shape[1]
     ratio = float((effects**2).sum()) / freedom / max(within, 1e-12)
-    if special.fdtrc(freedom, n_rows - n_groups, ratio) > _SIGNIFICANCE:
+    if scipy.special.fdtrc(freedom, n_rows - n_groups, ratio) > _SIGNIFICANCE:
         return 0
     if not column.has_levels and _lag_correlation(effects) > 0.4:
         return 0  # neighbouring values are alike, as hours of the day are and subjects' numbers are not
@@ -186,7 +186,7 @@ def _times(names: list[str], residuals: _Residuals) -> Iterator[Dependence]:
         known = shuffled[~rows[name].missing()[shuffled]]
         in_order = known[np.argsort(rows[name].values[known], kind="stable")]
         correlation = _lag_correlation(residuals.of(rows)[in_order])
-        if correlation > max(_LEAST_TIME_CORRELATION, special.ndtri(1 - _SIGNIFICANCE) / len(known) ** 0.5):
+        if correlation > max(_LEAST_TIME_CORRELATION, scipy.special.ndtri(1 - _SIGNIFICANCE) / len(known) ** 0.5):
             yield Dependence("time", name, correlation, _n_values(rows[name]))
 
 

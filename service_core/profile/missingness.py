@@ -1,8 +1,7 @@
 """Why values are missing: Little's test for MCAR, and a logistic regression for each column's gaps."""
 
 import numpy as np
-from scipy import special
-from sklearn.linear_model import LogisticRegression
+import scipy
 
 from service_core.documents.profile import ColumnGaps, LittleTest, Missingness
 from service_core.steps.statistics import sorted_present, standardised
@@ -59,7 +58,7 @@ def littles_test(table: Table) -> LittleTest | None:
     statistic = float(
         np.einsum("j,ja,jab,jb->", counts, differences, _observed_inverses(covariance, masks), differences)
     )
-    p_value = float(special.chdtrc(df, statistic))
+    p_value = float(scipy.special.chdtrc(df, statistic))
     return LittleTest(statistic=statistic, df=df, p_value=p_value, patterns=len(masks), columns=list(table.columns))
 
 
@@ -111,20 +110,22 @@ def _predictors(table: Table) -> tuple[Array, Array]:
 
 
 def _explain_gaps(gaps: Array, design: Array, owners: Array) -> tuple[float, list[str]]:
+    from sklearn.linear_model import LogisticRegression
+
     df = int(np.linalg.matrix_rank(design.T @ design, hermitian=True)) if design.size else 0
     if not df:
         return 1.0, []
     chances = LogisticRegression(C=100, solver="newton-cholesky").fit(design, gaps).predict_proba(design)[:, 1]
     share = gaps.mean()
     gain = np.log(np.where(gaps, chances / share, (1 - chances) / (1 - share)).clip(1e-300)).sum()
-    p_value = float(special.chdtrc(df, max(0, 2 * gain)))
+    p_value = float(scipy.special.chdtrc(df, max(0, 2 * gain)))
 
     # Predictors by Wald tests, which discount columns that merely correlate with the real cause.
     full = np.column_stack([np.ones(len(gaps)), design])
     information = (full.T * (chances * (1 - chances))) @ full + 0.01 * np.eye(full.shape[1])
-    weights = np.linalg.lstsq(full, special.logit(chances.clip(1e-12, 1 - 1e-12)), rcond=1e-9)[0]
+    weights = np.linalg.lstsq(full, scipy.special.logit(chances.clip(1e-12, 1 - 1e-12)), rcond=1e-9)[0]
     wald = (weights**2 / np.linalg.inv(information).diagonal())[1:]
-    strong = [owners[n] for n in np.argsort(-wald) if special.chdtrc(1, wald[n]) < 0.05 / len(wald)]
+    strong = [owners[n] for n in np.argsort(-wald) if scipy.special.chdtrc(1, wald[n]) < 0.05 / len(wald)]
     # Wald tests fail when a column predicts the gaps perfectly; the plain correlation does not.
     return p_value, list(dict.fromkeys(strong or [owners[abs((gaps - share) @ design).argmax()]]))
 

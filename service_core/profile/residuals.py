@@ -1,7 +1,7 @@
 """What a smooth model of the features leaves unexplained. Groups and time order show in that, not in the target."""
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from service_core.steps.statistics import ranks, sorted_present
 from service_core.table import Array, Column, Table
@@ -42,9 +42,9 @@ def held_out_residuals(features: Table, targets: Array) -> Array:
     terms = [smooth_terms(column, fitted) for column in _most_telling(usable, centred, fitted)]
     design = np.column_stack([np.ones(len(features)), *terms])
     rows = design[fitted]
-    root = linalg.cholesky(rows.T @ rows + _PENALTY * np.eye(rows.shape[1]), lower=True, check_finite=False)
-    whitened = linalg.solve_triangular(root, rows.T, lower=True, check_finite=False)
-    residuals: Array = centred - design @ linalg.solve_triangular(root.T, whitened @ centred[fitted])
+    root = scipy.linalg.cholesky(rows.T @ rows + _PENALTY * np.eye(rows.shape[1]), lower=True, check_finite=False)
+    whitened = scipy.linalg.solve_triangular(root, rows.T, lower=True, check_finite=False)
+    residuals: Array = centred - design @ scipy.linalg.solve_triangular(root.T, whitened @ centred[fitted])
     residuals[fitted] /= 1 - (whitened**2).sum(axis=0)[:, None]
     return residuals
 

@@ -1,59 +1,97 @@
 """Filling in the report's template."""
 
+import datetime as dt
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from service_core.documents.notices import ProblemDetails
 from service_core.documents.result import JobResult, Sketches, StepSummary
+from service_core.formats.values.cells import cell_text
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed, with_fix
-from service_core.report import charts
-from service_core.report.wording import METRIC_NAMES, headline, key_figures, main_metrics, number
-from service_core.steps.base import Learned
+from service_core.report import charts, search
+from service_core.report.columns import entries
+from service_core.report.plot import Plot
+from service_core.report.wording import (
+    METRIC_NAMES,
+    headline,
+    is_pooled,
+    key_figures,
+    main_metrics,
+    number,
+    steps_of_users_file,
+    target_unit,
+)
 
-_MOST_PARAMETER_ROWS = 400
+
+class Origin(NamedTuple):
+    """What a report is about."""
+
+    name: str
+    made: dt.datetime
+    job_id: str | None = None
 
 
-def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches, *, source: str) -> str:
+def _templates() -> Environment:
+    loader = PackageLoader("service_core.report", ".")
     templates = Environment(
-        loader=PackageLoader("service_core.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters |= {
-        "number": number,
-        "json": _json,
-        "counted": counted,
-        "with_code": _with_code,
-        "with_fix": with_fix,
-    }
-    verdict, sentence = headline(spec, result)
-    with charts.drawing():
-        plots = _plots(spec, result, sketches)
-        distributions = [(column, charts.distribution(column)) for column in sketches.distributions]
-    return templates.get_template("report.html").render(
-        spec=spec,
-        result=result,
-        source=source,
-        verdict=verdict,
-        sentence=sentence,
-        figures=key_figures(spec, result),
-        names=METRIC_NAMES,
-        plots=plots,
-        distributions=distributions,
-        n_numbers=sketches.n_numbers,
-        missing=sorted(((name, share) for name, share in sketches.missing.items() if share), key=lambda item: -item[1]),
-        steps=[(step, text) for step in result.steps if (text := _effect(step))],
-        parameters=[(learned, _parameter_rows(learned)) for learned in pipeline.steps],
-        n_outputs=len(pipeline.outputs),
-        spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
+    templates.filters |= {"number": number, "percent": _percent, "json": _json, "counted": counted, "listed": listed}
+    templates.filters |= {"with_code": _with_code, "with_fix": with_fix}
+    return templates
+
+
+def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches, origin: Origin) -> str:
+    unit = target_unit(pipeline)
+    verdict, sentence = headline(spec, result, unit)
+    plots = _plots(spec, result, sketches, unit)
+    loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
+    trade_off = search.trade_off(result.search, loss) if result.search else {}
+    left_out: dict[str, list[str]] = {}
+    for name, reason in sketches.left_out.items():
+        left_out.setdefault(reason, []).append(name)
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            spec=spec,
+            result=result,
+            origin=origin,
+            unit=unit,
+            verdict=verdict,
+            sentence=sentence,
+            figures=key_figures(spec, result, unit),
+            names=METRIC_NAMES,
+            main_metrics=main_metrics(spec),
+            is_pooled=is_pooled(result),
+            positive=None if spec.positive_label is None else cell_text(spec.positive_label),
+            plots=plots,
+            trade_off=trade_off,
+            candidates=search.rows(result.search) if result.search else [],
+            columns=entries(spec, result, pipeline, sketches),
+            left_out=left_out,
+            steps=[(step, text) for step in steps_of_users_file(spec, result) if (text := _effect(step))],
+            n_outputs=len(pipeline.outputs),
+            spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
+        )
     )
+
+
+def render_refusal(problem: ProblemDetails) -> str:
+    """In place of the report of a job that has none."""
+    return _templates().get_template("refusal.html").render(problem=problem)
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
 
 
 def _json(value: Any) -> str:
@@ -66,20 +104,16 @@ def _with_code(text: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 3 else p for n, p in enumerate(pieces) if p)
 
 
-def _plots(spec: Spec, result: JobResult, sketches: Sketches) -> dict[str, Markup | None]:
-    plots: dict[str, Markup | None] = dict.fromkeys(
-        ("folds", "parts", "residuals", "trade_off", "learning", "training")
-    )
-    loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
-    if result.cv:
+def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:
+    plots: dict[str, Plot | None] = dict.fromkeys(("folds", "calibration", "residuals", "learning", "training"))
+    loss = METRIC_NAMES["mse" if spec.task == "regression" else "brier"]
+    if result.cv and any(score is not None for score in result.cv.scores[main_metrics(spec)[0]].folds):
         metric = main_metrics(spec)[0]
         plots["folds"] = charts.fold_scores(result.cv.scores[metric], METRIC_NAMES[metric])
-    if result.bias_variance and result.bias_variance.decomposition:
-        plots["parts"] = charts.error_parts(result.bias_variance.decomposition, loss)
+    if result.cv and result.cv.calibration:
+        plots["calibration"] = charts.calibration(result.cv.calibration)
     if sketches.actual:
-        plots["residuals"] = charts.residuals(sketches.actual, sketches.predicted)
-    if result.search:
-        plots["trade_off"] = charts.trade_off(result.search, loss)
+        plots["residuals"] = charts.residuals(sketches.actual, sketches.predicted, unit)
     if points := result.learning_curve:
         lines = {"validation": [point.validation for point in points], "training": [point.train for point in points]}
         plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", loss)
@@ -104,24 +138,3 @@ def _effect(step: StepSummary) -> str:
         ("added", len(step.columns_added), "column"),
     )
     return "; ".join(effects + [f"{verb} {counted(count, noun)}" for verb, count, noun in counts if count])
-
-
-def _parameter_rows(learned: Learned) -> list[tuple[str, str]]:
-    columns = learned.model_dump().get("columns")
-    pairs = list(columns.items() if isinstance(columns, dict) else dict.fromkeys(columns or (), "").items())
-    rows = [(name, _short(value)) for name, value in pairs[:_MOST_PARAMETER_ROWS]]
-    return rows + [("…", f"{len(pairs) - len(rows):,} more in the pipeline's JSON")] * (len(pairs) > len(rows))
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, list):
-        return counted(len(value), "value")
-    if not isinstance(value, dict):
-        return str(value)
-    # One-hot's map from levels to output names says no more than its keys do.
-    items = [
-        key if isinstance(v, str) and f"={key}" in v else f"{key}: {_short(v)}" for key, v in list(value.items())[:8]
-    ]
-    return ", ".join(items) + (f" and {len(value) - 8:,} more" if len(value) > 8 else "")

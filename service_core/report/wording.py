@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from service_core.documents.result import JobResult
+from service_core.documents.result import JobResult, StepSummary
 from service_core.metrics import METRICS
-from service_core.pipeline.spec import Spec
+from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import counted, quoted
 
 METRIC_NAMES = {name: metric.label for name, metric in METRICS.items()} | {"zero_one": "Error rate"}
@@ -34,15 +35,23 @@ def number(value: float | None) -> str:
     return f"{value:,.{digits + (0 < abs(value) < 0.1)}f}".replace("-", "−")
 
 
-def headline(spec: Spec, result: JobResult) -> tuple[str | None, str]:
+def with_unit(value: float | None, unit: str | None) -> str:
+    return f"{number(value)} {unit}" if unit and value is not None else number(value)
+
+
+def target_unit(pipeline: FittedPipeline) -> str | None:
+    return next((column.unit for column in pipeline.inputs if column.role == "target"), None)
+
+
+def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, str]:
     """The verdict, if there is one. Then in words: how well the model predicts, and whether another did better."""
     if not spec.target:
         return _cleaning_headline(result)
     diagnosis = result.bias_variance and result.bias_variance.diagnosis
     verdict = diagnosis.verdict if diagnosis else None
     if any(item.severity == "serious" for item in result.warnings):
-        return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result)}"
-    return verdict, " ".join(filter(None, [_how_well(spec, result), verdict and VERDICTS[verdict]]))
+        return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result, unit)}"
+    return verdict, " ".join(filter(None, [_how_well(spec, result, unit), verdict and VERDICTS[verdict]]))
 
 
 def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:
@@ -71,13 +80,13 @@ def shown_baseline(result: JobResult, metric: str) -> float | None:
     return scores.pooled_baseline if is_pooled(result) and scores.pooled_baseline is not None else scores.baseline
 
 
-def _how_well(spec: Spec, result: JobResult) -> str:
+def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
     if not result.cv and not result.test:
         return "The model was fitted, but nothing was scored."
     first, second = main_metrics(spec)
     ours, guess = shown_score(result, first), shown_baseline(result, first)
     if spec.task == "regression":
-        words = f"On unseen rows, predictions of {quoted(spec.target)} are typically off by {number(ours)}"
+        words = f"On unseen rows, predictions of {quoted(spec.target)} are typically off by {with_unit(ours, unit)}"
         if guess is None or ours is None:
             return f"{words}."
         how = (
@@ -85,7 +94,7 @@ def _how_well(spec: Spec, result: JobResult) -> str:
             if result.cv and result.cv.baseline == "last_value"
             else "guessing the average"
         )
-        return f"{words}, {'against' if ours < guess else 'no better than'} {number(guess)} for {how}."
+        return f"{words}, {'against' if ours < guess else 'no better than'} {with_unit(guess, unit)} for {how}."
     words = f"On unseen rows, {quoted(spec.target)} is predicted right {ours or 0:.1%} of the time"
     if guess is not None:
         words += f", against {guess:.1%} for guessing the commonest class"
@@ -97,21 +106,28 @@ def main_metrics(spec: Spec) -> tuple[str, str]:
     return ("rmse", "r2") if spec.task == "regression" else ("accuracy", "roc_auc")
 
 
-def key_figures(spec: Spec, result: JobResult) -> list[Figure]:
+def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]:
+    first, second = main_metrics(spec)
+    units = {first: unit if spec.task == "regression" else None, second: None}
     figures = []
-    (first, second) = main_metrics(spec)
     for metric in (first, second) if result.cv else ():
         note = f"cross-validated; guessing gives {number(shown_baseline(result, metric))}"
-        figures.append(Figure(METRIC_NAMES[metric], number(shown_score(result, metric)), note))
+        figures.append(Figure(METRIC_NAMES[metric], with_unit(shown_score(result, metric), units[metric]), note))
     if result.test:
-        figures.append(
-            Figure(
-                METRIC_NAMES[first], number(result.test.scores[first]), f"on {counted(result.rows.test, 'test row')}"
-            )
-        )
-    changed = sum(sum(step.cells_changed.values()) for step in result.steps)
+        value = with_unit(result.test.scores[first], units[first])
+        figures.append(Figure(METRIC_NAMES[first], value, f"on {counted(result.rows.test, 'test row')}"))
+    changed = sum(sum(step.cells_changed.values()) for step in steps_of_users_file(spec, result))
     removed = result.rows.duplicates + result.rows.missing_target + result.rows.dropped
-    return [
-        *figures,
-        Figure("Rows read", f"{result.rows.read:,}", f"{removed:,} removed; {counted(changed, 'cell')} changed"),
-    ]
+    note = f"{removed:,} removed; {counted(changed, 'cell')} changed"
+    return [*figures, Figure("Rows read", f"{result.rows.read:,}", note)]
+
+
+def steps_of_users_file(spec: Spec, result: JobResult) -> list[StepSummary]:
+    """Without a target, the file that users get back has only what the spec asked for."""
+    return [step for step in result.steps if spec.target or is_asked(spec, step.step, step.method)]
+
+
+def is_asked(spec: Spec, step: str, method: str) -> bool:
+    if step not in FITTED_STEPS:
+        return True
+    return any(rule.method == method and spec.asks_for(step, rule) for rule in spec.rules(step))

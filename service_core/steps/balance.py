@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC, RandomOverSampler
-from imblearn.under_sampling import RandomUnderSampler
 
 from service_core import limits
 from service_core.documents.base import optional
@@ -30,6 +28,9 @@ class Balanced(Learned):
     """`smote`: the neighbours used, at most one fewer than the smallest class has rows."""
 
     def resample(self, train: Table, context: Context) -> Table:
+        from imblearn.over_sampling import RandomOverSampler
+        from imblearn.under_sampling import RandomUnderSampler
+
         counts = np.array(self.class_counts)
         n_present = np.count_nonzero(counts)
         if n_present < 2:
@@ -73,6 +74,8 @@ def _categories(train: Table) -> list[_Category]:
 
 def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
     """Numbers are interpolated. Each category's columns are copied together from a real row, so levels stay real."""
+    from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
+
     require_complete(train, list(train.columns), "SMOTE", "/spec/balance")
     numbers = train.names_of("number")
     categories = _categories(train)

@@ -3,11 +3,12 @@
 Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from pydantic import model_validator
+from pydantic import GetJsonSchemaHandler, model_validator
+from pydantic_core import CoreSchema
 
 from service_core.codes import WarningCode
 from service_core.documents.analysis import TrainingCurve
@@ -18,6 +19,7 @@ from service_core.problems import Problem, listed, notice, quoted
 from service_core.table import Array, Column, Table
 
 REQUIRED: Any = object()
+Show = Callable[[float | str], str]
 
 
 @dataclass
@@ -84,6 +86,15 @@ class Method(Document):
         return {key: default for key, default in own.items() if default is not None} | given
 
     @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """A form can then offer each method's own parameters alone."""
+        schema = super().__get_pydantic_json_schema__(core_schema, handler)
+        handler.resolve_ref_schema(schema)["x-parameters"] = {
+            method: list(own) for method, own in cls.parameters.items()
+        }
+        return schema
+
+    @classmethod
     def defaults_of(cls, method: str) -> dict[str, Any] | None:
         """A method's parameters and their defaults, or None if it is not one of this step's."""
         return cls.parameters.get(method)
@@ -140,6 +151,10 @@ class Learned(Document):
     def alters_training_rows(self) -> bool:
         """Whether the model may get something else than `apply` gives for the same rows, dropped rows apart."""
         return False
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        """What it learned about a column, for the report. `show` writes one of that column's own values."""
+        return None
 
     def encoded_columns(self) -> list[str]:
         """The labels and dates that it turns into numbers."""

@@ -13,7 +13,7 @@ from service_core.documents.base import optional
 from service_core.formats.values.dates import read_date
 from service_core.formats.values.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
-from service_core.steps.base import REQUIRED, Learned, Method
+from service_core.steps.base import REQUIRED, Learned, Method, Show
 from service_core.table import Array, Column, Table
 
 Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
@@ -64,6 +64,15 @@ class Relabelled(Repair):
         present = [name for name in self.columns if name in table.columns]
         return table.updated({name: _replaced(table[name], self.columns[name], bool(self.exact)) for name in present})
 
+    def in_words(self, name: str, show: Show) -> str | None:
+        pairs = [
+            f"{quoted(old)} becomes {quoted(new) if new else 'a gap'}"
+            for old, new in self.columns[name].items()
+            if old != new
+        ]
+        more = f", and {len(pairs) - 6:,} more" if len(pairs) > 6 else ""
+        return ", ".join(pairs[:6]) + more or None
+
 
 def _replaced(column: Column, replacements: dict[str, str | None], exact: bool) -> Column:
     if not replacements:
@@ -112,6 +121,12 @@ class Bounded(Repair):
                 changed[name] = column.blanked((column.values < low) | (column.values > high))
         return table.updated(changed)
 
+    def in_words(self, name: str, show: Show) -> str | None:
+        bounds = [
+            f"{'at least' if side == 'min' else 'at most'} {show(value)}" for side, value in self.columns[name].items()
+        ]
+        return f"Must be {' and '.join(bounds)}"
+
     def checked_columns(self) -> list[str]:
         return list(self.columns)
 
@@ -148,6 +163,9 @@ class Compared(Repair):
         broken = self._broken_rows(table)
         # Nothing says which of the two cells is the wrong one.
         return table.updated({name: table[name].blanked(broken) for name in (self.left, self.right) if broken.any()})
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return f"Must keep {self.left} {self.op} {self.right}"
 
     def checked_columns(self) -> list[str]:
         return self.columns

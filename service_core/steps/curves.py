@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from service_core.documents.base import Document, optional
 from service_core.steps.statistics import is_negligible, mean_and_sd
@@ -36,14 +36,14 @@ class Curve(Document):
 
 def _power_of(method: str, power: float, values: Array) -> Array:
     if method == "box_cox":
-        return np.asarray(special.boxcox(values, power))
-    return np.asarray(np.sign(values) * special.boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
+        return np.asarray(scipy.special.boxcox(values, power))
+    return np.asarray(np.sign(values) * scipy.special.boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
 
 
 def _root_of(method: str, power: float, values: Array) -> Array:
     if method == "box_cox":
-        return np.asarray(special.inv_boxcox(values, power))
-    return np.asarray(np.sign(values) * special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
+        return np.asarray(scipy.special.inv_boxcox(values, power))
+    return np.asarray(np.sign(values) * scipy.special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
 
 
 def _slope_of(method: str, power: float, x: np.float64) -> float:
@@ -104,7 +104,7 @@ def _ranks(curve: Curve, values: Array) -> Array:
     # Interpolating from both ends gives tied values their middle rank.
     result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
     result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))
-    return special.ndtri(np.clip(result, _TAIL, 1 - _TAIL)) if curve.normal else result
+    return scipy.special.ndtri(np.clip(result, _TAIL, 1 - _TAIL)) if curve.normal else result
 
 
 def backward(method: str, curve: Curve, values: Array) -> Array:
@@ -116,7 +116,7 @@ def backward(method: str, curve: Curve, values: Array) -> Array:
     elif method in ("box_cox", "yeo_johnson"):
         result = _back_along_power(method, curve, values)
     else:
-        ranks = special.ndtr(values) if curve.normal else values
+        ranks = scipy.special.ndtr(values) if curve.normal else values
         result = np.interp(ranks, np.linspace(0, 1, len(curve.quantiles)), curve.quantiles)
     return result * curve.scale + (curve.center or 0) if curve.scale else result
 
@@ -152,10 +152,10 @@ def _likeliest_power(method: str, values: Array) -> float:
         logs = logs - shares @ logs
 
     def surprise(power: float) -> float:
-        results = logs * special.exprel(logs * (power - 2 * is_mirrored))
+        results = logs * scipy.special.exprel(logs * (power - 2 * is_mirrored))
         variance = shares @ (results - shares @ results) ** 2
         return float(np.log(variance) / 2 - (power - 1) * (shares @ logs)) if 0 < variance < np.inf else 1e9
 
     bounds = (-_MOST_POWER, _MOST_POWER)
-    found = float(optimize.minimize_scalar(surprise, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x)
+    found = float(scipy.optimize.minimize_scalar(surprise, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x)
     return round(found) if abs(found) > _MOST_POWER - 1e-4 else found

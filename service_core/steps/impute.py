@@ -6,15 +6,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
 
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.dates import read_date
 from service_core.problems import require_at_most
-from service_core.steps.base import REQUIRED, Context, Fault, Learned, Rule
+from service_core.steps.base import REQUIRED, Context, Fault, Learned, Rule, Show
 from service_core.steps.statistics import quantiles
 from service_core.table import GAP_LABEL, Array, Column, Table, claim_name
 
@@ -85,6 +83,14 @@ class Imputed(Learned):
                 changed[name] = _filled(column, gaps, fill, groups)
         return table.updated(changed | flags)
 
+    def in_words(self, name: str, show: Show) -> str | None:
+        fill = self.columns[name]
+        flag = ", and are flagged" if fill.indicator else ""
+        if self.predictors and name in self.predictors:
+            return f"Gaps are estimated from the other numbers{flag}"
+        by_group = f"their {self.by}'s value, or else " if fill.groups else ""
+        return f"Gaps become {by_group}{show(fill.fill)}{flag}"
+
     def _estimates(self, table: Table, means: dict[str, float]) -> dict[str, Array]:
         matrix = table.matrix(means)
         gaps = np.isnan(matrix)
@@ -99,6 +105,8 @@ class Imputed(Learned):
 
     @cached_property
     def _neighbours(self) -> Any:
+        from sklearn.impute import KNNImputer
+
         return KNNImputer(n_neighbors=self.n_neighbors).fit(np.array(self.rows, dtype=float))
 
     def resample(self, train: Table, context: Context) -> Table:
@@ -275,6 +283,9 @@ class ImputeRule(Rule):
         return {level: fill for level, fill in zip(groups.levels, fills, strict=True) if fill is not None}
 
     def _models(self, train: Table, context: Context) -> dict[str, Any]:
+        from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+        from sklearn.impute import IterativeImputer
+
         names = [n for n in train.names_of("number") if n not in context.helpers and not train[n].missing().all()]
         if not names:
             return {}

@@ -6,7 +6,6 @@ They keep together what the job's own split does. Otherwise a fit would tune its
 import math
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from service_core.steps.base import Context
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -25,6 +24,8 @@ def _units(train: Table, context: Context) -> Array:
 
 def inner_folds(train: Table, context: Context, count: int = 5, *, shuffle: bool = True) -> Array:
     """Each row's fold. Independent rows get scikit-learn's folds; times get runs of neighbouring times."""
+    from sklearn.model_selection import KFold, StratifiedKFold
+
     units = _units(train, context)
     distinct, first_rows = np.unique(units, return_index=True)
     y = train.y[first_rows[distinct != NEVER_HELD]]

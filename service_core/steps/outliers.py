@@ -9,7 +9,7 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
 from service_core.steps import row_outliers
-from service_core.steps.base import Context, Fault, Learned, Rule
+from service_core.steps.base import Context, Fault, Learned, Rule, Show
 from service_core.steps.statistics import MAD_TO_SD, mean_and_sd, quantile, sorted_present, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -58,6 +58,16 @@ class Fenced(Learned):
             else:
                 changed[name] = column.blanked(fences.outside(column.values))
         return table.updated(changed)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        fences = self.columns[name]
+        action = {
+            "clip": "are clipped",
+            "missing": "become gaps",
+            "flag": "are flagged",
+            "drop_rows": "drop a training row",
+        }
+        return f"Values below {show(fences.lower)} or above {show(fences.upper)} {action[self.action]}"
 
     def resample(self, train: Table, context: Context) -> Table:
         if self.action != "drop_rows":
@@ -188,7 +198,7 @@ class OutlierRule(Rule):
             flag = claim_name(f"{name}_outlier", taken) if self.action == "flag" else None
             columns[name] = Fences(lower=lower, upper=upper, flag=flag)
         message = "The outlier rule skipped {columns}: with two values, or mostly one, the rest would all be outliers."
-        context.warn("no_spread", flat, message)
+        context.warn("no_spread", flat, message, "warning" if self.columns else "info")
         message = "A z-score rule cannot fire on as few values as {columns} has. Use `iqr` or `mad`."
         context.warn("too_few_rows", few, message)
         return Fenced(step="outliers", method=self.method, action=self.action, columns=columns)

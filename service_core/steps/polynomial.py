@@ -10,8 +10,8 @@ from typing import Literal
 
 from service_core import limits
 from service_core.documents.base import Document, optional
-from service_core.problems import require_at_most
-from service_core.steps.base import Alternative, Context, Learned, Rule
+from service_core.problems import counted, require_at_most
+from service_core.steps.base import Alternative, Context, Learned, Rule, Show
 from service_core.steps.splines import Splines, fit_splines
 from service_core.table import Column, Table, claim_name
 
@@ -44,6 +44,9 @@ class Expanded(Learned):
             product = reduce(mul, (centred[factor] for factor in factors))
             added[name] = Column("number", product, sources=table.sources_of(*factors))
         return table.updated(added)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return f"Is a factor of {counted(sum(name in factors for factors in self.terms.values()), 'new column')}"
 
     def invert(self, table: Table) -> Table:
         return table.without(self.terms)

@@ -6,7 +6,7 @@ import numpy as np
 
 from service_core.documents.base import optional
 from service_core.problems import Problem, listed, quoted
-from service_core.steps.base import Context, Learned, Rule
+from service_core.steps.base import Context, Learned, Rule, Show
 from service_core.steps.curves import Curve, backward, forward, likeliest_curve
 from service_core.table import Array, Column, Table
 
@@ -31,6 +31,10 @@ class PowerCurves(Learned):
             check_domain(self.method, curve.power, name, table[name], table.index)
             changed[name] = table[name].with_values(forward(self.method, curve, table[name].values))
         return table.updated(changed)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        power = self.columns[name].power
+        return "Transformed" if power is None else f"Transformed with the power {power:.3g}"
 
     def invert(self, table: Table) -> Table:
         present = [(name, curve) for name, curve in self.columns.items() if name in table.columns]

@@ -1,9 +1,6 @@
 """The whole-row methods of the outlier step. Each takes z-scored points and returns a mask of outliers."""
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.ensemble import IsolationForest, RandomForestClassifier, RandomForestRegressor
-from sklearn.neighbors import NearestNeighbors
 
 from service_core.table import Array
 
@@ -15,11 +12,15 @@ def _upper_fence(distances: Array, factor: float) -> float:
 
 
 def isolated(points: Array, contamination: float | str, seed: int) -> Array:
+    from sklearn.ensemble import IsolationForest
+
     outliers: Array = IsolationForest(contamination=contamination, random_state=seed).fit_predict(points) < 0
     return outliers
 
 
 def far_from_centres(points: Array, n_clusters: int, factor: float, seed: int) -> Array:
+    from sklearn.cluster import KMeans
+
     clusters = KMeans(n_clusters, random_state=seed).fit(points)
     sizes = np.bincount(clusters.labels_, minlength=n_clusters)
     # A wild point attracts a centre of its own, so only clusters of some size count as centres.
@@ -31,6 +32,8 @@ def far_from_centres(points: Array, n_clusters: int, factor: float, seed: int) -
 
 def noise_points(points: Array, eps: float | None, min_samples: int) -> Array:
     """DBSCAN's noise, from nearest neighbours: its own radius queries can take memory in the square of the rows."""
+    from sklearn.neighbors import NearestNeighbors
+
     distances, neighbours = NearestNeighbors(n_neighbors=min_samples).fit(points).kneighbors(points)
     eps = eps or _upper_fence(distances[:, -1], 3)
     is_core = distances[:, -1] <= eps
@@ -41,6 +44,8 @@ def noise_points(points: Array, eps: float | None, min_samples: int) -> Array:
 
 def contradicted(points: Array, target: Array, n_classes: int, threshold: float, seed: int) -> Array:
     """Rows whose target is far from what the trees that never saw them predict."""
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
     settings = {"n_estimators": 100, "min_samples_leaf": 3, "oob_score": True, "random_state": seed}
     if not n_classes:
         errors = target - RandomForestRegressor(**settings).fit(points, target).oob_prediction_

@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import Field
 
 from service_core.documents.base import Document
-from service_core.steps.base import Alternative, Context, Learned, Rule
+from service_core.problems import number_in_words
+from service_core.steps.base import Alternative, Context, Learned, Rule, Show
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table
 
@@ -39,6 +40,10 @@ class Scaled(Learned):
             values /= by.scale
             changed[name] = column.with_values(values)
         return table.updated(changed)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        by = self.columns[name]
+        return f"{number_in_words(by.center)} is subtracted, and the rest divided by {number_in_words(by.scale)}"
 
     def invert(self, table: Table) -> Table:
         present = [(name, by) for name, by in self.columns.items() if name in table.columns]

@@ -5,12 +5,10 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.feature_selection import f_classif, f_regression
 
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
-from service_core.steps.base import Alternative, Context, Learned, Rule, require_complete
+from service_core.steps.base import Alternative, Context, Learned, Rule, Show, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -38,6 +36,9 @@ class Selected(Learned):
 
     def apply(self, table: Table) -> Table:
         return table.without({name for name, verdict in self.columns.items() if not verdict.kept})
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return "Kept" if self.columns[name].kept else "Dropped"
 
     @property
     def is_reversible(self) -> bool:
@@ -68,6 +69,13 @@ class Projected(Learned):
         components = zip(self.components, scores, strict=True)
         added = {name: Column("number", values, sources=sources) for name, values in components}
         return table.without(self.columns).updated(added)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        position = list(self.columns).index(name)
+        loadings = sorted(self.components.items(), key=lambda item: -abs(item[1][position]))[:3]
+        return "Its largest loadings are " + ", ".join(
+            f"{weights[position]:.2f} on {output}" for output, weights in loadings
+        )
 
     def invert(self, table: Table) -> Table:
         restored = (table.matrix(self.components) @ self._weights + list(self.columns.values())).T
@@ -127,6 +135,8 @@ class SelectRule(Rule):
             yield Alternative("Use fewer features", cls(method="k_best"))
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        from sklearn.feature_selection import f_classif, f_regression
+
         require_complete(train, names, f"'{self.method}'", "/spec/select")
         matrix = train.matrix(names)
         if self.method == "pca":
@@ -164,6 +174,8 @@ class SelectRule(Rule):
         return scores, kept
 
     def _project(self, matrix: Array, names: list[str], taken: set[str]) -> Projected:
+        from sklearn.decomposition import PCA
+
         wanted = self.n_components if self.n_components < 1 else min(int(self.n_components), *matrix.shape)
         pca = PCA(wanted, svd_solver="full").fit(matrix)
         return Projected(

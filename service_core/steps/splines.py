@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy import interpolate
 
 from service_core.documents.base import Document
-from service_core.steps.base import Learned
+from service_core.problems import counted
+from service_core.steps.base import Learned, Show
 from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
 
@@ -33,7 +34,7 @@ class Basis(Document):
         before = knots[0] - steps[::-1] * (knots[1] - knots[0])
         beyond = knots[-1] + steps * (knots[-1] - knots[-2])
         weights = np.eye(len(knots) + self.degree - 1)
-        return interpolate.BSpline(np.concatenate([before, knots, beyond]), weights, self.degree)
+        return scipy.interpolate.BSpline(np.concatenate([before, knots, beyond]), weights, self.degree)
 
     def expand(self, values: Array) -> Array:
         return np.ascontiguousarray(self._splines(values.clip(self.knots[0], self.knots[-1])).T)
@@ -55,6 +56,10 @@ class Splines(Learned):
             for output, values in zip(basis.outputs, basis.expand(table[name].values), strict=True):
                 added[output] = Column("encoded", values, sources=table.sources_of(name))
         return table.updated(added)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        basis = self.columns[name]
+        return f"{counted(len(basis.outputs), 'spline')}, on {counted(len(basis.knots), 'knot')}"
 
     def invert(self, table: Table) -> Table:
         return table.without({output for basis in self.columns.values() for output in basis.outputs})

@@ -13,7 +13,7 @@ from service_core.storage.records import Record, RecordPage, comparable, not_fou
 from service_core.storage.schema import UNFINISHED, jobs
 
 # Built once: constructing a query costs more than running it, and every transform runs this one.
-_OUTPUTS = sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs).where(
+_OUTPUTS = sa.select(jobs.c.id, jobs.c.name, jobs.c.state, jobs.c.error, jobs.c.outputs).where(
     jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id")
 )
 
@@ -27,11 +27,11 @@ def find(engine: sa.Engine, owner: str, job_id: str) -> Record:
 
 
 def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
-    """The job's `id`, `state` and `outputs` alone."""
+    """The job's `id`, `name`, `state`, `error` and `outputs` alone."""
     with engine.connect() as connection:
         job = connection.execute(_OUTPUTS, {"owner": owner, "id": comparable(job_id)}).first()
-    if job is None:
-        raise not_found("job", job_id)
+        if job is None:
+            raise records.absent(connection, jobs, owner, job_id)
     return job
 
 

@@ -22,10 +22,15 @@ Page = tuple[Table, int]  # some rows, and the number in the whole table
 
 
 def outputs_folder(job: Record) -> str:
-    if job.outputs is None:
-        mend = "Wait for it with `?wait=`." if job.state in UNFINISHED else "Submit it again."
-        raise Problem("no_result", f"The job {job.id} is {job.state}, so it has no outputs. {mend}", status=409)
-    return str(job.outputs)
+    if job.outputs is not None:
+        return str(job.outputs)
+    if job.state in UNFINISHED:
+        detail = f"The job {job.id} is still {job.state}. Wait for it with `GET /v1/jobs/{job.id}?wait=60`."
+    elif job.state == "failed":
+        detail = f"The job {job.id} failed, so it has no outputs. {json.loads(job.error)['detail']}"
+    else:
+        detail = f"The job {job.id} was cancelled, so it has no outputs. Submit it again."
+    raise Problem("no_result", detail, status=409)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Outputs:
     has_test_part: bool
     has_target: bool
     n_cells: int | None
+    name: str | None
 
     @classmethod
     def of(cls, files: Files, job: Record) -> "Outputs":
@@ -49,6 +55,7 @@ class Outputs:
             is_separate or spec["split"]["test_size"] > 0,
             spec["target"] is not None,
             job.cells,
+            job.name,
         )
 
     def document(self, name: Literal["result", "pipeline", "sketches"]) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from service_core.problems import Problem, quoted
+from service_core.storage.schema import datasets, jobs
 
 Record = sa.Row[*tuple[Any, ...]]
 
@@ -15,7 +16,23 @@ class RecordPage(NamedTuple):
 
 
 def not_found(noun: str, name: str) -> Problem:
-    return Problem("not_found", f"There is no {noun} {quoted(name)}. It may have been deleted.", status=404)
+    route = "pipelines" if noun not in ("job", "dataset") else f"{noun}s"
+    detail = f"There is no {noun} {quoted(name)}. It may have been deleted; `GET /v1/{route}` lists yours."
+    return Problem("not_found", detail, status=404)
+
+
+def absent(connection: sa.Connection, table: sa.Table, owner: str, record_id: str) -> Problem:
+    """Ids of datasets and of jobs look alike, and are easily mixed up."""
+    other = datasets if table is jobs else jobs
+    if connection.execute(sa.select(other.c.id).where(owned(other, owner, record_id))).first() is None:
+        return not_found(table.name.removesuffix("s"), record_id)
+    if table is jobs:
+        mend = (
+            "is a dataset's id, not a job's. Send it as `dataset_id` to `POST /v1/jobs`, and use the `id` of that job"
+        )
+    else:
+        mend = "is a job's id, not a dataset's. Use that job's `dataset_id`"
+    return Problem("not_found", f"{quoted(record_id)} {mend}.", status=404)
 
 
 def comparable(record_id: str) -> str:
@@ -30,8 +47,8 @@ def owned(table: sa.Table, owner: str, record_id: str) -> sa.ColumnElement[bool]
 def find(engine: sa.Engine, table: sa.Table, owner: str, record_id: str) -> Record:
     with engine.connect() as connection:
         record = connection.execute(table.select().where(owned(table, owner, record_id))).first()
-    if record is None:
-        raise not_found(table.name.removesuffix("s"), record_id)
+        if record is None:
+            raise absent(connection, table, owner, record_id)
     return record
 
 

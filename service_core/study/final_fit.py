@@ -7,23 +7,20 @@ import numpy as np
 
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.notices import Notice
-from service_core.documents.result import Distribution, RowCounts, StepSummary
+from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
 from service_core.evaluation.plan import Candidate, Parts, Plan
 from service_core.evaluation.wild import wild_notices
-from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.monitoring import departures
 from service_core.pipeline.predicting import predicted_values
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.saved import FittedPipeline, as_id
 from service_core.problems import listed
-from service_core.profile.summaries import histogram
-from service_core.steps.outliers import Fenced
 from service_core.study.final_model import fit_model
+from service_core.study.sketching import distributions, level_counts
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
 SaveTable = Callable[[str, Table], None]
-_MOST_DISTRIBUTIONS = 12
 
 
 @dataclass
@@ -33,6 +30,7 @@ class FinalFit:
     steps: list[StepSummary]
     notices: list[Notice]
     distributions: list[Distribution]
+    categories: list[LevelCounts]
     training_curve: TrainingCurve | None = None
     test_predictions: Array | None = None
 
@@ -46,6 +44,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     is_whole = len(cleaned) == len(parts.train)
     source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
     save("train_cleaned", _users_file(source, cleaned, prepared, steps))
+    categories = level_counts(parts.inputs, cleaned)
     del cleaned
     model = fit_model(plan, candidate, steps, ready, context) if prepared.target else None
     pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
@@ -61,7 +60,8 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         rows=_count_rows(parts, ready),
         steps=prepared.log.summaries(),
         notices=context.notices,
-        distributions=_distributions(parts.inputs, ready, pipeline, prepared.log),
+        distributions=distributions(parts.inputs, ready, pipeline),
+        categories=categories,
         training_curve=context.training_curve,
         test_predictions=test_predictions,
     )
@@ -132,21 +132,3 @@ def _count_rows(parts: Parts, ready: Table) -> RowCounts:
         train=len(ready),
         test=n_test,
     )
-
-
-def _distributions(before: Table, after: Table, pipeline: FittedPipeline, log: ChangeLog) -> list[Distribution]:
-    """Histograms of the number columns that changed most."""
-    changed = log.cell_counts()
-    names = [name for name in before.names_of("number") if name in after.columns]
-    names.sort(key=lambda name: tuple(-changed.get(step, {}).get(name, 0) for step in ("outliers", "impute")))
-    fences = {name: f for step in pipeline.steps if isinstance(step, Fenced) for name, f in step.columns.items()}
-
-    rows = slice(None, None, 1 + len(before) // 20_000)
-    found = []
-    for name in names[:_MOST_DISTRIBUTIONS]:
-        first = histogram(before[name].take(rows).present())
-        # As many bins as before, or a column of a few whole numbers would turn into a comb once scaled.
-        second = histogram(after[name].take(rows).present(), len(first.counts))
-        bounds = [fences[name].lower, fences[name].upper] if name in fences else []
-        found.append(Distribution(name=name, before=first, after=second, fences=bounds))
-    return found

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from service_core import limits
 from service_core.documents.notices import Notice
@@ -100,7 +100,7 @@ def _scored_rows(plan: Plan, parts: Parts) -> Array:
 
 
 def _coverage_notices(share: float, n_rows: int) -> list[Notice]:
-    is_beyond_chance = special.bdtr(round(share * n_rows), n_rows, DEFAULT_LEVEL) < 0.001
+    is_beyond_chance = scipy.special.bdtr(round(share * n_rows), n_rows, DEFAULT_LEVEL) < 0.001
     if share > DEFAULT_LEVEL - 0.05 or not is_beyond_chance:
         return []
     message = (

@@ -66,6 +66,8 @@ def sketches(parts: Parts, held: OutOfFold | None, final: FinalFit) -> Sketches:
     return Sketches(
         missing={name: column.missing().mean() for name, column in features.columns.items()},
         distributions=final.distributions,
+        categories=final.categories,
+        left_out=parts.prepared.roles.left_out,
         n_numbers=len(features.names_of("number")),
         actual=actual.tolist(),
         predicted=predicted.tolist(),

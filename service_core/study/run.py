@@ -3,11 +3,8 @@
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
-import pyarrow
-import scipy
-import sklearn
+from functools import cache
+from importlib.metadata import version
 
 import service_core
 from service_core.documents.notices import Notice
@@ -21,7 +18,7 @@ from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import notice
 from service_core.profile.findings import find_faults
-from service_core.report.wording import headline
+from service_core.report.wording import headline, target_unit
 from service_core.study.analysis import Analysis
 from service_core.study.deciding import decide
 from service_core.study.final_fit import FinalFit, SaveTable, fit_final
@@ -75,7 +72,7 @@ def run_study(
         test = _test_scores(plan, parts, pipeline, final, notices)
         pipeline = within_size_limit(pipeline, notices)
         result = _result(plan, data_hash, final, analysis, test, notices)
-        result = result.model_copy(update={"headline": headline(winner.spec, result)[1]})
+        result = result.model_copy(update={"headline": headline(winner.spec, result, target_unit(pipeline))[1]})
         if plan.spec.target:
             save("predictions", held_out_table(plan, parts, held, final))
         return Finished(winner.spec, result, pipeline, sketches(parts, held, final))
@@ -129,6 +126,7 @@ def run_tasks(plan: Plan, tasks: Sequence[Task], *, processes: int, progress: Pr
     return outcomes
 
 
+@cache
 def _versions() -> dict[str, str]:
-    modules = {"foldwise": service_core, "numpy": np, "scipy": scipy, "scikit-learn": sklearn, "pyarrow": pyarrow}
-    return {name: module.__version__ for name, module in modules.items()} | {"python": platform.python_version()}
+    libraries = {name: version(name) for name in ("numpy", "scipy", "scikit-learn", "lightgbm", "pyarrow")}
+    return {"foldwise": service_core.__version__} | libraries | {"python": platform.python_version()}

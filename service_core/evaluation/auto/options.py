@@ -28,6 +28,7 @@ _MOST_FOREST_ROWS = 4_000
 _MOST_BOOSTED_CLASSES = 20
 _MOST_CURVED_COLUMNS = 300
 _LARGE_ROWS = 3_000
+_FAR = 6  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Option:
     def then(self, name: str, **keys: Any) -> "Option":
         """This option with one more change."""
         return Option(f"{self.name}, {name}" if "model" not in keys else name, self.candidate.changed(**keys), self)
+
+    def with_settings(self, name: str, model: Model) -> "Option":
+        return Option(f"{self.name}, {name}", self.candidate.changed(model=model), self)
 
 
 @dataclass(frozen=True)
@@ -61,30 +65,63 @@ class Shape:
     def linear(self, penalty: float) -> Model:
         return Logistic(method="logistic", C=1 / penalty) if self.n_classes else Ridge(method="ridge", alpha=penalty)
 
-    def boosting(self, leaves: int, trees: int, **more: Any) -> Model:
-        settings = {"min_samples_leaf": min(20, max(2, self.n_rows // 60)), "max_features": 0.5, "max_bins": 63}
-        if self.n_rows > _LARGE_ROWS:
-            settings["max_bins"] = 255
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows > _LARGE_ROWS
+
+    def boosting(self, leaves: int, trees: int) -> Model:
         return Boosting(
-            method="boosting", max_leaf_nodes=leaves, max_iter=trees, early_stopping=False, **settings | more
+            method="boosting",
+            max_leaf_nodes=leaves,
+            # Each class gets trees of its own.
+            max_iter=trees if self.n_classes <= 2 else trees // 2,
+            min_samples_leaf=min(20, max(2, self.n_rows // 60)),
+            max_features=0.5,
+            max_bins=255 if self.is_large else 63,
+            early_stopping=False,
         )
 
+    def seconds_to_boost(self, model: Boosting) -> float:
+        """One fit on one core, by a formula that was fitted to timings."""
+        per_tree = (model.max_leaf_nodes or 0) * (1.2e-5 + 1.5e-7 * self.width) + 1e-7 * self.n_rows
+        return model.max_iter * (self.n_classes if self.n_classes > 2 else 1) * per_tree
 
-def first_options(start: Option, shape: Shape, *, chooses_model: bool) -> Iterator[Option]:
-    """One or two of each kind of model. Where the user has named the model, its steps are tried instead."""
-    if not chooses_model:
-        yield from _other_steps(start, shape)
-        return
+
+def first_options(start: Option, shape: Shape, *, may_clip: bool) -> Iterator[Option]:
+    """One or two of each kind of model."""
     yield start.then("the baseline", model=Dummy(method="dummy"))
-    yield start.then("linear, more regularised", model=shape.linear(20))
-    if shape.n_rows <= _LARGE_ROWS:
-        yield start.then("linear, less regularised", model=shape.linear(0.03))
-    kinds = [start, *_curves(start, shape), *_flexible_models(start, shape)]
-    yield from kinds[1:]
-    for option in kinds:
-        model = option.candidate.model
-        if model.is_linear or option.name in ("kernel ridge", "boosting"):
-            yield from _on_log_scale(option, shape)
+    # A line or a curve follows one far value anywhere.
+    smooth = start
+    if may_clip and _has_far_values(shape.rows):
+        smooth = start.then("far values clipped", outliers=OutlierRule(method="zscore", threshold=_FAR))
+        yield smooth
+    yield smooth.then("linear, strong penalty", model=shape.linear(20))
+    curves = [*_curves(smooth, shape)]
+    yield from curves
+    if not shape.is_large:
+        yield smooth.then("linear, weak penalty", model=shape.linear(0.03))
+    for option in [smooth] if shape.is_large else [smooth, *curves]:
+        yield from _on_log_scale(option, shape)
+
+    if shape.n_rows <= _MOST_KERNEL_ROWS:
+        kernel = smooth.then("kernel ridge", model=KernelRidge(method="kernel", gamma=0.3))
+        yield from (kernel, *_on_log_scale(kernel, shape))
+    if shape.n_rows <= _MOST_FOREST_ROWS:
+        share = round(min(0.5, (2 if shape.n_classes else 3) / shape.width**0.5), 2) or 0.01
+        trees = ExtraTrees(method="extra_trees", n_estimators=40, max_features=share, min_samples_split=4)
+        yield start.then("extra trees", model=trees)
+    if shape.n_classes <= _MOST_BOOSTED_CLASSES:
+        yield start.then("shallow boosting", model=shape.boosting(6 if shape.is_large else 4, 100))
+        boosting = start.then("boosting", model=shape.boosting(31 if shape.is_large else 12, 60))
+        yield from (boosting, *_on_log_scale(boosting, shape))
+
+
+def _has_far_values(rows: Table) -> bool:
+    for name in rows.names_of("number"):
+        values = rows[name].present()
+        if len(values) and abs(values - values.mean()).max() > _FAR * values.std() > 0:
+            return True
+    return False
 
 
 def _curves(start: Option, shape: Shape) -> Iterator[Option]:
@@ -92,23 +129,8 @@ def _curves(start: Option, shape: Shape) -> Iterator[Option]:
     room = min(_MOST_CURVED_COLUMNS, shape.n_rows) / (shape.n_classes if shape.n_classes > 2 else 1)
     if 0 < 5 * shape.n_numbers <= room:
         yield start.then("splines", polynomial=PolynomialRule(method="spline", n_knots=4, degree=2))
-    if 0 < math.comb(shape.n_numbers + 1, 2) <= room / 3:
+    if 0 < math.comb(shape.n_numbers + 1, 2) <= room / 3 and not shape.is_large:
         yield start.then("products", polynomial=PolynomialRule(degree=2))
-
-
-def _flexible_models(start: Option, shape: Shape) -> Iterator[Option]:
-    if shape.n_rows <= _MOST_KERNEL_ROWS:
-        yield start.then("kernel ridge", model=KernelRidge(method="kernel", gamma=0.3))
-    if shape.n_rows <= _MOST_FOREST_ROWS:
-        share = min(0.5, 3 / shape.width**0.5) if not shape.n_classes else min(0.5, 2 / shape.width**0.5)
-        trees = ExtraTrees(method="extra_trees", n_estimators=40, max_features=share, min_samples_split=4)
-        yield start.then("extra trees", model=trees)
-    if shape.n_classes <= _MOST_BOOSTED_CLASSES:
-        is_large = shape.n_rows > _LARGE_ROWS
-        yield start.then(
-            "shallow boosting", model=shape.boosting(6 if is_large else 4, 100 if shape.n_classes <= 2 else 50)
-        )
-        yield start.then("boosting", model=shape.boosting(31 if is_large else 12, 70 if shape.n_classes <= 2 else 40))
 
 
 def _on_log_scale(option: Option, shape: Shape) -> Iterator[Option]:
@@ -118,34 +140,38 @@ def _on_log_scale(option: Option, shape: Shape) -> Iterator[Option]:
             yield option.then("on the target's logarithm", target_transform=rule)
 
 
-def refinements(option: Option, shape: Shape, *, chooses_model: bool, is_leader: bool) -> Iterator[Option]:
-    """The neighbours of an option that has proved useful."""
-    if chooses_model:
-        for name, model in _other_settings(option.candidate.model):
-            yield Option(f"{option.name}, {name}", option.candidate.changed(model=model), option)
-    if is_leader or option.candidate.model.is_linear:
-        yield from _other_steps(option, shape)
-
-
-def _other_settings(model: Model) -> Iterator[tuple[str, Model]]:
-    if isinstance(model, Boosting):
-        if model.splitter == "best" and model.subsample == 1:
-            yield "longer", model.changed(max_iter=4 * model.max_iter, learning_rate=0.06, subsample=0.7)
-            yield "random splits", model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
-        else:
-            yield "longer", model.changed(max_iter=round(2.5 * model.max_iter))
-    elif isinstance(model, KernelRidge):
-        yield "narrower", model.changed(gamma=4 * model.gamma)
-        yield "less regularised", model.changed(alpha=(model.alpha or 0.1) / 20)
-        yield "more regularised", model.changed(alpha=(model.alpha or 0.25) * 4)
+def other_penalties(option: Option) -> Iterator[Option]:
+    model = option.candidate.model
+    settings: dict[str, Model] = {}
+    if isinstance(model, KernelRidge):
+        settings["narrower"] = model.changed(gamma=4 * model.gamma)
+        settings["less regularised"] = model.changed(alpha=(model.alpha or 0.1) / 20)
+        settings["more regularised"] = model.changed(alpha=(model.alpha or 0.25) * 4)
     elif isinstance(model, Ridge):
-        yield "more regularised", model.changed(alpha=model.alpha * 8)
-        yield "less regularised", model.changed(alpha=model.alpha / 20)
+        settings["more regularised"] = model.changed(alpha=model.alpha * 8)
+        settings["less regularised"] = model.changed(alpha=model.alpha / 20)
     elif isinstance(model, Logistic):
-        yield "more regularised", model.changed(C=model.C / 5)
+        settings["more regularised"] = model.changed(C=model.C / 5)
+    yield from (option.with_settings(name, changed) for name, changed in settings.items())
 
 
-def _other_steps(option: Option, shape: Shape) -> Iterator[Option]:
+def longer_boosting(option: Option, shape: Shape, seconds: float) -> Iterator[Option]:
+    """As much as fits into these seconds for each fold, by the formula. Smaller steps where there is room for them."""
+    model = option.candidate.model
+    assert isinstance(model, Boosting)
+    each = shape.seconds_to_boost(model)
+    if model.subsample < 1 or model.splitter == "random":
+        if 2.5 * each <= seconds:
+            yield option.with_settings("longer", model.changed(max_iter=round(2.5 * model.max_iter)))
+        return
+    rate = 0.06 if 4 * each <= seconds and not shape.is_large else 0.1
+    yield option.with_settings("longer", model.changed(max_iter=4 * model.max_iter, learning_rate=rate, subsample=0.7))
+    if 7 * each <= seconds:
+        random = model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
+        yield option.with_settings("random splits", random)
+
+
+def other_steps(option: Option, shape: Shape) -> Iterator[Option]:
     spec = option.candidate.spec
     model = option.candidate.model
     rows = shape.rows
@@ -153,14 +179,12 @@ def _other_steps(option: Option, shape: Shape) -> Iterator[Option]:
         yield option.then("gaps marked", impute=ImputeRule(method="median", indicator=True))
     for _, rule in EncodeRule.alternatives(spec.rules("encode"), rows, for_linear_model=model.is_linear):
         yield option.then(f"{rule.method} encoding", encode=rule)
-    if model.cost <= _CHEAP or not model.takes_gaps:
-        yield from _on_log_scale(option, shape)
+    yield from _on_log_scale(option, shape)
     if model.takes_gaps or not shape.n_numbers:
         return  # trees do not mind a column's shape
     yield option.then("powers", power=PowerRule(method="yeo_johnson"))
+    if model.is_linear and spec.is_off("polynomial"):
+        yield from _curves(option, shape)
     yield option.then("outliers clipped", outliers=OutlierRule(method="zscore"))
     if shape.width > max(20, shape.n_rows / 10):
         yield option.then("fewer columns", select=SelectRule(method="k_best", k=max(5, shape.width // 5)))
-
-
-_CHEAP = 4

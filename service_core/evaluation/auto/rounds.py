@@ -9,20 +9,29 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from service_core import limits
-from service_core.evaluation.auto.options import Option, Shape, first_options, refinements
+from service_core.evaluation.auto.options import (
+    Option,
+    Shape,
+    first_options,
+    longer_boosting,
+    other_penalties,
+    other_steps,
+)
 from service_core.evaluation.auto.picking import Picker, Weights
 from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.diagnosis import is_better
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import auto_folds
 from service_core.evaluation.tasks import Outcomes, Task
+from service_core.models.boosting import Boosting
 from service_core.pipeline.checks import check_job
 from service_core.pipeline.spec import FITTED_STEPS, Blend, Member
 from service_core.problems import Problem
 
-_REFINED = 2  # of the options with the most weight
 _MOST_IN_A_ROUND = 10
 _WORTH_GOING_ON = 0.03  # of the loss
+_NEAR = 1.15  # times the leader's loss
+_BOOSTING_SECONDS = (0.45, 0.6)  # for one fold in each round, by formula
 
 
 @dataclass(frozen=True)
@@ -46,42 +55,70 @@ class AutoSearch:
         self._chooses_model = "model" in plan.open_keys
         self._variant = 0
         self._seen: set[str] = set()
+        self._names: set[str] = set()
         self.entries: list[Entry] = []
         self.failures: list[tuple[Option, Problem]] = []
 
     def waves(self) -> Iterator[list[Task]]:
         """The caller adds each wave's outcomes before it asks for the next."""
         plan = self._plan
-        start = Option("linear" if self._chooses_model else "as written", plan.candidates[0])
-        options = [start]
+        plain = start = Option("linear" if self._chooses_model else "as written", plan.candidates[0])
         if plan.with_text:
-            with_text = Option(f"{start.name}, with text", plan.with_text, start)
-            yield from self._round([start, with_text])
+            with_text = Option(f"{plain.name}, with text", plan.with_text, plain)
+            yield from self._round([plain, with_text])
             if len(self.entries) == 2 and is_better(self.entries[1].held, self.entries[0].held):
                 start = with_text
-        shape = Shape.of(plan, start.candidate)
         self._variant = start.candidate.variant
-        yield from self._round([*options, *first_options(start, shape, chooses_model=self._chooses_model)])
+        shape = Shape.of(plan, start.candidate)
+        if self._chooses_model:
+            yield from self._round([plain, *first_options(start, shape, may_clip="outliers" in plan.open_keys)])
+        else:
+            yield from self._round([plain, *other_steps(start, shape)])
         if not self.contenders:
             raise self.failures[0][1]
 
-        useful = [self.contenders[position] for position in self._picker().greedy_blend()][:_REFINED]
         leader = self._leader()
-        neighbours = [
-            refinements(each.option, shape, chooses_model=self._chooses_model, is_leader=each is leader)
-            for each in ([leader, *(each for each in useful if each is not leader)])[: max(len(useful), 1)]
-        ]
-        in_turn = filter(None, chain.from_iterable(zip_longest(*neighbours)))
-        yield from self._round(in_turn, _MOST_IN_A_ROUND)
-        if self._leader().loss < (1 - _WORTH_GOING_ON) * leader.loss:
-            further = refinements(self._leader().option, shape, chooses_model=self._chooses_model, is_leader=False)
-            yield from self._round(further, _MOST_IN_A_ROUND // 2)
+        # Beside the leader, the option that adds most to a blend; on a large table, that is not worth its fits.
+        helpers = [] if shape.is_large else [each for each in self._useful() if each is not leader][:1]
+        yield from self._round(self._neighbours([leader, *helpers], shape), _MOST_IN_A_ROUND)
+        further = self._neighbours([self._leader()], shape) if self._has_gained_on(leader) else []
+        yield from self._round(further, _MOST_IN_A_ROUND // 2)
+        if self._chooses_model:
+            yield from self._lengthen_boosting(shape)
+
+    def _neighbours(self, entries: list[Entry], shape: Shape) -> list[Option]:
+        """Each one's in turn."""
+        found = []
+        for entry in entries:
+            penalties = other_penalties(entry.option) if self._chooses_model else ()
+            found.append([*penalties, *other_steps(entry.option, shape)])
+        return [option for option in chain.from_iterable(zip_longest(*found)) if option]
+
+    def _lengthen_boosting(self, shape: Shape) -> Iterator[list[Task]]:
+        """It is the costly part, so only the best boosting goes on, and only while it is of use."""
+        for seconds in _BOOSTING_SECONDS:
+            boosted = [each for each in self.contenders if isinstance(each.option.candidate.model, Boosting)]
+            best = min(boosted, key=lambda each: each.loss, default=None)
+            leader = self._leader()
+            if best is None or best.loss > _NEAR * leader.loss:
+                return
+            yield from self._round(longer_boosting(best.option, shape, seconds))
+            if not self._has_gained_on(leader):
+                return
+
+    def _has_gained_on(self, earlier_leader: Entry) -> bool:
+        return self._leader().loss < (1 - _WORTH_GOING_ON) * earlier_leader.loss
+
+    def _useful(self) -> list[Entry]:
+        return [self.contenders[position] for position in self._picker().greedy_blend()]
 
     def _round(self, wanted: Iterable[Option], most: int = limits.AUTO_OPTIONS) -> Iterator[list[Task]]:
         options: list[Option] = []
         for option in wanted:
             is_full = len(options) >= most or len(self._seen) >= limits.AUTO_OPTIONS
-            if not is_full and option.candidate.key not in self._seen and self._is_allowed(option):
+            is_new = option.candidate.key not in self._seen and option.name not in self._names
+            if is_new and not is_full and self._is_allowed(option):
+                self._names.add(option.name)
                 self._seen.add(option.candidate.key)
                 options.append(option)
         folds = auto_folds(self._plan)

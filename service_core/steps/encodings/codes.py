@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from service_core.documents.base import Document
-from service_core.problems import Problem
-from service_core.steps.base import Context, Learned
+from service_core.problems import Problem, number_in_words, quoted
+from service_core.steps.base import Context, Learned, Show
 from service_core.steps.encodings.placing import expand
 from service_core.steps.inner_splits import inner_folds
 from service_core.table import Array, Column, Table, claim_name, label_column
@@ -45,6 +45,15 @@ class LevelCodes(Learned):
             }
 
         return expand(table, self.columns, encode)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        first, *others = self.columns[name].values()
+        if others:
+            return f"Each level becomes its shares of the {len(others) + 1} classes"
+        ordered = sorted(first.levels.items(), key=lambda item: item[1])
+        shown = ordered if len(ordered) <= 6 else ordered[:3] + ordered[-3:]
+        codes = ", ".join(f"{quoted(level)} is {number_in_words(code)}" for level, code in shown)
+        return codes if shown is ordered else f"Of {len(ordered):,} levels, the lowest and the highest: {codes}"
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
         if self.method != "target":

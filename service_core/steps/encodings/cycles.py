@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from service_core.documents.base import Document
+from service_core.problems import listed
 from service_core.steps import calendar
-from service_core.steps.base import Context, Learned
+from service_core.steps.base import Context, Learned, Show
 from service_core.steps.encodings.placing import expand
 from service_core.table import Array, Column, Table, claim_name
 
@@ -50,6 +51,9 @@ class Cycles(Learned):
             return {output: Column("encoded", wave.of(table[name].values), sources=sources) for output, wave in waves}
 
         return expand(table, self.columns, encode)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return f"Becomes {listed(self.columns[name], 7)}"
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)

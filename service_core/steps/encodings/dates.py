@@ -4,7 +4,7 @@ from typing import Literal
 
 from service_core.documents.base import Document
 from service_core.steps import calendar
-from service_core.steps.base import Learned
+from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, claim_name
 
@@ -40,6 +40,9 @@ class CalendarParts(Learned):
             }
 
         return expand(table, self.columns, encode)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return f"Split into {', '.join(span.part for span in self.columns[name].values())}"
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)

@@ -7,7 +7,8 @@ import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.formats.values.parsing import note_kind
-from service_core.steps.base import Learned
+from service_core.problems import listed
+from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, claim_name, label_column
 
@@ -58,6 +59,12 @@ class OneHot(Learned):
 
     def apply(self, table: Table) -> Table:
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        known = self.columns[name]
+        return f"A 0/1 column for each of {listed(known.levels, 8)}" + (
+            ", and one for all others" if known.other else ""
+        )
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)

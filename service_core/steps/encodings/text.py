@@ -4,12 +4,13 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
+import scipy
 from pydantic import model_validator
-from scipy import sparse
 
 from service_core.documents.base import Document
 from service_core.formats.values.labels import fold_label
-from service_core.steps.base import Learned
+from service_core.problems import counted
+from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import expand
 from service_core.table import Array, Column, Table, claim_name
 
@@ -64,6 +65,12 @@ class TextTopics(Learned):
     def apply(self, table: Table) -> Table:
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
+    def in_words(self, name: str, show: Show) -> str | None:
+        topics = self.columns[name]
+        return (
+            f"{counted(len(topics.grams), 'run')} of characters, reduced to {counted(len(topics.components), 'column')}"
+        )
+
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
 
@@ -97,9 +104,9 @@ def _counts(texts: tuple[str, ...]) -> Any:
 
 
 def _weighted(counts: Any, idf: Array) -> Any:
-    vectors = counts @ sparse.diags(idf)
+    vectors = counts @ scipy.sparse.diags(idf)
     lengths = np.sqrt(np.asarray(vectors.power(2).sum(axis=1)).ravel())
-    return sparse.diags(1 / np.where(lengths > 0, lengths, 1)) @ vectors
+    return scipy.sparse.diags(1 / np.where(lengths > 0, lengths, 1)) @ vectors
 
 
 def topics_for(name: str, column: Column, n_components: int, seed: int, taken: set[str]) -> Topics:

@@ -1,0 +1,32 @@
+"""The files of the workbench and of Swagger UI. They hold no data, so they need no key."""
+
+from pathlib import Path
+
+from fastapi import APIRouter
+from fastapi.responses import FileResponse
+
+from service_core.problems import Problem, quoted
+
+router = APIRouter(include_in_schema=False)
+_FILES = {path.name: path for path in (Path(__file__).parent.parent / "workbench").iterdir()}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# The report, which is shown in a frame, brings its own styles.
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_HEADERS = {"content-security-policy": _POLICY, "cache-control": "no-cache"}
+
+
+@router.get("/")
+async def home() -> FileResponse:
+    return await workbench_file("index.html")
+
+
+@router.get("/docs")
+async def swagger_ui() -> FileResponse:
+    return await workbench_file("docs.html")
+
+
+@router.get("/workbench/{name}")
+async def workbench_file(name: str) -> FileResponse:
+    if name not in _FILES:
+        raise Problem("not_found", f"The workbench has no file {quoted(name)}.", status=404)
+    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES.get(_FILES[name].suffix))

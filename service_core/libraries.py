@@ -1,0 +1,35 @@
+"""The libraries that are slow to import. Code imports them where it uses them, so that commands start quickly."""
+
+from importlib import import_module
+
+# What a service's own threads may use: for checking a small job, and for new rows.
+FOR_REQUESTS = (
+    "pandas",
+    "scipy.interpolate",
+    "scipy.linalg",
+    "scipy.sparse",
+    "scipy.special",
+    "sklearn.feature_extraction.text",
+    "sklearn.impute",
+    "sklearn.metrics",
+    "sklearn.model_selection",
+    "sklearn.neighbors",
+)
+FOR_FITS = (
+    *FOR_REQUESTS,
+    "imblearn.over_sampling",
+    "imblearn.under_sampling",
+    "scipy.optimize",
+    "sklearn.calibration",
+    "sklearn.cluster",
+    "sklearn.decomposition",
+    "sklearn.ensemble",
+    "sklearn.feature_selection",
+    "sklearn.linear_model",
+    "sklearn.svm",
+)
+
+
+def load(names: tuple[str, ...]) -> None:
+    for name in names:
+        import_module(name)

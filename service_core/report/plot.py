@@ -1,0 +1,84 @@
+"""The geometry of a small plot of lines and dots, which plot.html draws as SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+LEFT, RIGHT, TOP, BOTTOM = 62, 428, 10, 186
+_TICKS = 5
+_MARGIN = 0.06
+
+
+class Series(NamedTuple):
+    label: str  # in the legend, unless it is empty
+    colour: str
+    look: Literal["line", "dashes", "dots", "cloud", "ring", "band"]
+    x: Sequence[float]  # without any, it runs across the whole plot
+    y: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: dict[float, str]
+    is_logarithmic: bool = False
+
+    @classmethod
+    def of_numbers(cls, title: str, values: Sequence[float], *, are_whole: bool = False) -> "Axis":
+        least, greatest = min(values), max(values)
+        span = max(greatest - least, 1e-4 * abs(greatest), 1e-300) if greatest or least else 1
+        low, high = least - _MARGIN * span, greatest + _MARGIN * span
+        size = 10 ** math.floor(math.log10((high - low) / _TICKS))
+        step = next(size * factor for factor in (1, 2, 5, 10) if (high - low) / (size * factor) <= _TICKS + 1)
+        step = max(step, 1) if are_whole else step
+        places = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        return cls(title, low, high, {place: tick_text(place) for place in places})
+
+    @classmethod
+    def of_ratios(cls, title: str, values: Sequence[float]) -> "Axis":
+        """For positive values that span decades."""
+        low, high = min(values) / 1.3, max(values) * 1.3
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        places = [factor * 10.0**power for power in powers for factor in ((1, 3) if len(powers) < 6 else (1,))]
+        inside = [place for place in places if low <= place <= high]
+        return cls(title, low, high, {place: tick_text(place) for place in inside[:: 1 + len(inside) // 8]}, True)
+
+    @classmethod
+    def of_labels(cls, title: str, labels: Sequence[str]) -> "Axis":
+        step = 1 + sum(len(label) + 2 for label in labels) // 58
+        return cls(title, -0.5, len(labels) - 0.5, dict(list(enumerate(labels))[::step]))
+
+    def share(self, value: float) -> float:
+        if self.is_logarithmic:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+
+def tick_text(value: float) -> str:
+    for size, letter in ((1e12, "T"), (1e9, "bn"), (1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < 1000 * size:
+            return f"{value / size:.6g}{letter}".replace("-", "−")
+    return f"{value:.6g}".replace("-", "−")
+
+
+@dataclass(frozen=True)
+class Plot:
+    description: str
+    across: Axis
+    up: Axis
+    series: Sequence[Series]
+    box: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
+
+    def x(self, value: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * self.across.share(value), 1)
+
+    def y(self, value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * self.up.share(value), 1)
+
+    def points(self, series: Series) -> list[tuple[float, float]]:
+        if not series.x:
+            return [(LEFT, self.y(series.y[0])), (RIGHT, self.y(series.y[-1]))]
+        return [(self.x(x), self.y(y)) for x, y in zip(series.x, series.y, strict=True)]
