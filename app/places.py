@@ -1,9 +1,9 @@
 """Each owner's places for work. Owners queue apart, so that one's requests never wait behind another's."""
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
-
-from anyio import CapacityLimiter, to_thread
 
 from service_core.problems import Problem
 
@@ -17,7 +17,7 @@ class Places:
     """A number of threads, and a line of bounded length before them."""
 
     def __init__(self, count: int, most_waiting: int) -> None:
-        self._limiter = CapacityLimiter(count)
+        self._pool = ThreadPoolExecutor(count)
         self._most = count + most_waiting
         self._inside = 0
 
@@ -27,7 +27,7 @@ class Places:
             raise Problem("too_many_requests", detail, status=429)
         self._inside += 1
         try:
-            return await to_thread.run_sync(work, limiter=self._limiter)
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
         finally:
             self._inside -= 1
 

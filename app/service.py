@@ -169,15 +169,15 @@ class _OneTimeFile(FileResponse):
             Path(self.path).unlink(missing_ok=True)
 
 
-_bearer = HTTPBearer(
+bearer = HTTPBearer(
     auto_error=False,
     scheme_name="ApiKey",
     description="Only if FOLDWISE_API_KEYS is set. Of its `owner:key`, enter the key alone: the part after the colon.",
 )
 
 
-async def _identify(
-    request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+async def identify(
+    request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]
 ) -> Caller:
     service: Service = request.app.state.service
     owner = LOCAL_OWNER
@@ -196,4 +196,4 @@ async def _identify(
     return Caller(owner, service, request)
 
 
-CurrentCaller = Annotated[Caller, Depends(_identify)]
+CurrentCaller = Annotated[Caller, Depends(identify)]

@@ -19,12 +19,13 @@ from ..queries import (
     RowsQuery,
     TransformQuery,
 )
+from ..quick_route import QuickRoute
 from ..routes.jobs import JobId
 from ..service import CurrentCaller
 from ..sources import OfJob
 from ..verbs import Check, Invert, Predict, Transform
 
-router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"])
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"], route_class=QuickRoute)
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)
 
 

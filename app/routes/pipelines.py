@@ -10,11 +10,12 @@ from ..actions import new_rows, pipelines
 from ..openapi import PIPELINE_BODY, TABLE_BODY, table_responses
 from ..problems import problem_docs
 from ..queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
+from ..quick_route import QuickRoute
 from ..service import CurrentCaller
 from ..sources import Named
 from ..verbs import Check, Invert, Predict, Transform
 
-router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"])
+router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"], route_class=QuickRoute)
 Name = Annotated[
     str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$", description="Up to 100 letters, digits, `.`, `_` and `-`.")
 ]

@@ -9,13 +9,14 @@ import numpy as np
 
 from service_core.documents.notices import Notice
 from service_core.evaluation.splits import Folds, Layout, k_folds, most_folds
+from service_core.formats.values.labels import names_an_entity
 from service_core.metrics import Predictions
 from service_core.models.base import Model
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import Problem
-from service_core.profile.dependence import Dependence, find_dependence
+from service_core.profile.dependence import Dependence, find_dependence, is_like_a_grade, is_recognisable
 from service_core.profile.findings import find_leaks
 from service_core.profile.leaks import Leak
 from service_core.steps.base import Context
@@ -227,11 +228,20 @@ class Plan:
             return []
         return find_dependence(self.parts.prepared, self.split, self.parts.leaking_columns)
 
+    def _has_something_at_stake(self, found: Dependence) -> bool:
+        """Not for a feature such as a grade, which the other features do not give away. That saves fifteen fits."""
+        features = self.parts.prepared.roles.features
+        is_plain = found.column in features and not names_an_entity(found.column)
+        if not is_plain or not is_like_a_grade(found, len(self.parts.prepared.table)):
+            return True
+        train = self.parts.train
+        return is_recognisable(train.only(features).without({found.column}), train[found.column])
+
     @cached_property
     def other_folds(self) -> dict[Dependence, Folds]:
         """The folds that would honour each, where the training part allows them."""
         found = {}
-        for each in self.dependence if self.folds else ():
+        for each in filter(self._has_something_at_stake, self.dependence if self.folds else ()):
             values = self.parts.train[each.column].values
             if each.strategy == "group":
                 layout = Layout(len(values), groups=values)

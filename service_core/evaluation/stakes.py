@@ -14,7 +14,7 @@ from service_core.evaluation.tasks import Outcomes, Task
 from service_core.formats.values.labels import names_an_entity
 from service_core.metrics import METRICS
 from service_core.problems import Problem, notice, quoted
-from service_core.profile.dependence import Dependence, is_recognisable
+from service_core.profile.dependence import Dependence, is_like_a_grade, is_recognisable
 
 # Shares of the baseline's loss.
 _MUCH = 0.1
@@ -24,8 +24,6 @@ _FAR_WORSE = 3
 _WORSE_FORWARD = 1.25
 _WEAK_CORRELATION = 0.2
 _MANY_ROWS = 5_000  # past this, even a faint likeness is well measured
-_FEW_LEVELS = 15
-_ROWS_OF_A_CATEGORY = 50
 
 
 def without_leaks(plan: Plan, candidate: Candidate) -> Candidate:
@@ -35,7 +33,7 @@ def without_leaks(plan: Plan, candidate: Candidate) -> Candidate:
 def stake_tasks(plan: Plan, winner: Candidate) -> list[Task]:
     candidate = without_leaks(plan, winner)
     tasks = []
-    for found in plan.dependence:
+    for found in plan.other_folds:
         tasks += [Task(fold, [candidate, candidate.hiding(found.column)]) for fold in few_folds(plan)]
         tasks += [Task(fold, [candidate]) for fold in other_split(plan, found)]
     return tasks
@@ -111,7 +109,7 @@ def _features_give_groups_away(plan: Plan, found: Dependence, stake: _Stake) -> 
 
 def _is_ordinary_feature(found: Dependence, n_rows: int, stake: _Stake | None) -> bool:
     """A category, such as a grade, of which no new one will come; or a faint likeness that costs nothing."""
-    if found.n_values < min(_FEW_LEVELS, n_rows / _ROWS_OF_A_CATEGORY):
+    if is_like_a_grade(found, n_rows):
         return True
     is_faint = found.correlation < _WEAK_CORRELATION and not found.is_balanced and n_rows < _MANY_ROWS
     return bool(is_faint and stake and stake.gap_to(stake.as_split)[0] < _LITTLE)

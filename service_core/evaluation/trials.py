@@ -18,7 +18,9 @@ from service_core.problems import Problem
 
 _MOST_KERNEL_ROWS = 1_500
 _MOST_BOOSTED_CLASSES = 10
-_CHEAP = 4  # a model's `cost`
+# Of a model's `cost`.
+_CHEAP = 4
+_AFFORDABLE = 50
 # These say what the user wants of the predictions, so a reference keeps them.
 _KEPT_STEPS = ("balance", "target_transform")
 
@@ -101,6 +103,8 @@ def _one_change(plan: Plan, winner: Candidate) -> Iterator[Trial]:
     for simpler in model.simpler():
         yield Trial("simpler", "Regularise the model", winner.changed(model=simpler))
     for richer in model.richer():
+        if richer.cost > max(model.cost, _AFFORDABLE):
+            continue  # it would take longer than all of the job's own fits
         yield Trial("richer", "Let the model fit more closely", winner.changed(model=richer))
     rows = plan.parts_of(winner).inputs
     for step, kind in FITTED_STEPS.items() if not winner.spec.members() else ():

@@ -1,5 +1,6 @@
 """How much predictions change with the training sample, at a fold's training size. docs/bias-variance.md has more."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from service_core.evaluation.tasks import Outcomes, Task
 from service_core.metrics import as_vectors
 from service_core.table import Array
 
+_ROWS_FOR_HALVES = 3_000
 BATCH_OF_ROUNDS = 10
 _STEADY = 0.05  # the Monte Carlo error, as a share of the estimate
 
@@ -42,8 +44,17 @@ def memorises(held: OutOfFold) -> bool:
     return (held.train_mean(loss) or 0) < (held.mean(loss) or 0) / 2
 
 
+def _halved_folds(plan: Plan) -> range:
+    """On a large table, one or two folds hold enough rows to compare the halves on."""
+    folds = plan.few_folds
+    enough = math.ceil(_ROWS_FOR_HALVES / len(folds.validation[0]))
+    return range(
+        len(folds) if plan.layout.times is not None or plan.layout.groups is not None else min(enough, len(folds))
+    )
+
+
 def half_tasks(plan: Plan, candidates: Sequence[Candidate]) -> list[Task]:
-    return [Task(Half(fold, side), candidates) for fold in range(len(plan.few_folds)) for side in (0, 1)]
+    return [Task(Half(fold, side), candidates) for fold in _halved_folds(plan) for side in (0, 1)]
 
 
 def at_half_size(plan: Plan, outcomes: Outcomes, candidate: Candidate, loss: str) -> AtHalfSize | None:
@@ -51,7 +62,8 @@ def at_half_size(plan: Plan, outcomes: Outcomes, candidate: Candidate, loss: str
     if not outcomes.has(Half(0, 0), candidate):
         return None
     pairs = []
-    for fold, rows in enumerate(plan.few_folds.validation):
+    for fold in _halved_folds(plan):
+        rows = plan.few_folds.validation[fold]
         one, other = (outcomes.of(Half(fold, side), candidate).predictions for side in (0, 1))
         if one is not None and other is not None:
             pairs.append((plan.y[rows], one, other))

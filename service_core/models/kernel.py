@@ -14,7 +14,7 @@ from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 MOST_ROWS = 5_000
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS = 1 << 16
 
 
 class KernelWeights(Fitted):
@@ -37,7 +37,7 @@ class KernelWeights(Fitted):
 
     def predict(self, table: Table) -> Array:
         rows = (table.matrix() - self.center) / self.scale
-        step = max(1, _BLOCK_CELLS // len(self.points))
+        step = max(32, _BLOCK_CELLS // len(self.points))
         blocks = [
             _kernel(rows[n : n + step], self.points, self.gamma) @ self.weights for n in range(0, len(rows), step)
         ]
@@ -49,13 +49,16 @@ class KernelWeights(Fitted):
 
 
 def _kernel(rows: Array, points: Array, gamma: float) -> Array:
-    """In place where it can be, since these matrices are larger than the cache."""
-    products = rows @ points.T
-    kernel: Array = products * (2 * gamma)
-    kernel -= gamma * (rows**2).sum(axis=1)[:, None]
-    kernel -= gamma * (points**2).sum(axis=1)
-    np.exp(np.minimum(kernel, 0, out=kernel), out=kernel)
-    kernel += products
+    """In strips that fit the cache, since each is passed over several times."""
+    kernel: Array = rows @ np.ascontiguousarray(points.T)
+    lengths = gamma * (points**2).sum(axis=1)
+    step = max(1, _BLOCK_CELLS // len(points))
+    for start in range(0, len(rows), step):
+        products = kernel[start : start + step]
+        exponents = products * (2 * gamma)
+        exponents -= lengths
+        exponents -= gamma * (rows[start : start + step] ** 2).sum(axis=1)[:, None]
+        products += np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
     return kernel
 
 

@@ -110,7 +110,7 @@ def _unseen_levels(name: str, column: Column, known: dict[str, int]) -> list[Not
 def _out_of_range(name: str, column: Column, spread: Spread, index: Array) -> list[Notice]:
     # New values pass the training extremes all the time; half the range beyond them is another matter.
     margin = (spread.max - spread.min) / 2
-    far = (column.values < spread.min - margin) | (column.values > spread.max + margin)
+    far = abs(column.values - (spread.min + margin)) > 2 * margin
     if not np.count_nonzero(far):
         return []
     rows = np.flatnonzero(far)

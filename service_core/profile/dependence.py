@@ -21,6 +21,8 @@ _MOST_ROWS = 10_000
 _LEAST_GROUP_CORRELATION = 0.1
 _LEAST_TIME_CORRELATION = 0.2
 _SIGNIFICANCE = 1e-3
+_FEW_LEVELS = 15
+_ROWS_OF_A_CATEGORY = 50
 _RECOGNISED_ROWS = 1_000
 _TIME_NAME = re.compile(r"(?i:year|yr|date|time|timestamp|period|t)|年份?|日期")
 _CYCLE_NAME = re.compile(r"(?i:quarter|month|week|day)")
@@ -35,6 +37,11 @@ class Dependence:
     correlation: float = field(repr=False)  # within a group, or between neighbours in time
     n_values: int
     is_balanced: bool = False  # whether its values have about equally many rows, as in a study and unlike a measure
+
+
+def is_like_a_grade(found: Dependence, n_rows: int) -> bool:
+    """Whether it has a few large groups, of which no new one is likely to come."""
+    return found.strategy == "group" and found.n_values < min(_FEW_LEVELS, n_rows / _ROWS_OF_A_CATEGORY)
 
 
 def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) -> list[Dependence]:

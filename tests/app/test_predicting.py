@@ -84,3 +84,15 @@ def test_the_command_line_predicts_with_ids(tmp_path):
     printed = subprocess.check_output([BIN / "foldwise", "predict", "out/pipeline.json", "new.csv"], cwd=tmp_path)
     assert printed == (tmp_path / "out/predictions.csv").read_bytes()
     assert pd.read_csv(tmp_path / "out/predictions.csv").customer_id.tolist() == list(range(1150, 1200))
+
+
+@pytest.mark.parametrize(
+    "query", ["", "level=0.5&on_invalid=missing", "format=csv&index=true", "level=", "level=7", "levl=1"]
+)
+def test_the_quick_route_answers_as_the_plain_one(api, job, query):
+    # A repeated option takes the plain way.
+    quick, plain = (
+        api.post(f"{job.links['predict']}?{query}{extra}", content=TABLE[:3].to_csv())
+        for extra in ("", "&keep_footer=0" * 2)
+    )
+    assert (quick.status_code, quick.content) == (plain.status_code, plain.content)

@@ -37,7 +37,6 @@ _COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]
 _LOOK_ALIKES = str.maketrans({"−": "-", "–": "-", "º": "°", "˚": "°", "²": "^2", "³": "^3"})
 _NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
 _MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
-_MISSING = pa.array(sorted(MISSING_AMONG_NUMBERS))
 
 
 class Quantity(NamedTuple):
@@ -119,7 +118,7 @@ def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | No
 def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
     if has_markers:
         cells = pc.ascii_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+        cells = pc.if_else(pc.is_in(cells, pa.array(sorted(MISSING_AMONG_NUMBERS))), None, cells)
     return np.asarray(cells.cast(pa.float64()).to_numpy())
 
 

@@ -1,0 +1,53 @@
+"""A shortcut past FastAPI's parameter solving, which would be a quarter of a one-row request."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from functools import lru_cache
+from typing import Any, get_args
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
+from starlette.datastructures import QueryParams
+
+from service_core.problems import Problem
+
+from .service import bearer, identify
+
+_QUICK_VERBS = ("/predict", "/transform")
+
+
+class QuickRoute(APIRoute):
+    """For endpoints of one path parameter, `caller` and `query`. A request with any fault takes the plain way."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        plain = super().get_route_handler()
+        if not self.path.endswith(_QUICK_VERBS):
+            return plain
+        parameters = inspect.signature(self.endpoint).parameters
+        key = next(iter(parameters))
+
+        @lru_cache(maxsize=256)
+        def arguments(in_path: str, query_string: bytes) -> dict[str, Any] | None:
+            given = QueryParams(query_string)
+            if len(given) < len(given.multi_items()) or "" in given.values():
+                return None
+            try:
+                query = get_args(parameters["query"].annotation)[0].model_validate(dict(given))
+                return {key: _adapter(parameters[key].annotation).validate_python(in_path), "query": query}
+            except (ValidationError, Problem):
+                return None
+
+        async def handle(request: Request) -> Response:
+            known = arguments(request.path_params[key], request.scope["query_string"])
+            if known is None:
+                return await plain(request)
+            response: Response = await self.endpoint(caller=await identify(request, await bearer(request)), **known)
+            return response
+
+        return handle
+
+
+@lru_cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)
