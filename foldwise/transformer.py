@@ -57,7 +57,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             context = prepared.context(spec)
             check_steps(spec, train.only(prepared.roles.features), context)
             for rule in spec.active_rules():
-                rule.check_size(train)
+                rule.check_training_part(train)
             steps, _, ready = fit_steps(spec, train, context)
         self.pipeline_ = FittedPipeline.assemble(prepared, prepared.table, steps, list(ready.columns))
         self.warnings_ = prepared.notices + context.notices

@@ -97,7 +97,7 @@ def require_at_most(count: int, most: int, what: str, mend: str, pointer: str) -
 def too_large(names: Collection[str]) -> Problem:
     detail = (
         f"Values in {listed(names)} are too large to compute with: the results overflow. "
-        "Rescale them, or remove them with a `range` rule in `clean`."
+        "Rescale them, remove them with a `range` rule in `clean`, or bound a formula with min()."
     )
     return Problem("overflow", detail)
 

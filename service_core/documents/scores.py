@@ -124,5 +124,7 @@ class HoldOutScores(ClassDetails):
 
     scores: dict[str, float | None]
     """Each metric's score."""
+    rows: int | None = None
+    """How many test rows were scored: those with a target, and past a time split's `gap`."""
     coverage: dict[str, float] | None = None
     """For a number: the share of the test rows within their prediction interval, by its level."""

@@ -20,10 +20,11 @@ class Scored(NamedTuple):
 
 def compare(ours: Scored, theirs: Scored) -> JobComparison:
     our_cv, their_cv = _cv(ours), _cv(theirs)
-    if _folds(ours) != _folds(theirs):
+    if _folds(ours) != _folds(theirs) or ours.result.task != theirs.result.task:
         raise _not_comparable(
             "These jobs do not share their rows, target and folds. Run both on the same rows, with the same `target`, "
-            "`split` and `seed`, and with rules that drop the same rows before the split."
+            "`task`, `split` and `seed`, and with rules that drop the same rows before the split. Under `loo`, a "
+            "search has ten folds, so use `kfold` to compare one."
         )
     if ours.spec["positive_label"] != theirs.spec["positive_label"]:
         raise _not_comparable("These jobs' scores are about different classes. Give both one `positive_label`.")

@@ -30,6 +30,7 @@ class OutOfFold:
     folds: Folds
     predicted: Array
     outcomes: Sequence[Outcome] = ()  # of the fits that were really made
+    is_guess: bool = False  # a guess names the commonest class, whatever the threshold
 
     @classmethod
     def joined(cls, plan: Plan, folds: Folds, outcomes: Sequence[Outcome]) -> "OutOfFold":
@@ -46,7 +47,8 @@ class OutOfFold:
 
     @cached_property
     def predictions(self) -> Predictions:
-        return self.plan.predictions(self.plan.y[self.rows], self.predicted)
+        predictions = self.plan.predictions(self.plan.y[self.rows], self.predicted)
+        return replace(predictions, threshold=None) if self.is_guess else predictions
 
     @cached_property
     def by_fold(self) -> dict[str, list[float | None]]:
@@ -69,7 +71,8 @@ class OutOfFold:
             return self.baseline.pooled
         # Leaving a row out lowers its own class's share, which would rank the classes backwards.
         y = self.predictions.y
-        return score(self.plan.predictions(y, np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))))
+        shares = np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))
+        return OutOfFold(self.plan, self.folds, shares, is_guess=True).pooled
 
     @property
     def baseline_name(self) -> Literal["dummy", "last_value"]:
@@ -89,9 +92,9 @@ class OutOfFold:
         if len(self.sizes) == len(self.rows) and self.folds.layout.times is None:
             # Each row is left out alone, so its baseline is the total without it.
             each = np.eye(plan.n_classes)[plan.y] if plan.n_classes else plan.y
-            return OutOfFold(plan, self.folds, (each.sum(axis=0) - each[self.rows]) / (len(each) - 1))
+            return OutOfFold(plan, self.folds, (each.sum(axis=0) - each[self.rows]) / (len(each) - 1), is_guess=True)
         guesses = [dummy_prediction(plan.y[self.folds.train(n)], plan.n_classes) for n in range(len(self.folds))]
-        return OutOfFold(plan, self.folds, np.repeat(guesses, self.sizes, axis=0))
+        return OutOfFold(plan, self.folds, np.repeat(guesses, self.sizes, axis=0), is_guess=True)
 
     def mean(self, metric: str) -> float | None:
         return mean_of(self.by_fold[metric])

@@ -108,7 +108,8 @@ def holding_up(
     return [each for each in tried if each.trial.candidate.key not in failed]
 
 
-def diagnose(held: OutOfFold, tried: Sequence[Tried], notices: Sequence[Notice]) -> Diagnosis:
+def diagnose(held: OutOfFold, tried: Sequence[Tried], notices: Sequence[Notice], saved: OutOfFold) -> Diagnosis:
+    """After `auto`, `saved` has the winner's own predictions, which advice has to beat too."""
     plan = held.plan
     loss = plan.smooth_loss
     validation = held.mean(loss) or 0.0
@@ -120,7 +121,7 @@ def diagnose(held: OutOfFold, tried: Sequence[Tried], notices: Sequence[Notice])
     serious = [with_fix(item) for item in notices if item.severity == "serious"]
     verdict = "suspect" if serious else judge(held.unbalanced, [each.held.unbalanced for each in tried])
     # While the scores are in doubt, so is every gain.
-    helped = [] if serious else helpful(held, tried)
+    helped = [] if serious else helpful(held, helpful(saved, tried))
     trials = [TrialResult(change=each.trial.change(plan.spec), loss=each.held.mean(loss) or 0.0) for each in helped]
     advice = [
         f"{each.trial.words}: with {json.dumps(result.change, ensure_ascii=False)} the loss was {result.loss:,.5g}, "

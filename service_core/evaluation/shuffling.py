@@ -14,6 +14,7 @@ _MOST_FEATURES = 1_000
 _MOST_ROWS = 2_000  # over all folds
 _MOST_PREDICTIONS = 100_000
 _FEWEST_ROWS = 10  # of one fold
+_WILD = 100  # times the loss that nine rows in ten stay under
 _BLOCK_CELLS = 1 << 20
 
 
@@ -33,14 +34,17 @@ def rows_per_fold(plan: Plan, n_features: int) -> int:
 class Shuffles:
     rows: Table
     features: list[str]
-    donors: Array  # the row that each takes a shuffled value from, which is never itself
+    donors: Table  # the row that each takes a shuffled value from
 
     @classmethod
     def of(cls, plan: Plan, candidate: Candidate, held: Array) -> "Shuffles":
         features = features_of(candidate)
         generator = np.random.default_rng([plan.spec.seed, int(held[0])])
         rows = plan.inputs_of(candidate).take(generator.permutation(held)[: rows_per_fold(plan, len(features))])
-        return cls(rows, features, np.roll(np.arange(len(rows)), 1))
+        if plan.split.column:
+            # A feature may be the same throughout a fold of few groups or times.
+            return cls(rows, features, plan.inputs_of(candidate).take(generator.choice(plan.layout.n_rows, len(rows))))
+        return cls(rows, features, rows.take(np.roll(np.arange(len(rows)), 1)))
 
     def _stacks(self) -> Iterator[Table]:
         """The rows as they are, and then once for each feature; several copies at a time, since a call has a cost."""
@@ -50,12 +54,12 @@ class Shuffles:
         for start in range(0, len(names), step):
             copies = {name: number for number, name in enumerate(names[start : start + step])}
             stack = self.rows.take(np.tile(np.arange(n_rows), len(copies)))
-            for name, column in self.rows.columns.items():
+            for name, column in self.donors.columns.items():
                 # A note goes with its column.
                 (feature,) = self.rows.sources_of(name)
                 if feature in copies:
                     first = copies[feature] * n_rows
-                    stack[name].values[first : first + n_rows] = column.values[self.donors]
+                    stack[name].values[first : first + n_rows] = column.values
             yield stack
 
     def predicted_by(self, model: TrainedModel) -> Array:
@@ -64,5 +68,9 @@ class Shuffles:
     def increases(self, predicted: Array) -> list[float]:
         """Each feature's rise in loss."""
         n_copies = len(self.features) + 1
-        losses = row_losses(np.tile(self.rows.y, n_copies), predicted).reshape(n_copies, -1).mean(axis=1)
-        return [*(losses[1:] - losses[0]).tolist()]
+        losses = row_losses(np.tile(self.rows.y, n_copies), predicted).reshape(n_copies, -1)
+        if predicted.ndim == 1:
+            # Shuffling the cause of one wild prediction mends it, which would make the main features look useless.
+            losses = losses[:, losses[0] <= _WILD * np.quantile(losses[0], 0.9)]
+        means = losses.mean(axis=1)
+        return [*(means[1:] - means[0]).tolist()]

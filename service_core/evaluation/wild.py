@@ -6,7 +6,7 @@ import numpy as np
 
 from service_core.documents.notices import Notice
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.problems import counted, listed, notice, quoted
+from service_core.problems import counted, listed, notice, number_in_words, quoted
 from service_core.steps.statistics import quantile, sorted_present
 from service_core.table import Array, Table
 
@@ -31,8 +31,8 @@ def wild_notices(
     worst = int(np.where(is_wild, excess, 0).argmax())
     wild_rows = np.unique(rows.index[is_wild]).tolist()
     message = (
-        f"{where}, row {rows.index[worst]} is predicted at {predicted[worst]:,.6g}, though the target runs from "
-        f"{low:,.6g} to {high:,.6g}."
+        f"{where}, row {rows.index[worst]} is predicted at {number_in_words(predicted[worst])}, though the target "
+        f"runs from {number_in_words(low)} to {number_in_words(high)}."
     )
     if len(wild_rows) > 1:
         message += f" {counted(len(wild_rows), 'row')} are that far out: {listed(wild_rows)}."
@@ -58,11 +58,13 @@ def _other_outlier_rules(candidate: Candidate) -> list[dict[str, Any]]:
 
 
 def _most_extreme_column(train: Table, row: Table) -> str | None:
-    """The column in which the row is furthest from the other rows, in their standard deviations."""
+    """The column in which the row lies furthest beyond the other rows or, if in none, furthest from their middle."""
     distances = {}
     others = train.take(train.index != row.index[0])
     for name in others.names_of("number", "datetime"):
         ordered = sorted_present(others[name].values)
         if len(ordered) and ordered[0] < ordered[-1] and not row[name].missing()[0]:
-            distances[name] = abs(row[name].values[0] - quantile(ordered, 0.5)) / ordered.std()
+            value = row[name].values[0]
+            beyond = max(value - ordered[-1], ordered[0] - value, 0)
+            distances[name] = (beyond / ordered.std(), abs(value - quantile(ordered, 0.5)) / ordered.std())
     return max(distances, key=distances.__getitem__, default=None)

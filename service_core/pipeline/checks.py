@@ -107,6 +107,7 @@ def _clean_mistakes(spec: Spec, table: Table) -> Iterator[Mistake]:
 
 
 def _step_mistakes(spec: Spec, features: Table, context: Context) -> Iterator[Mistake]:
+    unshaped = {name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ()}
     for step in FITTED_STEPS:
         covered: set[str] = set()
         for position, rule in enumerate(spec.rules(step)):
@@ -115,6 +116,9 @@ def _step_mistakes(spec: Spec, features: Table, context: Context) -> Iterator[Mi
                 faults += rule.faults(context)
             if rule.needs_target and spec.target is None:
                 faults.append(Fault("", f"'{rule.method}' needs a `target`."))
+            shapes_first = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
+            if shapes_first and (shaped := sorted(unshaped.intersection(rule.columns or ()))):
+                faults.append(Fault("columns", f"`encode` needs {listed(shaped)} in its own units. Leave it out here."))
             if rule.is_exclusive:
                 if twice := sorted(covered.intersection(rule.columns or ())):
                     faults.append(Fault("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))

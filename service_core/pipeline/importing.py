@@ -15,9 +15,9 @@ from service_core.pipeline.loop import check_width
 from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn
 from service_core.pipeline.predicting import DEFAULT_LEVEL, model_of, predict, predicted_values
 from service_core.pipeline.saved import FittedPipeline
-from service_core.problems import Problem, listed, refuse_if_any
-from service_core.steps.derive import formula_mistakes
-from service_core.table import Column, label_column
+from service_core.problems import Problem, listed, quoted, refuse_if_any
+from service_core.steps.derive import derive, formula_mistakes
+from service_core.table import Column, Table, label_column
 
 
 def import_pipeline(given: Any) -> FittedPipeline:
@@ -36,19 +36,34 @@ def import_pipeline(given: Any) -> FittedPipeline:
         "invalid_pipeline", [m.model_copy(update={"pointer": m.pointer.removeprefix("/spec")}) for m in mistakes]
     )
 
+    with _refusing("The formulas do not fit the inputs", "/derive"):
+        _try_formulas(pipeline)
+    # A formula could take a made-up row anywhere, so the derived columns get trial cells of their own.
+    fields = {name: getattr(pipeline, name) for name in FittedPipeline.model_fields if name != "derive"}
+    _try_steps_and_model(FittedPipeline.model_construct(**fields))
+    return pipeline
+
+
+def _try_formulas(pipeline: FittedPipeline) -> None:
+    formulas = pipeline.derive or {}
+    sources = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name not in formulas}
+    derived = derive(Table(sources, np.arange(DRIFT_ROWS)), formulas)
+    for column in pipeline.inputs:
+        if column.name in formulas and derived[column.name].kind != column.type:
+            raise TypeError(f"{quoted(column.name)} is no {column.type}")
+
+
+def _try_steps_and_model(pipeline: FittedPipeline) -> None:
     cells = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name in pipeline.required}
     trial = RawTable(cells, DRIFT_ROWS, ReadReport(format="json"))
     with _refusing("The pipeline's steps do not fit its inputs or each other", "/steps"):
         produced = list(pipeline.transform(trial, ReadOptions()).table.columns)
-    ids = {column.name for column in pipeline.inputs if column.role == "id"}
-    produced = [name for name in produced if name not in ids]
     if produced != pipeline.outputs or len({column.name for column in pipeline.inputs}) < len(pipeline.inputs):
         detail = f"The inputs and steps produce {listed(produced)}, which is not what `outputs` lists. Export it again."
         raise Problem("invalid_pipeline", detail, pointer="/outputs")
     if pipeline.model:
         with _refusing("The model does not fit the pipeline's outputs or its classes", "/model"):
             _try_model(pipeline, trial)
-    return pipeline
 
 
 @contextmanager

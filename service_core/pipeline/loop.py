@@ -36,6 +36,8 @@ class FittedSteps:
         """Take `Male` for `male`, `3.0` for `3` and `1` for `true`, where training saw only the other spelling."""
         changed = {}
         for name, counts in self.levels.items():
+            if name not in table.columns:
+                continue
             aligned = aligned_levels(table[name], counts, tells_variants_apart=self.tells_variants_apart)
             if aligned is not table[name]:
                 changed[name] = aligned

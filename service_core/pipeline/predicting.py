@@ -17,7 +17,7 @@ from service_core.pipeline.roles import Target
 from service_core.pipeline.saved import FittedPipeline, NewRows, Transformed, as_id
 from service_core.pipeline.saved_model import SavedModel
 from service_core.pipeline.training import blended
-from service_core.problems import Problem, counted, listed, notice, quoted
+from service_core.problems import Problem, counted, listed, notice, number_in_words, quoted
 from service_core.table import Array, Column, Table, claim_name
 
 DEFAULT_LEVEL = 0.9
@@ -123,8 +123,9 @@ def _range_notices(model: SavedModel, predicted: Array, index: Array) -> list[No
         return []
     example = predicted[is_wild][0]
     message = (
-        f"The training targets run from {low:,.6g} to {high:,.6g}, but the prediction is {example:,.6g} or the like "
-        f"in {counted(int(is_wild.sum()), 'row')} (rows {listed(index[is_wild].tolist())})."
+        f"The training targets run from {number_in_words(low)} to {number_in_words(high)}, but predictions such as "
+        f"{number_in_words(example)} lie outside that in {counted(int(is_wild.sum()), 'row')} "
+        f"(rows {listed(index[is_wild].tolist())})."
     )
     if example < 0 <= low:
         return [notice("wild_prediction", message, target_transform={"method": "log" if low else "log1p"})]
@@ -175,7 +176,7 @@ def check(pipeline: FittedPipeline, raw: RawTable, options: ReadOptions, on_inva
         covered = coverage(pipeline, known.y, predicted)
     return BatchCheck(
         rows=len(new.rows),
-        columns=check_columns(pipeline.features, new.inputs),
+        columns=check_columns(pipeline.watched, new.aligned),
         scores=scores,
         scored_rows=len(known.rows),
         coverage=covered,

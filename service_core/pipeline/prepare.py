@@ -16,7 +16,7 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, counted, notice, quoted
 from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
-from service_core.steps.derive import derive, needed_for, undefined_notices
+from service_core.steps.derive import derive, needed_for, sources_of, undefined_notices
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.table import Array, Table
 
@@ -187,9 +187,10 @@ def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[s
     spared = {name for rule in rules if rule.is_off for name in rule.columns or ()}
     features = [name for name in feature_names(table, spec) if name not in spared]
     target = [spec.target] if spec.target and spec.target not in spared else []
+    sources = [name for name in sources_of(spec.derive) if table[name].kind == "category" and name not in spared]
     assigned = []
     for rule in rules:
-        covered = features + target if rule.merges_spellings else features
+        covered = list(dict.fromkeys(features + target + sources)) if rule.merges_spellings else features
         if not rule.is_off:
             assigned.append((rule, rule.columns or [name for name in covered if rule.suits(table[name])]))
     return assigned

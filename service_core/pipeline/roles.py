@@ -24,7 +24,7 @@ class Roles:
     features: list[str]
     ids: list[str]
     helpers: list[str]  # not features, but rules need them, in new rows too
-    formulas: dict[str, str]  # those that features and helpers come from
+    formulas: dict[str, str]  # those that new rows need
     notes: dict[str, str]  # each feature's note column, if it has one
     left_out: dict[str, str]  # the other columns but the target, each with the reason
     notices: list[Notice]
@@ -60,7 +60,10 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
     used = {*features, spec.target, *table.names_of("note")}
     reasons = {name: "the spec gives them another role" for name in table.columns if name not in used}
     reasons |= {name: reason for reason, names in left_out.items() for name in names}
-    return Roles(features, ids, helpers, needed_for(features + helpers, spec.derive), notes, reasons, notices)
+    declared_ids = [name for name, options in spec.columns.items() if options.role == "id"]
+    return Roles(
+        features, ids, helpers, needed_for(features + helpers + declared_ids, spec.derive), notes, reasons, notices
+    )
 
 
 def feature_names(table: Table, spec: Spec) -> list[str]:

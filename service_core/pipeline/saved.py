@@ -30,6 +30,7 @@ from service_core.table import Column, Table
 
 class NewRows(NamedTuple):
     rows: Table  # all that was read or derived
+    aligned: Table  # the same, with labels spelt as in training
     inputs: Table  # what the fitted steps get
     notices: list[Notice]
     log: ChangeLog
@@ -77,7 +78,7 @@ class FittedPipeline(Document):
         for name, role in role_of.items():
             column = train[name]
             summary = {}
-            if role in ("feature", "helper"):
+            if role in ("feature", "helper") or name in sources:
                 summary = training_summary(column, known_levels(name, column, every_step) if column.has_levels else {})
             inputs.append(
                 InputColumn(**prepared.schemas[name].model_dump(), role=role, note=roles.notes.get(name), **summary)
@@ -98,6 +99,12 @@ class FittedPipeline(Document):
     @cached_property
     def features(self) -> list[InputColumn]:
         return [column for column in self.inputs if column.role == "feature"]
+
+    @cached_property
+    def watched(self) -> list[InputColumn]:
+        """The features and their formulas' sources, which new rows are compared in."""
+        sources = sources_of(self._formulas)
+        return [column for column in self.inputs if column.role == "feature" or column.name in sources]
 
     @cached_property
     def target_name(self) -> str | None:
@@ -137,10 +144,13 @@ class FittedPipeline(Document):
         if is_sheet or self.format_version > 1:
             refuse_percent_fractions(self.inputs, rows, log, is_sheet=is_sheet)
         rows, violations = replay_repairs(self._repairs, rows, log)
-        rows = derive(rows, self._formulas)
-        inputs = self.fitted_steps.align(rows.only(with_notes(self._fitted_inputs, self._expected.notes)), log)
-        notices += violations + undefined_notices(rows, self._formulas) + departures(self.features, inputs)
-        return NewRows(rows, inputs, raw.notices + notices, log)
+        aligned = self.fitted_steps.align(rows, log)
+        if self._formulas:
+            aligned = self.fitted_steps.align(derive(aligned, self._formulas), log)
+            rows = rows.updated(aligned.only(self._formulas).columns)
+        notices += violations + undefined_notices(aligned, self._formulas) + departures(self.watched, aligned)
+        inputs = aligned.only(with_notes(self._fitted_inputs, self._expected.notes))
+        return NewRows(rows, aligned, inputs, raw.notices + notices, log)
 
     def transform(
         self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"

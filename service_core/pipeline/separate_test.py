@@ -9,6 +9,7 @@ from service_core.documents.notices import Notice, Severity
 from service_core.formats.dataset import Dataset
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import as_text
+from service_core.pipeline.loop import FittedSteps
 from service_core.pipeline.new_rows import Expected, read_new_rows
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import note_columns
@@ -36,7 +37,9 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) 
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
     rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
-    rows = derive(rows, formulas)
+    sources = prepared.table.only(sources_of(formulas))
+    levels = {name: sources[name].seen_levels() for name in sources.names_of("category")}
+    rows = derive(FittedSteps(levels, frozenset(), [], []).align(rows), formulas)
     notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in notices + broken]
     notices += _overlap(prepared.table, rows)
 

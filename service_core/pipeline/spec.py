@@ -145,7 +145,7 @@ class Member(_FittedSteps):
 
     model: SingleModel
     """Its model."""
-    weight: float = Field(default=1.0, gt=0, le=1e9)
+    weight: float = Field(default=1.0, ge=1e-9, le=1e9)
     """Its weight. Weights are scaled to add up to 1."""
 
     @model_serializer(mode="wrap")

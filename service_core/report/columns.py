@@ -11,12 +11,12 @@ from service_core.pipeline.monitoring import InputColumn
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import number_in_words, quoted
-from service_core.report.wording import is_asked, steps_of_users_file
+from service_core.report.wording import is_asked, steps_of_users_file, unit_text
 from service_core.steps.base import Learned, Show
 from service_core.table import Column
 
 MOST_ENTRIES = 1_000
-_ALIKE = 0.03  # of the tallest bar
+_ALIKE = 0.12  # of the tallest bar
 _KINDS = {"number": "number", "category": "category", "datetime": "date", "text": "text"}
 
 
@@ -54,7 +54,7 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
         is_shaped = spec.target is not None or any(step.step in FITTED_STEPS for step in steps)
         entry = Entry(
             name=name,
-            kind=_KINDS[column.type] + (f" in {column.unit}" if column.unit else ""),
+            kind=_KINDS[column.type] + (f" in {unit_text(column.unit)}" if column.unit else ""),
             missing=sketches.missing.get(name, 0),
             changed=sum(cells.get(name, 0) for cells in changes),
             histograms=_histograms(numbers[name], show, with_after=is_shaped) if name in numbers else [],
@@ -67,7 +67,10 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
 
 def _learned(name: str, steps: list[Learned], show: Show) -> list[tuple[str, str]]:
     covering = [step for step in steps if name in getattr(step, "columns", ())]
-    described = [(f"{step.step}: {step.method}".replace("_", " "), step.in_words(name, show)) for step in covering]
+    described = [
+        (": ".join(dict.fromkeys([step.step, step.method])).replace("_", " "), step.in_words(name, show))
+        for step in covering
+    ]
     return [(title, words) for title, words in described if words]
 
 
@@ -77,7 +80,7 @@ def _shown(column: InputColumn, value: float | str) -> str:
     if column.type == "datetime":
         (moment,) = Column("datetime", np.array([value])).to_list()
         return str(moment)[:16].replace("T", " ").removesuffix(" 00:00")
-    return number_in_words(value) + (f" {column.unit}" if column.unit else "")
+    return number_in_words(value) + (f" {unit_text(column.unit)}" if column.unit else "")
 
 
 def _histograms(column: Distribution, show: Show, *, with_after: bool) -> list[Bars]:

@@ -39,8 +39,12 @@ def with_unit(value: float | None, unit: str | None) -> str:
     return f"{number(value)} {unit}" if unit and value is not None else number(value)
 
 
+def unit_text(unit: str) -> str:
+    return unit.replace("^2", "²").replace("^3", "³")
+
+
 def target_unit(pipeline: FittedPipeline) -> str | None:
-    return next((column.unit for column in pipeline.inputs if column.role == "target"), None)
+    return next((unit_text(column.unit) for column in pipeline.inputs if column.role == "target" and column.unit), None)
 
 
 def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, str]:
@@ -115,7 +119,9 @@ def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]
         figures.append(Figure(METRIC_NAMES[metric], with_unit(shown_score(result, metric), units[metric]), note))
     if result.test:
         value = with_unit(result.test.scores[first], units[first])
-        figures.append(Figure(METRIC_NAMES[first], value, f"on {counted(result.rows.test, 'test row')}"))
+        figures.append(
+            Figure(METRIC_NAMES[first], value, f"on {counted(result.test.rows or result.rows.test, 'test row')}")
+        )
     changed = sum(sum(step.cells_changed.values()) for step in steps_of_users_file(spec, result))
     removed = result.rows.duplicates + result.rows.missing_target + result.rows.dropped
     note = f"{removed:,} removed; {counted(changed, 'cell')} changed"

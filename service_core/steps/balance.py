@@ -131,7 +131,7 @@ class BalanceRule(Rule):
         if not context.n_classes:
             yield Fault("", "`balance` needs a target with classes.")
 
-    def check_size(self, train: Table) -> None:
+    def check_training_part(self, train: Table) -> None:
         if self.method == "smote" and not train.names_of("number"):
             # Without numbers, it holds the distance between every two rows.
             what = "For SMOTE on labels alone, the number of rows"

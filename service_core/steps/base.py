@@ -202,7 +202,7 @@ class Rule(Method):
 
     @property
     def needs_own_units(self) -> bool:
-        """Whether the columns that it names are closed to the shaping steps before it, unless those name them too."""
+        """Whether the columns that it names are closed to the shaping steps before it."""
         return False
 
     @property
@@ -235,8 +235,8 @@ class Rule(Method):
     def check_values(self, rows: Table, names: list[str]) -> None:
         """Refuse, before the job is queued, values on which some fit would fail."""
 
-    def check_size(self, train: Table) -> None:
-        """Refuse a training part that is too large for the method."""
+    def check_training_part(self, train: Table) -> None:
+        """Refuse, likewise, a training part that the method cannot take, such as one that is too large."""
 
     def cost(self, n_rows: int) -> float:
         """Its time for each cell, against ridge regression's. A rough guess will do."""

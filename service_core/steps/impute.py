@@ -202,7 +202,7 @@ class ImputeRule(Rule):
     def cost(self, n_rows: int) -> float:
         return {"knn": n_rows / 5, "iterative": 200}.get(self.method, 0)
 
-    def check_size(self, train: Table) -> None:
+    def check_training_part(self, train: Table) -> None:
         mend = "Use `median`, perhaps with `by`."
         if self.method == "knn":
             require_at_most(len(train), limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, "/spec/impute")

@@ -174,7 +174,7 @@ class OutlierRule(Rule):
     def cost(self, n_rows: int) -> float:
         return 1 if self.method in ("zscore", "iqr", "mad") else 200
 
-    def check_size(self, train: Table) -> None:
+    def check_training_part(self, train: Table) -> None:
         if self.method == "dbscan":
             mend = "Use `isolation_forest`, which scales."
             require_at_most(len(train), limits.DBSCAN_ROWS, "DBSCAN's number of rows", mend, "/spec/outliers")

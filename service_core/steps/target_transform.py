@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from service_core.problems import Problem, listed
 from service_core.steps.base import Alternative, Context, Fault, Learned, Rule
-from service_core.steps.curves import Curve, backward, forward, likeliest_curve, slope_at
+from service_core.steps.curves import Curve, backward, forward, likeliest_curve
 from service_core.table import Array, Table
 
 _LOWER_BOUNDS = {"log": 0, "log1p": -1}
@@ -25,32 +26,36 @@ class TargetCurve(Learned):
     curve: Curve
     """The curve. A logarithm is Box-Cox's power 0."""
     min: float
-    """The least training target. Below it, a curve with a power over 1 goes on as a straight line."""
+    """The least training target."""
     max: float
-    """The greatest. Above it the curve goes on as a straight line, so that no prediction explodes."""
+    """The greatest. Above it, or below `min` for a power over 1, the way back would steepen. There the curve goes on
+    as the straight line through both ends, so that no prediction explodes."""
 
     @property
     def _family(self) -> str:
         return "yeo_johnson" if self.method == "yeo_johnson" else "box_cox"
 
-    @property
-    def _curved_part(self) -> Array:
-        return np.array([self.min if self.curve.power > 1 else -np.inf, self.max])
+    @cached_property
+    def _ends(self) -> Array:
+        return forward(self._family, self.curve, np.array([self.min, self.max]))
 
-    def _slopes(self, is_above: Array) -> Array:
-        return np.where(is_above, *(slope_at(self._family, self.curve, end) for end in (self.max, self.min)))
+    @cached_property
+    def _slope(self) -> float:
+        return float(np.ptp(self._ends) / (self.max - self.min)) if self.max > self.min else 1.0
+
+    def _on_curved_part(self, values: Array, low: float, high: float) -> Array:
+        return np.maximum(values, low) if self.curve.power > 1 else np.minimum(values, high)
 
     def transform_target(self, values: Array) -> Array:
         # A value without a logarithm, as a blend may predict, counts as the least that training saw.
         values = np.where(values <= _LOWER_BOUNDS.get(self.method, -np.inf), self.min, values)
-        inside = values.clip(*self._curved_part)
-        return np.asarray(forward(self._family, self.curve, inside) + (values - inside) * self._slopes(values > inside))
+        inside = self._on_curved_part(values, self.min, self.max)
+        return np.asarray(forward(self._family, self.curve, inside) + (values - inside) * self._slope)
 
     def restore_target(self, predictions: Array) -> Array:
-        lowest, highest = forward(self._family, self.curve, np.array([self.min, self.max]))
-        inside = predictions.clip(lowest if self.curve.power > 1 else -np.inf, highest)
-        beyond = (predictions - inside) / self._slopes(predictions > inside)
-        return np.asarray(backward(self._family, self.curve, inside) + beyond)
+        inside = self._on_curved_part(predictions, *self._ends)
+        restored = backward(self._family, self.curve, inside) + (predictions - inside) / self._slope
+        return np.asarray(restored.clip(min=0) if self.min >= 0 else restored)
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
         return replace(train, target=self.transform_target(train.y))
@@ -83,14 +88,15 @@ class TargetRule(Rule):
         if context.n_classes:
             yield Fault("", "Classes cannot be transformed. Leave this step out, or set `task` to regression.")
 
-    def check_values(self, rows: Table, names: list[str]) -> None:
+    def check_training_part(self, train: Table) -> None:
+        """A test row's target is never transformed, so it may be anything."""
         bound = _LOWER_BOUNDS.get(self.method, -np.inf)
-        if (outside := rows.y <= bound).any():
+        if (outside := train.y <= bound).any():
             detail = (
-                f"'{self.method}' needs targets above {bound}, but there is {rows.y[outside][0]:g} "
-                f"(rows {listed(rows.index[outside].tolist())}). `log1p` takes 0, and `yeo_johnson` any number."
+                f"'{self.method}' needs targets above {bound}, but there is {train.y[outside][0]:g} "
+                f"(rows {listed(train.index[outside].tolist())}). `log1p` takes 0, and `yeo_johnson` any number."
             )
-            raise Problem("out_of_domain", detail)
+            raise Problem("out_of_domain", detail, pointer="/spec/target_transform")
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:

@@ -56,7 +56,8 @@ class Analysis:
     def bias_variance(self, notices: Sequence[Notice]) -> BiasVariance:
         if not self._plan.rounds:
             return self._own_parts
-        return self._own_parts.model_copy(update={"diagnosis": diagnose(self.held, self._tried, notices)})
+        saved = self._choice.own_held if self._choice else self.held
+        return self._own_parts.model_copy(update={"diagnosis": diagnose(self.held, self._tried, notices, saved)})
 
     def cv(self) -> CrossValidation:
         return summarise(self.held, self._plan.parts.train)

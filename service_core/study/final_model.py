@@ -77,6 +77,8 @@ def scores_on_test_part(
     assert parts.test is not None
     is_scored = _scored_rows(plan, parts)
     if not is_scored.any():
+        if not parts.is_test_separate:
+            notices.append(notice("nothing_scored", "The whole test part lies within the `gap`. Raise `test_size`."))
         return None
     predictions = plan.predictions(parts.test.y[is_scored], predicted[is_scored])
     scores = score(predictions)
@@ -84,7 +86,9 @@ def scores_on_test_part(
     covered = coverage(pipeline, predictions.y, predictions.predicted)
     if covered:
         notices += _coverage_notices(covered[str(DEFAULT_LEVEL)], len(predictions.y))
-    return HoldOutScores(scores=scores, coverage=covered, **dict(class_details(plan, predictions)))
+    return HoldOutScores(
+        scores=scores, rows=len(predictions.y), coverage=covered, **dict(class_details(plan, predictions))
+    )
 
 
 def _scored_rows(plan: Plan, parts: Parts) -> Array:

@@ -147,7 +147,7 @@ def _require_same_rows(variant: Prepared, base: Prepared) -> None:
 
 def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
-        rule.check_size(parts.inputs)
+        rule.check_training_part(parts.inputs)
     fewest_rows = len(folds.train(0)) if folds else len(parts.train)
     for _, each in spec.shares():
         check_cells(len(parts.prepared.table) * estimate_width(each, parts.inputs), "/spec")

@@ -9,6 +9,7 @@ from service_core.table import Table
 _MOST_COLUMNS = 1_000  # of each kind
 _MOST_ROWS = 20_000
 _MOST_LEVELS = 8
+_BINS = 32  # so that hours and days of the month each get their own
 
 
 def distributions(before: Table, ready: Table, pipeline: FittedPipeline) -> list[Distribution]:
@@ -16,7 +17,7 @@ def distributions(before: Table, ready: Table, pipeline: FittedPipeline) -> list
     rows = slice(None, None, 1 + len(before) // _MOST_ROWS)
     found = []
     for name in before.names_of("number", "datetime")[:_MOST_COLUMNS]:
-        first = histogram(before[name].take(rows).present())
+        first = histogram(before[name].take(rows).present(), _BINS)
         # As many bins as before, or a column of a few whole numbers would turn into a comb once scaled.
         second = histogram(ready[name].take(rows).present(), len(first.counts)) if name in ready.columns else None
         bounds = [fences[name].lower, fences[name].upper] if name in fences else []

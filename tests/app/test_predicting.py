@@ -50,7 +50,7 @@ def test_a_pinned_version_predicts_as_it_did(client, job):
 
 
 def test_a_pipeline_without_a_model_says_why(api):
-    refused(api.post(f"/v1/jobs/{api.run(TABLE, {})['id']}/predict", json=[{}]), 409, "no_model", "no `target`")
+    refused(api.post(f"/v1/jobs/{api.run(TABLE, {})['id']}/predict", json=[{"age": 1}]), 409, "no_model", "no `target`")
 
 
 def test_downloads_are_named_after_their_source(api):

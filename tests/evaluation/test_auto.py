@@ -127,3 +127,10 @@ def test_codes_and_doubted_values_are_left_as_they_are():
         "grade",
         "age",
     } == set()
+
+
+def test_a_folds_rows_have_no_say_through_other_repeats():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 5))).add_prefix("x")
+    spec = {"target": "x0", "model": {"method": "knn"}} | AUTO
+    once, often = (run(rows, spec | {"split": {"strategy": "kfold", "repeats": n}}).result.search for n in (1, 4))
+    assert often.fold_winners[:5] == once.fold_winners

@@ -101,3 +101,21 @@ def test_jobs_on_other_folds_are_not_compared(keys):
     one, other = (run(customers(), {"target": "spend"} | QUICK | each) for each in ({}, keys))
     with refusal("not_comparable"):
         one.compare(other)
+
+
+def test_one_wild_row_does_not_hide_a_feature():
+    rows = customers(1000, gaps=0).drop(columns="left").assign(spend=lambda each: np.exp(each.spend / 20))
+    rows.loc[0, ["age", "visits"]] = [110, 70]
+    found = run(rows, {"target": "spend", "target_transform": {"method": "log"}} | FOLDS).result.importance
+    assert {each.column for each in found[:2]} == {"age", "visits"}
+
+
+def test_a_feature_that_is_constant_in_each_group_can_matter():
+    rows = customers(gaps=0).drop(columns="left").assign(site=np.arange(200) % 10)
+    rows = rows.assign(height=rows.site**1.5, spend=rows.spend + 9 * rows.site**1.5)
+    spec = {
+        "target": "spend",
+        "split": {"strategy": "group", "column": "site", "folds": 10},
+        "bias_variance": {"rounds": 2},
+    }
+    assert run(rows, spec).result.importance[0].column == "height"

@@ -199,3 +199,8 @@ def test_a_format_2_pipeline_predicts_as_it_did(name):
     predicted = notebook.load(FORMAT_2 / f"{name}.json").predict(FORMAT_2 / "rows.csv")
     expected = pd.read_csv(FORMAT_2 / f"{name}.csv")
     np.testing.assert_allclose(predicted.select_dtypes("number"), expected.select_dtypes("number"), rtol=1e-9)
+
+
+def test_guessing_takes_no_notice_of_the_threshold():
+    low, plain = (fitted("left", **keys).result.cv.scores["accuracy"] for keys in ({"threshold": 0.1}, {}))
+    assert (low.baseline, low.pooled_baseline) == (plain.baseline, plain.pooled_baseline)

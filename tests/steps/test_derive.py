@@ -153,3 +153,35 @@ def test_a_derived_column_can_hold_the_groups():
     spec = {"target": "spend", "derive": {"band": "visits // 3"}, "split": {"strategy": "group", "column": "band"}}
     folds = run(customers(), spec | QUICK).held_out_predictions().fold
     assert folds.groupby(customers().visits // 3).nunique().max() == 1
+
+
+FLAGGED = customers().assign(alone=lambda rows: rows.visits < 10)
+
+
+@pytest.mark.parametrize("formula", ["alone == 'true'", "alone == True", "where(alone, 1, 0)", "alone and 1"])
+@pytest.mark.parametrize("cell", ["true", "1", "TRUE"])
+def test_a_source_is_read_as_in_training(formula, cell):
+    job = run(FLAGGED, {"derive": {"z": formula}, "features": ["z"]})
+    assert job.transform(f"alone\n{cell}\n".encode(), stage="cleaned").z.tolist() == [1]
+
+
+def test_an_unseen_level_of_a_source_is_reported():
+    job = run(customers(), {"derive": {"z": "plan == 'plus'"}, "features": ["z"]})
+    assert "unseen_level" in codes(job.transform(b"plan\nP\n").attrs["warnings"])
+
+
+def test_a_pipeline_loads_though_its_extremes_together_have_no_logarithm():
+    rows = pd.DataFrame({"all": [11.0, 10, 12, 9, 10], "some": [10.0, 1, 2, 3, 0], "more": [0.0, 8, 1, 1, 2]})
+    job = run(rows, {"derive": {"z": "all - some - more"}, "power": {"method": "log", "columns": ["z"]}})
+    pd.testing.assert_frame_equal(
+        notebook.load(job.pipeline.model_dump(mode="json")).transform(rows), job.transform(rows)
+    )
+
+
+def test_a_derived_id_comes_along():
+    job = run(customers(), {"derive": {"z": "floor(visits)"}, "columns": {"z": {"role": "id"}}})
+    assert (
+        notebook.load(job.pipeline.model_dump(mode="json")).transform(customers()).columns[0]
+        == job.data().columns[0]
+        == "z"
+    )

@@ -26,7 +26,7 @@ def test_a_transformed_target_is_scikit_learns(method):
     train, test = (PRICES.loc[job.data(part).index] for part in ("train", "test"))
     expected = TransformedTargetRegressor(peer(Ridge()), **TRANSFORMS[method]).fit(train, train.spend).predict(test)
     is_inside = expected < train.spend.max()
-    np.testing.assert_allclose(job.predict(test).prediction[is_inside], expected[is_inside], rtol=1e-5)
+    np.testing.assert_allclose(job.predict(test).prediction[is_inside], expected[is_inside].clip(0), rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", TRANSFORMS)
@@ -121,3 +121,17 @@ def test_test_rows_within_the_gap_are_not_scored():
     split = {"strategy": "time", "column": "day", "gap": 10, "test_size": 0.2}
     job = run(rows, {"target": "y", "model": {"method": "dummy"}, "split": split} | QUICK)
     assert job.result.test.scores["mae"] == pytest.approx(rows.y[90:].mean() - rows.y[:80].mean())
+
+
+def test_a_cycle_is_not_scaled_first():
+    with refusal("/spec/scaler/columns", "own units"):
+        run(
+            customers(),
+            {"encode": {"method": "cyclic", "columns": ["age"], "period": 9}, "scaler": {"columns": ["age"]}},
+        )
+
+
+def test_counts_are_never_predicted_below_zero():
+    rows = PRICES.assign(spend=(PRICES.spend // 4))
+    job = run(rows, {"target": "spend", "target_transform": {"method": "log1p"}} | QUICK)
+    assert job.predict(rows)[["prediction", "lower"]].min().tolist() == [0, 0]

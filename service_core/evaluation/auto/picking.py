@@ -14,6 +14,7 @@ Weights = dict[int, float]  # by the options' positions
 
 _PICKS = 12
 _MOST_MEMBERS = 5
+_LEAST_GAIN = 0.01  # of a loss
 _CONFIDENCE = 0.65  # that a more complex choice is better
 
 
@@ -39,9 +40,19 @@ class Picker:
     def rows_of(self, fold: int) -> Array:
         return np.flatnonzero(self._fold_of == fold)
 
+    def _deciding_folds(self, without_fold: int | None) -> list[int]:
+        """A fold's rows come again in other repeats, so only the rest of its own repeat may decide for it."""
+        folds = self._helds[0].folds
+        if without_fold is None:
+            return list(range(len(folds)))
+        repeat_of = np.arange(len(folds)) * folds.repeats // len(folds)
+        return [
+            fold for fold in range(len(folds)) if repeat_of[fold] == repeat_of[without_fold] and fold != without_fold
+        ]
+
     def greedy_blend(self, without_fold: int | None = None) -> Weights:
         """Caruana's ensemble selection: add, with repeats, whichever option lowers the mean's loss most."""
-        products = sum(each for fold, each in enumerate(self._products) if fold != without_fold)
+        products = np.sum([self._products[fold] for fold in self._deciding_folds(without_fold)], axis=0)
         counts = np.zeros(len(self._helds))
         stages = []
         for n_picks in range(1, _PICKS + 1 if self._may_blend else 2):
@@ -59,7 +70,7 @@ class Picker:
 
     def choose(self, without_fold: int | None = None) -> Weights:
         """The plain spec, the best single option or the blend: the simplest that is not beaten beyond noise."""
-        rows = np.flatnonzero(self._fold_of != without_fold)
+        rows = np.flatnonzero(np.isin(self._fold_of, self._deciding_folds(without_fold)))
         best_single = min(({position: 1.0} for position in range(len(self._helds))), key=lambda w: self._loss(w, rows))
         best = min([best_single, self.greedy_blend(without_fold)], key=lambda weights: self._loss(weights, rows))
         return next(each for each in ({0: 1.0}, best_single, best) if not self._is_better(best, each, rows))
@@ -73,7 +84,8 @@ class Picker:
         return -value if metric.higher_is_better else value
 
     def _is_better(self, one: Weights, other: Weights, rows: Array) -> bool:
-        if self._loss(one, rows) >= self._loss(other, rows):
+        other_loss = self._loss(other, rows)
+        if self._loss(one, rows) >= other_loss - _LEAST_GAIN * max(other_loss, 0):
             return False
         first = self._helds[0]
         metric = METRICS[self._metric]

@@ -44,7 +44,16 @@ def _date(values: Array) -> Column:
     return Column("datetime", np.where((values >= FIRST) & (values <= LAST), np.rint(values), np.nan))
 
 
-def _numeric(operation: Any, *arguments: Column) -> Column:
+def _with_truths_read(column: Column) -> Column:
+    """A column of true and false counts as 1 and 0."""
+    truths = {"true": 1.0, "false": 0.0}
+    if not column.has_levels or not all(level.lower() in truths for level in column.levels):
+        return column
+    return Column("number", column.per_row([truths[level.lower()] for level in column.levels], math.nan))
+
+
+def _numeric(operation: Any, *given: Column) -> Column:
+    arguments = [_with_truths_read(column) for column in given]
     if any(argument.kind != "number" for argument in arguments):
         raise Unsuited(f"needs numbers, not {_described(*arguments)}. Use number(), or give the column a `type`.")
     return _number(operation(*(argument.values for argument in arguments)), *arguments)
@@ -82,6 +91,8 @@ def _subtract(left: Column, right: Column) -> Column:
 
 def _alike(*arguments: Column) -> list[Column]:
     columns = _with_dates_read(*arguments)
+    if any(column.kind == "number" for column in columns):
+        columns = [_with_truths_read(column) for column in columns]
     if len({_described(column) for column in columns}) > 1:
         raise Unsuited(
             f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
@@ -108,6 +119,7 @@ def _extreme(operation: Any, *arguments: Column) -> Column:
 
 
 def _where(condition: Column, *choices: Column) -> Column:
+    condition = _with_truths_read(condition)
     if condition.kind != "number":
         raise Unsuited("needs a condition first, such as size > 10.")
     first, second = _alike(*choices)
