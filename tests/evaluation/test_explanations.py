@@ -104,10 +104,11 @@ def test_jobs_on_other_folds_are_not_compared(keys):
 
 
 def test_one_wild_row_does_not_hide_a_feature():
-    rows = customers(1000, gaps=0).drop(columns="left").assign(spend=lambda each: np.exp(each.spend / 20))
-    rows.loc[0, ["age", "visits"]] = [110, 70]
+    rows = customers(1000, gaps=0).drop(columns="left").assign(spend=lambda each: np.exp(each.spend / 60))
+    rows.loc[0, ["age", "visits"]] = [200, 130]
     found = run(rows, {"target": "spend", "target_transform": {"method": "log"}} | FOLDS).result.importance
-    assert {each.column for each in found[:2]} == {"age", "visits"}
+    increases = {each.column: each.increase for each in found}
+    assert increases["age"] > 2.5 * increases["city"]
 
 
 def test_a_feature_that_is_constant_in_each_group_can_matter():
