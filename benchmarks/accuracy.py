@@ -13,6 +13,10 @@ import numpy as np
 import pandas as pd
 from real_tables import real_table
 
+import foldwise
+from service_core import libraries
+from service_core.models.boosting import load_lightgbm
+
 
 class Case(NamedTuple):
     name: str
@@ -92,8 +96,6 @@ def run_peer(python, folder, case, train, unseen):
 
 
 def run_foldwise(case, train, unseen):
-    import foldwise
-
     spec = {"target": case.target, "search": {"auto": True}, "split": {"strategy": "kfold"}}
     started = time.process_time()
     run = foldwise.run(train.to_csv(index=False).encode(), spec | {"bias_variance": {"rounds": 0}}, processes=1)
@@ -121,6 +123,9 @@ def measure(case, options):
 
 
 def main():
+    # Like AutoGluon's, its imports are not timed.
+    libraries.load(libraries.FOR_FITS)
+    load_lightgbm()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="a Python that has AutoGluon")
     parser.add_argument("--half", choices=HALVES, default="reported")

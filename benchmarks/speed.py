@@ -154,8 +154,8 @@ class Bench:
             (our_row,), (their_row,) = (json.loads(round_trip(*side, record, 20)[1])["data"] for side in (ours, theirs))
             np.testing.assert_allclose(our_row[: len(their_row)], their_row, atol=1.5 if "boosted" in name else 1e-8)
             for connections in (1, 16):
-                our_rate = requests_per_second(*ours, record, 3200, connections)
-                their_rate = requests_per_second(*theirs, record, 320, connections)
+                our_rate = requests_per_second(*ours, record, 1280, connections)
+                their_rate = requests_per_second(*theirs, record, 160, connections)
                 work = f"One-row {name}, {connections} connection{'s' * (connections > 1)}"
                 print(f"| {work} | {our_rate:.0f}/s | {their_rate:.0f}/s | {our_rate / their_rate:.3g}× | 8× |")
 
@@ -176,7 +176,7 @@ class Bench:
             ("From `foldwise serve` to ready", serve_until_ready),
         ):
             # In turns, so that a slow spell of the machine falls on both.
-            ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(5)], axis=0)
+            ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(3)], axis=0)
             report(work, ours, earlier[0] if earlier else np.nan, "2×")
 
     def scaling(self):

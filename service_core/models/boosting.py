@@ -185,6 +185,7 @@ class Boosting(Model):
             "extra_trees": self.splitter == "random",
             "max_bin": self.max_bins,
             "min_data_in_bin": 1,
+            "bin_construct_sample_cnt": 12_000,
             "feature_pre_filter": False,
             "seed": context.seed % 2**31,
             # One thread, since OpenMP does not survive a fork, and the fits already run side by side.

@@ -25,32 +25,21 @@ def quantile(ordered: Array, share: float) -> float:
 
 
 def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
-    """Exact quantiles of the values that are present, or [] if none is.
-
-    A long column is not sorted. A sample brackets each quantile, and only the few values inside the bracket are
-    ranked (Floyd and Rivest's idea), which is about ten times faster.
-    """
-    if len(values) > 10_000:
-        count = len(values) - int(np.count_nonzero(np.isnan(values)))
-        sample = sorted_present(values[:: int(len(values) ** (1 / 3))])
-        found = [_bracketed_quantile(values, count, sample, share) for share in shares] if len(sample) else [math.nan]
-        if not any(map(math.isnan, found)):
-            return found
-    ordered = sorted_present(values)
-    return [quantile(ordered, share) for share in shares] if len(ordered) else []
-
-
-def _bracketed_quantile(values: Array, count: int, sample: Array, share: float) -> float:
-    """NaN if the bracket misses, which takes a sample that is four standard errors off."""
-    margin = 2 / math.sqrt(len(sample))
-    position = share * (count - 1)
-    low, high = quantile(sample, max(share - margin, 0)), quantile(sample, min(share + margin, 1))
-    inside = values.take(np.flatnonzero((values >= low) & (values <= high)))
-    rank = int(position) - np.count_nonzero(values < low)
-    if not 0 <= rank < len(inside) - 1:
-        return math.nan
-    inside.partition(rank)
-    return float(inside[rank] + (inside[rank + 1 :].min() - inside[rank]) * (position % 1))
+    """Exact quantiles of the values that are present, or [] if none is. A long column is partitioned, not sorted."""
+    if len(values) <= 10_000 or sorted(shares) != list(shares):
+        ordered = sorted_present(values)
+        return [quantile(ordered, share) for share in shares] if len(ordered) else []
+    gaps = np.isnan(values)
+    rest = values[~gaps] if gaps.any() else values.copy()
+    count = len(rest)
+    found = []
+    for share in shares if count else ():
+        position = share * (count - 1)
+        rank = int(position) - (count - len(rest))
+        rest.partition(rank)
+        rest = rest[rank:]
+        found.append(float(rest[0] + (rest[1:].min() - rest[0]) * (position % 1)) if position % 1 else float(rest[0]))
+    return found
 
 
 def mean_and_sd(values: Array) -> tuple[float, float]:

@@ -112,7 +112,7 @@ def _result(
         learning_curve=analysis.learning_curve() if analysis else None,
         training_curve=final.training_curve,
         warnings=sorted(notices, key=lambda item: ("serious", "warning", "info").index(item.severity)),
-        versions=_versions(),
+        versions=library_versions(),
         data_sha256=data_hash,
     )
 
@@ -127,6 +127,6 @@ def run_tasks(plan: Plan, tasks: Sequence[Task], *, processes: int, progress: Pr
 
 
 @cache
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("numpy", "scipy", "scikit-learn", "lightgbm", "pyarrow")}
     return {"foldwise": service_core.__version__} | libraries | {"python": platform.python_version()}
