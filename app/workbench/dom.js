@@ -29,9 +29,11 @@ export function number(value, digits = 4) {
 // Messages mark names with backticks.
 export const withCode = (text = "") => text.split("`").map((piece, n) => (n % 2 ? h("code", {}, piece) : piece));
 
+const placeOf = ({ pointer }) => pointer.startsWith("/spec/") && h("b", {}, `${words(pointer.slice(6).replaceAll("/", " › "))}: `);
+
 export function showError(element, error) {
   const faults = error?.errors?.length > 1 ? error.errors : [];
-  const list = h("ul", {}, faults.map((fault) => h("li", {}, h("code", {}, fault.pointer), " ", withCode(fault.message))));
+  const list = h("ul", {}, faults.map((fault) => h("li", {}, placeOf(fault), withCode(fault.message))));
   fill(element, error && h("div", { className: "error" }, faults.length ? list : withCode(error.detail ?? error.message)));
 }
 

@@ -9,6 +9,7 @@ import { chooseDataset, current, datasetId } from "./state.js";
 const FORMATS = { delimited: "text", xlsx: "a workbook", parquet: "Parquet", json: "JSON", jsonl: "JSON Lines" };
 const MOST_COLUMNS = 200;
 let lastFile = null;
+let shownFile = null;
 let options = {};
 let onOpened;
 
@@ -30,11 +31,14 @@ async function upload(file) {
   // One file's options would misread the next.
   if (!isAgain) options = {};
   showOptions();
-  const spec = file === lastFile ? current().spec : undefined;
+  const spec = file === shownFile ? current().spec : undefined;
   lastFile = file;
   $("reading").hidden = false;
   const dataset = await attempt("data", `Reading ${file.name}…`, async () => {
-    const read = await ask("v1/datasets", { query: options, body: asForm(file) });
+    const read = await ask("v1/datasets", { query: options, body: asForm(file) }).catch((error) => {
+      throw { ...error, detail: `${file.name} was not read. ${error.detail}` };
+    });
+    shownFile = file;
     await open(read.id, spec);
     return read;
   });
@@ -83,7 +87,7 @@ async function listEarlier() {
     return h("option", { value: dataset.id }, `${dataset.name ?? "Unnamed"} · ${when}`);
   };
   const onchange = (event) => {
-    lastFile = null;
+    lastFile = shownFile = null;
     attempt("data", "Opening…", () => open(event.target.value));
   };
   const first = h("option", { value: "" }, "Open an earlier file…");

@@ -31,6 +31,9 @@ def number(value: float | None) -> str:
         return "–"
     if value and not 1e-3 <= abs(value) < 1e12:
         return f"{value:.2e}".replace("-", "−")
+    for size, word in ((1e9, "bn"), (1e6, "M")):
+        if abs(value) >= max(size, 1e7):
+            return f"{value / size:.4g} {word}".replace("-", "−")
     digits = 0 if abs(value) >= 1000 or value == 0 else 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 3
     return f"{value:,.{digits + (0 < abs(value) < 0.1)}f}".replace("-", "−")
 

@@ -13,7 +13,7 @@ CUT = """[...document.querySelectorAll('td, th, .bar span, summary')]
 
 @pytest.fixture(scope="module")
 def reports():
-    prices = customers().assign(spend=lambda rows: rows.spend * 1e5)
+    prices = customers().assign(spend=lambda rows: rows.spend * 4e4)
     searched = run(prices, {"target": "spend", "search": {"grid": {"model.alpha": [1, 99]}}, "score_by": ["city"]})
     return {"wide": awkward_report(), "large numbers": searched.report()}
 

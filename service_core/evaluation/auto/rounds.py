@@ -47,7 +47,7 @@ class Entry:
 
 
 class AutoSearch:
-    """It holds no state of its own: all follows from the plan and the outcomes, so any worker can go on with it."""
+    """All that it tries follows from the plan and the outcomes, so any worker can go on with it."""
 
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         self._plan = plan
