@@ -17,13 +17,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.impute import SimpleImputer
 from sklearn.inspection import permutation_importance
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import (
     KFold,
-    LeaveOneOut,
     StratifiedKFold,
-    cross_val_predict,
     cross_validate,
     train_test_split,
 )
@@ -35,7 +33,6 @@ EXPLAINED_ROWS = 400  # of each fold, as in foldwise
 HALF_INTERVAL = 2.5  # any width costs the same to write
 MODELS = {
     "ridge": Ridge(),
-    "linear": LinearRegression(),
     "logistic": LogisticRegression(),
     "forest": RandomForestRegressor(random_state=0),
     "boosting": HistGradientBoostingRegressor(random_state=0),
@@ -80,14 +77,11 @@ async def upload(request: Request):
 def cross_validation(body: dict):
     x, y, prepare = load(body)
     pipeline = make_pipeline(prepare, clone(MODELS[body["model"]]))
-    if body["folds"] == "loo":
-        errors = (y - cross_val_predict(pipeline, x, y, cv=LeaveOneOut(), n_jobs=JOBS)) ** 2
-    else:
-        folds = KFold(body["folds"], shuffle=True, random_state=0)
-        scores = cross_validate(
-            pipeline, x, y, cv=folds, scoring="neg_mean_squared_error", return_train_score=True, n_jobs=JOBS
-        )
-        errors = -scores["test_score"]
+    folds = KFold(body["folds"], shuffle=True, random_state=0)
+    scores = cross_validate(
+        pipeline, x, y, cv=folds, scoring="neg_mean_squared_error", return_train_score=True, n_jobs=JOBS
+    )
+    errors = -scores["test_score"]
     key = uuid.uuid4().hex
     fitted[key] = pipeline.fit(x, y)
     return {"id": key, "mse": float(errors.mean())}

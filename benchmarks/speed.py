@@ -103,21 +103,6 @@ class Bench:
     def cv(self):
         assert self.fitted
 
-    def loo_exact(self):
-        spec, body = (
-            CV | {"model": {"method": "linear"}, "split": {"strategy": "loo"}},
-            PEER_CV | {"model": "linear", "folds": "loo"},
-        )
-        self.compare(
-            "Leave-one-out, 5,000 complete rows, least squares",
-            make_table(5000, 0),
-            spec,
-            "/cv",
-            body,
-            "50×",
-            repeats=1,
-        )
-
     @cached_property
     def boosted(self):
         spec = CV | {"model": {"method": "boosting"}, "split": {"strategy": "kfold"}}
@@ -188,7 +173,7 @@ class Bench:
             print(f"| 10-fold CV, {n_rows:,} rows: time and memory | {ours} | | {ratio} | under 4× |")
 
 
-NAMES = ["tree_jobs", "default_job", "cv", "boosting_cv", "loo_exact", "one_row", "csv_rows", "starting", "scaling"]
+NAMES = ["tree_jobs", "default_job", "cv", "boosting_cv", "one_row", "csv_rows", "starting", "scaling"]
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)

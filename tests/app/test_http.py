@@ -1,5 +1,7 @@
 """The habits of HTTP, and life behind a proxy."""
 
+import re
+
 import pytest
 
 from tests.support import QUICK, Api, customers, ok
@@ -40,8 +42,11 @@ def test_links_follow_a_proxys_prefix_and_scheme(api, data, kept):
     assert page["next"] == f"https://127.0.0.1:{api.base_url.port}/tools/foldwise{data}?offset=100"
 
 
-def test_the_docs_work_under_a_prefix(api):
-    assert "/tools/foldwise/openapi.json" in api.get("/docs", headers=BEHIND_A_PROXY).text
+@pytest.mark.parametrize("page", ["/", "/docs"])
+def test_the_pages_work_under_a_prefix(api, page):
+    files = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', api.get(page, headers=BEHIND_A_PROXY).text)
+    assert files and not any(name.startswith("/") for name in files)
+    assert {api.get(f"/tools/foldwise/{name}", headers=BEHIND_A_PROXY).status_code for name in files} == {200}
 
 
 def test_a_prefix_cannot_point_at_another_site(api, data):

@@ -30,7 +30,8 @@ def test_every_field_and_option_has_a_description():
 
 def test_the_examples_succeed_as_they_stand(api):
     def example(path):
-        return DOCUMENT["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        body = DOCUMENT["paths"][path]["post"]["requestBody"]["content"]["application/json"]
+        return body.get("example") or body["examples"]["steps"]["value"]
 
     job = ok(api.post("/v1/jobs", json=example("/v1/jobs")), 201)
     assert job["state"] == "succeeded"
