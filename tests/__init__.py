@@ -1,0 +1,1 @@
+"""A package, so that the soak imports these tests and not a folder of that name that some library installs."""
