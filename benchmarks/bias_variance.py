@@ -60,7 +60,7 @@ MODELS = {
     "logistic": (None, linear_model.LogisticRegression),
     "knn": (neighbors.KNeighborsRegressor, neighbors.KNeighborsClassifier),
     "tree": (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier),
-    "forest": (ensemble.RandomForestRegressor, None),
+    "forest": (ensemble.RandomForestRegressor, ensemble.RandomForestClassifier),
     "boosting": (ensemble.HistGradientBoostingRegressor, None),
     "svm": (svm.SVR, None),
 }
@@ -82,6 +82,8 @@ CASES = [
     (grouped, "ridge", {}),
     (grouped, "knn", {"n_neighbors": 15}),
     (friedman, "boosting", {"max_iter": 40}),
+    (friedman, "forest", {}),
+    (two_classes, "forest", {}),
 ]
 ZERO_ONE_CASES = [(two_classes, "knn", {"n_neighbors": 1}), (two_classes, "tree", {}), (three_classes, "tree", {})]
 

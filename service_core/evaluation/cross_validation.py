@@ -120,6 +120,10 @@ class OutOfFold:
         with np.errstate(invalid="ignore"):
             return np.asarray(np.bincount(self.rows, self.losses(), n_rows) / np.bincount(self.rows, minlength=n_rows))
 
+    def loss_of(self, rows: Array) -> float:
+        """The mean for these rows of the training part, as far as they were held out."""
+        return float(np.nanmean(self._loss_by_row[rows]))
+
     def paired_losses(self, other: "OutOfFold") -> tuple[Array, Array, Array]:
         """Our losses and theirs on the rows that both predict, and those rows' units."""
         shared = ~np.isnan(self._loss_by_row + other._loss_by_row)

@@ -44,7 +44,7 @@ def decompose(
             return None
         if halves := at_half_size(plan, outcomes, candidate, loss):
             method = "bootstrap_and_halves"
-            variance = _corrected(variance, error, halves, held, loss)
+            variance = _corrected(variance, halves, held, loss)
     variance = min(variance, error)
     if loss != "zero_one":
         variance = max(variance, 0.0)
@@ -62,13 +62,15 @@ def decompose(
     )
 
 
-def _corrected(variance: float, error: float, halves: AtHalfSize, held: OutOfFold, loss: str) -> float:
+def _corrected(variance: float, halves: AtHalfSize, held: OutOfFold, loss: str) -> float:
     """The bootstrap's variance, raised where fits on disjoint halves show that it misses some."""
     if not memorises(held):
         # Blocks miss part of a long memory. Twice the rows at most halve the variance.
         return max(variance, halves.variance / 2)
     if loss == "zero_one":
         return max(variance, halves.variance)
+    # On the halves' own rows, so that the luck of those rows cancels.
+    error = held.loss_of(halves.rows)
     # Half the rows give at least as much variance, and about as much bias, as all of them.
     return min(max(variance, error - halves.bias_squared_plus_noise), halves.variance)
 

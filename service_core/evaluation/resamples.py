@@ -1,5 +1,6 @@
 """The sets of rows that fits are made on. Each resample knows its rows, and what is kept of a fit on them."""
 
+import zlib
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ from service_core.table import Array
 MOST_AUTO_ROWS = 100_000
 _SCORED_LOO_FOLDS = 10
 # Each kind draws from a random stream of its own.
-_BOOTSTRAP, _HALF, _TRIAL, _CURVE, _ONE_FIT = range(1, 6)
+_BOOTSTRAP, _HALF, _TRIAL, _CURVE, _ONE_FIT, _MODEL = range(1, 7)
 
 
 class Rows(NamedTuple):
@@ -27,9 +28,16 @@ class Rows(NamedTuple):
 class Resample:
     keeps_predictions: ClassVar[bool] = True  # or else only their scores
     keeps_notices: ClassVar[bool] = False
+    is_for_variance: ClassVar[bool] = False  # then a forest can do with fewer trees
 
     def rows(self, plan: Plan) -> Rows:
         raise NotImplementedError
+
+    def model_seed(self, plan: Plan) -> int:
+        """A model's own random draws are a part of its variance, so each fit that measures it gets fresh ones."""
+        if not self.is_for_variance:
+            return plan.spec.seed
+        return int(_generator(plan, _MODEL, zlib.crc32(repr(self).encode())).integers(2**31))
 
     def scores_training(self, plan: Plan) -> bool:
         return False
@@ -146,6 +154,7 @@ def inner_folds(plan: Plan, outer: int) -> list[InnerFold]:
 class Bootstrap(Resample):
     """As many rows or whole groups as a fold trains on, drawn with replacement; and those that were not drawn."""
 
+    is_for_variance = True
     number: int
     block: int = 0  # in time: how many neighbouring times are drawn together
 
@@ -173,6 +182,7 @@ class OneFit(Resample):
 class Half(Resample):
     """One of two disjoint halves of a fold's training rows."""
 
+    is_for_variance = True
     fold: int
     side: int
 

@@ -13,7 +13,9 @@ from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, OneFit, Resample, Rows
 from service_core.evaluation.shuffling import Shuffles, can_shuffle
 from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
+from service_core.evaluation.thinning import surplus_variance, thinned_for
 from service_core.metrics import score
+from service_core.models.base import Thinned
 from service_core.models.solvers import left_out_predictions
 from service_core.pipeline.assignment import assign_inputs
 from service_core.pipeline.loop import FittedSteps, fit_steps
@@ -41,6 +43,7 @@ class _Predicted(NamedTuple):
     train: Array | None
     shuffled: Array | None
     notices: list[Notice]
+    surplus_variance: float
 
 
 def run_task(plan: Plan, task: Task) -> Outcomes:
@@ -79,7 +82,9 @@ def _fit_group(
         ready = _ready_rows(plan, resample, rows, group[0])
     except Problem as problem:
         return {each.key: problem for each in group}
-    return {each.key: _fit_model(each, ready, shuffles.get(each.key)) for each in group}
+    return {
+        each.key: _fit_model(each, ready, shuffles.get(each.key), thinned_for(plan, resample, each)) for each in group
+    }
 
 
 def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate) -> _ReadyRows:
@@ -92,17 +97,24 @@ def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
     if resample.scores_training(plan):
         is_altered = steps.alters_training_rows or len(train) != len(rows.train)
         scored_train = steps.apply(inputs.take(rows.train)) if is_altered else train
-    return _ReadyRows(steps, train, steps.apply(inputs.take(rows.held)), scored_train, context)
+    for_models = replace(context, seed=resample.model_seed(plan))
+    return _ReadyRows(steps, train, steps.apply(inputs.take(rows.held)), scored_train, for_models)
 
 
-def _fit_model(candidate: Candidate, ready: _ReadyRows, shuffles: Shuffles | None) -> _Predicted | Problem:
+def _fit_model(
+    candidate: Candidate, ready: _ReadyRows, shuffles: Shuffles | None, thinned: Thinned | None
+) -> _Predicted | Problem:
     # The steps' notices are shared between candidates, and a model's are its own.
     context = replace(ready.context, notices=list(ready.context.notices))
     try:
-        model = train_model(candidate.model, ready.steps, ready.train, context)
-        held = model.predict(ready.held)
-        train = None if ready.scored_train is None else model.predict(ready.scored_train)
-        return _Predicted(held, train, shuffles.predicted_by(model) if shuffles else None, context.notices)
+        model = train_model(thinned.model if thinned else candidate.model, ready.steps, ready.train, context)
+        return _Predicted(
+            held=model.predict(ready.held),
+            train=None if ready.scored_train is None else model.predict(ready.scored_train),
+            shuffled=shuffles.predicted_by(model) if shuffles else None,
+            notices=context.notices,
+            surplus_variance=surplus_variance(model, thinned, ready.held) if thinned else 0.0,
+        )
     except Problem as problem:
         return problem
 
@@ -122,7 +134,7 @@ def _outcome(
             return Outcome(problem=result.details)
         shares.append((weight, result))
 
-    outcome = Outcome()
+    outcome = Outcome(surplus_variance=sum(weight**2 * each.surplus_variance for weight, each in shares))
     predictions = blended((weight, each.held) for weight, each in shares)
     if resample.keeps_predictions:
         outcome.predictions = predictions

@@ -29,6 +29,7 @@ class Outcome:
     notices: list[Notice] = field(default_factory=list)
     problem: ProblemDetails | None = None
     variance: float | None = None  # of a fit that gives it by formula
+    surplus_variance: float = 0.0  # of `predictions`, where the model was thinned
     increases: list[float] | None = None  # of the loss, when each feature is shuffled
 
     def require_predictions(self) -> Array:

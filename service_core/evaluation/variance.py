@@ -9,7 +9,7 @@ import numpy as np
 from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import Bootstrap, Half, OneFit
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.tasks import Outcome, Outcomes, Task
 from service_core.metrics import as_vectors
 from service_core.table import Array
 
@@ -21,6 +21,7 @@ _STEADY = 0.05  # the Monte Carlo error, as a share of the estimate
 class AtHalfSize(NamedTuple):
     variance: float
     bias_squared_plus_noise: float
+    rows: Array  # that these are the means of
 
 
 def has_formula(plan: Plan, candidate: Candidate) -> bool:
@@ -64,27 +65,29 @@ def at_half_size(plan: Plan, outcomes: Outcomes, candidate: Candidate, loss: str
     pairs = []
     for fold in _halved_folds(plan):
         rows = plan.few_folds.validation[fold]
-        one, other = (outcomes.of(Half(fold, side), candidate).predictions for side in (0, 1))
-        if one is not None and other is not None:
-            pairs.append((plan.y[rows], one, other))
+        one, other = (outcomes.of(Half(fold, side), candidate) for side in (0, 1))
+        if one.predictions is not None and other.predictions is not None:
+            surplus = np.full(len(rows), (one.surplus_variance + other.surplus_variance) / 2)
+            pairs.append((rows, one.predictions, other.predictions, surplus))
     if not pairs:
         return None
-    y, one, other = map(np.concatenate, zip(*pairs, strict=True))
+    rows, left, right, surplus = map(np.concatenate, zip(*pairs, strict=True))
+    y = plan.y[rows]
     if loss == "zero_one":
-        return _votes_at_half_size(y, plan.predictions(y, one).classes, plan.predictions(y, other).classes)
-    actual, first = as_vectors(y, one)
-    _, second = as_vectors(y, other)
-    variance = ((first - second) ** 2).sum(axis=1).mean() / 2
-    return AtHalfSize(float(variance), float(((actual - first) * (actual - second)).sum(axis=1).mean()))
+        return _votes_at_half_size(rows, y, plan.predictions(y, left).classes, plan.predictions(y, right).classes)
+    actual, first = as_vectors(y, left)
+    _, second = as_vectors(y, right)
+    variance = ((first - second) ** 2).sum(axis=1).mean() / 2 - surplus.mean()
+    return AtHalfSize(float(variance), float(((actual - first) * (actual - second)).sum(axis=1).mean()), rows)
 
 
-def _votes_at_half_size(y: Array, one: Array, other: Array) -> AtHalfSize | None:
+def _votes_at_half_size(rows: Array, y: Array, one: Array, other: Array) -> AtHalfSize | None:
     """Where two independent fits agree, they stand in for the prediction that most fits would make."""
     agree = one == other
     if not agree.any():
         return None
     bias = float((one != y)[agree].mean())
-    return AtHalfSize(float((one != y).mean() + (other != y).mean()) / 2 - bias, bias)
+    return AtHalfSize(float((one != y).mean() + (other != y).mean()) / 2 - bias, bias, rows)
 
 
 def block_length(plan: Plan, held: OutOfFold) -> int:
@@ -128,18 +131,20 @@ class Rounds:
             if candidates:
                 yield [Task(each, candidates) for each in self._all[start : start + size]]
 
-    def _predictions(self, candidate: Candidate, count: int | None = None) -> Iterator[tuple[Array, Array]]:
+    def _fitted(self, candidate: Candidate, count: int | None = None) -> Iterator[tuple[Array, Outcome]]:
+        """Each round's out-of-bag rows and its outcome, where it could be fitted."""
         for each in self.made(candidate)[:count]:
-            predictions = self._outcomes.of(each, candidate).predictions
-            if predictions is not None:
+            outcome = self._outcomes.of(each, candidate)
+            if outcome.predictions is not None:
                 if each not in self._out_of_bag:
                     self._out_of_bag[each] = each.rows(self._plan).held.astype(np.int32)
-                yield self._out_of_bag[each], predictions
+                yield self._out_of_bag[each], outcome
 
     def _spread_by_round(self, candidate: Candidate, count: int | None = None) -> tuple[Array, Array]:
         """Each round's sum of squared departures from its rows' mean predictions, and the number of those rows."""
         y = self._plan.y
-        rounds = [(rows, as_vectors(y[rows], each)[1]) for rows, each in self._predictions(candidate, count)]
+        fitted = list(self._fitted(candidate, count))
+        rounds = [(rows, as_vectors(y[rows], outcome.require_predictions())[1]) for rows, outcome in fitted]
         counts = np.zeros(len(y))
         sums = np.zeros((len(y), self._plan.n_classes if self._plan.n_classes > 2 else 1))
         for rows, vectors in rounds:
@@ -150,7 +155,9 @@ class Rounds:
         weights = np.where(counts > 1, 1 / (counts - 1).clip(1), 0)
         shares = np.where(counts > 1, 1 / counts.clip(1), 0)
         squares = [weights[rows] @ ((vectors - means[rows]) ** 2).sum(axis=1) for rows, vectors in rounds]
-        return np.array(squares), np.array([shares[rows].sum() for rows, _ in rounds])
+        n_rows = np.array([shares[rows].sum() for rows, _ in rounds])
+        surpluses = np.array([outcome.surplus_variance for _, outcome in fitted])
+        return np.array(squares) - surpluses * n_rows, n_rows
 
     def variance(self, candidate: Candidate) -> float | None:
         """The mean over rows of the sample variance of their out-of-bag predictions."""
@@ -167,8 +174,8 @@ class Rounds:
     def net_variance(self, candidate: Candidate) -> float | None:
         """Domingos's: the error of one fit, less that of the vote of all fits."""
         votes = np.zeros((len(self._plan.y), self._plan.n_classes))
-        for rows, predictions in self._predictions(candidate):
-            votes[rows, self._plan.predictions(self._plan.y[rows], predictions).classes] += 1
+        for rows, outcome in self._fitted(candidate):
+            votes[rows, self._plan.predictions(self._plan.y[rows], outcome.require_predictions()).classes] += 1
         known = votes.sum(axis=1) > 1
         if not known.any():
             return None

@@ -24,6 +24,7 @@ from service_core.study.schedule import next_wave
 from service_core.table import Table
 
 _BYTES_PER_CELL = 32  # at the peak
+_FIGURES = ("scores", "train_scores", "variance", "surplus_variance", "increases")
 
 
 class Part(NamedTuple):
@@ -113,7 +114,7 @@ def _pack(outcomes: Outcomes) -> memoryview:
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]
         problem = outcome.problem and outcome.problem.model_dump()
-        figures = {name: getattr(outcome, name) for name in ("scores", "train_scores", "variance", "increases")}
+        figures = {name: getattr(outcome, name) for name in _FIGURES}
         facts.append(json.dumps([key, shape, notices, problem, figures]))
         numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
     table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from types import NoneType
-from typing import Any, ClassVar, Literal, Protocol, Self, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
 import scipy
@@ -122,6 +122,10 @@ class Model(Document):
         """Its neighbours with less bias."""
         return []
 
+    def thinned(self) -> "Thinned | None":
+        """If it is the mean of many random members: the same with fewer, from which its variance follows."""
+        return None
+
     def changed(self, **parameters: Any) -> Self:
         return self.model_copy(update=parameters)
 
@@ -137,6 +141,11 @@ class Model(Document):
     def leave_one_out_penalty(self) -> float | None:
         """The ridge penalty, if one fit's leverages give this model's leave-one-out predictions."""
         return None
+
+
+class Thinned(NamedTuple):
+    model: Model
+    share: float  # of the members
 
 
 def link_for(n_classes: int) -> Link:

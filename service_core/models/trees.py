@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import Field
 
 from service_core.documents.base import optional
-from service_core.models.base import Fitted, Model, require_positive
+from service_core.models.base import Fitted, Model, Thinned, require_positive
 from service_core.models.tree_arrays import OneTree, TreeArrays, from_node_list, join_trees, sum_in_order
 from service_core.problems import too_large
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FEWEST_THINNED_TREES = 15
 
 
 class AveragedTrees(Fitted):
@@ -27,6 +28,13 @@ class AveragedTrees(Fitted):
         sums = np.concatenate([sum_in_order(block) for block in self.trees.leaf_values(_single_precision(table))])
         means: Array = sums / len(self.trees.roots)
         return means[:, 0] if means.shape[1] == 1 else means
+
+    def standard_errors(self, table: Table) -> Array:
+        """Of each prediction, as a mean of trees that were drawn at random."""
+        blocks = self.trees.leaf_values(_single_precision(table))
+        variances = np.concatenate([block.var(axis=0, ddof=1) for block in blocks])
+        errors: Array = np.sqrt(variances / len(self.trees.roots))
+        return errors[:, 0] if errors.shape[1] == 1 else errors
 
     @property
     def steps_per_row(self) -> int:
@@ -106,13 +114,23 @@ class Tree(_TreeModel):
         return self._grow(tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, train, context)
 
 
-class Forest(_TreeModel):
+class _ManyTrees(_TreeModel):
+    n_estimators: int = Field(default=100, ge=1, le=100_000)
+    """The number of trees."""
+
+    def thinned(self) -> Thinned | None:
+        # With under a quarter, the noise that has to be taken off could dwarf the variance that is left.
+        count = max(_FEWEST_THINNED_TREES, self.n_estimators // 4)
+        if count >= self.n_estimators:
+            return None
+        return Thinned(self.changed(n_estimators=count), count / self.n_estimators)
+
+
+class Forest(_ManyTrees):
     """A random forest."""
 
     method: Literal["forest"]
     """The model."""
-    n_estimators: int = Field(default=100, ge=1, le=100_000)
-    """The number of trees."""
 
     @property
     def cost(self) -> float:
@@ -124,13 +142,11 @@ class Forest(_TreeModel):
         return self._grow(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, train, context)
 
 
-class ExtraTrees(_TreeModel):
+class ExtraTrees(_ManyTrees):
     """A forest whose thresholds are drawn at random, which makes it smoother and quicker."""
 
     method: Literal["extra_trees"]
     """The model."""
-    n_estimators: int = Field(default=100, ge=1, le=100_000)
-    """The number of trees."""
 
     @property
     def cost(self) -> float:

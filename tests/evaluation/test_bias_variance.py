@@ -5,6 +5,7 @@ from pytest import approx
 from scipy import signal
 from sklearn.linear_model import QuantileRegressor
 
+from service_core.models.trees import ExtraTrees
 from tests.support import NUMBERS, QUICK, codes, curve, customers, refusal, run
 
 KFOLD = {"target": "y", "split": {"strategy": "kfold"}}
@@ -88,6 +89,22 @@ def test_a_steady_estimate_stops_early_and_agrees_with_the_full_one():
     (early, few), (full, many) = variance_and_fits(), variance_and_fits(rounds=50)
     assert few <= many - 30
     assert early == approx(full, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{"target": "spend"}, {"target": "left"}, {"target": "city"},
+     {"target": "bill", "target_transform": {"method": "log"}}],
+)  # fmt: skip
+def test_thinned_forests_give_the_variance_of_whole_ones(spec, monkeypatch):
+    table = customers(300)
+    table["bill"] = np.exp(table.spend / table.spend.std() / 2)
+    # With one column for each split, most of the variance of a few trees is that of their draw.
+    model = {"method": "extra_trees", "n_estimators": 60, "max_features": 1, "min_samples_leaf": 10}
+    spec = spec | {"features": ["age", "visits", "plan"], "model": model, "bias_variance": {"rounds": 30}}
+    thinned = parts_of(table, **spec).variance
+    monkeypatch.setattr(ExtraTrees, "thinned", lambda _: None)
+    assert thinned == approx(parts_of(table, **spec).variance, rel=0.15)
 
 
 def test_a_time_split_has_a_variance_with_few_rounds():
