@@ -13,11 +13,14 @@ from service_core.jobs import housekeeping
 from service_core.jobs.backend import APPLICATION, APPLICATION_VERSION, LARGE_JOBS, SMALL_JOBS, SPREAD_JOBS, Backend
 from service_core.jobs.child import describe_bug
 from service_core.jobs.workflows import register_workflows
-from service_core.storage import database, workers
+from service_core.storage import database, jobs, workers
 from service_core.storage.database import OUTAGES, new_id
 
 _CONNECTIONS = 6
 _SIGNED_OFF = 0.0
+_LOOKOUT_SECONDS = 0.05
+# For what the lookout cannot see: recovered jobs, and the parts of a spread job, which go to the large ones.
+_POLL_SECONDS = {LARGE_JOBS: 0.25, SMALL_JOBS: 1.0, SPREAD_JOBS: 1.0}
 _logger = logging.getLogger("foldwise")
 
 
@@ -64,9 +67,10 @@ class Worker:
                 name,
                 worker_concurrency=total,
                 partition_worker_concurrency=places,
-                polling_interval_sec=0.5 if name == SPREAD_JOBS else 0.05,
+                polling_interval_sec=_POLL_SECONDS[name],
             )
         self._backend.wake_worker = DBOS.wake_queue
+        self._every(_LOOKOUT_SECONDS, self._look_out_for_jobs)
         self._every(config.lease_seconds / 5, self._beat_and_rescue)
         self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend))
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
@@ -89,6 +93,13 @@ class Worker:
                     _logger.warning("A periodic task failed", extra={"stack": describe_bug(error)})
 
         threading.Thread(target=repeat, daemon=True).start()
+
+    def _look_out_for_jobs(self) -> None:
+        """The queues' own polls, if they were this frequent, would take a tenth of a core while there is no work."""
+        with suppress(*OUTAGES):
+            if jobs.any_queued(self._backend.engine):
+                for name in _POLL_SECONDS:
+                    self._backend.wake_worker(name)
 
     def _beat(self, now: float) -> None:
         workers.beat(self._backend.engine, self.id, now)

@@ -60,4 +60,6 @@ def register_workflows(backend: Backend, running: set[str]) -> None:
 
 def _enqueue(owner: str, workflow: Callable[..., Any], *arguments: Any) -> Any:
     with SetEnqueueOptions(queue_partition_key=owner):
-        return DBOS.enqueue_workflow(LARGE_JOBS, workflow, *arguments)
+        handle = DBOS.enqueue_workflow(LARGE_JOBS, workflow, *arguments)
+    DBOS.wake_queue(LARGE_JOBS)
+    return handle

@@ -16,6 +16,7 @@ from service_core.storage.schema import UNFINISHED, jobs
 _OUTPUTS = sa.select(jobs.c.id, jobs.c.name, jobs.c.state, jobs.c.error, jobs.c.outputs).where(
     jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id")
 )
+_ANY_QUEUED = sa.select(jobs.c.id).where(jobs.c.state == "queued").limit(1)
 
 
 def job_folder(job_id: str) -> str:
@@ -107,6 +108,11 @@ def count_by_state(engine: sa.Engine) -> dict[str, int]:
     with engine.connect() as connection:
         counts = connection.execute(sa.select(jobs.c.state, sa.func.count().label("n")).group_by(jobs.c.state))
         return {row.state: row.n for row in counts}
+
+
+def any_queued(engine: sa.Engine) -> bool:
+    with engine.connect() as connection:
+        return connection.execute(_ANY_QUEUED).first() is not None
 
 
 def unfinished(engine: sa.Engine) -> list[Record]:
