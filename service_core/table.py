@@ -1,7 +1,8 @@
 """Named numpy columns with their source row numbers. One row is a table of length 1."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ Array = NDArray[Any]
 Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mixed"]
 SYNTHETIC_ROW = -1
 GAP_LABEL = "missing"  # the level that a category's gaps may become
+_STACKED_CELLS = 1 << 13
 
 
 class Column(NamedTuple):
@@ -85,8 +87,9 @@ class Column(NamedTuple):
             return [self.levels[code] if code >= 0 else None for code in self.values.tolist()]
         if self.kind == "datetime":
             return [moment and moment.isoformat() for moment in self.values.astype("datetime64[us]").tolist()]
-        values = self.values.view(np.uint8) if self.values.dtype == bool else self.values
-        return [value if value == value else None for value in values.tolist()]
+        if self.values.dtype.kind == "b":
+            return list(self.values.view(np.uint8).tolist())
+        return [value if value == value else None for value in self.values.tolist()]
 
 
 def label_column(labels: Iterable[str | None], kind: Kind = "category") -> Column:
@@ -154,6 +157,32 @@ class Table:
 
     def names_of(self, *kinds: Kind) -> list[str]:
         return [name for name, column in self.columns.items() if column.kind in kinds]
+
+    def stacks(self, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
+        """Some of these columns at a time: their place in `names`, and their values, a row for each.
+
+        On a short table a numpy call costs more than its arithmetic, so one call should serve many columns. A long
+        column comes alone, and is not copied.
+        """
+        step = max(1, _STACKED_CELLS // max(len(self), 1))
+        for start in range(0, len(names), step):
+            place = slice(start, start + step)
+            values = [self.columns[name].values for name in names[place]]
+            yield place, values[0][None] if step == 1 else np.array(values)
+
+    def names_where(self, names: Sequence[str], test: Callable[[Array], Array]) -> list[str]:
+        """Those of these columns that have a cell which passes the test."""
+        found: list[str] = []
+        for place, values in self.stacks(names):
+            found += compress(names[place], np.any(test(values), axis=1))
+        return found
+
+    def names_with_gaps(self, names: Iterable[str]) -> list[str]:
+        coded: list[str] = []
+        numbers: list[str] = []
+        for name in names:
+            (coded if self.columns[name].has_levels else numbers).append(name)
+        return self.names_where(numbers, np.isnan) + self.names_where(coded, lambda codes: codes < 0)
 
     def matrix(self, names: Iterable[str] | None = None) -> Array:
         """A new column-major float64 matrix, which is how both this table and LAPACK lay out their data."""

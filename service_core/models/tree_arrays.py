@@ -12,6 +12,8 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.table import Array
 
 _BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
+_MOST_SPLITS_AT_ONCE = 20_000
+_LEVELS_PER_CHECK = 8
 _DEEP = 200
 _LARGEST = 1e300  # stands for the infinite threshold that parts gaps from all values
 
@@ -71,7 +73,21 @@ class TreeArrays(Document):
             raise IndexError("a tree splits on a column that the pipeline does not have")
         step = max(1, _BLOCK_PATHS // len(self.roots))
         for start in range(0, max(len(matrix), 1), step):
-            yield self.leaves[self._leaves_reached(matrix[start : start + step])]
+            rows = matrix[start : start + step]
+            is_alone = len(rows) == 1 and len(self.columns) <= _MOST_SPLITS_AT_ONCE
+            yield self.leaves[self._leaves_of_one_row(rows[0]) if is_alone else self._leaves_reached(rows)]
+
+    def _leaves_of_one_row(self, row: Array) -> Array:
+        """Deciding every split at once takes far fewer numpy calls than deciding those of each level."""
+        values = row.take(self.columns)
+        goes_right = np.where(np.isnan(values), self.gaps_go_right, values > self.thresholds)
+        # Counted from the end, each leaf leads to itself.
+        next_nodes = np.concatenate([np.where(goes_right, self.right, self.left), np.arange(-len(self.leaves), 0)])
+        nodes = self.roots
+        while nodes.max() >= 0:
+            for _ in range(_LEVELS_PER_CHECK):
+                nodes = next_nodes.take(nodes)
+        return np.asarray(-1 - nodes)[:, None]
 
     def _leaves_reached(self, rows: Array) -> Array:
         """Every row goes down every tree, one level at a time."""

@@ -189,5 +189,5 @@ def _extreme(table: Table, names: Collection[str]) -> list[str]:
 
 
 def require_finite(table: Table) -> None:
-    if names := [name for name in table.names_of("number") if np.isinf(table[name].values).any()]:
+    if names := table.names_where(table.names_of("number"), np.isinf):
         raise too_large(names)

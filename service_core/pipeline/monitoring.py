@@ -1,6 +1,6 @@
 """What training saw in each input column, and how new rows depart from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -70,13 +70,14 @@ def _bin_counts(column: Column, edges: list[float]) -> Array:
 
 
 def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
+    far = _far_out({known.name: known.spread for known in features if known.spread}, table)
     found = []
     for known in features:
         column = table[known.name]
         if known.levels is not None and not known.unlisted and not known.levels.keys() >= set(column.levels):
             found += _unseen_levels(known.name, column, known.levels)
-        elif known.spread:
-            found += _out_of_range(known.name, column, known.spread, table.index)
+        elif known.spread and known.name in far:
+            found.append(_out_of_range(known.name, column, known.spread, far[known.name], table.index))
     if len(table) >= DRIFT_ROWS and (moved := [k.name for k in features if _drifts(k, table[k.name], len(features))]):
         message = f"These rows are distributed unlike the training rows in {listed(moved)}. Consider fitting again."
         found.append(notice("drift", message, moved))
@@ -107,19 +108,27 @@ def _unseen_levels(name: str, column: Column, known: dict[str, int]) -> list[Not
     return [notice("unseen_level", message, [name])] if unseen else []
 
 
-def _out_of_range(name: str, column: Column, spread: Spread, index: Array) -> list[Notice]:
+def _far_out(spreads: Mapping[str, Spread], table: Table) -> dict[str, Array]:
+    """Each column's rows that lie far outside its training range, if it has any."""
+    names = list(spreads)
     # New values pass the training extremes all the time; half the range beyond them is another matter.
-    margin = (spread.max - spread.min) / 2
-    far = abs(column.values - (spread.min + margin)) > 2 * margin
-    if not np.count_nonzero(far):
-        return []
-    rows = np.flatnonzero(far)
+    ranges = np.array([spread.max - spread.min for spread in spreads.values()])[:, None]
+    middles = np.array([spread.min for spread in spreads.values()])[:, None] + ranges / 2
+    found: dict[str, Array] = {}
+    for place, values in table.stacks(names):
+        is_far = abs(values - middles[place]) > ranges[place]
+        if is_far.any():
+            found |= {name: np.flatnonzero(row) for name, row in zip(names[place], is_far, strict=True) if row.any()}
+    return found
+
+
+def _out_of_range(name: str, column: Column, spread: Spread, rows: Array, index: Array) -> Notice:
     low, high, example = column.with_values(np.array([spread.min, spread.max, column.values[rows[0]]])).to_list()
     message = (
         f"{quoted(name)} is far outside its training range of {low} to {high} in {counted(len(rows), 'row')}, "
         f"such as {example} (rows {listed(index[rows].tolist())})."
     )
-    return [notice("out_of_range", message, [name])]
+    return notice("out_of_range", message, [name])
 
 
 class Comparison(NamedTuple):

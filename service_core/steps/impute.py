@@ -66,22 +66,19 @@ class Imputed(Learned):
 
     def apply(self, table: Table) -> Table:
         changed = {}
-        flags = {}
         estimates = None
         groups = as_text(table[self.by]) if self.by else None
-        for name, fill in self.columns.items():
+        for name in table.names_with_gaps(self.columns):
             column = table[name]
-            gaps = column.missing()
-            if fill.indicator:
-                flags[fill.indicator] = Column("encoded", gaps, sources=table.sources_of(name))
-            if not np.count_nonzero(gaps):
-                continue
             if self.predictors and name in self.predictors:
                 estimates = estimates or self._estimates(table, self.predictors)
                 changed[name] = column.with_values(estimates[name])
             else:
-                changed[name] = _filled(column, gaps, fill, groups)
-        return table.updated(changed | flags)
+                changed[name] = _filled(column, self.columns[name], groups)
+        for name, fill in self.columns.items():
+            if fill.indicator:
+                changed[fill.indicator] = Column("encoded", table[name].missing(), sources=table.sources_of(name))
+        return table.updated(changed)
 
     def in_words(self, name: str, show: Show) -> str | None:
         fill = self.columns[name]
@@ -127,8 +124,8 @@ def _complete_rows(train: Table, names: list[str]) -> Table:
     return train.take(~np.any([train[name].missing() for name in names], axis=0))
 
 
-def _filled(column: Column, gaps: Array, fill: Fill, groups: Column | None) -> Column:
-    rows = np.flatnonzero(gaps)
+def _filled(column: Column, fill: Fill, groups: Column | None) -> Column:
+    rows = np.flatnonzero(column.missing())
     fills: list[Any] = [(fill.groups or {}).get(level, fill.fill) for level in groups.levels] if groups else []
     fills.append(fill.fill)
     if column.has_levels:

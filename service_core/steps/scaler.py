@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from service_core.documents.base import Document
@@ -33,12 +34,14 @@ class Scaled(Learned):
     """Each column's centre and scale."""
 
     def apply(self, table: Table) -> Table:
-        changed = {}
-        for name, by in self.columns.items():
-            column = table[name]
-            values = column.values - by.center
-            values /= by.scale
-            changed[name] = column.with_values(values)
+        names = list(self.columns)
+        centers = np.array([by.center for by in self.columns.values()])[:, None]
+        scales = np.array([by.scale for by in self.columns.values()])[:, None]
+        changed: dict[str, Column] = {}
+        for place, values in table.stacks(names):
+            scaled = values - centers[place]
+            scaled /= scales[place]
+            changed |= {name: table[name].with_values(row) for name, row in zip(names[place], scaled, strict=True)}
         return table.updated(changed)
 
     def in_words(self, name: str, show: Show) -> str | None:

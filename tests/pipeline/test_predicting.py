@@ -204,3 +204,15 @@ def test_a_format_2_pipeline_predicts_as_it_did(name):
 def test_guessing_takes_no_notice_of_the_threshold():
     low, plain = (fitted("left", **keys).result.cv.scores["accuracy"] for keys in ({"threshold": 0.1}, {}))
     assert (low.baseline, low.pooled_baseline) == (plain.baseline, plain.pooled_baseline)
+
+
+@pytest.mark.parametrize("method", ["boosting", "forest", "tree"])
+def test_a_row_alone_reaches_the_leaves_that_it_reaches_among_others(method):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3)), columns=["a", "b", "y"])
+    table.loc[::5, "a"] = np.nan
+    job = run(table, QUICK | {"target": "y", "impute": {"method": "none"}, "model": {"method": method}})
+    rows = table.drop(columns="y").head(20)
+    rows.loc[3, "b"] = np.nan
+    together = job.predict(rows).prediction.tolist()
+    assert [job.predict(rows.iloc[[n]]).prediction.item() for n in range(len(rows))] == together

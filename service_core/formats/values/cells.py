@@ -76,9 +76,11 @@ def _bytes_text(value: bytes) -> str:
 
 
 def cells_from_values(values: Sequence[Any]) -> Column:
-    if all(type(v) is float or v is None or (type(v) is int and abs(v) <= LARGEST_EXACT_INTEGER) for v in values):
-        return Column("number", np.array(values, dtype=np.float64))
-    return label_column(map(cell_text, values), "text")
+    for value in values:
+        is_number = type(value) is float or (type(value) is int and abs(value) <= LARGEST_EXACT_INTEGER)
+        if not is_number and value is not None:
+            return label_column(map(cell_text, values), "text")
+    return Column("number", np.array(values, np.float64))
 
 
 def as_text(cells: Cells) -> Column:

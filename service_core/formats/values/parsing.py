@@ -110,7 +110,7 @@ def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
         values = cells.values if cells.kind == "number" else None
     else:
         values = plain_numbers(cells, schema.decimal)
-    if values is None or np.isinf(values).any():
+    if values is None or np.count_nonzero(np.isinf(values)):
         text = as_text(cells)
         return parse_quantities(text, quantities_of(text.levels, schema.notation), schema)
     column = Column("number", values)
