@@ -1,15 +1,14 @@
 """A dataset: a table whose types have been decided, and the account of how it was read."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
+from service_core.formats.threads import map_in_threads
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.inference import infer_column
@@ -40,10 +39,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         # Popping frees each column's text once it is typed.
         return infer_column(name, raw.columns.pop(name), conventions, raw.declared.get(name))
 
-    # On a long table Arrow does the work, outside the interpreter's lock.
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        all_typed = list((pool.map if raw.n_rows > 10_000 else map)(infer, list(raw.columns)))
-    for typed in all_typed:
+    for typed in map_in_threads(infer, list(raw.columns), raw.n_rows):
         name = typed.schema.name
         parsed = typed.parsed
         columns[name] = parsed.column

@@ -15,6 +15,7 @@ from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.arrow import to_arrow, to_plain_arrow
 from service_core.formats.sheets import WorkbookExtras, write_workbook
+from service_core.formats.threads import map_in_threads
 from service_core.problems import require_at_most
 from service_core.table import SYNTHETIC_ROW, Column, Table
 
@@ -23,6 +24,9 @@ FileFormat = Literal["csv", "parquet", "xlsx"]
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 _DAY = 86_400e6
+_PIECE_CELLS = 1 << 16
+_FEWEST_PIECE_ROWS = 128
+_PIECES_IN_MEMORY = 32
 
 
 def table_page(
@@ -98,7 +102,22 @@ def _write_csv(table: Table, file: IO[bytes], index: bool, escape_formulas: bool
         arrow = pa.table([arrow.column(0).cast(pa.string()).fill_null("")], arrow.column_names)
     if escape_formulas:
         arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
-    pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(batch_size=4096))
+    _write_lines(arrow, file)
+
+
+def _write_lines(arrow: pa.Table, file: IO[bytes]) -> None:
+    """Arrow's writer has one thread, and turning numbers into text is most of a large transform."""
+    step = max(_FEWEST_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
+
+    def piece(start: int) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=start == 0, batch_size=4096)
+        pyarrow.csv.write_csv(arrow.slice(start, step), sink, options)
+        return sink.getvalue()
+
+    starts = range(0, max(arrow.num_rows, 1), step)
+    for first in range(0, len(starts), _PIECES_IN_MEMORY):
+        file.writelines(map_in_threads(piece, starts[first : first + _PIECES_IN_MEMORY], arrow.num_rows))
 
 
 def check_json_size(n_cells: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Mistake, Notice
 from service_core.documents.tables import OnInvalid
 from service_core.formats.raw_table import RawTable
+from service_core.formats.threads import map_in_threads
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, as_text, sample_text
 from service_core.formats.values.conventions import FileConventions
@@ -32,6 +34,12 @@ class Expected:
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
 
 
+class _ReadColumn(NamedTuple):
+    schema: ColumnSchema  # with this batch's formats
+    cells: Cells
+    parsed: Parsed
+
+
 def read_new_rows(
     raw: RawTable, expected: Expected, options: ReadOptions, on_invalid: OnInvalid, log: ChangeLog
 ) -> tuple[Table, list[Notice]]:
@@ -42,24 +50,22 @@ def read_new_rows(
     present = [schema for schema in expected.schemas if schema.name in sources]
     numbers = {schema.name: raw.columns[sources[schema.name]] for schema in present if schema.type == "number"}
     conventions = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None)
+
+    def read(schema: ColumnSchema) -> _ReadColumn:
+        source = sources[schema.name]
+        return _read_column(raw.columns[source], schema, raw.declared.get(source), conventions)
+
     index = np.arange(raw.n_rows)
     columns = {}
     notices = []
     mistakes = []
-    for schema in present:
+    for schema, cells, parsed in map_in_threads(read, present, raw.n_rows):
         name = schema.name
-        cells = raw.columns[sources[name]]
-        declared = raw.declared.get(sources[name])
-        if options.missing_values or not _is_typed(cells):
-            schema = _with_batch_formats(schema, cells, conventions)
-        if declared and declared.notation == "percent" and schema.unit == "%":
-            cells = _as_shown_in_percent(cells)
-        parsed = parse_column(cells, schema)
         columns[name] = parsed.column
         if name in expected.notes:
             columns[expected.notes[name]] = parsed.notes(name)
         if schema.zone and name in expected.required:
-            notices += _zone_notices(schema, cells, declared)
+            notices += _zone_notices(schema, cells, raw.declared.get(sources[name]))
         if parsed.text is None:
             continue
         invalid = _invalid_rows(parsed, schema)
@@ -72,6 +78,16 @@ def read_new_rows(
             log_reading(log, name, index, parsed)
     refuse_if_any("invalid_cell", mistakes)
     return Table(columns, index), notices
+
+
+def _read_column(
+    cells: Cells, schema: ColumnSchema, declared: ColumnSchema | None, conventions: FileConventions
+) -> _ReadColumn:
+    if conventions.options.missing_values or not _is_typed(cells):
+        schema = _with_batch_formats(schema, cells, conventions)
+    if declared and declared.notation == "percent" and schema.unit == "%":
+        cells = _as_shown_in_percent(cells)
+    return _ReadColumn(schema, cells, parse_column(cells, schema))
 
 
 def _is_typed(cells: Cells) -> bool:

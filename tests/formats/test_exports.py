@@ -1,12 +1,16 @@
 """Small files in the styles of banks, statistics offices, survey tools and sports results."""
 
+import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
 from service_core import notebook
+from service_core.formats.writing import write_file
+from service_core.table import Column, Table
 from tests.support import refusal, run
 
 PEOPLE = "Bob,31,80\nCy,45,72\nDi,52,66\nEd,29,91\n"
@@ -102,3 +106,13 @@ def test_a_code_that_a_spreadsheet_stripped_of_its_zero_is_still_known():
 def test_a_fraction_for_a_column_of_percentages_is_refused():
     with refusal("percent", "0.25"):
         run(b"share,n\n10%,1\n69%,2\n35%,3\n", {}).transform(b"share,n\n0.2,1\n")
+
+
+def test_a_long_csv_is_written_whole_and_in_order():
+    values = np.random.default_rng(0).normal(size=(40, 60_000))
+    file = io.BytesIO()
+    write_file(
+        Table({f"x{n}": Column("number", each) for n, each in enumerate(values)}, np.arange(60_000)), file, "csv"
+    )
+    file.seek(0)
+    assert (values == pd.read_csv(file, engine="pyarrow").to_numpy().T).all()

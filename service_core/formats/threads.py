@@ -1,0 +1,19 @@
+"""Sharing a long table's work between threads. Arrow does that work, outside the interpreter's lock."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+R = TypeVar("R")
+_LONG_ROWS = 10_000
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_rows: int) -> list[R]:
+    """In order. For a short table, starting threads would cost more than the work."""
+    if n_rows <= _LONG_ROWS:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, items))
