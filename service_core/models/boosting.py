@@ -64,10 +64,32 @@ class _Booster:
     link: Link
     center: float
     scale: float
+    train: Table
+    is_held: Array  # the training rows that were set aside for early stopping
 
     def predict(self, table: Table) -> Array:
+        if table is self.train:
+            return self._training_predictions()
         scores = np.asarray(self.booster.predict(table.matrix(), raw_score=True, num_threads=1))
         return through_link(self.link, self.center + self.scale * scores.reshape(len(table), -1))
+
+    def _training_predictions(self) -> Array:
+        """LightGBM has kept these up to date, and shows them to a metric. Going down the trees again is slow."""
+        shown = []
+
+        def keep(predictions: Array, _: object) -> tuple[str, float, bool]:
+            shown.append(predictions.copy())
+            return "kept", 0.0, False
+
+        self.booster.eval_train(keep)
+        self.booster.eval_valid(keep)
+        # The rows that were learned from come first, and then those that were set aside.
+        order = np.argsort(self.is_held, kind="stable")
+        values = np.empty((len(order), *shown[0].shape[1:]))
+        values[order] = np.concatenate(shown)
+        if self.link == "logistic":
+            return np.column_stack([1 - values, values])
+        return self.center + self.scale * values
 
     def saved(self) -> BoostedTrees:
         _, *texts = self.booster.model_to_string().partition("end of trees")[0].split("\nTree=")
@@ -150,15 +172,14 @@ class Boosting(Model):
             return lightgbm.Dataset(rows.matrix(), labels, reference, rows.weights, params=settings)
 
         is_held = self._held_rows(train, context)
-        if is_held.any():
-            rows = as_dataset(train.take(~is_held))
-            judges = [as_dataset(train.take(is_held), rows)]
-            stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
-            booster = lightgbm.train(settings, rows, self.max_iter, valid_sets=judges, callbacks=[stop])
-        else:
-            # Without `keep_training_booster`, the trees are written out as text and read back.
-            booster = lightgbm.train(settings, as_dataset(train), self.max_iter, keep_training_booster=True)
-        return _Booster(booster, link_for(context.n_classes), center, scale)
+        rows = as_dataset(train.take(~is_held))
+        judges = [as_dataset(train.take(is_held), rows)] if is_held.any() else []
+        stops = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if judges else []
+        # Without `keep_training_booster`, the trees are written out as text and read back.
+        booster = lightgbm.train(settings, rows, self.max_iter, judges, keep_training_booster=True, callbacks=stops)
+        while 0 < booster.best_iteration < booster.current_iteration():
+            booster.rollback_one_iter()
+        return _Booster(booster, link_for(context.n_classes), center, scale, train, is_held)
 
     def _held_rows(self, train: Table, context: Context) -> Array:
         stops_early = len(train) > _STOPS_EARLY_PAST_ROWS if self.early_stopping is None else self.early_stopping

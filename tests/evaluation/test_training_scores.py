@@ -7,6 +7,9 @@ from imblearn.under_sampling import RandomUnderSampler
 from pytest import approx
 from sklearn import linear_model, model_selection
 
+from service_core.models.boosting import Boosting
+from service_core.steps.base import Context
+from service_core.table import Column, Table
 from tests.support import NUMBERS, QUICK, customers, run, target_encoder
 
 TABLE = customers(gaps=0).assign(shop=[f"s{n}" for n in np.random.default_rng(0).integers(40, size=200)])
@@ -40,3 +43,14 @@ def test_rows_that_balancing_dropped_are_scored_too():
 def test_a_model_that_memorises_is_perfect_only_on_the_rows_that_it_kept(step):
     spec = {"target": "spend", "features": NUMBERS, "model": {"method": "tree"}} | step
     assert (run(TABLE, KFOLD | spec).result.cv.scores["mse"].train_mean > 1) == bool(step)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize("settings", [{}, {"early_stopping": True}, {"subsample": 0.5}, {"min_samples_leaf": 500}])
+def test_boostings_own_training_predictions_are_those_of_its_saved_trees(n_classes, settings):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 400))
+    y = np.digitize(x + noise, [0, 1][: n_classes - 1]) if n_classes else 50 + 9 * (x + noise)
+    train = Table({"x": Column("number", np.where(rng.random(400) < 0.1, np.nan, x))}, np.arange(400), y)
+    fit = Boosting(method="boosting", **settings).fit(train, Context(n_classes=n_classes))
+    np.testing.assert_allclose(fit.predict(train), fit.saved().predict(train), atol=1e-10)
