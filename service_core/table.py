@@ -13,6 +13,7 @@ Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mix
 SYNTHETIC_ROW = -1
 GAP_LABEL = "missing"  # the level that a category's gaps may become
 _STACKED_CELLS = 1 << 13
+_FEW_LEVELS = 16
 
 
 class Column(NamedTuple):
@@ -60,6 +61,9 @@ class Column(NamedTuple):
         return self.with_values(np.where(rows, -1 if self.has_levels else np.nan, self.values))
 
     def level_counts(self) -> Array:
+        if len(self.levels) <= _FEW_LEVELS and len(self.values) > _STACKED_CELLS:
+            # `bincount` first widens and checks every code, which takes longer than a few comparisons.
+            return np.array([np.count_nonzero(self.values == code) for code in range(len(self.levels))], dtype=int)
         return np.bincount(self.values + 1, minlength=len(self.levels) + 1)[1:]
 
     def seen_levels(self) -> dict[str, int]:

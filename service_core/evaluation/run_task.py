@@ -92,7 +92,8 @@ def _ready_rows(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
         raise Problem("too_few_rows", "A resample came out empty.")
     inputs = plan.inputs_of(candidate)
     context = plan.context_of(candidate)
-    steps, _, train = fit_steps(candidate.spec, inputs.take(rows.train), context)
+    steps, cleaned, train = fit_steps(candidate.spec, inputs.take(rows.train), context)
+    del cleaned
     scored_train = None
     if resample.scores_training(plan):
         is_altered = steps.alters_training_rows or len(train) != len(rows.train)

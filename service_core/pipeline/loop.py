@@ -85,10 +85,12 @@ def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None 
     """This is handed training rows only, which is why nothing leaks."""
     cleaning, unasked, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
     _warn_of_dropped_rows(len(train), len(cleaned), context)
+    # Letting go of the numbers keeps a fold to two copies of its rows.
+    train = train.only(train.names_of("category", "text"))
     cleaned = cleaned.without(context.helpers)
     shaping, _, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
     _check_overflow(shaping, ready)
-    levels = {name: known_levels(name, train[name], cleaning + shaping) for name in train.names_of("category", "text")}
+    levels = {name: known_levels(name, column, cleaning + shaping) for name, column in train.columns.items()}
     return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, unasked), cleaned, ready)
 
 

@@ -29,13 +29,13 @@ def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
     if len(values) <= 10_000 or sorted(shares) != list(shares):
         ordered = sorted_present(values)
         return [quantile(ordered, share) for share in shares] if len(ordered) else []
-    gaps = np.isnan(values)
-    rest = values[~gaps] if gaps.any() else values.copy()
-    count = len(rest)
+    count = len(values) - int(np.count_nonzero(np.isnan(values)))
+    # Gaps become infinite, and so come last. That is quicker than leaving them out.
+    rest = np.fmin(values, np.inf) if count < len(values) else values.copy()
     found = []
     for share in shares if count else ():
         position = share * (count - 1)
-        rank = int(position) - (count - len(rest))
+        rank = int(position) - (len(values) - len(rest))
         rest.partition(rank)
         rest = rest[rank:]
         found.append(float(rest[0] + (rest[1:].min() - rest[0]) * (position % 1)) if position % 1 else float(rest[0]))

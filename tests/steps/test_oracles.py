@@ -20,6 +20,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 from service_core.steps.statistics import quantiles
+from service_core.table import Column
 from tests.support import LABELS, NUMBERS, customers, run, target_encoder
 
 GAPPY, COMPLETE = customers(), customers(gaps=0)
@@ -168,3 +169,21 @@ def test_quantiles_equal_numpy(seed, n, digits, gaps):
     # Every 31st value is what the sample sees, so this makes the bracket miss.
     values[::31] += 1e3 * (seed % 2)
     assert quantiles(values, [0.25, 0.5, 0.75]) == approx(list(np.nanquantile(values, [0.25, 0.5, 0.75])), rel=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [50, 20_000])
+@pytest.mark.parametrize("n_levels", [1, 16, 17])
+def test_level_counts_equal_pandas(n_rows, n_levels):
+    labels = tuple(map(str, range(n_levels)))
+    codes = np.random.default_rng(0).integers(-1, n_levels, n_rows, dtype=np.int32)
+    expected = pd.Categorical.from_codes(codes, labels).value_counts()
+    assert Column("category", codes, labels).level_counts().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("n_rows", [1, 300, 10_000])
+def test_columns_are_scaled_and_filled_alike_however_many_share_a_stack(n_rows):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((n_rows + 100, 40)) < 0.05, np.nan, rng.normal(size=(n_rows + 100, 40)) * range(1, 41))
+    table = pd.DataFrame(values).add_prefix("x")
+    oracle = make_pipeline(SimpleImputer(strategy="median"), pre.StandardScaler()).fit(table[:100])
+    np.testing.assert_allclose(run(table[:100], {}).transform(table[100:]), oracle.transform(table[100:]), atol=1e-10)
