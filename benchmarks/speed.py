@@ -139,8 +139,12 @@ class Bench:
             (our_row,), (their_row,) = (json.loads(round_trip(*side, record, 20)[1])["data"] for side in (ours, theirs))
             np.testing.assert_allclose(our_row[: len(their_row)], their_row, atol=1.5 if "boosted" in name else 1e-8)
             for connections in (1, 16):
-                our_rate = requests_per_second(*ours, record, 1280, connections)
-                their_rate = requests_per_second(*theirs, record, 160, connections)
+                # In turns, so that a slow spell of the machine falls on both.
+                turns = [
+                    [requests_per_second(*side, record, n, connections) for side, n in ((ours, 480), (theirs, 80))]
+                    for _ in range(5)
+                ]
+                our_rate, their_rate = np.median(turns, axis=0)
                 work = f"One-row {name}, {connections} connection{'s' * (connections > 1)}"
                 print(f"| {work} | {our_rate:.0f}/s | {their_rate:.0f}/s | {our_rate / their_rate:.3g}× | 8× |")
 
@@ -160,7 +164,6 @@ class Bench:
             ("`foldwise run` on the example", run_example),
             ("From `foldwise serve` to ready", serve_until_ready),
         ):
-            # In turns, so that a slow spell of the machine falls on both.
             ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(3)], axis=0)
             report(work, ours, earlier[0] if earlier else np.nan, "2×")
 
