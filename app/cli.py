@@ -2,17 +2,18 @@
 
 import gc
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
-from pydantic import ValidationError
 
 from service_core.jobs.forkserver import start_forkserver
 
-from .settings import Settings, is_loopback
+if TYPE_CHECKING:
+    from .settings import Settings
 
 main = typer.Typer(
     help="Leak-free preprocessing, cross-validation and bias/variance estimates.",
@@ -49,7 +50,11 @@ def _failing_plainly() -> Iterator[None]:
         _fail(str(error))
 
 
-def _settings() -> Settings:
+def _settings() -> "Settings":
+    from pydantic import ValidationError
+
+    from .settings import Settings
+
     try:
         return Settings()
     except ValidationError as error:
@@ -64,6 +69,8 @@ def serve(
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow another address without API keys.")] = False,
 ) -> None:
     """Serve the API. Settings are FOLDWISE_* variables."""
+    from .settings import is_loopback
+
     settings = _settings()
     settings.no_auth |= no_auth
     if not (settings.keys or settings.no_auth or is_loopback(host)):
@@ -103,6 +110,8 @@ def run(
     ] = None,
 ) -> None:
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
+    # Fits use one thread for each process, so BLAS need not start any of its own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _importing():
         from service_core.evaluation.pool import thread_pools
 

@@ -130,12 +130,12 @@ class Ridge(_LinearModel):
         return [self.changed(alpha=self.alpha / 10)] if self.alpha > 1 else []
 
     def fit(self, train: Table, context: Context) -> Weights:
-        from sklearn import linear_model
-
         if self.alpha == 0:
             return weights_for(train, *solvers.fit_least_squares(train, self.fit_intercept))
         if len(train.columns) <= min(_GRAM_WIDTH, max(len(train), 200)):
             return weights_for(train, *solvers.fit_ridge(train, self.alpha, self.fit_intercept))
+        from sklearn import linear_model
+
         return _fit_estimator(linear_model.Ridge(self.alpha, fit_intercept=self.fit_intercept), train, context)
 
 
@@ -213,14 +213,14 @@ class Logistic(_LinearModel):
         return found if found and slopes.sum() >= _LEAST_INFORMATION * found.freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
-        from sklearn import linear_model
-
         width = len(train.columns)
         if context.n_classes == 2 and not self.l1_ratio and width <= _NEWTON_WIDTH:
             solution, converged = solvers.fit_logistic(train, self.C, self.fit_intercept, self.max_iter, self.tol)
             if not converged:
                 warn_not_converged(context)
             return weights_for(train, *solution, n_classes=2)
+        from sklearn import linear_model
+
         if self.l1_ratio:
             solver = "saga"
         else:
