@@ -112,8 +112,6 @@ ISLR/Weekly Volume Year
 datasets/lynx value time
 datasets/sunspot.year value time
 HistData/Arbuthnot Mortality Year
-""",
-    "reported": """
 wooldridge/intdef i3 year - i3_1 ci3
 datasets/AirPassengers value time
 datasets/LakeHuron value time
@@ -122,6 +120,33 @@ ISLR/Smarket Volume Year
 openintro/sp500_1950_2018 Volume Date
 datasets/UKDriverDeaths value time
 HistData/Wheat Wheat Year
+""",
+    "reported": """
+AER/DutchSales value time
+AER/MotorCycles value time
+AER/UKNonDurables value time
+DAAG/SP500W90 closing day
+Ecdat/DM s date - f s30
+MASS/accdeaths value time
+Stat2Data/CO2Germany CO2 Day
+Stat2Data/CO2SouthPole CO2 t
+Stat2Data/PeaceBridge2003 Traffic t
+boot/wool value time
+causaldata/avocado AveragePrice Date
+datasets/BJsales value time
+datasets/WWWusage value time
+datasets/nottem value time
+dslabs/temp_carbon temp_anomaly year - land_anomaly ocean_anomaly
+forecast/gas value time
+fpp2/a10 value time
+fpp2/livestock value time
+fpp3/prices eggs year
+openintro/present boys year
+openintro/unempl unemp year
+quantreg/MelTemp value time
+stevedata/asn_stats airacc year
+stevedata/sealevels adjlev year - lb ub adjlev_noaa
+wooldridge/okun unem year - cunem
 """,
 }
 
@@ -200,5 +225,12 @@ AER/CPS1988 wage
 openintro/bdims wgt
 MASS/Pima.te type
 DAAG/ais wt
+DAAG/hills2000 climb
+Ecdat/Journals libprice
+KMsurv/kidtran age
+Stat2Data/Film Rating - Good
+Stat2Data/HighPeaks Difficulty
+mosaicData/TenMileRace age
+survival/veteran karno
 """,
 }

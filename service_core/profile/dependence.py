@@ -20,6 +20,7 @@ _FEWEST_ROWS = 30
 _MOST_ROWS = 10_000
 _LEAST_GROUP_CORRELATION = 0.1
 _LEAST_TIME_CORRELATION = 0.2
+_EVEN_STEPS = 0.7  # the share of them, which leaves room for weekends
 _SIGNIFICANCE = 1e-3
 _FEW_LEVELS = 15
 _ROWS_OF_A_CATEGORY = 50
@@ -63,7 +64,8 @@ def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) ->
         others = [name for name in table.columns if name not in times or not _is_calendar(residuals.sample[name])]
         found.append(max(_groups(table, others, residuals), key=lambda each: _groups_rank(each, table), default=None))
     if not split.time_column:
-        found.append(max(_times(times, residuals), key=lambda each: each.correlation, default=None))
+        clocks = [name for name in times if name in features and _counts_out_a_series(table[name])]
+        found.append(max(_times(times, clocks, residuals), key=lambda each: each.correlation, default=None))
     return [each for each in found if each]
 
 
@@ -185,14 +187,30 @@ def _time_columns(rows: Table) -> list[str]:
     return [name for name in candidates if _n_values(rows[name]) >= 5 and rows[name].missing().mean() < 0.1]
 
 
-def _times(names: list[str], residuals: _Residuals) -> Iterator[Dependence]:
+def _counts_out_a_series(column: Column) -> bool:
+    """Whether the rows were taken at even steps: one at each, or equally many in each year.
+
+    Such a number dates its rows, as a date does. Years of building and durations fall unevenly.
+    """
+    times, sizes = np.unique(column.present(), return_counts=True)
+    steps = np.diff(times)
+    has_even_steps = np.isclose(steps, np.median(steps), rtol=0.1, atol=0).mean() > _EVEN_STEPS
+    has_even_sizes = sizes.std() < 0.1 * sizes.mean() if _is_calendar(column) else sizes.mean() < 1.1
+    return bool(has_even_steps and has_even_sizes)
+
+
+def _times(names: list[str], clocks: list[str], residuals: _Residuals) -> Iterator[Dependence]:
+    """`clocks` are the features whose trend is left unexplained."""
+    if not names:
+        return
     rows = residuals.sample
+    unexplained = residuals.without(rows, clocks) if clocks else residuals.of(rows)
     # The order of the rows within one time must not count.
     shuffled = np.random.default_rng(0).permutation(len(rows))
     for name in names:
         known = shuffled[~rows[name].missing()[shuffled]]
         in_order = known[np.argsort(rows[name].values[known], kind="stable")]
-        correlation = _lag_correlation(residuals.of(rows)[in_order])
+        correlation = _lag_correlation(unexplained[in_order])
         if correlation > max(_LEAST_TIME_CORRELATION, scipy.special.ndtri(1 - _SIGNIFICANCE) / len(known) ** 0.5):
             yield Dependence("time", name, correlation, _n_values(rows[name]))
 

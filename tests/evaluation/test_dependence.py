@@ -91,6 +91,29 @@ def test_a_year_that_is_an_ordinary_feature_is_no_time_order():
     assert "time_order" not in codes(run(table, KFOLD | QUICK).result.warnings)
 
 
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        ("year", np.arange(1900, 2020)),
+        ("year", np.repeat(np.arange(2000, 2010), 12)),
+        ("t", np.arange(120)),
+        ("day", np.flatnonzero(np.arange(168) % 7 < 5)),
+    ],
+    ids=["yearly", "monthly", "counted", "weekdays"],
+)
+def test_a_series_that_its_own_time_column_explains_has_time_order(name, times):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: times, "y": abs(times - times.mean()) / times.std() + rng.normal(0, 0.1, 120)})
+    assert warning(table.sample(frac=1, random_state=0), {}, "time_order").columns == [name]
+
+
+def test_a_duration_that_explains_the_target_is_no_time_order():
+    rng = np.random.default_rng(0)
+    minutes = rng.lognormal(3, 0.5, 200)
+    table = pd.DataFrame({"time": minutes, "y": minutes + rng.normal(0, 1, 200)})
+    assert "time_order" not in codes(run(table, KFOLD | QUICK).result.warnings)
+
+
 def parts():
     return pd.DataFrame(np.random.default_rng(0).uniform(0, 10, (200, 6)).round(1), columns=list("abcdef"))
 
