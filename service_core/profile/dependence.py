@@ -26,6 +26,7 @@ _FEW_LEVELS = 15
 _ROWS_OF_A_CATEGORY = 50
 _RECOGNISED_ROWS = 1_000
 _TIME_NAME = re.compile(r"(?i:year|yr|date|time|timestamp|period|t)|年份?|日期")
+_MONTH_NAME = re.compile(r"(?i:month|mnth|mon|month[ _.]?(?:name|number|of[ _.]?year))|月份?")
 _CYCLE_NAME = re.compile(r"(?i:quarter|month|week|day)")
 
 
@@ -62,6 +63,7 @@ def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) ->
     found = []
     if not split.group_column:
         others = [name for name in table.columns if name not in times or not _is_calendar(residuals.sample[name])]
+        others = [name for name in others if not _is_month_of_year(name, residuals.sample)]
         found.append(max(_groups(table, others, residuals), key=lambda each: _groups_rank(each, table), default=None))
     if not split.time_column:
         clocks = [name for name in times if name in features and _counts_out_a_series(table[name])]
@@ -174,6 +176,11 @@ def _is_calendar(column: Column) -> bool:
         return column.kind == "datetime"
     values = column.present()
     return bool(len(values) and values.min() >= 1600 and values.max() <= 2100)
+
+
+def _is_month_of_year(name: str, rows: Table) -> bool:
+    """Rows of one month are alike, but no new month will come."""
+    return _MONTH_NAME.fullmatch(name) is not None and _n_values(rows[name]) <= 12
 
 
 def _time_columns(rows: Table) -> list[str]:

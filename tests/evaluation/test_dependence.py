@@ -68,6 +68,13 @@ def test_a_whole_number_with_a_curved_effect_is_no_group():
     assert "possible_groups" not in codes(run(table, KFOLD | QUICK).result.warnings)
 
 
+def test_the_months_of_the_year_are_no_groups():
+    rng = np.random.default_rng(0)
+    month = np.tile(np.arange(12), 13)
+    table = pd.DataFrame({"Month": month + 1, "y": rng.normal(size=12)[month] + rng.normal(0, 0.3, len(month))})
+    assert "possible_groups" not in codes(run(table, KFOLD | QUICK).result.warnings)
+
+
 def series():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"when": pd.date_range("1980", periods=480, freq="MS"), "x": rng.normal(size=480)})
