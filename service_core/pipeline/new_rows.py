@@ -15,10 +15,11 @@ from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, as_text, sample_text
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.labels import match_names
-from service_core.formats.values.numbers import read_quantity
+from service_core.formats.values.numbers import Decimal, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
 from service_core.formats.values.typed import unread_notices
 from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.decimal_marks import Range, changed_mark, read_numbers
 from service_core.pipeline.retyping import log_reading
 from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
 from service_core.table import Array, Column, Table
@@ -32,12 +33,14 @@ class Expected:
     required: Collection[str]
     ids: Collection[str] = ()
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
+    ranges: Mapping[str, Range] = field(default_factory=dict)  # of the number columns in training
 
 
 class _ReadColumn(NamedTuple):
     schema: ColumnSchema  # with this batch's formats
     cells: Cells
     parsed: Parsed
+    notices: Sequence[Notice] = ()
 
 
 def read_new_rows(
@@ -49,19 +52,25 @@ def read_new_rows(
         raise _absent_columns(absent, [name for name in raw.columns if name not in sources.values()])
     present = [schema for schema in expected.schemas if schema.name in sources]
     numbers = {schema.name: raw.columns[sources[schema.name]] for schema in present if schema.type == "number"}
-    conventions = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None)
+    shown = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None).shown
+    files_mark = changed_mark(present, shown) if shown else None
 
     def read(schema: ColumnSchema) -> _ReadColumn:
         source = sources[schema.name]
-        return _read_column(raw.columns[source], schema, raw.declared.get(source), conventions)
+        cells = raw.columns[source]
+        if options.missing_values or not _is_typed(cells):
+            schema = _with_batch_formats(schema, cells, options, shown.get(schema.name) or files_mark)
+        is_mark_known = bool(options.decimal or shown.get(schema.name))
+        return _read_column(cells, schema, raw.declared.get(source), expected, is_mark_known=is_mark_known)
 
     index = np.arange(raw.n_rows)
     columns = {}
-    notices = []
+    notices: list[Notice] = []
     mistakes = []
-    for schema, cells, parsed in map_in_threads(read, present, raw.n_rows):
+    for schema, cells, parsed, doubts in map_in_threads(read, present, raw.n_rows):
         name = schema.name
         columns[name] = parsed.column
+        notices += doubts
         if name in expected.notes:
             columns[expected.notes[name]] = parsed.notes(name)
         if schema.zone and name in expected.required:
@@ -81,13 +90,14 @@ def read_new_rows(
 
 
 def _read_column(
-    cells: Cells, schema: ColumnSchema, declared: ColumnSchema | None, conventions: FileConventions
+    cells: Cells, schema: ColumnSchema, declared: ColumnSchema | None, expected: Expected, *, is_mark_known: bool
 ) -> _ReadColumn:
-    if conventions.options.missing_values or not _is_typed(cells):
-        schema = _with_batch_formats(schema, cells, conventions)
     if declared and declared.notation == "percent" and schema.unit == "%":
         cells = _as_shown_in_percent(cells)
-    return _ReadColumn(schema, cells, parse_column(cells, schema))
+    if schema.type != "number" or is_mark_known or _is_typed(cells):
+        return _ReadColumn(schema, cells, parse_column(cells, schema))
+    marked = read_numbers(cells, schema, expected.ranges.get(schema.name))
+    return _ReadColumn(marked.schema, cells, marked.parsed, marked.notices)
 
 
 def _is_typed(cells: Cells) -> bool:
@@ -104,13 +114,12 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
     return Problem("missing_column", detail, errors=mistakes)
 
 
-def _with_batch_formats(schema: ColumnSchema, cells: Cells, conventions: FileConventions) -> ColumnSchema:
+def _with_batch_formats(schema: ColumnSchema, cells: Cells, options: ReadOptions, mark: Decimal | None) -> ColumnSchema:
     """Options come first. A decimal mark that the new cells prove beats the stored one; a stored day order holds."""
-    options = conventions.options
     changes: dict[str, object] = {}
     if options.missing_values:
         changes["missing_values"] = schema.missing_values + options.missing_values
-    if schema.type == "number" and (decimal := conventions.decimal(schema.name)) not in (None, schema.decimal):
+    if schema.type == "number" and (decimal := options.decimal or mark) not in (None, schema.decimal):
         changes["decimal"] = decimal
     if schema.type == "datetime" and options.day_first is not None:
         changes |= {"day_first": options.day_first, "format": None}

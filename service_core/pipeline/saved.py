@@ -15,6 +15,7 @@ from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.learned import LearnedStep
 from service_core.pipeline.loop import FittedSteps, apply_all, known_levels, require_finite
 from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
@@ -134,7 +135,8 @@ class FittedPipeline(Document):
     def _expected(self) -> Expected:
         notes = {column.name: column.note for column in self.inputs if column.note}
         schemas = [column for column in self.inputs if column.name not in self._formulas]
-        return Expected(schemas, self.required, self._names("id"), notes)
+        ranges = {column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread}
+        return Expected(schemas, self.required, self._names("id"), notes, ranges)
 
     def read(self, raw: RawTable, options: ReadOptions, on_invalid: OnInvalid) -> NewRows:
         """New rows up to where the fitted steps take over."""

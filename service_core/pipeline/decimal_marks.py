@@ -1,0 +1,86 @@
+"""Which decimal mark a column of new rows has. `1.250` read with the other one is off by a factor of 1,000."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
+from service_core.formats.values.cells import Cells, as_text
+from service_core.formats.values.numbers import Decimal, decimal_shown, read_quantity
+from service_core.formats.values.parsing import Parsed, parse_column
+from service_core.problems import notice, number_in_words, quoted
+from service_core.table import Array
+
+# Times larger or smaller than any training value.
+_ODD = 2
+_ABSURD = 100
+
+
+class Range(NamedTuple):
+    """Of a column's training values."""
+
+    low: float
+    high: float
+
+    def misses_by(self, values: Array, factor: float) -> Array:
+        """Which values are so many times larger or smaller than all of these."""
+        largest = max(abs(self.low), abs(self.high))
+        smallest = max(self.low, -self.high, 0)
+        sizes = abs(values)
+        return np.asarray((sizes > largest * factor) | (sizes < smallest / factor))
+
+
+class Marked(NamedTuple):
+    schema: ColumnSchema  # with the mark that was used
+    parsed: Parsed
+    notices: Sequence[Notice] = ()
+
+
+def changed_mark(schemas: Sequence[ColumnSchema], shown: Mapping[str, Decimal | None]) -> Decimal | None:
+    """The mark that the file has gone over to, if any. A column that shows its stored mark says nothing of others."""
+    marks = {mark for schema in schemas if (mark := shown.get(schema.name)) not in (None, schema.decimal or ".")}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def read_numbers(cells: Cells, schema: ColumnSchema, trained: Range | None) -> Marked:
+    """Under the schema's mark, unless a cell proves the other, or only the other makes sense of the values."""
+    usual = Marked(schema, parse_column(cells, schema))
+    is_doubtful = trained is not None and _has_open_cell(cells, trained.misses_by(usual.parsed.column.values, _ODD))
+    # Cells that were read at Arrow's speed have no text, and all agree with the mark.
+    if usual.parsed.text is None and not is_doubtful:
+        return usual
+    shown = decimal_shown(map(read_quantity, as_text(cells).levels))
+    if shown:
+        return usual if shown == (schema.decimal or ".") else _with_other_mark(cells, schema)
+    return _likelier(usual, _with_other_mark(cells, schema), trained) if trained and is_doubtful else usual
+
+
+def _has_open_cell(cells: Cells, mask: Array) -> bool:
+    """Whether one of the masked cells can be read with either mark."""
+    if not mask.any():
+        return False
+    quantities = map(read_quantity, as_text(cells.take(np.flatnonzero(mask))).seen_levels())
+    return any(quantity and quantity.is_ambiguous for quantity in quantities)
+
+
+def _with_other_mark(cells: Cells, schema: ColumnSchema) -> Marked:
+    other = schema.model_copy(update={"decimal": "." if schema.decimal == "," else ","})
+    return Marked(other, parse_column(cells, other))
+
+
+def _likelier(usual: Marked, other: Marked, trained: Range) -> Marked:
+    """Where no cell proves the mark, and the usual one gives values unlike those in training."""
+    rows = np.flatnonzero(abs(usual.parsed.column.values - other.parsed.column.values) > 0)
+    as_usual, as_other = (each.parsed.column.values[rows] for each in (usual, other))
+    if not len(rows) or trained.misses_by(as_other, _ODD).any():
+        return usual
+    taken, left = (other, usual) if trained.misses_by(as_usual, _ABSURD).any() else (usual, other)
+    read, unread = (number_in_words(each.parsed.column.values[rows[0]]) for each in (taken, left))
+    message = (
+        f"No cell of {quoted(usual.schema.name)} shows its decimal mark. Row {rows[0]} was read as {read}, but may be "
+        f"{unread}; training ran from {number_in_words(trained.low)} to {number_in_words(trained.high)}. "
+        f"For the other reading, send `decimal={left.schema.decimal or '.'}`."
+    )
+    return taken._replace(notices=[notice("ambiguous_number", message, [usual.schema.name])])
