@@ -160,3 +160,60 @@ def test_true_and_one_are_one_value(trained):
 def test_a_category_that_is_always_null_is_drift():
     warnings = run(customers(), {}).transform(customers().assign(plan=None)).attrs["warnings"]
     assert [(item["code"], item["columns"]) for item in warnings] == [("drift", ["plan"])]
+
+
+@pytest.fixture(scope="module")
+def two_marks():
+    """`price` has a decimal comma and `lat` a point. `area` has no marks, and follows the file's semicolons."""
+    lines = [f"{500 + 30 * n},50;48.{n % 7}1;{20 + n}" for n in range(80)]
+    return run("\n".join(["price;lat;area", *lines]).encode(), {}).pipeline
+
+
+def cleaned(pipeline, text, **options):
+    return notebook.transform(pipeline, text.encode(), stage="cleaned", **options)
+
+
+def test_a_column_that_keeps_its_own_mark_does_not_change_anothers(two_marks):
+    assert cleaned(two_marks, "price;lat;area\n1.250;48.21;30\n").price[0] == 1250
+
+
+def test_a_file_that_has_gone_over_to_the_other_mark_is_read_with_it(two_marks):
+    assert cleaned(two_marks, "price,lat,area\n900.5,48.21,1.125\n").area[0] == 1.125
+
+
+def test_one_cell_among_many_proves_a_columns_mark(two_marks):
+    rows = ["900,48.21,60"] * 500 + ["900,48.21,70.5", "900,48.21,1.125"] + ["900,48.21,60"] * 500
+    assert cleaned(two_marks, "\n".join(["price,lat,area", *rows])).area[501] == 1.125
+
+
+@pytest.mark.parametrize("cell, value", [("62.125", 62.125), ("1.500", 1500)])
+def test_an_open_mark_gives_way_only_to_avoid_an_absurd_value_and_says_so(cell, value):
+    trained = run(b"a;area\n" + b"\n".join(b"%d,5;%d" % (n, 1 + n) for n in range(80)), {}).pipeline
+    rows = cleaned(trained, f"a,area\n3,{cell}\n")
+    assert rows.area[0] == value
+    assert "ambiguous_number" in codes(rows.attrs["warnings"])
+
+
+def test_the_decimal_option_settles_an_open_mark(two_marks):
+    assert cleaned(two_marks, "price;lat;area\n900;48;62.125\n", decimal=",").area[0] == 62125
+
+
+@pytest.fixture(scope="module")
+def flats():
+    return run(b"city,rooms,baths\nOslo,2,1\nRome,1,1\nParis,3,2\nBern,5,3\nOslo,1,2\n", {}).pipeline
+
+
+def test_a_last_row_whose_small_counts_add_up_by_chance_is_kept(flats):
+    assert list(cleaned(flats, "city,rooms,baths\nOslo,2,1\nRome,1,1\nParis,2,1\nBern,5,3\n").rooms) == [2, 1, 2, 5]
+
+
+def test_a_skipped_line_among_new_rows_is_a_warning_whose_mend_works(flats):
+    (skipped,) = cleaned(flats, "city,rooms,baths\nOslo,2,1\n,,\nRome,3,1\n").attrs["warnings"]
+    assert (skipped["code"], skipped["severity"]) == ("rows_skipped", "warning")
+    assert "write N/A" in skipped["message"]
+    assert len(cleaned(flats, "city,rooms,baths\nOslo,2,1\nN/A,,\nRome,3,1\n")) == 3
+
+
+def test_one_value_under_a_name_with_a_space_is_one_row():
+    trained = run(b"Years Experience\n1\n4\n2\n9\n", {}).pipeline
+    assert cleaned(trained, "Years Experience\n5\n").to_dict("list") == {"Years Experience": [5]}

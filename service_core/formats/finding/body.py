@@ -22,7 +22,9 @@ _MOST_TITLE_ROWS = 3
 _MOST_ROWS_ABOVE = 30
 
 
-def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: ReadReport) -> tuple[RawTable, list[int]]:
+def table_from_grid(
+    grid: Grid, start: Start, options: ReadOptions, report: ReadReport, *, is_new_rows: bool
+) -> tuple[RawTable, list[int]]:
     """The table, and each of its columns' position in the grid."""
     header = [cell.strip() for cell in start.header.cells] if start.header else []
     notices = _skip_other_rows(grid, start, header, options)
@@ -51,7 +53,9 @@ def table_from_grid(grid: Grid, start: Start, options: ReadOptions, report: Read
     total = sum(map(len, skipped.values()))
     report = report.model_copy(update={"header": start.header.line if start.header else "none", "skipped_rows": total})
     cells = {name: columns[position] for name, position in zip(names, kept, strict=True)}
-    return RawTable(dict(cells), len(grid), report, notices + renamed + _skipped_notices(skipped)), kept
+    # Callers match answers to new rows by position, which a skipped row upsets.
+    shifts_answers = is_new_rows and bool(grid.skipped)
+    return RawTable(dict(cells), len(grid), report, notices + renamed + _skipped_notices(skipped, shifts_answers)), kept
 
 
 def _skipped_lines(grid: Grid, start: Start) -> dict[str, list[int]]:
@@ -60,13 +64,19 @@ def _skipped_lines(grid: Grid, start: Start) -> dict[str, list[int]]:
     return {reason: lines for reason, lines in (above | grid.skipped).items() if lines}
 
 
-def _skipped_notices(skipped: dict[str, list[int]]) -> list[Notice]:
+def _skipped_notices(skipped: dict[str, list[int]], shifts_answers: bool) -> list[Notice]:
     if not skipped:
         return []
     total = counted(sum(map(len, skipped.values())), "line")
     reasons = "; ".join(f"{reason}: {listed(lines)}" for reason, lines in skipped.items())
-    message = f"Skipped {total} ({reasons}). `header`, `first_row`, `last_row` and `keep_footer` override this."
-    return [notice("rows_skipped", message, (), "info")]
+    sentences = [f"Skipped {total} ({reasons})."]
+    if shifts_answers:
+        sentences.append("The answer has no rows for them.")
+    if skipped.keys() - {EMPTY}:
+        sentences.append("`header`, `first_row`, `last_row` and `keep_footer` override this.")
+    if shifts_answers and EMPTY in skipped:
+        sentences.append("To send a row of nothing but gaps, write N/A in one of its cells.")
+    return [notice("rows_skipped", " ".join(sentences), (), "warning" if shifts_answers else "info")]
 
 
 def _skip_other_rows(grid: Grid, start: Start, header: list[str], options: ReadOptions) -> list[Notice]:

@@ -28,7 +28,7 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
         data = data.replace(b"\r\n", b"\n")
         # Where lines end with a line feed, the odd carriage return is part of a cell, which writers fail to quote.
         data = data.replace(b"\r", b" " if data.count(b"\n") > 10 * data.count(b"\r") else b"\n")
-    data, dialect = sniff(data, options)
+    data, dialect = sniff(data, options, expected)
     head = head_of(read_rows(data, dialect), options)
     has_formulas = b'="' in data[:100_000]
     if has_formulas:
@@ -43,7 +43,7 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
     if has_formulas:
         grid.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in grid.columns]
     report = ReadReport(format="delimited", encoding=encoding, delimiter=dialect.delimiter)
-    table, _ = table_from_grid(grid, start, options, report)
+    table, _ = table_from_grid(grid, start, options, report, is_new_rows=bool(expected))
     return table
 
 

@@ -4,13 +4,14 @@ import csv
 import io
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.finding.shape import Row, is_value
+from service_core.formats.values.labels import fold_name
 from service_core.problems import Problem
 
 WHITESPACE = "whitespace"
@@ -28,7 +29,7 @@ class Dialect(NamedTuple):
     quote: str = '"'
 
 
-def sniff(data: bytes, options: ReadOptions) -> tuple[bytes, Dialect]:
+def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[bytes, Dialect]:
     """The file with its writer's oddities put right, line for line, and its dialect."""
     delimiter = _ALIASES.get(options.delimiter or "", options.delimiter)
     if hint := _DELIMITER_HINT.match(data):
@@ -36,7 +37,7 @@ def sniff(data: bytes, options: ReadOptions) -> tuple[bytes, Dialect]:
         data = data[hint.end() - 1 :]
     sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
     quote = "'" if _is_single_quoted(sample) else '"'
-    delimiter = delimiter or _guess_delimiter(sample, quote)
+    delimiter = delimiter or _guess_delimiter(sample, quote, expected)
     if delimiter == options.decimal and not options.delimiter and not re.match(b"[^\n]*,", data):
         delimiter = ";"  # one column of numbers with decimal commas
     dialect = Dialect(delimiter, quote)
@@ -116,15 +117,17 @@ def _lacks_name_for_row_names(data: bytes, dialect: Dialect) -> bool:
     return is_longer and len({cells[0] for cells in rows}) == len(rows) > 1
 
 
-def _guess_delimiter(sample: bytes, quote: str) -> str:
-    """The delimiter that gives most rows one and the same number of fields."""
+def _guess_delimiter(sample: bytes, quote: str, expected: Collection[str]) -> str:
+    """The delimiter that gives most rows one and the same number of fields. Spaces do not part an `expected` name."""
     scores = {}
     for delimiter in _CANDIDATES:
         if delimiter.encode() in sample:
             scores[delimiter] = _score(_sample_rows(sample, Dialect(delimiter, quote)))
     best = max(scores, key=scores.__getitem__, default=",")
     best_score = scores.get(best, 0)
-    if _are_spaced_columns(_sample_rows(sample, Dialect(WHITESPACE, quote)), best if best_score else None, best_score):
+    spaced = _sample_rows(sample, Dialect(WHITESPACE, quote))
+    is_one_name = bool(spaced) and fold_name("".join(spaced[0])) in map(fold_name, expected)
+    if not is_one_name and _are_spaced_columns(spaced, best if best_score else None, best_score):
         return WHITESPACE
     return best if best_score else ","
 

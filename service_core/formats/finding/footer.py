@@ -3,6 +3,7 @@
 A total is known by its arithmetic, in any language. A word such as "Total" only adds to that evidence.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -27,6 +28,7 @@ _MOST_NOTE_ROWS = 100
 _MOST_SUMMARY_ROWS = 3
 _MOST_SUMMED_COLUMNS = 20
 _ROUNDING = 1e-3  # by this share a total may miss the sum of its rounded parts
+_RARE_COINCIDENCE = 100  # once in so many times
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean)\b.{0,20}|all|合计|总计|小计|合計",
     re.IGNORECASE,
@@ -144,14 +146,19 @@ def _sums_up(row: Row, shape: Shape, sums: _Sums) -> bool:
     if not label:
         # Without the word it takes more: two small numbers often add up to a third.
         fewest = 3 if len(columns) > 1 else 4
-        n_sums = sum(_is_sum(values[sums.at], values[: sums.n_parts], fewest) for values in columns)
-        return n_sums >= max(1, len(columns) / 2)
+        totals = [values[sums.at] for values in columns if _is_sum(values[sums.at], values[: sums.n_parts], fewest)]
+        return len(totals) >= max(1, len(columns) / 2) and not _may_be_chance(totals)
     is_misplaced = any(position in shape.kinds for position in _words(row))
     lacks_labels = any(not row.cell(position) for position in shape.never_blank) and label.lower() != "all"
     # The brand Total may well cost what the others do on average, so only a row that is called a mean may be one.
     matches = _is_mean if label.lower().startswith(("average", "mean")) else _is_sum
     adds_up = any(matches(values[sums.at], values[: sums.n_parts]) for values in columns)
     return adds_up or is_misplaced or lacks_labels
+
+
+def _may_be_chance(totals: list[float]) -> bool:
+    """A count of about n equals the sum of some others once in n times."""
+    return all(total % 1 == 0 for total in totals) and abs(math.prod(totals)) < _RARE_COINCIDENCE
 
 
 def _subtotal_rows(grid: Grid, shape: Shape) -> list[int]:

@@ -29,7 +29,8 @@ def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str], 
         raise archive.not_a_workbook(data, error) from error
     start = find_start(head_of(rows, options), options, expected)
     grid = Grid.from_rows(rows[start.first_line - 1 : options.last_row])
-    table, positions = table_from_grid(grid, start, options, ReadReport(format="xlsx", sheet=sheet.name))
+    report = ReadReport(format="xlsx", sheet=sheet.name)
+    table, positions = table_from_grid(grid, start, options, report, is_new_rows=bool(expected))
 
     in_percent = archive.percent_columns(data, sheet.name, start.first_line)
     for name, position in zip(table.columns, positions, strict=True):
