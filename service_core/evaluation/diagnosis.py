@@ -31,6 +31,11 @@ def is_better(one: OutOfFold, other: OutOfFold, confidence: float = 0.95) -> boo
     return interval is not None and interval[0] > 0
 
 
+def is_much_worse(loss: float, other: float, baseline: float) -> bool:
+    """Between two fits that are both nearly perfect, no ratio is much."""
+    return loss > _MUCH_WORSE * other and loss - other > 0.01 * baseline
+
+
 def _loss(held: OutOfFold) -> float:
     return float(held.losses().mean())
 
@@ -63,7 +68,7 @@ def judge(held: OutOfFold, others: Sequence[OutOfFold]) -> Verdict:
     best = min([held, baseline, *others], key=_loss)
     gap = own - _loss(best)
     misses_half = gap > (guess - _loss(best)) / 2
-    is_far_behind = misses_half or (own > _MUCH_WORSE * _loss(best) and gap > 0.01 * guess)
+    is_far_behind = misses_half or is_much_worse(own, _loss(best), guess)
     if not (is_far_behind and (is_better(best, held) or not has_signal)):
         return "good"
     simpler = [other for other in others if _training_loss(other) > _training_loss(held)]
@@ -145,9 +150,7 @@ def diagnose(held: OutOfFold, tried: Sequence[Tried], notices: Sequence[Notice],
 
 def _without_a_change(verdict: Verdict, plan: Plan) -> str:
     if verdict == "no_signal":
-        return (
-            "No fit beat the baseline, so tuning will not help. Check the `target`, and add `features` that bear on it."
-        )
+        return "No fit clearly beat the baseline. Check the `target`, and add rows, or `features` that bear on it."
     curve = "see the learning curve" if plan.spec.learning_curve else 'add {"learning_curve": {"points": 5}}'
     return (
         "No change that was tried helped measurably. Gains are likelier from better features or more rows; "

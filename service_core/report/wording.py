@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from service_core.documents.analysis import Diagnosis
 from service_core.documents.result import JobResult, StepSummary
+from service_core.evaluation.diagnosis import is_much_worse
 from service_core.metrics import METRICS
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, Spec
@@ -16,6 +18,7 @@ VERDICTS = {
     "no_signal": "No model that was tried did clearly better than guessing.",
     "suspect": "Do not trust these scores yet: see the serious warning.",
 }
+_UNSURE = "but the rows or groups are too few, or too uneven, to rule out chance"
 _SMALL_FOLD_ROWS = 100
 
 
@@ -58,7 +61,19 @@ def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | Non
     verdict = diagnosis.verdict if diagnosis else None
     if any(item.severity == "serious" for item in result.warnings):
         return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result, unit)}"
-    return verdict, " ".join(filter(None, [_how_well(spec, result, unit), verdict and VERDICTS[verdict]]))
+    how_well = _how_well(spec, result, unit)
+    return verdict, f"{how_well} {_verdict_in_words(diagnosis)}" if diagnosis else how_well
+
+
+def _verdict_in_words(diagnosis: Diagnosis) -> str:
+    """A large gap that the test could not confirm is not to be told as no gap."""
+    own = diagnosis.unbalanced_error or diagnosis.validation_error
+    guess = diagnosis.baseline_error
+    if diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, guess):
+        return f"Something else did much better, {_UNSURE}."
+    if diagnosis.verdict == "no_signal" and is_much_worse(guess, min(own, diagnosis.reference_error), guess):
+        return f"A model did much better than guessing, {_UNSURE}."
+    return VERDICTS[diagnosis.verdict]
 
 
 def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import special
+from sklearn.datasets import load_iris
 
 from tests.support import QUICK, curve, run
 
@@ -112,3 +113,20 @@ def test_a_forecast_that_loses_to_the_last_value_is_not_good():
     result = run(table, {"target": "y", "features": ["x"], "split": {"strategy": "time", "column": "day"}}).result
     assert result.bias_variance.diagnosis.verdict != "good"
     assert "no better than" in result.headline and "last known value" in result.headline
+
+
+def test_a_large_gap_that_may_be_chance_is_not_told_as_none():
+    x = np.r_[np.linspace(0, 10, 39), 100]
+    table = pd.DataFrame({"x": x, "y": x + np.random.default_rng(0).normal(0, 0.5, 40)})
+    result = run(table, KFOLD | {"model": {"method": "tree"}}).result
+    assert result.bias_variance.diagnosis.reference_error < result.bias_variance.diagnosis.validation_error / 10
+    assert "Something else did much better, but" in result.headline
+
+
+def test_a_gain_over_guessing_in_few_groups_is_not_told_as_none():
+    table = load_iris(as_frame=True).frame.rename(columns={"target": "species"})
+    spec = {
+        "target": "sepal length (cm)",
+        "split": {"strategy": "group", "column": "species", "folds": 3, "test_size": 0},
+    }
+    assert "A model did much better than guessing, but" in run(table, spec).result.headline
