@@ -182,7 +182,7 @@ def test_a_file_that_has_gone_over_to_the_other_mark_is_read_with_it(two_marks):
 
 
 def test_one_cell_among_many_proves_a_columns_mark(two_marks):
-    rows = ["900,48.21,60"] * 500 + ["900,48.21,70.5", "900,48.21,1.125"] + ["900,48.21,60"] * 500
+    rows = ["900,48,60"] * 500 + ["900,48,70.5", "900,48,1.125"] + ["900,48,60"] * 500
     assert cleaned(two_marks, "\n".join(["price,lat,area", *rows])).area[501] == 1.125
 
 
