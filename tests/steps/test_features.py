@@ -67,7 +67,7 @@ def test_cycles_let_a_line_follow_the_seasons():
     rows = pd.DataFrame(
         {
             "day": days,
-            "heat": np.cos(2 * np.pi * (days.dayofyear - 30) / 365.25) + np.sin(days.day_of_week * 2 * np.pi / 7),
+            "heat": np.cos(2 * np.pi * (days.day_of_year - 30) / 365.25) + np.sin(days.day_of_week * 2 * np.pi / 7),
         }
     )
     assert run(rows, {"target": "heat", "encode": {"method": "cyclic"}} | QUICK).result.cv.scores["r2"].mean > 0.99
