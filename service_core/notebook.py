@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -206,7 +206,7 @@ def run(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Run:
     """Run a spec. `on_progress` gets the fits done and their total. Raises `Problem` for what the service refuses."""
-    dataset = _as_read(data)
+    dataset = replace(_as_read(data), as_sent=None)  # which frees the file's text
     test_dataset = None if test is None else _as_read(test)
     plan = make_plan(dataset, read_spec({} if spec is None else spec, dataset.table.columns), test_dataset)
     total = most_fits(plan)

@@ -2,8 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadOptions
 from service_core.documents.notices import Notice
@@ -12,10 +14,20 @@ from service_core.formats.threads import map_in_threads
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.inference import infer_column
+from service_core.formats.values.labels import is_named_like_id
 from service_core.formats.values.parsing import Reading
 from service_core.formats.values.typed import Typed
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
+
+_VARIED_ROWS = 1_000
+
+
+class AsSent(NamedTuple):
+    """What else it takes to read a dataset as another's test part, under that one's types and not its own guesses."""
+
+    cells: dict[str, pa.ChunkedArray]  # of the number and date columns that `written` lacks: 3.10 may be a label
+    options: ReadOptions
 
 
 @dataclass
@@ -23,6 +35,7 @@ class Dataset:
     summary: DatasetSummary
     table: Table
     written: dict[str, Column]  # the cells as written, for columns where typing changed or lost some
+    as_sent: AsSent | None  # loaded for a test dataset alone, and not stored by earlier releases
 
     def cells(self, name: str) -> Cells:
         return self.written[name] if name in self.written else self.table[name]
@@ -32,12 +45,12 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     written = {}
+    plain = {}
     described = []
     notices = list(raw.notices)
 
     def infer(name: str) -> Typed:
-        # Popping frees each column's text once it is typed.
-        return infer_column(name, raw.columns.pop(name), conventions, raw.declared.get(name))
+        return infer_column(name, raw.columns[name], conventions, raw.declared.get(name))
 
     for typed in map_in_threads(infer, list(raw.columns), raw.n_rows):
         name = typed.schema.name
@@ -45,6 +58,8 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         columns[name] = parsed.column
         if parsed.text is not None:
             written[name] = parsed.text
+        elif not isinstance(raw.columns[name], Column) and _may_be_read_otherwise(name, parsed.column, conventions):
+            plain[name] = raw.columns[name]
         repaired = int(parsed.rows(Reading.PARSED, Reading.CONVERTED).sum())
         missing = int(parsed.column.missing().sum())
         described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
@@ -62,7 +77,15 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         warnings=_gather_ambiguous_missing(notices),
         sha256=_content_hash(table),
     )
-    return Dataset(summary, table, written)
+    return Dataset(summary, table, written, AsSent(plain, options))
+
+
+def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventions) -> bool:
+    """Decimals that prove their mark and hardly repeat are measurements. Their text would be most of a large file."""
+    if column.has_levels:
+        return False
+    is_varied = len(np.unique(column.present()[:_VARIED_ROWS])) > 0.9 * _VARIED_ROWS
+    return not (is_varied and conventions.shown.get(name)) or is_named_like_id(name)
 
 
 def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:

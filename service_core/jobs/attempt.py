@@ -59,7 +59,7 @@ class JobInputs:
 
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
     checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load(files))
+    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load_as_test_part(files))
 
 
 def parts_folder(job_id: str) -> str:

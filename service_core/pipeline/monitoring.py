@@ -10,8 +10,7 @@ from service_core.documents.base import Document, optional
 from service_core.documents.checks import ColumnCheck
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
-from service_core.pipeline.changes import ChangeLog
-from service_core.problems import Problem, counted, listed, notice, pointer_to, quoted
+from service_core.problems import counted, listed, notice, quoted
 from service_core.table import Array, Column, Table
 
 DRIFT_ROWS = 50
@@ -82,21 +81,6 @@ def departures(features: Sequence[InputColumn], table: Table) -> list[Notice]:
         message = f"These rows are distributed unlike the training rows in {listed(moved)}. Consider fitting again."
         found.append(notice("drift", message, moved))
     return found
-
-
-def refuse_percent_fractions(inputs: Sequence[InputColumn], rows: Table, log: ChangeLog, *, is_sheet: bool) -> None:
-    """A spreadsheet shows 25% but stores 0.25. In other files, a fraction is doubted only if training had none."""
-    written_with_units = {entry.column for entry in log.entries}
-    for known in inputs:
-        is_percent = known.unit == "%" and known.spread and (known.spread.max if is_sheet else known.spread.min) > 1
-        is_bare = is_percent and known.name in rows.columns and known.name not in written_with_units
-        if is_bare and 0 < abs(rows[known.name].present()).max(initial=0) <= 1:
-            mend = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
-            detail = (
-                f"{quoted(known.name)} was trained in percent, but these rows hold only fractions: a cell that "
-                f"shows 25% in a spreadsheet stores 0.25. {mend}"
-            )
-            raise Problem("invalid_cell", detail, pointer=pointer_to("columns", known.name))
 
 
 def _unseen_levels(name: str, column: Column, known: dict[str, int]) -> list[Notice]:

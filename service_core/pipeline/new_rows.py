@@ -140,6 +140,22 @@ def _as_shown_in_percent(cells: Cells) -> Column:
     return text.relabelled(shown)
 
 
+def refuse_percent_fractions(expected: Expected, rows: Table, log: ChangeLog, *, is_sheet: bool) -> None:
+    """A spreadsheet shows 25% but stores 0.25. In other files, a fraction is doubted only if training had none."""
+    written_with_units = {entry.column for entry in log.entries if entry.source == log.source}
+    for schema in expected.schemas:
+        trained = expected.ranges.get(schema.name) if schema.unit == "%" else None
+        is_percent = trained and (trained.high if is_sheet else trained.low) > 1
+        is_bare = is_percent and schema.name in rows.columns and schema.name not in written_with_units
+        if is_bare and 0 < abs(rows[schema.name].present()).max(initial=0) <= 1:
+            mend = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
+            detail = (
+                f"{quoted(schema.name)} was trained in percent, but these rows hold only fractions: a cell that "
+                f"shows 25% in a spreadsheet stores 0.25. {mend}"
+            )
+            raise Problem("invalid_cell", detail, pointer=pointer_to("columns", schema.name))
+
+
 def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | None) -> list[Notice]:
     """After training on local times, an offset in the text is passed over, so both sides are times on the clock."""
     if _is_typed(cells):

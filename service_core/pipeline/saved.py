@@ -18,8 +18,8 @@ from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.learned import LearnedStep
 from service_core.pipeline.loop import FittedSteps, apply_all, known_levels, require_finite
-from service_core.pipeline.monitoring import InputColumn, departures, refuse_percent_fractions, training_summary
-from service_core.pipeline.new_rows import Expected, read_new_rows
+from service_core.pipeline.monitoring import InputColumn, departures, training_summary
+from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import with_notes
 from service_core.pipeline.saved_model import SavedModel
@@ -144,7 +144,7 @@ class FittedPipeline(Document):
         rows, notices = read_new_rows(raw, self._expected, options, on_invalid, log)
         is_sheet = raw.report.format == "xlsx"
         if is_sheet or self.format_version > 1:
-            refuse_percent_fractions(self.inputs, rows, log, is_sheet=is_sheet)
+            refuse_percent_fractions(self._expected, rows, log, is_sheet=is_sheet)
         rows, violations = replay_repairs(self._repairs, rows, log)
         aligned = self.fitted_steps.align(rows, log)
         if self._formulas:

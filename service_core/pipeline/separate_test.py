@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from service_core.documents.datasets import ReadOptions
+from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Notice, Severity
-from service_core.formats.dataset import Dataset
+from service_core.formats.dataset import AsSent, Dataset
 from service_core.formats.raw_table import RawTable
+from service_core.formats.values import dates
 from service_core.formats.values.cells import as_text
+from service_core.formats.values.labels import match_names
+from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.loop import FittedSteps
-from service_core.pipeline.new_rows import Expected, read_new_rows
+from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import note_columns
 from service_core.pipeline.saved import replay_repairs
@@ -22,18 +25,8 @@ from service_core.table import Table, join_columns
 
 def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) -> tuple[Table, list[Notice]]:
     """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
-    read = dataset.summary.read
-    roles = prepared.roles
-    options = ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
-    cells = {name: dataset.cells(name) for name in dataset.table.columns}
-    raw = RawTable(
-        cells, len(dataset.table), read, declared={column.name: column for column in dataset.summary.columns}
-    )
-    schemas = [schema for name, schema in prepared.schemas.items() if name not in formulas]
-    required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
-    expected = Expected(schemas, required, roles.ids, note_columns(prepared.table))
     try:
-        rows, notices = read_new_rows(raw, expected, options, "missing", prepared.log.of_test_dataset())
+        rows, notices = _read_as_new_rows(dataset, prepared, formulas)
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
     rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
@@ -57,6 +50,35 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) 
         message = f"{counted(int(gaps.sum()), 'test row')} have no target. They are transformed, but not scored."
         notices.append(notice("rows_left_out", message, [target.name], "info"))
     return replace(rows, target=y), notices
+
+
+def _read_as_new_rows(dataset: Dataset, prepared: Prepared, formulas: Formulas) -> tuple[Table, list[Notice]]:
+    read = dataset.summary.read
+    sent = dataset.as_sent or AsSent({}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values))
+    cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
+    declared: dict[str, ColumnSchema] = {column.name: column for column in dataset.summary.columns}
+    raw = RawTable(cells, len(dataset.table), read, declared=declared)
+
+    roles = prepared.roles
+    schemas = [_with_proven_day_order(each, raw) for name, each in prepared.schemas.items() if name not in formulas]
+    required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
+    numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
+    ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
+    expected = Expected(schemas, required, roles.ids, note_columns(prepared.table), ranges)
+
+    log = prepared.log.of_test_dataset()
+    rows, notices = read_new_rows(raw, expected, sent.options, "missing", log)
+    refuse_percent_fractions(expected, rows, log, is_sheet=read.format == "xlsx")
+    return rows, notices
+
+
+def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
+    """Under the other order a job would blank the cells that show this one, and misread the rest."""
+    if schema.type != "datetime" or schema.format:
+        return schema
+    source = match_names([schema.name], raw.columns).get(schema.name)
+    proven = dates.proven_day_orders(dates.numeric_dates(as_text(raw.columns[source]).levels)) if source else set()
+    return schema.model_copy(update={"day_first": proven.pop()}) if len(proven) == 1 else schema
 
 
 def _overlap(train: Table, test: Table) -> list[Notice]:

@@ -1,6 +1,7 @@
 """Datasets in the database."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from service_core.storage.database import forget_deleted
 from service_core.storage.files import Files
 from service_core.storage.records import Record, RecordPage, not_found, owned
 from service_core.storage.schema import UNFINISHED, datasets, jobs
-from service_core.storage.tables import load_dataset
+from service_core.storage.tables import load_as_sent, load_dataset
 
 
 class StoredDataset(NamedTuple):
@@ -32,6 +33,9 @@ class StoredDataset(NamedTuple):
 
     def load(self, files: Files) -> Dataset:
         return load_dataset(files, self.id, self.summary)
+
+    def load_as_test_part(self, files: Files) -> Dataset:
+        return replace(self.load(files), as_sent=load_as_sent(files, self.id))
 
 
 class NewDataset(NamedTuple):

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from service_core.documents.datasets import DatasetSummary
+from service_core.documents.datasets import DatasetSummary, ReadOptions
 from service_core.formats.arrow import from_arrow, to_arrow
-from service_core.formats.dataset import Dataset
+from service_core.formats.dataset import AsSent, Dataset
 from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -66,6 +66,8 @@ def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
     try:
         save_table(files, dataset_rows_key(dataset_id), dataset.table)
         save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
+        if dataset.as_sent:
+            _save_as_sent(files, dataset_id, dataset.as_sent)
     except Problem:
         # On a full disk, half a file holds the very space that is needed.
         files.discard(dataset_folder(dataset_id))
@@ -77,4 +79,25 @@ def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Data
     table = load_table(files, dataset_rows_key(dataset_id))
     # Arrow would keep the memory that it read into, which is as much again as the table.
     pa.default_memory_pool().release_unused()
-    return Dataset(summary, table, written)
+    return Dataset(summary, table, written, None)
+
+
+def _as_sent_key(dataset_id: str) -> str:
+    return f"{dataset_folder(dataset_id)}/as_sent.parquet"
+
+
+def _save_as_sent(files: Files, dataset_id: str, sent: AsSent) -> None:
+    options = sent.options.model_dump_json(include=set(ReadOptions.model_fields), exclude_defaults=True)
+    with files.create(_as_sent_key(dataset_id)) as file:
+        cells = pa.table(sent.cells, metadata={"options": options})
+        pq.write_table(cells, file, use_dictionary=False, compression="zstd", write_statistics=False)
+
+
+def load_as_sent(files: Files, dataset_id: str) -> AsSent | None:
+    key = _as_sent_key(dataset_id)
+    if not any(stored.key == key for stored in files.list(dataset_folder(dataset_id))):
+        return None
+    with files.open(key) as source:
+        cells = pq.ParquetFile(source).read()
+    options = ReadOptions.model_validate_json(cells.schema.metadata[b"options"])
+    return AsSent(dict(zip(cells.column_names, cells.columns, strict=True)), options)

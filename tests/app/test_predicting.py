@@ -96,3 +96,17 @@ def test_the_quick_route_answers_as_the_plain_one(api, job, query):
         for extra in ("", "&keep_footer=0" * 2)
     )
     assert (quick.status_code, quick.content) == (plain.status_code, plain.content)
+
+
+@pytest.mark.parametrize(
+    "cells, options, read",
+    [(b"km\n1.250\n", {}, 1250), (b"km\n1.250\n", {"decimal": "."}, 1.25), (b"km\n1.250 km\n", {}, 1250)],
+    ids=["plain", "with an option", "with a unit"],
+)
+def test_a_stored_test_dataset_is_read_with_trainings_decimal_mark_or_its_own_option(api, cells, options, read):
+    training = "km;y\n" + "".join(f"{1 + n % 3}.{10 * n:03} km;{n},5\n" for n in range(40))
+    train = ok(api.post("/v1/datasets", content=training))
+    test = ok(api.post("/v1/datasets", content=cells, params=options))
+    body = {"dataset_id": train["id"], "test_dataset_id": test["id"], "spec": {"target": "y"} | QUICK}
+    job = ok(api.post("/v1/jobs", params={"wait": 60}, json=body))
+    assert ok(api.get(job["links"]["data"], params={"part": "test", "stage": "cleaned"}))["data"] == [[read]]

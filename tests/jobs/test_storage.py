@@ -118,3 +118,13 @@ def test_a_data_folder_of_format_1_still_opens(tmp_path):
         page = ok(api.post("/v1/pipelines/rents/transform", content=(FORMAT_1 / "rows.csv").read_bytes()))
         assert page["data"] == [pytest.approx(row) for row in expected["transform"]["data"]]
         assert api.job({"id": expected["queued"]}, 60)["state"] == "succeeded"
+
+
+def test_a_dataset_of_format_1_can_be_a_test_dataset(tmp_path):
+    finished = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))["finished"]
+    shutil.copytree(FORMAT_1 / "data", tmp_path, dirs_exist_ok=True)
+    with Api(tmp_path) as api:
+        old = ok(api.get(f"/v1/jobs/{finished}"))["dataset_id"]
+        body = {"dataset_id": old, "test_dataset_id": old, "spec": {}}
+        job = ok(api.post("/v1/jobs", params={"wait": 60}, json=body))
+        assert job["result"]["rows"]["test"] == ok(api.get(f"/v1/datasets/{old}"))["n_rows"]

@@ -217,3 +217,38 @@ def test_a_skipped_line_among_new_rows_is_a_warning_whose_mend_works(flats):
 def test_one_value_under_a_name_with_a_space_is_one_row():
     trained = run(b"Years Experience\n1\n4\n2\n9\n", {}).pipeline
     assert cleaned(trained, "Years Experience\n5\n").to_dict("list") == {"Years Experience": [5]}
+
+
+def as_csv(name, cells):
+    return pd.DataFrame({name: cells, "x": np.arange(len(cells)) % 7}).to_csv(index=False).encode()
+
+
+DAYS = pd.date_range("2019-01-01", periods=60, freq="17D")
+GUESSED_OTHERWISE = {
+    "thousands": ([f"{1000 + 75 * n:,}".replace(",", ".") + ",5" for n in range(60)], {}, ["1.250", "2.500"]),
+    "markers": (["None", "1", "2", "3+"] * 15, {}, ["None", "1", "2"]),
+    "Namibia": (["EU", "NA", "APAC"] * 20, {}, ["NA", "NA"]),
+    "versions": (["3.1", "3.10", "3.2", "3.20"] * 15, {}, ["3.10", "3.20"]),
+    "month first": (DAYS.strftime("%m/%d/%Y"), {}, ["01/02/2020", "01/03/2021", "01/04/2019"]),
+    "year first": (DAYS.strftime("%y-%m-%d"), {"format": "%y-%m-%d"}, ["20-03-15", "21-03-15"]),
+    "offsets": (DAYS.strftime("%Y-%m-%d 10:00"), {}, ["2020-03-01T23:00:00+05:00"]),
+}
+
+
+@pytest.mark.parametrize("case", GUESSED_OTHERWISE)
+def test_a_test_dataset_is_read_as_new_rows_are_whatever_it_looks_like_alone(case):
+    trained, options, cells = GUESSED_OTHERWISE[case]
+    job = run(as_csv("c", trained), {"columns": {"c": options}}, test=as_csv("c", cells))
+    expected = notebook.transform(job.pipeline, as_csv("c", cells), stage="cleaned").c
+    assert expected.notna().all()
+    assert list(job.data("test", "cleaned").c) == list(expected)
+
+
+def test_a_day_order_that_a_test_dataset_proves_holds():
+    job = run(as_csv("c", DAYS.strftime("%d/%m/%Y")), {}, test=as_csv("c", ["03/04/2020", "04/25/2020"]))
+    assert list(job.data("test", "cleaned").c) == [pd.Timestamp("2020-03-04"), pd.Timestamp("2020-04-25")]
+
+
+def test_a_test_dataset_of_fractions_is_refused_after_training_in_percent():
+    with refusal("trained in percent"):
+        run(as_csv("c", [f"{5 + n}%" for n in range(60)]), {}, test=as_csv("c", ["0.25", "0.5"]))
