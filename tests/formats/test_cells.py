@@ -242,3 +242,25 @@ def test_dates_equal_strptime(moment, pattern):
     assert read_dates([moment.strftime(pattern)], DateStyle(day_first=True)) == [
         expected / dt.timedelta(microseconds=1)
     ]
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%y", "%d-%b-%y", "%b %d, %y"])
+def test_short_years_beside_the_nineties_are_in_that_century_however_the_month_is_spelt(pattern):
+    days = pd.date_range("1950-01-15", "1995", freq="400D")
+    _, read, warnings = column(list(days.strftime(pattern)))
+    assert read == [day.isoformat() for day in days]
+    assert "ambiguous_date" in warnings
+
+
+@pytest.mark.parametrize(
+    "cell, pattern, day",
+    [
+        ("2021-W01", "%G-W%V", dt.date.fromisocalendar(2021, 1, 1)),
+        ("2020-W01", "%Y-W%V", dt.date.fromisocalendar(2020, 1, 1)),
+        ("1991 W06", "%Y W%W", dt.date(1991, 2, 11)),
+        ("1991 W06", "%Y W%U", dt.date(1991, 2, 10)),
+        ("20200304.0", "%Y%m%d", dt.date(2020, 3, 4)),
+    ],
+)
+def test_a_format_keeps_the_week_and_reads_a_whole_float(cell, pattern, day):
+    assert read_dates([cell], DateStyle(pattern=pattern)) == [read_date(day.isoformat())]

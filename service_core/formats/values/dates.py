@@ -141,11 +141,21 @@ def _by_pattern(text: str, style: DateStyle) -> float | None:
     with suppress(ValueError, OverflowError, re.error):
         if style.pattern == SERIAL:
             return round((float(text) - _SERIAL_EPOCH) * 86_400) * 1e6
-        moment = dt.datetime.strptime(text, style.pattern)
+        moment = _strptime(text, style.pattern)
         if "%y" in style.pattern:
             moment = moment.replace(year=_full_year(moment.year % 100, style))
         return _microseconds(moment.replace(tzinfo=None) if style.is_local else moment)
     return None
+
+
+def _strptime(text: str, pattern: str) -> dt.datetime:
+    if "." not in pattern and (whole := re.fullmatch(r"([0-9]+)\.0", text)):
+        text = whole[1]  # pandas writes 20240131.0 in a column with gaps
+    if re.search("%[UVW]", pattern) and not re.search("%[aAuwdj]", pattern):
+        # A week stands for its first day. Without a day, Python passes over the week.
+        text += " 0" if "%U" in pattern else " 1"
+        pattern += " %w"
+    return dt.datetime.strptime(text, pattern.replace("%Y", "%G") if "%V" in pattern else pattern)
 
 
 def _period(text: str) -> dt.datetime | None:

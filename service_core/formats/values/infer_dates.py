@@ -15,6 +15,8 @@ from service_core.problems import notice, quoted
 from service_core.table import Array
 
 _SPREADSHEET_FIRST_YEAR = 1930
+_START_OF_2000 = dates.read_date("2000-01-01")
+_START_OF_2030 = dates.read_date("2030-01-01")
 _SEASON = re.compile(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
 _EAST_ASIAN = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # where the year comes first
 _ENDS_LIKE_ZONE = re.compile(r":[0-9]{2}[^-+A-Z]*[-+A-Z]")
@@ -46,11 +48,33 @@ def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> T
             style["zone"] = "utc"
         if style:
             typed = typed_as(text, schema.model_copy(update=style))
+        typed = _with_century(typed)
         typed.notices += doubts
     if typed.schema.zone == "utc":
         message = f"Times with an offset in {quoted(schema.name)} were converted to UTC."
         typed.notices.append(notice("converted_to_utc", message, [schema.name], "info"))
     return typed
+
+
+def _with_century(typed: Typed) -> Typed:
+    """30 to 68 are in this century for POSIX, and in the last for spreadsheets. Other years or the name decide."""
+    text = typed.parsed.text
+    values = typed.parsed.column.values
+    if typed.schema.type != "datetime" or text is None or not (values >= _START_OF_2030).any():
+        return typed
+    earlier = typed_as(text, typed.schema.model_copy(update={"first_year": _SPREADSHEET_FIRST_YEAR}))
+    open_rows = np.flatnonzero(earlier.parsed.column.values < values)
+    if not len(open_rows):
+        return typed
+    is_past = (values < _START_OF_2000).any() or is_birth(typed.schema.name)
+    chosen = earlier if is_past else typed
+    (moment,) = chosen.parsed.column.take(open_rows[:1]).to_list()
+    message = (
+        f"The year {moment[2:4]} in {quoted(typed.schema.name)} was read as {moment[:4]}. "
+        "If that is wrong, save the file with years of four digits."
+    )
+    chosen.notices.append(notice("ambiguous_date", message, [typed.schema.name]))
+    return chosen
 
 
 def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[dict[str, Any], list[Notice]]:
@@ -77,15 +101,6 @@ def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[di
             return {"type": "text", "zone": None}, [notice("ambiguous_date", message, [schema.name])]
         if year_first is None:
             doubts.append(f"{example} was read with the year last. If it comes first, give the column a `format`.")
-    years = [date.first if year_first else date.last for date in numeric]
-    if open_years := [year for year in years if _SPREADSHEET_FIRST_YEAR % 100 <= year < dates.POSIX_FIRST_YEAR % 100]:
-        is_past = any(dates.POSIX_FIRST_YEAR % 100 <= year < 100 for year in years) or is_birth(schema.name)
-        style["first_year"] = _SPREADSHEET_FIRST_YEAR if is_past else None
-        century = 1900 if is_past else 2000
-        doubts.append(
-            f"The year {open_years[0]} in {quoted(schema.name)} was read as {century + open_years[0]}. "
-            "If that is wrong, save the file with years of four digits."
-        )
     return style, [notice("ambiguous_date", message, [schema.name]) for message in doubts]
 
 
