@@ -18,6 +18,7 @@ from service_core.profile.leaks import Leak, leaking_features
 from service_core.profile.sentinels import find_date_sentinel, find_sentinel
 from service_core.profile.similar import near_names
 from service_core.steps.clean import commonest_spellings
+from service_core.steps.derive import sources_of
 from service_core.table import Column, Table
 
 SAMPLE_ROWS = 20_000
@@ -47,7 +48,9 @@ def find_faults(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Findi
     """Faults that the spec has dealt with are gone from the prepared rows, or are checked against it here."""
     target = prepared.target
     used = prepared.roles.features + ([target.name] if target else [])
-    rows = sample(prepared.table.only(used))
+    # A code for missing is mended where it is read, and not in a column that is derived from it.
+    formulas = prepared.roles.formulas
+    rows = sample(prepared.table.only(dict.fromkeys(used + sources_of(formulas))).without(formulas))
     with np.errstate(all="ignore"):
         found = [*_sentinels(rows), *_date_sentinels(rows), *_similar_labels(prepared.table.only(used))]
         if target:

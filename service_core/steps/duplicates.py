@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
+from service_core.formats.values.cells import cell_text
 from service_core.formats.values.labels import distinct_share, is_identifier, is_named_like_id
 from service_core.problems import counted, listed, notice
 from service_core.table import Array, Column, Table
@@ -185,13 +186,15 @@ def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool
             keys.update(groups[1:][differs].tolist())
     if not names:
         return []
-    examples = table[key[0]].take(np.array(sorted(keys)[:3])).to_list()
-    mend = "The commonest value was kept, then the last." if merged else "`duplicates.action` merge resolves them."
+    examples = map(cell_text, table[key[0]].take(np.array(sorted(keys)[:3])).to_list())
+    mend = "The commonest value was kept, then the last." if merged else "If they are slips, merging resolves them."
     message = (
         f"Rows with the same {listed(key)} disagree on {listed(names)}, for {counted(len(keys), 'key')} "
         f"such as {listed(examples)}. {mend}"
     )
-    return [notice("conflicting_rows", message, key + names)]
+    if merged:
+        return [notice("conflicting_rows", message, key + names)]
+    return [notice("conflicting_rows", message, key + names, duplicates={"action": "merge", "key": key})]
 
 
 def entered_twice_notices(table: Table, key: str) -> list[Notice]:

@@ -248,7 +248,8 @@ class ImputeRule(Rule):
             "Over 30% of {columns} is missing, so much of what a model gets there is a fill and no measurement. "
             "Mark the gaps with the `impute` rule's `indicator`, or leave such a column out."
         )
-        context.warn("many_cells_filled", [name for name in many if name not in stated], message)
+        unmarked = [name for name in many if name not in stated and not fills[name].indicator]
+        context.warn("many_cells_filled", unmarked, message)
 
     def _statistic(self, column: Column) -> float | str | None:
         if self.method == "constant":

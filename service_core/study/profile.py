@@ -81,7 +81,7 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
         if item.code == "duplicate_rows" and item.severity != "info":
             fix = {"duplicates": {"action": "drop_rows"}}
         elif item.code == "conflicting_rows":
-            fix = {"duplicates": {"action": "merge", "key": item.columns[:1]}}
+            fix = item.fix or {}
         elif item.code == "column_ignored" and item.columns[0] in prepared.roles.ids:
             fix = {"columns": {name: {"role": "id"} for name in item.columns}}
         elif item.code == "empty_column":

@@ -105,3 +105,24 @@ def test_a_pipeline_holds_only_the_texts_that_it_looks_up():
     job = run(table, {"features": ["remark"], "encode": {"method": "onehot", "min_frequency": 2}})
     assert "private" not in job.pipeline.model_dump_json()
     assert job.transform(table).equals(job.data())
+
+
+def test_a_code_for_missing_is_laid_at_the_source_of_a_derived_column():
+    table = customers()
+    table.loc[:9, "age"] = -999
+    spec = {"target": "spend", "derive": {"twice": "age * 2"}, "features": ["twice"]} | QUICK
+    found = warning(run(table, spec).result, "sentinel")
+    assert found.fix == {"columns": {"age": {"missing_values": [-999]}}}
+
+
+def test_the_fix_for_conflicting_rows_merges_them():
+    table = customers().assign(customer_id=np.r_[np.arange(195), np.arange(5)])
+    found = warning(run(table, {}).result, "conflicting_rows")
+    assert run(table, found.fix).result.rows.train == 195
+
+
+def test_gaps_that_are_marked_are_not_asked_to_be_marked():
+    table = customers().assign(age=lambda rows: rows.age.mask(rows.index % 2 == 0))
+    spec = {"target": "spend", "features": ["age"]} | QUICK
+    assert "many_cells_filled" in codes(run(table, spec).result.warnings)
+    assert "many_cells_filled" not in codes(run(table, spec | {"impute": {"indicator": True}}).result.warnings)
