@@ -11,6 +11,7 @@ from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
 from service_core.evaluation.breakdowns import calibration, scores_by, thresholds
 from service_core.evaluation.intervals import corrected_interval, mean_interval, spanning, wilson_interval
+from service_core.evaluation.last_known import last_known_guesses
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
 from service_core.evaluation.run_task import follows_from_one_fit
@@ -63,7 +64,7 @@ class OutOfFold:
         """Guessing the training mean or class shares; or, in time, the last known value if that does better."""
         if self.folds.layout.times is None or self.plan.n_classes:
             return self.average
-        return min(self.average, self._last_known, key=lambda guess: guess.mean("mse") or 0)
+        return min([self.average, *self._last_known], key=lambda guess: guess.mean("mse") or 0)
 
     @cached_property
     def pooled_baseline(self) -> Scores:
@@ -79,12 +80,9 @@ class OutOfFold:
         return "dummy" if self.baseline is self.average else "last_value"
 
     @cached_property
-    def _last_known(self) -> "OutOfFold":
-        times = self.folds.layout.times
-        assert times is not None
-        lag = 1 + self.folds.layout.gap
-        guesses = [self.plan.y[times == times[rows].min() - lag].mean() for rows in self.folds.validation]
-        return OutOfFold(self.plan, self.folds, np.repeat(guesses, self.sizes))
+    def _last_known(self) -> list["OutOfFold"]:
+        guesses = last_known_guesses(self.plan.y, self.folds, self.plan.ways_into_series)
+        return [OutOfFold(self.plan, self.folds, each) for each in guesses]
 
     @cached_property
     def average(self) -> "OutOfFold":

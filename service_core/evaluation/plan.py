@@ -19,6 +19,7 @@ from service_core.problems import Problem
 from service_core.profile.dependence import Dependence, find_dependence, is_like_a_grade, is_recognisable
 from service_core.profile.findings import find_leaks
 from service_core.profile.leaks import Leak
+from service_core.profile.series import find_series
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
@@ -143,6 +144,12 @@ class Plan:
     @property
     def y(self) -> Array:
         return self.parts.train.y
+
+    @cached_property
+    def ways_into_series(self) -> list[Array]:
+        """Under a time split: each row's series, for each way in which the rows form several."""
+        times = self.layout.times
+        return [] if times is None else find_series(self.parts.train.without({self.spec.target}), times)
 
     @property
     def n_classes(self) -> int:

@@ -15,7 +15,6 @@ VERDICTS = {
     "good": "No other model that was tried did much better.",
     "underfit": "Something else did much better, so this model misses part of the pattern.",
     "overfit": "A simpler fit did much better, so this model learns the quirks of its training rows.",
-    "no_signal": "No model that was tried did clearly better than guessing.",
     "suspect": "Do not trust these scores yet: see the serious warning.",
 }
 _UNSURE = "but the rows or groups are too few, or too uneven, to rule out chance"
@@ -62,18 +61,21 @@ def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | Non
     if any(item.severity == "serious" for item in result.warnings):
         return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result, unit)}"
     how_well = _how_well(spec, result, unit)
-    return verdict, f"{how_well} {_verdict_in_words(diagnosis)}" if diagnosis else how_well
+    return verdict, f"{how_well} {_verdict_in_words(diagnosis, result)}" if diagnosis else how_well
 
 
-def _verdict_in_words(diagnosis: Diagnosis) -> str:
+def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> str:
     """A large gap that the test could not confirm is not to be told as no gap."""
     own = diagnosis.unbalanced_error or diagnosis.validation_error
     guess = diagnosis.baseline_error
     if diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, guess):
         return f"Something else did much better, {_UNSURE}."
-    if diagnosis.verdict == "no_signal" and is_much_worse(guess, min(own, diagnosis.reference_error), guess):
-        return f"A model did much better than guessing, {_UNSURE}."
-    return VERDICTS[diagnosis.verdict]
+    if diagnosis.verdict != "no_signal":
+        return VERDICTS[diagnosis.verdict]
+    baseline = "repeating it" if result.cv and result.cv.baseline == "last_value" else "guessing"
+    if is_much_worse(guess, min(own, diagnosis.reference_error), guess):
+        return f"A model did much better than {baseline}, {_UNSURE}."
+    return f"No model that was tried did clearly better than {baseline}."
 
 
 def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:
