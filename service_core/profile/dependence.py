@@ -13,6 +13,7 @@ from service_core.formats.values.labels import is_whole, names_an_entity
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.profile.residuals import FEWEST_GROUPS, held_out_residuals, signals, smooth_terms
+from service_core.profile.series import find_series
 from service_core.steps.statistics import standardised
 from service_core.table import Array, Column, Table
 
@@ -218,8 +219,18 @@ def _times(names: list[str], clocks: list[str], residuals: _Residuals) -> Iterat
         known = shuffled[~rows[name].missing()[shuffled]]
         in_order = known[np.argsort(rows[name].values[known], kind="stable")]
         correlation = _lag_correlation(unexplained[in_order])
+        if _is_calendar(rows[name]):
+            correlation = max([correlation, *_within_series(rows.take(in_order), name, unexplained[in_order])])
         if correlation > max(_LEAST_TIME_CORRELATION, scipy.special.ndtri(1 - _SIGNIFICANCE) / len(known) ** 0.5):
             yield Dependence("time", name, correlation, _n_values(rows[name]))
+
+
+def _within_series(in_order: Table, name: str, residuals: Array) -> Iterator[float]:
+    """In a panel, a row follows the one before it in its own series. That series' level is a matter of groups."""
+    times = np.unique(in_order[name].values, return_inverse=True)[1]
+    for series in find_series(in_order, times):
+        levels = np.column_stack([np.bincount(series, each) for each in residuals.T]) / np.bincount(series)[:, None]
+        yield _lag_correlation((residuals - levels[series])[np.argsort(series, kind="stable")])
 
 
 def is_recognisable(features: Table, groups: Column) -> bool:

@@ -121,6 +121,17 @@ def test_a_duration_that_explains_the_target_is_no_time_order():
     assert "time_order" not in codes(run(table, KFOLD | QUICK).result.warnings)
 
 
+@pytest.mark.parametrize("drifts", [True, False])
+def test_a_panel_has_time_order_if_each_series_drifts_on_its_own(drifts):
+    rng = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(30 * 20), 20)
+    noise = rng.normal(size=(30, 20))
+    table = pd.DataFrame({"firm": [f"f{n}" for n in firm], "year": 1990 + year})
+    table["y"] = 3 * rng.normal(size=30)[firm] + (noise.cumsum(axis=1) if drifts else noise).ravel()
+    found = codes(run(table.sample(frac=1, random_state=0), KFOLD | QUICK).result.warnings)
+    assert ("time_order" in found) == drifts
+
+
 def parts():
     return pd.DataFrame(np.random.default_rng(0).uniform(0, 10, (200, 6)).round(1), columns=list("abcdef"))
 
