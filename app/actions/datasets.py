@@ -17,12 +17,12 @@ from service_core.storage.files import Files
 from service_core.storage.tables import dataset_folder, dataset_rows_key, load_page
 from service_core.study.profile import build_profile
 
-from ..answers import JSON, StoredTable, json_response, list_response, table_response
-from ..bodies import table_body
-from ..intake import Slot, Upload, store_upload
-from ..queries import ListQuery, PageQuery, UploadQuery
-from ..resources import dataset_json
-from ..service import Caller
+from ..http.answers import JSON, StoredTable, json_response, list_response, table_response
+from ..http.bodies import table_body
+from ..http.queries import ListQuery, PageQuery, UploadQuery
+from ..http.resources import dataset_json
+from ..runtime.service import Caller
+from .intake import Slot, Upload, store_upload
 
 T = TypeVar("T")
 _PROFILE_MEMORY_PER_CELL = 32

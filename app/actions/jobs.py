@@ -22,14 +22,14 @@ from service_core.storage.outputs import Outputs
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
 
-from .. import intake
-from ..answers import JSON, is_small_page, json_page, list_response, writing
-from ..bodies import form_body, is_multipart, raw_body
-from ..intake import Slot
-from ..queries import JobQuery, ListQuery, SubmitQuery
-from ..resources import job_json
-from ..service import Caller
+from ..http.answers import JSON, is_small_page, json_page, list_response, writing
+from ..http.bodies import form_body, is_multipart, raw_body
+from ..http.queries import JobQuery, ListQuery, SubmitQuery
+from ..http.resources import job_json
+from ..runtime.service import Caller
+from . import intake
 from .datasets import discard, new_slot, reading
+from .intake import Slot
 
 _CHECK_MEMORY_PER_CELL = 24
 

@@ -11,13 +11,13 @@ from service_core.formats.writing import FileFormat, check_json_size
 from service_core.jobs.child import Work
 from service_core.pipeline.loop import check_cells
 
-from ..answers import as_download
-from ..bodies import table_body
-from ..intake import Upload
-from ..pipeline_cache import Loaded
-from ..service import Caller, Headers, respond_from_memory
-from ..sources import Named, OfJob, Stored, load
-from ..verbs import Verb
+from ..http.answers import as_download
+from ..http.bodies import table_body
+from ..runtime.service import Caller, Headers, respond_from_memory
+from ..serving.operations import Verb
+from ..serving.pipeline_cache import Loaded
+from ..serving.sources import Named, OfJob, Stored, load
+from .intake import Upload
 
 # Work is counted in steps of arithmetic. This many take some twenty milliseconds.
 _SMALL_STEPS = 2_000_000

@@ -17,9 +17,9 @@ from service_core.report.page import Origin, render_refusal, render_report
 from service_core.storage import jobs
 from service_core.storage.outputs import Outputs
 
-from ..answers import JSON, StoredTable, as_download, table_response, writing
-from ..queries import JobDataQuery, PageQuery
-from ..service import Caller
+from ..http.answers import JSON, StoredTable, as_download, table_response, writing
+from ..http.queries import JobDataQuery, PageQuery
+from ..runtime.service import Caller
 
 
 async def _outputs(caller: Caller, job_id: str) -> Outputs:

@@ -13,12 +13,12 @@ from service_core.storage import pipelines
 from service_core.storage.pipelines import Pointed
 from service_core.storage.records import Record
 
-from ..answers import JSON, as_download, json_response
-from ..bodies import table_body
-from ..intake import Upload
-from ..resources import pipeline_json
-from ..service import Caller
-from ..sources import Named, OfJob, load, of_version
+from ..http.answers import JSON, as_download, json_response
+from ..http.bodies import table_body
+from ..http.resources import pipeline_json
+from ..runtime.service import Caller
+from ..serving.sources import Named, OfJob, load, of_version
+from .intake import Upload
 
 _SMALL_BYTES = 1_000  # an id, or a number
 

@@ -6,10 +6,10 @@ from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, DatasetList
 
 from ..actions import datasets
-from ..openapi import TABLE_BODY, table_responses
-from ..problems import problem_docs
-from ..queries import ListQuery, PageQuery, ProfileQuery, UploadQuery
-from ..service import CurrentCaller
+from ..http.openapi import TABLE_BODY, table_responses
+from ..http.problems import problem_docs
+from ..http.queries import ListQuery, PageQuery, ProfileQuery, UploadQuery
+from ..runtime.service import CurrentCaller
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 DatasetId = Annotated[str, Path(description="The dataset's id.")]

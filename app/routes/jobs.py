@@ -5,10 +5,10 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from service_core.documents.resources import Job, JobList
 
 from ..actions import jobs
-from ..openapi import JOB_BODY
-from ..problems import problem_docs
-from ..queries import JobQuery, ListQuery, SubmitQuery
-from ..service import CurrentCaller
+from ..http.openapi import JOB_BODY
+from ..http.problems import problem_docs
+from ..http.queries import JobQuery, ListQuery, SubmitQuery
+from ..runtime.service import CurrentCaller
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 JobId = Annotated[str, Path(description="The job's id.")]

@@ -7,9 +7,9 @@ from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, outputs, pipelines
-from ..openapi import TABLE_BODY, table_responses
-from ..problems import problem_docs
-from ..queries import (
+from ..http.openapi import TABLE_BODY, table_responses
+from ..http.problems import problem_docs
+from ..http.queries import (
     CheckQuery,
     ComparisonQuery,
     DownloadQuery,
@@ -19,11 +19,11 @@ from ..queries import (
     RowsQuery,
     TransformQuery,
 )
-from ..quick_route import QuickRoute
-from ..routes.jobs import JobId
-from ..service import CurrentCaller
-from ..sources import OfJob
-from ..verbs import Check, Invert, Predict, Transform
+from ..http.quick_route import QuickRoute
+from ..runtime.service import CurrentCaller
+from ..serving.operations import Check, Invert, Predict, Transform
+from ..serving.sources import OfJob
+from .jobs import JobId
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"], route_class=QuickRoute)
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)

@@ -7,13 +7,13 @@ from service_core.documents.resources import NamedPipelineList, Repointed
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, pipelines
-from ..openapi import PIPELINE_BODY, TABLE_BODY, table_responses
-from ..problems import problem_docs
-from ..queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
-from ..quick_route import QuickRoute
-from ..service import CurrentCaller
-from ..sources import Named
-from ..verbs import Check, Invert, Predict, Transform
+from ..http.openapi import PIPELINE_BODY, TABLE_BODY, table_responses
+from ..http.problems import problem_docs
+from ..http.queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
+from ..http.quick_route import QuickRoute
+from ..runtime.service import CurrentCaller
+from ..serving.operations import Check, Invert, Predict, Transform
+from ..serving.sources import Named
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"], route_class=QuickRoute)
 Name = Annotated[

@@ -4,7 +4,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from service_core.documents.resources import Health
 
-from ..problems import problem_docs
+from ..http.problems import problem_docs
 
 router = APIRouter(tags=["operations"])
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 
-from foldwise_server.factory import create_api
+from foldwise_server.runtime.factory import create_api
 from service_core.codes import ProblemCode, WarningCode
 from tests.support import BIN, ROOT, customers, ok
 

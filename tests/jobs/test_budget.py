@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from foldwise_server.pipeline_cache import Loaded, PipelineCache
+from foldwise_server.serving.pipeline_cache import Loaded, PipelineCache
 from service_core import machine
 from service_core.jobs.budget import Abandoned, Budget
 from service_core.jobs.config import Config

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from foldwise_server import intake
+from foldwise_server.actions import intake
 from service_core import notebook
 from service_core.documents.datasets import ReadOptions
 from service_core.jobs import housekeeping, queue

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service_core.problems import Problem, quoted
 
-from .metrics import Metrics
+from ..runtime.metrics import Metrics
+from ..runtime.settings import Settings
 from .problems import problem_response, shutting_down
 from .proxies import as_the_caller_sees_it
-from .settings import Settings
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _PROBES = ("/health/", "/metrics")

@@ -9,12 +9,12 @@ from starlette.exceptions import HTTPException
 
 from service_core import __version__
 
-from .guard import Guard
+from ..http.guard import Guard
+from ..http.openapi import build_openapi
+from ..http.problems import handle_error, problem_docs
+from ..routes import datasets, jobs, outputs, pipelines, probes, workbench
 from .health import Probes
 from .metrics import Metrics
-from .openapi import build_openapi
-from .problems import handle_error, problem_docs
-from .routes import datasets, jobs, outputs, pipelines, probes, workbench
 from .service import Service
 
 _TAGS = {

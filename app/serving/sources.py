@@ -10,8 +10,8 @@ from service_core.storage import jobs, pipelines
 from service_core.storage.outputs import outputs_folder
 from service_core.storage.records import Record
 
+from ..runtime.service import Caller, Headers
 from .pipeline_cache import Loaded, megabytes_for
-from .service import Caller, Headers
 
 _SMALL_DOCUMENT_BYTES = 1 << 20
 

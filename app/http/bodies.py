@@ -13,8 +13,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from service_core.problems import Problem, listed, pointer_to, quoted
 
-from .intake import Upload
-from .service import Service
+from ..actions.intake import Upload
+from ..runtime.service import Service
 
 _MOST_IN_MEMORY = 128 << 10
 _WRITE_BYTES = 2 << 20

@@ -11,8 +11,8 @@ from service_core.documents.notices import ProblemDetails
 from service_core.documents.resources import FromJob, ToVersion
 from service_core.documents.tables import TablePage
 
+from ..actions.intake import JobRequest
 from .answers import MEDIA_TYPES
-from .intake import JobRequest
 from .problems import problem_docs
 
 DESCRIPTION = """

@@ -11,10 +11,10 @@ from service_core.formats.writing import FileFormat, table_page, to_json
 from service_core.pipeline.predicting import check, predict
 from service_core.pipeline.saved import FittedPipeline, Transformed
 
-from .answers import JSON, file_format, write_download
+from ..http.answers import JSON, file_format, write_download
+from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
+from ..runtime.service import Headers
 from .pipeline_cache import Loaded
-from .queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
-from .service import Headers
 
 _PREDICTED_COLUMNS = 4
 

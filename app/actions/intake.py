@@ -29,7 +29,7 @@ from service_core.storage.tables import dataset_folder, save_dataset
 from service_core.study.schedule import likely_seconds, most_fits
 from service_core.study.sizing import SpecSize
 
-from .queries import MOST_NAME_LENGTH
+from ..http.queries import MOST_NAME_LENGTH
 
 _MEMORY_PER_BYTE = 8
 _SMALL_CHECKING_STEPS = 2_000_000

@@ -20,8 +20,8 @@ from service_core.problems import Problem
 from service_core.storage.outputs import Page
 from service_core.table import Table
 
+from ..runtime.service import Caller, Headers, Writer
 from .queries import PAGE_ROWS, FormatQuery, PageQuery
-from .service import Caller, Headers, Writer
 
 JSON = {"content-type": "application/json"}
 MEDIA_TYPES: dict[FileFormat, str] = {

@@ -28,10 +28,10 @@ from service_core.jobs.budget import Abandoned
 from service_core.jobs.child import Work
 from service_core.problems import Problem
 
-from .pipeline_cache import PipelineCache
-from .places import OwnerPlaces
-from .problems import shutting_down
-from .queries import refuse_unknown_options
+from ..http.problems import shutting_down
+from ..http.queries import refuse_unknown_options
+from ..serving.pipeline_cache import PipelineCache
+from .owner_pools import OwnerPlaces
 from .settings import Settings
 
 T = TypeVar("T")

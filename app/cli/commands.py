@@ -13,7 +13,7 @@ import typer
 from service_core.jobs.forkserver import start_forkserver
 
 if TYPE_CHECKING:
-    from .settings import Settings
+    from ..runtime.settings import Settings
 
 main = typer.Typer(
     help="Leak-free preprocessing, cross-validation and bias/variance estimates.",
@@ -53,7 +53,7 @@ def _failing_plainly() -> Iterator[None]:
 def _settings() -> "Settings":
     from pydantic import ValidationError
 
-    from .settings import Settings
+    from ..runtime.settings import Settings
 
     try:
         return Settings()
@@ -69,7 +69,7 @@ def serve(
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow another address without API keys.")] = False,
 ) -> None:
     """Serve the API. Settings are FOLDWISE_* variables."""
-    from .settings import is_loopback
+    from ..runtime.settings import is_loopback
 
     settings = _settings()
     settings.no_auth |= no_auth
@@ -77,7 +77,7 @@ def serve(
         _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
     start_forkserver([__name__, f"{__package__}.factory"])
     with _importing():
-        from . import processes
+        from ..runtime import processes
 
     processes.serve(settings, host, port, with_worker=worker)
 
@@ -88,7 +88,7 @@ def worker() -> None:
     settings = _settings()
     start_forkserver([__name__])
     with _importing():
-        from . import processes
+        from ..runtime import processes
 
     processes.work(settings)
 
@@ -146,6 +146,6 @@ def predict(
 @main.command()
 def openapi() -> None:
     """Print the OpenAPI document."""
-    from .factory import create_api
+    from ..runtime.factory import create_api
 
     typer.echo(json.dumps(create_api().openapi(), indent=1, ensure_ascii=False))

@@ -12,7 +12,7 @@ from starlette.datastructures import QueryParams
 
 from service_core.problems import Problem
 
-from .service import bearer, identify
+from ..runtime.service import bearer, identify
 
 _QUICK_VERBS = ("/predict", "/transform")
 

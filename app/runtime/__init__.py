@@ -1,0 +1,1 @@
+"""Starting, configuring and monitoring the service's processes."""

@@ -1,0 +1,1 @@
+"""Applying stored pipelines to new rows."""
