@@ -20,9 +20,9 @@ from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.evaluation.comparison import Scored, compare
 from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
-from service_core.formats.finding.records import load_json
 from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.records import load_json
 from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.formats.source import read_source
 from service_core.machine import usable_cores

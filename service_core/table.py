@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mixed"]
 SYNTHETIC_ROW = -1
+LARGEST_EXACT_INTEGER = 2**53 - 1  # float64 rounds larger integers
 GAP_LABEL = "missing"  # the level that a category's gaps may become
 _STACKED_CELLS = 1 << 13
 _FEW_LEVELS = 16

@@ -14,8 +14,8 @@ from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import Mistake
 from service_core.formats.dataset import build_dataset
-from service_core.formats.finding.records import load_json, table_from_json
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.records import load_json, table_from_json
 from service_core.formats.source import FOR_JSON, check_options_apply, is_packed, read_source
 from service_core.jobs.attempt import load_plan
 from service_core.jobs.queue import Estimate, Submission

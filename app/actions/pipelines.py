@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from service_core import limits
 from service_core.documents.resources import FromJob, ToVersion
-from service_core.formats.finding.records import load_json
+from service_core.formats.readers.records import load_json
 from service_core.jobs.child import Work
 from service_core.pipeline.importing import import_pipeline
 from service_core.problems import Problem

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from service_core import notebook
 from service_core.documents.tables import OnInvalid
-from service_core.formats.finding.records import load_json
+from service_core.formats.readers.records import load_json
 from service_core.formats.writing import FileFormat, write_file
 from service_core.pipeline.changes import readable_changes
 from service_core.pipeline.predicting import DEFAULT_LEVEL

@@ -9,7 +9,7 @@ import numpy as np
 
 from service_core.documents.notices import Notice
 from service_core.evaluation.splits import Folds, Layout, k_folds, most_folds
-from service_core.formats.values.labels import names_an_entity
+from service_core.labels import names_an_entity
 from service_core.metrics import Predictions
 from service_core.models.base import Model
 from service_core.pipeline.evaluation_spec import Split

@@ -11,7 +11,7 @@ from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.plan import Candidate, Plan
 from service_core.evaluation.resamples import few_folds, other_split
 from service_core.evaluation.tasks import Outcomes, Task
-from service_core.formats.values.labels import names_an_entity
+from service_core.labels import names_an_entity
 from service_core.metrics import METRICS
 from service_core.problems import Problem, notice, quoted
 from service_core.profile.dependence import Dependence, is_like_a_grade, is_recognisable

@@ -7,7 +7,7 @@ from service_core.formats.values.cells import (
     as_text,
     number_text,
 )
-from service_core.formats.values.labels import with_sorted_levels
+from service_core.labels import with_sorted_levels
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
 
 

@@ -14,9 +14,9 @@ from service_core.formats.threads import map_in_threads
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.inference import infer_column
-from service_core.formats.values.labels import is_named_like_id
 from service_core.formats.values.parsing import Reading
 from service_core.formats.values.typed import Typed
+from service_core.labels import is_named_like_id
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
 

@@ -10,11 +10,11 @@ from email.message import Message
 from service_core import limits
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import Mistake
-from service_core.formats.finding.delimited import read_delimited
-from service_core.formats.finding.parquet import read_parquet
-from service_core.formats.finding.records import read_json
-from service_core.formats.finding.workbook import read_workbook
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.delimited import read_delimited
+from service_core.formats.readers.parquet import read_parquet
+from service_core.formats.readers.records import read_json
+from service_core.formats.readers.workbook import read_workbook
 from service_core.problems import Problem, quoted, refuse_if_any, unpacks_too_far
 
 _GZIP = b"\x1f\x8b"

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core.documents.datasets import ReadOptions, ReadReport
-from service_core.formats.finding.names import check_width as check_input_width
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.names import check_width as check_input_width
 from service_core.mistakes import validation_mistakes
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core import limits
-from service_core.formats.values.labels import aligned_levels
+from service_core.labels import aligned_levels
 from service_core.pipeline.assignment import assign_columns
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec

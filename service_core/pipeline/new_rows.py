@@ -14,10 +14,10 @@ from service_core.formats.threads import map_in_threads
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, as_text, sample_text
 from service_core.formats.values.conventions import FileConventions
-from service_core.formats.values.labels import match_names
 from service_core.formats.values.numbers import Decimal, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
 from service_core.formats.values.typed import unread_notices
+from service_core.labels import match_names
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range, changed_mark, read_numbers
 from service_core.pipeline.retyping import log_reading

@@ -7,7 +7,7 @@ import numpy as np
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
-from service_core.formats.values.labels import names_an_entity, with_sorted_levels
+from service_core.labels import names_an_entity, with_sorted_levels
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
 from service_core.pipeline.retyping import retype

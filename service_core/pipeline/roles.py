@@ -8,7 +8,7 @@ import numpy as np
 from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
-from service_core.formats.values.labels import fold_value, is_identifier, names_an_entity, with_sorted_levels
+from service_core.labels import fold_value, is_identifier, names_an_entity, with_sorted_levels
 from service_core.metrics import Task
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted

@@ -13,7 +13,7 @@ from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.notices import Notice
 from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.raw_table import RawTable
-from service_core.formats.values.labels import is_whole
+from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.learned import LearnedStep

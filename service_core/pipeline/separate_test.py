@@ -10,7 +10,7 @@ from service_core.formats.dataset import AsSent, Dataset
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values import dates
 from service_core.formats.values.cells import as_text
-from service_core.formats.values.labels import match_names
+from service_core.labels import match_names
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.loop import FittedSteps
 from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions

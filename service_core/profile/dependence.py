@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from service_core.formats.values.infer_dates import is_birth
-from service_core.formats.values.labels import is_whole, names_an_entity
+from service_core.labels import is_whole, names_an_entity
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.profile.residuals import FEWEST_GROUPS, held_out_residuals, signals, smooth_terms

@@ -9,7 +9,7 @@ import numpy as np
 from service_core.codes import WarningCode
 from service_core.documents.notices import Severity
 from service_core.documents.profile import Finding
-from service_core.formats.values.labels import fold_label
+from service_core.labels import fold_label
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec

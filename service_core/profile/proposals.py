@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from service_core.documents.profile import ColumnProfile, Finding, Missingness
-from service_core.formats.values.labels import is_whole
+from service_core.labels import is_whole
 from service_core.pipeline.prepare import Prepared
 from service_core.problems import listed
 from service_core.profile.summaries import summarise_column

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service_core.formats.values.labels import is_whole
+from service_core.labels import is_whole
 from service_core.table import Array, Table
 
 _MOST_WAYS = 3

@@ -7,7 +7,7 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from service_core.formats.values.labels import fold_label
+from service_core.labels import fold_label
 
 _MOST_LEVELS = 1_000
 _ENDING = re.compile(r"(?<=\w{2})( (city|county|town|province|state|inc|ltd|llc|corp|co|company|gmbh|plc)|[市省县])$")

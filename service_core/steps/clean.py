@@ -11,7 +11,7 @@ from pydantic import ConfigDict, model_validator
 
 from service_core.documents.base import optional
 from service_core.formats.values.dates import read_date
-from service_core.formats.values.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
+from service_core.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
 from service_core.steps.base import REQUIRED, Learned, Method, Show
 from service_core.table import Array, Column, Table

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import numpy as np
 
 from service_core.documents.notices import Mistake, Notice
-from service_core.formats.values.labels import with_sorted_levels
+from service_core.labels import with_sorted_levels
 from service_core.problems import Problem, counted, did_you_mean, listed, notice, pointer_to, quoted
 from service_core.steps.formulas.functions import FUNCTIONS, Unsuited
 from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references

@@ -10,7 +10,7 @@ from pydantic import model_validator
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import cell_text
-from service_core.formats.values.labels import distinct_share, is_identifier, is_named_like_id
+from service_core.labels import distinct_share, is_identifier, is_named_like_id
 from service_core.problems import counted, listed, notice
 from service_core.table import Array, Column, Table
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from service_core.documents.base import optional
-from service_core.formats.values.labels import fold_label, sorted_labels
+from service_core.labels import fold_label, sorted_labels
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Alternative, Context, Fault, Learned, Rule
 from service_core.steps.encodings.codes import LevelCodes, Lookup, target_lookups, target_vectors

@@ -8,7 +8,7 @@ import numpy as np
 from service_core.documents.profile import Finding, Profile
 from service_core.evaluation.pool import steady_arithmetic
 from service_core.formats.dataset import Dataset
-from service_core.formats.values.labels import is_identifier
+from service_core.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted

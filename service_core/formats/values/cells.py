@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service_core.table import Array, Column, label_column
+from service_core.table import LARGEST_EXACT_INTEGER, Array, Column, label_column
 
 # Text stays in Arrow until its type is known, since most of it never needs to become Python strings.
 # Values that the format has already typed arrive as a Column.
 Cells: TypeAlias = Column | pa.ChunkedArray
 
-LARGEST_EXACT_INTEGER = 2**53 - 1
 
 MISSING_ANYWHERE = frozenset(
     {"", "?", "N/A", "n/a", "N/a", "NULL", "null", "Null", "NaN", "nan", "NAN", "NaT", "<NA>", "\\N"}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from service_core.documents.datasets import ColumnSchema, Notation
 from service_core.documents.notices import Notice
 from service_core.formats.values import units
-from service_core.formats.values.cells import LARGEST_EXACT_INTEGER, Cells, as_text
+from service_core.formats.values.cells import Cells, as_text
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.durations import is_two_fields, read_duration, two_fields_are_minutes
 from service_core.formats.values.numbers import (
@@ -26,7 +26,7 @@ from service_core.formats.values.parsing import Parsed, Reading, parse_quantitie
 from service_core.formats.values.typed import FEW_VALUES, Typed, has_many_values, is_surely_unit, typed_as
 from service_core.formats.values.unit_spellings import MAGNITUDES, NEGATIVE_SIDES
 from service_core.problems import counted, listed, notice, quoted
-from service_core.table import Column
+from service_core.table import LARGEST_EXACT_INTEGER, Column
 
 _MOST_REMARKS = 100
 # A leading zero, a phone number's plus, or more digits than a float holds.

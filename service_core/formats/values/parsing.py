@@ -21,8 +21,8 @@ from service_core.formats.values.cells import (
     as_text,
 )
 from service_core.formats.values.durations import read_duration
-from service_core.formats.values.labels import fold_label, with_sorted_levels
 from service_core.formats.values.numbers import Quantity, plain_numbers, read_quantity, split_remark
+from service_core.labels import fold_label, with_sorted_levels
 from service_core.problems import listed
 from service_core.table import Array, Column
 

@@ -8,7 +8,7 @@ import scipy
 from pydantic import model_validator
 
 from service_core.documents.base import Document
-from service_core.formats.values.labels import fold_label
+from service_core.labels import fold_label
 from service_core.problems import counted
 from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import expand

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from service_core.formats.values.cells import as_text
 from service_core.formats.values.dates import FIRST, LAST, read_date
-from service_core.formats.values.labels import spelling_key
 from service_core.formats.values.numbers import read_quantity
+from service_core.labels import spelling_key
 from service_core.steps import calendar
 from service_core.table import Array, Column, join_columns
 

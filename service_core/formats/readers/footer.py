@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
-from service_core.formats.finding.grid import Grid
-from service_core.formats.finding.shape import Row, Shape, kind_of
+from service_core.formats.readers.grid import Grid
+from service_core.formats.readers.shape import Row, Shape, kind_of
 from service_core.formats.values.cells import sample_text
 from service_core.formats.values.numbers import decimal_shown, read_quantity
 from service_core.formats.values.parsing import parse_column

@@ -10,8 +10,8 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from service_core.documents.datasets import ReadOptions
-from service_core.formats.finding.shape import Row, is_value
-from service_core.formats.values.labels import fold_name
+from service_core.formats.readers.shape import Row, is_value
+from service_core.labels import fold_name
 from service_core.problems import Problem
 
 WHITESPACE = "whitespace"

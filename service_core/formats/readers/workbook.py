@@ -6,13 +6,13 @@ from collections.abc import Collection
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions, ReadReport
-from service_core.formats.finding import archive
-from service_core.formats.finding.body import table_from_grid
-from service_core.formats.finding.grid import Grid
-from service_core.formats.finding.header import find_start, head_of
-from service_core.formats.finding.names import check_width
-from service_core.formats.finding.shape import Row
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers import archive
+from service_core.formats.readers.body import table_from_grid
+from service_core.formats.readers.grid import Grid
+from service_core.formats.readers.header import find_start, head_of
+from service_core.formats.readers.names import check_width
+from service_core.formats.readers.shape import Row
 from service_core.formats.sheets import DATA_SHEET
 from service_core.formats.values.cells import cell_text, rows_equal
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted

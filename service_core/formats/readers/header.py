@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from service_core.documents.datasets import ReadOptions
-from service_core.formats.finding.shape import Row, Shape, is_value, kind_of
+from service_core.formats.readers.shape import Row, Shape, is_value, kind_of
 from service_core.formats.values import units
-from service_core.formats.values.labels import fold_name
+from service_core.labels import fold_name
 from service_core.problems import Problem
 
 _HEAD_ROWS = 500

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from service_core.documents.datasets import ReadOptions, ReadReport
-from service_core.formats.finding.body import table_from_grid
-from service_core.formats.finding.dialect import WHITESPACE, Dialect, read_rows, sniff
-from service_core.formats.finding.grid import Grid
-from service_core.formats.finding.header import find_start, head_of
-from service_core.formats.finding.names import check_width
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.body import table_from_grid
+from service_core.formats.readers.dialect import WHITESPACE, Dialect, read_rows, sniff
+from service_core.formats.readers.grid import Grid
+from service_core.formats.readers.header import find_start, head_of
+from service_core.formats.readers.names import check_width
 
 _BLOCK_BYTES = 1 << 20
 # How exports keep a spreadsheet from dropping leading zeros.

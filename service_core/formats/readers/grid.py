@@ -7,8 +7,8 @@ from itertools import chain, islice, repeat, zip_longest
 import numpy as np
 import pyarrow as pa
 
-from service_core.formats.finding.names import check_density
-from service_core.formats.finding.shape import Row
+from service_core.formats.readers.names import check_density
+from service_core.formats.readers.shape import Row
 from service_core.formats.values.cells import rows_equal
 from service_core.table import Array
 

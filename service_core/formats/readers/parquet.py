@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 
 from service_core.documents.datasets import ColumnSchema, ReadReport
 from service_core.formats.arrow import datetimes
-from service_core.formats.finding.names import check_width, column_names
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.names import check_width, column_names
 from service_core.formats.values import dates
-from service_core.formats.values.cells import LARGEST_EXACT_INTEGER, Cells, cell_text, cells_from_values
+from service_core.formats.values.cells import Cells, cell_text, cells_from_values
 from service_core.problems import Problem, unpacks_too_far
-from service_core.table import Column
+from service_core.table import LARGEST_EXACT_INTEGER, Column
 
 _EXTENSION_NAME, _EXTENSION_FACTS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import Notice
-from service_core.formats.finding.footer import skip_footer
-from service_core.formats.finding.grid import EMPTY, Grid
-from service_core.formats.finding.header import Start, several_tables
-from service_core.formats.finding.names import check_density, column_names
-from service_core.formats.finding.shape import Row, Shape, kind_of
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.footer import skip_footer
+from service_core.formats.readers.grid import EMPTY, Grid
+from service_core.formats.readers.header import Start, several_tables
+from service_core.formats.readers.names import check_density, column_names
+from service_core.formats.readers.shape import Row, Shape, kind_of
 from service_core.formats.values.cells import rows_equal
 from service_core.problems import Problem, counted, listed, notice, quoted
 

@@ -10,8 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from service_core.formats.values.cells import LARGEST_EXACT_INTEGER
-from service_core.table import Column
+from service_core.table import LARGEST_EXACT_INTEGER, Column
 
 _DECIMAL_LABEL = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]*?)0*)?")
 _TRUTH_VALUES = {"true": "1", "false": "0"}

@@ -5,8 +5,8 @@ from typing import Any
 import pydantic_core
 
 from service_core.documents.datasets import ReadReport
-from service_core.formats.finding.names import check_density, column_names
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.names import check_density, column_names
 from service_core.formats.values.cells import cell_text, cells_from_values
 from service_core.problems import Problem, quoted
 
