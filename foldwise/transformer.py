@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from service_core import notebook
 from service_core.documents.notices import Mistake
 from service_core.documents.tables import OnInvalid
-from service_core.evaluation.pool import steady_arithmetic
+from service_core.evaluation.engine.pool import steady_arithmetic
 from service_core.formats.arrow import to_plain_arrow
 from service_core.pipeline.checks import check_steps
 from service_core.pipeline.loop import fit_steps

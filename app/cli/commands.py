@@ -113,7 +113,7 @@ def run(
     # Fits use one thread for each process, so BLAS need not start any of its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _importing():
-        from service_core.evaluation.pool import thread_pools
+        from service_core.evaluation.engine.pool import thread_pools
 
         from .one_shot import run_to_folder
 

@@ -10,13 +10,13 @@ import numpy as np
 from service_core.documents.notices import Notice
 from service_core.documents.scores import ClassDetails, ClassScores, ConfusionMatrix, CrossValidation, MetricScores
 from service_core.evaluation.breakdowns import calibration, scores_by, thresholds
+from service_core.evaluation.engine.run_task import follows_from_one_fit
+from service_core.evaluation.engine.tasks import Outcome, Outcomes, Task
 from service_core.evaluation.intervals import corrected_interval, mean_interval, spanning, wilson_interval
 from service_core.evaluation.last_known import last_known_guesses
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import EachRowLeftOut, Fold, training_scored_folds
-from service_core.evaluation.run_task import follows_from_one_fit
-from service_core.evaluation.splits import Folds
-from service_core.evaluation.tasks import Outcome, Outcomes, Task
+from service_core.evaluation.resampling.resamples import EachRowLeftOut, Fold, training_scored_folds
+from service_core.evaluation.resampling.splits import Folds
 from service_core.metrics import METRICS, Predictions, Scores, score, score_folds
 from service_core.models.dummy import dummy_prediction
 from service_core.problems import listed, notice

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from service_core.evaluation.splits import Folds
+from service_core.evaluation.resampling.splits import Folds
 from service_core.table import Array
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.notices import Notice
-from service_core.evaluation.splits import Folds, Layout, k_folds, most_folds
+from service_core.evaluation.resampling.splits import Folds, Layout, k_folds, most_folds
 from service_core.labels import names_an_entity
 from service_core.metrics import Predictions
 from service_core.models.base import Model

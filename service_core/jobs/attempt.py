@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from service_core import __version__
 from service_core.documents.notices import Notice, ProblemDetails
+from service_core.evaluation.engine.tasks import Outcome, Outcomes, seconds_for_each
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.tasks import Outcome, Outcomes, seconds_for_each
 from service_core.pipeline.spec import read_spec
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files

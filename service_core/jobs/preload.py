@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow
 
 from service_core import libraries
-from service_core.evaluation.pool import thread_pools
-from service_core.evaluation.splits import Layout, held_out_rows
+from service_core.evaluation.engine.pool import thread_pools
+from service_core.evaluation.resampling.splits import Layout, held_out_rows
 from service_core.formats.arrow import from_arrow, to_arrow
 from service_core.formats.values.units import registry
 from service_core.jobs import attempt  # noqa: F401

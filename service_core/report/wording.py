@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from service_core.documents.analysis import Diagnosis
 from service_core.documents.result import JobResult, StepSummary
-from service_core.evaluation.diagnosis import is_much_worse
+from service_core.evaluation.diagnostics.verdict import is_much_worse
 from service_core.metrics import METRICS
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, Spec

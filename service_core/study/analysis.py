@@ -6,18 +6,18 @@ from functools import cached_property
 from service_core.documents.analysis import BiasVariance, CurvePoint, Importance, SearchResult
 from service_core.documents.notices import Notice
 from service_core.documents.scores import CrossValidation
-from service_core.evaluation.auto.trail import auto_result
 from service_core.evaluation.cross_validation import OutOfFold, cv_notices, summarise
-from service_core.evaluation.decomposition import decompose, from_folds
-from service_core.evaluation.diagnosis import diagnose, holding_up
-from service_core.evaluation.importance import importance
-from service_core.evaluation.learning_curve import curve_tasks, learning_curve
+from service_core.evaluation.diagnostics.decomposition import decompose, from_folds
+from service_core.evaluation.diagnostics.extrapolation import wild_notices
+from service_core.evaluation.diagnostics.importance import importance
+from service_core.evaluation.diagnostics.learning_curve import curve_tasks, learning_curve
+from service_core.evaluation.diagnostics.trials import Tried, neighbours, references, results_of
+from service_core.evaluation.diagnostics.variance import Rounds, block_length, half_tasks
+from service_core.evaluation.diagnostics.verdict import diagnose, holding_up
+from service_core.evaluation.engine.tasks import Outcomes
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.search import failure_notices, search_result
-from service_core.evaluation.tasks import Outcomes
-from service_core.evaluation.trials import Tried, neighbours, references, results_of
-from service_core.evaluation.variance import Rounds, block_length, half_tasks
-from service_core.evaluation.wild import wild_notices
+from service_core.evaluation.search.auto.trail import auto_result
+from service_core.evaluation.search.contest import failure_notices, search_result
 from service_core.problems import counted, notice
 from service_core.study.deciding import Decision
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from service_core.evaluation.auto.rounds import AutoSearch, Choice
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.engine.tasks import Outcomes
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resamples import explained_folds
-from service_core.evaluation.search import Contender, Contest, hold_contest
-from service_core.evaluation.tasks import Outcomes
+from service_core.evaluation.resampling.resamples import explained_folds
+from service_core.evaluation.search.auto.rounds import AutoSearch, Choice
+from service_core.evaluation.search.contest import Contender, Contest, hold_contest
 
 
 @dataclass(frozen=True)

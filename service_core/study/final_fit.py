@@ -8,8 +8,8 @@ import numpy as np
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
+from service_core.evaluation.diagnostics.extrapolation import wild_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
-from service_core.evaluation.wild import wild_notices
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.monitoring import departures
 from service_core.pipeline.predicting import predicted_values
@@ -17,7 +17,7 @@ from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.saved import FittedPipeline, as_id
 from service_core.problems import listed
 from service_core.study.final_model import fit_model
-from service_core.study.sketching import distributions, level_counts
+from service_core.study.plot_data import distributions, level_counts
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
 SaveTable = Callable[[str, Table], None]

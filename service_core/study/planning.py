@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from service_core.evaluation.grid import expand_grid
 from service_core.evaluation.plan import Candidate, GridPoint, Parts, Plan
-from service_core.evaluation.splits import (
+from service_core.evaluation.resampling.splits import (
     Folds,
     Layout,
     complement,
@@ -16,6 +15,7 @@ from service_core.evaluation.splits import (
     most_folds,
     quantile_bins,
 )
+from service_core.evaluation.search.grid import expand_grid
 from service_core.formats.dataset import Dataset
 from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.evaluation_spec import Split

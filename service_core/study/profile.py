@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.profile import Finding, Profile
-from service_core.evaluation.pool import steady_arithmetic
+from service_core.evaluation.engine.pool import steady_arithmetic
 from service_core.formats.dataset import Dataset
 from service_core.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare

@@ -6,11 +6,11 @@ from typing import Any
 
 from service_core.documents.profile import Finding
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.diagnostics.split_sensitivity import dependence_notices, stake_tasks
+from service_core.evaluation.engine.run_task import run_task
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resamples import auto_folds
-from service_core.evaluation.run_task import run_task
-from service_core.evaluation.stakes import dependence_notices, stake_tasks
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import auto_folds
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import FITTED_STEPS, Spec

@@ -10,10 +10,10 @@ import service_core
 from service_core.documents.notices import Notice
 from service_core.documents.result import JobResult, Sketches
 from service_core.documents.scores import HoldOutScores
+from service_core.evaluation.diagnostics.split_sensitivity import dependence_notices
+from service_core.evaluation.engine.pool import FitPool, steady_arithmetic
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Parts, Plan
-from service_core.evaluation.pool import FitPool, steady_arithmetic
-from service_core.evaluation.stakes import dependence_notices
-from service_core.evaluation.tasks import Outcomes, Task
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import notice

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from service_core import limits
-from service_core.evaluation.auto.rounds import AutoSearch
 from service_core.evaluation.cross_validation import fold_tasks
-from service_core.evaluation.diagnosis import cross_check_tasks
-from service_core.evaluation.importance import importance_tasks
-from service_core.evaluation.learning_curve import curve_tasks
-from service_core.evaluation.plan import Plan
-from service_core.evaluation.pool import steady_arithmetic
-from service_core.evaluation.resamples import Bootstrap
-from service_core.evaluation.search import nested_tasks
-from service_core.evaluation.stakes import stake_tasks
-from service_core.evaluation.tasks import Outcomes, Task, count_fits, seconds_for_each, seconds_per_fit
-from service_core.evaluation.trials import has_room_to_improve, neighbours, references, results_of, trial_tasks
-from service_core.evaluation.variance import (
+from service_core.evaluation.diagnostics.importance import importance_tasks
+from service_core.evaluation.diagnostics.learning_curve import curve_tasks
+from service_core.evaluation.diagnostics.split_sensitivity import stake_tasks
+from service_core.evaluation.diagnostics.trials import (
+    has_room_to_improve,
+    neighbours,
+    references,
+    results_of,
+    trial_tasks,
+)
+from service_core.evaluation.diagnostics.variance import (
     Rounds,
     block_length,
     by_formula,
@@ -25,6 +24,13 @@ from service_core.evaluation.variance import (
     has_formula,
     memorises,
 )
+from service_core.evaluation.diagnostics.verdict import cross_check_tasks
+from service_core.evaluation.engine.pool import steady_arithmetic
+from service_core.evaluation.engine.tasks import Outcomes, Task, count_fits, seconds_for_each, seconds_per_fit
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Bootstrap
+from service_core.evaluation.search.auto.rounds import AutoSearch
+from service_core.evaluation.search.contest import nested_tasks
 from service_core.study.deciding import Decision, decide
 from service_core.study.sizing import check_fits
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from service_core.evaluation.plan import MOST_TRIAL_ROWS, Candidate, Plan
-from service_core.evaluation.splits import Folds, block_bootstrap, bootstrap, shuffled_units
+from service_core.evaluation.resampling.splits import Folds, block_bootstrap, bootstrap, shuffled_units
 from service_core.profile.dependence import Dependence
 from service_core.table import Array
 

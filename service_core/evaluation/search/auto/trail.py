@@ -3,12 +3,12 @@
 from typing import Any
 
 from service_core.documents.analysis import CandidateResult, SearchResult
-from service_core.evaluation.auto.rounds import Choice
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.diagnostics.trials import spec_change
 from service_core.evaluation.plan import Candidate
-from service_core.evaluation.resamples import MOST_AUTO_ROWS
-from service_core.evaluation.search import difference_interval, score_of, search_metric, spec_without_search
-from service_core.evaluation.trials import spec_change
+from service_core.evaluation.resampling.resamples import MOST_AUTO_ROWS
+from service_core.evaluation.search.auto.rounds import Choice
+from service_core.evaluation.search.contest import difference_interval, score_of, search_metric, spec_without_search
 from service_core.metrics import METRICS
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.engine.tasks import Outcome, Outcomes, Task
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import Bootstrap, Half, OneFit
-from service_core.evaluation.tasks import Outcome, Outcomes, Task
+from service_core.evaluation.resampling.resamples import Bootstrap, Half, OneFit
 from service_core.metrics import as_vectors
 from service_core.table import Array
 

@@ -2,10 +2,10 @@
 
 from service_core.documents.analysis import CurvePoint
 from service_core.evaluation.cross_validation import mean_of
-from service_core.evaluation.decomposition import loss_in
+from service_core.evaluation.diagnostics.decomposition import loss_in
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import CurveSample
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import CurveSample
 
 
 def _samples_by_point(plan: Plan) -> list[list[CurveSample]]:

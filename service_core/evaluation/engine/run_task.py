@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core.documents.notices import Notice
+from service_core.evaluation.diagnostics.forest_variance import surplus_variance, thinned_for
+from service_core.evaluation.diagnostics.shuffling import Shuffles, can_shuffle
+from service_core.evaluation.engine.tasks import Outcome, Outcomes, Task, fit_name
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import EachRowLeftOut, Fold, OneFit, Resample, Rows
-from service_core.evaluation.shuffling import Shuffles, can_shuffle
-from service_core.evaluation.tasks import Outcome, Outcomes, Task, fit_name
-from service_core.evaluation.thinning import surplus_variance, thinned_for
+from service_core.evaluation.resampling.resamples import EachRowLeftOut, Fold, OneFit, Resample, Rows
 from service_core.metrics import score
 from service_core.models.base import Thinned
 from service_core.models.solvers import left_out_predictions

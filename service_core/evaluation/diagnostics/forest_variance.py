@@ -5,7 +5,7 @@ trees of one fit show σ², so what the missing trees would have averaged away i
 """
 
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import Resample
+from service_core.evaluation.resampling.resamples import Resample
 from service_core.models.base import Thinned
 from service_core.models.trees import AveragedTrees
 from service_core.pipeline.training import TrainedModel

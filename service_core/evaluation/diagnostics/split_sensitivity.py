@@ -8,9 +8,9 @@ import numpy as np
 
 from service_core.documents.notices import Notice, Severity
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import few_folds, other_split
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import few_folds, other_split
 from service_core.labels import names_an_entity
 from service_core.metrics import METRICS
 from service_core.problems import Problem, notice, quoted

@@ -14,9 +14,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from service_core import libraries
+from service_core.evaluation.engine.run_task import run_task
+from service_core.evaluation.engine.tasks import Outcomes, Task, seconds_for_each
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.run_task import run_task
-from service_core.evaluation.tasks import Outcomes, Task, seconds_for_each
 from service_core.models.boosting import load_lightgbm
 from service_core.problems import Problem
 

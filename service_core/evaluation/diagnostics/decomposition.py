@@ -6,10 +6,10 @@ import numpy as np
 
 from service_core.documents.analysis import Decomposition, FromFolds, VarianceMethod
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.diagnostics.variance import AtHalfSize, Rounds, at_half_size, by_formula, memorises
+from service_core.evaluation.engine.tasks import Outcomes
 from service_core.evaluation.intervals import mean_interval, wilson_interval
 from service_core.evaluation.plan import Candidate
-from service_core.evaluation.tasks import Outcomes
-from service_core.evaluation.variance import AtHalfSize, Rounds, at_half_size, by_formula, memorises
 from service_core.metrics import Scores
 
 

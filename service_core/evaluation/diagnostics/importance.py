@@ -3,11 +3,11 @@
 import numpy as np
 
 from service_core.documents.analysis import Importance
+from service_core.evaluation.diagnostics.shuffling import features_of
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.intervals import corrected_interval
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import explained_folds
-from service_core.evaluation.shuffling import features_of
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import explained_folds
 
 
 def importance_tasks(plan: Plan, winner: Candidate) -> list[Task]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import MOST_AUTO_ROWS
+from service_core.evaluation.resampling.resamples import MOST_AUTO_ROWS
 from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.dummy import Dummy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from service_core.documents.notices import Notice, ProblemDetails
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import Resample
+from service_core.evaluation.resampling.resamples import Resample
 from service_core.metrics import Scores
 from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.spec import Spec

@@ -9,12 +9,12 @@ import numpy as np
 from service_core.documents.analysis import Diagnosis, TrialResult, Verdict
 from service_core.documents.notices import Notice
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.diagnostics.split_sensitivity import under_other_split, without_leaks
+from service_core.evaluation.diagnostics.trials import Tried
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.intervals import mean_interval
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import other_split
-from service_core.evaluation.stakes import under_other_split, without_leaks
-from service_core.evaluation.tasks import Outcomes, Task
-from service_core.evaluation.trials import Tried
+from service_core.evaluation.resampling.resamples import other_split
 from service_core.metrics import as_vectors
 from service_core.problems import Problem, with_fix
 from service_core.steps.statistics import ranks

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import trial_folds
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import trial_folds
 from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.kernel import KernelRidge

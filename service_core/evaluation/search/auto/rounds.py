@@ -9,7 +9,13 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from service_core import limits
-from service_core.evaluation.auto.options import (
+from service_core.evaluation.cross_validation import OutOfFold
+from service_core.evaluation.diagnostics.verdict import is_better
+from service_core.evaluation.engine.tasks import Outcomes, Task
+from service_core.evaluation.plan import Candidate, Plan
+from service_core.evaluation.resampling.resamples import auto_folds
+from service_core.evaluation.search.auto.ensemble_selection import Picker, Weights
+from service_core.evaluation.search.auto.options import (
     Option,
     Shape,
     first_options,
@@ -17,12 +23,6 @@ from service_core.evaluation.auto.options import (
     other_penalties,
     other_steps,
 )
-from service_core.evaluation.auto.picking import Picker, Weights
-from service_core.evaluation.cross_validation import OutOfFold
-from service_core.evaluation.diagnosis import is_better
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import auto_folds
-from service_core.evaluation.tasks import Outcomes, Task
 from service_core.models.boosting import Boosting
 from service_core.pipeline.checks import check_job
 from service_core.pipeline.spec import FITTED_STEPS, Blend, Member

@@ -7,9 +7,9 @@ from typing import Any
 from service_core.documents.analysis import BiasVariance, CandidateResult, SearchResult
 from service_core.documents.notices import Notice
 from service_core.evaluation.cross_validation import OutOfFold, mean_of, out_of_fold
+from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resamples import inner_folds, outer_folds
-from service_core.evaluation.tasks import Outcomes, Task
+from service_core.evaluation.resampling.resamples import inner_folds, outer_folds
 from service_core.metrics import METRICS
 from service_core.problems import Problem, counted, notice
 

@@ -1,0 +1,1 @@
+"""What explains a pipeline's scores. Each module is one diagnostic."""

@@ -1,0 +1,1 @@
+"""Tasks, running one, and the process pool that runs many."""

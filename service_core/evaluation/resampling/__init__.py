@@ -1,0 +1,1 @@
+"""Splits, fold schemes and the bootstrap: which rows each fit trains on and predicts."""

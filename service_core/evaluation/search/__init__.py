@@ -1,0 +1,1 @@
+"""Choosing a pipeline: no search, a grid search, or the automatic search."""
