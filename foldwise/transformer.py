@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from service_core import notebook
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.documents.tables import OnInvalid
-from service_core.evaluation.engine.pool import steady_arithmetic
+from service_core.evaluation.engine.pool import single_threaded
 from service_core.formats.arrow import to_plain_arrow
 from service_core.pipeline.checks import check_steps
 from service_core.pipeline.loop import fit_steps
@@ -49,7 +49,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pd.DataFrame):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         spec, rows = self._spec_and_rows(rows, y)
-        with steady_arithmetic():
+        with single_threaded():
             prepared = prepare(notebook.read(rows), spec)
             if len(prepared.table) < len(rows):
                 raise Problem("bad_target", "The target has gaps. Leave those rows out first.", pointer="/spec/target")
@@ -87,7 +87,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         given = {key: value for key, value in (self.spec or {}).items() if key != "split"}
         target = given.get("target") or claim_name("target", set(rows.columns))
         spec = read_spec(given, [*rows.columns, target])
-        refuse_if_any("invalid_spec", list(_mistakes(spec)))
+        refuse_if_any("invalid_spec", list(_errors(spec)))
         spec = spec.model_copy(update={"duplicates": Duplicates(action="keep")})
         if y is not None and (spec.target or any(rule.needs_target for rule in spec.active_rules())):
             return spec.model_copy(update={"target": target}), rows.assign(**{target: np.ravel(y)})
@@ -96,19 +96,21 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return spec, rows
 
 
-def _mistakes(spec: Spec) -> Iterator[Mistake]:
+def _errors(spec: Spec) -> Iterator[FieldError]:
     because = "A transformer returns N rows for N, but `{}` ({}) would drop, add or weight rows. Use `foldwise.run`."
     for position, repair in enumerate(spec.clean_rules()):
         if repair.changes_rows:
-            yield Mistake(pointer=spec.pointer("clean", position), message=because.format("clean", repair.method))
+            yield FieldError(pointer=spec.pointer("clean", position), message=because.format("clean", repair.method))
     if spec.duplicates.action in ("drop_rows", "merge"):
-        yield Mistake(pointer="/spec/duplicates", message=because.format("duplicates", spec.duplicates.action))
+        yield FieldError(pointer="/spec/duplicates", message=because.format("duplicates", spec.duplicates.action))
     for step in FITTED_STEPS:
         for position, rule in enumerate(spec.rules(step)):
             if rule.changes_rows and not rule.is_off:
-                yield Mistake(pointer=spec.pointer(step, position), message=because.format(step, rule.method))
+                yield FieldError(pointer=spec.pointer(step, position), message=because.format(step, rule.method))
     if spec.search:
-        yield Mistake(pointer="/spec/search", message="A transformer has no model to search with. Use `GridSearchCV`.")
+        yield FieldError(
+            pointer="/spec/search", message="A transformer has no model to search with. Use `GridSearchCV`."
+        )
 
 
 def _as_frame(X: Any, names: Sequence[str] | None = None) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from service_core.documents.profile import Profile
 from service_core.documents.result import JobResult, Sketches
 from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.evaluation.comparison import Scored, compare
+from service_core.field_errors import field_errors_from
 from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
 from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
@@ -26,7 +27,6 @@ from service_core.formats.readers.records import load_json
 from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.formats.source import read_source
 from service_core.machine import usable_cores
-from service_core.mistakes import validation_mistakes
 from service_core.pipeline import predicting
 from service_core.pipeline.changes import changes_in_cleaned, readable_changes
 from service_core.pipeline.importing import import_pipeline
@@ -267,7 +267,7 @@ def read_options(options: dict[str, Any], pointer: str = "") -> ReadOptions:
     try:
         return ReadOptions(**options)
     except ValidationError as error:
-        refuse_if_any("invalid_request", validation_mistakes(error.errors(), options, ReadOptions, pointer))
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), options, ReadOptions, pointer))
         raise
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from rapidfuzz import fuzz, process
 
 from service_core.codes import ProblemCode, WarningCode
-from service_core.documents.notices import Mistake, Notice, ProblemDetails, Severity
+from service_core.documents.notices import FieldError, Notice, ProblemDetails, Severity
 
 
 def notice(
@@ -28,11 +28,11 @@ class Problem(Exception):
     """A refusal whose message is written for the user. Any other exception is a bug."""
 
     def __init__(
-        self, code: ProblemCode, detail: str, *, pointer: str = "", status: int = 422, errors: Sequence[Mistake] = ()
+        self, code: ProblemCode, detail: str, *, pointer: str = "", status: int = 422, errors: Sequence[FieldError] = ()
     ) -> None:
         super().__init__(detail)
         if status == 422 and not errors:
-            errors = [Mistake(pointer=pointer, message=detail)]
+            errors = [FieldError(pointer=pointer, message=detail)]
         title = code.replace("_", " ").capitalize()
         self.details = ProblemDetails(status=status, title=title, detail=detail, code=code, errors=list(errors))
 
@@ -50,12 +50,12 @@ class Problem(Exception):
         return Problem.of, (self.details,)
 
 
-def refuse_if_any(code: ProblemCode, mistakes: Sequence[Mistake]) -> None:
+def refuse_if_any(code: ProblemCode, errors: Sequence[FieldError]) -> None:
     """Raise one problem that holds every mistake, if there are any."""
-    if mistakes:
-        shown = [f"{m.pointer}: {m.message}" if m.pointer else m.message for m in mistakes[:3]]
-        more = f" ({len(mistakes) - 3} more in `errors`.)" if len(mistakes) > 3 else ""
-        raise Problem(code, " ".join(shown) + more, errors=mistakes[:100])
+    if errors:
+        shown = [f"{m.pointer}: {m.message}" if m.pointer else m.message for m in errors[:3]]
+        more = f" ({len(errors) - 3} more in `errors`.)" if len(errors) > 3 else ""
+        raise Problem(code, " ".join(shown) + more, errors=errors[:100])
 
 
 def pointer_to(*parts: str | int) -> str:
@@ -89,9 +89,9 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, 20)}."
 
 
-def require_at_most(count: int, most: int, what: str, mend: str, pointer: str) -> None:
+def require_at_most(count: int, most: int, what: str, fix: str, pointer: str) -> None:
     if count > most:
-        raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {mend}", pointer=pointer)
+        raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {fix}", pointer=pointer)
 
 
 def too_large(names: Collection[str]) -> Problem:

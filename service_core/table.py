@@ -12,7 +12,7 @@ Array = NDArray[Any]
 Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mixed"]
 SYNTHETIC_ROW = -1
 LARGEST_EXACT_INTEGER = 2**53 - 1  # float64 rounds larger integers
-GAP_LABEL = "missing"  # the level that a category's gaps may become
+MISSING_LABEL = "missing"  # the level that a category's gaps may become
 _STACKED_CELLS = 1 << 13
 _FEW_LEVELS = 16
 
@@ -182,7 +182,7 @@ class Table:
             found += compress(names[place], np.any(test(values), axis=1))
         return found
 
-    def names_with_gaps(self, names: Iterable[str]) -> list[str]:
+    def names_with_missing(self, names: Iterable[str]) -> list[str]:
         coded: list[str] = []
         numbers: list[str] = []
         for name in names:

@@ -12,14 +12,14 @@ from pydantic import ConfigDict, ValidationError
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
+from service_core.field_errors import field_errors_from
 from service_core.formats.dataset import build_dataset
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.records import load_json, table_from_json
 from service_core.formats.source import FOR_JSON, check_options_apply, is_packed, read_source
 from service_core.jobs.attempt import load_plan
 from service_core.jobs.queue import Estimate, Submission
-from service_core.mistakes import validation_mistakes
 from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import Problem, refuse_if_any
@@ -146,19 +146,19 @@ def _for_stored_dataset(given: _Envelope, options: ReadOptions) -> Submission:
 
 
 def _envelope(body: Any, *, has_file: bool) -> _Envelope:
-    mistakes = []
+    errors = []
     try:
         given = _Envelope.model_validate(body)
     except ValidationError as error:
-        mistakes = validation_mistakes(error.errors(), body, _Envelope, "")
+        errors = field_errors_from(error.errors(), body, _Envelope, "")
     n_ways = (
         has_file + sum(body.get(key) is not None for key in ("dataset_id", "data")) if isinstance(body, dict) else 1
     )
     if n_ways != 1:
         cause = "The rows were sent twice" if n_ways else "No file and no rows were sent"
         message = f"{cause}. Send them in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
-        mistakes.append(Mistake(pointer="/dataset_id", message=message))
-    refuse_if_any("invalid_request", mistakes)
+        errors.append(FieldError(pointer="/dataset_id", message=message))
+    refuse_if_any("invalid_request", errors)
     if len(json.dumps(given.spec, ensure_ascii=False)) > limits.SPEC_MB * 2**20:
         detail = f"A spec is limited to {limits.SPEC_MB} MB. Let one rule name several `columns`, or shorten its lists."
         raise Problem("too_large", detail, status=413)

@@ -120,8 +120,8 @@ def is_small_page(n_cells: int | None, limit: int) -> bool:
 
 
 def writing(write: Writer, n_cells: int | None) -> Work[Headers]:
-    mend = "Ask for a page of JSON, or for `format=parquet`"
-    return Work(write, (n_cells or 0) * _MEMORY_PER_CELL / 2**20, "Writing the answer", mend)
+    fix = "Ask for a page of JSON, or for `format=parquet`"
+    return Work(write, (n_cells or 0) * _MEMORY_PER_CELL / 2**20, "Writing the answer", fix)
 
 
 class StoredTable(NamedTuple):

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from service_core.codes import ProblemCode
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.jobs.child import describe_bug, internal_error
 from service_core.problems import Problem, pointer_to
 from service_core.storage.database import OUTAGES, database_unavailable
@@ -56,11 +56,11 @@ def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, RequestValidationError):
-        mistakes = [
-            Mistake(pointer=pointer_to(*item["loc"][:2]), message=item["msg"].removeprefix("Value error, "))
+        errors = [
+            FieldError(pointer=pointer_to(*item["loc"][:2]), message=item["msg"].removeprefix("Value error, "))
             for item in error.errors()
         ]
-        return Problem("invalid_request", " ".join(f"{m.pointer}: {m.message}" for m in mistakes), errors=mistakes)
+        return Problem("invalid_request", " ".join(f"{m.pointer}: {m.message}" for m in errors), errors=errors)
     if isinstance(error, HTTPException):
         code = _HTTP_CODES.get(error.status_code, "bad_request")
         return Problem(code, f"{str(error.detail).rstrip('.')}. /docs describes the API.", status=error.status_code)

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from service_core.documents.base import Document
 from service_core.documents.datasets import ReadOptions
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
@@ -17,14 +17,14 @@ MOST_NAME_LENGTH = 200
 
 
 def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None:
-    mistakes = []
+    errors = []
     for name in given:
         if name not in known:
-            mend = did_you_mean(name, known) if known else "This route takes none."
-            mistakes.append(
-                Mistake(pointer=pointer_to("query", name), message=f"Unknown option {quoted(name)}. {mend}")
+            fix = did_you_mean(name, known) if known else "This route takes none."
+            errors.append(
+                FieldError(pointer=pointer_to("query", name), message=f"Unknown option {quoted(name)}. {fix}")
             )
-    refuse_if_any("invalid_request", mistakes)
+    refuse_if_any("invalid_request", errors)
 
 
 class Options(Document):

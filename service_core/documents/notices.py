@@ -23,13 +23,13 @@ class Notice(Document):
     """A piece of spec that deals with it, where there is one."""
 
 
-class Mistake(Document):
+class FieldError(Document):
     """One fault in a request."""
 
     pointer: str
     """A JSON pointer into the body as it was sent, or `/query/<name>` for a query option."""
     message: str
-    """The cause, and the mend."""
+    """The cause, and the fix."""
 
 
 class ProblemDetails(Document):
@@ -40,8 +40,8 @@ class ProblemDetails(Document):
     title: str
     """The kind of problem, in words."""
     detail: str
-    """The cause, and the mend."""
+    """The cause, and the fix."""
     code: ProblemCode | str
     """A stable name for the kind of problem. Later versions may add to the list."""
-    errors: list[Mistake] = []
+    errors: list[FieldError] = []
     """For status 422, every fault that was found."""

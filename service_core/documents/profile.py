@@ -108,7 +108,7 @@ class Missingness(Document):
 
 
 class Finding(Notice):
-    """A fault in the data, and its mend."""
+    """A fault in the data, and its fix."""
 
     fix: dict[str, Any]
     """A piece of spec that deals with it."""

@@ -81,7 +81,7 @@ class OutOfFold:
 
     @cached_property
     def _last_known(self) -> list["OutOfFold"]:
-        guesses = last_known_guesses(self.plan.y, self.folds, self.plan.ways_into_series)
+        guesses = last_known_guesses(self.plan.y, self.folds, self.plan.panel_keys)
         return [OutOfFold(self.plan, self.folds, each) for each in guesses]
 
     @cached_property

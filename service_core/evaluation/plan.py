@@ -16,7 +16,7 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import Problem
-from service_core.profile.dependence import Dependence, find_dependence, is_like_a_grade, is_recognisable
+from service_core.profile.dependence import Dependence, find_dependence, is_low_cardinality, is_recognisable
 from service_core.profile.findings import find_leaks
 from service_core.profile.leaks import Leak
 from service_core.profile.series import find_series
@@ -146,7 +146,7 @@ class Plan:
         return self.parts.train.y
 
     @cached_property
-    def ways_into_series(self) -> list[Array]:
+    def panel_keys(self) -> list[Array]:
         """Under a time split: each row's series, for each way in which the rows form several."""
         times = self.layout.times
         return [] if times is None else find_series(self.parts.train.without({self.spec.target}), times)
@@ -239,7 +239,7 @@ class Plan:
         """Not for a feature such as a grade, which the other features do not give away. That saves fifteen fits."""
         features = self.parts.prepared.roles.features
         is_plain = found.column in features and not names_an_entity(found.column)
-        if not is_plain or not is_like_a_grade(found, len(self.parts.prepared.table)):
+        if not is_plain or not is_low_cardinality(found, len(self.parts.prepared.table)):
             return True
         train = self.parts.train
         return is_recognisable(train.only(features).without({found.column}), train[found.column])

@@ -9,7 +9,7 @@ from email.message import Message
 
 from service_core import limits
 from service_core.documents.datasets import ReadOptions
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.delimited import read_delimited
 from service_core.formats.readers.parquet import read_parquet
@@ -38,12 +38,12 @@ _FOR_TEXT = _FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
 def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
     """An option that is passed over in silence leaves its sender believing in it."""
     given = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
-    mistakes = [
-        Mistake(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")
+    errors = [
+        FieldError(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")
         for name in given
         if name not in taken
     ]
-    refuse_if_any("invalid_request", mistakes)
+    refuse_if_any("invalid_request", errors)
 
 
 def is_packed(start: bytes) -> bool:

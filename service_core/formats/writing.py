@@ -121,5 +121,5 @@ def _write_lines(arrow: pa.Table, file: IO[bytes]) -> None:
 
 
 def check_json_size(n_cells: int) -> None:
-    mend = "Ask for fewer rows, or for `format=csv` or `format=parquet`."
-    require_at_most(n_cells, limits.JSON_CELLS, "The number of cells in an answer in JSON", mend, "/query/format")
+    fix = "Ask for fewer rows, or for `format=csv` or `format=parquet`."
+    require_at_most(n_cells, limits.JSON_CELLS, "The number of cells in an answer in JSON", fix, "/query/format")

@@ -39,7 +39,7 @@ class Work(Generic[T]):
     function: Callable[..., T]
     megabytes: float  # a guess, from the size of its data
     name: str  # as a sentence starts, for the message if it passes a limit
-    mend: str  # what the user can do then
+    fix: str  # what the user can do then
     fits_models: bool = False  # then `function` also gets `progress` and `processes`
 
 
@@ -162,11 +162,11 @@ def _megabytes(pid: int, rough_up_to: float) -> float | None:
 
 
 def _crashed(work: Work[T]) -> Problem:
-    return Problem("crashed", f"{work.name} was killed or crashed, most often for lack of memory. {work.mend}.")
+    return Problem("crashed", f"{work.name} was killed or crashed, most often for lack of memory. {work.fix}.")
 
 
 def _stopped(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
-    return Problem(code, f"{work.name} passed {limit} and was stopped. {work.mend}, or raise {setting}.")
+    return Problem(code, f"{work.name} passed {limit} and was stopped. {work.fix}, or raise {setting}.")
 
 
 def _serve(work: Work[T], sender: Connection, processes: int, temp: str) -> None:

@@ -23,7 +23,7 @@ _STORE_PATIENCE_SECONDS = 300
 _logger = logging.getLogger("foldwise")
 
 
-def patiently(action: Callable[[], T]) -> T:
+def retry_on_outage(action: Callable[[], T]) -> T:
     """Outlast a database outage: an accepted job must not fail for one."""
     while True:
         try:
@@ -37,13 +37,13 @@ def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
         if done := _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
-            patiently(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
+            retry_on_outage(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
     except Problem as problem:
         # First, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
-        patiently(partial(jobs.fail, backend.engine, job_id, problem))
+        retry_on_outage(partial(jobs.fail, backend.engine, job_id, problem))
     # Asked anew, since a commit can succeed even though its answer was lost.
-    job = patiently(lambda: jobs.status(backend.engine, job_id))
+    job = retry_on_outage(lambda: jobs.status(backend.engine, job_id))
     if job is None or job.outputs != folder:
         backend.files.discard(folder)
     if n_parts:
@@ -58,8 +58,8 @@ def execute_part(backend: Backend, job_id: str, part: Part) -> bool:
         work = partial(run_part, part=part, least_seconds=backend.config.spread_seconds / 4)
         had_work = bool(_attempt(backend, job_id, work, is_part=True))
     except Problem as problem:
-        patiently(partial(jobs.fail, backend.engine, job_id, problem))
-    if not patiently(lambda: jobs.is_unfinished(backend.engine, job_id)):
+        retry_on_outage(partial(jobs.fail, backend.engine, job_id, problem))
+    if not retry_on_outage(lambda: jobs.is_unfinished(backend.engine, job_id)):
         backend.files.discard(parts_folder(job_id))
     _logger.info("Part ended", extra={"job_id": job_id, "part": part.number})
     return had_work
@@ -68,9 +68,9 @@ def execute_part(backend: Backend, job_id: str, part: Part) -> bool:
 def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_part: bool) -> T | None:
     """The function's result, or None if the job had ended or was cancelled."""
     failing_since = None
-    while job := patiently(lambda: _claim(backend, job_id)):
-        mend = "Use fewer rows, columns, folds, candidates or `bias_variance.rounds`"
-        work = Work(partial(function, job), job.megabytes, "The job", mend, fits_models=True)
+    while job := retry_on_outage(lambda: _claim(backend, job_id)):
+        fix = "Use fewer rows, columns, folds, candidates or `bias_variance.rounds`"
+        work = Work(partial(function, job), job.megabytes, "The job", fix, fits_models=True)
         started = time.monotonic()
         try:
             return backend.children.run(work, _Reporter(backend, job_id, is_part))

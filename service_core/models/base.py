@@ -13,7 +13,7 @@ from service_core.documents.base import Document
 from service_core.metrics import Task
 from service_core.models.leverage import Variance
 from service_core.problems import notice
-from service_core.steps.base import Context, Fault
+from service_core.steps.base import Context, SpecError
 from service_core.table import Array, Table
 
 Link = Literal["identity", "logistic", "softmax"]
@@ -71,7 +71,7 @@ class Model(Document):
 
     learns: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
-    takes_gaps: ClassVar[bool] = False
+    allows_missing: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = True
     compares_rows: ClassVar[bool] = False  # then its time grows with the square of their number
     is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
@@ -107,7 +107,7 @@ class Model(Document):
         """A fit's time for each cell, against ridge regression's. A rough guess will do."""
         return 100
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         """What is wrong with these parameters for a job with this target."""
         yield from ()
 

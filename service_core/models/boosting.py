@@ -125,7 +125,7 @@ class Boosting(Model):
     """Histogram gradient boosting."""
 
     learns = (BoostedTrees,)
-    takes_gaps = True
+    allows_missing = True
 
     method: Literal["boosting"]
     """The model."""

@@ -14,7 +14,7 @@ from service_core.documents.base import optional
 from service_core.models.base import Model, require_positive, warn_not_converged
 from service_core.models.linear import Weights, weights_for
 from service_core.problems import Problem
-from service_core.steps.base import Context, Fault
+from service_core.steps.base import Context, SpecError
 from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
@@ -132,9 +132,9 @@ class GradientDescent(Model):
     def model_post_init(self, _: object) -> None:
         require_positive("batch_size", self.batch_size)
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if self.loss and (self.loss == "cross_entropy") != bool(context.n_classes):
-            yield Fault("loss", f"'{self.loss}' is no loss for {'classes' if context.n_classes else 'numbers'}.")
+            yield SpecError("loss", f"'{self.loss}' is no loss for {'classes' if context.n_classes else 'numbers'}.")
 
     def simpler(self) -> list[Model]:
         return [] if self.early_stopping else [self.changed(early_stopping=True)]

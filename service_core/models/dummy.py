@@ -33,7 +33,7 @@ class Dummy(Model):
     """Predicts the training mean, or the training class shares."""
 
     learns = (Constant,)
-    takes_gaps = True
+    allows_missing = True
 
     method: Literal["dummy"]
     """The model."""

@@ -63,7 +63,7 @@ def _one_tree(grown: Any) -> OneTree:
 
 class _TreeModel(Model):
     learns = (AveragedTrees,)
-    takes_gaps = True
+    allows_missing = True
 
     max_depth: int | None = optional(ge=1, le=10_000)
     """The deepest level. Default: no limit."""

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.metrics import METRICS
 from service_core.models.base import Model
 from service_core.pipeline.assignment import Assignment, assign_inputs
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model, in_member
 from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any, too_large
-from service_core.steps.base import Context, Fault, Rule
+from service_core.steps.base import Context, Rule, SpecError
 from service_core.table import Array, Table
 
 _KINDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
@@ -21,17 +21,17 @@ _NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "
 
 def check_columns(spec: Spec, table: Table) -> None:
     """The checks that must pass before the `clean` rules can run."""
-    refuse_if_any("invalid_spec", [*_role_mistakes(spec), *_derived_mistakes(spec), *_clean_mistakes(spec, table)])
+    refuse_if_any("invalid_spec", [*_role_errors(spec), *_derived_errors(spec), *_clean_errors(spec, table)])
 
 
 def check_job(spec: Spec, features: Table, context: Context) -> None:
     """`spec` is resolved."""
-    mistakes = [*_task_mistakes(spec, context)]
+    errors = [*_task_errors(spec, context)]
     if spec.model and spec.task and not spec.members():
         assigned = assign_inputs(spec, features, context)
-        mistakes += _model_mistakes(spec, spec.model, context)
-        mistakes += _input_mistakes(spec.model, features, [each for step in assigned.values() for each in step])
-    check_steps(spec, features, context, mistakes)
+        errors += _model_errors(spec, spec.model, context)
+        errors += _input_errors(spec.model, features, [each for step in assigned.values() for each in step])
+    check_steps(spec, features, context, errors)
     for number, (_, member) in enumerate(spec.members()):
         try:
             check_job(member, features, context)
@@ -39,8 +39,8 @@ def check_job(spec: Spec, features: Table, context: Context) -> None:
             raise problem.at(in_member("/spec", number), f"Member {number} of the blend: ") from None
 
 
-def check_steps(spec: Spec, features: Table, context: Context, other_mistakes: Sequence[Mistake] = ()) -> None:
-    refuse_if_any("invalid_spec", [*_step_mistakes(spec, features, context), *other_mistakes])
+def check_steps(spec: Spec, features: Table, context: Context, other_errors: Sequence[FieldError] = ()) -> None:
+    refuse_if_any("invalid_spec", [*_step_errors(spec, features, context), *other_errors])
     _check_magnitudes(features, context)
     for step, assignments in assign_inputs(spec, features, context).items():
         for rule, names in assignments:
@@ -57,130 +57,132 @@ def estimate_width(spec: Spec, rows: Table) -> int:
     return len(rows.columns) + sum(rule.added_width(rows, names) for step in assigned.values() for rule, names in step)
 
 
-def _mistake(pointer: str, message: str) -> Mistake:
-    return Mistake(pointer=pointer, message=message)
+def _error(pointer: str, message: str) -> FieldError:
+    return FieldError(pointer=pointer, message=message)
 
 
-def _located(pointer: str, fault: Fault) -> Mistake:
-    return _mistake(f"{pointer}/{fault.key}" if fault.key else pointer, fault.message)
+def _located(pointer: str, fault: SpecError) -> FieldError:
+    return _error(f"{pointer}/{fault.key}" if fault.key else pointer, fault.message)
 
 
 def _unsuited(method: str, names: list[str], table: Table) -> str:
     return f"This '{method}' rule does not suit {listed(names)}, which holds {_KINDS[table[names[0]].kind]}."
 
 
-def _role_mistakes(spec: Spec) -> Iterator[Mistake]:
+def _role_errors(spec: Spec) -> Iterator[FieldError]:
     features = spec.features or ()
     if spec.target in features:
         message = f"The target {quoted(spec.target)} cannot be a feature too: it would predict itself."
-        yield _mistake("/spec/features", message)
+        yield _error("/spec/features", message)
     for name, options in spec.columns.items():
         if options.role and name == spec.target:
-            yield _mistake("/spec/columns", f"The target {quoted(name)} takes no `role`.")
+            yield _error("/spec/columns", f"The target {quoted(name)} takes no `role`.")
         elif options.role in ("id", "ignore") and name in features:
-            yield _mistake("/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it.")
+            yield _error("/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it.")
     if spec.duplicates.action == "group" and spec.duplicates.key and spec.split and spec.split.column:
         message = "A `key` for `group` would clash with the split's own `column`. Use one of them."
-        yield _mistake("/spec/duplicates", message)
+        yield _error("/spec/duplicates", message)
 
 
-def _derived_mistakes(spec: Spec) -> Iterator[Mistake]:
+def _derived_errors(spec: Spec) -> Iterator[FieldError]:
     for name, options in spec.columns.items():
         if name in spec.derive and options.model_dump(exclude={"role"}):
             message = f"{quoted(name)} is derived, so its formula decides what it holds. It takes a `role` alone."
-            yield _mistake(pointer_to("spec", "columns", name), message)
+            yield _error(pointer_to("spec", "columns", name), message)
 
 
-def _clean_mistakes(spec: Spec, table: Table) -> Iterator[Mistake]:
+def _clean_errors(spec: Spec, table: Table) -> Iterator[FieldError]:
     for position, rule in enumerate(spec.clean_rules()):
         pointer = spec.pointer("clean", position)
         if derived := [
             name for name in (*(rule.columns or ()), *rule.consulted_columns().values()) if name in spec.derive
         ]:
-            yield _mistake(pointer, f"`clean` runs before `derive`, so it cannot name {listed(derived)}.")
+            yield _error(pointer, f"`clean` runs before `derive`, so it cannot name {listed(derived)}.")
             continue
         unsuited = [name for name in rule.columns or () if not rule.suits(table[name])]
         if unsuited and not rule.is_off:
-            yield _mistake(f"{pointer}/columns", _unsuited(rule.method, unsuited, table))
+            yield _error(f"{pointer}/columns", _unsuited(rule.method, unsuited, table))
         if rule.blanks_by_comparison and spec.target in rule.consulted_columns().values():
-            yield _mistake(pointer, "Blanking a feature because of the target would leak it. Use `drop_rows`.")
+            yield _error(pointer, "Blanking a feature because of the target would leak it. Use `drop_rows`.")
 
 
-def _step_mistakes(spec: Spec, features: Table, context: Context) -> Iterator[Mistake]:
+def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[FieldError]:
     unshaped = {name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ()}
     for step in FITTED_STEPS:
         covered: set[str] = set()
         for position, rule in enumerate(spec.rules(step)):
-            faults = [*_column_faults(rule, features, context)]
+            faults = [*_column_errors(rule, features, context)]
             if not rule.is_off:
-                faults += rule.faults(context)
+                faults += rule.spec_errors(context)
             if rule.needs_target and spec.target is None:
-                faults.append(Fault("", f"'{rule.method}' needs a `target`."))
+                faults.append(SpecError("", f"'{rule.method}' needs a `target`."))
             shapes_first = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
             if shapes_first and (shaped := sorted(unshaped.intersection(rule.columns or ()))):
-                faults.append(Fault("columns", f"`encode` needs {listed(shaped)} in its own units. Leave it out here."))
+                faults.append(
+                    SpecError("columns", f"`encode` needs {listed(shaped)} in its own units. Leave it out here.")
+                )
             if rule.is_exclusive:
                 if twice := sorted(covered.intersection(rule.columns or ())):
-                    faults.append(Fault("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
+                    faults.append(SpecError("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
                 covered.update(rule.columns or ())
             yield from (_located(spec.pointer(step, position), fault) for fault in faults)
 
 
-def _column_faults(rule: Rule, features: Table, context: Context) -> Iterator[Fault]:
+def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[SpecError]:
     names = sorted(set(rule.columns or ()))
     if context.target in names and not rule.may_name_target:
-        yield Fault("columns", "Only an outlier rule with `action` drop_rows may name the target.")
+        yield SpecError("columns", "Only an outlier rule with `action` drop_rows may name the target.")
     if others := [name for name in names if name not in features.columns and name != context.target]:
-        yield Fault("columns", f"{listed(others)} is not a feature. List it in `features`, or give it that `role`.")
+        yield SpecError("columns", f"{listed(others)} is not a feature. List it in `features`, or give it that `role`.")
     unsuited = [name for name in names if name in features.columns and not rule.suits(features[name])]
     # A chain runs on encoded columns, so it suits labels too.
     if unsuited and not rule.is_off and not rule.runs_in_chain:
-        yield Fault("columns", _unsuited(rule.method, unsuited, features))
+        yield SpecError("columns", _unsuited(rule.method, unsuited, features))
 
 
-def _task_mistakes(spec: Spec, context: Context) -> Iterator[Mistake]:
+def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
     assert spec.split is not None
     if spec.target is None:
         for key in _NEED_TARGET:
             if getattr(spec, key) is not None:
-                yield _mistake(f"/spec/{key}", f"`{key}` needs a `target`.")
+                yield _error(f"/spec/{key}", f"`{key}` needs a `target`.")
         if spec.split.stratify:
-            yield _mistake("/spec/split/stratify", "`stratify` needs a `target`.")
+            yield _error("/spec/split/stratify", "`stratify` needs a `target`.")
         return
     if spec.split.folds is None and (spec.search or spec.learning_curve or spec.score_by):
-        yield _mistake("/spec/split/folds", "A search, a learning curve and `score_by` need `folds`.")
+        yield _error("/spec/split/folds", "A search, a learning curve and `score_by` need `folds`.")
     if spec.threshold is not None and context.n_classes != 2:
-        yield _mistake("/spec/threshold", "`threshold` is for a target of two classes.")
+        yield _error("/spec/threshold", "`threshold` is for a target of two classes.")
     if (spec.bias_variance.loss == "mse") != (spec.task == "regression"):
-        yield _mistake("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
+        yield _error("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
     if spec.search and spec.search.metric and METRICS[spec.search.metric].task != spec.task:
-        yield _mistake("/spec/search/metric", f"'{spec.search.metric}' is no metric for {spec.task}.")
+        yield _error("/spec/search/metric", f"'{spec.search.metric}' is no metric for {spec.task}.")
 
 
-def _model_mistakes(spec: Spec, model: Model, context: Context) -> Iterator[Mistake]:
+def _model_errors(spec: Spec, model: Model, context: Context) -> Iterator[FieldError]:
     assert spec.task is not None
     if spec.task not in model.tasks:
         instead = default_model(spec.task).method
         message = f"'{model.method}' does not do {spec.task}. Use '{instead}', or set `task`."
-        yield _mistake("/spec/model/method", message)
-    yield from (_located("/spec/model", fault) for fault in model.faults(context))
+        yield _error("/spec/model/method", message)
+    yield from (_located("/spec/model", fault) for fault in model.spec_errors(context))
     if not model.takes_weights and any(rule.weights_rows for rule in spec.active_rules()):
-        yield _mistake("/spec/balance", f"'{model.method}' takes no weights. Use `oversample`.")
+        yield _error("/spec/balance", f"'{model.method}' takes no weights. Use `oversample`.")
 
 
-def _input_mistakes(model: Model, features: Table, assigned: list[Assignment]) -> Iterator[Mistake]:
+def _input_errors(model: Model, features: Table, assigned: list[Assignment]) -> Iterator[FieldError]:
     """What the steps leave that the model cannot take."""
     encoded = {name for rule, names in assigned if rule.encodes for name in names}
     if raw := [name for name, column in features.columns.items() if column.kind != "number" and name not in encoded]:
-        yield _mistake("/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded.")
-    if model.takes_gaps:
+        yield _error("/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded.")
+    if model.allows_missing:
         return
-    filled = {name for rule, names in assigned if rule.fills_gaps for name in names}
-    blanked = {name for rule, names in assigned if rule.makes_gaps for name in names}
+    filled = {name for rule, names in assigned if rule.imputes for name in names}
+    blanked = {name for rule, names in assigned if rule.makes_missing for name in names}
     unfilled = features.without(filled).columns
     if gaps := [name for name, column in unfilled.items() if name in blanked or column.missing().any()]:
         message = f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'."
-        yield _mistake("/spec/impute", message)
+        yield _error("/spec/impute", message)
 
 
 def _check_magnitudes(features: Table, context: Context) -> None:

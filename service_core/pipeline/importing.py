@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import ValidationError
 
 from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.field_errors import field_errors_from
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.names import check_width as check_input_width
-from service_core.mistakes import validation_mistakes
+from service_core.pipeline.drift import DRIFT_ROWS, InputColumn
 from service_core.pipeline.loop import check_width
-from service_core.pipeline.monitoring import DRIFT_ROWS, InputColumn
 from service_core.pipeline.predicting import DEFAULT_LEVEL, model_of, predict, predicted_values
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, listed, quoted, refuse_if_any
-from service_core.steps.derive import derive, formula_mistakes
+from service_core.steps.derive import derive, formula_errors
 from service_core.table import Column, Table, label_column
 
 
@@ -25,15 +25,15 @@ def import_pipeline(given: Any) -> FittedPipeline:
     try:
         pipeline = FittedPipeline.model_validate(given)
     except ValidationError as error:
-        refuse_if_any("invalid_pipeline", validation_mistakes(error.errors(), given, FittedPipeline, ""))
+        refuse_if_any("invalid_pipeline", field_errors_from(error.errors(), given, FittedPipeline, ""))
         raise
     check_input_width(len(pipeline.inputs))
     check_width(len(pipeline.outputs))
     formulas = pipeline.derive or {}
     read = [column.name for column in pipeline.inputs if column.name not in formulas]
-    mistakes = formula_mistakes(formulas, read, pipeline.target_name)
+    errors = formula_errors(formulas, read, pipeline.target_name)
     refuse_if_any(
-        "invalid_pipeline", [m.model_copy(update={"pointer": m.pointer.removeprefix("/spec")}) for m in mistakes]
+        "invalid_pipeline", [m.model_copy(update={"pointer": m.pointer.removeprefix("/spec")}) for m in errors]
     )
 
     with _refusing("The formulas do not fit the inputs", "/derive"):

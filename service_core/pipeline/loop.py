@@ -176,13 +176,13 @@ def _check_overflow(steps: Sequence[Learned], ready: Table) -> None:
 
 
 def check_width(width: int) -> None:
-    mend = "Lower `max_levels` or `degree`, or list fewer `features`."
-    require_at_most(width, limits.OUTPUT_COLUMNS, "The number of output columns", mend, "/spec")
+    fix = "Lower `max_levels` or `degree`, or list fewer `features`."
+    require_at_most(width, limits.OUTPUT_COLUMNS, "The number of output columns", fix, "/spec")
 
 
 def check_cells(count: int, pointer: str) -> None:
-    mend = "Send fewer rows at a time, or make fewer output columns."
-    require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", mend, pointer)
+    fix = "Send fewer rows at a time, or make fewer output columns."
+    require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", fix, pointer)
 
 
 def _extreme(table: Table, names: Collection[str]) -> list[str]:

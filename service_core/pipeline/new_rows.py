@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions
-from service_core.documents.notices import Mistake, Notice
+from service_core.documents.notices import FieldError, Notice
 from service_core.documents.tables import OnInvalid
 from service_core.formats.raw_table import RawTable
 from service_core.formats.threads import map_in_threads
@@ -66,7 +66,7 @@ def read_new_rows(
     index = np.arange(raw.n_rows)
     columns = {}
     notices: list[Notice] = []
-    mistakes = []
+    errors = []
     for schema, cells, parsed, doubts in map_in_threads(read, present, raw.n_rows):
         name = schema.name
         columns[name] = parsed.column
@@ -81,11 +81,11 @@ def read_new_rows(
         if invalid.any() and name in expected.ids and name not in expected.required:
             columns[name] = parse_column(parsed.text, schema.model_copy(update={"type": "text"})).column
         elif invalid.any() and name in expected.required and on_invalid == "error":
-            mistakes.append(Mistake(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
+            errors.append(FieldError(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
         else:
             notices += unread_notices(parsed, schema)
             log_reading(log, name, index, parsed)
-    refuse_if_any("invalid_cell", mistakes)
+    refuse_if_any("invalid_cell", errors)
     return Table(columns, index), notices
 
 
@@ -105,13 +105,13 @@ def _is_typed(cells: Cells) -> bool:
 
 
 def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
-    mistakes = []
+    errors = []
     for name in absent[:100]:
         message = f"The column {quoted(name)} is missing. Send it, with null where the value is unknown."
-        mistakes.append(Mistake(pointer=pointer_to("columns", name), message=message))
+        errors.append(FieldError(pointer=pointer_to("columns", name), message=message))
     extra = f" The rows also have {listed(spare)}, which the pipeline does not use." if spare else ""
     detail = f"The rows lack {listed(absent, 10)}. Send every feature, with null where the value is unknown.{extra}"
-    return Problem("missing_column", detail, errors=mistakes)
+    return Problem("missing_column", detail, errors=errors)
 
 
 def _with_batch_formats(schema: ColumnSchema, cells: Cells, options: ReadOptions, mark: Decimal | None) -> ColumnSchema:
@@ -148,10 +148,10 @@ def refuse_percent_fractions(expected: Expected, rows: Table, log: ChangeLog, *,
         is_percent = trained and (trained.high if is_sheet else trained.low) > 1
         is_bare = is_percent and schema.name in rows.columns and schema.name not in written_with_units
         if is_bare and 0 < abs(rows[schema.name].present()).max(initial=0) <= 1:
-            mend = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
+            fix = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
             detail = (
                 f"{quoted(schema.name)} was trained in percent, but these rows hold only fractions: a cell that "
-                f"shows 25% in a spreadsheet stores 0.25. {mend}"
+                f"shows 25% in a spreadsheet stores 0.25. {fix}"
             )
             raise Problem("invalid_cell", detail, pointer=pointer_to("columns", schema.name))
 

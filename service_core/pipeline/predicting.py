@@ -12,7 +12,7 @@ from service_core.documents.tables import OnInvalid
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import as_text
 from service_core.metrics import Predictions, predicted_classes, score
-from service_core.pipeline.monitoring import check_columns
+from service_core.pipeline.drift import check_columns
 from service_core.pipeline.roles import Target
 from service_core.pipeline.saved import FittedPipeline, NewRows, Transformed, as_id
 from service_core.pipeline.saved_model import SavedModel

@@ -16,9 +16,9 @@ from service_core.formats.raw_table import RawTable
 from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
+from service_core.pipeline.drift import InputColumn, departures, training_summary
 from service_core.pipeline.learned import LearnedStep
 from service_core.pipeline.loop import FittedSteps, apply_all, known_levels, require_finite
-from service_core.pipeline.monitoring import InputColumn, departures, training_summary
 from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.roles import with_notes

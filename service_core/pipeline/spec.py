@@ -17,9 +17,9 @@ from pydantic import (
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnType
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
+from service_core.field_errors import field_errors_from
 from service_core.metrics import Task
-from service_core.mistakes import validation_mistakes
 from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.descent import GradientDescent
@@ -34,7 +34,7 @@ from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_an
 from service_core.steps.balance import BalanceRule
 from service_core.steps.base import Method, Rule
 from service_core.steps.clean import CleanRule
-from service_core.steps.derive import formula_mistakes
+from service_core.steps.derive import formula_errors
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.encode import DEFAULT_ENCODE, EncodeRule
 from service_core.steps.impute import DEFAULT_IMPUTE, ImputeRule
@@ -299,19 +299,19 @@ def default_model(task: Task) -> Model:
 
 def read_spec(given: Any, column_names: Collection[str]) -> Spec:
     """Validate a spec against a table's columns, and report all of its faults at once."""
-    mistakes = []
+    errors = []
     try:
         spec = Spec.model_validate(given)
     except ValidationError as error:
-        mistakes = validation_mistakes(error.errors(), given, Spec, "/spec")
+        errors = field_errors_from(error.errors(), given, Spec, "/spec")
         broken = {item["loc"][0] for item in error.errors() if item["loc"]}
         sound = {key: value for key, value in given.items() if key not in broken} if isinstance(given, dict) else {}
         spec = Spec.model_validate(sound)
-    mistakes += formula_mistakes(spec.derive, column_names, spec.target)
+    errors += formula_errors(spec.derive, column_names, spec.target)
     column_names = dict.fromkeys([*column_names, *spec.derive])
     unknown = [(pointer, name) for pointer, name in spec.named_columns() if name not in column_names]
     for pointer, name in unknown[:100]:
         message = f"The data has no column {quoted(name)}. {did_you_mean(name, column_names)}"
-        mistakes.append(Mistake(pointer=pointer, message=message))
-    refuse_if_any("invalid_spec", mistakes)
+        errors.append(FieldError(pointer=pointer, message=message))
+    refuse_if_any("invalid_spec", errors)
     return spec

@@ -42,7 +42,7 @@ class Dependence:
     is_balanced: bool = False  # whether its values have about equally many rows, as in a study and unlike a measure
 
 
-def is_like_a_grade(found: Dependence, n_rows: int) -> bool:
+def is_low_cardinality(found: Dependence, n_rows: int) -> bool:
     """Whether it has a few large groups, of which no new one is likely to come."""
     return found.strategy == "group" and found.n_values < min(_FEW_LEVELS, n_rows / _ROWS_OF_A_CATEGORY)
 

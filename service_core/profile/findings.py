@@ -44,7 +44,7 @@ def find_leaks(prepared: Prepared) -> list[Leak]:
         )
 
 
-def find_faults(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Finding]:
+def find_data_problems(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Finding]:
     """Faults that the spec has dealt with are gone from the prepared rows, or are checked against it here."""
     target = prepared.target
     used = prepared.roles.features + ([target.name] if target else [])

@@ -9,7 +9,7 @@ import numpy as np
 from service_core import limits
 from service_core.documents.base import optional
 from service_core.problems import require_at_most
-from service_core.steps.base import Context, Fault, Learned, Rule, require_complete
+from service_core.steps.base import Context, Learned, Rule, SpecError, require_complete
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table
 
 
@@ -127,9 +127,9 @@ class BalanceRule(Rule):
     def shifts_classes(self) -> bool:
         return True
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if not context.n_classes:
-            yield Fault("", "`balance` needs a target with classes.")
+            yield SpecError("", "`balance` needs a target with classes.")
 
     def check_training_part(self, train: Table) -> None:
         if self.method == "smote" and not train.names_of("number"):

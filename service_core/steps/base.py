@@ -47,7 +47,7 @@ class Context:
         return {*table.columns, *self.reserved}
 
 
-class Fault(NamedTuple):
+class SpecError(NamedTuple):
     """Something that a rule or a model cannot do for this job."""
 
     key: str  # its own field that is at fault, or "" for the whole of it
@@ -173,7 +173,7 @@ class Rule(Method):
     covers_made_columns: ClassVar[bool] = False  # whether a name also stands for the columns that were made from it
     covers_target: ClassVar[bool] = False  # and no feature
     runs_in_chain: ClassVar[bool] = False  # whether each rule gets what the one before it left or made
-    fills_gaps: ClassVar[bool] = False
+    imputes: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
@@ -206,7 +206,7 @@ class Rule(Method):
         return False
 
     @property
-    def makes_gaps(self) -> bool:
+    def makes_missing(self) -> bool:
         return False
 
     @property
@@ -228,7 +228,7 @@ class Rule(Method):
         """Whether what it learns varies little between samples, next to a model's weights."""
         return False
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         """What is wrong with this rule for a job with this target."""
         yield from ()
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from service_core.documents.notices import Mistake, Notice
+from service_core.documents.notices import FieldError, Notice
 from service_core.labels import with_sorted_levels
 from service_core.problems import Problem, counted, did_you_mean, listed, notice, pointer_to, quoted
 from service_core.steps.formulas.functions import FUNCTIONS, Unsuited
@@ -14,20 +14,22 @@ from service_core.table import Column, Table, label_column
 Formulas = Mapping[str, str]
 
 
-def formula_mistakes(formulas: Formulas, column_names: Collection[str], target: str | None) -> Iterator[Mistake]:
+def formula_errors(formulas: Formulas, column_names: Collection[str], target: str | None) -> Iterator[FieldError]:
     """All that can be told without the cells."""
     known = dict.fromkeys(column_names)
     for name, formula in formulas.items():
         pointer = pointer_to("spec", "derive", name)
         if name in known or not name.strip():
-            yield Mistake(pointer=pointer, message=f"{quoted(name)} is taken or empty. Give the new column a new name.")
+            yield FieldError(
+                pointer=pointer, message=f"{quoted(name)} is taken or empty. Give the new column a new name."
+            )
         elif name == target:
             message = "The target cannot be derived: its sources would give it away. Use `target_transform`."
-            yield Mistake(pointer=pointer, message=message)
+            yield FieldError(pointer=pointer, message=message)
         try:
             _check(parse(formula), known, target)
         except FormulaError as error:
-            yield Mistake(pointer=pointer, message=str(error))
+            yield FieldError(pointer=pointer, message=str(error))
         known[name] = None
 
 

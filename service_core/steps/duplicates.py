@@ -187,10 +187,10 @@ def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool
     if not names:
         return []
     examples = map(cell_text, table[key[0]].take(np.array(sorted(keys)[:3])).to_list())
-    mend = "The commonest value was kept, then the last." if merged else "If they are slips, merging resolves them."
+    fix = "The commonest value was kept, then the last." if merged else "If they are slips, merging resolves them."
     message = (
         f"Rows with the same {listed(key)} disagree on {listed(names)}, for {counted(len(keys), 'key')} "
-        f"such as {listed(examples)}. {mend}"
+        f"such as {listed(examples)}. {fix}"
     )
     if merged:
         return [notice("conflicting_rows", message, key + names)]

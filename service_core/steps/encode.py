@@ -8,13 +8,13 @@ from pydantic import ConfigDict
 from service_core.documents.base import optional
 from service_core.labels import fold_label, sorted_labels
 from service_core.problems import Problem, listed, quoted
-from service_core.steps.base import Alternative, Context, Fault, Learned, Rule
+from service_core.steps.base import Alternative, Context, Learned, Rule, SpecError
 from service_core.steps.encodings.codes import LevelCodes, Lookup, target_lookups, target_vectors
 from service_core.steps.encodings.cycles import Cycles, cycles_for, period_of
 from service_core.steps.encodings.dates import CalendarParts, spans_for
 from service_core.steps.encodings.indicators import NoteFlags, OneHot, indicators_for, note_flags_for
 from service_core.steps.encodings.text import TextTopics, topics_for
-from service_core.table import GAP_LABEL, Column, Table
+from service_core.table import MISSING_LABEL, Column, Table
 
 _MANY_LEVELS = 15
 
@@ -73,7 +73,7 @@ class EncodeRule(Rule):
     def needs_own_units(self) -> bool:
         return self.method == "cyclic"
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if self.method == "cyclic" and not self.period:
             numbers = [
                 name
@@ -81,7 +81,9 @@ class EncodeRule(Rule):
                 if name in context.schemas and context.schemas[name].type == "number"
             ]
             if unknown := [name for name in numbers if not period_of(name, context)]:
-                yield Fault("period", f"Give the `period` of {listed(unknown)}, such as 12 for months or 24 for hours.")
+                yield SpecError(
+                    "period", f"Give the `period` of {listed(unknown)}, such as 12 for months or 24 for hours."
+                )
 
     def cost(self, n_rows: int) -> float:
         return 20 if self.method == "tfidf" and self.columns else 0
@@ -160,7 +162,7 @@ class EncodeRule(Rule):
 
     def _ranks(self, name: str, levels: list[str], declared: list[str] | None = None) -> dict[str, float]:
         """Gaps that were given a level of their own have no rank, unless `order` lists it."""
-        levels = [level for level in levels if level != GAP_LABEL]
+        levels = [level for level in levels if level != MISSING_LABEL]
         order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
         folded = {fold_label(level): rank for level, rank in ranks.items()}

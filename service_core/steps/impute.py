@@ -12,9 +12,9 @@ from service_core.documents.base import Document, optional
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.dates import read_date
 from service_core.problems import require_at_most
-from service_core.steps.base import REQUIRED, Context, Fault, Learned, Rule, Show
+from service_core.steps.base import REQUIRED, Context, Learned, Rule, Show, SpecError
 from service_core.steps.statistics import quantiles
-from service_core.table import GAP_LABEL, Array, Column, Table, claim_name
+from service_core.table import MISSING_LABEL, Array, Column, Table, claim_name
 
 _MOST_GAPS_FOR_MODE = 0.05
 _MANY_GAPS = 0.3
@@ -68,7 +68,7 @@ class Imputed(Learned):
         changed = {}
         estimates = None
         groups = as_text(table[self.by]) if self.by else None
-        for name in table.names_with_gaps(self.columns):
+        for name in table.names_with_missing(self.columns):
             column = table[name]
             if self.predictors and name in self.predictors:
                 estimates = estimates or self._estimates(table, self.predictors)
@@ -142,7 +142,7 @@ class ImputeRule(Rule):
 
     learns = (Imputed,)
     cleans = True
-    fills_gaps = True
+    imputes = True
     parameters = {
         "none": {},
         "mean": {"indicator": False, "by": None},
@@ -192,20 +192,20 @@ class ImputeRule(Rule):
     def consulted_columns(self) -> dict[str, str]:
         return {"by": self.by} if self.by else {}
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if self.by and self.by == context.target:
-            yield Fault("by", "Filling by the target would leak it into the features. Group by a feature.")
+            yield SpecError("by", "Filling by the target would leak it into the features. Group by a feature.")
 
     def cost(self, n_rows: int) -> float:
         return {"knn": n_rows / 5, "iterative": 200}.get(self.method, 0)
 
     def check_training_part(self, train: Table) -> None:
-        mend = "Use `median`, perhaps with `by`."
+        fix = "Use `median`, perhaps with `by`."
         if self.method == "knn":
-            require_at_most(len(train), limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", mend, "/spec/impute")
+            require_at_most(len(train), limits.KNN_IMPUTE_ROWS, "KNN imputation's number of rows", fix, "/spec/impute")
         if self.method == "iterative":
             what = "Iterative imputation's number of columns"
-            require_at_most(len(train.names_of("number")), limits.ITERATIVE_IMPUTE_COLUMNS, what, mend, "/spec/impute")
+            require_at_most(len(train.names_of("number")), limits.ITERATIVE_IMPUTE_COLUMNS, what, fix, "/spec/impute")
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         return not any(train[name].missing().any() for name in names)
@@ -226,7 +226,7 @@ class ImputeRule(Rule):
             n_gaps[name] = int(np.count_nonzero(column.missing()))
             fill = self._statistic(column)
             if fill is None:
-                fill = GAP_LABEL if column.has_levels else 0.0
+                fill = MISSING_LABEL if column.has_levels else 0.0
             is_marked = self.indicator and (self.columns or n_gaps[name])
             indicator = claim_name(f"{name}_missing", taken) if is_marked else None
             by_group = self._by_group(column, groups) if groups and name != self.by else None
@@ -237,11 +237,11 @@ class ImputeRule(Rule):
 
     def _warn_of_gaps(self, fills: dict[str, Fill], n_gaps: dict[str, int], n_rows: int, context: Context) -> None:
         empty = [name for name in fills if n_gaps[name] == n_rows and self.method != "constant"]
-        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{GAP_LABEL}'."
+        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{MISSING_LABEL}'."
         context.warn("empty_column", empty, message)
 
         many = [name for name in fills if n_gaps[name] > _MANY_GAPS * n_rows and name not in empty]
-        stated = [name for name in many if fills[name].fill == GAP_LABEL or self.method == "constant"]
+        stated = [name for name in many if fills[name].fill == MISSING_LABEL or self.method == "constant"]
         message = "Over 30% of {columns} is missing, and gets a value of its own that says so."
         context.warn("many_cells_filled", stated, message, "info")
         message = (
@@ -264,7 +264,7 @@ class ImputeRule(Rule):
             has_many_gaps = counts.sum() < (1 - _MOST_GAPS_FOR_MODE) * len(column.values)
             # The commonest text would be words that nobody wrote.
             gets_level = has_many_gaps or column.kind == "text"
-            return GAP_LABEL if self.method == "mode_or_level" and gets_level else column.levels[counts.argmax()]
+            return MISSING_LABEL if self.method == "mode_or_level" and gets_level else column.levels[counts.argmax()]
         if self.method in ("median", "drop_rows"):
             return next(iter(quantiles(column.values, [0.5])), None)
         if not len(values := column.present()):

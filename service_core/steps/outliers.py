@@ -9,7 +9,7 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
 from service_core.steps import row_outliers
-from service_core.steps.base import Context, Fault, Learned, Rule, Show
+from service_core.steps.base import Context, Learned, Rule, Show, SpecError
 from service_core.steps.statistics import MAD_TO_SD, mean_and_sd, quantile, sorted_present, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -164,20 +164,20 @@ class OutlierRule(Rule):
         return self.action == "drop_rows"
 
     @property
-    def makes_gaps(self) -> bool:
+    def makes_missing(self) -> bool:
         return self.action == "missing"
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if context.n_classes and self.may_name_target and context.target in (self.columns or ()):
-            yield Fault("columns", "An outlier rule cannot name a target that holds classes.")
+            yield SpecError("columns", "An outlier rule cannot name a target that holds classes.")
 
     def cost(self, n_rows: int) -> float:
         return 1 if self.method in ("zscore", "iqr", "mad") else 200
 
     def check_training_part(self, train: Table) -> None:
         if self.method == "dbscan":
-            mend = "Use `isolation_forest`, which scales."
-            require_at_most(len(train), limits.DBSCAN_ROWS, "DBSCAN's number of rows", mend, "/spec/outliers")
+            fix = "Use `isolation_forest`, which scales."
+            require_at_most(len(train), limits.DBSCAN_ROWS, "DBSCAN's number of rows", fix, "/spec/outliers")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method not in ("zscore", "iqr", "mad"):

@@ -84,8 +84,8 @@ class PolynomialRule(Rule):
             count = sum(math.comb(n_columns, degree) for degree in range(2, self.degree + 1))
         else:
             count = math.comb(n_columns + self.degree, self.degree) - n_columns - 1
-        mend = "Lower `degree`, or name fewer `columns`."
-        require_at_most(count, limits.OUTPUT_COLUMNS, "The number of output columns", mend, "/spec/polynomial")
+        fix = "Lower `degree`, or name fewer `columns`."
+        require_at_most(count, limits.OUTPUT_COLUMNS, "The number of output columns", fix, "/spec/polynomial")
         return count
 
     @property

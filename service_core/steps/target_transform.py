@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from service_core.problems import Problem, listed
-from service_core.steps.base import Alternative, Context, Fault, Learned, Rule
+from service_core.steps.base import Alternative, Context, Learned, Rule, SpecError
 from service_core.steps.curves import Curve, backward, forward, likeliest_curve
 from service_core.table import Array, Table
 
@@ -84,9 +84,9 @@ class TargetRule(Rule):
     def needs_target(self) -> bool:
         return not self.is_off
 
-    def faults(self, context: Context) -> Iterator[Fault]:
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if context.n_classes:
-            yield Fault("", "Classes cannot be transformed. Leave this step out, or set `task` to regression.")
+            yield SpecError("", "Classes cannot be transformed. Leave this step out, or set `task` to regression.")
 
     def check_training_part(self, train: Table) -> None:
         """A test row's target is never transformed, so it may be anything."""

@@ -27,12 +27,10 @@ def absent(connection: sa.Connection, table: sa.Table, owner: str, record_id: st
     if connection.execute(sa.select(other.c.id).where(owned(other, owner, record_id))).first() is None:
         return not_found(table.name.removesuffix("s"), record_id)
     if table is jobs:
-        mend = (
-            "is a dataset's id, not a job's. Send it as `dataset_id` to `POST /v1/jobs`, and use the `id` of that job"
-        )
+        fix = "is a dataset's id, not a job's. Send it as `dataset_id` to `POST /v1/jobs`, and use the `id` of that job"
     else:
-        mend = "is a job's id, not a dataset's. Use that job's `dataset_id`"
-    return Problem("not_found", f"{quoted(record_id)} {mend}.", status=404)
+        fix = "is a job's id, not a dataset's. Use that job's `dataset_id`"
+    return Problem("not_found", f"{quoted(record_id)} {fix}.", status=404)
 
 
 def comparable(record_id: str) -> str:

@@ -10,8 +10,8 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
 from service_core.evaluation.diagnostics.extrapolation import wild_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
+from service_core.pipeline.drift import departures
 from service_core.pipeline.loop import FittedSteps, fit_steps
-from service_core.pipeline.monitoring import departures
 from service_core.pipeline.predicting import predicted_values
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.saved import FittedPipeline, as_id

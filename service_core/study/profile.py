@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.profile import Finding, Profile
-from service_core.evaluation.engine.pool import steady_arithmetic
+from service_core.evaluation.engine.pool import single_threaded
 from service_core.formats.dataset import Dataset
 from service_core.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted
-from service_core.profile.findings import SAMPLE_ROWS, find_faults, find_leaks, sample
+from service_core.profile.findings import SAMPLE_ROWS, find_data_problems, find_leaks, sample
 from service_core.profile.missingness import describe_missingness
 from service_core.profile.summaries import summarise_column
 from service_core.steps.duplicates import first_copies
@@ -25,7 +25,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
     if target is not None and target not in table.columns:
         detail = f"The data has no column {quoted(target)}. {did_you_mean(target, table.columns)}"
         raise Problem("unknown_column", detail, pointer="/query/target")
-    with steady_arithmetic():
+    with single_threaded():
         suggestion = Suggestion({} if target is None else {"target": target})
         as_read, findings = _examine(dataset, suggestion)
         suggestion.adopt(findings, as_read.roles.features)
@@ -58,7 +58,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
 
 def _examine(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
     prepared = _prepare(dataset, suggestion)
-    findings = find_faults(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
+    findings = find_data_problems(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
     return prepared, findings + dependence_findings(prepared, suggestion.spec)
 
 

@@ -47,7 +47,7 @@ def dependence_findings(prepared: Prepared, given: dict[str, Any]) -> list[Findi
     return [Finding(**dict(item)) for item in notices]
 
 
-class Yardstick:
+class QuickCV:
     """The default model's CV loss under one set of steps after another. A job's test rows have no say in it."""
 
     def __init__(self, plan: Plan, n_training_rows: int) -> None:
@@ -55,7 +55,7 @@ class Yardstick:
         self.is_sampled = plan.layout.n_rows < n_training_rows
 
     @classmethod
-    def of(cls, prepared: Prepared, given: dict[str, Any]) -> "Yardstick | None":
+    def of(cls, prepared: Prepared, given: dict[str, Any]) -> "QuickCV | None":
         """None if the table has no target, or does not allow folds."""
         if not prepared.target:
             return None

@@ -11,13 +11,13 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import JobResult, Sketches
 from service_core.documents.scores import HoldOutScores
 from service_core.evaluation.diagnostics.split_sensitivity import dependence_notices
-from service_core.evaluation.engine.pool import FitPool, steady_arithmetic
+from service_core.evaluation.engine.pool import FitPool, single_threaded
 from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Parts, Plan
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import notice
-from service_core.profile.findings import find_faults
+from service_core.profile.findings import find_data_problems
 from service_core.report.wording import headline, target_unit
 from service_core.study.analysis import Analysis
 from service_core.study.deciding import decide
@@ -43,7 +43,7 @@ def run_study(
 ) -> Finished:
     """`known` holds outcomes that other machines have computed."""
     outcomes = Outcomes(known or {})
-    with steady_arithmetic(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
+    with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
         for wave in deciding_waves(plan, outcomes):
             pool.start(wave)
             if plan.spec.search:
@@ -54,7 +54,7 @@ def run_study(
         final = fit_final(plan, winner, save)
         progress("evaluating", 1)
         parts = plan.parts_of(winner)
-        findings = [found.as_notice() for found in find_faults(parts.prepared, winner.spec, parts.leaks)]
+        findings = [found.as_notice() for found in find_data_problems(parts.prepared, winner.spec, parts.leaks)]
         pool.finish()
         analysis = None
         if plan.folds:
@@ -120,7 +120,7 @@ def _result(
 def run_tasks(plan: Plan, tasks: Sequence[Task], *, processes: int, progress: Progress) -> Outcomes:
     """One machine's share of a wave."""
     outcomes = Outcomes()
-    with steady_arithmetic(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
+    with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
         pool.start(tasks)
         pool.finish()
     return outcomes

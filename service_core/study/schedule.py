@@ -25,7 +25,7 @@ from service_core.evaluation.diagnostics.variance import (
     memorises,
 )
 from service_core.evaluation.diagnostics.verdict import cross_check_tasks
-from service_core.evaluation.engine.pool import steady_arithmetic
+from service_core.evaluation.engine.pool import single_threaded
 from service_core.evaluation.engine.tasks import Outcomes, Task, count_fits, seconds_for_each, seconds_per_fit
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import Bootstrap
@@ -81,7 +81,7 @@ def _all_waves(plan: Plan, outcomes: Outcomes) -> Iterator[list[Task]]:
 
 def next_wave(plan: Plan, known: Outcomes) -> list[Task]:
     """What is left of the first wave that is not complete."""
-    with steady_arithmetic():
+    with single_threaded():
         return next(filter(None, map(known.still_to_run, _all_waves(plan, known))), [])
 
 

@@ -34,9 +34,9 @@ class SpecSize(NamedTuple):
         # Leave-one-out may need a single fit, so it is judged once that is known.
         n_folds = _OUTER_FOLDS_OF_LOO if split.strategy == "loo" else split.folds * split.repeats
         check_fits(n_folds * n_candidates * (1 + split.folds if grid else 1))
-        mend = "Use fewer `repeats`, or fewer values in `search.grid`."
+        fix = "Use fewer `repeats`, or fewer values in `search.grid`."
         n_predictions = n_rows * split.repeats * n_candidates
-        require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", mend, "/spec")
+        require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", fix, "/spec")
         return cls(n_candidates, n_rules, n_rows if split.strategy == "loo" else n_folds, split.repeats)
 
     def checking_steps(self, n_rows: int, n_columns: int) -> int:

@@ -9,7 +9,7 @@ from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import default_model
 from service_core.profile.findings import SAMPLE_ROWS
 from service_core.profile.proposals import NO_CHANGE, Proposal, proposals
-from service_core.study.quick import Yardstick
+from service_core.study.quick import QuickCV
 
 _FEW_ROWS = 30
 
@@ -44,29 +44,29 @@ class Suggestion:
         if prepared.target and n_rows < _FEW_ROWS and "split" not in self.spec:
             self.spec["split"] = {"strategy": "kfold", "folds": min(5, n_rows)}
             self.reasons.append(f"split: {n_rows} rows are too few to spare a test part.")
-        yardstick = Yardstick.of(prepared, self.spec)
-        loss = yardstick.loss(self.spec) if yardstick else math.inf
-        if prepared.target and not (yardstick and math.isfinite(loss)):
+        quick_cv = QuickCV.of(prepared, self.spec)
+        loss = quick_cv.loss(self.spec) if quick_cv else math.inf
+        if prepared.target and not (quick_cv and math.isfinite(loss)):
             self.reasons.append("steps: the defaults, since no cross-validation could be run to try others.")
             return
         for proposal in proposals(prepared, missingness, findings):
-            if yardstick:
-                loss = self._try(proposal, yardstick, loss)
+            if quick_cv:
+                loss = self._try(proposal, quick_cv, loss)
             else:
                 self.spec = proposal.added_to(self.spec)
                 self.reasons.append(f"{proposal.step}: {proposal.words}.")
-        if prepared.target and yardstick:
+        if prepared.target and quick_cv:
             model = default_model(prepared.target.task).method
-            rows = f"a sample of {SAMPLE_ROWS:,} training rows" if yardstick.is_sampled else "the training rows"
+            rows = f"a sample of {SAMPLE_ROWS:,} training rows" if quick_cv.is_sampled else "the training rows"
             self.reasons.append(
                 f"model: the default, {model}, whose cross-validated loss on {rows} gave these effects. "
                 'To choose the model too, add {"search": {"auto": true}}.'
             )
 
-    def _try(self, proposal: Proposal, yardstick: Yardstick, loss: float) -> float:
+    def _try(self, proposal: Proposal, quick_cv: QuickCV, loss: float) -> float:
         """Returns the spec's loss afterwards."""
         changed = proposal.added_to(self.spec)
-        new_loss = yardstick.loss(changed)
+        new_loss = quick_cv.loss(changed)
         change = new_loss / loss - 1 if loss else math.inf
         if not math.isfinite(change):
             return loss

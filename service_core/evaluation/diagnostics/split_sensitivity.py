@@ -14,7 +14,7 @@ from service_core.evaluation.resampling.resamples import few_folds, other_split
 from service_core.labels import names_an_entity
 from service_core.metrics import METRICS
 from service_core.problems import Problem, notice, quoted
-from service_core.profile.dependence import Dependence, is_like_a_grade, is_recognisable
+from service_core.profile.dependence import Dependence, is_low_cardinality, is_recognisable
 
 # Shares of the baseline's loss.
 _MUCH = 0.1
@@ -109,7 +109,7 @@ def _features_give_groups_away(plan: Plan, found: Dependence, stake: _Stake) -> 
 
 def _is_ordinary_feature(found: Dependence, n_rows: int, stake: _Stake | None) -> bool:
     """A category, such as a grade, of which no new one will come; or a faint likeness that costs nothing."""
-    if is_like_a_grade(found, n_rows):
+    if is_low_cardinality(found, n_rows):
         return True
     is_faint = found.correlation < _WEAK_CORRELATION and not found.is_balanced and n_rows < _MANY_ROWS
     return bool(is_faint and stake and stake.gap_to(stake.as_split)[0] < _LITTLE)

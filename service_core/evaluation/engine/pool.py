@@ -33,7 +33,7 @@ def thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def steady_arithmetic() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """One thread for each process, since sums depend on their order. Libraries' warnings become notices elsewhere."""
     with thread_pools().limit(limits=1), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")

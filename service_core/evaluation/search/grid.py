@@ -5,14 +5,14 @@ from collections.abc import Collection
 from itertools import product
 from typing import Any
 
-from service_core.documents.notices import Mistake
-from service_core.mistakes import models_in
+from service_core.documents.notices import FieldError
+from service_core.field_errors import models_in
 from service_core.models.base import Model
 from service_core.pipeline.spec import FITTED_STEPS, Spec, read_spec
 from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.base import Method
 
-# Candidates must share their rows, folds and yardstick.
+# Candidates must share their rows, folds and quick_cv.
 _FIXED = (
     "target",
     "task",
@@ -31,7 +31,7 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
     """Each combination's settings and spec, with the last path varying fastest."""
     assert spec.search is not None and spec.search.grid is not None
     grid = spec.search.grid
-    refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_mistakes(path, values)])
+    refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_errors(path, values)])
     base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}
     # Whole steps first, then methods, then the parameters that go with them.
     order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
@@ -48,7 +48,7 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
     return candidates
 
 
-def _path_mistakes(path: str, values: list[Any]) -> list[Mistake]:
+def _path_errors(path: str, values: list[Any]) -> list[FieldError]:
     key = path.partition(".")[0]
     message = None
     if key not in Spec.model_fields:
@@ -57,7 +57,7 @@ def _path_mistakes(path: str, values: list[Any]) -> list[Mistake]:
         message = f"Candidates are compared on the same rows and folds, so `{key}` cannot vary."
     elif not values:
         message = "List at least one value."
-    return [Mistake(pointer=pointer_to("spec", "search", "grid", path), message=message)] if message else []
+    return [FieldError(pointer=pointer_to("spec", "search", "grid", path), message=message)] if message else []
 
 
 def _assign(spec: dict[str, Any], path: str, value: Any) -> None:

@@ -180,7 +180,7 @@ def other_steps(option: Option, shape: Shape) -> Iterator[Option]:
     for _, rule in EncodeRule.alternatives(spec.rules("encode"), rows, for_linear_model=model.is_linear):
         yield option.then(f"{rule.method} encoding", encode=rule)
     yield from _on_log_scale(option, shape)
-    if model.takes_gaps or not shape.n_numbers:
+    if model.allows_missing or not shape.n_numbers:
         return  # trees do not mind a column's shape
     yield option.then("powers", power=PowerRule(method="yeo_johnson"))
     if model.is_linear and spec.is_off("polynomial"):

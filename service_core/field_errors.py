@@ -7,19 +7,19 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from service_core.documents.notices import Mistake
+from service_core.documents.notices import FieldError
 from service_core.problems import did_you_mean, pointer_to, quoted
 
 Path = list[str | int]
 _MOST_ERRORS = 200
 
 
-def validation_mistakes(errors: list[ErrorDetails], given: Any, model: type[BaseModel], prefix: str) -> list[Mistake]:
+def field_errors_from(errors: list[ErrorDetails], given: Any, model: type[BaseModel], prefix: str) -> list[FieldError]:
     messages: dict[str, list[str]] = {}
     for error in errors[:_MOST_ERRORS]:
         path = _path(error, given)
         messages.setdefault(prefix + pointer_to(*path), []).append(_message(error, model, path))
-    return [Mistake(pointer=pointer, message=" Or: ".join(texts)) for pointer, texts in messages.items()]
+    return [FieldError(pointer=pointer, message=" Or: ".join(texts)) for pointer, texts in messages.items()]
 
 
 def _path(error: ErrorDetails, given: Any) -> Path:
