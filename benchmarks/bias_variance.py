@@ -19,7 +19,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from service_core import notebook
+import foldwise
 
 ROWS, FOLD_ROWS, TRAINING_SETS, GROUP_ROWS = 400, 320, 400, 8
 
@@ -111,7 +111,7 @@ def our_variance(x, y, method, settings, seed, column=None, **spec):
     task = "classification" if y.dtype.kind == "i" else "regression"
     features = [name for name in table if name.startswith("x")]
     spec |= {"target": "y", "task": task, "features": features, "split": split, "seed": seed}
-    job = notebook.run(table, spec | {"model": {"method": method} | settings}, processes=1)
+    job = foldwise.run(table, spec | {"model": {"method": method} | settings}, processes=1)
     return job.result.bias_variance.decomposition.variance
 
 

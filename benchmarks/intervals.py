@@ -5,7 +5,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy import special
 
-from service_core import notebook
+import foldwise
 
 RUNS = 200
 
@@ -44,13 +44,13 @@ def one_run(draw, n_rows, seed):
     if table.y.nunique() < 2:
         return {}
     spec = {"target": "y", "split": {"strategy": "kfold"}, "seed": seed}
-    job = notebook.run(table, spec, processes=1)
+    job = foldwise.run(table, spec, processes=1)
     holds = {"noise": job.result.bias_variance.decomposition.noise_at_most >= noise}
     fresh, _ = draw(20_000, rng)
     folds = job.held_out_predictions().fold
     quick = {"target": "y", "split": {"folds": None}}
-    new_rows = notebook.read(fresh)
-    truths = [notebook.run(table[folds != n], quick, test=new_rows, processes=1).result.test.scores for n in range(5)]
+    new_rows = foldwise.read(fresh)
+    truths = [foldwise.run(table[folds != n], quick, test=new_rows, processes=1).result.test.scores for n in range(5)]
     for name, scores in job.result.cv.scores.items():
         values = [each[name] for each in truths if each[name] is not None]
         if scores.interval and values:
@@ -62,7 +62,7 @@ def verdict_on_noise(n_rows, seed):
     rng = np.random.default_rng(seed)
     y = rng.normal(size=n_rows) if seed % 2 else np.arange(n_rows) % 4 == 0
     table = as_table(rng.normal(size=(n_rows, 1 + seed % 7)), y)
-    return notebook.run(table, {"target": "y"}, processes=1).result.bias_variance.diagnosis.verdict
+    return foldwise.run(table, {"target": "y"}, processes=1).result.bias_variance.diagnosis.verdict
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from service_core import __version__
 
 if TYPE_CHECKING:
+    from foldwise._local import Pipeline, Run, load, profile, read, run
     from foldwise.client import Client, FoldwiseError
     from foldwise.transformer import Preprocessor
-    from service_core.notebook import Pipeline, Run, load, profile, read, run
     from service_core.problems import Problem
 
 __all__ = [
@@ -38,7 +38,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'foldwise' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "service_core.notebook")), name)
+    return getattr(import_module(_HOMES.get(name, "foldwise._local")), name)
 
 
 def __dir__() -> list[str]:

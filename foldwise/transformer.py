@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from service_core import notebook
+from foldwise import _local as notebook
 from service_core.documents.notices import FieldError
 from service_core.documents.tables import OnInvalid
 from service_core.evaluation.engine.pool import single_threaded

@@ -21,7 +21,7 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
-from service_core import notebook
+import foldwise
 from service_core.problems import Problem
 
 ROOT = Path(__file__).parent.parent
@@ -78,7 +78,7 @@ def target_encoder(splitter=KFold, **settings):
 
 
 def run(data, spec, **options):
-    return notebook.run(data, spec, **{"processes": 1} | options)
+    return foldwise.run(data, spec, **{"processes": 1} | options)
 
 
 def awkward_report():

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from service_core import notebook
+from foldwise import _local as notebook
 from service_core.documents.tables import OnInvalid
 from service_core.formats.readers.records import load_json
 from service_core.formats.writing import FileFormat, write_file

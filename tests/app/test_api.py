@@ -5,7 +5,6 @@ import json
 import pandas as pd
 import pytest
 
-from service_core import notebook
 from tests.support import QUICK, codes, customers, ok, refused, run
 
 TABLE = customers(700).rename_axis("id").reset_index()
@@ -30,7 +29,7 @@ def test_the_service_equals_the_notebook(api, job):
     assert job["progress"]["done"] == job["progress"]["total"] > 55
     pd.testing.assert_frame_equal(frame(preview["test"]), local.data("test")[:100], check_dtype=False, check_exact=True)
     ours = frame(ok(api.post(job["links"]["transform"], content=CSV)))
-    pd.testing.assert_frame_equal(ours, notebook.transform(local.pipeline, CSV), check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(ours, local.transform(CSV), check_dtype=False, check_exact=True)
 
 
 def test_a_file_with_its_spec_in_one_call(api, job):

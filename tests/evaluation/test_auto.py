@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from service_core import notebook
+import foldwise
 from tests.support import QUICK, curve, customers, refusal, run
 
 AUTO = {"search": {"auto": True}} | QUICK
@@ -103,14 +103,14 @@ def skewed(effect):
 
 @pytest.mark.parametrize("effect, is_kept, words", [(np.log, True, "lowered"), (lambda size: size, False, "raised")])
 def test_a_power_is_suggested_only_where_it_helps(effect, is_kept, words):
-    profile = notebook.profile(skewed(effect), "y")
+    profile = foldwise.profile(skewed(effect), "y")
     (reason,) = [reason for reason in profile.reasons if reason.startswith("power")]
     assert ("power" in profile.suggested_spec) == is_kept and words in reason
 
 
 def test_the_measured_effect_is_that_of_a_job():
     rows = skewed(np.log)
-    profile = notebook.profile(rows, "y")
+    profile = foldwise.profile(rows, "y")
     plain, suggested = (
         run(rows, spec | QUICK).result.cv.scores["mse"].pooled for spec in ({"target": "y"}, profile.suggested_spec)
     )
@@ -121,7 +121,7 @@ def test_codes_and_doubted_values_are_left_as_they_are():
     rng = np.random.default_rng(0)
     rows = customers(500, gaps=0).assign(zip_code=rng.lognormal(9, 1, 500).round(), grade=rng.geometric(0.25, 500) * 10)
     rows.loc[:29, "age"] = 0
-    spec = notebook.profile(rows).suggested_spec
+    spec = foldwise.profile(rows).suggested_spec
     assert {name for step in ("power", "outliers") for rule in spec.get(step, []) for name in rule["columns"]} & {
         "zip_code",
         "grade",

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service_core import notebook
+import foldwise
 from service_core.formats.values.dates import DateStyle, read_date, read_dates
 from service_core.formats.values.numbers import read_quantity
 from tests.support import codes, run
@@ -14,7 +14,7 @@ from tests.support import codes, run
 
 def column(cells, **options):
     text = pd.DataFrame({"row": [f"r{n}" for n in range(len(cells))], "x": cells}).to_csv(index=False)
-    dataset = notebook.read(text.encode(), header="1", **options)
+    dataset = foldwise.read(text.encode(), header="1", **options)
     return dataset.summary.columns[1], dataset.table["x"].to_list(), codes(dataset.summary.warnings)
 
 
@@ -215,7 +215,7 @@ def test_a_two_digit_year_that_could_be_another_is_pointed_out(cells):
     ],
 )
 def test_numbers_are_dates_only_under_a_dates_name(name, cells, first):
-    assert notebook.read(f"{name}\n{cells}\n".encode()).table[name].to_list()[0] == first
+    assert foldwise.read(f"{name}\n{cells}\n".encode()).table[name].to_list()[0] == first
 
 
 NEAR_MISSES = st.text("0123456789.,-+ eE$€%/:()kmMT°CJanZ年月日²'", max_size=24)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from service_core import notebook
+import foldwise
 from tests.support import run
 
 KEY = uuid.UUID(int=2**127)
@@ -53,20 +53,20 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_declared_type_is_kept(name):
     source, kind, values = CASES[name]
-    column = notebook.read(source).table["c"]
+    column = foldwise.read(source).table["c"]
     assert (column.kind, column.to_list()) == (kind, values)
 
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_times_past_the_year_9999_stay_distinct_text(nested):
     far = pa.array([2**60, 2**59], pa.timestamp("us"))
-    column = notebook.read(parquet(pa.StructArray.from_arrays([far], ["t"]) if nested else far)).table["c"]
+    column = foldwise.read(parquet(pa.StructArray.from_arrays([far], ["t"]) if nested else far)).table["c"]
     assert len(set(column.levels)) == 2
 
 
 def test_a_named_range_index_in_parquet_is_a_column():
     content = pd.DataFrame({"x": [5, 6]}, index=pd.RangeIndex(10, 14, 2, name="key")).to_parquet()
-    assert notebook.read(content).table["key"].to_list() == [10, 12]
+    assert foldwise.read(content).table["key"].to_list() == [10, 12]
 
 
 def test_an_ordered_category_is_encoded_in_its_order():

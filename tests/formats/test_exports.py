@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from service_core import notebook
+import foldwise
 from service_core.formats.writing import write_file
 from service_core.table import Column, Table
 from tests.support import refusal, run
@@ -95,7 +95,7 @@ def test_the_rulers_of_a_printed_list_are_no_rows():
 
 def test_a_google_sheets_answer_is_its_values():
     answer = {"range": "A1:B3", "majorDimension": "ROWS", "values": [["a", "b"], ["1", "x"], ["2"]]}
-    assert notebook.read(json.dumps(answer).encode()).data().fillna("").to_dict("list") == {"a": [1, 2], "b": ["x", ""]}
+    assert foldwise.read(json.dumps(answer).encode()).data().fillna("").to_dict("list") == {"a": [1, 2], "b": ["x", ""]}
 
 
 def test_a_code_that_a_spreadsheet_stripped_of_its_zero_is_still_known():

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service_core import notebook
+import foldwise
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.source import read_source
 from service_core.formats.writing import table_page, to_json, write_file
@@ -94,16 +94,16 @@ def pipeline():
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_each_way_of_saving_gives_the_clean_table(name, pipeline):
-    content, clean = as_bytes(VARIANTS[name]), notebook.read(CLEAN.encode())
+    content, clean = as_bytes(VARIANTS[name]), foldwise.read(CLEAN.encode())
     assert [clean.table[name].to_list() for name in ("sales", "staff")] == [list(FRAME.sales), list(FRAME.staff)]
-    assert notebook.read(content).summary.sha256 == clean.summary.sha256
-    assert notebook.transform(pipeline, content).equals(notebook.transform(pipeline, CLEAN.encode()))
+    assert foldwise.read(content).summary.sha256 == clean.summary.sha256
+    assert foldwise.Pipeline(pipeline).transform(content).equals(foldwise.Pipeline(pipeline).transform(CLEAN.encode()))
 
 
 def test_skipped_lines_are_reported_and_can_be_kept():
-    summary = notebook.read(("Report\n" + VARIANTS["totals"]).encode()).summary
+    summary = foldwise.read(("Report\n" + VARIANTS["totals"]).encode()).summary
     assert (summary.read.header, summary.read.skipped_rows, codes(summary.warnings)) == (2, 2, {"rows_skipped"})
-    assert notebook.read(VARIANTS["totals"].encode(), keep_footer=True).summary.n_rows == 4
+    assert foldwise.read(VARIANTS["totals"].encode(), keep_footer=True).summary.n_rows == 4
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_skipped_lines_are_reported_and_can_be_kept():
     ],
 )
 def test_finding_the_header_and_the_rows(content, names, n_rows):
-    summary = notebook.read(content.encode()).summary
+    summary = foldwise.read(content.encode()).summary
     assert ([column.name for column in summary.columns], summary.n_rows) == (names, n_rows)
 
 
@@ -169,18 +169,18 @@ def test_finding_the_header_and_the_rows(content, names, n_rows):
 )
 def test_unreadable_files_name_the_cause(content, words, status):
     with refusal(*words, status=status):
-        notebook.read(as_bytes(content))
+        foldwise.read(as_bytes(content))
 
 
 def test_encoding_comes_from_the_option_or_the_content_type():
     content = "城市,x\n上海,1\n".encode("gb18030")
-    assert list(notebook.read(content, encoding="gb18030").table.columns) == ["城市", "x"]
+    assert list(foldwise.read(content, encoding="gb18030").table.columns) == ["城市", "x"]
     assert list(read_source(content, ReadOptions(), "text/csv; charset=GBK").columns) == ["城市", "x"]
 
 
 def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
     content = b"start,x\n45306,1\n45307.5,2\n"
-    assert codes(notebook.read(content).summary.warnings) == {"ambiguous_date"}
+    assert codes(foldwise.read(content).summary.warnings) == {"ambiguous_date"}
     dates = run(content, {"columns": {"start": {"format": "serial"}}}).data(stage="cleaned").start
     assert list(dates) == [pd.Timestamp("2024-01-15"), pd.Timestamp("2024-01-16 12:00")]
 
@@ -190,16 +190,16 @@ def test_a_spreadsheets_day_numbers_are_pointed_out_and_can_be_declared():
 def test_line_numbers_choose_one_of_two_tables(options, first, as_sheet):
     rows = [["a", "b"], [1, 2], [3, 4], [], ["c", "d"], [5, 6], [7, 8], [9, 0]]
     content = workbook(rows) if as_sheet else "\n".join(",".join(map(str, row)) for row in rows).encode()
-    assert list(notebook.read(content, **options).data().iloc[:, 0]) == first
+    assert list(foldwise.read(content, **options).data().iloc[:, 0]) == first
 
 
 def test_a_row_called_total_that_sums_nothing_is_pointed_out():
-    assert "total_kept" in codes(notebook.read(b"brand,price\nShell,1.5\nBP,1.6\nTotal,1.7\n").summary.warnings)
+    assert "total_kept" in codes(foldwise.read(b"brand,price\nShell,1.5\nBP,1.6\nTotal,1.7\n").summary.warnings)
 
 
 @pytest.mark.parametrize("cell, value", [(r'"say \"hi\", ok"', 'say "hi", ok'), ('"C:\\dir\\"', "C:\\dir\\")])
 def test_a_backslash_escapes_a_quote_only_where_nothing_else_parses(cell, value):
-    assert notebook.read(f"note,x\n{cell},1\nplain,2\n".encode()).data().note[0] == value
+    assert foldwise.read(f"note,x\n{cell},1\nplain,2\n".encode()).data().note[0] == value
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_a_backslash_escapes_a_quote_only_where_nothing_else_parses(cell, value)
 )
 def test_an_option_that_cannot_apply_is_refused(name, option):
     with refusal("cannot apply", *option):
-        notebook.read(as_bytes(VARIANTS[name]), **option)
+        foldwise.read(as_bytes(VARIANTS[name]), **option)
 
 
 def test_a_stray_cell_far_down_a_sheet_is_named_at_once():
@@ -216,14 +216,14 @@ def test_a_stray_cell_far_down_a_sheet_is_named_at_once():
     book.active["Z1048576"] = "x"
     book.save(file := io.BytesIO())
     with refusal("column Z", "row 1048576"):
-        notebook.read(file.getvalue())
+        foldwise.read(file.getvalue())
 
 
 def test_a_zip_that_is_no_workbook_is_refused():
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("table.csv", CLEAN)
     with refusal("not a workbook", status=415):
-        notebook.read(file.getvalue())
+        foldwise.read(file.getvalue())
 
 
 def percent_sheet(*fractions):
@@ -248,25 +248,27 @@ def test_text_percentages_are_those_of_training_on_a_sheet():
 def test_merged_cells_hold_for_each_of_their_rows():
     table = pd.DataFrame({"group": list("aaabb"), "kind": list("pqrpq"), "x": range(5)})
     table.set_index(["group", "kind"]).to_excel(file := io.BytesIO())
-    assert notebook.read(file.getvalue()).table["group"].to_list() == list("aaabb")
+    assert foldwise.read(file.getvalue()).table["group"].to_list() == list("aaabb")
 
 
 def test_a_sheets_percentages_are_not_taken_for_a_hundredth_of_themselves():
     fitted = run(b"rate,x\n10%,1\n57%,2\n", {}).pipeline
-    assert list(notebook.transform(fitted, workbook([["rate", "x"], ["0.5%", 1]]), stage="cleaned").rate) == [0.5]
+    assert list(foldwise.Pipeline(fitted).transform(workbook([["rate", "x"], ["0.5%", 1]]), stage="cleaned").rate) == [
+        0.5
+    ]
     with refusal("stores 0.25"):
-        notebook.transform(fitted, workbook([["rate", "x"], [0.25, 1]]))
+        foldwise.Pipeline(fitted).transform(workbook([["rate", "x"], [0.25, 1]]))
 
 
 def test_one_column_with_decimal_commas():
-    assert notebook.read(b"price\n1,5\n2,7\n", decimal=",").table["price"].to_list() == [1.5, 2.7]
+    assert foldwise.read(b"price\n1,5\n2,7\n", decimal=",").table["price"].to_list() == [1.5, 2.7]
 
 
 def test_a_sheet_can_be_chosen():
     content = workbook([HEADER, *ROWS], [["x"], [1]])
-    assert list(notebook.read(content, sheet="2").table.columns) == ["x"]
+    assert list(foldwise.read(content, sheet="2").table.columns) == ["x"]
     with refusal("Sheet1"):
-        notebook.read(content, sheet="Shet1")
+        foldwise.read(content, sheet="Shet1")
 
 
 def test_files_that_unpack_past_the_limit_are_refused():
@@ -301,7 +303,7 @@ def test_a_written_table_reads_back(file_format, rows):
         "label": label_column(labels),
         "moment": Column("datetime", np.array(moments, "datetime64[us]").astype(float)),
     }
-    back = notebook.read(written(Table(columns, np.arange(len(rows))), file_format)).table
+    back = foldwise.read(written(Table(columns, np.arange(len(rows))), file_format)).table
     # A spreadsheet keeps 16 digits.
     assert back["amount"].values == pytest.approx(numbers, rel=1e-15 * (file_format == "xlsx"), abs=0, nan_ok=True)
     assert [back[name].to_list() for name in ("label", "moment")] == [list(labels), columns["moment"].to_list()]

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import foldwise
 from foldwise_server.actions import intake
-from service_core import notebook
 from service_core.documents.datasets import ReadOptions
 from service_core.jobs import housekeeping, queue
 from service_core.jobs.backend import open_backend
@@ -102,7 +102,7 @@ def test_a_full_disk_is_a_clear_error_that_leaves_no_part_behind(backend, tmp_pa
 
 def test_a_pipeline_of_format_1_still_transforms():
     expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
-    rows = notebook.transform(notebook.load_pipeline(FORMAT_1 / "pipeline.json"), FORMAT_1 / "rows.csv")
+    rows = foldwise.Pipeline(foldwise.load(FORMAT_1 / "pipeline.json").pipeline).transform(FORMAT_1 / "rows.csv")
     assert list(rows) == expected["transform"]["columns"]
     assert rows.to_numpy().tolist() == [pytest.approx(row) for row in expected["transform"]["data"]]
 

@@ -12,10 +12,10 @@ from tests.support import ROOT
 
 JOB = """
 import json
-from service_core import notebook
+import foldwise
 spec = {"target": "y", "cap": {"method": "quantile", "share": 0.5}, "model": {"method": "median"}}
-run = notebook.run(b"x,y\\n1,1\\n2,2\\n3,4\\n4,8\\n50,16\\n", spec | {"split": {"strategy": "loo"}})
-reloaded = notebook.load(run.pipeline.model_dump(mode="json"))
+run = foldwise.run(b"x,y\\n1,1\\n2,2\\n3,4\\n4,8\\n50,16\\n", spec | {"split": {"strategy": "loo"}})
+reloaded = foldwise.load(run.pipeline.model_dump(mode="json"))
 print(json.dumps({
     "step": list(reloaded.transform(b"x\\n1\\n99\\n", stage="cleaned").x),
     "model": list(run.held_out_predictions().predicted),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from service_core import limits, notebook
+from service_core import limits
 from tests.support import NUMBERS, QUICK, WHOLE, codes, customers, refusal, run
 
 
@@ -48,7 +48,7 @@ def test_dropping_many_rows_warns_and_dropping_all_is_refused():
 def test_power_transforms_far_from_zero_still_vary(method, values):
     job = run(pd.DataFrame({"x": values}), WHOLE | {"power": {"method": method}})
     assert job.data().x.std(ddof=0) == approx(1)
-    assert list(notebook.inverse_transform(job.pipeline, job.data()).x) == approx(values)
+    assert list(job.inverse_transform(job.data()).x) == approx(values)
 
 
 def test_a_column_that_is_empty_in_one_fold():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from service_core import notebook
+import foldwise
 from tests.support import LABELS, NUMBERS, QUICK, codes, customers, refusal, run
 
 TRAINING = """id;day;size;price;grade;sex;start;end
@@ -31,7 +31,7 @@ def pipeline():
 
 
 def transform(pipeline, *records, **options):
-    return notebook.transform(pipeline, json.dumps(records).encode(), **options)
+    return foldwise.Pipeline(pipeline).transform(json.dumps(records).encode(), **options)
 
 
 @pytest.mark.parametrize(
@@ -82,11 +82,11 @@ def test_departures_are_transformed_and_reported(pipeline):
 def test_drift_is_told_from_chance():
     fitted = run(customers(1000), {}).pipeline
     for seed in range(1, 21):
-        assert "drift" not in codes(notebook.transform(fitted, customers(100, seed)).attrs["warnings"])
+        assert "drift" not in codes(foldwise.Pipeline(fitted).transform(customers(100, seed)).attrs["warnings"])
     moved = customers(100, 1).assign(age=lambda rows: rows.age + 9, plan="plus")
-    assert [w["columns"] for w in notebook.transform(fitted, moved).attrs["warnings"] if w["code"] == "drift"] == [
-        ["age", "plan"]
-    ]
+    assert [
+        w["columns"] for w in foldwise.Pipeline(fitted).transform(moved).attrs["warnings"] if w["code"] == "drift"
+    ] == [["age", "plan"]]
 
 
 def test_new_rows_outside_a_domain_are_refused():
@@ -101,7 +101,7 @@ def test_inverse_returns_to_units_labels_and_dates():
     table = customers(gaps=0)[NUMBERS + LABELS].assign(day=pd.date_range("2023-01-01", periods=200, freq="31h"))
     spec = {"power": {"method": "yeo_johnson"}, "polynomial": {}, "encode": {"method": "ordinal", "columns": ["plan"]}}
     job = run(table, spec | {"select": {"method": "pca", "n_components": 99}})
-    back = notebook.inverse_transform(job.pipeline, job.data())
+    back = job.inverse_transform(job.data())
     pd.testing.assert_frame_equal(back, table, check_dtype=False, check_index_type=False)
     assert "impute (median)" in back.attrs["warnings"][0]["message"]
 
@@ -131,7 +131,7 @@ def test_a_test_dataset_is_scored_and_checked_for_overlap():
 def test_a_damaged_export_is_refused(pipeline, damage):
     damage(exported := pipeline.model_dump(mode="json"))
     with refusal("invalid_pipeline"):
-        notebook.load_pipeline(exported)
+        foldwise.load(exported)
 
 
 def times(suffix):
@@ -170,7 +170,7 @@ def two_marks():
 
 
 def cleaned(pipeline, text, **options):
-    return notebook.transform(pipeline, text.encode(), stage="cleaned", **options)
+    return foldwise.Pipeline(pipeline).transform(text.encode(), stage="cleaned", **options)
 
 
 def test_a_column_that_keeps_its_own_mark_does_not_change_anothers(two_marks):
@@ -239,7 +239,7 @@ GUESSED_OTHERWISE = {
 def test_a_test_dataset_is_read_as_new_rows_are_whatever_it_looks_like_alone(case):
     trained, options, cells = GUESSED_OTHERWISE[case]
     job = run(as_csv("c", trained), {"columns": {"c": options}}, test=as_csv("c", cells))
-    expected = notebook.transform(job.pipeline, as_csv("c", cells), stage="cleaned").c
+    expected = job.transform(as_csv("c", cells), stage="cleaned").c
     assert expected.notna().all()
     assert list(job.data("test", "cleaned").c) == list(expected)
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service_core import notebook
+import foldwise
 from tests.support import NUMBERS, QUICK, codes, customers, run
 
 SPEND = {"target": "spend"} | QUICK
@@ -39,7 +39,7 @@ def columns(draw):
 @given(columns())
 def test_distinct_meanings_stay_distinct(cells):
     text = "row,c\n" + "".join(f"r{n}x,{cell}\n" for n, cell in enumerate(cells))
-    rows = cleaned(notebook.read(text.encode(), header=1)).filter(regex="^c").astype(str)
+    rows = cleaned(foldwise.read(text.encode(), header=1)).filter(regex="^c").astype(str)
     assert len(rows.drop_duplicates()) == len(set(cells))
 
 
@@ -90,7 +90,7 @@ def test_the_model_gets_a_flag_for_each_kind_of_note():
 
 def test_new_rows_get_the_same_notes():
     job = run(LEAD, SPEND)
-    pd.testing.assert_frame_equal(notebook.load(job.pipeline.model_dump()).transform(LEAD), job.data())
+    pd.testing.assert_frame_equal(foldwise.load(job.pipeline.model_dump()).transform(LEAD), job.data())
 
 
 def test_a_note_on_the_target_is_no_feature():
@@ -221,7 +221,7 @@ def test_the_workbook_lists_the_changes_that_it_holds(workbook):
 def test_a_cleaned_workbook_reads_back_with_its_times(tmp_path):
     table = pd.DataFrame({"at": ["14:30", "06:15"], "x": [1, 2]})
     run(table, {}).write_workbook(tmp_path / "cleaned.xlsx")
-    assert list(notebook.read(tmp_path / "cleaned.xlsx").data()["at"]) == [14.5, 6.25]
+    assert list(foldwise.read(tmp_path / "cleaned.xlsx").data()["at"]) == [14.5, 6.25]
 
 
 @pytest.mark.parametrize("labels, positive", [((1, 0), 1), (("no", "yes"), "yes"), (("cat", "dog"), "dog")])

@@ -9,7 +9,8 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import ElasticNet, Ridge
 
-from service_core import limits, notebook
+import foldwise
+from service_core import limits
 from service_core.pipeline.spec import MODELS
 from tests.support import QUICK, ROOT, codes, customers, peer, refusal, run
 
@@ -45,7 +46,7 @@ def fitted(target="spend", model=None, **keys):
 def test_an_imported_model_predicts_what_was_scored(target, model):
     job = fitted(target, model, split={"folds": None})
     scored = job.held_out_predictions().rename(columns={"predicted": "prediction"}).filter(regex="^pr")
-    predicted = notebook.load(exported(job)).predict(TABLE.loc[scored.index])
+    predicted = foldwise.load(exported(job)).predict(TABLE.loc[scored.index])
     pd.testing.assert_frame_equal(predicted[scored.columns], scored, rtol=1e-12, check_categorical=False)
 
 
@@ -174,7 +175,7 @@ def test_a_broken_model_is_refused(edit):
     saved = exported(fitted("left", {"method": "tree"}))
     EDITS[edit](saved)
     with refusal("invalid_pipeline"):
-        notebook.load(saved)
+        foldwise.load(saved)
 
 
 def test_check_sizes_each_columns_drift():
@@ -196,7 +197,7 @@ FORMAT_2 = ROOT / "tests/fixtures/format_2"
 
 @pytest.mark.parametrize("name", ["numbers", "classes"])
 def test_a_format_2_pipeline_predicts_as_it_did(name):
-    predicted = notebook.load(FORMAT_2 / f"{name}.json").predict(FORMAT_2 / "rows.csv")
+    predicted = foldwise.load(FORMAT_2 / f"{name}.json").predict(FORMAT_2 / "rows.csv")
     expected = pd.read_csv(FORMAT_2 / f"{name}.csv")
     np.testing.assert_allclose(predicted.select_dtypes("number"), expected.select_dtypes("number"), rtol=1e-9)
 

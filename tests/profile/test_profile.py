@@ -5,7 +5,7 @@ from pytest import approx
 from scipy import optimize, stats
 from sklearn import datasets
 
-from service_core import notebook
+import foldwise
 from tests.support import QUICK, codes, customers, run
 
 RNG = np.random.default_rng(0)
@@ -14,7 +14,7 @@ BASE = customers(400, gaps=0).drop(columns="left")
 
 def test_summaries_equal_pandas():
     table = customers(2000).assign(debt=lambda rows: -rows.income)
-    profile = notebook.profile(table, "left")
+    profile = foldwise.profile(table, "left")
     columns = {column.name: column for column in profile.columns}
     for name, shape in {
         "age": "near_normal",
@@ -50,7 +50,7 @@ def test_littles_test_equals_one_from_a_direct_maximum_likelihood_fit():
 
     fitted = unpack(optimize.minimize(surprise, [0, 0, 0, 1, 0, 1, 0, 0, 1]).x)
     expected = sum(len(rows) * (d := rows.mean(axis=0) - mean) @ np.linalg.solve(cov, d) for mean, cov, rows in fitted)
-    missingness = notebook.profile(pd.DataFrame(x, columns=list("abc"))).missingness
+    missingness = foldwise.profile(pd.DataFrame(x, columns=list("abc"))).missingness
     assert (missingness.little.statistic, missingness.little.df) == (approx(expected, rel=1e-3), 5)
     assert [(c.name, c.mechanism, c.predictors) for c in missingness.columns] == [
         ("b", "mar", ["a"]),
@@ -79,7 +79,7 @@ FAULTY = {
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_fault_is_found_raised_by_jobs_and_mended_by_its_fix(name):
     code, table, spec = name.split()[0], FAULTY[name], {"target": "spend"} | QUICK
-    profile = notebook.profile(table, "spend")
+    profile = foldwise.profile(table, "spend")
     (finding,) = profile.findings
     assert finding.code == code and code in codes(run(table, spec).result.warnings)
     assert code not in codes(run(table, spec | finding.fix).result.warnings)
@@ -89,7 +89,7 @@ def test_a_fault_is_found_raised_by_jobs_and_mended_by_its_fix(name):
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_diabetes, datasets.load_breast_cancer])
 def test_clean_public_tables_get_no_findings(load):
     table = load(as_frame=True).frame
-    profile = notebook.profile(table, "target")
+    profile = foldwise.profile(table, "target")
     assert profile.findings == [] and profile.reasons
     assert run(table, profile.suggested_spec | QUICK).result.cv.n_folds == 5
 
@@ -108,21 +108,21 @@ def test_clean_made_up_tables_get_no_findings(seed):
             country=rng.choice(["Austria", "Australia", "Type A", "Type B", "A+", "A-"], 300),
         )
     )
-    assert notebook.profile(table, "spend").findings == []
+    assert foldwise.profile(table, "spend").findings == []
 
 
 def test_two_ages_for_one_person_are_a_conflict_and_repeated_visits_are_not():
     twice = pd.concat([BASE[:20], BASE[:1].assign(age=15)]).rename_axis("person").reset_index()
-    (finding,) = notebook.profile(twice).findings
+    (finding,) = foldwise.profile(twice).findings
     assert (finding.code, finding.columns) == ("conflicting_rows", ["person", "age"])
-    assert notebook.profile(BASE.assign(person=np.arange(400) // 4)).findings == []
+    assert foldwise.profile(BASE.assign(person=np.arange(400) // 4)).findings == []
 
 
 def test_an_extreme_row_is_no_leak_and_a_top_price_is_no_sentinel():
     table = BASE.assign(price=np.resize([99, 149, 199, 249, 299, 349, 999], 400))
     table.loc[5, ["age", "spend"]] = [9e4, 2e5]
-    assert notebook.profile(table, "spend").findings == []
+    assert foldwise.profile(table, "spend").findings == []
 
 
 def test_a_large_table_is_said_to_be_sampled():
-    assert notebook.profile(customers(20_001)).sampled_rows == 20_000
+    assert foldwise.profile(customers(20_001)).sampled_rows == 20_000

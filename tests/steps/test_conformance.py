@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from service_core import notebook
+import foldwise
 from service_core.pipeline.loop import fit_steps
 from service_core.pipeline.prepare import prepare
 from service_core.pipeline.spec import FITTED_STEPS, Spec
@@ -46,13 +46,13 @@ def spec_for(step, rule):
 def test_transforms_agree(step, rule):
     job = run(TABLE, spec_for(step, rule))
     rows = TABLE.loc[job.data("test").index]
-    batch = notebook.transform(job.pipeline, rows)
+    batch = job.transform(rows)
     pd.testing.assert_frame_equal(batch, job.data("test"))
-    reloaded = notebook.load_pipeline(job.pipeline.model_dump(mode="json"))
-    pd.testing.assert_frame_equal(notebook.transform(reloaded, rows), batch, check_exact=True)
-    alone = pd.concat([notebook.transform(reloaded, rows[n : n + 1]) for n in range(8)])
+    reloaded = foldwise.load(job.pipeline.model_dump(mode="json")).pipeline
+    pd.testing.assert_frame_equal(foldwise.Pipeline(reloaded).transform(rows), batch, check_exact=True)
+    alone = pd.concat([foldwise.Pipeline(reloaded).transform(rows[n : n + 1]) for n in range(8)])
     pd.testing.assert_frame_equal(alone, batch[:8], rtol=1e-10)
-    assert len(notebook.inverse_transform(reloaded, batch)) == len(rows)
+    assert len(foldwise.Pipeline(reloaded).inverse_transform(batch)) == len(rows)
 
 
 @every_rule
@@ -82,7 +82,7 @@ def test_held_out_rows_teach_nothing(step, rule):
 @every_rule
 def test_inputs_are_untouched_and_zero_rows_work(step, rule):
     spec = Spec(**spec_for(step, rule))
-    prepared = prepare(notebook.read(TABLE), spec)
+    prepared = prepare(foldwise.read(TABLE), spec)
     rows = prepared.inputs(prepared.table)
     for array in (rows.index, *(column.values for column in rows.columns.values())):
         array.flags.writeable = False

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service_core import notebook
+import foldwise
 from service_core.problems import Problem
 from tests.support import QUICK, codes, customers, refusal, run
 
@@ -139,7 +139,7 @@ SPEC = {
 
 
 def test_new_rows_need_only_the_sources():
-    pipeline = notebook.load(run(customers(), SPEC | QUICK).pipeline.model_dump(mode="json"))
+    pipeline = foldwise.load(run(customers(), SPEC | QUICK).pipeline.model_dump(mode="json"))
     assert pipeline.transform(b"age,visits\n40,10\n", stage="cleaned").z.tolist() == [0.5]
 
 
@@ -174,14 +174,14 @@ def test_a_pipeline_loads_though_its_extremes_together_have_no_logarithm():
     rows = pd.DataFrame({"all": [11.0, 10, 12, 9, 10], "some": [10.0, 1, 2, 3, 0], "more": [0.0, 8, 1, 1, 2]})
     job = run(rows, {"derive": {"z": "all - some - more"}, "power": {"method": "log", "columns": ["z"]}})
     pd.testing.assert_frame_equal(
-        notebook.load(job.pipeline.model_dump(mode="json")).transform(rows), job.transform(rows)
+        foldwise.load(job.pipeline.model_dump(mode="json")).transform(rows), job.transform(rows)
     )
 
 
 def test_a_derived_id_comes_along():
     job = run(customers(), {"derive": {"z": "floor(visits)"}, "columns": {"z": {"role": "id"}}})
     assert (
-        notebook.load(job.pipeline.model_dump(mode="json")).transform(customers()).columns[0]
+        foldwise.load(job.pipeline.model_dump(mode="json")).transform(customers()).columns[0]
         == job.data().columns[0]
         == "z"
     )

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.preprocessing import PowerTransformer, SplineTransformer
 
-from service_core import notebook
+import foldwise
 from tests.support import QUICK, customers, peer, refusal, run
 
 PRICES = customers().assign(spend=lambda rows: np.exp(rows.spend / 15)).drop(columns="left")
@@ -98,7 +98,7 @@ def test_listed_text_is_learned_from_and_not_kept():
     job = run(reviews(), {"target": "liked", "features": ["review"]} | QUICK)
     saved = job.pipeline.model_dump(mode="json")
     new = pd.DataFrame({"review": ["SUPERB shop", "我很失望", None]})
-    assert notebook.load(saved).predict(new).prediction.tolist()[:2] == ["true", "false"]
+    assert foldwise.load(saved).predict(new).prediction.tolist()[:2] == ["true", "false"]
     assert "superb" not in str(saved)
 
 
