@@ -14,6 +14,7 @@ WarningCode = Literal[
     "ambiguous_missing",
     "ambiguous_number",
     "ambiguous_date",
+    "swapped_dates",
     "converted_to_utc",
     "units_converted",
     "unit_assumed",
@@ -51,6 +52,7 @@ WarningCode = Literal[
     "resample_failed",
     "low_coverage",
     # New rows
+    "missing_inputs",
     "unseen_level",
     "out_of_range",
     "drift",
