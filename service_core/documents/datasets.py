@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
 
 
@@ -101,6 +101,9 @@ class ColumnSchema(Document):
     """The earliest year that two digits can mean, if it is not 1969."""
     order: list[str] | None = None
     """The labels from lowest to highest, if the file declares that."""
+    boolean: bool | None = optional()
+    """True if the source typed the cells as booleans, as Parquet, DataFrames, JSON and workbooks can. The column is
+    then a category with the labels `true` and `false`. The text "true" in a CSV file is an ordinary label."""
 
 
 class DatasetColumn(ColumnSchema):

@@ -16,3 +16,8 @@ class RawTable:
     report: ReadReport
     notices: list[Notice] = field(default_factory=list)
     declared: dict[str, ColumnSchema] = field(default_factory=dict)  # what the format itself says of some columns
+
+
+def boolean_schema(name: str) -> ColumnSchema:
+    """The declaration for a column whose cells the source typed as booleans."""
+    return ColumnSchema(name=name, type="category", boolean=True)

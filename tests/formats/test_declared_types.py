@@ -72,3 +72,27 @@ def test_a_named_range_index_in_parquet_is_a_column():
 def test_an_ordered_category_is_encoded_in_its_order():
     sizes = pd.Categorical(["M", "S", "L"], ["S", "M", "L"], ordered=True)
     assert list(run(frame(sizes), {"encode": {"method": "ordinal"}}).data().c) == [1, 0, 2]
+
+
+def as_xlsx(table):
+    table.to_excel(file := io.BytesIO(), index=False)
+    return file.getvalue()
+
+
+TYPED_WRITERS = {
+    "frame": lambda table: table,
+    "json": lambda table: table.to_json(orient="records").encode(),
+    "xlsx": as_xlsx,
+}
+
+
+@pytest.mark.parametrize("writer", TYPED_WRITERS)
+def test_only_cells_that_are_typed_boolean_make_a_boolean_column(writer):
+    table = pd.DataFrame({"typed": [True, None, False], "text": ["true", "false", "true"], "n": [1, 0, 1]})
+    dataset = foldwise.read(TYPED_WRITERS[writer](table))
+    assert [column.boolean for column in dataset.summary.columns] == [True, None, None]
+    assert dataset.table["typed"].to_list() == ["true", None, "false"]
+
+
+def test_true_in_a_csv_file_is_a_label():
+    assert foldwise.read(b"flag,n\nTrue,1\nFalse,2\n").summary.columns[0].boolean is None

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from service_core.documents.datasets import ColumnSchema, ReadReport
 from service_core.formats.arrow import datetimes
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import RawTable, boolean_schema
 from service_core.formats.readers.names import check_width, column_names
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, cell_text, cells_from_values
@@ -78,6 +78,8 @@ def _is_string(kind: pa.DataType) -> bool:
 
 def _declared(name: str, array: pa.ChunkedArray, table_has_numbers: bool) -> ColumnSchema | None:
     kind = array.type
+    if pa.types.is_boolean(kind):
+        return boolean_schema(name)
     if pa.types.is_dictionary(kind):
         levels = array.combine_chunks().dictionary.to_pylist() if kind.ordered else None
         return ColumnSchema(name=name, type="category", order=levels and [cell_text(level) for level in levels])

@@ -5,9 +5,9 @@ from typing import Any
 import pydantic_core
 
 from service_core.documents.datasets import ReadReport
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import RawTable, boolean_schema
 from service_core.formats.readers.names import check_density, column_names
-from service_core.formats.values.cells import cell_text, cells_from_values
+from service_core.formats.values.cells import are_booleans, cell_text, cells_from_values
 from service_core.problems import Problem, quoted
 
 _SHAPES = 'Send a list of records such as [{"x": 1}], or {"columns": ["x"], "data": [[1]]}.'
@@ -41,7 +41,8 @@ def table_from_json(value: Any, report: ReadReport) -> RawTable:
         raise Problem("no_rows", f"The table is empty. {_SHAPES}")
     cells = map(cells_from_values, columns)
     names, notices = column_names(keys)
-    return RawTable(dict(zip(names, cells, strict=True)), n_rows, report, notices)
+    declared = {name: boolean_schema(name) for name, values in zip(names, columns, strict=True) if are_booleans(values)}
+    return RawTable(dict(zip(names, cells, strict=True)), n_rows, report, notices, declared)
 
 
 def _columns(value: Any) -> tuple[list[str], list[Any], int]:

@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Collection
+from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions, ReadReport
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import RawTable, boolean_schema
 from service_core.formats.readers import archive
 from service_core.formats.readers.body import table_from_grid
 from service_core.formats.readers.grid import Grid
@@ -14,7 +15,7 @@ from service_core.formats.readers.header import find_start, head_of
 from service_core.formats.readers.names import check_width
 from service_core.formats.readers.shape import Row
 from service_core.formats.sheets import DATA_SHEET
-from service_core.formats.values.cells import cell_text, rows_equal
+from service_core.formats.values.cells import are_booleans, cell_text, rows_equal
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 
 
@@ -24,17 +25,21 @@ def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str], 
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheet = _named_sheet(book, options.sheet) if options.sheet else _first_table(book)
         check_width(sheet.width)
-        rows = _rows(sheet)
+        values = _values(sheet)
     except CalamineError as error:
         raise archive.not_a_workbook(data, error) from error
+    rows = [Row(line, [cell_text(value) for value in cells]) for line, cells in enumerate(values, 1)]
     start = find_start(head_of(rows, options), options, expected)
     grid = Grid.from_rows(rows[start.first_line - 1 : options.last_row])
     report = ReadReport(format="xlsx", sheet=sheet.name)
     table, positions = table_from_grid(grid, start, options, report, is_new_rows=bool(expected))
 
     in_percent = archive.percent_columns(data, sheet.name, start.first_line)
+    data_rows = [values[line - 1] for line in grid.lines.tolist()]
     for name, position in zip(table.columns, positions, strict=True):
-        if _margin(sheet) + position in in_percent:
+        if are_booleans(row[position] for row in data_rows if row[position] != ""):
+            table.declared[name] = boolean_schema(name)
+        elif _margin(sheet) + position in in_percent:
             table.declared[name] = ColumnSchema(name=name, type="number", notation="percent")
     if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
         message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
@@ -49,14 +54,14 @@ def _margin(sheet: CalamineSheet) -> int:
     return sheet.start[1] if sheet.start else 0
 
 
-def _rows(sheet: CalamineSheet) -> list[Row]:
+def _values(sheet: CalamineSheet) -> list[list[Any]]:
     values = sheet.to_python(skip_empty_area=False)
     # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for cells in values[top + 1 : bottom + 1]:
             cells[left : left + 1] = values[top][left : left + 1]
     margin = _margin(sheet)
-    return [Row(line, [cell_text(value) for value in cells[margin:]]) for line, cells in enumerate(values, 1)]
+    return [cells[margin:] for cells in values]
 
 
 def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:

@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -72,6 +72,17 @@ def _bytes_text(value: bytes) -> str:
         if "\0" not in (text := value.decode()):
             return text
     return f"0x{value.hex()}"
+
+
+def are_booleans(values: Iterable[Any]) -> bool:
+    """Whether Python values hold at least one boolean, and otherwise only None."""
+    found = False
+    for value in values:
+        if isinstance(value, bool):
+            found = True
+        elif value is not None:
+            return False
+    return found
 
 
 def cells_from_values(values: Sequence[Any]) -> Column:

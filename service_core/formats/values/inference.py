@@ -110,6 +110,8 @@ def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
 def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typed:
     """Read cells under a type that the user chose. Formats are still worked out, if they were not before."""
     schema = schema.model_copy(update={"placeholders": [], "foreign_units": []})
+    if schema.type != "category":
+        schema = schema.model_copy(update={"boolean": None})
     if schema.type == "datetime":
         return infer_dates(cells, schema, schema.day_first)
     if schema.type == "number" and is_new_type and isinstance(cells, Column) and cells.has_levels:
