@@ -1,6 +1,8 @@
-"""Warnings and errors."""
+"""Warnings and errors, as they appear in responses."""
 
 from typing import Any, Literal
+
+from pydantic import model_validator
 
 from service_core.codes import ProblemCode, WarningCode
 from service_core.documents.base import Document, optional
@@ -9,39 +11,46 @@ Severity = Literal["info", "warning", "serious"]
 
 
 class Notice(Document):
-    """Something that the reader of a result should know."""
+    """A warning that accompanies a result."""
 
     code: WarningCode | str
-    """A stable name for this kind of notice. Later versions may add to the list."""
+    """A stable name for this kind of warning. Later versions may add codes."""
     severity: Severity
     """`serious` means that the scores may be meaningless."""
     message: str
     """What happened, and what to do about it."""
     columns: list[str]
-    """The columns concerned."""
+    """The columns that the warning is about."""
     fix: dict[str, Any] = optional()
-    """A piece of spec that deals with it, where there is one."""
+    """The spec keys that resolve the warning, if there are any. Each replaces the key of that name in the spec."""
 
 
 class FieldError(Document):
-    """One fault in a request."""
+    """One error in a request, with its location."""
 
     pointer: str
     """A JSON pointer into the body as it was sent, or `/query/<name>` for a query option."""
     message: str
-    """The cause, and the fix."""
+    """What is wrong, and how to fix it."""
 
 
 class ProblemDetails(Document):
-    """An error, as RFC 9457 describes it."""
+    """An error response in the format of RFC 9457."""
 
+    type: str = ""
+    """A URI that identifies the kind of problem: `urn:foldwise:problem:` followed by `code`."""
     status: int
     """The HTTP status."""
     title: str
     """The kind of problem, in words."""
     detail: str
-    """The cause, and the fix."""
+    """What is wrong, and how to fix it."""
     code: ProblemCode | str
-    """A stable name for the kind of problem. Later versions may add to the list."""
+    """A stable name for the kind of problem. Later versions may add codes."""
     errors: list[FieldError] = []
-    """For status 422, every fault that was found."""
+    """For status 422, every error that was found in the request."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _derive_type_from_code(cls, given: Any) -> Any:
+        return {"type": f"urn:foldwise:problem:{given.get('code')}"} | given if isinstance(given, dict) else given

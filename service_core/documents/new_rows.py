@@ -1,0 +1,35 @@
+"""The options of `transform`, `predict` and `check`.
+
+HTTP queries, the Python API and the command line all build these objects, so each option and its default is defined
+once.
+"""
+
+from pydantic import Field
+
+from service_core.documents.datasets import ReadOptions
+from service_core.documents.tables import OnInvalid, Stage
+
+DEFAULT_LEVEL = 0.9
+
+
+class NewRowsOptions(ReadOptions):
+    """How new rows are read. `check` takes these options."""
+
+    on_invalid: OnInvalid = "error"
+    """What happens to a cell that cannot be read as its column's type. `error` refuses the rows. `missing` treats the
+    cell as a missing value and reports it."""
+
+
+class TransformOptions(NewRowsOptions):
+    """The options of `transform`."""
+
+    stage: Stage = "model_ready"
+    """`model_ready` returns the features as the model gets them. `cleaned` returns every column that was sent, in its
+    original units and labels, after the steps up to `impute`."""
+
+
+class PredictOptions(NewRowsOptions):
+    """The options of `predict`."""
+
+    level: float = Field(default=DEFAULT_LEVEL, gt=0, lt=1)
+    """For regression, the share of new rows whose target should lie between `lower` and `upper`."""
