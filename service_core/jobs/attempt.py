@@ -3,7 +3,7 @@
 import json
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from service_core.study.schedule import next_wave
 from service_core.table import Table
 
 _BYTES_PER_CELL = 32  # at the peak
-_FIGURES = ("scores", "train_scores", "variance", "surplus_variance", "increases")
+_FIGURES = [each.name for each in fields(Outcome) if each.name not in ("predictions", "notices", "problem")]
 
 
 class Part(NamedTuple):
