@@ -1,3 +1,3 @@
 """Reading, preprocessing, evaluation and jobs. `foldwise._local` is the way in without a server."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
