@@ -17,21 +17,21 @@ from service_core.storage.files import Files
 from service_core.storage.tables import dataset_folder, dataset_rows_key, load_page
 from service_core.study.profile import build_profile
 
-from ..http.answers import JSON, StoredTable, json_response, list_response, table_response
 from ..http.bodies import table_body
 from ..http.queries import ListQuery, PageQuery, UploadQuery
 from ..http.resources import dataset_json
+from ..http.responses import JSON, StoredTable, json_response, list_response, table_response
 from ..runtime.service import Caller
-from .intake import Slot, Upload, store_upload
+from .ingestion import DatasetSlot, Upload, store_upload
 
 T = TypeVar("T")
 _PROFILE_MEMORY_PER_CELL = 32
 
 
 @asynccontextmanager
-async def new_slot(caller: Caller) -> AsyncIterator[Slot]:
+async def new_slot(caller: Caller) -> AsyncIterator[DatasetSlot]:
     """A refused or abandoned request leaves no rows behind."""
-    slot = Slot(caller.service.files, new_id())
+    slot = DatasetSlot(caller.service.files, new_id())
     try:
         yield slot
     except (Problem, ClientDisconnect):
@@ -40,25 +40,25 @@ async def new_slot(caller: Caller) -> AsyncIterator[Slot]:
         raise
 
 
-async def discard(caller: Caller, slot: Slot) -> None:
+async def discard(caller: Caller, slot: DatasetSlot) -> None:
     await caller.in_thread(partial(slot.files.discard, dataset_folder(slot.dataset_id)))
 
 
-def reading(function: Callable[[], T], body: Upload | None) -> Work[T]:
+def reading_work(function: Callable[[], T], body: Upload | None) -> Work[T]:
     return Work(function, body.megabytes if body else 0, "Reading the file", "Send fewer rows, or send Parquet")
 
 
 async def upload(caller: Caller, query: UploadQuery) -> Response:
     async with table_body(caller.request, caller.service) as body, new_slot(caller) as slot:
         store = partial(store_upload, slot, body, query, query.name)
-        new = await caller.run(reading(store, body), is_small=body.is_small)
+        new = await caller.run(reading_work(store, body), is_small=body.is_small)
         record = await caller.query(datasets.add, new, caller.service.settings.max_storage_mb)
     dataset = dataset_json(record, caller.prefix)
     return json_response(dataset, 201, dataset["links"]["self"])
 
 
-async def newest(caller: Caller, query: ListQuery) -> Response:
-    page = await caller.query(datasets.newest, query.limit, query.before)
+async def list_newest(caller: Caller, query: ListQuery) -> Response:
+    page = await caller.query(datasets.list_newest, query.limit, query.before)
     return list_response(
         caller.request, [dataset_json(record, caller.prefix) for record in page.records], page.has_more
     )

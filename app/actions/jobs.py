@@ -22,14 +22,14 @@ from service_core.storage.outputs import Outputs
 from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
 
-from ..http.answers import JSON, is_small_page, json_page, list_response, writing
 from ..http.bodies import form_body, is_multipart, raw_body
 from ..http.queries import JobQuery, ListQuery, SubmitQuery
 from ..http.resources import job_json
+from ..http.responses import JSON, is_small_page, json_page, list_response, writing_work
 from ..runtime.service import Caller
-from . import intake
-from .datasets import discard, new_slot, reading
-from .intake import Slot
+from . import ingestion
+from .datasets import discard, new_slot, reading_work
+from .ingestion import DatasetSlot
 
 _CHECK_MEMORY_PER_CELL = 24
 
@@ -37,7 +37,9 @@ _CHECK_MEMORY_PER_CELL = 24
 async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Response:
     async with new_slot(caller) as slot:
         submission = await _receive(caller, slot, query)
-        job = await caller.in_thread(partial(queue.earlier_job, caller.backend, caller.owner, key or None, submission))
+        job = await caller.in_thread(
+            partial(queue.find_idempotent_job, caller.backend, caller.owner, key or None, submission)
+        )
         job = job or await _check_and_enqueue(caller, submission, key or None)
     if submission.new_dataset and job.dataset_id != slot.dataset_id:
         await discard(caller, slot)
@@ -47,8 +49,8 @@ async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Respons
     return response
 
 
-async def newest(caller: Caller, query: ListQuery) -> Response:
-    page = await caller.query(jobs.newest, query.limit, query.before)
+async def list_newest(caller: Caller, query: ListQuery) -> Response:
+    page = await caller.query(jobs.list_newest, query.limit, query.before)
     return list_response(caller.request, [job_json(record, caller.prefix) for record in page.records], page.has_more)
 
 
@@ -66,14 +68,14 @@ async def delete(caller: Caller, job_id: str) -> None:
     await caller.in_thread(partial(queue.delete_job, caller.backend, caller.owner, job_id))
 
 
-async def _receive(caller: Caller, slot: Slot, query: SubmitQuery) -> Submission:
+async def _receive(caller: Caller, slot: DatasetSlot, query: SubmitQuery) -> Submission:
     if is_multipart(caller.request):
         async with form_body(caller.request, caller.service) as (fields, file):
-            read = partial(intake.submission_from_form, slot, fields, file, query)
-            return await caller.run(reading(read, file), is_small=file is None or file.is_small)
+            read = partial(ingestion.submission_from_form, slot, fields, file, query)
+            return await caller.run(reading_work(read, file), is_small=file is None or file.is_small)
     async with raw_body(caller.request, caller.service) as body:
-        read = partial(intake.submission_from_json, slot, body, query)
-        return await caller.run(reading(read, body), is_small=body.is_small)
+        read = partial(ingestion.submission_from_json, slot, body, query)
+        return await caller.run(reading_work(read, body), is_small=body.is_small)
 
 
 async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | None) -> Record:
@@ -81,8 +83,8 @@ async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | 
     test = None
     if submission.test_dataset_id is not None:
         test = StoredDataset.of(await caller.query(datasets.find, submission.test_dataset_id))
-    is_small = await caller.in_thread(partial(intake.are_checks_small, submission.spec, dataset, test))
-    check = partial(intake.estimate_job, caller.service.files, submission.spec, dataset, test)
+    is_small = await caller.in_thread(partial(ingestion.are_checks_small, submission.spec, dataset, test))
+    check = partial(ingestion.estimate_job, caller.service.files, submission.spec, dataset, test)
     megabytes = (dataset.n_cells + (test.n_cells if test else 0)) * _CHECK_MEMORY_PER_CELL / 2**20
     work = Work(check, megabytes, "Checking the job", "Use fewer rows, rules or values in `search.grid`")
     estimate = await caller.run(work, is_small=is_small)
@@ -112,7 +114,7 @@ async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
 async def _job_response(caller: Caller, job: Record, query: JobQuery, status: int = 200) -> Response:
     write = partial(_write_job, caller.service.files, job, query.limit, caller.request.base_url)
     is_small = not job.outputs or is_small_page(job.cells, query.limit)
-    return await caller.respond(writing(write, 0), is_small=is_small, status=status)
+    return await caller.respond(writing_work(write, 0), is_small=is_small, status=status)
 
 
 def _write_job(files: Files, job: Record, limit: int, base_url: URL, file: IO[bytes]) -> dict[str, str]:

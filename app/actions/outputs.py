@@ -17,8 +17,8 @@ from service_core.report.page import Origin, render_refusal, render_report
 from service_core.storage import jobs
 from service_core.storage.outputs import Outputs
 
-from ..http.answers import JSON, StoredTable, as_download, table_response, writing
 from ..http.queries import JobDataQuery, PageQuery
+from ..http.responses import JSON, StoredTable, as_download, table_response, writing_work
 from ..runtime.service import Caller
 
 
@@ -50,7 +50,7 @@ async def comparison(caller: Caller, job_id: str, other_id: str) -> Response:
     both = [await caller.query(jobs.find, each) for each in (job_id, other_id)]
     sides = [(Outputs.of(caller.service.files, job), job.resolved_spec) for job in both]
     n_cells = max(outputs.n_cells or 0 for outputs, _ in sides)
-    return await caller.respond(writing(partial(_write_comparison, sides), n_cells), is_small=False)
+    return await caller.respond(writing_work(partial(_write_comparison, sides), n_cells), is_small=False)
 
 
 def _write_comparison(sides: list[tuple[Outputs, str]], file: IO[bytes]) -> dict[str, str]:

@@ -10,15 +10,15 @@ from service_core.jobs.child import Work
 from service_core.pipeline.importing import import_pipeline
 from service_core.problems import Problem
 from service_core.storage import pipelines
-from service_core.storage.pipelines import Pointed
+from service_core.storage.pipelines import NameUpdate
 from service_core.storage.records import Record
 
-from ..http.answers import JSON, as_download, json_response
 from ..http.bodies import table_body
 from ..http.resources import pipeline_json
+from ..http.responses import JSON, as_download, json_response
 from ..runtime.service import Caller
-from ..serving.sources import Named, OfJob, load, of_version
-from .intake import Upload
+from ..serving.sources import JobSource, NamedSource, load, of_version
+from .ingestion import Upload
 
 _SMALL_BYTES = 1_000  # an id, or a number
 
@@ -27,12 +27,12 @@ def _list(caller: Caller, records: list[Record]) -> Response:
     return json_response({"items": [pipeline_json(record, caller.prefix) for record in records], "next": None})
 
 
-async def by_name(caller: Caller) -> Response:
-    return _list(caller, await caller.query(pipelines.by_name))
+async def list_current(caller: Caller) -> Response:
+    return _list(caller, await caller.query(pipelines.list_current))
 
 
 async def versions(caller: Caller, name: str) -> Response:
-    return _list(caller, await caller.query(pipelines.newest_versions, name))
+    return _list(caller, await caller.query(pipelines.list_versions, name))
 
 
 async def put(caller: Caller, name: str) -> Response:
@@ -40,25 +40,25 @@ async def put(caller: Caller, name: str) -> Response:
         _check_size(body.n_bytes)
         work = Work(partial(_read_body, body), body.megabytes, "Checking the pipeline", "Fit a smaller model")
         given = await caller.run(work, is_small=body.n_bytes < _SMALL_BYTES)
-    now, before = await _point(caller, name, given)
-    outputs = await _outputs(caller, now)
-    earlier = await _outputs(caller, before) if before else outputs
+    current, previous = await _set_current(caller, name, given)
+    outputs = await _outputs(caller, current)
+    earlier = await _outputs(caller, previous) if previous else outputs
     changes = {
         "outputs_added": [column for column in outputs if column not in earlier],
         "outputs_removed": [column for column in earlier if column not in outputs],
     }
-    response = json_response(pipeline_json(now, caller.prefix) | changes, 200 if before else 201)
-    response.headers.update(of_version(caller, now).headers)
+    response = json_response(pipeline_json(current, caller.prefix) | changes, 200 if previous else 201)
+    response.headers.update(of_version(caller, current).headers)
     return response
 
 
-async def _point(caller: Caller, name: str, given: FromJob | ToVersion | str) -> Pointed:
+async def _set_current(caller: Caller, name: str, given: FromJob | ToVersion | str) -> NameUpdate:
     quota = caller.service.settings.max_storage_mb
     if isinstance(given, ToVersion):
-        return await caller.query(pipelines.go_back, name, given.version)
+        return await caller.query(pipelines.roll_back, name, given.version)
     if isinstance(given, str):
         return await caller.query(pipelines.put, name, given, None, quota)
-    document = await caller.in_thread(lambda: OfJob(given.job_id).find(caller).read())
+    document = await caller.in_thread(lambda: JobSource(given.job_id).find(caller).read())
     _check_size(len(document))
     return await caller.query(pipelines.put, name, document.decode(), given.job_id, quota)
 
@@ -68,7 +68,7 @@ async def _outputs(caller: Caller, version: Record) -> dict[str, None]:
     return dict.fromkeys(loaded.pipeline.outputs)
 
 
-async def show(caller: Caller, source: Named | OfJob, *, download: bool = False) -> Response:
+async def show(caller: Caller, source: NamedSource | JobSource, *, download: bool = False) -> Response:
     stored = await caller.in_thread(partial(source.find, caller))
     response = Response(await caller.in_thread(stored.read), headers=JSON | stored.headers)
     return as_download(response, stored.name, "pipeline", "json" if download else None)

@@ -29,7 +29,7 @@ def _fail(message: str) -> NoReturn:
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Imports make many objects and free none, so collecting meanwhile only takes time."""
     gc.disable()
     yield
@@ -38,7 +38,7 @@ def _importing() -> Iterator[None]:
 
 
 @contextmanager
-def _failing_plainly() -> Iterator[None]:
+def _exit_on_error() -> Iterator[None]:
     from service_core.problems import Problem
 
     try:
@@ -75,8 +75,8 @@ def serve(
     settings.no_auth |= no_auth
     if not (settings.keys or settings.no_auth or is_loopback(host)):
         _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
-    start_forkserver([__name__, f"{__package__}.factory"])
-    with _importing():
+    start_forkserver([__name__, "foldwise_server.runtime.factory"])
+    with _gc_paused():
         from ..runtime import processes
 
     processes.serve(settings, host, port, with_worker=worker)
@@ -87,7 +87,7 @@ def worker() -> None:
     """Run jobs for the replicas that share this database and store."""
     settings = _settings()
     start_forkserver([__name__])
-    with _importing():
+    with _gc_paused():
         from ..runtime import processes
 
     processes.work(settings)
@@ -112,14 +112,14 @@ def run(
     """Clean and evaluate a table with no server, and write the data, the result, the pipeline and the report."""
     # Fits use one thread for each process, so BLAS need not start any of its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with _importing():
+    with _gc_paused():
         from service_core.evaluation.engine.pool import thread_pools
 
         from .one_shot import run_to_folder
 
         thread_pools()
 
-    with _failing_plainly():
+    with _exit_on_error():
         run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx, auto=auto)
 
 
@@ -136,10 +136,10 @@ def predict(
     force: Annotated[bool, typer.Option("--force", help="Replace the file.")] = False,
 ) -> None:
     """Predict new rows with a saved pipeline, with no server."""
-    with _importing():
+    with _gc_paused():
         from .one_shot import predict_to_file
 
-    with _failing_plainly():
+    with _exit_on_error():
         predict_to_file(pipeline, data, out, level, "missing" if fill_invalid else "error", read or [], force=force)
 
 

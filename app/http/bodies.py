@@ -13,13 +13,13 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from service_core.problems import Problem, listed, pointer_to, quoted
 
-from ..actions.intake import Upload
+from ..actions.ingestion import Upload
 from ..runtime.service import Service
 
-_MOST_IN_MEMORY = 128 << 10
+_MAX_BYTES_IN_MEMORY = 128 << 10
 _WRITE_BYTES = 2 << 20
-_MOST_FIELD_BYTES = 4 << 20
-_MOST_PARTS = 20
+_MAX_FIELD_BYTES = 4 << 20
+_MAX_FORM_PARTS = 20
 
 
 def is_multipart(request: Request) -> bool:
@@ -43,7 +43,7 @@ class _Spool:
         self.buffer.clear()
 
     async def upload(self, content_type: str, name: str | None = None) -> Upload:
-        if self._path or len(self.buffer) > _MOST_IN_MEMORY:
+        if self._path or len(self.buffer) > _MAX_BYTES_IN_MEMORY:
             await to_thread.run_sync(self._flush)
         return Upload(self._path or bytes(self.buffer), content_type, self._service.settings.max_upload_bytes, name)
 
@@ -65,7 +65,7 @@ async def raw_body(request: Request, service: Service) -> AsyncIterator[Upload]:
 
 
 @dataclass
-class _Part:
+class _FormPart:
     name: str
     file_name: str | None
     content_type: str
@@ -77,8 +77,8 @@ class _FormReader:
     """The parser's callbacks. Starlette's own would decode a part that has no file name, and spool to /tmp."""
 
     file_content: bytearray
-    parts: list[_Part] = field(default_factory=list)
-    is_whole: bool = False
+    parts: list[_FormPart] = field(default_factory=list)
+    is_complete: bool = False
     _headers: dict[bytes, bytes] = field(default_factory=dict)
     _header: bytes = b""
     _value: bytes = b""
@@ -101,25 +101,27 @@ class _FormReader:
         name = options.get(b"name", b"").decode("utf-8", "replace")
         if name in (part.name for part in self.parts):
             raise Problem("invalid_request", f"The form has {quoted(name)} twice. Send one at a time.")
-        if len(self.parts) >= _MOST_PARTS:
-            raise Problem("invalid_request", f"The form has more than {_MOST_PARTS} parts.")
+        if len(self.parts) >= _MAX_FORM_PARTS:
+            raise Problem("invalid_request", f"The form has more than {_MAX_FORM_PARTS} parts.")
         file_name = options.get(b"filename", b"").decode("utf-8", "replace") or None
         content_type = self._headers.get(b"content-type", b"").decode("latin-1")
-        self.parts.append(_Part(name, file_name, content_type, self.file_content if name == "file" else bytearray()))
+        self.parts.append(
+            _FormPart(name, file_name, content_type, self.file_content if name == "file" else bytearray())
+        )
         self._headers = {}
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         part = self.parts[-1]
         part.content += memoryview(data)[start:end]
-        if part.name != "file" and len(part.content) > _MOST_FIELD_BYTES:
-            detail = f"The form's {quoted(part.name)} is over {_MOST_FIELD_BYTES >> 20} MB. A table goes in `file`."
+        if part.name != "file" and len(part.content) > _MAX_FIELD_BYTES:
+            detail = f"The form's {quoted(part.name)} is over {_MAX_FIELD_BYTES >> 20} MB. A table goes in `file`."
             raise Problem("too_large", detail, status=413)
 
     def on_end(self) -> None:
-        self.is_whole = True
+        self.is_complete = True
 
 
-async def _read_form(request: Request, spool: _Spool) -> list[_Part]:
+async def _read_form(request: Request, spool: _Spool) -> list[_FormPart]:
     _, options = parse_options_header(request.headers["content-type"])
     reader = _FormReader(spool.buffer)
     malformed = Problem("bad_request", "The form is malformed or cut short. Let your HTTP client build it.", status=400)
@@ -132,7 +134,7 @@ async def _read_form(request: Request, spool: _Spool) -> list[_Part]:
             await spool.flush_if_full()
     except FormParserError as error:
         raise malformed from error
-    if reader.parts and not reader.is_whole:
+    if reader.parts and not reader.is_complete:
         raise malformed
     return reader.parts
 

@@ -11,9 +11,9 @@ from service_core.documents.notices import ProblemDetails
 from service_core.documents.resources import FromJob, ToVersion
 from service_core.documents.tables import TablePage
 
-from ..actions.intake import JobRequest
-from .answers import MEDIA_TYPES
+from ..actions.ingestion import JobRequest
 from .problems import problem_docs
+from .responses import MEDIA_TYPES
 
 DESCRIPTION = """
 Send a table and a spec; get back cleaned data, cross-validation scores, bias/variance estimates and a model.

@@ -9,7 +9,7 @@ from starlette.types import Scope
 _PREFIX = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+")
 
 
-def as_the_caller_sees_it(scope: Scope, headers: Headers, public_url: URL | None) -> dict[str, Any]:
+def public_scope(scope: Scope, headers: Headers, public_url: URL | None) -> dict[str, Any]:
     """The forwarding headers change only the links in the answer to their own sender, so anyone's are believed."""
     seen = dict(scope)
     if public_url:

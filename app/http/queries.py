@@ -12,8 +12,8 @@ from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
 PAGE_ROWS = 100
-MOST_PAGE_ROWS = 100_000
-MOST_NAME_LENGTH = 200
+MAX_PAGE_ROWS = 100_000
+MAX_NAME_LENGTH = 200
 
 
 def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None:
@@ -45,7 +45,7 @@ class ReadQuery(ReadOptions, Options):
 
 
 class UploadQuery(ReadQuery):
-    name: str | None = Field(default=None, max_length=MOST_NAME_LENGTH)
+    name: str | None = Field(default=None, max_length=MAX_NAME_LENGTH)
     """A name to know the dataset by. Default: the file's."""
 
 
@@ -76,7 +76,7 @@ class FormatQuery(Options):
 
 
 class PageQuery(FormatQuery):
-    limit: int = Field(default=PAGE_ROWS, ge=0, le=MOST_PAGE_ROWS)
+    limit: int = Field(default=PAGE_ROWS, ge=0, le=MAX_PAGE_ROWS)
     """The most rows in a page of JSON."""
     offset: int = Field(default=0, ge=0, le=2**53)
     """How many rows to skip before the page."""
@@ -137,7 +137,7 @@ class NamedTransformQuery(TransformQuery, VersionQuery):
 class JobQuery(Options):
     wait: float = Field(default=0, ge=0, le=3600)
     """Wait up to this many seconds for the job to end."""
-    limit: int = Field(default=PAGE_ROWS, ge=0, le=MOST_PAGE_ROWS)
+    limit: int = Field(default=PAGE_ROWS, ge=0, le=MAX_PAGE_ROWS)
     """The rows of each part in `result.cleaned_data`."""
 
 

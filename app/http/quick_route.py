@@ -12,7 +12,7 @@ from starlette.datastructures import QueryParams
 
 from service_core.problems import Problem
 
-from ..runtime.service import bearer, identify
+from ..runtime.service import authenticate, bearer
 
 _QUICK_VERBS = ("/predict", "/transform")
 
@@ -42,7 +42,7 @@ class QuickRoute(APIRoute):
             known = arguments(request.path_params[key], request.scope["query_string"])
             if known is None:
                 return await plain(request)
-            response: Response = await self.endpoint(caller=await identify(request, await bearer(request)), **known)
+            response: Response = await self.endpoint(caller=await authenticate(request, await bearer(request)), **known)
             return response
 
         return handle

@@ -8,11 +8,11 @@ import orjson
 
 from service_core.storage.records import Record
 
-_VERBS = ("predict", "check", "transform", "inverse_transform")
-_JOB_OUTPUTS = ("data", "pipeline", *_VERBS, "changes", "held_out_predictions", "report")
+_OPERATIONS = ("predict", "check", "transform", "inverse_transform")
+_JOB_OUTPUTS = ("data", "pipeline", *_OPERATIONS, "changes", "held_out_predictions", "report")
 
 
-def _moment(seconds: float | None) -> dt.datetime | None:
+def _timestamp(seconds: float | None) -> dt.datetime | None:
     return None if seconds is None else dt.datetime.fromtimestamp(seconds, dt.UTC)
 
 
@@ -22,8 +22,8 @@ def _links(path: str, *children: str) -> dict[str, str]:
 
 def dataset_json(record: Record, prefix: str) -> dict[str, Any]:
     links = _links(f"{prefix}/v1/datasets/{record.id}", "data", "profile")
-    facts = {"created_at": _moment(record.created_at), "links": links}
-    return {"id": record.id, "name": record.name, **json.loads(record.summary), **facts}
+    fields = {"created_at": _timestamp(record.created_at), "links": links}
+    return {"id": record.id, "name": record.name, **json.loads(record.summary), **fields}
 
 
 def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) 
         "progress": {"stage": record.stage, "done": record.done, "total": record.total},
         "dataset_id": record.dataset_id,
         "test_dataset_id": record.test_dataset_id,
-        **{name: _moment(getattr(record, name)) for name in ("created_at", "started_at", "finished_at")},
+        **{name: _timestamp(getattr(record, name)) for name in ("created_at", "started_at", "finished_at")},
         "spec": orjson.Fragment(record.resolved_spec),
         "error": record.error and orjson.Fragment(record.error),
         "links": _links(f"{prefix}/v1/jobs/{record.id}", "cancel", *_JOB_OUTPUTS),
@@ -48,7 +48,7 @@ def pipeline_json(record: Record, prefix: str) -> dict[str, Any]:
         "version": record.version,
         "current": bool(record.is_current),
         "job_id": record.job_id,
-        "created_at": _moment(record.created_at),
-        "updated_at": _moment(record.updated_at),
-        "links": _links(f"{prefix}/v1/pipelines/{record.name}", "versions", *_VERBS),
+        "created_at": _timestamp(record.created_at),
+        "updated_at": _timestamp(record.updated_at),
+        "links": _links(f"{prefix}/v1/pipelines/{record.name}", "versions", *_OPERATIONS),
     }

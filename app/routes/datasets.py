@@ -26,7 +26,7 @@ async def upload_dataset(caller: CurrentCaller, query: Annotated[UploadQuery, Qu
 @router.get("", response_model=DatasetList)
 async def list_datasets(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
     """Your datasets, the newest first."""
-    return await datasets.newest(caller, query)
+    return await datasets.list_newest(caller, query)
 
 
 @router.get("/{id}", response_model=Dataset, responses=problem_docs(404))

@@ -40,7 +40,7 @@ async def create_job(
 @router.get("", response_model=JobList)
 async def list_jobs(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
     """Your jobs, the newest first, without their results."""
-    return await jobs.newest(caller, query)
+    return await jobs.list_newest(caller, query)
 
 
 @router.get("/{id}", response_model=Job, responses=problem_docs(404))

@@ -21,8 +21,8 @@ from ..http.queries import (
 )
 from ..http.quick_route import QuickRoute
 from ..runtime.service import CurrentCaller
-from ..serving.operations import Check, Invert, Predict, Transform
-from ..serving.sources import OfJob
+from ..serving.operations import Check, InverseTransform, Predict, Transform
+from ..serving.sources import JobSource
 from .jobs import JobId
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"], route_class=QuickRoute)
@@ -35,13 +35,13 @@ async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuer
 
     The answer has the ids and `prediction`; then `lower` and `upper` for a number, or `probability=<class>`.
     """
-    return await new_rows.answer(caller, OfJob(id), Predict(query))
+    return await new_rows.answer(caller, JobSource(id), Predict(query))
 
 
 @router.post("/check", response_model=BatchCheck, responses=problem_docs(404, 409, 413, 415), openapi_extra=TABLE_BODY)
 async def check(id: JobId, caller: CurrentCaller, query: Annotated[CheckQuery, Query()]) -> Response:
     """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
-    return await new_rows.answer(caller, OfJob(id), Check(query))
+    return await new_rows.answer(caller, JobSource(id), Check(query))
 
 
 @router.post("/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
@@ -51,13 +51,13 @@ async def transform(id: JobId, caller: CurrentCaller, query: Annotated[Transform
     Columns are matched by name and extra ones are ignored. Warnings tell of unseen levels, values far outside the
     training range and, for 50 rows or more, drift.
     """
-    return await new_rows.answer(caller, OfJob(id), Transform(query))
+    return await new_rows.answer(caller, JobSource(id), Transform(query))
 
 
 @router.post("/inverse_transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
 async def inverse_transform(id: JobId, caller: CurrentCaller, query: Annotated[RowsQuery, Query()]) -> Response:
     """Turn model-ready rows back into original units and labels. A warning names the steps that cannot be undone."""
-    return await new_rows.answer(caller, OfJob(id), Invert(query))
+    return await new_rows.answer(caller, JobSource(id), InverseTransform(query))
 
 
 @router.get("/data", responses=_STORED)
@@ -91,7 +91,7 @@ async def get_comparison(id: JobId, caller: CurrentCaller, query: Annotated[Comp
 @router.get("/pipeline", response_model=FittedPipeline, responses=problem_docs(404, 409))
 async def get_job_pipeline(id: JobId, caller: CurrentCaller, query: Annotated[DownloadQuery, Query()]) -> Response:
     """The fitted steps and the model. Save this JSON to import it under a name, or to predict with no server."""
-    return await pipelines.show(caller, OfJob(id), download=query.download)
+    return await pipelines.show(caller, JobSource(id), download=query.download)
 
 
 @router.get("/report", response_class=HTMLResponse, responses=problem_docs(404, 409))

@@ -12,8 +12,8 @@ from ..http.problems import problem_docs
 from ..http.queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
 from ..http.quick_route import QuickRoute
 from ..runtime.service import CurrentCaller
-from ..serving.operations import Check, Invert, Predict, Transform
-from ..serving.sources import Named
+from ..serving.operations import Check, InverseTransform, Predict, Transform
+from ..serving.sources import NamedSource
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"], route_class=QuickRoute)
 Name = Annotated[
@@ -26,7 +26,7 @@ _COMPUTED = table_responses(404, 413, 415)
 @router.get("", response_model=NamedPipelineList)
 async def list_pipelines(caller: CurrentCaller) -> Response:
     """Your named pipelines, each with the job that it came from."""
-    return await pipelines.by_name(caller)
+    return await pipelines.list_current(caller)
 
 
 @router.put(
@@ -44,7 +44,7 @@ async def put_pipeline(name: Name, caller: CurrentCaller) -> Response:
 @router.get("/{name}", response_model=FittedPipeline, responses=problem_docs(404))
 async def get_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> Response:
     """The fitted parameters, in the form that `PUT` takes. The header `X-Foldwise-Version` says which version."""
-    return await pipelines.show(caller, Named(name, query.version))
+    return await pipelines.show(caller, NamedSource(name, query.version))
 
 
 @router.get("/{name}/versions", response_model=NamedPipelineList, responses=problem_docs(404))
@@ -62,7 +62,7 @@ async def delete_pipeline(name: Name, caller: CurrentCaller, query: Annotated[Ve
 @router.post("/{name}/predict", responses=table_responses(404, 409, 413, 415), openapi_extra=TABLE_BODY)
 async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedPredictQuery, Query()]) -> Response:
     """Predict new rows. The header `X-Foldwise-Version` says which version answered."""
-    return await new_rows.answer(caller, Named(name, query.version), Predict(query))
+    return await new_rows.answer(caller, NamedSource(name, query.version), Predict(query))
 
 
 @router.post(
@@ -70,7 +70,7 @@ async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[Na
 )
 async def check_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]) -> Response:
     """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
-    return await new_rows.answer(caller, Named(name, query.version), Check(query))
+    return await new_rows.answer(caller, NamedSource(name, query.version), Check(query))
 
 
 @router.post("/{name}/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
@@ -78,7 +78,7 @@ async def transform_by_name(
     name: Name, caller: CurrentCaller, query: Annotated[NamedTransformQuery, Query()]
 ) -> Response:
     """Transform new rows, exactly as the pipeline's job does."""
-    return await new_rows.answer(caller, Named(name, query.version), Transform(query))
+    return await new_rows.answer(caller, NamedSource(name, query.version), Transform(query))
 
 
 @router.post("/{name}/inverse_transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
@@ -86,4 +86,4 @@ async def inverse_transform_by_name(
     name: Name, caller: CurrentCaller, query: Annotated[NamedRowsQuery, Query()]
 ) -> Response:
     """Turn model-ready rows back into original units and labels."""
-    return await new_rows.answer(caller, Named(name, query.version), Invert(query))
+    return await new_rows.answer(caller, NamedSource(name, query.version), InverseTransform(query))

@@ -25,5 +25,5 @@ async def ready(request: Request) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics: requests and their times, jobs by state, and live workers."""
-    census = await request.app.state.probes.census()
-    return Response(request.app.state.metrics.render(census), media_type=CONTENT_TYPE_LATEST)
+    queue_stats = await request.app.state.probes.queue_stats()
+    return Response(request.app.state.metrics.render(queue_stats), media_type=CONTENT_TYPE_LATEST)

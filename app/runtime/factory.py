@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from service_core import __version__
 
-from ..http.guard import Guard
+from ..http.middleware import RequestMiddleware
 from ..http.openapi import build_openapi
 from ..http.problems import handle_error, problem_docs
 from ..routes import datasets, jobs, outputs, pipelines, probes, workbench
@@ -50,5 +50,5 @@ def create_app(service: Service, address: str) -> FastAPI:
     app.state.service = service
     app.state.probes = Probes(service.backend)
     app.state.metrics = Metrics()
-    app.add_middleware(Guard, metrics=app.state.metrics, settings=service.settings, address=address)
+    app.add_middleware(RequestMiddleware, metrics=app.state.metrics, settings=service.settings, address=address)
     return app

@@ -21,28 +21,28 @@ T = TypeVar("T")
 _DEADLINE_SECONDS = 3
 
 
-class _Check(Generic[T]):
+class _SharedCheck(Generic[T]):
     """A question that is asked once at a time: callers who come while it is open share its answer."""
 
-    def __init__(self, ask: Callable[[], T], on_silence: Callable[[], Problem]) -> None:
-        self._ask = ask
-        self._on_silence = on_silence
+    def __init__(self, check: Callable[[], T], on_timeout: Callable[[], Problem]) -> None:
+        self._check = check
+        self._on_timeout = on_timeout
         self._thread = ThreadPoolExecutor(1)
-        self._answer: Future[T] | None = None
+        self._pending: Future[T] | None = None
 
-    async def answer(self) -> T:
-        if self._answer is None or self._answer.done():
-            self._answer = self._thread.submit(self._ask)
-        waiting = asyncio.wrap_future(self._answer)
+    async def result(self) -> T:
+        if self._pending is None or self._pending.done():
+            self._pending = self._thread.submit(self._check)
+        waiting = asyncio.wrap_future(self._pending)
         # An answer that comes too late has no reader, which asyncio would log.
         waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([waiting], timeout=_DEADLINE_SECONDS)
         if not waiting.done():
-            raise self._on_silence()
+            raise self._on_timeout()
         return waiting.result()
 
 
-class Census(NamedTuple):
+class QueueStats(NamedTuple):
     jobs: dict[str, int]
     workers: int
 
@@ -50,16 +50,18 @@ class Census(NamedTuple):
 class Probes:
     def __init__(self, backend: Backend) -> None:
         own = replace(backend, engine=database.connect(backend.config.database, connections=2))
-        self._database = _Check(lambda: check_revision(own.engine), database_unavailable)
-        self._store = _Check(backend.files.check, storage_unavailable)
-        self._census = _Check(lambda: Census(count_by_state(own.engine), live_workers(own)), database_unavailable)
+        self._database = _SharedCheck(lambda: check_revision(own.engine), database_unavailable)
+        self._store = _SharedCheck(backend.files.check, storage_unavailable)
+        self._queue_stats = _SharedCheck(
+            lambda: QueueStats(count_by_state(own.engine), live_workers(own)), database_unavailable
+        )
 
     async def require_ready(self) -> None:
-        await asyncio.gather(self._database.answer(), self._store.answer())
+        await asyncio.gather(self._database.result(), self._store.result())
 
-    async def census(self) -> Census | None:
+    async def queue_stats(self) -> QueueStats | None:
         try:
-            return await self._census.answer()
+            return await self._queue_stats.result()
         except (Problem, *OUTAGES):
             return None
 

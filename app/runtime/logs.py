@@ -7,7 +7,7 @@ import orjson
 
 from service_core.jobs.child import describe_bug
 
-_FIELDS = ("request_id", "method", "path", "status", "ms", "owner", "job_id", "part", "state", "worker_id", "stack")
+_FIELDS = ("request_id", "method", "path", "status", "ms", "owner", "job_id", "shard", "state", "worker_id", "stack")
 
 
 class JsonFormatter(logging.Formatter):

@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from .health import Census
+from .health import QueueStats
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -26,10 +26,10 @@ class Metrics:
         self._requests.labels(method if method in _METHODS else "other", route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def render(self, census: Census | None) -> bytes:
-        self._database_up.set(census is not None)
-        if census:
+    def render(self, queue_stats: QueueStats | None) -> bytes:
+        self._database_up.set(queue_stats is not None)
+        if queue_stats:
             for state in ("queued", "running", "succeeded", "failed", "cancelled"):
-                self._jobs.labels(state).set(census.jobs.get(state, 0))
-            self._workers.set(census.workers)
+                self._jobs.labels(state).set(queue_stats.jobs.get(state, 0))
+            self._workers.set(queue_stats.workers)
         return generate_latest(self._registry)

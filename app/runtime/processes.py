@@ -24,7 +24,7 @@ from .logs import configure_logs
 from .service import GRACE_SECONDS, Service
 from .settings import Settings
 
-_DATABASE_PATIENCE_SECONDS = 60
+_DATABASE_WAIT_SECONDS = 60
 # Longer than a load balancer's usual 60, so that it never sends a request down a connection that is closing.
 _KEEP_ALIVE_SECONDS = 75
 _logger = logging.getLogger("foldwise")
@@ -33,7 +33,7 @@ _logger = logging.getLogger("foldwise")
 def _open(settings: Settings) -> Backend:
     """Waits a while for the database, which often starts at the same time. A wrong setting stops the start."""
     configure_logs(settings.log_level)
-    deadline = time.monotonic() + _DATABASE_PATIENCE_SECONDS
+    deadline = time.monotonic() + _DATABASE_WAIT_SECONDS
     while True:
         try:
             backend = open_backend(settings)
@@ -54,7 +54,7 @@ def _open(settings: Settings) -> Backend:
 
 def _check_store(backend: Backend) -> None:
     try:
-        backend.files.check_rights()
+        backend.files.check_permissions()
     except Problem as problem:
         if problem.details.code == "storage_misconfigured":
             raise

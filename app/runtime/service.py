@@ -31,7 +31,7 @@ from service_core.problems import Problem
 from ..http.problems import shutting_down
 from ..http.queries import refuse_unknown_options
 from ..serving.pipeline_cache import PipelineCache
-from .owner_pools import OwnerPlaces
+from .owner_pools import OwnerPools
 from .settings import Settings
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Service:
         self.backend = backend
         self.files = backend.files
         self.pipelines = PipelineCache(settings.pipeline_cache_mb)
-        self.places: defaultdict[str, OwnerPlaces] = defaultdict(partial(OwnerPlaces, settings.job_processes + 1))
+        self.owner_pools: defaultdict[str, OwnerPools] = defaultdict(partial(OwnerPools, settings.job_processes + 1))
         self.stopping_since: float | None = None
         self._libraries_loaded = threading.Event()
 
@@ -69,7 +69,7 @@ class Service:
             await asyncio.sleep(0.02)
 
     @property
-    def is_out_of_grace(self) -> bool:
+    def is_grace_period_over(self) -> bool:
         return self.stopping_since is not None and time.monotonic() - self.stopping_since > GRACE_SECONDS
 
     def scratch_file(self) -> Path:
@@ -94,7 +94,7 @@ class Caller(NamedTuple):
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work that waits, or is surely small. Any other would hold the interpreter's lock against everyone."""
-        return await self.service.places[self.owner].threads.run(work)
+        return await self.service.owner_pools[self.owner].threads.run(work)
 
     async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run one of the storage's queries for this owner."""
@@ -104,21 +104,21 @@ class Caller(NamedTuple):
         """The request's body must have been read. Work in a child stops when the caller hangs up."""
         if is_small:
             return await self.in_thread(work.function)
-        hung_up = asyncio.create_task(self._until_hung_up())
+        disconnected = asyncio.create_task(self._until_disconnected())
 
         def is_wanted(*_: object) -> bool:
-            return not hung_up.done() and not self.service.is_out_of_grace
+            return not disconnected.done() and not self.service.is_grace_period_over
 
         try:
-            return await self.service.places[self.owner].children.run(
+            return await self.service.owner_pools[self.owner].children.run(
                 partial(self.backend.children.run, work, is_wanted)
             )
         except Abandoned:
-            raise ClientDisconnect if hung_up.done() else shutting_down() from None
+            raise ClientDisconnect if disconnected.done() else shutting_down() from None
         finally:
-            hung_up.cancel()
+            disconnected.cancel()
 
-    async def _until_hung_up(self) -> None:
+    async def _until_disconnected(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
 
@@ -134,7 +134,7 @@ class Caller(NamedTuple):
         except BaseException:
             path.unlink(missing_ok=True)
             raise
-        return _OneTimeFile(path, status, headers, self.service.settings.stall_seconds)
+        return _TemporaryFileResponse(path, status, headers, self.service.settings.stall_seconds)
 
 
 def respond_from_memory(write: Writer, status: int = 200) -> Response:
@@ -149,7 +149,7 @@ def _write_to_disk(write: Writer, path: Path) -> Headers:
         return write(file)
 
 
-class _OneTimeFile(FileResponse):
+class _TemporaryFileResponse(FileResponse):
     chunk_size = 1 << 20
 
     def __init__(self, path: Path, status: int, headers: Headers, stall_seconds: float) -> None:
@@ -176,7 +176,7 @@ bearer = HTTPBearer(
 )
 
 
-async def identify(
+async def authenticate(
     request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]
 ) -> Caller:
     service: Service = request.app.state.service
@@ -196,4 +196,4 @@ async def identify(
     return Caller(owner, service, request)
 
 
-CurrentCaller = Annotated[Caller, Depends(identify)]
+CurrentCaller = Annotated[Caller, Depends(authenticate)]

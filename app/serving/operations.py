@@ -11,49 +11,53 @@ from service_core.formats.writing import FileFormat, table_page, to_json
 from service_core.pipeline.predicting import check, predict
 from service_core.pipeline.saved import FittedPipeline, Transformed
 
-from ..http.answers import JSON, file_format, write_download
 from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
+from ..http.responses import JSON, file_format, write_download
 from ..runtime.service import Headers
-from .pipeline_cache import Loaded
+from .pipeline_cache import LoadedPipeline
 
 _PREDICTED_COLUMNS = 4
 
 
 @dataclass(frozen=True)
-class Verb:
-    product: ClassVar[str] = ""  # in the name of a file
+class Operation:
+    file_suffix: ClassVar[str] = ""  # in the name of a file
     query: ReadQuery
 
-    def expected(self, pipeline: FittedPipeline) -> Collection[str]:
+    def expected_columns(self, pipeline: FittedPipeline) -> Collection[str]:
         """The columns that the rows must have."""
         return pipeline.required
 
     def file_format(self, request: Request) -> FileFormat | None:
         return None
 
-    def width(self, pipeline: FittedPipeline) -> int:
+    def output_width(self, pipeline: FittedPipeline) -> int:
         """About how many columns the answer has."""
         return 0
 
-    def steps_per_row(self, loaded: Loaded) -> int:
+    def steps_per_row(self, loaded: LoadedPipeline) -> int:
         """About how much arithmetic a row takes."""
         return loaded.n_parameters + loaded.model_steps
 
-    def write(self, pipeline: FittedPipeline, rows: RawTable, kind: FileFormat | None, file: IO[bytes]) -> Headers:
+    def write(
+        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+    ) -> Headers:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Check(Verb):
+class Check(Operation):
     query: CheckQuery
 
-    def write(self, pipeline: FittedPipeline, rows: RawTable, kind: FileFormat | None, file: IO[bytes]) -> Headers:
+    def write(
+        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+    ) -> Headers:
         file.write(check(pipeline, rows, self.query, self.query.on_invalid).model_dump_json().encode())
         return JSON
 
 
 @dataclass(frozen=True)
-class _TableVerb(Verb):
+class _TableOperation(Operation):
     query: RowsQuery
 
     def file_format(self, request: Request) -> FileFormat | None:
@@ -62,21 +66,23 @@ class _TableVerb(Verb):
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
         raise NotImplementedError
 
-    def write(self, pipeline: FittedPipeline, rows: RawTable, kind: FileFormat | None, file: IO[bytes]) -> Headers:
-        done = self.run(pipeline, rows)
-        if kind:
-            return write_download(done.table, kind, self.query, done.notices, file)
-        page = table_page(done.table, notices=done.notices)
-        file.write(to_json(page if done.changed is None else page | {"changed": done.changed}))
+    def write(
+        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+    ) -> Headers:
+        result = self.run(pipeline, rows)
+        if output_format:
+            return write_download(result.table, output_format, self.query, result.notices, file)
+        page = table_page(result.table, notices=result.notices)
+        file.write(to_json(page if result.changed is None else page | {"changed": result.changed}))
         return JSON
 
 
 @dataclass(frozen=True)
-class Predict(_TableVerb):
-    product = "predictions"
+class Predict(_TableOperation):
+    file_suffix = "predictions"
     query: PredictQuery
 
-    def width(self, pipeline: FittedPipeline) -> int:
+    def output_width(self, pipeline: FittedPipeline) -> int:
         return _PREDICTED_COLUMNS + len(pipeline.model.classes or () if pipeline.model else ())
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
@@ -84,30 +90,30 @@ class Predict(_TableVerb):
 
 
 @dataclass(frozen=True)
-class Transform(_TableVerb):
-    product = "transformed"
+class Transform(_TableOperation):
+    file_suffix = "transformed"
     query: TransformQuery
 
-    def width(self, pipeline: FittedPipeline) -> int:
+    def output_width(self, pipeline: FittedPipeline) -> int:
         return len(pipeline.inputs if self.query.stage == "cleaned" else pipeline.outputs)
 
-    def steps_per_row(self, loaded: Loaded) -> int:
+    def steps_per_row(self, loaded: LoadedPipeline) -> int:
         return loaded.n_parameters
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
         return pipeline.transform(rows, self.query, self.query.stage, self.query.on_invalid)
 
 
-class Invert(_TableVerb):
-    product = "restored"
+class InverseTransform(_TableOperation):
+    file_suffix = "restored"
 
-    def expected(self, pipeline: FittedPipeline) -> Collection[str]:
+    def expected_columns(self, pipeline: FittedPipeline) -> Collection[str]:
         return pipeline.outputs
 
-    def width(self, pipeline: FittedPipeline) -> int:
+    def output_width(self, pipeline: FittedPipeline) -> int:
         return len(pipeline.inputs)
 
-    def steps_per_row(self, loaded: Loaded) -> int:
+    def steps_per_row(self, loaded: LoadedPipeline) -> int:
         return loaded.n_parameters
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:

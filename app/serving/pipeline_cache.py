@@ -11,14 +11,14 @@ _JSON_BYTES_PER_PARAMETER = 16
 _STEPS_PER_FORMULA_CHARACTER = 20
 
 
-class Loaded(NamedTuple):
+class LoadedPipeline(NamedTuple):
     pipeline: FittedPipeline
     megabytes: float
     n_parameters: int  # of the steps, none of which touches one more than once for a row
     model_steps: int  # of arithmetic, for one prediction
 
     @classmethod
-    def of(cls, document: bytes) -> "Loaded":
+    def of(cls, document: bytes) -> "LoadedPipeline":
         pipeline = FittedPipeline.model_validate_json(document)
         members = pipeline.model.members if pipeline.model else []
         steps_bytes = len(pipeline.model_dump_json(include={"steps", "derive"}))
@@ -41,16 +41,16 @@ class PipelineCache:
 
     def __init__(self, megabytes: float) -> None:
         self._room = self._megabytes = megabytes
-        self._kept: OrderedDict[str, Loaded] = OrderedDict()
+        self._kept: OrderedDict[str, LoadedPipeline] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: str) -> Loaded | None:
+    def get(self, key: str) -> LoadedPipeline | None:
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
             return self._kept.get(key)
 
-    def keep(self, key: str, loaded: Loaded) -> None:
+    def keep(self, key: str, loaded: LoadedPipeline) -> None:
         with self._lock:
             if key in self._kept or loaded.megabytes > self._megabytes:
                 return

@@ -11,12 +11,12 @@ from service_core.storage.outputs import outputs_folder
 from service_core.storage.records import Record
 
 from ..runtime.service import Caller, Headers
-from .pipeline_cache import Loaded, megabytes_for
+from .pipeline_cache import LoadedPipeline, megabytes_for
 
 _SMALL_DOCUMENT_BYTES = 1 << 20
 
 
-class Stored(NamedTuple):
+class StoredPipeline(NamedTuple):
     """A pipeline that has been found, but not read."""
 
     key: str
@@ -26,34 +26,36 @@ class Stored(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OfJob:
+class JobSource:
     job_id: str
 
-    def find(self, caller: Caller) -> Stored:
+    def find(self, caller: Caller) -> StoredPipeline:
         job = jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id)
         folder = outputs_folder(job)
-        return Stored(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {}, job.name)
+        return StoredPipeline(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {}, job.name)
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedSource:
     name: str
     version: int | None = None
 
-    def find(self, caller: Caller) -> Stored:
+    def find(self, caller: Caller) -> StoredPipeline:
         return of_version(caller, pipelines.find(caller.backend.engine, caller.owner, self.name, self.version))
 
 
-def of_version(caller: Caller, record: Record) -> Stored:
+def of_version(caller: Caller, record: Record) -> StoredPipeline:
     read = partial(pipelines.document, caller.backend.engine, record)
-    return Stored(record.id, read, {"x-foldwise-version": str(record.version)}, record.name)
+    return StoredPipeline(record.id, read, {"x-foldwise-version": str(record.version)}, record.name)
 
 
-async def load(caller: Caller, stored: Stored) -> Loaded:
+async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
     if loaded := caller.service.pipelines.get(stored.key):
         return loaded
     document = await caller.in_thread(stored.read)
-    work = Work(partial(Loaded.of, document), megabytes_for(document), "Loading the pipeline", "Fit a smaller model")
+    work = Work(
+        partial(LoadedPipeline.of, document), megabytes_for(document), "Loading the pipeline", "Fit a smaller model"
+    )
     loaded = await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)
     caller.service.pipelines.keep(stored.key, loaded)
     return loaded

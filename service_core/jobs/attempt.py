@@ -24,18 +24,18 @@ from service_core.study.schedule import next_wave
 from service_core.table import Table
 
 _BYTES_PER_CELL = 32  # at the peak
-_FIGURES = [each.name for each in fields(Outcome) if each.name not in ("predictions", "notices", "problem")]
+_JSON_FIELDS = [each.name for each in fields(Outcome) if each.name not in ("predictions", "notices", "problem")]
 
 
-class Part(NamedTuple):
+class Shard(NamedTuple):
     """One worker's share of one wave of a spread job."""
 
-    turn: int
+    wave_number: int
     number: int
-    of: int
+    n_shards: int
 
 
-class Done(NamedTuple):
+class AttemptResult(NamedTuple):
     resolved_spec: str
     n_bytes: int
 
@@ -62,14 +62,14 @@ def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: Sto
     return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load_as_test_part(files))
 
 
-def parts_folder(job_id: str) -> str:
+def shards_folder(job_id: str) -> str:
     # Workers of two versions may run side by side during an upgrade, and must not mix their results.
     return f"{job_folder(job_id)}/parts-{__version__}"
 
 
-def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress, processes: int) -> Done:
+def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, processes: int) -> AttemptResult:
     """Write all of a job's outputs. What its parts have not computed is computed here."""
-    known = _outcomes_of_parts(job) if n_parts else Outcomes()
+    known = _outcomes_of_shards(job) if n_shards else Outcomes()
 
     def save(name: str, table: Table) -> None:
         save_table(job.files, f"{folder}/{name}.parquet", table)
@@ -80,30 +80,30 @@ def run_whole(job: JobInputs, folder: str, n_parts: int, progress: Progress, pro
     documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.sketches}
     for name, document in documents.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
-    return Done(finished.spec.model_dump_json(), job.files.size_of(folder))
+    return AttemptResult(finished.spec.model_dump_json(), job.files.size_of(folder))
 
 
-def run_part(job: JobInputs, part: Part, least_seconds: float, progress: Progress, processes: int) -> bool:
+def run_shard(job: JobInputs, shard: Shard, least_seconds: float, progress: Progress, processes: int) -> bool:
     """False, with nothing done, if the next wave is under `least_seconds` of work."""
     plan = job.plan()
-    wave = next_wave(plan, _outcomes_of_parts(job, before_turn=part.turn))
+    wave = next_wave(plan, _outcomes_of_shards(job, before_wave=shard.wave_number))
     seconds = seconds_for_each(plan, wave)
-    if not wave or (part.turn and sum(seconds) < least_seconds):
+    if not wave or (shard.wave_number and sum(seconds) < least_seconds):
         return False
     # Dealt out from the slowest, so that the parts come out even.
-    own = [wave[position] for position in np.argsort(seconds, kind="stable")[::-1][part.number :: part.of]]
+    own = [wave[position] for position in np.argsort(seconds, kind="stable")[::-1][shard.number :: shard.n_shards]]
     outcomes = run_tasks(plan, own, processes=processes, progress=progress)
-    job.files.put(f"{parts_folder(job.job_id)}/{part.turn}-{part.number}.arrow", _pack(outcomes))
+    job.files.put(f"{shards_folder(job.job_id)}/{shard.wave_number}-{shard.number}.arrow", _pack(outcomes))
     return True
 
 
-def _outcomes_of_parts(job: JobInputs, before_turn: float = math.inf) -> Outcomes:
+def _outcomes_of_shards(job: JobInputs, before_wave: float = math.inf) -> Outcomes:
     known = Outcomes()
-    for stored in job.files.list(parts_folder(job.job_id)):
-        turn = int(stored.key.rpartition("/")[2].partition("-")[0])
+    for stored in job.files.list(shards_folder(job.job_id)):
+        wave_number = int(stored.key.rpartition("/")[2].partition("-")[0])
         # A part that is running a second time may be writing its file just now.
         with suppress(pa.ArrowException, OSError):
-            known |= _unpack(job.files.get(stored.key)) if turn < before_turn else {}
+            known |= _unpack(job.files.get(stored.key)) if wave_number < before_wave else {}
     return known
 
 
@@ -114,7 +114,7 @@ def _pack(outcomes: Outcomes) -> memoryview:
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]
         problem = outcome.problem and outcome.problem.model_dump()
-        figures = {name: getattr(outcome, name) for name in _FIGURES}
+        figures = {name: getattr(outcome, name) for name in _JSON_FIELDS}
         facts.append(json.dumps([key, shape, notices, problem, figures]))
         numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
     table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})

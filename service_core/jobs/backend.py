@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer
 
 from service_core.jobs import scratch
-from service_core.jobs.child import Children
+from service_core.jobs.child import ChildRunner
 from service_core.jobs.config import Config
 from service_core.storage import database, migrating
 from service_core.storage.files import Files
@@ -30,7 +30,7 @@ class Backend:
     files: Files
     queue: DBOSClient
     scratch: Path
-    children: Children
+    children: ChildRunner
     wake_worker: Callable[[str], None] = lambda queue: None  # set by a worker in the same process
 
 
@@ -46,5 +46,5 @@ def open_backend(config: Config) -> Backend:
         retry_connection_errors=False,
     )
     scratch.remove_abandoned(config.scratch_dir)
-    folder = scratch.own_folder(config.scratch_dir)
-    return Backend(config, engine, files, queue, folder, Children(config, folder))
+    folder = scratch.create_locked_folder(config.scratch_dir)
+    return Backend(config, engine, files, queue, folder, ChildRunner(config, folder))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 _CHILD_MB = 60  # what a child needs of its own before it has any data
 _SMALL_MB = 2 * _CHILD_MB
 # Large work leaves this much of the budget, so that small work can always start.
-_SPARE_SHARE = 0.15
+_SPARE_FRACTION = 0.15
 _TICK_SECONDS = 0.1
 
 
@@ -17,7 +17,7 @@ class Abandoned(Exception):
 
 
 @dataclass(eq=False)
-class Share:
+class Reservation:
     """One child's part of the budget."""
 
     reserved_mb: float
@@ -33,46 +33,46 @@ class Budget:
     def __init__(self, megabytes: float, cores: int) -> None:
         self.megabytes = megabytes
         self._cores = cores
-        self._shares: list[Share] = []
+        self._reservations: list[Reservation] = []
         self._changed = threading.Condition()
 
     @contextmanager
-    def share(self, data_mb: float, processes: int, is_wanted: Callable[[], bool]) -> Iterator[Share]:
+    def reserve(self, data_mb: float, processes: int, is_wanted: Callable[[], bool]) -> Iterator[Reservation]:
         """Waits until there is room. The child gets the cores that are free, and at least one."""
-        wanted = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_SHARE))
-        while (share := self._try_to_reserve(wanted, processes)) is None:
+        wanted = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_FRACTION))
+        while (reservation := self._try_to_reserve(wanted, processes)) is None:
             if not is_wanted():
                 raise Abandoned
         try:
-            yield share
+            yield reservation
         finally:
             with self._changed:
-                self._shares.remove(share)
+                self._reservations.remove(reservation)
                 self._changed.notify_all()
 
-    def _try_to_reserve(self, megabytes: float, processes: int) -> Share | None:
+    def _try_to_reserve(self, megabytes: float, processes: int) -> Reservation | None:
         with self._changed:
             if not self._changed.wait_for(lambda: self._has_room(megabytes), _TICK_SECONDS):
                 return None
-            free_cores = self._cores - sum(other.processes for other in self._shares)
-            share = Share(megabytes, max(1, min(processes, free_cores)))
-            self._shares.append(share)
-            return share
+            free_cores = self._cores - sum(other.processes for other in self._reservations)
+            reservation = Reservation(megabytes, max(1, min(processes, free_cores)))
+            self._reservations.append(reservation)
+            return reservation
 
     def _has_room(self, megabytes: float) -> bool:
         if megabytes <= _SMALL_MB:
-            return not self._shares or self._taken(self._shares) + megabytes <= self.megabytes
-        large = [share for share in self._shares if share.reserved_mb > _SMALL_MB]
-        fits_beside_large = self._taken(large) + megabytes <= self.megabytes * (1 - _SPARE_SHARE)
-        return fits_beside_large and self._taken(self._shares) + megabytes <= self.megabytes
+            return not self._reservations or self._taken(self._reservations) + megabytes <= self.megabytes
+        large = [reservation for reservation in self._reservations if reservation.reserved_mb > _SMALL_MB]
+        fits_beside_large = self._taken(large) + megabytes <= self.megabytes * (1 - _SPARE_FRACTION)
+        return fits_beside_large and self._taken(self._reservations) + megabytes <= self.megabytes
 
     @staticmethod
-    def _taken(shares: list[Share]) -> float:
-        return sum(share.megabytes for share in shares)
+    def _taken(reservations: list[Reservation]) -> float:
+        return sum(reservation.megabytes for reservation in reservations)
 
-    def must_give_way(self, share: Share) -> bool:
+    def should_preempt(self, reservation: Reservation) -> bool:
         """When estimates were too low, the child that is furthest over its own stops, and waits for more room."""
         with self._changed:
-            is_over = sum(each.used_mb for each in self._shares) > self.megabytes
-            furthest = max(self._shares, key=lambda each: each.used_mb - each.reserved_mb)
-            return is_over and share is furthest and len(self._shares) > 1
+            is_over = sum(each.used_mb for each in self._reservations) > self.megabytes
+            furthest = max(self._reservations, key=lambda each: each.used_mb - each.reserved_mb)
+            return is_over and reservation is furthest and len(self._reservations) > 1

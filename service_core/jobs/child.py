@@ -21,7 +21,7 @@ from typing import Any, Generic, TypeVar
 
 import psutil
 
-from service_core.jobs.budget import Abandoned, Budget, Share
+from service_core.jobs.budget import Abandoned, Budget, Reservation
 from service_core.jobs.config import Config
 from service_core.problems import Problem
 from service_core.storage.files import disk_full, is_disk_full
@@ -43,7 +43,7 @@ class Work(Generic[T]):
     fits_models: bool = False  # then `function` also gets `progress` and `processes`
 
 
-class _GaveWay(Exception):
+class _Preempted(Exception):
     """The child was stopped to keep the budget."""
 
 
@@ -56,7 +56,7 @@ def internal_error() -> Problem:
     return Problem("internal_error", "foldwise hit a bug. The server's log says where.", status=500)
 
 
-class Children:
+class ChildRunner:
     def __init__(self, config: Config, scratch: Path) -> None:
         self._config = config
         self._scratch = scratch
@@ -67,25 +67,25 @@ class Children:
         megabytes = work.megabytes
         processes = self._config.job_processes if work.fits_models else 1
         while watcher("preparing", 0):
-            with self.budget.share(megabytes, processes, lambda: watcher("preparing", 0)) as share:
+            with self.budget.reserve(megabytes, processes, lambda: watcher("preparing", 0)) as reservation:
                 with (
-                    suppress(_GaveWay),
+                    suppress(_Preempted),
                     tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as temp,
                 ):
-                    return self._run_once(work, share, watcher, temp)
-                megabytes = 2 * share.megabytes
+                    return self._run_once(work, reservation, watcher, temp)
+                megabytes = 2 * reservation.megabytes
         raise Abandoned
 
-    def _run_once(self, work: Work[T], share: Share, watcher: Watcher, temp: str) -> T:
+    def _run_once(self, work: Work[T], reservation: Reservation, watcher: Watcher, temp: str) -> T:
         context = multiprocessing.get_context("forkserver")
         receiver, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_serve, args=(work, sender, share.processes, temp))
+        process = context.Process(target=_serve, args=(work, sender, reservation.processes, temp))
         with receiver:
             with sender:
                 process.start()
             assert process.pid is not None
             try:
-                result: T = self._supervise(work, share, watcher, process.pid, receiver)
+                result: T = self._supervise(work, reservation, watcher, process.pid, receiver)
                 return result
             finally:
                 # The group holds the processes that the child forked. The child itself may not have made it yet.
@@ -94,7 +94,9 @@ class Children:
                 if process.is_alive():
                     process.kill()
 
-    def _supervise(self, work: Work[T], share: Share, watcher: Watcher, pid: int, receiver: Connection) -> Any:
+    def _supervise(
+        self, work: Work[T], reservation: Reservation, watcher: Watcher, pid: int, receiver: Connection
+    ) -> Any:
         started = checked = time.monotonic()
         stage = "preparing"
         done = 0
@@ -108,25 +110,25 @@ class Children:
             if (now := time.monotonic()) - checked < _TICK_SECONDS:
                 continue
             checked = now
-            used = _megabytes(pid, rough_up_to=min(share.reserved_mb, self._config.most_job_mb))
+            used = _megabytes(pid, rough_up_to=min(reservation.reserved_mb, self._config.max_job_mb))
             if used is None and not receiver.poll():
                 raise _crashed(work)
-            share.used_mb = used or 0
-            self._check_limits(work, share, now - started)
+            reservation.used_mb = used or 0
+            self._check_limits(work, reservation, now - started)
             if not watcher(stage, done):
                 raise Abandoned
 
-    def _check_limits(self, work: Work[T], share: Share, seconds: float) -> None:
+    def _check_limits(self, work: Work[T], reservation: Reservation, seconds: float) -> None:
         config = self._config
-        if share.used_mb > config.most_job_mb:
+        if reservation.used_mb > config.max_job_mb:
             raise _stopped(
-                "memory_limit", work, f"the memory limit of {config.most_job_mb:,.0f} MB", config.memory_setting
+                "memory_limit", work, f"the memory limit of {config.max_job_mb:,.0f} MB", config.memory_setting
             )
         if seconds > config.job_timeout_seconds:
             limit = f"the time limit of {config.job_timeout_seconds:g} seconds"
             raise _stopped("time_limit", work, limit, "FOLDWISE_JOB_TIMEOUT_SECONDS")
-        if self.budget.must_give_way(share):
-            raise _GaveWay
+        if self.budget.should_preempt(reservation):
+            raise _Preempted
 
 
 def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:

@@ -66,10 +66,10 @@ class Config(BaseSettings):
         return int(self.max_upload_mb * 2**20)
 
     @property
-    def most_job_mb(self) -> float:
+    def max_job_mb(self) -> float:
         return min(self.job_memory_mb or self.memory_mb, self.memory_mb)
 
     @property
     def memory_setting(self) -> str:
         """The one that limits a single child."""
-        return "FOLDWISE_JOB_MEMORY_MB" if self.most_job_mb < self.memory_mb else "FOLDWISE_MEMORY_MB"
+        return "FOLDWISE_JOB_MEMORY_MB" if self.max_job_mb < self.memory_mb else "FOLDWISE_MEMORY_MB"

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from service_core.jobs import scratch
 from service_core.jobs.backend import APPLICATION_VERSION, Backend
-from service_core.jobs.queue import count_parts, delete_dataset, delete_job, start_workflow, workflow_id
+from service_core.jobs.queue import count_shards, delete_dataset, delete_job, start_workflow, workflow_id
 from service_core.problems import Problem
 from service_core.storage import datasets, jobs, workers
 from service_core.storage.tables import dataset_folder
 
 _DAY_SECONDS = 86_400
-_MOST_STARTS = 3
+_MAX_STARTS = 3
 _GIVEN_UP = "MAX_RECOVERY_ATTEMPTS_EXCEEDED"
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", _GIVEN_UP]
 
@@ -25,14 +25,14 @@ def requeue_orphaned_jobs(backend: Backend) -> None:
     found = backend.queue.list_workflows(workflow_ids=list(unfinished), load_input=False, load_output=False)
     statuses = {each.workflow_id: each.status for each in found if each.app_version == APPLICATION_VERSION}
     for workflow, job in unfinished.items():
-        if statuses.get(workflow) == _GIVEN_UP or (statuses.get(workflow) in _ENDED and job.starts >= _MOST_STARTS):
+        if statuses.get(workflow) == _GIVEN_UP or (statuses.get(workflow) in _ENDED and job.starts >= _MAX_STARTS):
             detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
             jobs.fail(backend.engine, job.id, Problem("worker_lost", detail, status=503))
         elif workflow not in statuses or statuses[workflow] in _ENDED:
-            n_parts = count_parts(backend, job.seconds or 0, job.total)
+            n_shards = count_shards(backend, job.seconds or 0, job.total)
             with backend.engine.begin() as connection:
-                if again := jobs.count_another_start(connection, job):
-                    start_workflow(backend, connection, again, n_parts)
+                if again := jobs.increment_starts(connection, job):
+                    start_workflow(backend, connection, again, n_shards)
 
 
 def sweep(backend: Backend) -> None:
@@ -50,7 +50,7 @@ def sweep(backend: Backend) -> None:
         load_output=False,
     )
     backend.queue.delete_workflows([workflow.workflow_id for workflow in ended])
-    workers.forget_before(backend.engine, time.time() - _DAY_SECONDS)
+    workers.delete_before(backend.engine, time.time() - _DAY_SECONDS)
 
 
 def _expire(backend: Backend, cutoff: float) -> None:

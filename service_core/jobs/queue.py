@@ -42,7 +42,7 @@ class Estimate:
     cells: int  # of the encoded table
 
 
-def earlier_job(backend: Backend, owner: str, key: str | None, submission: Submission) -> Record | None:
+def find_idempotent_job(backend: Backend, owner: str, key: str | None, submission: Submission) -> Record | None:
     """The job that this Idempotency-Key has already made."""
     with backend.engine.connect() as connection:
         job = _with_key(connection, owner, key, submission)
@@ -62,28 +62,28 @@ def _with_key(connection: sa.Connection, owner: str, key: str | None, submission
 
 def live_workers(backend: Backend) -> int:
     cutoff = time.time() - backend.config.lease_seconds
-    return sum(seen_at > cutoff for seen_at in workers.last_beats(backend.engine).values())
+    return sum(seen_at > cutoff for seen_at in workers.last_heartbeats(backend.engine).values())
 
 
-def count_parts(backend: Backend, seconds: float, fits: int) -> int:
+def count_shards(backend: Backend, seconds: float, fits: int) -> int:
     """0 for a job that one worker runs whole."""
     if seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
         return 0
     # One part for each place, or a single worker could take them all.
-    n_parts = min(n_workers * backend.config.concurrent_jobs, fits - 1)
-    return n_parts if n_parts > 1 else 0
+    n_shards = min(n_workers * backend.config.concurrent_jobs, fits - 1)
+    return n_shards if n_shards > 1 else 0
 
 
 def workflow_id(job: Record) -> str:
     return f"{job.id}-{job.starts}"
 
 
-def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_parts: int) -> str:
+def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_shards: int) -> str:
     """Returns the queue that it went to."""
     is_small = job.seconds is not None and job.seconds < _SMALL_SECONDS
-    queue = SPREAD_JOBS if n_parts else SMALL_JOBS if is_small else LARGE_JOBS
+    queue = SPREAD_JOBS if n_shards else SMALL_JOBS if is_small else LARGE_JOBS
     options: EnqueueOptions = {
-        "workflow_name": "spread_job" if n_parts else "run_job",
+        "workflow_name": "spread_job" if n_shards else "run_job",
         "queue_name": queue,
         # A free place goes to one of the waiting owners at random, however many jobs each has waiting.
         "queue_partition_key": job.owner,
@@ -91,13 +91,13 @@ def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_p
         "app_version": APPLICATION_VERSION,
         "serialization_type": WorkflowSerializationFormat.PORTABLE,
     }
-    backend.queue.enqueue_in_transaction(connection, options, job.id, job.owner, n_parts)
+    backend.queue.enqueue_in_transaction(connection, options, job.id, job.owner, n_shards)
     return queue
 
 
 def enqueue(backend: Backend, owner: str, key: str | None, submission: Submission, estimate: Estimate) -> Record:
     """The job, its new dataset and its workflow go into the database in one commit."""
-    n_parts = count_parts(backend, estimate.seconds, estimate.fits)
+    n_shards = count_shards(backend, estimate.seconds, estimate.fits)
     with owners.locked(backend.engine, owner) as connection:
         # The same request may have been sent twice at once.
         if twin := _with_key(connection, owner, key, submission):
@@ -106,7 +106,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
         if submission.new_dataset:
             datasets.insert(connection, owner, submission.new_dataset)
         for dataset_id in filter(None, (submission.dataset_id, submission.test_dataset_id)):
-            datasets.hold(connection, owner, dataset_id)
+            datasets.lock_for_job(connection, owner, dataset_id)
         job = jobs.insert(
             connection,
             id=new_id(),
@@ -124,7 +124,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
             request_hash=submission.request_hash,
         )
         owners.require_within_quota(connection, owner, backend.config.max_storage_mb)
-        queue = start_workflow(backend, connection, job, n_parts)
+        queue = start_workflow(backend, connection, job, n_shards)
     backend.wake_worker(queue)
     return job
 

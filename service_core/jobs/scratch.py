@@ -12,7 +12,7 @@ from pathlib import Path
 _YOUNG_SECONDS = 2  # a folder is made just before it is locked
 
 
-def own_folder(root: Path) -> Path:
+def create_locked_folder(root: Path) -> Path:
     """A new folder, locked for as long as this process lives."""
     root.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=root))

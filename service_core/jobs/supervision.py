@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from service_core.jobs.attempt import JobInputs, Part, parts_folder, run_part, run_whole
+from service_core.jobs.attempt import JobInputs, Shard, run_job, run_shard, shards_folder
 from service_core.jobs.backend import Backend
 from service_core.jobs.budget import Abandoned
 from service_core.jobs.child import Work
@@ -19,7 +19,7 @@ from service_core.storage.datasets import StoredDataset
 
 T = TypeVar("T")
 _REPORT_SECONDS = 0.25
-_STORE_PATIENCE_SECONDS = 300
+_STORE_RETRY_SECONDS = 300
 _logger = logging.getLogger("foldwise")
 
 
@@ -33,10 +33,10 @@ def retry_on_outage(action: Callable[[], T]) -> T:
             time.sleep(1)
 
 
-def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
+def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
-        if done := _attempt(backend, job_id, partial(run_whole, folder=folder, n_parts=n_parts), is_part=False):
+        if done := _attempt(backend, job_id, partial(run_job, folder=folder, n_shards=n_shards), is_shard=False):
             retry_on_outage(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
     except Problem as problem:
         # First, because on a full disk the failure cannot be recorded until there is room.
@@ -46,26 +46,26 @@ def execute_job(backend: Backend, job_id: str, n_parts: int) -> None:
     job = retry_on_outage(lambda: jobs.status(backend.engine, job_id))
     if job is None or job.outputs != folder:
         backend.files.discard(folder)
-    if n_parts:
-        backend.files.discard(parts_folder(job_id))
+    if n_shards:
+        backend.files.discard(shards_folder(job_id))
     _logger.info("Job ended", extra={"job_id": job_id, "state": job.state if job else "deleted"})
 
 
-def execute_part(backend: Backend, job_id: str, part: Part) -> bool:
+def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
     """Whether there was a wave to share."""
     had_work = False
     try:
-        work = partial(run_part, part=part, least_seconds=backend.config.spread_seconds / 4)
-        had_work = bool(_attempt(backend, job_id, work, is_part=True))
+        work = partial(run_shard, shard=shard, least_seconds=backend.config.spread_seconds / 4)
+        had_work = bool(_attempt(backend, job_id, work, is_shard=True))
     except Problem as problem:
         retry_on_outage(partial(jobs.fail, backend.engine, job_id, problem))
     if not retry_on_outage(lambda: jobs.is_unfinished(backend.engine, job_id)):
-        backend.files.discard(parts_folder(job_id))
-    _logger.info("Part ended", extra={"job_id": job_id, "part": part.number})
+        backend.files.discard(shards_folder(job_id))
+    _logger.info("Shard ended", extra={"job_id": job_id, "shard": shard.number})
     return had_work
 
 
-def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_part: bool) -> T | None:
+def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_shard: bool) -> T | None:
     """The function's result, or None if the job had ended or was cancelled."""
     failing_since = None
     while job := retry_on_outage(lambda: _claim(backend, job_id)):
@@ -73,14 +73,14 @@ def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_pa
         work = Work(partial(function, job), job.megabytes, "The job", fix, fits_models=True)
         started = time.monotonic()
         try:
-            return backend.children.run(work, _Reporter(backend, job_id, is_part))
+            return backend.children.run(work, _ProgressReporter(backend, job_id, is_shard))
         except Abandoned:
             break
         except Problem as problem:
             # An attempt that got far had a working store, so this outage is a new one.
-            if failing_since is None or time.monotonic() - started > _STORE_PATIENCE_SECONDS / 2:
+            if failing_since is None or time.monotonic() - started > _STORE_RETRY_SECONDS / 2:
                 failing_since = time.monotonic()
-            if problem.details.status != 503 or time.monotonic() - failing_since > _STORE_PATIENCE_SECONDS:
+            if problem.details.status != 503 or time.monotonic() - failing_since > _STORE_RETRY_SECONDS:
                 raise
             time.sleep(2)
     return None
@@ -95,13 +95,13 @@ def _claim(backend: Backend, job_id: str) -> JobInputs | None:
     return JobInputs(job_id, json.loads(job.given_spec), dataset, test, backend.files, job.cells or dataset.n_cells)
 
 
-class _Reporter:
+class _ProgressReporter:
     """Writes a child's progress to the job, and learns from that whether the job was cancelled."""
 
-    def __init__(self, backend: Backend, job_id: str, is_part: bool) -> None:
+    def __init__(self, backend: Backend, job_id: str, is_shard: bool) -> None:
         self._engine = backend.engine
         self._job_id = job_id
-        self._is_part = is_part
+        self._is_shard = is_shard
         self._stage = "preparing"
         self._done = 0
         self._checked = time.monotonic()
@@ -113,8 +113,8 @@ class _Reporter:
         with suppress(*OUTAGES):
             if stage == self._stage and done == self._done:
                 return jobs.is_unfinished(self._engine, self._job_id)
-            fits = max(done - self._done, 0) if self._is_part else done
-            is_wanted = jobs.report_progress(self._engine, self._job_id, stage, fits, adds_up=self._is_part)
+            fits = max(done - self._done, 0) if self._is_shard else done
+            is_wanted = jobs.report_progress(self._engine, self._job_id, stage, fits, is_increment=self._is_shard)
             self._stage = stage
             self._done = done
             return is_wanted

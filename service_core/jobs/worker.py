@@ -18,7 +18,7 @@ from service_core.storage.database import OUTAGES, new_id
 
 _CONNECTIONS = 6
 _SIGNED_OFF = 0.0
-_LOOKOUT_SECONDS = 0.05
+_WAKE_CHECK_SECONDS = 0.05
 # For what the lookout cannot see: recovered jobs, and the parts of a spread job, which go to the large ones.
 _POLL_SECONDS = {LARGE_JOBS: 0.25, SMALL_JOBS: 1.0, SPREAD_JOBS: 1.0}
 _logger = logging.getLogger("foldwise")
@@ -58,20 +58,20 @@ class Worker:
             }
         )
         register_workflows(self._backend, self._running)
-        self._beat(time.time())
+        self._send_heartbeat(time.time())
         DBOS.launch()
-        places = config.concurrent_jobs
+        slots = config.concurrent_jobs
         # One owner cannot take the last place for small jobs, in case some of them were not so small after all.
-        for name, total in ((LARGE_JOBS, places), (SMALL_JOBS, places + 1), (SPREAD_JOBS, None)):
+        for name, total in ((LARGE_JOBS, slots), (SMALL_JOBS, slots + 1), (SPREAD_JOBS, None)):
             DBOS.register_queue(
                 name,
                 worker_concurrency=total,
-                partition_worker_concurrency=places,
+                partition_worker_concurrency=slots,
                 polling_interval_sec=_POLL_SECONDS[name],
             )
         self._backend.wake_worker = DBOS.wake_queue
-        self._every(_LOOKOUT_SECONDS, self._look_out_for_jobs)
-        self._every(config.lease_seconds / 5, self._beat_and_rescue)
+        self._every(_WAKE_CHECK_SECONDS, self._wake_queues_if_jobs_wait)
+        self._every(config.lease_seconds / 5, self._heartbeat_and_recover)
         self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend))
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
         _logger.info("Worker started", extra={"worker_id": self.id})
@@ -82,29 +82,29 @@ class Worker:
         self._backend.wake_worker = lambda queue: None
         DBOS.destroy()
         with suppress(*OUTAGES):
-            self._beat(_SIGNED_OFF)
+            self._send_heartbeat(_SIGNED_OFF)
 
-    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
+    def _every(self, seconds: float, task: Callable[[], None]) -> None:
         def repeat() -> None:
             while not self._stopping.wait(seconds):
                 try:
-                    chore()
+                    task()
                 except Exception as error:  # the next round may work, and a dead thread never would
                     _logger.warning("A periodic task failed", extra={"stack": describe_bug(error)})
 
         threading.Thread(target=repeat, daemon=True).start()
 
-    def _look_out_for_jobs(self) -> None:
+    def _wake_queues_if_jobs_wait(self) -> None:
         """The queues' own polls, if they were this frequent, would take a tenth of a core while there is no work."""
         with suppress(*OUTAGES):
             if jobs.any_queued(self._backend.engine):
                 for name in _POLL_SECONDS:
                     self._backend.wake_worker(name)
 
-    def _beat(self, now: float) -> None:
-        workers.beat(self._backend.engine, self.id, now)
+    def _send_heartbeat(self, now: float) -> None:
+        workers.record_heartbeat(self._backend.engine, self.id, now)
 
-    def _beat_and_rescue(self) -> None:
+    def _heartbeat_and_recover(self) -> None:
         """Silence is timed on this process's own clock, and only while its own beats get through.
 
         So clocks need not agree, and after an outage nobody is taken for dead who merely could not write.
@@ -112,20 +112,23 @@ class Worker:
         watched = self._silent_since
         self._silent_since = {}
         lease = self._backend.config.lease_seconds
-        self._beat(time.time())
-        beats = workers.last_beats(self._backend.engine)
+        self._send_heartbeat(time.time())
+        heartbeats = workers.last_heartbeats(self._backend.engine)
         pending = self._backend.queue.list_workflows(status="PENDING", load_input=False, load_output=False)
         now = time.monotonic()
         if now - self._last_round > lease / 2:
             watched = {}
         self._last_round = now
         self._resume_stalled({each.workflow_id for each in pending if each.executor_id == self.id})
-        for owner in {workflow.executor_id for workflow in pending if workflow.executor_id} - {self.id}:
-            last_beat, since = watched.get(owner, (None, now))
-            self._silent_since[owner] = beats.get(owner), since if beats.get(owner) == last_beat else now
-            if beats.get(owner) == _SIGNED_OFF or now - self._silent_since[owner][1] > lease:
-                _logger.warning("Taking over the jobs of a silent worker", extra={"worker_id": owner})
-                DBOS.recover_workflows([owner])
+        for worker_id in {workflow.executor_id for workflow in pending if workflow.executor_id} - {self.id}:
+            last_heartbeat, since = watched.get(worker_id, (None, now))
+            self._silent_since[worker_id] = (
+                heartbeats.get(worker_id),
+                since if heartbeats.get(worker_id) == last_heartbeat else now,
+            )
+            if heartbeats.get(worker_id) == _SIGNED_OFF or now - self._silent_since[worker_id][1] > lease:
+                _logger.warning("Taking over the jobs of a silent worker", extra={"worker_id": worker_id})
+                DBOS.recover_workflows([worker_id])
 
     def _resume_stalled(self, claimed: set[str]) -> None:
         """An error in the queue's own bookkeeping can leave a workflow claimed by this worker, with no thread."""

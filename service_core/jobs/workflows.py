@@ -8,11 +8,11 @@ from typing import Any
 from dbos import DBOS, SetEnqueueOptions
 
 from service_core.jobs import supervision
-from service_core.jobs.attempt import Part
+from service_core.jobs.attempt import Shard
 from service_core.jobs.backend import LARGE_JOBS, Backend
 
 # A job's own crash only takes its child, so a lost worker is seldom the job's fault, and deploys count here too.
-MOST_RECOVERIES = 10
+MAX_RECOVERIES = 10
 _POLL_SECONDS = 0.1
 
 
@@ -29,33 +29,33 @@ def register_workflows(backend: Backend, running: set[str]) -> None:
             running.discard(own)
 
     @DBOS.step(name="execute_job")
-    def execute_job(job_id: str, n_parts: int) -> None:
-        supervision.execute_job(backend, job_id, n_parts)
+    def execute_job(job_id: str, n_shards: int) -> None:
+        supervision.execute_job(backend, job_id, n_shards)
 
     @DBOS.step(name="execute_part")
-    def execute_part(job_id: str, turn: int, part: int, n_parts: int) -> bool:
-        return supervision.execute_part(backend, job_id, Part(turn, part, n_parts))
+    def execute_shard(job_id: str, wave_number: int, shard: int, n_shards: int) -> bool:
+        return supervision.execute_shard(backend, job_id, Shard(wave_number, shard, n_shards))
 
-    @DBOS.workflow(name="run_job", max_recovery_attempts=MOST_RECOVERIES)
-    def run_job(job_id: str, _owner: str, n_parts: int) -> None:
+    @DBOS.workflow(name="run_job", max_recovery_attempts=MAX_RECOVERIES)
+    def run_job(job_id: str, _owner: str, n_shards: int) -> None:
         with marked_as_running():
-            execute_job(job_id, n_parts)
+            execute_job(job_id, n_shards)
 
-    @DBOS.workflow(name="run_part", max_recovery_attempts=MOST_RECOVERIES)
-    def run_part(job_id: str, turn: int, part: int, n_parts: int) -> bool:
+    @DBOS.workflow(name="run_part", max_recovery_attempts=MAX_RECOVERIES)
+    def run_shard(job_id: str, wave_number: int, shard: int, n_shards: int) -> bool:
         with marked_as_running():
-            return execute_part(job_id, turn, part, n_parts)
+            return execute_shard(job_id, wave_number, shard, n_shards)
 
-    @DBOS.workflow(name="spread_job", max_recovery_attempts=MOST_RECOVERIES)
-    def spread_job(job_id: str, owner: str, n_parts: int) -> None:
+    @DBOS.workflow(name="spread_job", max_recovery_attempts=MAX_RECOVERIES)
+    def spread_job(job_id: str, owner: str, n_shards: int) -> None:
         """Each turn spreads the next wave of fits, for as long as a wave is worth it."""
         with marked_as_running():
-            for turn in count():
-                parts = [_enqueue(owner, run_part, job_id, turn, part, n_parts) for part in range(n_parts)]
-                had_work = [handle.get_result(polling_interval_sec=_POLL_SECONDS) for handle in parts]
+            for wave_number in count():
+                shards = [_enqueue(owner, run_shard, job_id, wave_number, shard, n_shards) for shard in range(n_shards)]
+                had_work = [handle.get_result(polling_interval_sec=_POLL_SECONDS) for handle in shards]
                 if not all(had_work):
                     break
-            _enqueue(owner, run_job, job_id, owner, n_parts).get_result(polling_interval_sec=_POLL_SECONDS)
+            _enqueue(owner, run_job, job_id, owner, n_shards).get_result(polling_interval_sec=_POLL_SECONDS)
 
 
 def _enqueue(owner: str, workflow: Callable[..., Any], *arguments: Any) -> Any:

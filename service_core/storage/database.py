@@ -14,7 +14,7 @@ from service_core.storage import schema
 
 # The database is down, locked, read-only or out of connections: trying again later may work.
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
-_SILENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _CONNECT_SECONDS = 3
 _READ_ONLY = "25006"
 
@@ -25,10 +25,10 @@ def database_unavailable(error: BaseException | None = None) -> Problem:
     return Problem("database_unavailable", f"The database {cause}. Try again shortly.", status=503)
 
 
-def connect(url: str, *, connections: int = 10, is_patient: bool = False) -> sa.Engine:
+def connect(url: str, *, connections: int = 10, wait_forever: bool = False) -> sa.Engine:
     """A patient engine waits for statements however long they take, as migrations need."""
     # Parameters are hidden because error messages reach the logs, and parameters hold users' data.
-    options: dict[str, Any] = {"hide_parameters": True, "pool_size": connections, "pool_timeout": _SILENCE_SECONDS}
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": connections, "pool_timeout": _TIMEOUT_SECONDS}
     if url.startswith("sqlite"):
         engine = sa.create_engine(url, max_overflow=-1, connect_args={"timeout": 15}, **options)
         sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA secure_delete=ON"))
@@ -37,7 +37,7 @@ def connect(url: str, *, connections: int = 10, is_patient: bool = False) -> sa.
     waits = {"connect_timeout": _CONNECT_SECONDS, "tcp_user_timeout": 15_000}
     engine = sa.create_engine(address, max_overflow=0, pool_pre_ping=True, connect_args=waits, **options)
     sa.event.listen(engine, "handle_error", _read_only_is_an_outage)
-    if not is_patient:
+    if not wait_forever:
         sa.event.listen(engine, "do_connect", _connect_with_deadlines)
     return engine
 
@@ -56,7 +56,7 @@ def _connect_with_deadlines(_dialect: Any, _record: Any, arguments: Any, options
     class Connection(psycopg.Connection[Any]):
         def wait(self, gen: Any, *others: Any, **named: Any) -> Any:
             try:
-                return super().wait(_until_silence(gen), *others, **named)
+                return super().wait(_with_read_timeout(gen), *others, **named)
             except TimeoutError:
                 self.pgconn.finish()
                 raise psycopg.OperationalError("connection failed: the server has gone silent") from None
@@ -64,7 +64,7 @@ def _connect_with_deadlines(_dialect: Any, _record: Any, arguments: Any, options
     return Connection.connect(*arguments, **options)
 
 
-def _until_silence(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _with_read_timeout(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     """psycopg's exchange with the server, cut short by silence. A frozen server's kernel still answers TCP."""
     heard = time.monotonic()
     try:
@@ -72,7 +72,7 @@ def _until_silence(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, An
         while True:
             if ready := (yield wanted):
                 heard = time.monotonic()
-            elif time.monotonic() - heard > _SILENCE_SECONDS:
+            elif time.monotonic() - heard > _TIMEOUT_SECONDS:
                 raise TimeoutError
             wanted = exchange.send(ready)
     except StopIteration as done:
@@ -84,7 +84,7 @@ def upsert(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
     connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
 
 
-def forget_deleted(engine: sa.Engine) -> None:
+def purge_deleted(engine: sa.Engine) -> None:
     """SQLite's log keeps old pages, with the names and the cells in them, until it is emptied."""
     if engine.name == "sqlite":
         with suppress(*OUTAGES), engine.connect() as connection:

@@ -10,9 +10,9 @@ from service_core.documents.datasets import DatasetSummary
 from service_core.formats.dataset import Dataset
 from service_core.problems import Problem
 from service_core.storage import owners, records
-from service_core.storage.database import forget_deleted
+from service_core.storage.database import purge_deleted
 from service_core.storage.files import Files
-from service_core.storage.records import Record, RecordPage, not_found, owned
+from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, datasets, jobs
 from service_core.storage.tables import load_as_sent, load_dataset
 
@@ -50,8 +50,8 @@ def find(engine: sa.Engine, owner: str, dataset_id: str) -> Record:
     return records.find(engine, datasets, owner, dataset_id)
 
 
-def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
-    return records.newest(engine, datasets, owner, limit, before)
+def list_newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
+    return records.list_newest(engine, datasets, owner, limit, before)
 
 
 def insert(connection: sa.Connection, owner: str, new: NewDataset) -> Record:
@@ -75,9 +75,9 @@ def add(engine: sa.Engine, owner: str, new: NewDataset, quota_mb: float | None) 
         return record
 
 
-def hold(connection: sa.Connection, owner: str, dataset_id: str) -> None:
+def lock_for_job(connection: sa.Connection, owner: str, dataset_id: str) -> None:
     """Writing to the row locks it, so a delete either came first or waits and then sees the new job."""
-    touch = datasets.update().where(owned(datasets, owner, dataset_id)).values(used_at=time.time())
+    touch = datasets.update().where(is_owned(datasets, owner, dataset_id)).values(used_at=time.time())
     if not connection.execute(touch).rowcount:
         raise not_found("dataset", dataset_id)
 
@@ -85,12 +85,12 @@ def hold(connection: sa.Connection, owner: str, dataset_id: str) -> None:
 def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:
     uses_it = (jobs.c.dataset_id == dataset_id) | (jobs.c.test_dataset_id == dataset_id)
     with engine.begin() as connection:
-        if not connection.execute(datasets.delete().where(owned(datasets, owner, dataset_id))).rowcount:
+        if not connection.execute(datasets.delete().where(is_owned(datasets, owner, dataset_id))).rowcount:
             raise not_found("dataset", dataset_id)
         if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_it).limit(1)):
             detail = f"The unfinished job {job_id} needs this dataset. Wait for it, or cancel it."
             raise Problem("dataset_in_use", detail, status=409)
-    forget_deleted(engine)
+    purge_deleted(engine)
 
 
 def unused_since(engine: sa.Engine, cutoff: float) -> list[Record]:

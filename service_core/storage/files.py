@@ -20,9 +20,9 @@ from obstore.store import LocalStore, from_url
 from service_core.problems import Problem
 
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": dt.timedelta(seconds=3)}
-_SILENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 # While a large body goes up, the store has nothing to say.
-_UPLOAD_SILENCE_SECONDS = 60
+_UPLOAD_TIMEOUT_SECONDS = 60
 _SMALL_BYTES = 4 << 20
 _CAUSES = {
     "NoSuchBucket": "has no such bucket",
@@ -92,13 +92,13 @@ class Files:
             return LocalStore(Path(self.url), mkdir=True)
         if self.url.startswith("file://"):
             return LocalStore.from_url(self.url, mkdir=True)
-        return self._remote(_SILENCE_SECONDS)
+        return self._remote(_TIMEOUT_SECONDS)
 
-    def _remote(self, silence_seconds: float) -> Any:
+    def _remote(self, timeout_seconds: float) -> Any:
         """A transfer may take any time, as long as it does not stall."""
         if not self.url.startswith(("s3://", "s3a://", "gs://", "az://", "abfs://", "https://")):
             raise _misconfigured("must be a folder, or a URL such as s3://bucket/prefix")
-        client: Any = {"connect_timeout": "3s", "read_timeout": f"{silence_seconds}s", "timeout": "1day"}
+        client: Any = {"connect_timeout": "3s", "read_timeout": f"{timeout_seconds}s", "timeout": "1day"}
         # Options that are given replace those from the environment, so this one has to be passed on.
         client["allow_http"] = os.environ.get("AWS_ALLOW_HTTP", "false")
         # Not every S3 has the call that deletes many files at once.
@@ -129,7 +129,7 @@ class Files:
                     os.fsync(file.fileno())
             else:
                 yield (buffer := io.BytesIO())
-                store = self._store if buffer.tell() < _SMALL_BYTES else self._remote(_UPLOAD_SILENCE_SECONDS)
+                store = self._store if buffer.tell() < _SMALL_BYTES else self._remote(_UPLOAD_TIMEOUT_SECONDS)
                 buffer.seek(0)
                 obstore.put(store, self._key(key), buffer)
 
@@ -142,7 +142,7 @@ class Files:
                 raise
             self.put("marker", b"foldwise keeps its files here\n")
 
-    def check_rights(self) -> None:
+    def check_permissions(self) -> None:
         """At start-up: whether files can be written and deleted."""
         key = f"probe-{secrets.token_hex(8)}"
         self.put(key, b"")

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from service_core.problems import Problem
 from service_core.storage import records
-from service_core.storage.database import forget_deleted
-from service_core.storage.records import Record, RecordPage, comparable, not_found, owned
+from service_core.storage.database import purge_deleted
+from service_core.storage.records import Record, RecordPage, is_owned, not_found, without_nul
 from service_core.storage.schema import UNFINISHED, jobs
 
 # Built once: constructing a query costs more than running it, and every transform runs this one.
@@ -30,14 +30,14 @@ def find(engine: sa.Engine, owner: str, job_id: str) -> Record:
 def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
     """The job's `id`, `name`, `state`, `error` and `outputs` alone."""
     with engine.connect() as connection:
-        job = connection.execute(_OUTPUTS, {"owner": owner, "id": comparable(job_id)}).first()
+        job = connection.execute(_OUTPUTS, {"owner": owner, "id": without_nul(job_id)}).first()
         if job is None:
-            raise records.absent(connection, jobs, owner, job_id)
+            raise records.not_found_with_hint(connection, jobs, owner, job_id)
     return job
 
 
-def newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
-    return records.newest(engine, jobs, owner, limit, before)
+def list_newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
+    return records.list_newest(engine, jobs, owner, limit, before)
 
 
 def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Record | None:
@@ -73,9 +73,9 @@ def claim(engine: sa.Engine, job_id: str) -> Record | None:
     return _update_unfinished(engine, job_id, state="running", stage="preparing", started_at=started_at)
 
 
-def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, adds_up: bool) -> bool:
+def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, is_increment: bool) -> bool:
     """Whether the job is still wanted. Parts add to one count, which one that runs twice must not push too far."""
-    count = jobs.c.done + fits if adds_up else sa.literal(fits)
+    count = jobs.c.done + fits if is_increment else sa.literal(fits)
     capped = sa.case((count > jobs.c.total, jobs.c.total), else_=count)
     return _update_unfinished(engine, job_id, stage=stage, done=capped) is not None
 
@@ -99,9 +99,9 @@ def cancel(engine: sa.Engine, job_id: str) -> bool:
 
 def delete(engine: sa.Engine, owner: str, job_id: str) -> None:
     with engine.begin() as connection:
-        if not connection.execute(jobs.delete().where(owned(jobs, owner, job_id))).rowcount:
+        if not connection.execute(jobs.delete().where(is_owned(jobs, owner, job_id))).rowcount:
             raise not_found("job", job_id)
-    forget_deleted(engine)
+    purge_deleted(engine)
 
 
 def count_by_state(engine: sa.Engine) -> dict[str, int]:
@@ -122,7 +122,7 @@ def unfinished(engine: sa.Engine) -> list[Record]:
         return list(connection.execute(about.where(jobs.c.state.in_(UNFINISHED))))
 
 
-def count_another_start(connection: sa.Connection, job: Record) -> Record | None:
+def increment_starts(connection: sa.Connection, job: Record) -> Record | None:
     """None if another worker has done so first."""
     update = jobs.update().where(jobs.c.id == job.id, jobs.c.starts == job.starts).values(starts=job.starts + 1)
     return connection.execute(update.returning(jobs)).first()

@@ -18,7 +18,7 @@ _MIGRATION_LOCK = 0x666F6C64
 
 def migrate(url: str) -> None:
     """Safe when several replicas start together: one migrates while the others wait."""
-    engine = database.connect(url, is_patient=True)
+    engine = database.connect(url, wait_forever=True)
     try:
         with _migration_lock(engine):
             has_tables = sa.inspect(engine).has_table("alembic_version")

@@ -18,7 +18,7 @@ from service_core.storage.schema import UNFINISHED
 from service_core.storage.tables import load_index, load_page, load_table
 from service_core.table import Table
 
-Page = tuple[Table, int]  # some rows, and the number in the whole table
+RowPage = tuple[Table, int]  # some rows, and the number in the whole table
 
 
 def outputs_folder(job: Record) -> str:
@@ -64,7 +64,7 @@ class Outputs:
     def _key(self, name: str) -> str:
         return f"{self.folder}/{name}.parquet"
 
-    def changes(self, start: int, stop: int | None) -> Page:
+    def changes(self, start: int, stop: int | None) -> RowPage:
         rows, total = load_page(self.files, self._key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
 
@@ -73,12 +73,12 @@ class Outputs:
         schemas = Sketches.model_validate_json(self.document("sketches")).measured
         return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
 
-    def predictions(self, start: int, stop: int | None) -> Page:
+    def predictions(self, start: int, stop: int | None) -> RowPage:
         if not self.has_target:
             raise no_target()
         return load_page(self.files, self._key("predictions"), start, stop)
 
-    def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> Page:
+    def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> RowPage:
         train, test = self._key(f"train_{stage}"), self._key(f"test_{stage}")
         if part == "test":
             return (

@@ -18,26 +18,26 @@ def locked(engine: sa.Engine, owner: str) -> Iterator[sa.Connection]:
         yield connection
 
 
-def require_within_quota(connection: sa.Connection, owner: str, most_mb: float | None) -> None:
+def require_within_quota(connection: sa.Connection, owner: str, quota_mb: float | None) -> None:
     """Called after an insert, which a refusal takes back."""
-    if most_mb is None:
+    if quota_mb is None:
         return
     sums = (
         sa.select(sa.func.sum(t.c.stored_bytes)).where(t.c.owner == owner) for t in (datasets, jobs, pipeline_versions)
     )
     megabytes = sum(int(connection.scalar(query) or 0) for query in sums) / 2**20
-    if megabytes > most_mb:
+    if megabytes > quota_mb:
         detail = (
-            f"This would bring your stored data to {megabytes:,.1f} MB; the quota is {most_mb:g} MB. "
+            f"This would bring your stored data to {megabytes:,.1f} MB; the quota is {quota_mb:g} MB. "
             "Delete old datasets, jobs or pipelines."
         )
         raise Problem("quota_exceeded", detail, status=507)
 
 
-def require_room_in_queue(connection: sa.Connection, owner: str, most: int) -> None:
+def require_room_in_queue(connection: sa.Connection, owner: str, max_queued: int) -> None:
     is_waiting = (jobs.c.owner == owner) & (jobs.c.state == "queued")
     queued = connection.scalar(sa.select(sa.func.count()).where(is_waiting)) or 0
-    if queued >= most:
+    if queued >= max_queued:
         raise Problem(
             "queue_full", f"{queued:,} of your jobs are waiting, which is the limit. Try again shortly.", status=429
         )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from service_core import limits
 from service_core.problems import Problem, quoted, require_at_most
 from service_core.storage import owners
-from service_core.storage.database import forget_deleted, new_id, upsert
+from service_core.storage.database import new_id, purge_deleted, upsert
 from service_core.storage.records import Record, not_found
 from service_core.storage.schema import pipeline_names as names
 from service_core.storage.schema import pipeline_versions as versions
@@ -16,19 +16,19 @@ from service_core.storage.schema import pipeline_versions as versions
 _OF_NAME = (versions.c.owner == sa.bindparam("owner")) & (versions.c.name == sa.bindparam("name"))
 _JOINED = versions.join(names, (names.c.owner == versions.c.owner) & (names.c.name == versions.c.name))
 _IS_CURRENT = versions.c.version == names.c.version
-_ABOUT = sa.select(
+_METADATA = sa.select(
     *(column for column in versions.c if column.name != "pipeline"), names.c.updated_at, _IS_CURRENT.label("is_current")
 ).select_from(_JOINED)
 # Built once: constructing a query costs more than running it.
-_CURRENT = _ABOUT.where(_OF_NAME, _IS_CURRENT)
-_NUMBERED = _ABOUT.where(_OF_NAME, versions.c.version == sa.bindparam("number"))
+_CURRENT = _METADATA.where(_OF_NAME, _IS_CURRENT)
+_NUMBERED = _METADATA.where(_OF_NAME, versions.c.version == sa.bindparam("number"))
 
 
-class Pointed(NamedTuple):
+class NameUpdate(NamedTuple):
     """A name after it was set."""
 
-    now: Record
-    before: Record | None
+    current: Record
+    previous: Record | None
 
 
 def _find(connection: sa.Connection, owner: str, name: str, version: int | None = None) -> Record | None:
@@ -62,46 +62,50 @@ def document(engine: sa.Engine, record: Record) -> bytes:
     return str(text).encode()
 
 
-def by_name(engine: sa.Engine, owner: str) -> list[Record]:
+def list_current(engine: sa.Engine, owner: str) -> list[Record]:
     with engine.connect() as connection:
-        return list(connection.execute(_ABOUT.where(versions.c.owner == owner, _IS_CURRENT).order_by(versions.c.name)))
+        return list(
+            connection.execute(_METADATA.where(versions.c.owner == owner, _IS_CURRENT).order_by(versions.c.name))
+        )
 
 
-def newest_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
+def list_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
     with engine.connect() as connection:
         _require(connection, owner, name)
-        query = _ABOUT.where(_OF_NAME).order_by(versions.c.version.desc())
+        query = _METADATA.where(_OF_NAME).order_by(versions.c.version.desc())
         return list(connection.execute(query, {"owner": owner, "name": name}))
 
 
-def put(engine: sa.Engine, owner: str, name: str, pipeline: str, job_id: str | None, quota_mb: float | None) -> Pointed:
+def put(
+    engine: sa.Engine, owner: str, name: str, pipeline: str, job_id: str | None, quota_mb: float | None
+) -> NameUpdate:
     """Setting a name to what it already holds makes no new version, so a request can be repeated."""
     key = {"owner": owner, "name": name}
     with owners.locked(engine, owner) as connection:
-        before = _find(connection, owner, name)
-        if before and before.job_id == job_id:
-            is_same = sa.select(versions.c.pipeline == pipeline).where(_OF_NAME, versions.c.id == before.id)
+        previous = _find(connection, owner, name)
+        if previous and previous.job_id == job_id:
+            is_same = sa.select(versions.c.pipeline == pipeline).where(_OF_NAME, versions.c.id == previous.id)
             if connection.scalar(is_same, key):
-                return Pointed(before, before)
+                return NameUpdate(previous, previous)
         count, latest = connection.execute(
             sa.select(sa.func.count(), sa.func.max(versions.c.version)).where(_OF_NAME), key
         ).one()
         require_at_most(count + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", "")
         number = (latest or 0) + 1
-        facts = {"id": new_id(), "job_id": job_id, "created_at": time.time(), "stored_bytes": len(pipeline)}
-        connection.execute(versions.insert().values(**key, **facts, version=number, pipeline=pipeline))
+        fields = {"id": new_id(), "job_id": job_id, "created_at": time.time(), "stored_bytes": len(pipeline)}
+        connection.execute(versions.insert().values(**key, **fields, version=number, pipeline=pipeline))
         owners.require_within_quota(connection, owner, quota_mb)
-        return Pointed(_point(connection, owner, name, number), before)
+        return NameUpdate(_set_current(connection, owner, name, number), previous)
 
 
-def go_back(engine: sa.Engine, owner: str, name: str, version: int) -> Pointed:
+def roll_back(engine: sa.Engine, owner: str, name: str, version: int) -> NameUpdate:
     with owners.locked(engine, owner) as connection:
         _require(connection, owner, name, version)
-        before = _require(connection, owner, name)
-        return Pointed(_point(connection, owner, name, version), before)
+        previous = _require(connection, owner, name)
+        return NameUpdate(_set_current(connection, owner, name, version), previous)
 
 
-def _point(connection: sa.Connection, owner: str, name: str, version: int) -> Record:
+def _set_current(connection: sa.Connection, owner: str, name: str, version: int) -> Record:
     upsert(connection, names, owner=owner, name=name, version=version, updated_at=time.time())
     return _require(connection, owner, name)
 
@@ -122,4 +126,4 @@ def delete(engine: sa.Engine, owner: str, name: str, version: int | None = None)
             raise Problem("version_in_use", detail, status=409)
         else:
             connection.execute(versions.delete().where(_OF_NAME, versions.c.id == record.id), key)
-    forget_deleted(engine)
+    purge_deleted(engine)

@@ -21,10 +21,10 @@ def not_found(noun: str, name: str) -> Problem:
     return Problem("not_found", detail, status=404)
 
 
-def absent(connection: sa.Connection, table: sa.Table, owner: str, record_id: str) -> Problem:
+def not_found_with_hint(connection: sa.Connection, table: sa.Table, owner: str, record_id: str) -> Problem:
     """Ids of datasets and of jobs look alike, and are easily mixed up."""
     other = datasets if table is jobs else jobs
-    if connection.execute(sa.select(other.c.id).where(owned(other, owner, record_id))).first() is None:
+    if connection.execute(sa.select(other.c.id).where(is_owned(other, owner, record_id))).first() is None:
         return not_found(table.name.removesuffix("s"), record_id)
     if table is jobs:
         fix = "is a dataset's id, not a job's. Send it as `dataset_id` to `POST /v1/jobs`, and use the `id` of that job"
@@ -33,24 +33,24 @@ def absent(connection: sa.Connection, table: sa.Table, owner: str, record_id: st
     return Problem("not_found", f"{quoted(record_id)} {fix}.", status=404)
 
 
-def comparable(record_id: str) -> str:
+def without_nul(record_id: str) -> str:
     # PostgreSQL refuses to even compare text that holds NUL.
     return record_id.replace("\0", " ")
 
 
-def owned(table: sa.Table, owner: str, record_id: str) -> sa.ColumnElement[bool]:
-    return (table.c.owner == owner) & (table.c.id == comparable(record_id))
+def is_owned(table: sa.Table, owner: str, record_id: str) -> sa.ColumnElement[bool]:
+    return (table.c.owner == owner) & (table.c.id == without_nul(record_id))
 
 
 def find(engine: sa.Engine, table: sa.Table, owner: str, record_id: str) -> Record:
     with engine.connect() as connection:
-        record = connection.execute(table.select().where(owned(table, owner, record_id))).first()
+        record = connection.execute(table.select().where(is_owned(table, owner, record_id))).first()
         if record is None:
-            raise absent(connection, table, owner, record_id)
+            raise not_found_with_hint(connection, table, owner, record_id)
     return record
 
 
-def newest(engine: sa.Engine, table: sa.Table, owner: str, limit: int, before: str | None) -> RecordPage:
+def list_newest(engine: sa.Engine, table: sa.Table, owner: str, limit: int, before: str | None) -> RecordPage:
     query = table.select().where(table.c.owner == owner).order_by(table.c.id.desc()).limit(limit + 1)
     if before:
         query = query.where(table.c.id < before)

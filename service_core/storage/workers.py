@@ -6,16 +6,16 @@ from service_core.storage.database import upsert
 from service_core.storage.schema import workers
 
 
-def beat(engine: sa.Engine, worker_id: str, now: float) -> None:
+def record_heartbeat(engine: sa.Engine, worker_id: str, now: float) -> None:
     with engine.begin() as connection:
         upsert(connection, workers, id=worker_id, seen_at=now)
 
 
-def last_beats(engine: sa.Engine) -> dict[str, float]:
+def last_heartbeats(engine: sa.Engine) -> dict[str, float]:
     with engine.connect() as connection:
         return {row.id: row.seen_at for row in connection.execute(sa.select(workers))}
 
 
-def forget_before(engine: sa.Engine, cutoff: float) -> None:
+def delete_before(engine: sa.Engine, cutoff: float) -> None:
     with engine.begin() as connection:
         connection.execute(workers.delete().where(workers.c.seen_at < cutoff))

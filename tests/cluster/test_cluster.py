@@ -37,7 +37,7 @@ def test_a_large_job_spreads_and_gives_the_same_result(cluster):
     job = cluster.api.job(ok(cluster.api.submit(TABLE, spec, wait=0), 202), 110)
     del job["result"]["cleaned_data"]
     assert job["result"] == run(CSV, spec, processes=2).result.model_dump(mode="json")
-    assert all("Part ended" in worker.log.read_text() for worker in cluster.workers)
+    assert all("Shard ended" in worker.log.read_text() for worker in cluster.workers)
 
 
 def test_cancelling_a_spread_job_stops_every_worker(cluster):

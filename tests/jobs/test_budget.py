@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from foldwise_server.serving.pipeline_cache import Loaded, PipelineCache
+from foldwise_server.serving.pipeline_cache import LoadedPipeline, PipelineCache
 from service_core import machine
 from service_core.jobs.budget import Abandoned, Budget
 from service_core.jobs.config import Config
@@ -11,7 +11,7 @@ from service_core.jobs.config import Config
 
 def take(budget, megabytes, processes=1):
     """A share that does not wait for room."""
-    return budget.share(megabytes, processes, is_wanted=lambda: False)
+    return budget.reserve(megabytes, processes, is_wanted=lambda: False)
 
 
 def test_large_work_waits_for_room():
@@ -24,8 +24,8 @@ def test_room_comes_back_when_work_ends():
     budget = Budget(1000, cores=2)
     with take(budget, 700):
         pass
-    with take(budget, 700) as share:
-        assert share.reserved_mb >= 700
+    with take(budget, 700) as reservation:
+        assert reservation.reserved_mb >= 700
 
 
 def test_small_work_starts_beside_work_that_wants_everything():
@@ -44,7 +44,7 @@ def test_the_child_furthest_over_its_estimate_gives_way():
     budget = Budget(1000, cores=2)
     with take(budget, 600) as honest, take(budget, 10) as grown:
         honest.used_mb, grown.used_mb = 600, 450
-        assert (budget.must_give_way(honest), budget.must_give_way(grown)) == (False, True)
+        assert (budget.should_preempt(honest), budget.should_preempt(grown)) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -83,5 +83,5 @@ def test_the_pipeline_cache_drops_the_least_recently_used():
     cache = PipelineCache(megabytes=10)
     for name in "abc":
         cache.get("a")
-        cache.keep(name, Loaded(None, 4, 0, 0))
+        cache.keep(name, LoadedPipeline(None, 4, 0, 0))
     assert [name for name in "abc" if cache.get(name)] == ["a", "c"]

@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import foldwise
-from foldwise_server.actions import intake
+from foldwise_server.actions import ingestion
 from service_core.documents.datasets import ReadOptions
 from service_core.jobs import housekeeping, queue
 from service_core.jobs.backend import open_backend
@@ -30,13 +30,13 @@ def backend(tmp_path):
 
 
 def store(backend):
-    upload = intake.Upload(customers().to_csv(index=False).encode(), "", 2**30)
-    return intake.store_upload(intake.Slot(backend.files, new_id()), upload, ReadOptions()).stored
+    upload = ingestion.Upload(customers().to_csv(index=False).encode(), "", 2**30)
+    return ingestion.store_upload(ingestion.DatasetSlot(backend.files, new_id()), upload, ReadOptions()).stored
 
 
 def queue_job(backend, dataset):
     order = queue.Submission({}, dataset.id, None, "", NewDataset(dataset, 0, None))
-    return queue.enqueue(backend, "me", None, order, intake.estimate_job(backend.files, {}, dataset, None))
+    return queue.enqueue(backend, "me", None, order, ingestion.estimate_job(backend.files, {}, dataset, None))
 
 
 def test_the_migrations_make_the_declared_schema(backend):
@@ -68,7 +68,7 @@ def test_retention_is_off_by_default_and_spares_unfinished_work(backend):
     def remaining():
         housekeeping.sweep(backend)
         return [
-            {r.id for r in records.newest(backend.engine, table, "me", 9, None)[0]}
+            {r.id for r in records.list_newest(backend.engine, table, "me", 9, None)[0]}
             for table in (schema.jobs, schema.datasets)
         ]
 

@@ -14,14 +14,14 @@ from service_core.problems import Problem, quoted
 from ..runtime.metrics import Metrics
 from ..runtime.settings import Settings
 from .problems import problem_response, shutting_down
-from .proxies import as_the_caller_sees_it
+from .proxies import public_scope
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _PROBES = ("/health/", "/metrics")
 _logger = logging.getLogger("foldwise")
 
 
-class Guard:
+class RequestMiddleware:
     """Plain ASGI, since Starlette's middleware class costs more than a one-row transform does."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, settings: Settings, address: str):
@@ -29,7 +29,7 @@ class Guard:
         self._metrics = metrics
         self._hosts = settings.hosts(address)
         self._is_open = not settings.keys
-        self._most_bytes = settings.max_upload_bytes
+        self._max_bytes = settings.max_upload_bytes
         self._stall_seconds = settings.stall_seconds
         self._public_url = URL(str(settings.public_url)) if settings.public_url else None
 
@@ -40,19 +40,19 @@ class Guard:
         started = time.perf_counter()
         status = 0
         received = 0
-        is_whole = False
+        is_complete = False
         method = scope["method"]
         path = scope["path"]
         # The server leaves out the body of an answer to HEAD.
-        scope = as_the_caller_sees_it(scope, headers, self._public_url) | {"method": method.replace("HEAD", "GET")}
+        scope = public_scope(scope, headers, self._public_url) | {"method": method.replace("HEAD", "GET")}
         request_id = headers.get("x-request-id", "")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = secrets.token_hex(8)
 
         async def counted_receive() -> Message:
-            nonlocal received, is_whole
-            message = await (receive() if is_whole else self._unless_stalled(receive))
-            is_whole = not message.get("more_body")
+            nonlocal received, is_complete
+            message = await (receive() if is_complete else self._unless_stalled(receive))
+            is_complete = not message.get("more_body")
             received += len(message.get("body", b""))
             self._check_size(received)
             return message
@@ -79,10 +79,10 @@ class Guard:
         finally:
             seconds = time.perf_counter() - started
             self._metrics.observe(method, getattr(scope.get("route"), "path", "other"), status, seconds)
-            facts = {"request_id": request_id, "method": method, "path": path, "status": status}
-            facts |= {"ms": round(seconds * 1000, 1), "owner": scope.get("owner")}
+            fields = {"request_id": request_id, "method": method, "path": path, "status": status}
+            fields |= {"ms": round(seconds * 1000, 1), "owner": scope.get("owner")}
             is_probe = path.startswith(_PROBES) and status == 200
-            _logger.log(logging.DEBUG if is_probe else logging.INFO, "Request", extra=facts)
+            _logger.log(logging.DEBUG if is_probe else logging.INFO, "Request", extra=fields)
 
     async def _unless_stalled(self, receive: Receive) -> Message:
         try:
@@ -104,8 +104,8 @@ class Guard:
         self._check_size(int(headers.get("content-length", 0)))
 
     def _check_size(self, size: int) -> None:
-        if size > self._most_bytes:
-            detail = f"The body is over the limit of {self._most_bytes / 2**20:g} MB (FOLDWISE_MAX_UPLOAD_MB)."
+        if size > self._max_bytes:
+            detail = f"The body is over the limit of {self._max_bytes / 2**20:g} MB (FOLDWISE_MAX_UPLOAD_MB)."
             raise Problem("too_large", detail, status=413)
 
 

@@ -29,7 +29,7 @@ from service_core.storage.tables import dataset_folder, save_dataset
 from service_core.study.schedule import likely_seconds, most_fits
 from service_core.study.sizing import SpecSize
 
-from ..http.queries import MOST_NAME_LENGTH
+from ..http.queries import MAX_NAME_LENGTH
 
 _MEMORY_PER_BYTE = 8
 _SMALL_CHECKING_STEPS = 2_000_000
@@ -87,7 +87,7 @@ class JobRequest(Document):
     """The rows themselves. They are stored as a new dataset."""
     test_dataset_id: str | None = optional()
     """A dataset that takes the place of the test part. It needs no target."""
-    name: str | None = optional(max_length=MOST_NAME_LENGTH)
+    name: str | None = optional(max_length=MAX_NAME_LENGTH)
     """A name to know the job by. Default: the dataset's."""
 
 
@@ -98,21 +98,21 @@ class _Envelope(Document):
     dataset_id: str | None = None
     data: Any = None
     test_dataset_id: str | None = None
-    name: str | None = optional(max_length=MOST_NAME_LENGTH)
+    name: str | None = optional(max_length=MAX_NAME_LENGTH)
 
 
-class Slot(NamedTuple):
+class DatasetSlot(NamedTuple):
     """Where a request's rows go. It is chosen before the work starts, so that stopped work can be cleared away."""
 
     files: Files
     dataset_id: str
 
 
-def store_upload(slot: Slot, upload: Upload, options: ReadOptions, name: str | None = None) -> NewDataset:
+def store_upload(slot: DatasetSlot, upload: Upload, options: ReadOptions, name: str | None = None) -> NewDataset:
     return _store(slot, upload.table(options), options, name or upload.name)
 
 
-def _store(slot: Slot, raw: RawTable, options: ReadOptions, name: str | None) -> NewDataset:
+def _store(slot: DatasetSlot, raw: RawTable, options: ReadOptions, name: str | None) -> NewDataset:
     dataset = build_dataset(raw, options)
     save_dataset(slot.files, slot.dataset_id, dataset)
     n_bytes = slot.files.size_of(dataset_folder(slot.dataset_id))
@@ -120,10 +120,10 @@ def _store(slot: Slot, raw: RawTable, options: ReadOptions, name: str | None) ->
 
 
 def _printable(name: str | None) -> str | None:
-    return "".join(filter(str.isprintable, name or ""))[:MOST_NAME_LENGTH] or None
+    return "".join(filter(str.isprintable, name or ""))[:MAX_NAME_LENGTH] or None
 
 
-def submission_from_json(slot: Slot, body: Upload, options: ReadOptions) -> Submission:
+def submission_from_json(slot: DatasetSlot, body: Upload, options: ReadOptions) -> Submission:
     given = _envelope(load_json(body.read()), has_file=False)
     if given.data is None:
         return _for_stored_dataset(given, options)
@@ -131,7 +131,9 @@ def submission_from_json(slot: Slot, body: Upload, options: ReadOptions) -> Subm
     return _submission(given, _store(slot, table_from_json(given.data, ReadReport(format="json")), options, None))
 
 
-def submission_from_form(slot: Slot, fields: dict[str, Any], file: Upload | None, options: ReadOptions) -> Submission:
+def submission_from_form(
+    slot: DatasetSlot, fields: dict[str, Any], file: Upload | None, options: ReadOptions
+) -> Submission:
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
     given = _envelope(fields, has_file=file is not None)

@@ -17,7 +17,7 @@ from service_core.formats.sheets import WorkbookExtras
 from service_core.formats.writing import FileFormat, check_json_size, table_page, to_json, write_file
 from service_core.jobs.child import Work
 from service_core.problems import Problem
-from service_core.storage.outputs import Page
+from service_core.storage.outputs import RowPage
 from service_core.table import Table
 
 from ..runtime.service import Caller, Headers, Writer
@@ -32,7 +32,7 @@ MEDIA_TYPES: dict[FileFormat, str] = {
 _SMALL_TABLE_CELLS = 500_000
 _SMALL_PAGE_ROWS = 500
 _MEMORY_PER_CELL = 24
-LoadRows = Callable[[int, int | None], Page]
+LoadRows = Callable[[int, int | None], RowPage]
 LoadExtras = Callable[[], WorkbookExtras]
 
 
@@ -72,16 +72,22 @@ def _preferred(accept: str) -> FileFormat | None:
 
 def write_download(
     table: Table,
-    kind: FileFormat,
+    output_format: FileFormat,
     query: FormatQuery,
     notices: Sequence[Notice],
     file: IO[bytes],
     extras: WorkbookExtras | None = None,
 ) -> dict[str, str]:
     write_file(
-        table, file, kind, index=query.index, escape_formulas=query.escape_formulas, notices=notices, extras=extras
+        table,
+        file,
+        output_format,
+        index=query.index,
+        escape_formulas=query.escape_formulas,
+        notices=notices,
+        extras=extras,
     )
-    media_type = MEDIA_TYPES[kind] + ("; charset=utf-8" if kind == "csv" else "")
+    media_type = MEDIA_TYPES[output_format] + ("; charset=utf-8" if output_format == "csv" else "")
     headers = {"content-type": media_type}
     # Codes alone: messages quote users' text, which has no place in a header.
     return headers | ({"x-foldwise-warnings": ",".join(sorted({item.code for item in notices}))} if notices else {})
@@ -106,10 +112,12 @@ def json_page(load: LoadRows, url: URL, offset: int, limit: int) -> dict[str, An
 
 
 def write_stored(
-    load: LoadRows, kind: FileFormat | None, extras: LoadExtras, query: PageQuery, url: str, file: IO[bytes]
+    load: LoadRows, output_format: FileFormat | None, extras: LoadExtras, query: PageQuery, url: str, file: IO[bytes]
 ) -> dict[str, str]:
-    if kind:
-        return write_download(load(0, None)[0], kind, query, (), file, extras() if kind == "xlsx" else None)
+    if output_format:
+        return write_download(
+            load(0, None)[0], output_format, query, (), file, extras() if output_format == "xlsx" else None
+        )
     file.write(to_json(json_page(load, URL(url), query.offset, query.limit)))
     return JSON
 
@@ -119,7 +127,7 @@ def is_small_page(n_cells: int | None, limit: int) -> bool:
     return n_cells is not None and n_cells <= _SMALL_TABLE_CELLS and limit <= _SMALL_PAGE_ROWS
 
 
-def writing(write: Writer, n_cells: int | None) -> Work[Headers]:
+def writing_work(write: Writer, n_cells: int | None) -> Work[Headers]:
     fix = "Ask for a page of JSON, or for `format=parquet`"
     return Work(write, (n_cells or 0) * _MEMORY_PER_CELL / 2**20, "Writing the answer", fix)
 
@@ -133,11 +141,11 @@ class StoredTable(NamedTuple):
 
 
 async def table_response(caller: Caller, table: StoredTable, query: PageQuery) -> Response:
-    kind = file_format(caller.request, query)
-    if kind and (query.offset or query.limit != PAGE_ROWS):
+    output_format = file_format(caller.request, query)
+    if output_format and (query.offset or query.limit != PAGE_ROWS):
         detail = "`limit` and `offset` cannot apply to a file, which holds the whole table. Leave them out."
         raise Problem("invalid_request", detail, pointer="/query/offset" if query.offset else "/query/limit")
-    write = partial(write_stored, table.load, kind, table.extras, query, str(caller.request.url))
-    is_small = kind is None and is_small_page(table.n_cells, query.limit)
-    response = await caller.respond(writing(write, table.n_cells if kind else 0), is_small=is_small)
-    return as_download(response, table.source, table.what, kind)
+    write = partial(write_stored, table.load, output_format, table.extras, query, str(caller.request.url))
+    is_small = output_format is None and is_small_page(table.n_cells, query.limit)
+    response = await caller.respond(writing_work(write, table.n_cells if output_format else 0), is_small=is_small)
+    return as_download(response, table.source, table.what, output_format)
