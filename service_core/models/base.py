@@ -72,7 +72,7 @@ class Model(Document):
     learns: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
     allows_missing: ClassVar[bool] = False
-    takes_weights: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = False
     compares_rows: ClassVar[bool] = False  # then its time grows with the square of their number
     is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
 

@@ -18,6 +18,8 @@ _STOPS_EARLY_PAST_ROWS = 10_000
 _PATIENCE = 10
 _MOST_LEAVES = 131_072  # LightGBM's own limit
 _OBJECTIVES = {"identity": "regression", "logistic": "binary", "softmax": "multiclass"}
+_FEWEST_BINNING_ROWS = 12_000  # about 50 for each of 255 bins
+_EXPECTED_IN_SAMPLE = 15  # rows of a rare value, so that a sample misses it once in three million fits
 # Bits of a split's `decision_type`.
 _GAPS_GO_LEFT = 2
 _SAW_GAPS = 8
@@ -121,11 +123,33 @@ def _read_tree(text: str) -> OneTree:
     )
 
 
+def _rows_for_binning(train: Table, max_bins: int) -> int:
+    """Size the sample from which LightGBM finds its bins. It can never split on a value that this sample lacks.
+
+    A small sample is quicker, so it grows only as far as the rarest value in any column requires.
+    """
+    if len(train) <= _FEWEST_BINNING_ROWS:
+        return _FEWEST_BINNING_ROWS
+    rarest = min(_rarest_count(column.values, max_bins) for column in train.columns.values())
+    return min(len(train), max(_FEWEST_BINNING_ROWS, _EXPECTED_IN_SAMPLE * len(train) // rarest))
+
+
+def _rarest_count(values: Array, max_bins: int) -> int:
+    """Count the rows in the smallest group of a column's values that should get a bin of its own."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= max_bins:
+        return int(counts.min())
+    # A continuous column can still be nearly constant, or have a few missing values, which sort last.
+    off_the_mode = len(values) - counts.max()
+    return int(min(off_the_mode, counts[-1]) if np.isnan(distinct[-1]) else off_the_mode)
+
+
 class Boosting(Model):
     """Histogram gradient boosting."""
 
     learns = (BoostedTrees,)
     allows_missing = True
+    takes_weights = True
 
     method: Literal["boosting"]
     """The model."""
@@ -139,8 +163,9 @@ class Boosting(Model):
     """The deepest level. Default: no limit."""
     min_samples_leaf: int = Field(default=20, ge=1, le=10**9)
     """The fewest rows in a leaf."""
-    l2_regularization: float = Field(default=0.0, ge=0)
-    """The penalty on leaf values."""
+    l2_regularization: float | None = optional(ge=0)
+    """The L2 penalty on leaf values. Default: 0 for regression, and 1 for classification, where rare classes diverge
+    without it."""
     max_features: float = Field(default=1.0, gt=0, le=1)
     """The share of the columns that each split chooses from."""
     subsample: float = Field(default=1.0, gt=0, le=1)
@@ -165,7 +190,7 @@ class Boosting(Model):
     def fit(self, train: Table, context: Context) -> _Booster:
         lightgbm = load_lightgbm()
         center, scale = (0.0, 1.0) if context.n_classes else (float(train.y.mean()), float(train.y.std()) or 1.0)
-        settings = self._settings(len(train), context)
+        settings = self._settings(train, context)
 
         def as_dataset(rows: Table, reference: Any = None) -> Any:
             labels = (rows.y - center) / scale
@@ -189,7 +214,11 @@ class Boosting(Model):
         # A class that lay wholly among these rows would never be learned.
         return is_held & np.isin(train.y, train.y[~is_held]) if context.n_classes else is_held
 
-    def _settings(self, n_rows: int, context: Context) -> dict[str, Any]:
+    def _settings(self, train: Table, context: Context) -> dict[str, Any]:
+        """Translate the parameters into LightGBM's."""
+        n_rows = len(train)
+        # A leaf's value is its gradient over its hessian, and the hessian of a rare class is nearly zero.
+        default_penalty = 1.0 if context.n_classes else 0.0
         return {
             "objective": _OBJECTIVES[link_for(context.n_classes)],
             "num_class": context.n_classes if context.n_classes > 2 else 1,
@@ -198,7 +227,7 @@ class Boosting(Model):
             "num_leaves": min(self.max_leaf_nodes or _MOST_LEAVES, _MOST_LEAVES, 2 + n_rows // self.min_samples_leaf),
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_samples_leaf,
-            "lambda_l2": self.l2_regularization,
+            "lambda_l2": default_penalty if self.l2_regularization is None else self.l2_regularization,
             "feature_fraction_bynode": self.max_features,
             # A sample must hold a row.
             "bagging_fraction": min(1, max(self.subsample, 10 / n_rows)),
@@ -206,7 +235,7 @@ class Boosting(Model):
             "extra_trees": self.splitter == "random",
             "max_bin": self.max_bins,
             "min_data_in_bin": 1,
-            "bin_construct_sample_cnt": 12_000,
+            "bin_construct_sample_cnt": _rows_for_binning(train, self.max_bins),
             "feature_pre_filter": False,
             "seed": context.seed % 2**31,
             # One thread, since OpenMP does not survive a fork, and the fits already run side by side.

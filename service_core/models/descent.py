@@ -113,6 +113,7 @@ class GradientDescent(Model):
 
     learns = (Weights,)
     is_linear = True
+    takes_weights = True
 
     method: Literal["gradient_descent"]
     """The model."""

@@ -24,7 +24,7 @@ class Constant(Fitted):
 def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> Array:
     """The mean, or the classes' shares."""
     if not n_classes:
-        return np.asarray(y.mean())
+        return np.asarray(np.average(y, weights=weights))
     counts = np.bincount(y, weights, n_classes)
     return np.asarray(counts / counts.sum())
 
@@ -34,6 +34,7 @@ class Dummy(Model):
 
     learns = (Constant,)
     allows_missing = True
+    takes_weights = True
 
     method: Literal["dummy"]
     """The model."""

@@ -1,4 +1,8 @@
-"""Kernel ridge regression: a Gaussian kernel plus a linear one, which carries trends on past the last training row."""
+"""Kernel ridge regression with a Gaussian plus a linear kernel. The linear part lets the model extrapolate trends.
+
+The exact model stores its training rows. With `n_components`, the Gaussian kernel is approximated by random Fourier
+features (Rahimi and Recht), and the model stores none. Classification regresses on one-hot targets.
+"""
 
 from typing import Literal
 
@@ -13,43 +17,71 @@ from service_core.problems import require_at_most
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
-MOST_ROWS = 5_000
-_BLOCK_CELLS = 1 << 16
+MOST_ROWS = 5_000  # the kernel matrix then takes 200 MB
+_BLOCK_CELLS = 1 << 16  # of an intermediate array, so that it fits the CPU cache
 
 
 class KernelWeights(Fitted):
-    """Scores that are `offsets` plus a weighted sum of kernels, each between a row and one of `points`."""
+    """Exact kernel ridge: each score is its offset plus a weighted sum of kernels between the row and `points`."""
 
     family: Literal["kernel"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     center: Numbers
-    """What is subtracted from a row first."""
+    """The training means, which are subtracted from each row."""
     scale: float = Field(gt=0)
-    """What it is then divided by."""
+    """The number that each centred row is divided by."""
     gamma: float = Field(gt=0)
     """The kernel of u and v is exp(-gamma × |u - v|²) + u·v."""
     points: Matrix
     """The training rows, centred and scaled."""
     weights: Matrix
-    """Each point's weight for each score."""
+    """The dual coefficients: one row for each point, one column for each score."""
     offsets: Numbers
-    """The constant terms: one for a number, or one for each class."""
+    """The intercepts: one for regression, or one for each class."""
 
     def predict(self, table: Table) -> Array:
-        rows = (table.matrix() - self.center) / self.scale
-        step = max(32, _BLOCK_CELLS // len(self.points))
-        blocks = [
-            _kernel(rows[n : n + step], self.points, self.gamma) @ self.weights for n in range(0, len(rows), step)
-        ]
-        scores: Array = np.concatenate(blocks) + self.offsets
-        if scores.shape[1] == 1:
-            return scores[:, 0]
-        scores = scores.clip(1e-6, 1)
-        return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+        blocks = _in_blocks((table.matrix() - self.center) / self.scale, len(self.points))
+        scores = [_kernel(rows, self.points, self.gamma) @ self.weights for rows in blocks]
+        return _as_predictions(np.concatenate(scores) + self.offsets)
+
+
+class RandomFeatureWeights(Fitted):
+    """Approximate kernel ridge: a linear model of the row and of its random Fourier features. It holds no rows."""
+
+    family: Literal["random_features"]
+    """The kind of fitted model."""
+    center: Numbers
+    """The training means, which are subtracted from each row."""
+    scale: float = Field(gt=0)
+    """The number that each centred row is divided by."""
+    frequencies: Matrix
+    """W, with m columns of random numbers. The features of a row u are u, cos(uW)/√m and sin(uW)/√m."""
+    weights: Matrix
+    """The coefficients: one row for each feature, one column for each score."""
+    offsets: Numbers
+    """The intercepts: one for regression, or one for each class."""
+
+    def predict(self, table: Table) -> Array:
+        blocks = _in_blocks((table.matrix() - self.center) / self.scale, len(self.weights))
+        scores = [_fourier_features(rows, self.frequencies) @ self.weights for rows in blocks]
+        return _as_predictions(np.concatenate(scores) + self.offsets)
+
+
+def _in_blocks(rows: Array, cells_per_row: int) -> list[Array]:
+    step = max(32, _BLOCK_CELLS // cells_per_row)
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def _as_predictions(scores: Array) -> Array:
+    """Return a regression's scores as they are, and clip and normalise class scores into probabilities."""
+    if scores.shape[1] == 1:
+        return scores[:, 0]
+    scores = scores.clip(1e-6, 1)
+    return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
 
 def _kernel(rows: Array, points: Array, gamma: float) -> Array:
-    """In strips that fit the cache, since each is passed over several times."""
+    """Compute the kernel matrix. It is filled in strips that fit the cache, since each takes several passes."""
     kernel: Array = rows @ np.ascontiguousarray(points.T)
     lengths = gamma * (points**2).sum(axis=1)
     step = max(1, _BLOCK_CELLS // len(points))
@@ -62,18 +94,47 @@ def _kernel(rows: Array, points: Array, gamma: float) -> Array:
     return kernel
 
 
+def _fourier_features(rows: Array, frequencies: Array) -> Array:
+    """Map rows to features whose inner products approximate the Gaussian plus the linear kernel."""
+    angles = rows @ frequencies
+    length = frequencies.shape[1] ** 0.5
+    return np.hstack([rows, np.cos(angles) / length, np.sin(angles) / length])
+
+
+def _solve_with_ridge(gram: Array, penalty: Array | float, targets: Array) -> Array:
+    """Solve (gram + diag(penalty)) x = targets by Cholesky factorisation. `gram` is overwritten."""
+    gram[np.diag_indices(len(gram))] += penalty
+    # The transpose is the same matrix in LAPACK's layout, so it is factored in place.
+    factor = scipy.linalg.cho_factor(gram.T, overwrite_a=True, check_finite=False)
+    return np.asarray(scipy.linalg.cho_solve(factor, targets, check_finite=False))
+
+
+def _ridge_coefficients(features: Array, targets: Array, alpha: float, sample_weights: Array | None) -> Array:
+    """Fit ridge regression without an intercept, in the primal or the dual form, whichever is smaller."""
+    if sample_weights is not None:
+        roots = np.sqrt(sample_weights)[:, None]
+        features, targets = features * roots, targets * roots
+    if len(features) < features.shape[1]:
+        return np.asarray(features.T @ _solve_with_ridge(features @ features.T, alpha, targets))
+    return _solve_with_ridge(features.T @ features, alpha, features.T @ targets)
+
+
 class KernelRidge(Model):
     """Kernel ridge regression, with a Gaussian plus a linear kernel."""
 
-    learns = (KernelWeights,)
+    learns = (KernelWeights, RandomFeatureWeights)
+    takes_weights = True
     compares_rows = True
 
     method: Literal["kernel"]
     """The model."""
     alpha: float | None = optional(gt=0)
-    """The penalty's strength. Default: 0.1 for numbers, and 1 for classes."""
+    """The regularisation strength. Default: 0.1 for regression, and 1 for classification."""
     gamma: float = Field(default=0.5, gt=0, le=1e6)
     """The Gaussian kernel's coefficient, for rows that are scaled to a total variance of 1."""
+    n_components: int | None = optional(ge=2, le=MOST_ROWS, multiple_of=2)
+    """Approximate the Gaussian kernel with this even number of random Fourier features, so that the stored model holds
+    no training rows. Default: the exact kernel."""
 
     def simpler(self) -> list[Model]:
         return [self.changed(alpha=10 * (self.alpha or 1))]
@@ -84,7 +145,7 @@ class KernelRidge(Model):
     def check_size(self, fewest_rows: int, most_rows: int) -> None:
         require_at_most(most_rows, MOST_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
 
-    def fit(self, train: Table, context: Context) -> KernelWeights:
+    def fit(self, train: Table, context: Context) -> KernelWeights | RandomFeatureWeights:
         points = train.matrix()
         center = points.mean(axis=0)
         scale = float(points.var(axis=0).sum()) ** 0.5 or 1.0
@@ -92,17 +153,13 @@ class KernelRidge(Model):
         y = np.eye(context.n_classes)[train.y] if context.n_classes else train.y[:, None]
         alpha = self.alpha or (1.0 if context.n_classes else 0.1)
         offsets = np.average(y, axis=0, weights=train.weights)
-        system = _kernel(points, points, self.gamma)
-        system[np.diag_indices(len(points))] += alpha / (1 if train.weights is None else train.weights)
-        # The transpose is the same matrix in LAPACK's layout, so it is factored in place.
-        factor = scipy.linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-        weights = scipy.linalg.cho_solve(factor, y - offsets, check_finite=False)
-        return KernelWeights(
-            family="kernel",
-            center=center,
-            scale=scale,
-            gamma=self.gamma,
-            points=points,
-            weights=weights,
-            offsets=offsets,
-        )
+        shared = {"center": center, "scale": scale, "offsets": offsets}
+        if self.n_components is None:
+            penalty = alpha / (1 if train.weights is None else train.weights)
+            weights = _solve_with_ridge(_kernel(points, points, self.gamma), penalty, y - offsets)
+            return KernelWeights(family="kernel", gamma=self.gamma, points=points, weights=weights, **shared)
+        # The Fourier transform of exp(-gamma × d²) is a normal density with variance 2 × gamma.
+        shape = (points.shape[1], self.n_components // 2)
+        frequencies = np.random.default_rng(context.seed).normal(0, (2 * self.gamma) ** 0.5, shape)
+        weights = _ridge_coefficients(_fourier_features(points, frequencies), y - offsets, alpha, train.weights)
+        return RandomFeatureWeights(family="random_features", frequencies=frequencies, weights=weights, **shared)

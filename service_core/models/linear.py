@@ -142,6 +142,8 @@ class Ridge(_LinearModel):
 class Lasso(_LinearModel):
     """Least squares with a penalty on the absolute weights, which sets some of them to zero."""
 
+    takes_weights = True
+
     method: Literal["lasso"]
     """The model."""
     alpha: float = Field(default=1.0, ge=0)
@@ -181,6 +183,7 @@ class Logistic(_LinearModel):
     """Logistic regression. The default for classes."""
 
     tasks = ("classification",)
+    takes_weights = True
 
     method: Literal["logistic"]
     """The model."""

@@ -48,7 +48,6 @@ class Neighbours(Model):
 
     learns = (TrainingRows,)
     compares_rows = True
-    takes_weights = False
 
     method: Literal["knn"]
     """The model."""

@@ -93,6 +93,7 @@ class Svm(Model):
     """A support vector machine, with Platt scaling for probabilities."""
 
     learns = (SupportVectors,)
+    takes_weights = True
     compares_rows = True
 
     method: Literal["svm"]
@@ -159,7 +160,7 @@ class Svm(Model):
         settings = self.model_dump(include={"C", "kernel", "gamma", "degree"})
         settings |= {"max_iter": _MOST_ITERATIONS, "tol": self.tol or 1e-12}
         if not context.n_classes:
-            return svm.SVR(**settings, epsilon=self.epsilon).fit(matrix, train.y), None
+            return svm.SVR(**settings, epsilon=self.epsilon).fit(matrix, train.y, sample_weight=train.weights), None
         # An SVM has no probabilities of its own. Platt scaling on held-out margins gives it some.
         splits = _platt_splits(train, context)
         if not splits:

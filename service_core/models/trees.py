@@ -64,6 +64,7 @@ def _one_tree(grown: Any) -> OneTree:
 class _TreeModel(Model):
     learns = (AveragedTrees,)
     allows_missing = True
+    takes_weights = True
 
     max_depth: int | None = optional(ge=1, le=10_000)
     """The deepest level. Default: no limit."""

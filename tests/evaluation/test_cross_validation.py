@@ -31,8 +31,8 @@ EXACT = {"tol": 1e-10, "max_iter": 1000}
         ("spend", {"method": "tree", "max_depth": 4}, tree.DecisionTreeRegressor(max_depth=4, random_state=0)),
         ("spend", {"method": "forest", "n_estimators": 5}, ensemble.RandomForestRegressor(5, random_state=0)),
         ("spend", {"method": "boosting", "max_iter": 9}, LGBMRegressor(n_estimators=9, **LIGHTGBM)),
-        ("left", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, **LIGHTGBM)),
-        ("tier", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, **LIGHTGBM)),
+        ("left", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, reg_lambda=1, **LIGHTGBM)),
+        ("tier", {"method": "boosting", "max_iter": 9}, LGBMClassifier(n_estimators=9, reg_lambda=1, **LIGHTGBM)),
         (
             "tier",
             {"method": "forest", "n_estimators": 5, "max_features": None},
