@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import ProblemDetails
 
@@ -122,6 +124,8 @@ class CandidateResult(Document):
 class SearchResult(Document):
     """The candidates, scored on the same folds."""
 
+    method: Literal["grid", "auto"]
+    """The kind of search."""
     metric: str
     """The metric that chose the winner."""
     best: dict[str, Any]
@@ -134,6 +138,14 @@ class SearchResult(Document):
     """Every candidate, in the order in which they were tried."""
     note: str | None = optional()
     """How the folds' fits differed from the saved one, on a large table."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_method(cls, given: Any) -> Any:
+        """Results that version 0.2 or earlier stored have no `method`. In those, only `auto` names its candidates."""
+        if not isinstance(given, dict) or "method" in given or not given.get("candidates"):
+            return given
+        return given | {"method": "auto" if dict(given["candidates"][0]).get("name") else "grid"}
 
 
 class Importance(Document):

@@ -172,7 +172,7 @@ def summarise(held: OutOfFold, rows: Table) -> CrossValidation:
     by = {name: scores_by(rows[name].take(held.rows), held.predictions, repeats) for name in plan.spec.score_by or ()}
     return CrossValidation(
         n_folds=len(held.folds),
-        nested=bool(plan.spec.search),
+        nested=bool(plan.spec.search) and not plan.is_auto,
         baseline=held.baseline_name,
         scores={name: _metric_scores(held, name) for name in held.by_fold},
         calibration=calibration(held.predictions, repeats) if plan.n_classes == 2 else None,

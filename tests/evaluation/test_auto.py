@@ -134,3 +134,21 @@ def test_a_folds_rows_have_no_say_through_other_repeats():
     spec = {"target": "x0", "model": {"method": "knn"}} | AUTO
     once, often = (run(rows, spec | {"split": {"strategy": "kfold", "repeats": n}}).result.search for n in (1, 4))
     assert often.fold_winners[:5] == once.fold_winners
+
+
+def test_no_candidate_stores_training_rows_or_a_single_rows_target(job):
+    models = [each.params["model"] for each in job.result.search.candidates if "model" in each.params]
+    kernels, forests = ([model for model in models if model["method"] == name] for name in ("kernel", "extra_trees"))
+    assert forests and all(model["min_samples_leaf"] > 1 for model in forests)
+    stored = run(WAVY, {"target": "y", "model": kernels[0], "split": {"folds": None}}).pipeline.model
+    assert stored.members[0].fitted.family == "random_features"
+    assert all(model["n_components"] for model in kernels)
+
+
+def test_it_does_not_call_itself_nested(job):
+    assert (job.result.search.method, job.result.cv.nested) == ("auto", False)
+
+
+def test_a_stored_result_without_a_method_gets_it(job):
+    stored = job.result.search.model_dump(exclude={"method"})
+    assert type(job.result.search).model_validate(stored) == job.result.search

@@ -120,6 +120,7 @@ def search_result(plan: Plan, contest: Contest, decompose: Callable[[Contender],
         )
         results.append(result)
     return SearchResult(
+        method="grid",
         metric=metric,
         best=plan.grid[contest.winner.position].params,
         best_spec=spec_without_search(contest.winner.candidate),

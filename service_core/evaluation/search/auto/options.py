@@ -28,6 +28,9 @@ _MOST_FOREST_ROWS = 4_000
 _MOST_BOOSTED_CLASSES = 20
 _MOST_CURVED_COLUMNS = 300
 _LARGE_ROWS = 3_000
+# The user did not choose these models, so they must store neither training rows nor a single row's target.
+_RANDOM_FEATURES = 1_000
+_FEWEST_LEAF_ROWS = 3
 _FAR = 6  # standard deviations
 
 
@@ -75,7 +78,7 @@ class Shape:
             max_leaf_nodes=leaves,
             # Each class gets trees of its own.
             max_iter=trees if self.n_classes <= 2 else trees // 2,
-            min_samples_leaf=min(20, max(2, self.n_rows // 60)),
+            min_samples_leaf=min(20, max(_FEWEST_LEAF_ROWS, self.n_rows // 60)),
             max_features=0.5,
             max_bins=255 if self.is_large else 63,
             early_stopping=False,
@@ -104,11 +107,15 @@ def first_options(start: Option, shape: Shape, *, may_clip: bool) -> Iterator[Op
         yield from _on_log_scale(option, shape)
 
     if shape.n_rows <= _MOST_KERNEL_ROWS:
-        kernel = smooth.then("kernel ridge", model=KernelRidge(method="kernel", gamma=0.3))
+        kernel = smooth.then(
+            "kernel ridge", model=KernelRidge(method="kernel", gamma=0.3, n_components=_RANDOM_FEATURES)
+        )
         yield from (kernel, *_on_log_scale(kernel, shape))
     if shape.n_rows <= _MOST_FOREST_ROWS:
         share = round(min(0.5, (2 if shape.n_classes else 3) / shape.width**0.5), 2) or 0.01
-        trees = ExtraTrees(method="extra_trees", n_estimators=40, max_features=share, min_samples_split=4)
+        trees = ExtraTrees(
+            method="extra_trees", n_estimators=40, max_features=share, min_samples_leaf=_FEWEST_LEAF_ROWS
+        )
         yield start.then("extra trees", model=trees)
     if shape.n_classes <= _MOST_BOOSTED_CLASSES:
         yield start.then("shallow boosting", model=shape.boosting(6 if shape.is_large else 4, 100))

@@ -48,6 +48,7 @@ def auto_result(choice: Choice) -> SearchResult:
         results.append(CandidateResult(name=option.name, params=change(option.candidate), error=problem.details))
     is_sampled = plan.outer_folds.mean_training_rows > MOST_AUTO_ROWS
     return SearchResult(
+        method="auto",
         metric=metric,
         best=change(winner),
         best_spec=spec_without_search(winner),
