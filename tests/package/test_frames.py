@@ -1,14 +1,17 @@
 """DataFrames in and out, in one's own process and through the client."""
 
+import multiprocessing
 import pickle
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
 
 import httpx
 import pandas as pd
+import polars as pl
 import pytest
 
 import foldwise
-from tests.support import QUICK, customers, run
+from tests.support import BIN, QUICK, customers, environment, run
 
 SPEC = {"target": "spend"} | QUICK
 FILTERED = customers().sort_values("visits").iloc[::2]
@@ -89,6 +92,19 @@ def test_a_run_and_a_problem_cross_a_process_pool():
         assert pool.submit(run, FILTERED, SPEC).result().result == run(FILTERED, SPEC).result
 
 
+def test_a_run_works_in_a_daemonic_worker():
+    spec = SPEC | {"model": {"method": "forest", "n_estimators": 100}}  # slow enough that a run would fork for it
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(foldwise.run, (FILTERED, spec), {"processes": 2}).result.cv.n_folds == 5
+
+
+def test_the_command_prints_to_a_legacy_encoding(tmp_path):
+    FILTERED.rename(columns={"spend": "支出"}).to_csv(tmp_path / "in.csv", index=False)
+    command = [BIN / "foldwise", "run", "in.csv", "--target", "支出", "--no-xlsx"]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment(tmp_path) | {"PYTHONIOENCODING": "cp1252"})
+    assert "R²" in output.decode("cp1252")
+
+
 def test_a_misspelt_reading_option_is_a_problem():
     with pytest.raises(foldwise.Problem, match="Did you mean 'encoding'"):
         foldwise.read(b"a\n1\n", encodng="utf-8")
@@ -109,6 +125,13 @@ def test_the_client_transforms_by_name_as_a_local_run_does(client):
     ours, theirs = client.transform("by-client", new), run(FILTERED, SPEC).transform(new)
     pd.testing.assert_frame_equal(ours, theirs)
     assert ours.attrs["warnings"] == theirs.attrs["warnings"] != []
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, lambda frame: frame.to_dict("records")], ids=["polars", "records"])
+def test_the_client_takes_other_containers(client, convert):
+    table = FILTERED.reset_index(drop=True)
+    ours = client.predict(client.run(convert(table), SPEC), convert(table))
+    pd.testing.assert_frame_equal(ours, run(table, SPEC).predict(table))
 
 
 def test_the_client_lists_the_newest_job_first(client):
