@@ -1,4 +1,4 @@
-"""A small typed client: a DataFrame or a path in, DataFrames out."""
+"""The HTTP client. It takes tables as the in-process functions do, and returns DataFrames and typed results."""
 
 import io
 import json
@@ -27,11 +27,17 @@ Answer = TypeVar("Answer", bound=Document)
 
 
 class FoldwiseError(Problem):
-    """A refusal or a failed job. `problem` has the status, the code and every fault."""
+    """A `Problem` that the service reported: a refused request, or a job that failed or was cancelled.
+
+    Attributes
+    ----------
+    problem : ProblemDetails
+        The HTTP status, the stable `code`, and each error with a pointer to its place in the request.
+    """
 
     def __init__(self, problem: ProblemDetails) -> None:
-        faults = "".join(f"\n  {mistake.pointer}: {mistake.message}" for mistake in problem.errors)
-        text = faults if len(problem.errors) > 1 else problem.detail
+        errors = "".join(f"\n  {error.pointer}: {error.message}" for error in problem.errors)
+        text = errors if len(problem.errors) > 1 else problem.detail
         Exception.__init__(self, f"{problem.title} ({problem.status}): {text}")
         self.problem = self.details = problem
 
@@ -53,7 +59,27 @@ def _pipeline_path(using: Job | str, *rest: str) -> str:
 
 
 class Client:
-    """Keyword options, such as `encoding` or `sheet`, are those of the HTTP routes."""
+    """A client for a running foldwise service. Use it in a `with` block, which closes its connections.
+
+    A table can be a pandas or polars DataFrame, any other table with the Arrow stream interface, a list of dicts, a
+    path or a file's bytes. Returned DataFrames have their warnings in `attrs["warnings"]`. A refused request raises
+    `FoldwiseError`. A request is tried up to five times if the service is busy or the connection fails.
+
+    Parameters
+    ----------
+    url : str
+        The service's base address.
+    api_key : str, optional
+        The key to send as a bearer token, if the service requires one.
+    timeout : float
+        The seconds to wait for each response.
+
+    Examples
+    --------
+    >>> with foldwise.Client("http://127.0.0.1:8000") as client:  # doctest: +SKIP
+    ...     job = client.run("examples/rentals.csv", {"target": "rent"})
+    ...     predictions = client.predict(job, "examples/new_rentals.csv")
+    """
 
     def __init__(self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 300) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
@@ -68,13 +94,13 @@ class Client:
         self.http.close()
 
     def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """Tries again when the service asks for that, and when a replica goes away."""
+        """Send a request, retrying after a `Retry-After` header or a network error."""
         for attempt in range(_RETRIES + 1):
             is_last = attempt == _RETRIES
             try:
                 response = self.http.request(method, path, **request)
             except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
-                # Only an upload could happen twice: a job has its Idempotency-Key.
+                # Only an upload is unsafe to repeat. A job's Idempotency-Key keeps it from being queued twice.
                 may_have_arrived = not isinstance(error, httpx.ConnectError)
                 if is_last or (may_have_arrived and (method, path) == ("POST", "/v1/datasets")):
                     raise
@@ -105,10 +131,24 @@ class Client:
         while path:
             page = self._send("GET", path).json()
             yield from (_parse(kind, item) for item in page["items"])
-            # The query alone: behind a proxy, the address that the service sees may not be the client's.
+            # Only the link's query is used: behind a proxy, the service may see another address than the client's.
             path = page["next"] and f"{path.partition('?')[0]}?{page['next'].partition('?')[2]}"
 
     def upload(self, data: Data, **options: Any) -> Dataset:
+        """Store a table in the service, so that several jobs can use it.
+
+        Parameters
+        ----------
+        data : DataFrame, list of dicts, path or bytes
+            The table.
+        **options
+            A `name` for the dataset, and reading options such as `encoding` or `sheet`.
+
+        Returns
+        -------
+        Dataset
+            Its id, the type of each column, and the reader's warnings.
+        """
         if isinstance(data, str | PathLike):
             options.setdefault("name", Path(data).name[:200])
         dataset = self._ask(Dataset, "POST", "/v1/datasets", params=options, content=file_bytes(data))
@@ -116,25 +156,53 @@ class Client:
             self._indexes[dataset.id] = index
         return dataset
 
-    read = upload
-
     def _uploaded(self, data: Data | Dataset) -> Dataset:
         return data if isinstance(data, Dataset) else self.upload(data)
 
     def datasets(self) -> Iterator[Dataset]:
+        """Iterate over your stored datasets, the newest first, fetching pages as needed."""
         return self._items(Dataset, "/v1/datasets")
 
     def rows(self, dataset: Dataset | str) -> pd.DataFrame:
+        """Return the typed rows of `dataset`, a `Dataset` or its id, as a DataFrame."""
         index = self._indexes.get(dataset if isinstance(dataset, str) else dataset.id)
         return under_index(self._frame(_path("datasets", dataset, "data")), index)
 
-    def profile(self, dataset: Dataset | str | pd.DataFrame, target: str | None = None) -> Profile:
-        """`dataset` is a Dataset or its id. A DataFrame is uploaded first."""
+    def profile(self, dataset: Dataset | Data, target: str | None = None) -> Profile:
+        """Summarise a dataset's columns, find its data problems, and suggest a spec.
+
+        Parameters
+        ----------
+        dataset : Dataset, str or table
+            A string is a dataset's id, never a path. Any other table is uploaded first.
+        target : str, optional
+            The column to predict. With it, the profile also looks for leaks, groups and time order.
+
+        Returns
+        -------
+        Profile
+            `findings` lists the problems, and `suggested_spec` can be passed to `run` as it is.
+        """
         path = _path("datasets", dataset if isinstance(dataset, str) else self._uploaded(dataset), "profile")
         return self._ask(Profile, "GET", path, params={} if target is None else {"target": target})
 
     def submit(self, data: Data | Dataset, spec: dict[str, Any], test: Data | Dataset | None = None) -> Job:
-        """Queue a job and return at once. A table that is not yet a dataset is uploaded first."""
+        """Queue a job, and return without waiting for it.
+
+        Parameters
+        ----------
+        data : Dataset, DataFrame, list of dicts, path or bytes
+            The table. It is uploaded first, unless it is a `Dataset`.
+        spec : dict
+            The target, steps, split and model, as docs/spec.md describes them.
+        test : same types as `data`, optional
+            A separate test table, in place of a test split of `data`.
+
+        Returns
+        -------
+        Job
+            The queued job, to pass to `wait`, `job` or `cancel`.
+        """
         body = {"spec": spec, "dataset_id": self._uploaded(data).id}
         if test is not None:
             body["test_dataset_id"] = self._uploaded(test).id
@@ -142,13 +210,48 @@ class Client:
         return self._ask(Job, "POST", "/v1/jobs", params={"wait": 0}, content=json.dumps(body), headers=headers)
 
     def job(self, job: Job | str, wait: float = 0) -> Job:
+        """Fetch a job's current state.
+
+        Parameters
+        ----------
+        job : Job or str
+            A job, or its id.
+        wait : float
+            The most seconds that the service waits for the job to end before it answers.
+
+        Returns
+        -------
+        Job
+            Its `result` is None until it has succeeded.
+        """
         return self._ask(Job, "GET", _path("jobs", job), params={"wait": wait})
 
     def jobs(self) -> Iterator[Job]:
+        """Iterate over your jobs, the newest first and without their results, fetching pages as needed."""
         return self._items(Job, "/v1/jobs")
 
     def wait(self, job: Job | str, timeout: float = float("inf")) -> Job:
-        """The job once it has succeeded. Raises FoldwiseError if it fails or is cancelled, and TimeoutError."""
+        """Wait until a job has succeeded.
+
+        Parameters
+        ----------
+        job : Job or str
+            A job, or its id.
+        timeout : float
+            The most seconds to wait. The job goes on running after that.
+
+        Returns
+        -------
+        Job
+            The job with its `result`.
+
+        Raises
+        ------
+        FoldwiseError
+            If the job fails or is cancelled.
+        TimeoutError
+            If it has not ended within `timeout`.
+        """
         deadline = time.monotonic() + timeout
         while True:
             job = self.job(job, wait=min(20, max(0, deadline - time.monotonic())))
@@ -160,18 +263,57 @@ class Client:
                 raise TimeoutError(f"The job {job.id} is still {job.state} after {timeout:g} seconds.")
 
     def run(self, data: Data | Dataset, spec: dict[str, Any], test: Data | Dataset | None = None) -> Job:
+        """Submit a job and wait for it to succeed.
+
+        Parameters
+        ----------
+        data : Dataset, DataFrame, list of dicts, path or bytes
+            The table. It is uploaded first, unless it is a `Dataset`.
+        spec : dict
+            The target, steps, split and model, as docs/spec.md describes them.
+        test : same types as `data`, optional
+            A separate test table, in place of a test split of `data`.
+
+        Returns
+        -------
+        Job
+            The finished job with its `result`.
+
+        Raises
+        ------
+        FoldwiseError
+            If the request is refused, or the job fails.
+        """
         return self.wait(self.submit(data, spec, test))
 
     def cancel(self, job: Job | str) -> Job:
+        """Stop `job`, a queued or running `Job` or its id, and return its new state."""
         return self._ask(Job, "POST", _path("jobs", job, "cancel"))
 
     def delete(self, record: Dataset | Job | NamedPipeline) -> None:
+        """Delete `record` from the service: a dataset, a job, or a named pipeline with all of its versions."""
         if isinstance(record, NamedPipeline):
             self._send("DELETE", _path("pipelines", record.name))
         else:
             self._send("DELETE", _path("jobs" if isinstance(record, Job) else "datasets", record))
 
     def data(self, job: Job | str, part: Part = "all", stage: Stage = "model_ready") -> pd.DataFrame:
+        """Fetch a finished job's own rows after preprocessing.
+
+        Parameters
+        ----------
+        job : Job or str
+            A job, or its id.
+        part : {"all", "train", "test"}
+            Which side of the split to return.
+        stage : {"model_ready", "cleaned"}
+            "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rows that the job kept, under their original index if this client uploaded them.
+        """
         frame = self._frame(_path("jobs", job, "data"), {"part": part, "stage": stage})
         n_train = 0
         if part != "test":
@@ -180,10 +322,12 @@ class Client:
         return self._labelled(job, frame, pd.RangeIndex(len(frame)) >= n_train)
 
     def changes(self, job: Job | str) -> pd.DataFrame:
+        """Return the change log of `job` as a DataFrame: each changed cell or removed row, and the step that did it."""
         frame = self._frame(_path("jobs", job, "changes"))
         return self._labelled(job, frame, frame.get("source") == "test_dataset")
 
     def held_out_predictions(self, job: Job | str) -> pd.DataFrame:
+        """Return the out-of-fold and test predictions of `job` beside the actual values, as a DataFrame."""
         frame = self._frame(_path("jobs", job, "held_out_predictions"))
         return self._labelled(job, frame, frame.get("part") == "test")
 
@@ -195,18 +339,32 @@ class Client:
         return under_index(frame, index)
 
     def report(self, job: Job | str) -> str:
+        """Return the report of `job` as the text of one self-contained HTML page."""
         return self._send("GET", _path("jobs", job, "report")).text
 
     def pipeline(self, job: Job | str) -> dict[str, Any]:
-        """The fitted pipeline's JSON, which `foldwise.load` and `name_pipeline` take."""
+        """Return the fitted pipeline of `job` as parsed JSON, which `foldwise.load` and `name_pipeline` take."""
         return dict(self._send("GET", _path("jobs", job, "pipeline")).json())
 
     def save(self, job: Job | str, path: str | PathLike[str]) -> None:
-        """Write the fitted pipeline to a file, which `foldwise.load` reads."""
+        """Write the fitted pipeline of `job` to the file `path`, which `foldwise.load` reads."""
         Path(path).write_bytes(self._send("GET", _path("jobs", job, "pipeline")).content)
 
     def name_pipeline(self, name: str, source: Job | Document | dict[str, Any]) -> Repointed:
-        """`source` is a Job, an exported pipeline, or the `pipeline` of a run in this process."""
+        """Serve a pipeline under a name, as that name's new current version.
+
+        Parameters
+        ----------
+        name : str
+            The name, which is created if it does not exist.
+        source : Job, FittedPipeline or dict
+            A finished job, the `pipeline` of a `Run`, or an exported pipeline's JSON.
+
+        Returns
+        -------
+        Repointed
+            The new version, and how it differs from the previous one.
+        """
         if isinstance(source, Job):
             source = {"job_id": source.id}
         elif isinstance(source, Document):
@@ -214,9 +372,11 @@ class Client:
         return self._ask(Repointed, "PUT", _path("pipelines", name), json=source)
 
     def versions(self, name: str) -> Iterator[NamedPipeline]:
+        """Iterate over the stored versions of the pipeline called `name`."""
         return self._items(NamedPipeline, _path("pipelines", name, "versions"))
 
     def go_back(self, name: str, version: int) -> Repointed:
+        """Point `name` at its earlier `version`, and return that version."""
         return self.name_pipeline(name, {"version": version})
 
     def transform(
@@ -228,23 +388,103 @@ class Client:
         on_invalid: OnInvalid = "error",
         **options: Any,
     ) -> pd.DataFrame:
-        """`using` is a Job, or a pipeline's name. Warnings are in the frame's `attrs["warnings"]`."""
+        """Preprocess new rows with the statistics of a pipeline's training rows.
+
+        Parameters
+        ----------
+        using : Job or str
+            A finished job, or the name of a pipeline.
+        data : DataFrame, list of dicts, path or bytes
+            The new rows. Columns are matched by name.
+        stage : {"model_ready", "cleaned"}
+            "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+        on_invalid : {"error", "missing"}
+            Whether a cell that cannot be read as its column's type is refused, or counts as missing.
+        **options
+            Reading options, such as `encoding` or `sheet`. With a name, `version` pins one of its versions.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One output row for each input row, in order.
+        """
         params = options | {"stage": stage, "on_invalid": on_invalid}
         return self._frame(_pipeline_path(using, "transform"), params, data)
 
     def inverse_transform(self, using: Job | str, data: Data) -> pd.DataFrame:
+        """Convert model-ready rows back to their original units and labels, as far as the steps allow.
+
+        Parameters
+        ----------
+        using : Job or str
+            A finished job, or the name of a pipeline.
+        data : DataFrame, list of dicts, path or bytes
+            Rows with the columns that `transform` returns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The original columns. Imputed and clipped cells keep their new values.
+        """
         return self._frame(_pipeline_path(using, "inverse_transform"), data=data)
 
     def predict(
         self, using: Job | str, data: Data, *, level: float = 0.9, on_invalid: OnInvalid = "error", **options: Any
     ) -> pd.DataFrame:
-        """For a name, `version` pins one, and the frame's `attrs["version"]` says which answered."""
+        """Predict the target for new rows.
+
+        Parameters
+        ----------
+        using : Job or str
+            A finished job, or the name of a pipeline.
+        data : DataFrame, list of dicts, path or bytes
+            The new rows. Columns are matched by name.
+        level : float
+            For regression, the coverage of the prediction intervals, between 0 and 1.
+        on_invalid : {"error", "missing"}
+            Whether a cell that cannot be read as its column's type is refused, or counts as missing.
+        **options
+            Reading options, such as `encoding` or `sheet`. With a name, `version` pins one of its versions.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The ids and `prediction`, with `lower` and `upper` or with each class's probability. For a name,
+            `attrs["version"]` is the version that answered.
+        """
         return self._frame(_pipeline_path(using, "predict"), options | {"level": level, "on_invalid": on_invalid}, data)
 
     def check(self, using: Job | str, data: Data, **options: Any) -> BatchCheck:
+        """Measure how far a batch of new rows has drifted from a pipeline's training rows.
+
+        Parameters
+        ----------
+        using : Job or str
+            A finished job, or the name of a pipeline.
+        data : DataFrame, list of dicts, path or bytes
+            The new rows. Those that have the target are also scored.
+        **options
+            Reading options, such as `encoding` or `sheet`. With a name, `version` pins one of its versions.
+
+        Returns
+        -------
+        BatchCheck
+            Each feature's population stability index, and the model's scores.
+        """
         return self._ask(BatchCheck, "POST", _pipeline_path(using, "check"), params=options, content=file_bytes(data))
 
     def compare(self, job: Job | str, other: Job | str) -> JobComparison:
-        """The first job's scores minus the other's, fold by fold."""
+        """Compare two jobs' cross-validation scores, paired by fold.
+
+        Parameters
+        ----------
+        job, other : Job or str
+            Two finished jobs on the same rows and folds, or their ids.
+
+        Returns
+        -------
+        JobComparison
+            For each metric, the score of `job` minus that of `other`, with a 95% interval.
+        """
         other_id = other if isinstance(other, str) else other.id
         return self._ask(JobComparison, "GET", _path("jobs", job, "comparison"), params={"with": other_id})

@@ -1,19 +1,23 @@
-"""A spec's steps as a scikit-learn transformer."""
+"""A spec's preprocessing steps as a scikit-learn transformer."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from foldwise import _local as notebook
+from foldwise._pipeline import Pipeline
+from foldwise._reading import read
 from service_core.documents.notices import FieldError
 from service_core.documents.tables import OnInvalid
 from service_core.evaluation.engine.pool import single_threaded
 from service_core.formats.arrow import to_plain_arrow
+from service_core.formats.frames import ArrowStream, arrow_table, is_records
 from service_core.pipeline.checks import check_steps
 from service_core.pipeline.loop import fit_steps
 from service_core.pipeline.prepare import prepare
@@ -23,14 +27,44 @@ from service_core.problems import Problem, refuse_if_any
 from service_core.steps.duplicates import Duplicates
 from service_core.table import Array, claim_name
 
-_LOST_CELLS = ("unparsed_cell", "mixed_units")
+_UNREADABLE_CELL_CODES = ("unparsed_cell", "mixed_units")
+_GENERATED_NAME = re.compile(r"(?<![A-Za-z0-9])x\d+")
 
 
 class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Learns in `fit`, and returns features only: N rows for N. A DataFrame comes back under its own index.
+    """A spec's cleaning, imputation, encoding and scaling steps as a scikit-learn transformer.
 
-    The spec's `split`, `model` and other keys about evaluation are scikit-learn's business here, and are ignored.
-    With `on_invalid="missing"`, an unreadable cell is filled with a warning, so that it cannot fail a fold.
+    It returns the features only, with one output row for each input row. DataFrames and records are matched by
+    column name, and arrays by position, under the names x0, x1 and so on. A pandas DataFrame gives a DataFrame under
+    the same index. Any other input gives an array, unless `set_output` says otherwise. Sparse matrices are refused.
+
+    Parameters
+    ----------
+    spec : dict, optional
+        The steps, as docs/spec.md describes them. Keys about evaluation, such as `split` and `model`, are ignored.
+        A step that drops, adds or weights rows is refused.
+    on_invalid : {"missing", "error"}
+        What `transform` does with a cell that cannot be read as its column's type. The default imputes it with a
+        warning, so that one cell cannot fail a fold.
+
+    Attributes
+    ----------
+    pipeline_ : FittedPipeline
+        Everything that was learned in `fit`.
+    warnings_ : list of Notice
+        What `fit` noticed about the data.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        The names of those columns. It is not defined after fitting on an array.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.pipeline import make_pipeline
+    >>> rows = foldwise.read("examples/rentals.csv").data().dropna(subset="rent")
+    >>> model = make_pipeline(foldwise.Preprocessor({"scaler": {"method": "robust"}}), Ridge())
+    >>> model = model.fit(rows.drop(columns="rent"), rows.rent)
     """
 
     def __init__(self, spec: dict[str, Any] | None = None, on_invalid: OnInvalid = "missing") -> None:
@@ -38,21 +72,48 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.on_invalid = on_invalid
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each step's statistics from the training rows.
+
+        Parameters
+        ----------
+        X : DataFrame, list of dicts or array of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,), optional
+            The target, which supervised steps such as target encoding and feature selection need.
+
+        Returns
+        -------
+        Preprocessor
+            This transformer.
+        """
         self.fit_transform(X, y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Differs from `fit` and then `transform` for target encoding alone, which is cross-fitted."""
-        rows = _as_frame(X)
-        self.n_features_in_ = rows.shape[1]
-        self._names = list(rows.columns)
-        if isinstance(X, pd.DataFrame):
-            self.feature_names_in_ = np.array(self._names, dtype=object)
-        spec, rows = self._spec_and_rows(rows, y)
+        """Fit on the training rows and transform them.
+
+        This equals `fit` followed by `transform`, except that target encoding is cross-fitted, as it is in
+        scikit-learn's `TargetEncoder`.
+
+        Parameters
+        ----------
+        X : DataFrame, list of dicts or array of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,), optional
+            The target, which supervised steps need.
+
+        Returns
+        -------
+        DataFrame or ndarray of shape (n_samples, n_features_out)
+            The model-ready features.
+        """
+        columns = _named_columns(X) if _has_names(X) else _array_columns(X)
+        spec, rows = self._spec_and_rows(columns, y)
         with single_threaded():
-            prepared = prepare(notebook.read(rows), spec)
+            prepared = prepare(read(rows), spec)
             if len(prepared.table) < len(rows):
-                raise Problem("bad_target", "The target has gaps. Leave those rows out first.", pointer="/spec/target")
+                detail = "The target has missing values. Leave those rows out first."
+                raise Problem("bad_target", detail, pointer="/spec/target")
             train = prepared.inputs(prepared.table)
             context = prepared.context(spec)
             check_steps(spec, train.only(prepared.roles.features), context)
@@ -61,19 +122,67 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             steps, _, ready = fit_steps(spec, train, context)
         self.pipeline_ = FittedPipeline.assemble(prepared, prepared.table, steps, list(ready.columns))
         self.warnings_ = prepared.notices + context.notices
+        self.n_features_in_ = columns.num_columns
+        self._names = columns.column_names
+        self._sources = {name: ready.sources_of(name) for name in ready.columns}
+        if _has_names(X):
+            self.feature_names_in_ = np.array(self._names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return _like(X, to_plain_arrow(ready, index=False).to_pandas())
 
     def transform(self, X: Any) -> Any:
+        """Transform rows with the statistics that `fit` learned.
+
+        Parameters
+        ----------
+        X : DataFrame, list of dicts or array of shape (n_samples, n_features)
+            Named columns may come in any order, and extra ones are ignored.
+
+        Returns
+        -------
+        DataFrame or ndarray of shape (n_samples, n_features_out)
+            The model-ready features.
+        """
         check_is_fitted(self, "pipeline_")
-        rows = notebook.transform(self.pipeline_, _as_frame(X, self._names), on_invalid=self.on_invalid)
+        columns = _named_columns(X) if _has_names(X) else _array_columns(X)
+        if not (_has_names(X) and hasattr(self, "feature_names_in_")):
+            # Columns are matched by position. scikit-learn checks their number, and warns if only one side has names.
+            no_rows = pd.DataFrame(columns=columns.column_names if _has_names(X) else range(columns.num_columns))
+            validate_data(self, no_rows, reset=False, skip_check_array=True)
+            columns = columns.rename_columns(self._names)
+        rows = Pipeline(self.pipeline_).transform(columns, on_invalid=self.on_invalid)
         for item in rows.attrs["warnings"]:
-            if item["code"] in _LOST_CELLS:
+            if item["code"] in _UNREADABLE_CELL_CODES:
                 warnings.warn(item["message"], stacklevel=2)
         return _like(X, rows[self.pipeline_.outputs])
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of the input columns. After fitting on an array, they replace x0, x1 and so on. After fitting on
+            named columns, they must equal `feature_names_in_`.
+
+        Returns
+        -------
+        ndarray of str
+            One name for each output column.
+        """
         check_is_fitted(self, "pipeline_")
-        return np.array(self.pipeline_.outputs, dtype=object)
+        outputs = self.pipeline_.outputs
+        if input_features is None:
+            return np.array(outputs, dtype=object)
+        given = [str(name) for name in input_features]
+        if hasattr(self, "feature_names_in_") and given != self._names:
+            raise ValueError("input_features is not equal to feature_names_in_")
+        if len(given) != self.n_features_in_:
+            expected = f"length equal to number of features ({self.n_features_in_})"
+            raise ValueError(f"input_features should have {expected}, got {len(given)}")
+        new_names = dict(zip(self._names, given, strict=True))
+        return np.array([_renamed(name, self._sources[name], new_names) for name in outputs], dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -82,22 +191,31 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.categorical = True
         return tags
 
-    def _spec_and_rows(self, rows: pd.DataFrame, y: Any) -> tuple[Spec, pd.DataFrame]:
-        """The rows have the target only if a step learns from it."""
+    def _spec_and_rows(self, columns: pa.Table, y: Any) -> tuple[Spec, pa.Table]:
+        """Validate the spec, and add `y` to the table as the target column if a step learns from it."""
+        names = columns.column_names
         given = {key: value for key, value in (self.spec or {}).items() if key != "split"}
-        target = given.get("target") or claim_name("target", set(rows.columns))
-        spec = read_spec(given, [*rows.columns, target])
-        refuse_if_any("invalid_spec", list(_errors(spec)))
+        target = given.get("target") or claim_name("target", set(names))
+        spec = read_spec(given, [*names, target])
+        refuse_if_any("invalid_spec", list(_unsupported_steps(spec)))
         spec = spec.model_copy(update={"duplicates": Duplicates(action="keep")})
         if y is not None and (spec.target or any(rule.needs_target for rule in spec.active_rules())):
-            return spec.model_copy(update={"target": target}), rows.assign(**{target: np.ravel(y)})
-        if spec.target and spec.target not in rows.columns:
+            values = column_or_1d(y)
+            check_consistent_length(range(len(columns)), values)
+            features = columns.select([position for position, name in enumerate(names) if name != target])
+            rows = features.append_column(target, arrow_table(pd.DataFrame({target: values})).column(0))
+            return spec.model_copy(update={"target": target}), rows
+        if spec.target and spec.target not in names:
             raise Problem("bad_target", "The spec has a `target`, so `fit` needs `y`.", pointer="/spec/target")
-        return spec, rows
+        return spec, columns
 
 
-def _errors(spec: Spec) -> Iterator[FieldError]:
-    because = "A transformer returns N rows for N, but `{}` ({}) would drop, add or weight rows. Use `foldwise.run`."
+def _unsupported_steps(spec: Spec) -> Iterator[FieldError]:
+    """Yield an error for each part of the spec that a transformer cannot honour."""
+    because = (
+        "A transformer returns one output row for each input row, but `{}` ({}) would drop, add or weight rows. "
+        "Use `foldwise.run`."
+    )
     for position, repair in enumerate(spec.clean_rules()):
         if repair.changes_rows:
             yield FieldError(pointer=spec.pointer("clean", position), message=because.format("clean", repair.method))
@@ -113,12 +231,32 @@ def _errors(spec: Spec) -> Iterator[FieldError]:
         )
 
 
-def _as_frame(X: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """Without its index, which scikit-learn never takes for a feature. An array's columns are x0, x1 and so on."""
-    if isinstance(X, pd.DataFrame):
-        return X.reset_index(drop=True).rename(columns=str)
-    frame = pd.DataFrame(X, columns=names).infer_objects()
-    return frame if names else frame.add_prefix("x")
+def _has_names(X: Any) -> bool:
+    """Whether X is a table with named columns. A Series exports an Arrow stream too, but has one dimension."""
+    is_frame = isinstance(X, pd.DataFrame | ArrowStream) and len(getattr(X, "shape", (0, 0))) == 2
+    return is_frame or is_records(X)
+
+
+def _named_columns(X: Any) -> pa.Table:
+    """Convert a frame or records. A pandas index is dropped, since scikit-learn never treats it as a feature."""
+    return arrow_table(X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else X)
+
+
+def _array_columns(X: Any) -> pa.Table:
+    """Convert an array-like to columns named x0, x1 and so on. scikit-learn refuses sparse, 1D and empty input."""
+    # As objects, since numpy would turn the numbers in a list of mixed rows into strings.
+    dtype = object if isinstance(X, list | tuple) else None
+    array = check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
+    return arrow_table(pd.DataFrame(array).add_prefix("x"))
+
+
+def _renamed(output: str, sources: Sequence[str], new_names: Mapping[str, str]) -> str:
+    """Replace the generated input names in an output's name: `x1=Oslo` becomes `city=Oslo`.
+
+    Each of the output's source columns is replaced once, so a category that looks like such a name is left alone.
+    """
+    pending = {name: new_names[name] for name in sources if name in new_names}
+    return _GENERATED_NAME.sub(lambda match: pending.pop(match[0], match[0]), output)
 
 
 def _like(X: Any, features: pd.DataFrame) -> Any:

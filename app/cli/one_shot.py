@@ -1,5 +1,6 @@
-"""`foldwise run` and `foldwise predict`: the main work with no server."""
+"""The `foldwise run` and `foldwise predict` commands, which work on files and need no server."""
 
+import io
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,7 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from foldwise import _local as notebook
+import foldwise
+from foldwise._pipeline import predict_table
+from foldwise._reading import read_options
+from foldwise._run import rows_of, summary_lines
 from service_core.documents.tables import OnInvalid
 from service_core.formats.readers.records import load_json
 from service_core.formats.writing import FileFormat, write_file
@@ -17,7 +21,7 @@ from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import Transformed
 from service_core.problems import Problem, listed, with_fix
 
-_MOST_WORKBOOK_CELLS = 200_000
+_MAX_WORKBOOK_CELLS = 200_000  # past this, writing the workbook takes longer than the job, so it needs --xlsx
 _OUTPUTS = (
     "cleaned.csv",
     "cleaned.xlsx",
@@ -44,6 +48,7 @@ def run_to_folder(
     workbook: bool | None,
     auto: bool,
 ) -> None:
+    """Run a job on the file `data`, write its outputs to the folder `out`, and print a summary."""
     inputs = [path.resolve() for path in (data, spec_file, test) if path]
     if clashes := [name for name in _OUTPUTS if (out / name).resolve() in inputs]:
         raise Problem(
@@ -60,30 +65,39 @@ def run_to_folder(
         spec["search"] = {"auto": True}
     options = _read_options(read)
 
-    # Users' text must not be taken for Rich's markup.
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     with Progress(
         "Fitting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=Console(stderr=True), transient=True
     ) as bar:
         task = bar.add_task("", total=None)
-        run = notebook.run(
-            notebook.read(data, **options),
+        run = foldwise.run(
+            foldwise.read(data, **options),
             spec,
-            test=test and notebook.read(test, **options),
+            test=test and foldwise.read(test, **options),
             on_progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     _write_outputs(run, out)
     (out / "predictions.csv").unlink(missing_ok=True)
     if test and run.pipeline.model:
-        _write_predictions(run.prediction_table(test, DEFAULT_LEVEL, "missing", options), out / "predictions.csv")
+        _write_predictions(
+            predict_table(run.pipeline, test, DEFAULT_LEVEL, "missing", options), out / "predictions.csv"
+        )
     cleaned = run.tables["train_cleaned"]
-    if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MOST_WORKBOOK_CELLS):
+    if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MAX_WORKBOOK_CELLS):
         run.write_workbook(out / "cleaned.xlsx")
     else:
-        (out / "cleaned.xlsx").unlink(missing_ok=True)  # an earlier run's would be taken for this one's
+        (out / "cleaned.xlsx").unlink(missing_ok=True)  # an earlier run's workbook would be mistaken for this one's
+    _print_summary(run, out)
+
+
+def _print_summary(run: foldwise.Run, out: Path) -> None:
+    # Redirected output may use a legacy encoding, such as cp1252, that lacks some characters of the user's data.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Users' text must not be interpreted as Rich's markup.
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(run.result.headline, style="bold")
-    for figure in run.key_figures():
-        console.print(f"  {figure.label}: {figure.value} ({figure.note})")
+    for line in summary_lines(run):
+        console.print(line.replace("−", "-"))  # legacy encodings lack the typographic minus sign
     for item in run.result.warnings:
         if item.severity != "info":
             console.print(f"{item.severity}: {with_fix(item)}", style="red" if item.severity == "serious" else "yellow")
@@ -93,16 +107,17 @@ def run_to_folder(
 def predict_to_file(
     pipeline: Path, data: Path, out: Path | None, level: float, on_invalid: OnInvalid, read: list[str], *, force: bool
 ) -> None:
+    """Predict the rows of the file `data` with a saved pipeline, and write the predictions to `out`."""
     if out and out.resolve() in (pipeline.resolve(), data.resolve()):
         raise Problem("would_overwrite", f"Writing {out} would replace an input. Choose another --out.")
     if out and out.exists() and not force:
         raise Problem("would_overwrite", f"{out} exists. Pass --force, or choose another --out.")
-    predictions = notebook.load(pipeline).prediction_table(data, level, on_invalid, _read_options(read))
+    predictions = predict_table(foldwise.load(pipeline).pipeline, data, level, on_invalid, _read_options(read))
     _write_predictions(predictions, out)
 
 
 def _write_predictions(predictions: Transformed, out: Path | None) -> None:
-    """In the format that the file's name says; without a file, as CSV on standard output."""
+    """Write in the format that the file's suffix names or, without a file, as CSV to standard output."""
     formats: dict[str, FileFormat] = {".parquet": "parquet", ".xlsx": "xlsx"}
     with out.open("wb") if out else nullcontext(sys.stdout.buffer) as file:
         write_file(predictions.table, file, formats.get(out.suffix.lower() if out else "", "csv"))
@@ -112,18 +127,19 @@ def _write_predictions(predictions: Transformed, out: Path | None) -> None:
 
 
 def _read_options(pairs: list[str]) -> dict[str, Any]:
+    """Parse and validate the `--read name=value` pairs. Only `missing_values` can be repeated."""
     options: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):
         options[name] = [*options.get(name, []), value] if name == "missing_values" else value
-    return notebook.read_options(options, "--read ").model_dump(exclude_unset=True)
+    return read_options(options, "--read ").model_dump(exclude_unset=True)
 
 
-def _write_outputs(run: notebook.Run, out: Path) -> None:
+def _write_outputs(run: foldwise.Run, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     tables = {
-        "cleaned.csv": run.table("all", "cleaned"),
-        "train.csv": run.table("train"),
-        "test.csv": run.table("test"),
+        "cleaned.csv": rows_of(run, "all", "cleaned"),
+        "train.csv": rows_of(run, "train", "model_ready"),
+        "test.csv": rows_of(run, "test", "model_ready"),
         "changes.csv": readable_changes(run.tables["changes"], with_source=run.has_test_dataset),
     }
     for name, table in tables.items():
@@ -134,7 +150,7 @@ def _write_outputs(run: notebook.Run, out: Path) -> None:
         "resolved_spec.json": run.spec,
         "pipeline.json": run.pipeline,
     }.items():
-        # A line for each number would make a forest several times as large.
+        # Indenting puts each number on its own line, which would make a forest's file several times as large.
         is_large = document is run.pipeline and run.pipeline.model and run.pipeline.model.json_bytes > 2**20
         (out / name).write_text(document.model_dump_json(indent=None if is_large else 1), "utf-8")
     (out / "report.html").write_text(run.report(), "utf-8")

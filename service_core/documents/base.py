@@ -5,7 +5,7 @@ import inspect
 import sys
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler
 from pydantic_core import CoreSchema
@@ -14,12 +14,24 @@ from pydantic_core import CoreSchema
 class Document(BaseModel):
     # A NaN would be saved as null and fail to reload, so it is refused when the model is built.
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # `foldwise` presents result types as its own and adds their fields to their docstrings, for `help()`. The schema
+    # is built from the source module and the docstring that a class was defined with.
+    __source_module__: ClassVar[str] = __name__
+    __source_doc__: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__source_module__ = cls.__module__
+        cls.__source_doc__ = cls.__doc__
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         """Docstrings describe the fields. `use_attribute_docstrings` would read them all at import, which is slow."""
         schema = handler(core_schema)
-        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        definition = handler.resolve_ref_schema(schema)
+        if cls.__source_doc__:
+            definition["description"] = inspect.cleandoc(cls.__source_doc__)
+        properties = definition.get("properties", {})
         for name, text in field_docstrings(cls).items():
             if name in properties:
                 properties[name]["description"] = text
@@ -27,16 +39,17 @@ class Document(BaseModel):
 
 
 def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """Return the docstring under each field of a model, inherited fields included."""
     found: dict[str, str] = {}
     for parent in reversed(model.__mro__):
         if issubclass(parent, Document):
-            found |= _docstrings_in(parent.__module__).get(parent.__name__, {})
+            found |= _docstrings_in(parent.__source_module__).get(parent.__name__, {})
     return found
 
 
 @cache
 def _docstrings_in(module: str) -> dict[str, dict[str, str]]:
-    """By class and field."""
+    """Parse a module's source for the docstrings under its classes' fields, keyed by class name and field name."""
     found: dict[str, dict[str, str]] = {}
     for definition in ast.parse(inspect.getsource(sys.modules[module])).body:
         if isinstance(definition, ast.ClassDef):

@@ -2,12 +2,16 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from pytest import approx
+from scipy import sparse
 from sklearn import linear_model, model_selection, preprocessing
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 
 from foldwise import Preprocessor
 from tests.support import LABELS, NUMBERS, customers, peer, refusal, target_encoder
@@ -75,5 +79,54 @@ def test_it_must_be_fitted_first():
     ],
 )
 def test_a_step_that_changes_rows_is_refused_by_name(step, rule):
-    with refusal(f"`{step}`", "N rows for N"):
+    with refusal(f"`{step}`", "one output row for each input row"):
         Preprocessor({step: rule}).fit(X, TABLE.left)
+
+
+@estimator_checks.parametrize_with_checks([Preprocessor()])
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_transformer_get_feature_names_out,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+        estimator_checks.check_get_feature_names_out_error,
+        estimator_checks.check_set_output_transform,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_set_output_transform_polars,
+    ],
+)
+def test_scikit_learns_checks_of_names_and_output_containers(check):
+    check("Preprocessor", Preprocessor())
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, lambda frame: frame.to_dict("records")])
+def test_other_containers_are_matched_by_name(convert):
+    table = X.reset_index(drop=True)
+    ours = Preprocessor().fit(convert(table)).transform(convert(table[table.columns[::-1]]))
+    assert ours == approx(Preprocessor().fit_transform(table).to_numpy())
+
+
+def test_a_list_of_mixed_rows_keeps_its_numbers():
+    assert Preprocessor().fit_transform(X.to_numpy().tolist()) == approx(Preprocessor().fit_transform(X).to_numpy())
+
+
+def test_a_sparse_matrix_is_refused_with_the_fix():
+    with pytest.raises(TypeError, match="toarray"):
+        Preprocessor().fit(sparse.eye(20, format="csr"))
+
+
+def test_given_input_names_replace_those_of_an_array():
+    spec = {"impute": {"method": "median", "indicator": True, "columns": ["x0"]}}
+    fitted = Preprocessor(spec).fit(X[["age", "plan"]].replace({"basic": "x0", "plus": "x1"}).to_numpy())
+    assert set(fitted.get_feature_names_out(["age", "plan"])) == {"age", "age_missing", "plan=x0", "plan=x1"}
+
+
+def test_a_refit_on_an_array_forgets_the_earlier_names():
+    refitted = Preprocessor().fit(X).fit(X[NUMBERS].to_numpy())
+    assert not hasattr(refitted, "feature_names_in_")
+    assert list(refitted.get_feature_names_out()) == ["x0", "x1", "x2"]

@@ -1,0 +1,167 @@
+"""Applying a fitted pipeline to new rows in the caller's process."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from foldwise._reading import raw_table, read_options, to_frame
+from service_core.documents.checks import BatchCheck
+from service_core.documents.datasets import ReadOptions
+from service_core.documents.tables import OnInvalid, Stage
+from service_core.formats.frames import Data, index_of, under_index
+from service_core.formats.readers.records import load_json
+from service_core.pipeline import predicting
+from service_core.pipeline.importing import import_pipeline
+from service_core.pipeline.predicting import DEFAULT_LEVEL
+from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.problems import counted
+
+
+@dataclass(frozen=True, repr=False)
+class Pipeline:
+    """Fitted preprocessing steps and, if the job had a target, the model. `foldwise.load` returns one.
+
+    The methods take new rows in any form that `foldwise.read` takes, and match columns by name. They return one
+    output row for each input row, in order, under the input's index if it is a pandas DataFrame. Warnings are in the
+    returned frame's `attrs["warnings"]`.
+
+    Attributes
+    ----------
+    pipeline : FittedPipeline
+        Everything that was learned from the training rows.
+    """
+
+    pipeline: FittedPipeline
+
+    def transform(
+        self, data: Data, *, stage: Stage = "model_ready", on_invalid: OnInvalid = "error", **options: Any
+    ) -> pd.DataFrame:
+        """Preprocess new rows with the statistics of the training rows.
+
+        Parameters
+        ----------
+        data : DataFrame, list of dicts, path or bytes
+            The new rows.
+        stage : {"model_ready", "cleaned"}
+            "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+        on_invalid : {"error", "missing"}
+            Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
+        **options
+            Reading options, such as `encoding` or `sheet`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The transformed rows, with the ids and the target if `data` has them.
+        """
+        chosen = read_options(options)
+        raw = raw_table(data, chosen, self.pipeline.required)
+        return _with_warnings(self.pipeline.transform(raw, chosen, stage, on_invalid), data)
+
+    def inverse_transform(self, data: Data) -> pd.DataFrame:
+        """Convert model-ready rows back to their original units and labels, as far as the steps allow.
+
+        Parameters
+        ----------
+        data : DataFrame, list of dicts, path or bytes
+            Rows with the columns that `transform` returns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The original columns. Imputed and clipped cells keep their new values.
+        """
+        raw = raw_table(data, ReadOptions(), self.pipeline.outputs)
+        return _with_warnings(self.pipeline.inverse_transform(raw, ReadOptions()), data)
+
+    def predict(
+        self, data: Data, *, level: float = DEFAULT_LEVEL, on_invalid: OnInvalid = "error", **options: Any
+    ) -> pd.DataFrame:
+        """Predict the target for new rows.
+
+        Parameters
+        ----------
+        data : DataFrame, list of dicts, path or bytes
+            The new rows, as they were before preprocessing.
+        level : float
+            For regression, the coverage of the prediction intervals, between 0 and 1.
+        on_invalid : {"error", "missing"}
+            Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
+        **options
+            Reading options, such as `encoding` or `sheet`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The ids and `prediction`. Regression adds `lower` and `upper`, and classification adds one
+            `probability=<class>` column for each class.
+        """
+        return _with_warnings(predict_table(self.pipeline, data, level, on_invalid, options), data)
+
+    def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
+        """Measure how far a batch of new rows has drifted from the training rows.
+
+        Parameters
+        ----------
+        data : DataFrame, list of dicts, path or bytes
+            The new rows. Those that have the target are also scored.
+        on_invalid : {"error", "missing"}
+            Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
+        **options
+            Reading options, such as `encoding` or `sheet`.
+
+        Returns
+        -------
+        BatchCheck
+            Each feature's population stability index, and the model's scores.
+        """
+        chosen = read_options(options)
+        return predicting.check(self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen, on_invalid)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the pipeline to `path` as JSON, which `foldwise.load` reads and the service imports."""
+        Path(path).write_text(self.pipeline.model_dump_json(), "utf-8")
+
+    def __repr__(self) -> str:
+        inputs = counted(len(self.pipeline.required), "column")
+        return f"<foldwise.Pipeline: {inputs} in, {len(self.pipeline.outputs):,} out>"
+
+
+def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
+    """Open a pipeline that was saved in Python or exported by the service. It is plain JSON, so no code is run.
+
+    Parameters
+    ----------
+    source : path or dict
+        The pipeline's file, or its parsed JSON.
+
+    Returns
+    -------
+    Pipeline
+        It can `predict`, `transform` and `check` new rows.
+
+    Raises
+    ------
+    Problem
+        If the JSON is not a valid pipeline.
+    """
+    document = source if isinstance(source, dict) else load_json(Path(source).read_bytes(), "The file")
+    return Pipeline(import_pipeline(document))
+
+
+def predict_table(
+    pipeline: FittedPipeline, data: Data, level: float, on_invalid: OnInvalid, options: dict[str, Any]
+) -> Transformed:
+    """Predict new rows as one of the core's tables, which the command line writes without going through pandas."""
+    chosen = read_options(options)
+    return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen, level, on_invalid)
+
+
+def _with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
+    """Convert to a DataFrame under the index of `data`, with the warnings in its `attrs`."""
+    frame = under_index(to_frame(output.table), index_of(data))
+    frame.attrs["warnings"] = [item.model_dump() for item in output.notices]
+    return frame

@@ -1,0 +1,238 @@
+"""Running a job in the caller's process. The results are those that the service gives for the same data and spec."""
+
+import datetime as dt
+import multiprocessing
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from markupsafe import escape
+
+from foldwise._pipeline import Pipeline
+from foldwise._reading import ReadTable, as_read_table, to_frame
+from service_core.documents.checks import JobComparison
+from service_core.documents.result import JobResult, Sketches
+from service_core.documents.tables import Part, Stage
+from service_core.evaluation.comparison import Scored, compare
+from service_core.formats.frames import Data, under_both_indexes, under_index
+from service_core.formats.sheets import WorkbookExtras, write_workbook
+from service_core.machine import usable_cores
+from service_core.pipeline.changes import changes_in_cleaned, readable_changes
+from service_core.pipeline.parts import both_parts_order, stack
+from service_core.pipeline.spec import Spec, read_spec
+from service_core.problems import no_target
+from service_core.report.page import Origin, render_report
+from service_core.report.wording import key_figures, target_unit
+from service_core.study.planning import make_plan
+from service_core.study.run import run_study
+from service_core.study.schedule import most_fits
+from service_core.table import Table
+
+
+class Report(str):
+    """A self-contained HTML page. It is a string that a notebook displays as the page."""
+
+    def _repr_html_(self) -> str:
+        # An iframe keeps the page's styles and the notebook's from affecting each other.
+        return f'<iframe sandbox srcdoc="{escape(str(self))}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Pipeline):
+    """A finished job, as `foldwise.run` returns it: its scores, its cleaned data and its fitted `Pipeline`.
+
+    Printing it gives a summary, and a notebook displays its whole report.
+
+    Attributes
+    ----------
+    result : JobResult
+        The scores, the bias/variance estimates, the feature importances and the warnings.
+    spec : Spec
+        The spec that ran, with every default filled in.
+    pipeline : FittedPipeline
+        Everything that was learned from the training rows.
+    """
+
+    spec: Spec
+    result: JobResult
+    sketches: Sketches
+    tables: dict[str, Table]
+    has_test_dataset: bool
+    source: str
+    made: dt.datetime
+    index: pd.Index | None
+    test_index: pd.Index | None
+
+    def data(self, part: Part = "all", stage: Stage = "model_ready") -> pd.DataFrame:
+        """Return the job's own rows after preprocessing.
+
+        Parameters
+        ----------
+        part : {"all", "train", "test"}
+            Which side of the split to return.
+        stage : {"model_ready", "cleaned"}
+            "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rows that the job kept, under their original index. Synthetic rows have no label.
+        """
+        frame = to_frame(rows_of(self, part, stage))
+        n_train = 0 if part == "test" else len(self.tables[f"train_{stage}"])
+        return self._labelled(frame, np.arange(len(frame)) >= n_train)
+
+    def changes(self) -> pd.DataFrame:
+        """Return the change log as a DataFrame: each changed cell or removed row, and the step that did it."""
+        frame = to_frame(readable_changes(self.tables["changes"], with_source=self.has_test_dataset))
+        return self._labelled(frame, frame.get("source") == "test_dataset")
+
+    def held_out_predictions(self) -> pd.DataFrame:
+        """Return the out-of-fold and test predictions beside the actual values, as a DataFrame under the rows' index.
+
+        Raises
+        ------
+        Problem
+            If the job had no target.
+        """
+        if "predictions" not in self.tables:
+            raise no_target()
+        frame = to_frame(self.tables["predictions"])
+        return self._labelled(frame, frame.get("part") == "test")
+
+    def compare(self, other: "Run") -> JobComparison:
+        """Compare this run's cross-validation scores with another's, paired by fold.
+
+        Parameters
+        ----------
+        other : Run
+            A run on the same rows and folds.
+
+        Returns
+        -------
+        JobComparison
+            For each metric, this run's score minus the other's, with a 95% interval.
+        """
+        ours, theirs = (
+            Scored(run.spec.model_dump(), run.result, run.tables.get("predictions")) for run in (self, other)
+        )
+        return compare(ours, theirs)
+
+    def write_workbook(self, path: str | PathLike[str]) -> None:
+        """Write the cleaned rows to `path` as xlsx, with their units shown and a second sheet of the changes."""
+        changes = readable_changes(changes_in_cleaned(self.tables["changes"]), with_source=self.has_test_dataset)
+        with Path(path).open("wb") as file:
+            write_workbook(
+                rows_of(self, "all", "cleaned"), file, False, WorkbookExtras(self.sketches.measured, changes)
+            )
+
+    def report(self) -> Report:
+        """Return the report as one self-contained HTML page, which can be written to a file or displayed."""
+        origin = Origin(self.source, self.made)
+        return Report(render_report(self.spec, self.result, self.pipeline, self.sketches, origin))
+
+    def _labelled(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
+        if self.has_test_dataset:
+            return under_both_indexes(frame, is_test, self.index, self.test_index)
+        return under_index(frame, self.index)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
+    def __repr__(self) -> str:
+        lines = [f"<foldwise.Run> {self.result.headline}", *summary_lines(self)]
+        if codes := dict.fromkeys(item.code for item in self.result.warnings if item.severity != "info"):
+            lines.append(f"  Warnings: {', '.join(codes)}")
+        return "\n".join(lines)
+
+
+def run(
+    data: Data | ReadTable,
+    spec: dict[str, Any] | None = None,
+    *,
+    test: Data | ReadTable | None = None,
+    processes: int | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Run:
+    """Clean a table and, if the spec has a target, cross-validate and fit a model on it.
+
+    Every step is fitted on training rows only, in each fold as in the final fit.
+
+    Parameters
+    ----------
+    data : DataFrame, list of dicts, path, bytes or ReadTable
+        A pandas or polars DataFrame, any other table with the Arrow stream interface, records, or a file.
+    spec : dict, optional
+        The target, steps, split and model, as docs/spec.md describes them. Whatever it leaves out has a default.
+    test : same types as `data`, optional
+        A separate test table, in place of a test split of `data`.
+    processes : int, optional
+        How many processes fit folds on Linux. The default is one for each core, and 1 keeps all work in this process.
+    on_progress : callable, optional
+        Called with the number of fits done and the most that the job can need.
+
+    Returns
+    -------
+    Run
+        The scores, the cleaned data, the report and the fitted pipeline.
+
+    Raises
+    ------
+    Problem
+        If the data or the spec is refused. The message names the cause and the fix.
+
+    Examples
+    --------
+    >>> run = foldwise.run("examples/rentals.csv", {"target": "rent", "scaler": {"method": "robust"}})
+    >>> rmse = run.result.cv.scores["rmse"].mean
+    >>> cleaned = run.data(stage="cleaned")
+    """
+    dataset = replace(as_read_table(data), as_sent=None)  # frees the file's text, which only a test table needs
+    test_dataset = None if test is None else as_read_table(test)
+    plan = make_plan(dataset, read_spec({} if spec is None else spec, dataset.table.columns), test_dataset)
+    total = most_fits(plan)
+    done = 0
+
+    def progress(stage: str, fits: int) -> None:
+        nonlocal done
+        done = total if stage == "summarising" else done + fits
+        if on_progress:
+            on_progress(done, total)
+
+    tables: dict[str, Table] = {}
+    # A daemonic process, such as a worker of `multiprocessing.Pool`, is not allowed to have children.
+    processes = 1 if multiprocessing.current_process().daemon else processes or usable_cores()
+    finished = run_study(plan, dataset.summary.sha256, tables.__setitem__, processes=processes, progress=progress)
+    return Run(
+        pipeline=finished.pipeline,
+        spec=finished.spec,
+        result=finished.result,
+        sketches=finished.sketches,
+        tables=tables,
+        has_test_dataset=test_dataset is not None,
+        source=dataset.name,
+        made=dt.datetime.now(dt.UTC),
+        index=dataset.index,
+        test_index=test_dataset.index if test_dataset else None,
+    )
+
+
+def rows_of(run: Run, part: Part, stage: Stage) -> Table:
+    """Return one part of a run's rows as one of the core's tables. "all" is in the order of the source."""
+    train = run.tables[f"train_{stage}"]
+    test = run.tables.get(f"test_{stage}")
+    if test is None:
+        return train.take(slice(0)) if part == "test" else train
+    if part != "all":
+        return train if part == "train" else test
+    return stack(train, test).take(both_parts_order(train.index, test.index, is_separate=run.has_test_dataset))
+
+
+def summary_lines(run: Run) -> list[str]:
+    """Return the key figures as indented lines, for a run's repr and for the command line."""
+    figures = key_figures(run.spec, run.result, target_unit(run.pipeline))
+    return [f"  {figure.label}: {figure.value} ({figure.note})" for figure in figures]
