@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from foldwise._reading import raw_table, read_options, to_frame
+from foldwise._reading import checked_options, raw_table, to_frame
 from service_core.documents.checks import BatchCheck
 from service_core.documents.datasets import ReadOptions
+from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.frames import Data, index_of, under_index
 from service_core.formats.readers.records import load_json
-from service_core.pipeline import predicting
+from service_core.pipeline import batch_check, predicting
 from service_core.pipeline.importing import import_pipeline
-from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.problems import counted
 
@@ -57,9 +57,9 @@ class Pipeline:
         pandas.DataFrame
             The transformed rows, with the ids and the target if `data` has them.
         """
-        chosen = read_options(options)
+        chosen = checked_options(TransformOptions, options | {"stage": stage, "on_invalid": on_invalid})
         raw = raw_table(data, chosen, self.pipeline.required)
-        return _with_warnings(self.pipeline.transform(raw, chosen, stage, on_invalid), data)
+        return _with_warnings(self.pipeline.transform(raw, chosen), data)
 
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -99,7 +99,9 @@ class Pipeline:
             The ids and `prediction`. Regression adds `lower` and `upper`, and classification adds one
             `probability=<class>` column for each class.
         """
-        return _with_warnings(predict_table(self.pipeline, data, level, on_invalid, options), data)
+        return _with_warnings(
+            predict_table(self.pipeline, data, options | {"level": level, "on_invalid": on_invalid}), data
+        )
 
     def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
         """Measure how far a batch of new rows has drifted from the training rows.
@@ -118,8 +120,8 @@ class Pipeline:
         BatchCheck
             Each feature's population stability index, and the model's scores.
         """
-        chosen = read_options(options)
-        return predicting.check(self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen, on_invalid)
+        chosen = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
+        return batch_check.check(self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the pipeline to `path` as JSON, which `foldwise.load` reads and the service imports."""
@@ -152,12 +154,10 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     return Pipeline(import_pipeline(document))
 
 
-def predict_table(
-    pipeline: FittedPipeline, data: Data, level: float, on_invalid: OnInvalid, options: dict[str, Any]
-) -> Transformed:
+def predict_table(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
     """Predict new rows as one of the core's tables, which the command line writes without going through pandas."""
-    chosen = read_options(options)
-    return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen, level, on_invalid)
+    chosen = checked_options(PredictOptions, options)
+    return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen)
 
 
 def _with_warnings(output: Transformed, data: Data) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from service_core.problems import counted, refuse_if_any
 from service_core.study.profile import build_profile
 from service_core.table import Table
 
+Options = TypeVar("Options", bound=ReadOptions)
 _NO_SIZE_LIMIT = 1 << 62  # the upload limit protects a shared service, and does not apply in one's own process
 
 
@@ -107,11 +108,16 @@ def profile(data: Data | ReadTable, target: str | None = None) -> Profile:
 
 
 def read_options(options: dict[str, Any], pointer: str = "") -> ReadOptions:
+    """Validate the keyword options that say how a file is read."""
+    return checked_options(ReadOptions, options, pointer)
+
+
+def checked_options(kind: type[Options], options: dict[str, Any], pointer: str = "") -> Options:
     """Validate keyword options, and report errors as a `Problem` whose pointers start with `pointer`."""
     try:
-        return ReadOptions(**options)
+        return kind(**options)
     except ValidationError as error:
-        refuse_if_any("invalid_request", field_errors_from(error.errors(), options, ReadOptions, pointer))
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), options, kind, pointer))
         raise
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "mixed"]
+Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "boolean", "mixed"]
 SYNTHETIC_ROW = -1
 LARGEST_EXACT_INTEGER = 2**53 - 1  # float64 rounds larger integers
 MISSING_LABEL = "missing"  # the level that a category's gaps may become
+_BOOLEAN_VALUES = {"true": 1.0, "false": 0.0, MISSING_LABEL: np.nan}
 _STACKED_CELLS = 1 << 13
 _FEW_LEVELS = 16
 
@@ -25,7 +26,8 @@ class Column(NamedTuple):
     category, text: int32 positions in `levels`, -1 for missing.
     note: like a category; the cells of a number or date column that held more than a value, as written.
     encoded: booleans or floats that stand for something discrete. Steps that bend numbers leave them alone.
-    mixed: Python objects, for the change log alone.
+    boolean: 1, 0 or NaN, in outputs only. Inside a pipeline, booleans are a category of `true` and `false`.
+    mixed: Python objects of several types, in outputs only.
     """
 
     kind: Kind
@@ -92,6 +94,8 @@ class Column(NamedTuple):
             return [self.levels[code] if code >= 0 else None for code in self.values.tolist()]
         if self.kind == "datetime":
             return [moment and moment.isoformat() for moment in self.values.astype("datetime64[us]").tolist()]
+        if self.kind == "boolean":
+            return [bool(value) if value == value else None for value in self.values.tolist()]
         if self.values.dtype.kind == "b":
             return list(self.values.view(np.uint8).tolist())
         return [value if value == value else None for value in self.values.tolist()]
@@ -101,6 +105,13 @@ def label_column(labels: Iterable[str | None], kind: Kind = "category") -> Colum
     codes: dict[str, int] = {}
     values = [-1 if label is None else codes.setdefault(label, len(codes)) for label in labels]
     return Column(kind, np.array(values, dtype=np.int32), tuple(codes))
+
+
+def as_booleans(column: Column) -> Column:
+    """Convert a category of `true` and `false` for output. A column with any other label is returned as it is."""
+    if not column.has_levels or not column.seen_levels().keys() <= _BOOLEAN_VALUES.keys():
+        return column
+    return Column("boolean", column.per_row([_BOOLEAN_VALUES.get(level, np.nan) for level in column.levels], np.nan))
 
 
 def join_columns(parts: Sequence[Column]) -> Column:

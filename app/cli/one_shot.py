@@ -17,7 +17,6 @@ from service_core.documents.tables import OnInvalid
 from service_core.formats.readers.records import load_json
 from service_core.formats.writing import FileFormat, write_file
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.predicting import DEFAULT_LEVEL
 from service_core.pipeline.saved import Transformed
 from service_core.problems import Problem, listed, with_fix
 
@@ -79,7 +78,7 @@ def run_to_folder(
     (out / "predictions.csv").unlink(missing_ok=True)
     if test and run.pipeline.model:
         _write_predictions(
-            predict_table(run.pipeline, test, DEFAULT_LEVEL, "missing", options), out / "predictions.csv"
+            predict_table(run.pipeline, test, options | {"on_invalid": "missing"}), out / "predictions.csv"
         )
     cleaned = run.tables["train_cleaned"]
     if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MAX_WORKBOOK_CELLS):
@@ -112,7 +111,8 @@ def predict_to_file(
         raise Problem("would_overwrite", f"Writing {out} would replace an input. Choose another --out.")
     if out and out.exists() and not force:
         raise Problem("would_overwrite", f"{out} exists. Pass --force, or choose another --out.")
-    predictions = predict_table(foldwise.load(pipeline).pipeline, data, level, on_invalid, _read_options(read))
+    options = _read_options(read) | {"level": level, "on_invalid": on_invalid}
+    predictions = predict_table(foldwise.load(pipeline).pipeline, data, options)
     _write_predictions(predictions, out)
 
 

@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field, model_validator
 
 from service_core.documents.base import Document
 from service_core.documents.datasets import ReadOptions
+from service_core.documents.new_rows import NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.notices import FieldError
-from service_core.documents.tables import OnInvalid, Part, Stage
+from service_core.documents.tables import Part, Stage
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
 PAGE_ROWS = 100
@@ -93,19 +94,16 @@ class RowsQuery(FormatQuery, ReadQuery):
     pass
 
 
-class CheckQuery(ReadQuery):
-    on_invalid: OnInvalid = "error"
-    """`missing` fills and reports cells that cannot be read as their column's type, in place of refusing them."""
+class CheckQuery(NewRowsOptions, ReadQuery):
+    pass
 
 
-class TransformQuery(RowsQuery, CheckQuery):
-    stage: Stage = "model_ready"
-    """`cleaned` stops after `impute`, which leaves original units and labels."""
+class TransformQuery(TransformOptions, RowsQuery):
+    pass
 
 
-class PredictQuery(RowsQuery, CheckQuery):
-    level: float = Field(default=0.9, gt=0, lt=1)
-    """For a number: the share of new rows that should lie between `lower` and `upper`."""
+class PredictQuery(PredictOptions, RowsQuery):
+    pass
 
 
 class DownloadQuery(Options):

@@ -8,7 +8,8 @@ from fastapi import Request
 
 from service_core.formats.raw_table import RawTable
 from service_core.formats.writing import FileFormat, table_page, to_json
-from service_core.pipeline.predicting import check, predict
+from service_core.pipeline.batch_check import check
+from service_core.pipeline.predicting import predict
 from service_core.pipeline.saved import FittedPipeline, Transformed
 
 from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
@@ -52,7 +53,7 @@ class Check(Operation):
     def write(
         self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
-        file.write(check(pipeline, rows, self.query, self.query.on_invalid).model_dump_json().encode())
+        file.write(check(pipeline, rows, self.query).model_dump_json().encode())
         return JSON
 
 
@@ -86,7 +87,7 @@ class Predict(_TableOperation):
         return _PREDICTED_COLUMNS + len(pipeline.model.classes or () if pipeline.model else ())
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
-        return predict(pipeline, rows, self.query, self.query.level, self.query.on_invalid)
+        return predict(pipeline, rows, self.query)
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Transform(_TableOperation):
         return loaded.n_parameters
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
-        return pipeline.transform(rows, self.query, self.query.stage, self.query.on_invalid)
+        return pipeline.transform(rows, self.query)
 
 
 class InverseTransform(_TableOperation):

@@ -21,7 +21,7 @@ class TablePage(Document):
     """The columns' names."""
     index: list[int | None]
     """Each row's position in the source, from 0. Null for a synthetic row."""
-    data: list[list[float | str | None]]
+    data: list[list[bool | float | str | None]]
     """The rows. Missing is null, and dates are ISO 8601."""
     total: int
     """The number of rows in the whole table."""

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from service_core.formats.values.cells import (
     as_text,
+    cell_text,
     number_text,
 )
 from service_core.labels import with_sorted_levels
@@ -19,8 +20,16 @@ def column_to_arrow(column: Column) -> pa.Array:
     if column.kind == "datetime":
         return pa.array(values.astype("datetime64[us]"), from_pandas=True)
     if column.kind == "mixed":
-        return pa.array([number_text(v) if isinstance(v, float) else v for v in column.to_list()], pa.string())
+        return pa.array([_mixed_cell_text(value) for value in column.to_list()], pa.string())
+    if column.kind == "boolean":
+        return pa.array(values == 1, mask=np.isnan(values))
     return pa.array(values.view(np.uint8) if values.dtype == bool else values, from_pandas=True)
+
+
+def _mixed_cell_text(value: str | float | None) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return cell_text(value) if isinstance(value, bool) else number_text(float(value))
 
 
 def to_arrow(table: Table, *, index: bool) -> pa.Table:
@@ -51,6 +60,8 @@ def _stored_column(array: pa.ChunkedArray) -> Column:
         return as_text(array)
     if pa.types.is_timestamp(array.type):
         return datetimes(array)
+    if pa.types.is_boolean(array.type):
+        return Column("boolean", array.cast(pa.float64()).to_numpy())
     return Column("number", array.to_numpy())
 
 

@@ -1,14 +1,15 @@
 """The change log. The loop compares tables before and after each rule, so no step can forget to report."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from service_core.documents.result import StepSummary
+from service_core.pipeline.spec import SHAPING_STEPS
 from service_core.steps.base import Learned
-from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns, label_column
+from service_core.table import MISSING_LABEL, SYNTHETIC_ROW, Array, Column, Table, join_columns, label_column
 
 
 def changed_rows(before: Column, after: Column) -> Array:
@@ -81,10 +82,15 @@ class ChangeLog:
                 by_column[entry.column] = by_column.get(entry.column, 0) + len(entry.rows)
         return counts
 
-    def table(self, left_out_of_cleaned: Sequence[Learned] = ()) -> Table:
-        """The log as it is stored. `before` and `after` are each a number column and a label column."""
-        # Mere parsing comes last, or it would bury the rest.
-        entries = sorted(self.entries, key=lambda entry: entry.kind == "parsed")
+    def table(self, skipped: Sequence[Learned] = (), booleans: Collection[str] = ()) -> Table:
+        """Return the differences between the file and the `cleaned` stage, in the form in which they are stored.
+
+        `skipped` are the steps that this stage leaves out. `before` and `after` are each stored as two columns, one
+        for numbers and one for labels.
+        """
+        entries = [entry for entry in self.entries if _shows_in_cleaned(entry, skipped, booleans)]
+        # Cells that were only parsed come last, or they would bury the other changes.
+        entries = sorted(_without_cells_of_removed_rows(entries), key=lambda entry: entry.kind == "parsed")
         entries = entries or [Entry("", "", "removed", np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
         owners = np.repeat(np.arange(len(entries)), sizes)
@@ -95,9 +101,32 @@ class ChangeLog:
         for side in ("before", "after"):
             numbers, labels = zip(*map(_number_and_label, (getattr(e, side) for e in entries), sizes), strict=True)
             columns[f"{side}_number"], columns[f"{side}_label"] = join_columns(numbers), join_columns(labels)
-        is_left_out = np.array([any(entry.rule is rule for rule in left_out_of_cleaned) for entry in entries])
-        columns["in_cleaned"] = Column("encoded", ~is_left_out[owners])
         return Table(columns, np.concatenate([entry.rows for entry in entries]))
+
+
+def _shows_in_cleaned(entry: Entry, skipped: Sequence[Learned], booleans: Collection[str]) -> bool:
+    if entry.step in SHAPING_STEPS or any(entry.rule is step for step in skipped):
+        return False
+    # A boolean column shows the level `missing` as null, which is what the file had.
+    is_filled_boolean = entry.kind == "filled" and entry.column in booleans
+    return not (is_filled_boolean and entry.after is not None and list(entry.after.seen_levels()) == [MISSING_LABEL])
+
+
+def _without_cells_of_removed_rows(entries: list[Entry]) -> list[Entry]:
+    """A row that was repaired and later removed differs from the file only in being absent."""
+    # Rows are removed from the job's own dataset only, never from a test dataset.
+    removed = [entry.rows for entry in entries if entry.kind == "removed"]
+    if not removed:
+        return entries
+    removed_rows = np.concatenate(removed)
+    kept = []
+    for entry in entries:
+        if entry.before is None or entry.after is None or entry.source != "dataset":
+            kept.append(entry)
+        elif (stays := ~np.isin(entry.rows, removed_rows)).any():
+            before, after = entry.before.take(stays), entry.after.take(stays)
+            kept.append(entry._replace(rows=entry.rows[stays], before=before, after=after))
+    return kept
 
 
 def _number_and_label(cells: Column | None, size: int) -> tuple[Column, Column]:
@@ -128,7 +157,9 @@ def changes_in_cleaned(stored: Table) -> Table:
     if "kind" not in stored.columns:
         return stored
     is_parsed = stored["kind"].per_row([kind == "parsed" for kind in stored["kind"].levels], False)
-    return stored.take(~is_parsed & (stored["in_cleaned"].values > 0))
+    if "in_cleaned" in stored.columns:  # format 2 also logged the changes that only `model_ready` has
+        return stored.take(~is_parsed & (stored["in_cleaned"].values > 0))
+    return stored.take(~is_parsed)
 
 
 @dataclass

@@ -8,6 +8,7 @@ from service_core.documents.notices import FieldError
 from service_core.metrics import METRICS
 from service_core.models.base import Model
 from service_core.pipeline.assignment import Assignment, assign_inputs
+from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model, in_member
 from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any, too_large
@@ -142,6 +143,8 @@ def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[Sp
 
 def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
     assert spec.split is not None
+    if isinstance(spec.prediction_range, PredictionRange) and spec.task != "regression":
+        yield _error("/spec/prediction_range", "`prediction_range` is for regression, which needs a numeric `target`.")
     if spec.target is None:
         for key in _NEED_TARGET:
             if getattr(spec, key) is not None:

@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from service_core.documents.analysis import Loss
 from service_core.documents.base import Document, optional
 from service_core.metrics import METRICS
+from service_core.table import Array
 
 if TYPE_CHECKING:
     MetricName = str
@@ -93,6 +95,30 @@ class Search(Document):
     def model_post_init(self, _: object) -> None:
         if bool(self.auto) == bool(self.grid):
             raise ValueError('A search is either {"auto": true} or a `grid`.')
+
+
+class PredictionRange(Document):
+    """The bounds to which a regression's predictions are clipped."""
+
+    min: float | None = optional()
+    """The lowest prediction."""
+    max: float | None = optional()
+    """The highest prediction."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("Give `min`, `max` or both. To turn clipping off, set `prediction_range` to null.")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError("`min` must be below `max`.")
+        return self
+
+    def clip(self, predictions: Array) -> Array:
+        return np.asarray(np.clip(predictions, self.min, self.max))
+
+    def excludes(self, predictions: Array) -> Array:
+        """Return a mask of the predictions that `clip` changes."""
+        return np.asarray(self.clip(predictions) != predictions)
 
 
 class LearningCurveOptions(Document):

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.documents.datasets import ReadReport
+from service_core.documents.new_rows import PredictOptions, TransformOptions
 from service_core.field_errors import field_errors_from
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.names import check_width as check_input_width
-from service_core.pipeline.drift import DRIFT_ROWS, InputColumn
+from service_core.pipeline.drift import MIN_DRIFT_ROWS
+from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.loop import check_width
-from service_core.pipeline.predicting import DEFAULT_LEVEL, model_of, predict, predicted_values
+from service_core.pipeline.predicting import model_of, predict, run_model
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, listed, quoted, refuse_if_any
 from service_core.steps.derive import derive, formula_errors
@@ -47,7 +49,7 @@ def import_pipeline(given: Any) -> FittedPipeline:
 def _try_formulas(pipeline: FittedPipeline) -> None:
     formulas = pipeline.derive or {}
     sources = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name not in formulas}
-    derived = derive(Table(sources, np.arange(DRIFT_ROWS)), formulas)
+    derived = derive(Table(sources, np.arange(MIN_DRIFT_ROWS)), formulas, is_training=False)
     for column in pipeline.inputs:
         if column.name in formulas and derived[column.name].kind != column.type:
             raise TypeError(f"{quoted(column.name)} is no {column.type}")
@@ -55,9 +57,9 @@ def _try_formulas(pipeline: FittedPipeline) -> None:
 
 def _try_steps_and_model(pipeline: FittedPipeline) -> None:
     cells = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name in pipeline.required}
-    trial = RawTable(cells, DRIFT_ROWS, ReadReport(format="json"))
+    trial = RawTable(cells, MIN_DRIFT_ROWS, ReadReport(format="json"))
     with _refusing("The pipeline's steps do not fit its inputs or each other", "/steps"):
-        produced = list(pipeline.transform(trial, ReadOptions()).table.columns)
+        produced = list(pipeline.transform(trial, TransformOptions()).table.columns)
     if produced != pipeline.outputs or len({column.name for column in pipeline.inputs}) < len(pipeline.inputs):
         detail = f"The inputs and steps produce {listed(produced)}, which is not what `outputs` lists. Export it again."
         raise Problem("invalid_pipeline", detail, pointer="/outputs")
@@ -80,15 +82,15 @@ def _try_model(pipeline: FittedPipeline, trial: RawTable) -> None:
     has_labels = bool(model.classes and isinstance(model.classes[0], str))
     if target is None or has_labels != (target.type in ("category", "text")):
         raise ValueError("the target is absent or of another type")
-    inputs = pipeline.read(trial, ReadOptions(), "error").inputs
+    inputs = pipeline.step_inputs(pipeline.read(trial, PredictOptions()).aligned)
     for member in model.members:
         alone = model.model_copy(update={"members": [member]})
-        predicted = predicted_values(pipeline.model_copy(update={"model": alone}), inputs)
-        if predicted.shape != ((DRIFT_ROWS, len(model.classes)) if model.classes else (DRIFT_ROWS,)):
+        predicted = run_model(pipeline.model_copy(update={"model": alone}), inputs).values
+        if predicted.shape != ((MIN_DRIFT_ROWS, len(model.classes)) if model.classes else (MIN_DRIFT_ROWS,)):
             raise ValueError("its predictions have the wrong shape")
         if model.classes and (predicted.min() < 0 or not np.allclose(predicted.sum(axis=1), 1)):
             raise ValueError("its predictions are no probabilities")
-    predict(pipeline, trial, ReadOptions(), DEFAULT_LEVEL)
+    predict(pipeline, trial, PredictOptions())
 
 
 def _trial_cells(column: InputColumn) -> Column:
@@ -97,4 +99,4 @@ def _trial_cells(column: InputColumn) -> Column:
         cells = label_column([next(iter(column.levels or ()), None), None])
     else:
         cells = Column(column.type, np.array([column.spread.max if column.spread else np.nan, np.nan]))
-    return cells.take(np.arange(DRIFT_ROWS) % 2)
+    return cells.take(np.arange(MIN_DRIFT_ROWS) % 2)

@@ -1,31 +1,42 @@
 """The one loop that fits the steps: for the saved parameters, and again in every fold and resample."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
 
 from service_core import limits
+from service_core.documents.notices import Notice
 from service_core.labels import aligned_levels
 from service_core.pipeline.assignment import assign_columns
 from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec
 from service_core.problems import Problem, counted, notice, require_at_most, too_large
 from service_core.steps.base import Context, Learned, Rule
 from service_core.table import Array, Column, Table
 
+# Losing more than the first share of the rows is worth a warning, and losing more than the second is serious.
+_MANY_ROWS = 0.05
+_MOST_ROWS = 0.5
+
 
 @dataclass(frozen=True)
 class FittedSteps:
-    """The steps as they were fitted on some training rows."""
+    """The spec's steps as they were fitted on one set of training rows.
 
-    levels: dict[str, dict[str, int]]  # each category's levels in those rows, with their counts
-    helpers: frozenset[str]
-    cleaning: list[Learned]
-    shaping: list[Learned]
-    unasked: Sequence[Learned] = ()  # those that come from a step's default, and not from the spec
+    Cleaning steps (outliers, imputation) keep the original units and labels. Shaping steps (scaling, encoding and so
+    on) turn the cleaned columns into the model's features.
+    """
+
+    levels: dict[str, dict[str, int]]  # each category's training levels, with their counts
+    helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
+    cleaning: list[Learned] = field(default_factory=list)
+    shaping: list[Learned] = field(default_factory=list)
+    skipped_when_cleaning: Sequence[Learned] = ()  # the cleaning steps that the `cleaned` stage leaves out
+    prediction_range: PredictionRange | None = None
     tells_variants_apart: bool = True  # false for format 1, which takes any variant of a level for that level
 
     def with_steps(self, steps: Sequence[Learned]) -> "FittedSteps":
@@ -48,9 +59,12 @@ class FittedSteps:
     def clean(self, aligned: Table, log: ChangeLog | None = None) -> Table:
         return apply_all(self.cleaning, aligned, log).without(self.helpers)
 
-    def clean_as_asked(self, aligned: Table) -> Table:
-        asked = [learned for learned in self.cleaning if not any(learned is other for other in self.unasked)]
-        return apply_all(asked, aligned)
+    def skips_when_cleaning(self, learned: Learned) -> bool:
+        return any(learned is skipped for skipped in self.skipped_when_cleaning)
+
+    def cleaned_stage(self, aligned: Table, log: ChangeLog | None = None) -> Table:
+        """Apply the cleaning steps that the `cleaned` stage shows."""
+        return apply_all([step for step in self.cleaning if not self.skips_when_cleaning(step)], aligned, log)
 
     def shape(self, cleaned: Table) -> Table:
         ready = apply_all(self.shaping, cleaned)
@@ -70,6 +84,9 @@ class FittedSteps:
             predictions = learned.restore_target(predictions)
         return predictions
 
+    def clip(self, predictions: Array) -> Array:
+        return self.prediction_range.clip(predictions) if self.prediction_range else predictions
+
     @property
     def alters_training_rows(self) -> bool:
         return any(learned.alters_training_rows for learned in self.cleaning + self.shaping)
@@ -83,15 +100,28 @@ class StepsFit(NamedTuple):
 
 def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None = None) -> StepsFit:
     """This is handed training rows only, which is why nothing leaks."""
-    cleaning, unasked, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
-    _warn_of_dropped_rows(len(train), len(cleaned), context)
+    prediction_range = _prediction_range(spec, train, context)
+    cleaning, defaults, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
+    advice = "Clipping or imputing would keep them."
+    context.notices += dropped_rows_notices(len(train), len(cleaned), "In training, outlier and impute rules", advice)
     # Letting go of the numbers keeps a fold to two copies of its rows.
     train = train.only(train.names_of("category", "text"))
     cleaned = cleaned.without(context.helpers)
     shaping, _, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
     _check_overflow(shaping, ready)
     levels = {name: known_levels(name, column, cleaning + shaping) for name, column in train.columns.items()}
-    return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, unasked), cleaned, ready)
+    # Without a target no model needs complete rows, so the user's file keeps the missing values that no rule names.
+    skipped = [] if spec.target else defaults
+    return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, skipped, prediction_range), cleaned, ready)
+
+
+def _prediction_range(spec: Spec, train: Table, context: Context) -> PredictionRange | None:
+    """Resolve `auto` from these training rows, so that a fold's bounds never depend on its validation rows."""
+    if train.target is None or context.n_classes:
+        return None
+    if spec.prediction_range == "auto":
+        return PredictionRange(min=0) if train.y.min() >= 0 else None
+    return spec.prediction_range
 
 
 def known_levels(name: str, column: Column, steps: Sequence[Learned]) -> dict[str, int]:
@@ -105,13 +135,13 @@ def known_levels(name: str, column: Column, steps: Sequence[Learned]) -> dict[st
 
 class _StageFit(NamedTuple):
     learned: list[Learned]
-    unasked: list[Learned]
+    defaults: list[Learned]  # those that come from a step's default, and not from the spec
     train: Table
 
 
 def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log: ChangeLog | None) -> _StageFit:
     fitted = []
-    unasked = []
+    defaults = []
     for step in steps:
         at_start = train.columns.keys()
         for rule, names in assign_columns(spec, step, train, context):
@@ -121,8 +151,8 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
                 learned, train = _fit_rule(step, rule, names, train, context, log)
                 fitted.append(learned)
                 if not spec.asks_for(step, rule):
-                    unasked.append(learned)
-    return _StageFit(fitted, unasked, train)
+                    defaults.append(learned)
+    return _StageFit(fitted, defaults, train)
 
 
 def _still_there(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
@@ -151,14 +181,16 @@ def _fit_rule(
     return learned, applied
 
 
-def _warn_of_dropped_rows(n_before: int, n_after: int, context: Context) -> None:
-    dropped = n_before - n_after
-    if dropped > 0.05 * n_before:
-        message = (
-            f"Outlier and impute rules dropped {dropped:,} of {counted(n_before, 'training row')} "
-            f"({dropped / n_before:.0%}), so the rest may not represent the data. Clipping and filling keep them."
-        )
-        context.notices.append(notice("many_rows_dropped", message))
+def dropped_rows_notices(n_before: int, n_after: int, rules: str, advice: str) -> list[Notice]:
+    """Warn if `rules` dropped so many rows that the rest may not represent the data."""
+    share = 1 - n_after / n_before
+    if n_before - n_after <= _MANY_ROWS * n_before:
+        return []
+    message = (
+        f"{rules} dropped {n_before - n_after:,} of {counted(n_before, 'row')} ({share:.0%}), so the remaining rows "
+        f"may not represent the data. {advice}"
+    )
+    return [notice("many_rows_dropped", message, (), "serious" if share > _MOST_ROWS else "warning")]
 
 
 def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = None) -> Table:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import FieldError, Notice
-from service_core.documents.tables import OnInvalid
 from service_core.formats.raw_table import RawTable
 from service_core.formats.threads import map_in_threads
 from service_core.formats.values import dates
@@ -17,12 +17,14 @@ from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import Decimal, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
 from service_core.formats.values.typed import unread_notices
-from service_core.labels import match_names
+from service_core.labels import fold_value, match_names
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range, changed_mark, read_numbers
 from service_core.pipeline.retyping import log_reading
 from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
 from service_core.table import Array, Column, Table
+
+_BOOLEAN_LABELS = {"1": "true", "0": "false"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Expected:
 
     schemas: Sequence[ColumnSchema]
     required: Collection[str]
-    ids: Collection[str] = ()
+    passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the number columns in training
 
@@ -43,10 +45,25 @@ class _ReadColumn(NamedTuple):
     notices: Sequence[Notice] = ()
 
 
-def read_new_rows(
-    raw: RawTable, expected: Expected, options: ReadOptions, on_invalid: OnInvalid, log: ChangeLog
-) -> tuple[Table, list[Notice]]:
-    """Columns are matched by name."""
+class ReadRows(NamedTuple):
+    """New rows with their training types."""
+
+    table: Table
+    notices: list[Notice]
+    sent_names: dict[str, str]  # the name under which each column was sent, which may differ in case and spacing
+    unread: dict[str, Column]  # for columns that are only passed along, the cells that do not fit the column's type
+
+    def with_unread_cells(self, table: Table) -> Table:
+        """Put the unreadable cells of ids and unused columns back as they were written, so that nothing is lost."""
+        restored = {}
+        for name in self.unread.keys() & table.columns.keys():
+            pairs = zip(self.unread[name].to_list(), table[name].to_list(), strict=True)
+            restored[name] = Column("mixed", np.array([written or value for written, value in pairs], dtype=object))
+        return table.updated(restored)
+
+
+def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, log: ChangeLog) -> ReadRows:
+    """Match the columns by name, and read each with the type and format that it had in training."""
     sources = match_names((schema.name for schema in expected.schemas), raw.columns)
     if absent := [name for name in expected.required if name not in sources]:
         raise _absent_columns(absent, [name for name in raw.columns if name not in sources.values()])
@@ -67,6 +84,7 @@ def read_new_rows(
     columns = {}
     notices: list[Notice] = []
     errors = []
+    unread = {}
     for schema, cells, parsed, doubts in map_in_threads(read, present, raw.n_rows):
         name = schema.name
         columns[name] = parsed.column
@@ -78,26 +96,38 @@ def read_new_rows(
         if parsed.text is None:
             continue
         invalid = _invalid_rows(parsed, schema)
-        if invalid.any() and name in expected.ids and name not in expected.required:
-            columns[name] = parse_column(parsed.text, schema.model_copy(update={"type": "text"})).column
-        elif invalid.any() and name in expected.required and on_invalid == "error":
+        if invalid.any() and name in expected.passed_along and name not in expected.required:
+            unread[name] = parsed.text.blanked(~invalid)
+        elif invalid.any() and name in expected.required and options.on_invalid == "error":
             errors.append(FieldError(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
         else:
             notices += unread_notices(parsed, schema)
             log_reading(log, name, index, parsed)
     refuse_if_any("invalid_cell", errors)
-    return Table(columns, index), notices
+    return ReadRows(Table(columns, index), notices, sources, unread)
 
 
 def _read_column(
     cells: Cells, schema: ColumnSchema, declared: ColumnSchema | None, expected: Expected, *, is_mark_known: bool
 ) -> _ReadColumn:
+    if schema.boolean:
+        return _ReadColumn(schema, cells, _parse_booleans(cells, schema))
     if declared and declared.notation == "percent" and schema.unit == "%":
         cells = _as_shown_in_percent(cells)
     if schema.type != "number" or is_mark_known or _is_typed(cells):
         return _ReadColumn(schema, cells, parse_column(cells, schema))
     marked = read_numbers(cells, schema, expected.ranges.get(schema.name))
     return _ReadColumn(marked.schema, cells, marked.parsed, marked.notices)
+
+
+def _parse_booleans(cells: Cells, schema: ColumnSchema) -> Parsed:
+    """Read true, false, 1 and 0 in any case. Any other label is unreadable, as a word among numbers is."""
+    labels = parse_column(cells, schema).column
+    booleans = [_BOOLEAN_LABELS.get(fold_value(level)) for level in labels.levels]
+    if all(booleans):
+        return Parsed(labels.relabelled(booleans))
+    readings = np.array([Reading.PLAIN if label else Reading.WORD for label in booleans])
+    return Parsed(labels.relabelled(booleans), labels, readings)
 
 
 def _is_typed(cells: Cells) -> bool:
@@ -183,6 +213,8 @@ def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
 
 def _refusal(parsed: Parsed, schema: ColumnSchema, invalid: Array) -> str:
     wanted = f"a number in {quoted(schema.unit)}" if schema.unit else f"a {schema.type}"
+    if schema.boolean:
+        wanted = "true or false"
     order = " Write dates as 2024-04-03, or set `day_first` for 03/04/2024." if schema.type == "datetime" else ""
     return (
         f"{quoted(schema.name)} needs {wanted}, but has {parsed.where(invalid)}.{order} "

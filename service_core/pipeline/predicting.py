@@ -1,30 +1,32 @@
-"""Predicting new rows with a saved pipeline, and checking a batch of them."""
+"""Predicting new rows with a fitted pipeline."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from service_core import limits
-from service_core.documents.checks import BatchCheck
-from service_core.documents.datasets import ReadOptions
+from service_core.documents.new_rows import PredictOptions
 from service_core.documents.notices import Notice
-from service_core.documents.tables import OnInvalid
 from service_core.formats.raw_table import RawTable
-from service_core.formats.values.cells import as_text
-from service_core.metrics import Predictions, predicted_classes, score
-from service_core.pipeline.drift import check_columns
+from service_core.metrics import predicted_classes
+from service_core.pipeline.intervals import highest_level
 from service_core.pipeline.roles import Target
-from service_core.pipeline.saved import FittedPipeline, NewRows, Transformed, as_id
+from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.saved_model import SavedModel
 from service_core.pipeline.training import blended
-from service_core.problems import Problem, counted, listed, notice, number_in_words, quoted
+from service_core.problems import Problem, counted, listed, notice, number_in_words
 from service_core.table import Array, Column, Table, claim_name
 
-DEFAULT_LEVEL = 0.9
-_MEASURED_LEVELS = (0.8, 0.9, 0.95)
+
+class Predicted(NamedTuple):
+    """A model's predictions: numbers, or one column of probabilities for each class."""
+
+    values: Array
+    unclipped: Array  # before `prediction_range` was applied
 
 
 def model_of(pipeline: FittedPipeline) -> SavedModel:
+    """Return the pipeline's model, or raise a problem that says why it has none."""
     if pipeline.model:
         return pipeline.model
     if pipeline.target_name is None:
@@ -36,57 +38,58 @@ def model_of(pipeline: FittedPipeline) -> SavedModel:
     raise Problem("no_model", f"This pipeline transforms rows, but has no model: {cause}.", status=409)
 
 
-def predicted_values(pipeline: FittedPipeline, aligned: Table, ready: Table | None = None) -> Array:
-    """`ready` is the pipeline's own output for these rows, if the caller has it."""
+def target_of(pipeline: FittedPipeline) -> Target:
+    """Describe the target of a pipeline that has a model."""
+    name = pipeline.target_name or ""
+    return model_of(pipeline).target(name, is_boolean=name in pipeline.output.booleans)
+
+
+def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = None) -> Predicted:
+    """Run the fitted steps and the model. Pass the rows' `model_ready` features as `ready` if they are at hand."""
     model = model_of(pipeline)
-    shares = []
+    by_member = []
     with np.errstate(all="ignore"):
         for member in model.members:
             trained = member.trained(pipeline.fitted_steps, len(model.classes or ()))
             if member.steps is None and ready is not None:
-                rows = ready
+                features = ready
             else:
-                rows = trained.steps.shape(trained.steps.clean(aligned))
-                ready = rows if member.steps is None else ready
-            shares.append((member.weight, trained.predict(rows)))
-    return blended(shares)
+                features = trained.steps.shape(trained.steps.clean(inputs))
+                ready = features if member.steps is None else ready
+            by_member.append((member.weight, trained.predict_unclipped(features)))
+    # Each member is clipped on its own, as it was in the folds.
+    clipped = blended((weight, pipeline.fitted_steps.clip(values)) for weight, values in by_member)
+    return Predicted(clipped, blended(by_member))
 
 
-def predict(
-    pipeline: FittedPipeline, raw: RawTable, options: ReadOptions, level: float, on_invalid: OnInvalid = "error"
-) -> Transformed:
-    """N rows for N: the ids, the prediction, and its interval or each class's probability."""
-    model_of(pipeline)
-    if not 0 < level < 1:
-        raise Problem("invalid_request", "`level` lies between 0 and 1, such as 0.9.", pointer="/query/level")
-    new = pipeline.read(raw, options, on_invalid)
-    answer = prediction_table(pipeline, new.rows, predicted_values(pipeline, new.inputs), level)
-    return Transformed(answer.table, new.notices + answer.notices)
-
-
-def prediction_table(pipeline: FittedPipeline, rows: Table, predicted: Array, level: float) -> Transformed:
+def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) -> Transformed:
+    """Return one row for each input row: the ids, the prediction, and its interval or the class probabilities."""
     model = model_of(pipeline)
+    new = pipeline.read(raw, options)
+    predicted = run_model(pipeline, pipeline.step_inputs(new.aligned))
+    notices = new.notices
     if model.classes:
-        made = _class_columns(model, predicted)
-        notices = []
+        columns = _classification_columns(pipeline, predicted.values)
     else:
-        made = _number_columns(pipeline, predicted, level)
-        notices = _interval_notices(model, level) + _range_notices(model, predicted, rows.index)
-    taken = set(made)
-    ids = {claim_name(name, taken): column for name, column in pipeline.ids_of(rows).items()}
-    return Transformed(Table(ids | made, rows.index), notices)
+        columns = _regression_columns(pipeline, predicted.values, options.level)
+        notices = notices + _interval_notices(model, options.level) + _range_notices(model, predicted, new.rows.index)
+    ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
+    taken = set(columns)
+    leading = {claim_name(name, taken): column for name, column in ids.columns.items()}
+    return Transformed(Table(leading | columns, new.rows.index), notices)
 
 
-def _class_columns(model: SavedModel, chances: Array) -> dict[str, Column]:
-    target = model.target("")
-    assert target.classes is not None
-    columns = {"prediction": as_id(target.classes).take(predicted_classes(chances, model.positive, model.threshold))}
-    for label, values in zip(target.labels, chances.T, strict=True):
+def _classification_columns(pipeline: FittedPipeline, probabilities: Array) -> dict[str, Column]:
+    model = model_of(pipeline)
+    target = target_of(pipeline)
+    classes = predicted_classes(probabilities, model.positive, model.threshold)
+    columns = {"prediction": target.output_classes.take(classes)}
+    for label, values in zip(target.labels, probabilities.T, strict=True):
         columns[f"probability={label}"] = Column("number", np.ascontiguousarray(values))
     return columns
 
 
-def _number_columns(pipeline: FittedPipeline, predicted: Array, level: float) -> dict[str, Column]:
+def _regression_columns(pipeline: FittedPipeline, predicted: Array, level: float) -> dict[str, Column]:
     model = model_of(pipeline)
     lower = upper = np.full(len(predicted), np.nan)
     if model.residuals:
@@ -101,91 +104,42 @@ def _number_columns(pipeline: FittedPipeline, predicted: Array, level: float) ->
 
 def _interval_notices(model: SavedModel, level: float) -> list[Notice]:
     if not model.residuals:
-        message = "`lower` and `upper` are null: intervals come from out-of-fold errors, and the job had no folds."
-        return [notice("no_interval", message, (), "info", split={"folds": 5})]
-    if level > model.highest_level + 1e-9:
         message = (
-            f"With {counted(len(model.residuals), 'stored error')}, the widest interval has the level "
-            f"{model.highest_level:.3g}. That one is given in place of {level:g}."
+            "`lower` and `upper` are null, because intervals come from out-of-fold residuals and the job had no "
+            "folds. Run the job again with `split.folds`."
+        )
+        return [notice("no_interval", message, (), "info")]
+    highest = highest_level(len(model.residuals))
+    if level > highest + 1e-9:
+        message = (
+            f"With {counted(len(model.residuals), 'calibration residual')}, the highest supported level is "
+            f"{highest:.3g}. The intervals have that level instead of {level:g}."
         )
         return [notice("low_coverage", message)]
     return []
 
 
-def _range_notices(model: SavedModel, predicted: Array, index: Array) -> list[Notice]:
-    """Predictions far outside the training targets, or below 0 where no target was."""
+def _range_notices(model: SavedModel, predicted: Predicted, index: Array) -> list[Notice]:
+    """Warn about predictions that were clipped, or that lie far outside the range of the training targets."""
     if not model.target_range:
         return []
     low, high = model.target_range
-    floor = max(2 * low - high, 0) if low >= 0 else 2 * low - high
-    is_wild = (predicted < floor) | (predicted > 2 * high - low)
-    if not is_wild.any():
+    unclipped = predicted.unclipped
+    is_clipped = model.prediction_range.excludes(unclipped) if model.prediction_range else np.zeros(len(index), bool)
+    is_far = (unclipped < low - (high - low)) | (unclipped > high + (high - low))
+    is_negative = (unclipped < 0) & (low >= 0)
+    rows = np.flatnonzero(is_clipped | is_far | is_negative)
+    if not len(rows):
         return []
-    example = predicted[is_wild][0]
+    worst = rows[np.maximum(low - unclipped[rows], unclipped[rows] - high).argmax()]
     message = (
-        f"The training targets run from {number_in_words(low)} to {number_in_words(high)}, but predictions such as "
-        f"{number_in_words(example)} lie outside that in {counted(int(is_wild.sum()), 'row')} "
-        f"(rows {listed(index[is_wild].tolist())})."
+        f"The model predicted {counted(len(rows), 'row')} out of range (rows {listed(index[rows].tolist())}). The "
+        f"training targets run from {number_in_words(low)} to {number_in_words(high)}, and the most extreme "
+        f"prediction is {number_in_words(unclipped[worst])}."
     )
-    if example < 0 <= low:
-        return [notice("wild_prediction", message, target_transform={"method": "log" if low else "log1p"})]
+    if is_clipped.any():
+        return [notice("wild_prediction", f"{message} `prediction_range` clipped {int(is_clipped.sum()):,} of them.")]
+    if is_negative.any():
+        message += ' With `"prediction_range": "auto"`, negative predictions are clipped to 0.'
+        return [notice("wild_prediction", message, prediction_range="auto")]
     return [notice("wild_prediction", message)]
-
-
-def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[str, float] | None:
-    """The share of the rows that lie within their interval, by level."""
-    if not pipeline.model or not pipeline.model.residuals or not len(actual):
-        return None
-    shares = {}
-    for level in _MEASURED_LEVELS:
-        with np.errstate(all="ignore"):
-            lower, upper = pipeline.model.interval(predicted, pipeline.fitted_steps, level)
-        shares[str(level)] = float(((lower <= actual) & (actual <= upper)).mean())
-    return shares
-
-
-class _Known(NamedTuple):
-    """The rows whose target is given."""
-
-    rows: Array
-    y: Array
-    notices: list[Notice]
-
-
-def _known_targets(target: Target, column: Column) -> _Known:
-    y = target.encode(column)
-    is_known = ~column.missing()
-    notices = []
-    if target.classes and (is_new := is_known & (y < 0)).any():
-        message = (
-            f"{counted(int(is_new.sum()), 'row')} were not scored, since training had no class "
-            f"{listed(as_text(column.take(is_new)).seen_levels())} in {quoted(target.name)}."
-        )
-        notices.append(notice("unseen_level", message, [target.name]))
-        is_known &= ~is_new
-    return _Known(np.flatnonzero(is_known), y[is_known], notices)
-
-
-def check(pipeline: FittedPipeline, raw: RawTable, options: ReadOptions, on_invalid: OnInvalid = "error") -> BatchCheck:
-    new = pipeline.read(raw, options, on_invalid)
-    known = _rows_to_score(pipeline, new)
-    scores = covered = None
-    if pipeline.model and len(known.rows):
-        predicted = predicted_values(pipeline, new.inputs.take(known.rows))
-        scores = score(Predictions(known.y, predicted, pipeline.model.positive, pipeline.model.threshold))
-        covered = coverage(pipeline, known.y, predicted)
-    return BatchCheck(
-        rows=len(new.rows),
-        columns=check_columns(pipeline.watched, new.aligned),
-        scores=scores,
-        scored_rows=len(known.rows),
-        coverage=covered,
-        warnings=new.notices + known.notices,
-    )
-
-
-def _rows_to_score(pipeline: FittedPipeline, new: NewRows) -> _Known:
-    name = pipeline.target_name
-    if pipeline.model is None or name is None or name not in new.rows.columns:
-        return _Known(np.empty(0), np.empty(0), [])
-    return _known_targets(pipeline.model.target(name), new.rows[name])

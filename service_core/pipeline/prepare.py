@@ -10,6 +10,8 @@ from service_core.formats.dataset import Dataset
 from service_core.labels import names_an_entity, with_sorted_levels
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
+from service_core.pipeline.loop import dropped_rows_notices
+from service_core.pipeline.output_columns import OutputColumns
 from service_core.pipeline.retyping import retype
 from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, feature_names, with_notes
 from service_core.pipeline.spec import Spec
@@ -18,7 +20,7 @@ from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
 from service_core.steps.derive import derive, needed_for, sources_of, undefined_notices
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
-from service_core.table import Array, Table
+from service_core.table import Array, Table, as_booleans
 
 # Specs that agree on these keys share their prepared rows.
 PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "derive", "duplicates", "split", "positive_label"}
@@ -43,17 +45,25 @@ class Removed:
 class Prepared:
     """The surviving rows, in file order."""
 
+    spec: Spec  # as it was sent
     table: Table  # all columns, with `target` set
     schemas: dict[str, ColumnSchema]
     roles: Roles
     target: Target | None
     repairs: list[Repair]
-    derived: list[str]
     copies: Array | None  # rows with equal values here must share a fold
     units: Array | None  # by source row: what the split keeps together
     removed: Removed
     notices: list[Notice]
     log: ChangeLog
+
+    @property
+    def output(self) -> OutputColumns:
+        roles = self.roles
+        # A derived id is an output only if the spec asks for it, since new rows would otherwise need its sources.
+        ids = [name for name in roles.ids if name not in self.spec.derive or name in roles.formulas]
+        booleans = [name for name, schema in self.schemas.items() if schema.boolean]
+        return OutputColumns([name for name in ids if name not in roles.helpers], self.spec.target, booleans)
 
     def inputs(self, rows: Table) -> Table:
         """The columns that the fit loop gets."""
@@ -78,10 +88,13 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     typed, schemas, notices = retype(dataset, spec, log)
     check_columns(spec, typed)
     repaired, repairs = _clean(typed, spec, log)
+    advice = "Check the rules' bounds and units, or use the `action` missing, which keeps the rows."
+    notices += dropped_rows_notices(len(typed), len(repaired), "The `clean` rules", advice)
+    schemas |= _no_longer_boolean(schemas, repaired)
     unique = _deduplicate(repaired, spec, log)
     notices += unique.notices
 
-    derived = derive(unique.table, spec.derive)
+    derived = derive(unique.table.without(spec.derive), spec.derive)
     if spec.derive:
         log.rule("derive", "formulas").columns(unique.table.without(spec.derive), derived)
     schemas |= {name: ColumnSchema.model_validate({"name": name, "type": derived[name].kind}) for name in spec.derive}
@@ -98,23 +111,33 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     if not len(table):
         raise Problem("too_few_rows", "No rows are left. Loosen the rules that drop them.", pointer="/spec")
     if target:
+        target = replace(target, is_boolean=bool(schemas[target.name].boolean))
         table = replace(table, target=target.encode(table[target.name]))
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
     notices += _conflict_notices(table, spec) + roles.notices + undefined_notices(table, spec.derive)
     return Prepared(
+        spec=spec,
         table=_with_sorted_texts(table, roles),
         schemas=schemas,
         roles=roles,
         target=target,
         repairs=repairs,
-        derived=list(spec.derive),
         copies=copies,
         units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
         removed=removed,
         notices=notices,
         log=log,
     )
+
+
+def _no_longer_boolean(schemas: dict[str, ColumnSchema], table: Table) -> dict[str, ColumnSchema]:
+    """Return new schemas for the boolean columns to which the spec gave other labels or another type."""
+    changed = {}
+    for name, schema in schemas.items():
+        if schema.boolean and as_booleans(table[name]).kind != "boolean":
+            changed[name] = schema.model_copy(update={"boolean": None})
+    return changed
 
 
 def by_source_row(table: Table, values: Array | None) -> Array | None:

@@ -10,10 +10,11 @@ from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.labels import fold_value, is_identifier, names_an_entity, with_sorted_levels
 from service_core.metrics import Task
+from service_core.pipeline.output_columns import as_integers
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 from service_core.steps.derive import needed_for, sources_of
-from service_core.table import Array, Column, Table
+from service_core.table import Array, Column, Table, as_booleans
 
 _EMPTY = "they are empty"
 _NO_OPTIONS = ColumnOptions()
@@ -120,6 +121,7 @@ class Target:
     task: Task
     classes: Column | None = None  # one row for each class, in sorted order
     positive: int = 1
+    is_boolean: bool = False
 
     @property
     def n_classes(self) -> int:
@@ -128,6 +130,12 @@ class Target:
     @property
     def labels(self) -> list[str]:
         return [] if self.classes is None else [str(label) for label in as_text(self.classes).to_list()]
+
+    @property
+    def output_classes(self) -> Column:
+        """The classes in the type that the training file had: booleans, integers or labels."""
+        assert self.classes is not None
+        return as_booleans(self.classes) if self.is_boolean else as_integers(self.classes)
 
     def encode(self, column: Column) -> Array:
         """Numbers as they are; classes as positions in `classes`, with -1 for any other value."""

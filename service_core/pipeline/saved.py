@@ -1,62 +1,62 @@
 """The fitted pipeline: readable JSON that transforms new rows with training statistics, and holds the model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.new_rows import NewRowsOptions, TransformOptions
 from service_core.documents.notices import Notice
-from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.raw_table import RawTable
-from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
-from service_core.pipeline.drift import InputColumn, departures, training_summary
+from service_core.pipeline.drift import drift_notices
+from service_core.pipeline.inputs import InputColumn, Role, training_summary
 from service_core.pipeline.learned import LearnedStep
-from service_core.pipeline.loop import FittedSteps, apply_all, known_levels, require_finite
-from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions
+from service_core.pipeline.loop import FittedSteps, known_levels, require_finite
+from service_core.pipeline.new_rows import Expected, read_new_rows
+from service_core.pipeline.output_columns import OutputColumns
 from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.roles import with_notes
+from service_core.pipeline.replay import NewRows, Preparation, in_sent_order, replay
+from service_core.pipeline.roles import note_columns, with_notes
 from service_core.pipeline.saved_model import SavedModel
-from service_core.problems import counted, listed, notice
+from service_core.pipeline.unseen_values import missing_input_notices, unseen_value_notices
+from service_core.problems import notice
+from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
-from service_core.steps.derive import derive, sources_of, undefined_notices
-from service_core.table import Column, Table
-
-
-class NewRows(NamedTuple):
-    rows: Table  # all that was read or derived
-    aligned: Table  # the same, with labels spelt as in training
-    inputs: Table  # what the fitted steps get
-    notices: list[Notice]
-    log: ChangeLog
+from service_core.steps.derive import needed_for, sources_of
+from service_core.table import Table
 
 
 @dataclass
 class Transformed:
+    """The answer for new rows."""
+
     table: Table
     notices: list[Notice]
-    changed: dict[str, dict[str, int]] | None = None
+    changed: dict[str, dict[str, int]] | None = None  # the number of changed cells, by step and column
 
 
 class FittedPipeline(Document):
-    """Everything that was learned from the training rows: enough to recompute any cell by hand."""
+    """Everything that was learned from the training rows. It is enough to recompute any output cell by hand."""
 
-    format_version: Literal[1, 2]
-    """The version of this format. New pipelines have 2."""
+    format_version: Literal[1, 2, 3]
+    """The version of this format. New pipelines have 3."""
     inputs: list[InputColumn]
-    """The columns that are read, and how."""
+    """The columns that are read or derived, with the way each is read."""
     derive: dict[str, str] | None = optional(max_length=limits.FORMULAS)
     """The formulas of the derived columns, which run after the `clean` rules."""
     outputs: list[str]
-    """The feature columns that come out."""
+    """The feature columns of the `model_ready` stage."""
     steps: list[LearnedStep]
-    """Every rule that ran, in order."""
+    """Every fitted rule, in the order in which they run."""
+    skipped_when_cleaning: list[int] | None = optional()
+    """The positions in `steps` that the `cleaned` stage skips. They are the default imputation of a job without a
+    target, which only `model_ready` needs."""
     model: SavedModel | None = optional()
     """The model, if the job had a target."""
 
@@ -64,47 +64,36 @@ class FittedPipeline(Document):
     def assemble(
         cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str], model: SavedModel | None = None
     ) -> "FittedPipeline":
-        """`train` has all of the prepared columns."""
-        roles = prepared.roles
-        sources = sources_of(roles.formulas)
-        role_of = {name: "id" for name in roles.ids if name not in prepared.derived or name in roles.formulas}
-        role_of |= dict.fromkeys(roles.helpers, "helper")
-        role_of |= dict.fromkeys(roles.features, "feature")
-        role_of |= {name: "source" for name in sources if name not in role_of}
-        if prepared.target:
-            role_of[prepared.target.name] = "target"
+        """Build the pipeline of a finished fit. `train` holds the training rows, with all prepared columns."""
         steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
-        every_step = steps + [step for member in (model.members if model else ()) for step in member.steps or ()]
-        inputs = []
-        for name, role in role_of.items():
-            column = train[name]
-            summary = {}
-            if role in ("feature", "helper") or name in sources:
-                summary = training_summary(column, known_levels(name, column, every_step) if column.has_levels else {})
-            inputs.append(
-                InputColumn(**prepared.schemas[name].model_dump(), role=role, note=roles.notes.get(name), **summary)
-            )
+        skipped = [position for position, step in enumerate(steps) if fit.skips_when_cleaning(step)]
         return cls(
-            format_version=2, inputs=inputs, derive=roles.formulas or None, outputs=outputs, steps=steps, model=model
+            format_version=3,
+            inputs=_describe_inputs(prepared, train, steps + (model.member_steps if model else [])),
+            derive=prepared.spec.derive or None,
+            outputs=outputs,
+            steps=steps,
+            skipped_when_cleaning=skipped or None,
+            model=model,
         )
 
-    def _names(self, *roles: str) -> list[str]:
+    def _names(self, *roles: Role) -> list[str]:
         return [column.name for column in self.inputs if column.role in roles]
 
     @cached_property
     def required(self) -> dict[str, None]:
         """The columns that new rows must have, as an ordered set."""
-        used = [name for name in self._fitted_inputs if name not in self._formulas]
-        return dict.fromkeys(used + sources_of(self._formulas))
+        used = [name for name in self._names("feature", "helper") if name not in self._needed_formulas]
+        return dict.fromkeys(used + sources_of(self._needed_formulas))
 
     @cached_property
     def features(self) -> list[InputColumn]:
         return [column for column in self.inputs if column.role == "feature"]
 
     @cached_property
-    def watched(self) -> list[InputColumn]:
-        """The features and their formulas' sources, which new rows are compared in."""
-        sources = sources_of(self._formulas)
+    def monitored(self) -> list[InputColumn]:
+        """The columns in which new rows are compared with training: the features, and the sources of formulas."""
+        sources = sources_of(self._needed_formulas)
         return [column for column in self.inputs if column.role == "feature" or column.name in sources]
 
     @cached_property
@@ -112,110 +101,145 @@ class FittedPipeline(Document):
         return next(iter(self._names("target")), None)
 
     @cached_property
-    def _formulas(self) -> dict[str, str]:
-        return self.derive or {}
-
-    @cached_property
-    def _fitted_inputs(self) -> list[str]:
-        return self._names("feature", "helper")
-
-    @cached_property
-    def _repairs(self) -> list[Repair]:
-        return [learned for learned in self.steps if isinstance(learned, Repair)]
+    def output(self) -> OutputColumns:
+        booleans = [column.name for column in self.inputs if column.boolean]
+        return OutputColumns(self._names("id"), self.target_name, booleans)
 
     @cached_property
     def fitted_steps(self) -> FittedSteps:
         levels = {column.name: column.levels for column in self.inputs if column.levels is not None}
-        empty = FittedSteps(
-            levels, frozenset(self._names("helper")), [], [], tells_variants_apart=self.format_version > 1
+        skipped = [step for position, step in enumerate(self.steps) if position in (self.skipped_when_cleaning or ())]
+        without_steps = FittedSteps(
+            levels,
+            helpers=frozenset(self._names("helper")),
+            skipped_when_cleaning=skipped,
+            prediction_range=self.model.prediction_range if self.model else None,
+            tells_variants_apart=self.format_version > 1,
         )
-        return empty.with_steps(self.steps)
+        return without_steps.with_steps(self.steps)
 
     @cached_property
-    def _expected(self) -> Expected:
-        notes = {column.name: column.note for column in self.inputs if column.note}
-        schemas = [column for column in self.inputs if column.name not in self._formulas]
-        ranges = {column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread}
-        return Expected(schemas, self.required, self._names("id"), notes, ranges)
+    def _needed_formulas(self) -> dict[str, str]:
+        """The formulas that the `model_ready` stage depends on."""
+        return needed_for(self._names("feature", "helper", "id"), self.derive or {})
 
-    def read(self, raw: RawTable, options: ReadOptions, on_invalid: OnInvalid) -> NewRows:
-        """New rows up to where the fitted steps take over."""
-        log = ChangeLog()
-        rows, notices = read_new_rows(raw, self._expected, options, on_invalid, log)
-        is_sheet = raw.report.format == "xlsx"
-        if is_sheet or self.format_version > 1:
-            refuse_percent_fractions(self._expected, rows, log, is_sheet=is_sheet)
-        rows, violations = replay_repairs(self._repairs, rows, log)
-        aligned = self.fitted_steps.align(rows, log)
-        if self._formulas:
-            aligned = self.fitted_steps.align(derive(aligned, self._formulas), log)
-            rows = rows.updated(aligned.only(self._formulas).columns)
-        notices += violations + undefined_notices(aligned, self._formulas) + departures(self.watched, aligned)
-        inputs = aligned.only(with_notes(self._fitted_inputs, self._expected.notes))
-        return NewRows(rows, aligned, inputs, raw.notices + notices, log)
+    @cached_property
+    def _step_inputs(self) -> list[str]:
+        notes = {column.name: column.note for column in self.features if column.note}
+        return with_notes(self._names("feature", "helper"), notes)
 
-    def transform(
-        self, raw: RawTable, options: ReadOptions, stage: Stage = "model_ready", on_invalid: OnInvalid = "error"
-    ) -> Transformed:
-        """N rows for N, in order."""
-        new = self.read(raw, options, on_invalid)
+    @cached_property
+    def _sent_inputs(self) -> list[InputColumn]:
+        return [column for column in self.monitored if column.name in self.required]
+
+    @cached_property
+    def _extrapolating_steps(self) -> list[Learned]:
+        steps = self.steps + (self.model.member_steps if self.model else [])
+        return [step for step in steps if step.clips_to_training_range]
+
+    @cached_property
+    def _model_preparation(self) -> Preparation:
+        """Reads only the columns that a model needs, which keeps predictions fast on wide files."""
+        return self._preparation([column for column in self.inputs if column.role != "other"], self._needed_formulas)
+
+    @cached_property
+    def _full_preparation(self) -> Preparation:
+        return self._preparation(self.inputs, self.derive or {})
+
+    def _preparation(self, columns: list[InputColumn], formulas: dict[str, str]) -> Preparation:
+        schemas = [column for column in columns if column.name not in (self.derive or {})]
+        expected = Expected(
+            schemas,
+            self.required,
+            self._names("id", "other"),
+            notes={column.name: column.note for column in schemas if column.note},
+            ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
+        )
+        repairs = [step for step in self.steps if isinstance(step, Repair)]
+        return Preparation(expected, repairs, formulas, self.fitted_steps, checks_percentages=self.format_version > 1)
+
+    def read(self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False) -> NewRows:
+        """Take new rows up to the fitted steps, with warnings about how they differ from the training rows."""
+        preparation = self._full_preparation if every_column else self._model_preparation
+        new = replay(preparation, raw, options, ChangeLog())
+        return new._replace(notices=raw.notices + new.notices + self.compare_with_training(new.aligned))
+
+    def step_inputs(self, aligned: Table) -> Table:
+        """Select the columns that the fitted steps take."""
+        return aligned.only(self._step_inputs)
+
+    def compare_with_training(self, aligned: Table) -> list[Notice]:
+        """Warn about unseen values, missing inputs and drift."""
+        notices = unseen_value_notices(self.monitored, aligned)
+        for step in self._extrapolating_steps:
+            # A column gets one such warning, however many of a blend's members clip it.
+            warned = [item.columns for item in notices if item.code == "out_of_range"]
+            notices += [item for item in step.clipping_notices(aligned) if item.columns not in warned]
+        notices += missing_input_notices(self._sent_inputs, aligned)
+        return notices + drift_notices(self.monitored, aligned, self._needed_formulas)
+
+    def transform(self, raw: RawTable, options: TransformOptions) -> Transformed:
+        """Transform new rows with the training statistics. There is one output row for each input row, in order."""
+        new = self.read(raw, options, every_column=options.stage == "cleaned")
+        inputs = self.step_inputs(new.aligned)
         with np.errstate(all="ignore"):
-            table = self.fitted_steps.clean(new.inputs, new.log)
-            if stage == "model_ready":
-                table = self.fitted_steps.shape(table)
-        require_finite(table)
-        return Transformed(self.with_ids_and_target(table, new.rows), new.notices, new.log.cell_counts())
+            if options.stage == "cleaned":
+                table = self.output.cleaned(new.rows, self.fitted_steps.cleaned_stage(inputs, new.log))
+                table = in_sent_order(table, raw, new.read)
+            else:
+                features = self.fitted_steps.shape(self.fitted_steps.clean(inputs, new.log))
+                table = self.output.model_ready(new.rows, features)
+        require_finite(table.only(name for name in table.columns if name in self._computed_columns))
+        return Transformed(new.read.with_unread_cells(table), new.notices, new.log.cell_counts())
 
-    def ids_of(self, rows: Table) -> dict[str, Column]:
-        return {name: as_id(rows[name]) for name in self._expected.ids if name in rows.columns}
-
-    def with_ids_and_target(self, features: Table, rows: Table) -> Table:
-        """Put the ids before the features and the target after them, where `rows` has them."""
-        target = {name: rows[name] for name in [self.target_name] if name and name in rows.columns}
-        return features.with_columns(self.ids_of(rows) | features.columns | target)
+    @cached_property
+    def _computed_columns(self) -> set[str]:
+        return {*self._step_inputs, *self.outputs}
 
     def inverse_transform(self, raw: RawTable, options: ReadOptions) -> Transformed:
-        """Model-ready rows back in their original units and labels, as far as the steps allow."""
+        """Return model-ready rows to their original units and labels, as far as the steps can be inverted."""
         encoded = {name for learned in self.steps for name in learned.encoded_columns()}
         unencoded = {c.name: c for c in self.inputs if c.type != "number" and c.name not in encoded}
         schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
         schemas += [column for column in self.inputs if column.role in ("id", "target")]
-        expected = Expected(schemas, self.outputs, self._names("id"))
-        rows, notices = read_new_rows(raw, expected, options, "error", ChangeLog())
-        table = rows.only(self.outputs)
+        strict = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
+        read = read_new_rows(raw, Expected(schemas, self.outputs, self._names("id")), strict, ChangeLog())
+        table = read.table.only(self.outputs)
         with np.errstate(all="ignore"):
             for learned in reversed(self.steps):
                 table = learned.invert(table)
         require_finite(table)
-        if lossy := [f"{learned.step} ({learned.method})" for learned in self.steps if not learned.is_reversible]:
-            message = (
-                f"These steps cannot be undone: {', '.join(dict.fromkeys(lossy))}. Repaired, filled and clipped cells "
-                "keep their new values, dropped columns stay absent, and frequency and target codes stay numbers."
-            )
-            notices.append(notice("not_invertible", message, (), "info"))
         in_order = [name for name in self._names("feature") if name in table.columns]
-        return Transformed(
-            self.with_ids_and_target(table.only(dict.fromkeys([*in_order, *table.columns])), rows), notices
+        restored = self.output.model_ready(read.table, table.only(dict.fromkeys([*in_order, *table.columns])))
+        return Transformed(read.with_unread_cells(restored), read.notices + self._not_invertible_notices())
+
+    def _not_invertible_notices(self) -> list[Notice]:
+        lossy = dict.fromkeys(f"{step.step} ({step.method})" for step in self.steps if not step.is_reversible)
+        message = (
+            f"These steps cannot be undone: {', '.join(lossy)}. Repaired, imputed and clipped cells keep their new "
+            "values, dropped columns stay absent, and frequency and target codes stay numbers."
         )
+        return [notice("not_invertible", message, (), "info")] if lossy else []
 
 
-def as_id(column: Column) -> Column:
-    """Whole numbers show as 892, not 892.0."""
-    is_integer = column.kind == "number" and not column.missing().any() and is_whole(column)
-    return column.with_values(column.values.astype(np.int64)) if is_integer else column
+def _describe_inputs(prepared: Prepared, train: Table, steps: list[Learned]) -> list[InputColumn]:
+    """Record every column's role and format. Training values are summarised only for columns that the model uses."""
+    roles = prepared.roles
+    sources = sources_of(roles.formulas)
+    role_of: dict[str, Role] = dict.fromkeys(prepared.output.ids, "id")
+    role_of |= dict.fromkeys(roles.helpers, "helper")
+    role_of |= dict.fromkeys(roles.features, "feature")
+    role_of |= {name: "source" for name in sources if name not in role_of}
+    if prepared.target:
+        role_of[prepared.target.name] = "target"
+    role_of |= {name: "other" for name in prepared.schemas if name not in role_of}
 
-
-def replay_repairs(repairs: Sequence[Repair], rows: Table, log: ChangeLog) -> tuple[Table, list[Notice]]:
-    """Run the `clean` rules on rows that must all be kept."""
-    notices = []
-    for repair in repairs:
-        is_broken = repair.rows_to_drop(rows)
-        if is_broken is not None and is_broken.any():
-            broken = np.flatnonzero(is_broken).tolist()
-            message = (
-                f"{counted(len(broken), 'row')} break the '{repair.method}' rule on {listed(repair.checked_columns())} "
-                f"(rows {listed(broken)}). New rows are never dropped, so those cells were taken for missing."
-            )
-            notices.append(notice("rule_broken", message, repair.checked_columns()))
-        rows = apply_all([repair], rows, log)
-    return rows, notices
+    notes = note_columns(train)
+    inputs = []
+    for name, role in role_of.items():
+        column = train[name]
+        summary = {}
+        if role in ("feature", "helper") or name in sources:
+            summary = training_summary(column, known_levels(name, column, steps) if column.has_levels else {})
+        inputs.append(InputColumn(**prepared.schemas[name].model_dump(), role=role, note=notes.get(name), **summary))
+    return inputs

@@ -1,4 +1,4 @@
-"""The model that a job stores with its pipeline."""
+"""The model that a job stores in its pipeline, with what it needs for prediction intervals."""
 
 import math
 from functools import cached_property
@@ -9,30 +9,38 @@ from pydantic import Field, model_validator
 
 from service_core import limits
 from service_core.documents.base import Document, optional
+from service_core.pipeline.evaluation_spec import PredictionRange
+from service_core.pipeline.intervals import (
+    MAX_RESIDUALS,
+    ErrorScale,
+    calibration_residuals,
+    conformal_quantiles,
+    fit_error_scale,
+)
 from service_core.pipeline.learned import FittedModel, LearnedStep
 from service_core.pipeline.loop import FittedSteps
 from service_core.pipeline.roles import Target
 from service_core.pipeline.training import TrainedModel
+from service_core.steps.base import Learned
 from service_core.table import Array, Column, label_column
-
-_MOST_RESIDUALS = 999
 
 
 class SavedMember(Document):
-    """A fitted model. A blend has several."""
+    """One fitted model. A blend has several, and any other model has one."""
 
     weight: float = Field(gt=0, le=1)
-    """Its share of the prediction."""
+    """The member's weight in the prediction."""
     steps: list[LearnedStep] | None = optional()
-    """Its own steps after `clean`, if they are not the pipeline's."""
+    """The member's own fitted steps after `clean`, if it does not share the pipeline's."""
     features: list[str] | None = optional()
-    """The columns that its own steps give it. Otherwise it gets the pipeline's `outputs`."""
+    """The columns that the member's own steps produce. Without own steps, it gets the pipeline's `outputs`."""
     classes: list[int] | None = optional()
-    """The positions of the classes that it saw, if not all."""
+    """The positions of the classes that were in its training rows, if some were not."""
     fitted: FittedModel
-    """What it learned."""
+    """The fitted parameters."""
 
     def trained(self, shared: FittedSteps, n_classes: int) -> TrainedModel:
+        """Return the member in the form that predicts. `shared` holds the pipeline's own steps."""
         steps = shared if self.steps is None else shared.with_steps(self.steps)
         return TrainedModel(steps, self.fitted, self.classes or list(range(n_classes)), n_classes)
 
@@ -43,17 +51,22 @@ class SavedModel(Document):
     method: str
     """The spec's `model.method`."""
     classes: list[float] | list[str] | None = optional(min_length=2, max_length=limits.CLASSES)
-    """The classes, in the order of the probabilities. Absent for a number."""
+    """The classes, in the order of the probabilities. Absent for regression."""
     positive: int = Field(default=1, ge=0, le=1)
-    """Of two classes, the position of the positive one."""
+    """For two classes, the position of the positive class."""
     threshold: float | None = optional(ge=0, le=1)
-    """The probability from which it is predicted. Without one, the likelier class is."""
+    """The probability at or above which the positive class is predicted. Without it, the likelier class is."""
     target_range: list[float] | None = optional(min_length=2, max_length=2)
-    """For a number: the least and the greatest training target."""
-    residuals: list[float] | None = optional(min_length=1, max_length=_MOST_RESIDUALS)
-    """For a number: out-of-fold errors at evenly spaced ranks, after `target_transform`. Intervals come from these."""
+    """For regression, the smallest and the largest training target."""
+    prediction_range: PredictionRange | None = optional()
+    """For regression, the bounds to which predictions are clipped."""
+    residuals: list[float] | None = optional(min_length=1, max_length=MAX_RESIDUALS)
+    """For regression, the sorted out-of-fold residuals from which intervals are made. They are taken after
+    `target_transform`, and divided by `error_scale`."""
+    error_scale: ErrorScale | None = optional()
+    """How the width of an interval depends on the prediction. Without it, the width is constant."""
     members: list[SavedMember] = Field(min_length=1, max_length=limits.BLEND_MEMBERS)
-    """The model or, for a blend, its members."""
+    """The fitted model or, for a blend, each of its members."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -63,43 +76,47 @@ class SavedModel(Document):
             raise ValueError("A class is listed twice.")
         if self.threshold is not None and len(self.classes or ()) != 2:
             raise ValueError("`threshold` is for two classes.")
+        if self.classes and self.prediction_range:
+            raise ValueError("`prediction_range` is for regression.")
         if self.residuals and sorted(self.residuals) != self.residuals:
-            raise ValueError("`residuals` must be in rising order.")
+            raise ValueError("`residuals` must be in increasing order.")
         return self
 
-    def target(self, name: str) -> Target:
+    def target(self, name: str, *, is_boolean: bool = False) -> Target:
+        """Describe the target that this model predicts."""
         if not self.classes:
             return Target(name, "regression")
         if isinstance(self.classes[0], str):
-            return Target(name, "classification", label_column(map(str, self.classes)), self.positive)
+            return Target(name, "classification", label_column(map(str, self.classes)), self.positive, is_boolean)
         return Target(name, "classification", Column("number", np.array(self.classes)), self.positive)
+
+    @property
+    def member_steps(self) -> list[Learned]:
+        """The fitted steps of all members that have their own."""
+        return [step for member in self.members for step in member.steps or ()]
 
     @cached_property
     def json_bytes(self) -> int:
-        own_steps = sum(len(step.model_dump_json()) for member in self.members for step in member.steps or ())
+        """The approximate size of the model as JSON."""
+        own_steps = sum(len(step.model_dump_json()) for step in self.member_steps)
         return own_steps + sum(member.fitted.json_bytes for member in self.members)
 
-    @property
-    def highest_level(self) -> float:
-        """The highest level of interval that so many residuals can vouch for."""
-        count = len(self.residuals or ())
-        return (count - 1) / (count + 1)
+    def calibrated(self, actual: Array, predicted: Array, steps: FittedSteps) -> "SavedModel":
+        """Return the model with intervals that are calibrated on these out-of-fold predictions."""
+        centres = steps.transform_target(predicted)
+        residuals = steps.transform_target(actual) - centres
+        scale = fit_error_scale(centres, residuals)
+        normalised = residuals / scale.at(centres) if scale else residuals
+        return self.model_copy(update={"residuals": calibration_residuals(normalised), "error_scale": scale})
 
     def interval(self, predicted: Array, steps: FittedSteps, level: float) -> tuple[Array, Array]:
-        """By the conformal quantiles of the residuals. It always holds the prediction."""
+        """Return the lower and upper ends of the prediction intervals. Each interval contains its prediction."""
         assert self.residuals is not None
-        rank = max(1, math.floor((len(self.residuals) + 1) * (1 - level) / 2 + 1e-9))
-        centre = steps.transform_target(predicted)
-        lower = np.minimum(steps.restore_target(centre + self.residuals[rank - 1]), predicted)
-        upper = np.maximum(steps.restore_target(centre + self.residuals[-rank]), predicted)
+        below, above = conformal_quantiles(self.residuals, level)
+        centres = steps.transform_target(predicted)
+        scale = self.error_scale.at(centres) if self.error_scale else 1.0
+        lower = np.minimum(steps.restore_target(centres + below * scale), predicted)
+        upper = np.maximum(steps.restore_target(centres + above * scale), predicted)
         if self.target_range and self.target_range[0] >= 0:
             lower = np.maximum(lower, np.minimum(predicted, 0))
-        return lower, upper
-
-
-def ranked_residuals(actual: Array, predicted: Array, steps: FittedSteps) -> list[float]:
-    """Thinned to ranks at which they have the same conformal quantiles."""
-    ordered = np.sort(steps.transform_target(actual) - steps.transform_target(predicted))
-    count = min(len(ordered), _MOST_RESIDUALS)
-    ranks = np.rint(np.arange(1, count + 1) * (len(ordered) + 1) / (count + 1)).astype(int)
-    return [*ordered[ranks - 1].tolist()]
+        return steps.clip(lower), steps.clip(upper)

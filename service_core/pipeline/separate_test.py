@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice, Severity
+from service_core.formats.arrow import column_to_arrow
 from service_core.formats.dataset import AsSent, Dataset
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values import dates
@@ -13,27 +16,24 @@ from service_core.formats.values.cells import as_text
 from service_core.labels import match_names
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.loop import FittedSteps
-from service_core.pipeline.new_rows import Expected, read_new_rows, refuse_percent_fractions
+from service_core.pipeline.new_rows import Expected
 from service_core.pipeline.prepare import Prepared
+from service_core.pipeline.replay import NewRows, Preparation, replay
 from service_core.pipeline.roles import note_columns
-from service_core.pipeline.saved import replay_repairs
 from service_core.problems import Problem, counted, listed, notice, quoted
-from service_core.steps.derive import Formulas, derive, sources_of
+from service_core.steps.derive import sources_of
 from service_core.steps.duplicates import first_copies, repeats_are_ordinary
 from service_core.table import Table, join_columns
 
 
-def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) -> tuple[Table, list[Notice]]:
+def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
     """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
     try:
-        rows, notices = _read_as_new_rows(dataset, prepared, formulas)
+        new = _read_as_new_rows(dataset, prepared)
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
-    rows, broken = replay_repairs(prepared.repairs, rows, prepared.log.of_test_dataset())
-    sources = prepared.table.only(sources_of(formulas))
-    levels = {name: sources[name].seen_levels() for name in sources.names_of("category")}
-    rows = derive(FittedSteps(levels, frozenset(), [], []).align(rows), formulas)
-    notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in notices + broken]
+    rows = _with_unread_cells_as_text(new)
+    notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in new.notices]
     notices += _overlap(prepared.table, rows)
 
     target = prepared.target
@@ -52,7 +52,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared, formulas: Formulas) 
     return replace(rows, target=y), notices
 
 
-def _read_as_new_rows(dataset: Dataset, prepared: Prepared, formulas: Formulas) -> tuple[Table, list[Notice]]:
+def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
     read = dataset.summary.read
     sent = dataset.as_sent or AsSent({}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values))
     cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
@@ -60,16 +60,24 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared, formulas: Formulas) 
     raw = RawTable(cells, len(dataset.table), read, declared=declared)
 
     roles = prepared.roles
+    formulas = prepared.spec.derive
     schemas = [_with_proven_day_order(each, raw) for name, each in prepared.schemas.items() if name not in formulas]
     required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
     numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
     ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
     expected = Expected(schemas, required, roles.ids, note_columns(prepared.table), ranges)
+    sources = prepared.table.only(sources_of(formulas))
+    spellings = FittedSteps({name: sources[name].seen_levels() for name in sources.names_of("category")})
+    options = NewRowsOptions(**sent.options.model_dump(include=set(ReadOptions.model_fields)), on_invalid="missing")
+    preparation = Preparation(expected, prepared.repairs, formulas, spellings)
+    return replay(preparation, raw, options, prepared.log.of_test_dataset())
 
-    log = prepared.log.of_test_dataset()
-    rows, notices = read_new_rows(raw, expected, sent.options, "missing", log)
-    refuse_percent_fractions(expected, rows, log, is_sheet=read.format == "xlsx")
-    return rows, notices
+
+def _with_unread_cells_as_text(new: NewRows) -> Table:
+    """A stored table has one type for each column, so an id column with an unreadable cell becomes text."""
+    rows = new.read.with_unread_cells(new.rows)
+    mixed = rows.only(rows.names_of("mixed")).columns
+    return rows.updated({name: as_text(pa.chunked_array([column_to_arrow(cells)])) for name, cells in mixed.items()})
 
 
 def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:

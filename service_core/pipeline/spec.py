@@ -29,7 +29,13 @@ from service_core.models.linear import ElasticNet, Lasso, LeastSquares, Logistic
 from service_core.models.neighbours import Neighbours
 from service_core.models.svm import Svm
 from service_core.models.trees import ExtraTrees, Forest, Tree
-from service_core.pipeline.evaluation_spec import BiasVarianceOptions, LearningCurveOptions, Search, Split
+from service_core.pipeline.evaluation_spec import (
+    BiasVarianceOptions,
+    LearningCurveOptions,
+    PredictionRange,
+    Search,
+    Split,
+)
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 from service_core.steps.balance import BalanceRule
 from service_core.steps.base import Method, Rule
@@ -97,7 +103,9 @@ class _Keys(Document):
     def _null_means_default(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+        # For `prediction_range`, null is a setting of its own: it turns clipping off.
+        defaulted = cls.model_fields.keys() - {"prediction_range"}
+        return {key: value for key, value in given.items() if value is not None or key not in defaulted}
 
 
 class _BeforeFitting(_Keys):
@@ -181,6 +189,9 @@ class Spec(_FittedSteps, _BeforeFitting):
 
     model: ModelChoice | None = None
     """Default: `ridge` for numbers, `logistic` for classes."""
+    prediction_range: Literal["auto"] | PredictionRange | None = "auto"
+    """For regression, the bounds to which predictions are clipped, in scoring and in serving alike. `auto` clips at 0
+    if no training target is negative. Null turns clipping off."""
     bias_variance: BiasVarianceOptions = BiasVarianceOptions()
     """The decomposition of the error. On by default."""
     search: Search | None = None

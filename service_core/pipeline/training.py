@@ -24,7 +24,11 @@ class TrainedModel:
     n_classes: int
 
     def predict(self, ready: Table) -> Array:
-        """Numbers in the target's units, or one column of probabilities for each class."""
+        """Return numbers in the target's units, or one column of probabilities for each class."""
+        return self.steps.clip(self.predict_unclipped(ready))
+
+    def predict_unclipped(self, ready: Table) -> Array:
+        """Return the predictions before `prediction_range` is applied."""
         predictions = self.steps.restore_target(self.predictor.predict(ready))
         if not abs(predictions).max() < 1e150:
             raise too_large(ready.names_of("number"))

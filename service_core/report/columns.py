@@ -7,7 +7,7 @@ import numpy as np
 
 from service_core.documents.profile import Histogram
 from service_core.documents.result import Distribution, JobResult, LevelCounts, Sketches
-from service_core.pipeline.drift import InputColumn
+from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import number_in_words, quoted

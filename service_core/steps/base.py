@@ -152,6 +152,15 @@ class Learned(Document):
         """Whether the model may get something else than `apply` gives for the same rows, dropped rows apart."""
         return False
 
+    @property
+    def clips_to_training_range(self) -> bool:
+        """Whether `apply` clips new values that the user did not ask to have clipped, and so must report them."""
+        return False
+
+    def clipping_notices(self, inputs: Table) -> list[Notice]:
+        """Warn about the cells of new rows that `apply` clips to their training range."""
+        return []
+
     def in_words(self, name: str, show: Show) -> str | None:
         """What it learned about a column, for the report. `show` writes one of that column's own values."""
         return None

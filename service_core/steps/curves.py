@@ -46,6 +46,16 @@ def _root_of(method: str, power: float, values: Array) -> Array:
     return np.asarray(np.sign(values) * scipy.special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
 
 
+def _derivative(method: str, power: float, x: np.float64) -> float:
+    return float(x ** (power - 1) if method == "box_cox" else (1 + abs(x)) ** (np.sign(x) * (power - 1)))
+
+
+def slope_at(method: str, curve: Curve, value: float) -> float:
+    """Return the derivative of a Box-Cox or Yeo-Johnson curve at a value in the column's own units."""
+    scale = curve.scale or 1
+    return _derivative(method, curve.power, np.float64((value - (curve.center or 0)) / scale)) / scale
+
+
 class _Tangent(NamedTuple):
     """Where a power curve turns into a line."""
 
@@ -57,7 +67,7 @@ class _Tangent(NamedTuple):
     @classmethod
     def of(cls, method: str, curve: Curve) -> "_Tangent":
         x = np.float64(curve.straight_from)
-        slope = x ** (curve.power - 1) if method == "box_cox" else (1 + abs(x)) ** (np.sign(x) * (curve.power - 1))
+        slope = _derivative(method, curve.power, x)
         return cls(x, float(_power_of(method, curve.power, np.array(x))), slope, 1 if curve.power > 1 else -1)
 
 

@@ -1,13 +1,14 @@
 """New columns by formula. Each row's value comes from that row alone, so they are made before the split."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
 from service_core.documents.notices import FieldError, Notice
 from service_core.labels import with_sorted_levels
 from service_core.problems import Problem, counted, did_you_mean, listed, notice, pointer_to, quoted
-from service_core.steps.formulas.functions import FUNCTIONS, Unsuited
+from service_core.steps.formulas.functions import FUNCTIONS, UnreadableLabels, Unsuited
 from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references
 from service_core.table import Column, Table, label_column
 
@@ -61,8 +62,10 @@ def _check_call(call: Call) -> None:
         raise FormulaError(last.place, "The pattern goes in quotes.")
 
 
-def columns_read(formula: str) -> list[str]:
-    return list(dict.fromkeys(reference.name for reference in references(parse(formula))))
+@lru_cache(maxsize=1024)
+def columns_read(formula: str) -> tuple[str, ...]:
+    """Return the names of the columns that a formula reads."""
+    return tuple(dict.fromkeys(reference.name for reference in references(parse(formula))))
 
 
 def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
@@ -80,11 +83,25 @@ def sources_of(formulas: Formulas) -> list[str]:
     return [name for name in dict.fromkeys(read) if name not in formulas]
 
 
-def derive(table: Table, formulas: Formulas) -> Table:
+def computable(formulas: Formulas, column_names: Collection[str]) -> dict[str, str]:
+    """Return the formulas whose sources are all among these columns."""
+    found: dict[str, str] = {}
+    for name, formula in formulas.items():
+        if all(source in column_names or source in found for source in columns_read(formula)):
+            found[name] = formula
+    return found
+
+
+def derive(table: Table, formulas: Formulas, *, is_training: bool = True) -> Table:
+    """Add the derived columns to the table.
+
+    In training, a label that a formula must read as a boolean or a date, and cannot, is an error in the spec. In new
+    rows it is one bad cell, which gives a missing value and does not affect the other rows.
+    """
     for name, formula in formulas.items():
         try:
             with np.errstate(all="ignore"):
-                column = _evaluate(parse(formula), table)
+                column = _evaluate(parse(formula), table, is_training)
         except FormulaError as error:
             raise Problem(
                 "invalid_spec", f"{quoted(name)}: {error}", pointer=pointer_to("spec", "derive", name)
@@ -95,16 +112,19 @@ def derive(table: Table, formulas: Formulas) -> Table:
     return table
 
 
-def _evaluate(node: Node, table: Table) -> Column:
+def _evaluate(node: Node, table: Table, is_training: bool) -> Column:
     if isinstance(node, Reference):
         return table[node.name]
     if isinstance(node, Constant):
         return label_column([node.value]) if isinstance(node.value, str) else Column("number", np.array([node.value]))
-    arguments = [_evaluate(argument, table) for argument in node.arguments]
-    try:
-        return FUNCTIONS[node.function].run(*arguments)
-    except Unsuited as error:
-        raise FormulaError(node.place, f"{quoted(node.function)} {error}") from None
+    arguments = [_evaluate(argument, table, is_training) for argument in node.arguments]
+    while True:
+        try:
+            return FUNCTIONS[node.function].run(*arguments)
+        except Unsuited as error:
+            if is_training or not isinstance(error, UnreadableLabels):
+                raise FormulaError(node.place, f"{quoted(node.function)} {error}") from None
+            arguments = [error.readable if column is error.column else column for column in arguments]
 
 
 def undefined_notices(table: Table, formulas: Formulas) -> list[Notice]:

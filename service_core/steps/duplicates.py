@@ -15,6 +15,8 @@ from service_core.problems import counted, listed, notice
 from service_core.table import Array, Column, Table
 
 _FEW_ROWS = 20
+# A smaller share of copies cannot move a score much, and is not worth changing the folds for.
+_GROUPED_SHARE = 0.01
 _DROPPED = "A job drops the copies."
 _OUTCOMES = {
     "auto": _DROPPED,
@@ -80,7 +82,7 @@ def _by_evidence(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
         table = kept
     elif not ids and len(distinct) == len(table):
         return Deduplicated(table, None, [])
-    groups, found = _likely_copies(table.without(ids))
+    groups, found = _likely_copies(table, ids)
     return Deduplicated(table, groups, notices + found)
 
 
@@ -97,23 +99,33 @@ def _is_key(distinct: Column, n_rows: int) -> bool:
     return distinct_share(distinct) >= 0.9 and 2 * len(distinct.values) >= n_rows
 
 
-def _likely_copies(table: Table) -> tuple[Array | None, list[Notice]]:
-    """The rows that are to share a fold, if any."""
-    if not table.columns:
+def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Notice]]:
+    """Find rows that are equal apart from their ids. Return the groups that must share a fold, if any, and warnings."""
+    content = table.without(ids)
+    if not content.columns:
         return None, []
-    first = first_copies(list(table.columns.values()))
+    first = first_copies(list(content.columns.values()))
     is_first = first == np.arange(len(table))
     n_copies = int((~is_first).sum())
     if not n_copies:
         return None, []
     found = f"Found {counted(n_copies, 'repeated row')}."
-    if repeats_are_ordinary(table.take(is_first)):
+    if repeats_are_ordinary(content.take(is_first)):
         message = f"{found} They were kept: many other rows are nearly alike too, so these may well be real."
         return None, [notice("duplicate_rows", message, (), "info")]
-    is_grouped = n_copies > 0.01 * len(table)
+
+    is_grouped = n_copies > _GROUPED_SHARE * len(table)
+    groups = first if is_grouped else None
     outcome = "They were kept, and each shares a fold with its copies." if is_grouped else "They were kept."
-    message = f"{found} That is unlikely to be chance. {outcome} To drop them, set `duplicates.action` to drop_rows."
-    return first if is_grouped else None, [notice("duplicate_rows", message)]
+    message = f"{found} That is unlikely to be chance. {outcome}"
+    n_exact = int((first_copies(list(table.columns.values())) != np.arange(len(table))).sum()) if ids else n_copies
+    if n_exact < n_copies:
+        which = f"{n_copies - n_exact:,} of them" if n_exact else "They"
+        message += f" {which} differ in {listed(ids)}, so they may be different records with the same values."
+    if not n_exact:
+        return groups, [notice("duplicate_rows", message)]
+    message += f" To drop {counted(n_exact, 'exact repeat')}, set `duplicates.action` to drop_rows."
+    return groups, [notice("duplicate_rows", message, duplicates={"action": "drop_rows"})]
 
 
 def repeats_are_ordinary(distinct: Table) -> bool:

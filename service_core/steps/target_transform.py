@@ -9,7 +9,7 @@ import numpy as np
 
 from service_core.problems import Problem, listed
 from service_core.steps.base import Alternative, Context, Learned, Rule, SpecError
-from service_core.steps.curves import Curve, backward, forward, likeliest_curve
+from service_core.steps.curves import Curve, backward, forward, likeliest_curve, slope_at
 from service_core.table import Array, Table
 
 _LOWER_BOUNDS = {"log": 0, "log1p": -1}
@@ -28,8 +28,13 @@ class TargetCurve(Learned):
     min: float
     """The least training target."""
     max: float
-    """The greatest. Above it, or below `min` for a power over 1, the way back would steepen. There the curve goes on
-    as the straight line through both ends, so that no prediction explodes."""
+    """The largest training target. Above it, or below `min` for a power over 1, the inverse transform would keep
+    getting steeper. There it continues as a straight line, so that no prediction explodes."""
+    continues_as: Literal["chord", "tangent"] = "chord"
+    """The slope of that line. `chord` is the line through both ends of the training range. `tangent` is used under a
+    time split, where growth beyond the training range is expected."""
+    clips_at_zero: bool = True
+    """Whether the inverse is clipped at 0 if `min` is not negative. Format 3 leaves that to `prediction_range`."""
 
     @property
     def _family(self) -> str:
@@ -41,6 +46,9 @@ class TargetCurve(Learned):
 
     @cached_property
     def _slope(self) -> float:
+        """The slope of the transform outside the training range."""
+        if self.continues_as == "tangent":
+            return slope_at(self._family, self.curve, self.min if self.curve.power > 1 else self.max)
         return float(np.ptp(self._ends) / (self.max - self.min)) if self.max > self.min else 1.0
 
     def _on_curved_part(self, values: Array, low: float, high: float) -> Array:
@@ -55,7 +63,7 @@ class TargetCurve(Learned):
     def restore_target(self, predictions: Array) -> Array:
         inside = self._on_curved_part(predictions, *self._ends)
         restored = backward(self._family, self.curve, inside) + (predictions - inside) / self._slope
-        return np.asarray(restored.clip(min=0) if self.min >= 0 else restored)
+        return np.asarray(restored.clip(min=0) if self.clips_at_zero and self.min >= 0 else restored)
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
         return replace(train, target=self.transform_target(train.y))
@@ -114,5 +122,11 @@ class TargetRule(Rule):
         else:
             curve = Curve(power=0, center=_LOWER_BOUNDS[self.method], scale=1)
         return TargetCurve(
-            step="target_transform", method=self.method, curve=curve, min=train.y.min(), max=train.y.max()
+            step="target_transform",
+            method=self.method,
+            curve=curve,
+            min=train.y.min(),
+            max=train.y.max(),
+            continues_as="tangent" if context.units_are_times else "chord",
+            clips_at_zero=False,
         )

@@ -10,11 +10,9 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
 from service_core.evaluation.diagnostics.extrapolation import wild_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
-from service_core.pipeline.drift import departures
 from service_core.pipeline.loop import FittedSteps, fit_steps
-from service_core.pipeline.predicting import predicted_values
-from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.saved import FittedPipeline, as_id
+from service_core.pipeline.predicting import Predicted, run_model
+from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import listed
 from service_core.study.final_model import fit_model
 from service_core.study.plot_data import distributions, level_counts
@@ -43,18 +41,19 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
     is_whole = len(cleaned) == len(parts.train)
     source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
-    save("train_cleaned", _users_file(source, cleaned, prepared, steps))
+    shown = steps.cleaned_stage(prepared.inputs(source)) if steps.skipped_when_cleaning else cleaned
+    save("train_cleaned", prepared.output.cleaned(source, shown))
     categories = level_counts(parts.inputs, cleaned)
-    del cleaned
+    del cleaned, shown
     model = fit_model(plan, candidate, steps, ready, context) if prepared.target else None
     pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
     context.notices += parts.test_notices
-    test_predictions = _run_test_part(parts, steps, pipeline, save, context.notices)
-    save("changes", prepared.log.table(() if prepared.target else steps.unasked))
-    if parts.test is not None and test_predictions is not None:
+    predicted = _run_test_part(parts, pipeline, steps, save, context.notices)
+    save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.output.booleans))
+    if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
-        context.notices += wild_notices(plan, candidate, parts.test, positions, test_predictions, "In the test part")
+        context.notices += wild_notices(plan, candidate, parts.test, positions, predicted.unclipped, "In the test part")
     return FinalFit(
         pipeline=pipeline,
         rows=_count_rows(parts, ready),
@@ -63,42 +62,34 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         distributions=distributions(parts.inputs, ready, pipeline),
         categories=categories,
         training_curve=context.training_curve,
-        test_predictions=test_predictions,
+        test_predictions=None if predicted is None else predicted.values,
     )
 
 
 def _run_test_part(
-    parts: Parts, steps: FittedSteps, pipeline: FittedPipeline, save: SaveTable, notices: list[Notice]
-) -> Array | None:
-    """Saves its tables, and returns its predictions."""
+    parts: Parts, pipeline: FittedPipeline, steps: FittedSteps, save: SaveTable, notices: list[Notice]
+) -> Predicted | None:
+    """Transform the test part as new rows are transformed, save its tables, and return its predictions."""
     if parts.test is None:
         return None
     log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
     aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
-    notices += _test_departures(pipeline, aligned, parts.is_test_separate)
+    notices += _test_notices(pipeline, parts.test.updated(aligned.columns), parts.is_test_separate)
     cleaned = steps.clean(aligned, log)
-    save("test_cleaned", _users_file(parts.test, cleaned, parts.prepared, steps))
+    save("test_cleaned", pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned)))
     ready = steps.shape(cleaned)
-    save("test_model_ready", pipeline.with_ids_and_target(ready, parts.test))
-    return predicted_values(pipeline, aligned, ready) if pipeline.model else None
+    save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
+    return run_model(pipeline, aligned, ready) if pipeline.model else None
 
 
-def _users_file(source: Table, cleaned: Table, prepared: Prepared, steps: FittedSteps) -> Table:
-    """Every column in its order. Without a target nothing needs gaps filled, so only the spec's own rules run."""
-    if not prepared.target:
-        cleaned = steps.clean_as_asked(steps.align(prepared.inputs(source)))
-    ids = {name: as_id(source[name]) for name in prepared.roles.ids if name in source.columns}
-    return source.updated(ids | cleaned.columns)
-
-
-def _test_departures(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
-    """One notice of each kind, however many columns it concerns."""
+def _test_notices(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
+    """Warn about how the test rows differ from the training rows, once for each warning code."""
     by_code: dict[str, list[Notice]] = {}
-    for item in departures(pipeline.features, test):
+    for item in pipeline.compare_with_training(test):
         by_code.setdefault(item.code, []).append(item)
     found = []
     for first, *others in by_code.values():
-        more = [name for item in others for name in item.columns]
+        more = [name for item in others for name in item.columns if name not in first.columns]
         message = f"In the test rows: {first.message}" + (f" Likewise in {listed(more, 10)}." if more else "")
         # In a random part of the same file, a rare level or an extreme value is to be expected.
         severity = first.severity if is_separate else "info"
@@ -116,7 +107,7 @@ def _with_ids_and_target(train: Table, parts: Parts, pipeline: FittedPipeline) -
         target = parts.prepared.target
         if target and target.classes:
             source = source.updated({target.name: target.classes.take(train.y)})
-    return pipeline.with_ids_and_target(train, source)
+    return pipeline.output.model_ready(source, train)
 
 
 def _count_rows(parts: Parts, ready: Table) -> RowCounts:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy
 
 from service_core import limits
 from service_core.documents.notices import Notice
@@ -11,10 +10,10 @@ from service_core.documents.scores import HoldOutScores
 from service_core.evaluation.cross_validation import OutOfFold, class_details, undefined_notices
 from service_core.evaluation.plan import Candidate, Parts, Plan
 from service_core.metrics import score
+from service_core.pipeline.batch_check import coverage, coverage_notices
 from service_core.pipeline.loop import FittedSteps, fit_steps
-from service_core.pipeline.predicting import DEFAULT_LEVEL, coverage
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.saved_model import SavedMember, SavedModel, ranked_residuals
+from service_core.pipeline.saved_model import SavedMember, SavedModel
 from service_core.pipeline.training import TrainedModel, train_model
 from service_core.problems import notice
 from service_core.steps.base import Context
@@ -42,6 +41,7 @@ def fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Table
         positive=target.positive if target.n_classes == 2 else 1,
         threshold=plan.spec.threshold,
         target_range=None if target.classes else [plan.y.min(), plan.y.max()],
+        prediction_range=steps.prediction_range,
         members=members,
     )
 
@@ -56,8 +56,8 @@ def with_intervals(pipeline: FittedPipeline, held: OutOfFold | None) -> FittedPi
         return pipeline
     # Each row counts once, so later repeats are left out.
     first = held.predictions.take(slice(len(held.rows) // held.folds.repeats))
-    residuals = ranked_residuals(first.y, first.predicted, pipeline.fitted_steps)
-    return pipeline.model_copy(update={"model": pipeline.model.model_copy(update={"residuals": residuals})})
+    model = pipeline.model.calibrated(first.y, first.predicted, pipeline.fitted_steps)
+    return pipeline.model_copy(update={"model": model})
 
 
 def within_size_limit(pipeline: FittedPipeline, notices: list[Notice]) -> FittedPipeline:
@@ -84,8 +84,7 @@ def scores_on_test_part(
     scores = score(predictions)
     notices += undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
     covered = coverage(pipeline, predictions.y, predictions.predicted)
-    if covered:
-        notices += _coverage_notices(covered[str(DEFAULT_LEVEL)], len(predictions.y))
+    notices += coverage_notices(covered, len(predictions.y), "the test rows")
     return HoldOutScores(
         scores=scores, rows=len(predictions.y), coverage=covered, **dict(class_details(plan, predictions))
     )
@@ -101,14 +100,3 @@ def _scored_rows(plan: Plan, parts: Parts) -> Array:
     if plan.split.time_column and not parts.is_test_separate:
         is_scored &= np.unique(test[plan.split.time_column].values, return_inverse=True)[1] >= plan.layout.gap
     return is_scored
-
-
-def _coverage_notices(share: float, n_rows: int) -> list[Notice]:
-    is_beyond_chance = scipy.special.bdtr(round(share * n_rows), n_rows, DEFAULT_LEVEL) < 0.001
-    if share > DEFAULT_LEVEL - 0.05 or not is_beyond_chance:
-        return []
-    message = (
-        f"The {DEFAULT_LEVEL:.0%} prediction intervals hold only {share:.0%} of the test rows. Those rows differ from "
-        "the training rows, so expect the intervals to be too narrow for new rows too."
-    )
-    return [notice("low_coverage", message)]

@@ -7,6 +7,7 @@ import numpy as np
 from service_core.documents.result import Sketches
 from service_core.evaluation.cross_validation import OutOfFold
 from service_core.evaluation.plan import Parts, Plan
+from service_core.pipeline.roles import Target
 from service_core.study.final_fit import FinalFit
 from service_core.table import Array, Column, Table, label_column
 
@@ -49,11 +50,16 @@ def held_out_table(plan: Plan, parts: Parts, held: OutOfFold | None, final: Fina
         columns["actual"] = Column("number", rows.actual)
         columns["predicted"] = Column("number", rows.predicted)
         return Table(columns, rows.source_rows)
-    columns["actual"] = target.classes.take(rows.actual).blanked(rows.actual < 0)
-    columns["predicted"] = target.classes.take(plan.predictions(rows.actual, rows.predicted).classes)
+    columns["actual"] = _classes_or_missing(target, rows.actual)
+    columns["predicted"] = target.output_classes.take(plan.predictions(rows.actual, rows.predicted).classes)
     for label, chances in zip(target.labels, rows.predicted.T, strict=True):
         columns[f"probability={label}"] = Column("number", chances)
     return Table(columns, rows.source_rows)
+
+
+def _classes_or_missing(target: Target, codes: Array) -> Column:
+    classes = target.output_classes.take(codes)
+    return classes.blanked(codes < 0)
 
 
 def sketches(parts: Parts, held: OutOfFold | None, final: FinalFit) -> Sketches:

@@ -112,7 +112,7 @@ class _Variants:
     def _in_parts(self, prepared: Prepared, given: Spec) -> Parts:
         table = prepared.table
         if self.test_dataset:
-            test, notices = read_test_dataset(self.test_dataset, prepared, given.derive)
+            test, notices = read_test_dataset(self.test_dataset, prepared)
             return Parts(prepared, table, test, notices, is_test_separate=True)
         if not len(self.test_rows):
             return Parts(prepared, table)

@@ -14,6 +14,7 @@ from service_core.evaluation.diagnostics.split_sensitivity import dependence_not
 from service_core.evaluation.engine.pool import FitPool, single_threaded
 from service_core.evaluation.engine.tasks import Outcomes, Task
 from service_core.evaluation.plan import Parts, Plan
+from service_core.pipeline.fixes import with_complete_fixes
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import notice
@@ -100,6 +101,7 @@ def _result(
 ) -> JobResult:
     if analysis:
         notices = notices + analysis.notices(notices)
+    notices = with_complete_fixes(notices, plan.parts.prepared.spec)
     return JobResult(
         task=plan.spec.task,
         rows=final.rows,

@@ -20,6 +20,7 @@ SPEC = {
         "size": {"type": "number", "unit": "km"},
         "price": {"type": "number", "missing_values": [-1]},
     },
+    "impute": {"method": "median", "columns": ["price", "size"]},
     "clean": {"method": "compare", "left": "start", "op": "<=", "right": "end", "action": "drop_rows"},
 }
 RECORD = {"day": "2024-04-26", "size": 2, "price": 800, "grade": "3", "sex": "male", "start": 2, "end": 7}
@@ -74,7 +75,7 @@ def test_unreadable_cells_are_refused_or_filled_on_request(pipeline, change):
 def test_departures_are_transformed_and_reported(pipeline):
     rows = transform(pipeline, RECORD | {"sex": "other", "price": 1e6, "start": 8})
     assert rows.filter(like="sex=").to_numpy().tolist() == [[0, 0]]
-    assert codes(rows.attrs["warnings"]) == {"unseen_level", "out_of_range", "rule_broken"}
+    assert codes(rows.attrs["warnings"]) == {"unseen_level", "out_of_range", "rule_broken", "missing_inputs"}
     with refusal("'day'", "'end'"):
         transform(pipeline, {"size": 1})
 
@@ -120,11 +121,11 @@ def test_a_test_dataset_is_scored_and_checked_for_overlap():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda p: p.update(format_version=3),
+        lambda p: p.update(format_version=4),
         lambda p: p["outputs"].pop(),
         lambda p: p["inputs"].pop(1),
         lambda p: p["steps"].append({"step": "scaler", "method": "eval"}),
-        lambda p: p["steps"][3]["columns"]["size"].update(scale=0),
+        lambda p: next(s for s in p["steps"] if s["step"] == "scaler")["columns"]["size"].update(scale=0),
         lambda p: p["steps"][1]["columns"]["size"].update(fill="big"),
     ],
 )
@@ -159,7 +160,7 @@ def test_true_and_one_are_one_value(trained):
 
 def test_a_category_that_is_always_null_is_drift():
     warnings = run(customers(), {}).transform(customers().assign(plan=None)).attrs["warnings"]
-    assert [(item["code"], item["columns"]) for item in warnings] == [("drift", ["plan"])]
+    assert [item["columns"] for item in warnings if item["code"] == "drift"] == [["plan"]]
 
 
 @pytest.fixture(scope="module")

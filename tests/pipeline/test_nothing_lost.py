@@ -191,7 +191,7 @@ MEASURED = pd.DataFrame({"power": [f"{70 + n} bhp" for n in range(18)] + ["55 kW
 
 
 def test_the_log_tells_changes_from_parsing_which_comes_last():
-    assert list(run(MEASURED, {}).changes().kind) == ["converted", "filled"] + ["parsed"] * 18
+    assert list(run(MEASURED, {}).changes().kind) == ["converted"] + ["parsed"] * 18
 
 
 def test_parsed_cells_do_not_count_as_changed():

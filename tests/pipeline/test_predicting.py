@@ -130,12 +130,10 @@ def test_an_interval_that_cannot_be_given_says_so(keys, level, code):
     assert code in codes(fitted(**keys).predict(TABLE, level=level).attrs["warnings"])
 
 
-def test_a_negative_price_is_reported():
-    job = run(TABLE.assign(spend=TABLE.spend + 30), {"target": "spend"} | QUICK)
-    (warning,) = [
-        w for w in job.predict(TABLE[:1].assign(visits=-90)).attrs["warnings"] if w["code"] == "wild_prediction"
-    ]
-    assert warning["fix"] == {"target_transform": {"method": "log"}}
+def test_a_negative_price_that_is_not_clipped_is_reported_with_a_fix():
+    job = run(TABLE.assign(spend=TABLE.spend + 30), {"target": "spend", "prediction_range": None} | QUICK)
+    warnings = job.predict(TABLE[:1].assign(visits=-90)).attrs["warnings"]
+    assert [item["fix"] for item in warnings if item["code"] == "wild_prediction"] == [{"prediction_range": "auto"}]
 
 
 def test_a_model_past_the_limit_is_scored_but_not_stored(monkeypatch):

@@ -43,6 +43,7 @@ def derived(formula):
         ("end - start", (ROWS.end - ROWS.start).dt.days),
         ("end - '2024-01-01'", (ROWS.end - pd.Timestamp("2024-01-01")).dt.days),
         ("month(start + 2)", (ROWS.start + pd.Timedelta(days=2)).dt.month),
+        ("day(start - 3)", (ROWS.start - pd.Timedelta(days=3)).dt.day),
         ("weekday(end)", ROWS.end.dt.day_of_week),
         ("who == ' NOBODY'", [0, 0, 1, np.nan]),
         ("length(who)", ROWS.who.str.len()),

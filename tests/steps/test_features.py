@@ -98,7 +98,7 @@ def test_listed_text_is_learned_from_and_not_kept():
     job = run(reviews(), {"target": "liked", "features": ["review"]} | QUICK)
     saved = job.pipeline.model_dump(mode="json")
     new = pd.DataFrame({"review": ["SUPERB shop", "我很失望", None]})
-    assert foldwise.load(saved).predict(new).prediction.tolist()[:2] == ["true", "false"]
+    assert foldwise.load(saved).predict(new).prediction.tolist()[:2] == [True, False]
     assert "superb" not in str(saved)
 
 

@@ -1,45 +1,84 @@
-"""Dates as calendar parts."""
+"""Encoding a date as its calendar parts: year, month, day, weekday and hour."""
 
+import math
 from typing import Literal
 
-from service_core.documents.base import Document
+import numpy as np
+
+from service_core.documents.base import Document, optional
+from service_core.documents.notices import Notice
+from service_core.problems import counted, listed, notice, quoted
 from service_core.steps import calendar
 from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import collapse, expand
-from service_core.table import Column, Table, claim_name
+from service_core.table import Array, Column, Table, claim_name
+
+# The year is absent because it carries the trend, which should continue.
+_FULL_RANGES: dict[calendar.Part, tuple[int, int]] = {
+    "month": (1, 12),
+    "day": (1, 31),
+    "weekday": (0, 6),
+    "hour": (0, 24),
+}
 
 
 class Span(Document):
-    """One calendar part. The result is (part - center) / scale."""
+    """One calendar part. The output is (part - center) / scale."""
 
     part: calendar.Part
-    """The part. Monday is weekday 0, and `hour` counts fractions."""
+    """The calendar part. Monday is weekday 0, and `hour` includes fractions of an hour."""
     center: float
-    """What is subtracted: the least training value, or 0 if the scaler is off."""
+    """The number that is subtracted: the smallest training value, or 0 if the scaler is off."""
     scale: float
-    """What is divided by: the training range, or 1 if the scaler is off."""
+    """The divisor: the training range, or 1 if the scaler is off."""
+    bounds: list[float] | None = optional(min_length=2, max_length=2)
+    """The training range to which the part is clipped first, so that a model does not extrapolate to a month that it
+    never saw. Absent for the year, and if training covered the part's full range."""
+
+    def clipped(self, values: Array) -> Array:
+        return values.clip(self.bounds[0], self.bounds[1]) if self.bounds else values
 
 
 class CalendarParts(Learned):
-    """Dates as calendar parts."""
+    """The calendar parts that each date column is split into."""
 
     step: Literal["encode"]
     """The step."""
     method: Literal["calendar"]
     """The method."""
     columns: dict[str, dict[str, Span]]
-    """Each column's output columns."""
+    """The output columns of each date column."""
 
     def apply(self, table: Table) -> Table:
         def encode(name: str) -> dict[str, Column]:
             parts = calendar.split(table[name].values)
-            spans = self.columns[name].items()
-            return {
-                n: Column("encoded", (parts[s.part] - s.center) / s.scale, sources=table.sources_of(name))
-                for n, s in spans
-            }
+            outputs = {}
+            for output, span in self.columns[name].items():
+                values = (span.clipped(parts[span.part]) - span.center) / span.scale
+                outputs[output] = Column("encoded", values, sources=table.sources_of(name))
+            return outputs
 
         return expand(table, self.columns, encode)
+
+    @property
+    def clips_to_training_range(self) -> bool:
+        return any(span.bounds for spans in self.columns.values() for span in spans.values())
+
+    def clipping_notices(self, inputs: Table) -> list[Notice]:
+        notices = []
+        for name, spans in self.columns.items():
+            parts = calendar.split(inputs[name].values)
+            # The difference is NaN for a missing date, which is not above 0.
+            moved = {span.part: abs(span.clipped(parts[span.part]) - parts[span.part]) > 0 for span in spans.values()}
+            if clipped_parts := [part for part, is_moved in moved.items() if is_moved.any()]:
+                rows = inputs.index[np.any(list(moved.values()), axis=0)].tolist()
+                message = (
+                    f"The {' and '.join(clipped_parts)} of {quoted(name)} is outside its training range in "
+                    f"{counted(len(rows), 'row')} (rows {listed(rows)}). The model gets the nearest value that "
+                    "training had."
+                )
+                notices.append(notice("out_of_range", message, [name]))
+        return notices
 
     def in_words(self, name: str, show: Show) -> str | None:
         return f"Split into {', '.join(span.part for span in self.columns[name].values())}"
@@ -54,12 +93,25 @@ class CalendarParts(Learned):
                 table = collapse(table, list(spans), name, Column("datetime", calendar.join(parts)))
         return table
 
+    @property
+    def is_reversible(self) -> bool:
+        return not self.clips_to_training_range
+
 
 def spans_for(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:
+    """Fit the calendar parts of one date column. The hour is left out if every time is midnight."""
     spans = {}
     for part, values in calendar.split(column.present()).items():
         if part != "hour" or values.any():
-            # The scaler has already run, and a raw year would swamp every distance and gradient.
+            # The scaler has already run, and a raw year would dominate every distance and gradient.
             low, high = (values.min(), values.max()) if scaled and len(values) else (0, 1)
-            spans[claim_name(f"{name}_{part}", taken)] = Span(part=part, center=low, scale=high - low or 1)
+            span = Span(part=part, center=low, scale=high - low or 1, bounds=_bounds(part, values))
+            spans[claim_name(f"{name}_{part}", taken)] = span
     return spans
+
+
+def _bounds(part: calendar.Part, values: Array) -> list[float] | None:
+    if part not in _FULL_RANGES or not len(values):
+        return None
+    seen = (math.floor(values.min()), math.ceil(values.max()))
+    return None if seen == _FULL_RANGES[part] else list(seen)

@@ -17,11 +17,21 @@ from service_core.steps import calendar
 from service_core.table import Array, Column, join_columns
 
 _DAY = 86_400e6
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _KINDS = {"number": "a number", "datetime": "a date"}
 
 
 class Unsuited(Exception):
     """Arguments that a function cannot take. The message goes on from the function's name."""
+
+
+class UnreadableLabels(Unsuited):
+    """An argument has labels that are not the booleans or dates which the function needs."""
+
+    def __init__(self, message: str, column: Column, readable: Column) -> None:
+        super().__init__(message)
+        self.column = column
+        self.readable = readable  # the same argument, with those labels missing
 
 
 class Function(NamedTuple):
@@ -44,18 +54,27 @@ def _date(values: Array) -> Column:
     return Column("datetime", np.where((values >= FIRST) & (values <= LAST), np.rint(values), np.nan))
 
 
-def _with_truths_read(column: Column) -> Column:
-    """A column of true and false counts as 1 and 0."""
-    truths = {"true": 1.0, "false": 0.0}
-    if not column.has_levels or not all(level.lower() in truths for level in column.levels):
+def _booleans_as_numbers(column: Column, otherwise: str) -> Column:
+    """Read a column of true and false as 1 and 0. `otherwise` is the error message for any other label."""
+    if not column.has_levels:
         return column
-    return Column("number", column.per_row([truths[level.lower()] for level in column.levels], math.nan))
+    return Column("number", _read_labels(column, lambda label: _BOOLEANS.get(label.lower(), math.nan), otherwise))
+
+
+def _read_labels(labels: Column, read: Callable[[str], float], otherwise: str) -> Array:
+    """Convert each label with `read`, which returns NaN for a label that it cannot convert."""
+    values = [read(level) for level in labels.levels]
+    if any(map(math.isnan, values)):
+        readable = [None if math.isnan(value) else level for level, value in zip(labels.levels, values, strict=True)]
+        raise UnreadableLabels(otherwise, labels, labels.relabelled(readable))
+    return labels.per_row(values, math.nan)
 
 
 def _numeric(operation: Any, *given: Column) -> Column:
-    arguments = [_with_truths_read(column) for column in given]
+    message = f"needs numbers, not {_described(*given)}. Use number(), or give the column a `type`."
+    arguments = [_booleans_as_numbers(column, message) for column in given]
     if any(argument.kind != "number" for argument in arguments):
-        raise Unsuited(f"needs numbers, not {_described(*arguments)}. Use number(), or give the column a `type`.")
+        raise Unsuited(message)
     return _number(operation(*(argument.values for argument in arguments)), *arguments)
 
 
@@ -67,10 +86,7 @@ def _with_dates_read(*arguments: Column) -> list[Column]:
 
 
 def _as_date(labels: Column) -> Column:
-    moments = [read_date(level) for level in labels.levels]
-    if any(map(math.isnan, moments)):
-        raise Unsuited("needs two dates here. Write one as '2024-01-31'.")
-    return Column("datetime", labels.per_row(moments, math.nan))
+    return Column("datetime", _read_labels(labels, read_date, "needs two dates here. Write one as '2024-01-31'."))
 
 
 def _add(left: Column, right: Column) -> Column:
@@ -91,12 +107,11 @@ def _subtract(left: Column, right: Column) -> Column:
 
 def _alike(*arguments: Column) -> list[Column]:
     columns = _with_dates_read(*arguments)
+    message = f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
     if any(column.kind == "number" for column in columns):
-        columns = [_with_truths_read(column) for column in columns]
+        columns = [_booleans_as_numbers(column, message) for column in columns]
     if len({_described(column) for column in columns}) > 1:
-        raise Unsuited(
-            f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
-        )
+        raise Unsuited(message)
     return columns
 
 
@@ -119,9 +134,10 @@ def _extreme(operation: Any, *arguments: Column) -> Column:
 
 
 def _where(condition: Column, *choices: Column) -> Column:
-    condition = _with_truths_read(condition)
+    message = "needs a condition first, such as size > 10."
+    condition = _booleans_as_numbers(condition, message)
     if condition.kind != "number":
-        raise Unsuited("needs a condition first, such as size > 10.")
+        raise Unsuited(message)
     first, second = _alike(*choices)
     both = join_columns([first, second])
     values = np.where(condition.values, both.values[: len(first.values)], both.values[len(first.values) :])

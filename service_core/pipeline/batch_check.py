@@ -1,0 +1,98 @@
+"""Checking a batch of new rows: each column's drift and, if the rows have the target, the model's scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from service_core.documents.checks import BatchCheck
+from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import RawTable
+from service_core.formats.values.cells import as_text
+from service_core.metrics import Predictions, score
+from service_core.pipeline.drift import check_columns
+from service_core.pipeline.predicting import run_model, target_of
+from service_core.pipeline.saved import FittedPipeline
+from service_core.problems import counted, listed, notice, quoted
+from service_core.table import Array, Table
+
+_MEASURED_LEVELS = (0.8, 0.9, 0.95)
+# Coverage is called low only if it misses the level by this much, and a binomial test rules out chance.
+_COVERAGE_SLACK = 0.05
+_COVERAGE_SIGNIFICANCE = 0.001
+
+
+class LabelledRows(NamedTuple):
+    """The rows of a batch that can be scored, with their encoded targets."""
+
+    positions: Array
+    y: Array
+    notices: list[Notice]
+
+
+def check(pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions) -> BatchCheck:
+    """Compare new rows with the training rows, and score the model on those that have the target."""
+    new = pipeline.read(raw, options)
+    labelled = labelled_rows(pipeline, new.rows)
+    notices = new.notices + labelled.notices
+    scores = covered = None
+    if pipeline.model and len(labelled.positions):
+        predicted = run_model(pipeline, pipeline.step_inputs(new.aligned).take(labelled.positions)).values
+        scores = score(Predictions(labelled.y, predicted, pipeline.model.positive, pipeline.model.threshold))
+        covered = coverage(pipeline, labelled.y, predicted)
+        notices += coverage_notices(covered, len(predicted), "these rows")
+    return BatchCheck(
+        rows=len(new.rows),
+        columns=check_columns(pipeline.monitored, new.aligned, pipeline.derive or {}),
+        scores=scores,
+        scored_rows=len(labelled.positions),
+        coverage=covered,
+        warnings=notices,
+    )
+
+
+def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:
+    """Find the rows whose target is present and, for classification, is a class that the model knows."""
+    name = pipeline.target_name
+    if pipeline.model is None or name is None or name not in rows.columns:
+        return LabelledRows(np.empty(0, dtype=int), np.empty(0), [])
+    target = target_of(pipeline)
+    y = target.encode(rows[name])
+    is_labelled = ~rows[name].missing()
+    notices = []
+    if target.classes and (is_new_class := is_labelled & (y < 0)).any():
+        message = (
+            f"Training had no class {listed(as_text(rows[name].take(is_new_class)).seen_levels())} in {quoted(name)}, "
+            f"so {counted(int(is_new_class.sum()), 'row')} could not be scored."
+        )
+        notices.append(notice("unseen_level", message, [name]))
+        is_labelled &= ~is_new_class
+    return LabelledRows(np.flatnonzero(is_labelled), y[is_labelled], notices)
+
+
+def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[str, float] | None:
+    """Return the share of the targets that lie within their prediction interval, by level."""
+    if not pipeline.model or not pipeline.model.residuals or not len(actual):
+        return None
+    shares = {}
+    for level in _MEASURED_LEVELS:
+        with np.errstate(all="ignore"):
+            lower, upper = pipeline.model.interval(predicted, pipeline.fitted_steps, level)
+        shares[str(level)] = float(((lower <= actual) & (actual <= upper)).mean())
+    return shares
+
+
+def coverage_notices(covered: dict[str, float] | None, n_rows: int, which_rows: str) -> list[Notice]:
+    """Warn if the intervals of the default level cover clearly fewer of the rows than they should."""
+    if covered is None:
+        return []
+    share = covered[str(DEFAULT_LEVEL)]
+    p_value = scipy.special.bdtr(round(share * n_rows), n_rows, DEFAULT_LEVEL)
+    if share > DEFAULT_LEVEL - _COVERAGE_SLACK or p_value >= _COVERAGE_SIGNIFICANCE:
+        return []
+    message = (
+        f"The {DEFAULT_LEVEL:.0%} prediction intervals cover only {share:.0%} of {which_rows}. The errors there are "
+        "larger than in cross-validation, so expect the intervals to be too narrow for similar rows."
+    )
+    return [notice("low_coverage", message)]

@@ -1,0 +1,39 @@
+"""The columns that each stage returns. A job's own rows and new rows both go through here, so they come out alike."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from service_core.labels import is_whole
+from service_core.table import Column, Table, as_booleans
+
+
+@dataclass(frozen=True)
+class OutputColumns:
+    """The columns that are returned beside the features, and those that are returned as booleans."""
+
+    ids: Sequence[str]
+    target: str | None
+    booleans: Collection[str]
+
+    def cleaned(self, rows: Table, cleaned_inputs: Table) -> Table:
+        """Return the `cleaned` stage: every column of `rows` in its place, with the inputs in their cleaned form."""
+        return self._with_booleans(rows.updated(self.id_columns(rows) | cleaned_inputs.columns))
+
+    def model_ready(self, rows: Table, features: Table) -> Table:
+        """Return the `model_ready` stage: the ids, the features and the target, as far as `rows` has them."""
+        target = {self.target: rows[self.target]} if self.target and self.target in rows.columns else {}
+        return self._with_booleans(features.with_columns(self.id_columns(rows) | features.columns | target))
+
+    def id_columns(self, rows: Table) -> dict[str, Column]:
+        return {name: as_integers(rows[name]) for name in self.ids if name in rows.columns}
+
+    def _with_booleans(self, table: Table) -> Table:
+        return table.updated({name: as_booleans(table[name]) for name in self.booleans if name in table.columns})
+
+
+def as_integers(column: Column) -> Column:
+    """Give a column of whole numbers an integer type, so that the id 892 is not written as 892.0."""
+    is_integer = column.kind == "number" and not column.missing().any() and is_whole(column)
+    return column.with_values(column.values.astype(np.int64)) if is_integer else column
