@@ -1,5 +1,6 @@
 """Applying a fitted pipeline to new rows in the caller's process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -37,7 +38,13 @@ class Pipeline:
     pipeline: FittedPipeline
 
     def transform(
-        self, data: Data, *, stage: Stage = "model_ready", on_invalid: OnInvalid = "error", **options: Any
+        self,
+        data: Data,
+        *,
+        stage: Stage = "model_ready",
+        keep: Sequence[str] = (),
+        on_invalid: OnInvalid = "error",
+        **options: Any,
     ) -> pd.DataFrame:
         """Preprocess new rows with the statistics of the training rows.
 
@@ -47,6 +54,8 @@ class Pipeline:
             The new rows.
         stage : {"model_ready", "cleaned"}
             "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+        keep : list of str
+            Input columns to copy into the result.
         on_invalid : {"error", "missing"}
             Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
         **options
@@ -57,7 +66,7 @@ class Pipeline:
         pandas.DataFrame
             The transformed rows, with the ids and the target if `data` has them.
         """
-        chosen = checked_options(TransformOptions, options | {"stage": stage, "on_invalid": on_invalid})
+        chosen = checked_options(TransformOptions, options | {"stage": stage, "keep": keep, "on_invalid": on_invalid})
         raw = raw_table(data, chosen, self.pipeline.required)
         return _with_warnings(self.pipeline.transform(raw, chosen), data)
 
@@ -78,7 +87,13 @@ class Pipeline:
         return _with_warnings(self.pipeline.inverse_transform(raw, ReadOptions()), data)
 
     def predict(
-        self, data: Data, *, level: float = DEFAULT_LEVEL, on_invalid: OnInvalid = "error", **options: Any
+        self,
+        data: Data,
+        *,
+        level: float = DEFAULT_LEVEL,
+        keep: Sequence[str] = (),
+        on_invalid: OnInvalid = "error",
+        **options: Any,
     ) -> pd.DataFrame:
         """Predict the target for new rows.
 
@@ -88,6 +103,8 @@ class Pipeline:
             The new rows, as they were before preprocessing.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
+        keep : list of str
+            Input columns to copy into the result.
         on_invalid : {"error", "missing"}
             Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
         **options
@@ -100,11 +117,11 @@ class Pipeline:
             `probability=<class>` column for each class.
         """
         return _with_warnings(
-            predict_table(self.pipeline, data, options | {"level": level, "on_invalid": on_invalid}), data
+            predict_table(self.pipeline, data, options | {"level": level, "keep": keep, "on_invalid": on_invalid}), data
         )
 
     def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
-        """Measure how far a batch of new rows has drifted from the training rows.
+        """Test a batch of new rows against the expectations, and measure its drift from the training rows.
 
         Parameters
         ----------
@@ -118,7 +135,7 @@ class Pipeline:
         Returns
         -------
         BatchCheck
-            Each feature's population stability index, and the model's scores.
+            Whether it `passed`, each rule's outcome, each feature's population stability index, and the model's scores.
         """
         chosen = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
         return batch_check.check(self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen)

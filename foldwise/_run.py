@@ -191,9 +191,12 @@ def run(
     >>> rmse = run.result.cv.scores["rmse"].mean
     >>> cleaned = run.data(stage="cleaned")
     """
-    dataset = replace(as_read_table(data), as_sent=None)  # frees the file's text, which only a test table needs
+    dataset = as_read_table(data)
+    checked = read_spec({} if spec is None else spec, dataset.table.columns)
+    if not checked.reads_spelling:
+        dataset = replace(dataset, as_sent=None)  # frees the file's text
     test_dataset = None if test is None else as_read_table(test)
-    plan = make_plan(dataset, read_spec({} if spec is None else spec, dataset.table.columns), test_dataset)
+    plan = make_plan(dataset, checked, test_dataset)
     total = most_fits(plan)
     done = 0
 

@@ -4,7 +4,7 @@ import io
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,6 +15,7 @@ import pandas as pd
 
 from service_core.documents.base import Document
 from service_core.documents.checks import BatchCheck, JobComparison
+from service_core.documents.new_rows import DEFAULT_LEVEL
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, Job, NamedPipeline, Repointed
@@ -385,6 +386,7 @@ class Client:
         data: Data,
         *,
         stage: Stage = "model_ready",
+        keep: Sequence[str] = (),
         on_invalid: OnInvalid = "error",
         **options: Any,
     ) -> pd.DataFrame:
@@ -398,6 +400,8 @@ class Client:
             The new rows. Columns are matched by name.
         stage : {"model_ready", "cleaned"}
             "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
+        keep : list of str
+            Input columns to copy into the result.
         on_invalid : {"error", "missing"}
             Whether a cell that cannot be read as its column's type is refused, or counts as missing.
         **options
@@ -408,7 +412,7 @@ class Client:
         pandas.DataFrame
             One output row for each input row, in order.
         """
-        params = options | {"stage": stage, "on_invalid": on_invalid}
+        params = options | {"stage": stage, "keep": keep, "on_invalid": on_invalid}
         return self._frame(_pipeline_path(using, "transform"), params, data)
 
     def inverse_transform(self, using: Job | str, data: Data) -> pd.DataFrame:
@@ -429,7 +433,14 @@ class Client:
         return self._frame(_pipeline_path(using, "inverse_transform"), data=data)
 
     def predict(
-        self, using: Job | str, data: Data, *, level: float = 0.9, on_invalid: OnInvalid = "error", **options: Any
+        self,
+        using: Job | str,
+        data: Data,
+        *,
+        level: float = DEFAULT_LEVEL,
+        keep: Sequence[str] = (),
+        on_invalid: OnInvalid = "error",
+        **options: Any,
     ) -> pd.DataFrame:
         """Predict the target for new rows.
 
@@ -441,6 +452,8 @@ class Client:
             The new rows. Columns are matched by name.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
+        keep : list of str
+            Input columns to copy into the result.
         on_invalid : {"error", "missing"}
             Whether a cell that cannot be read as its column's type is refused, or counts as missing.
         **options
@@ -452,7 +465,9 @@ class Client:
             The ids and `prediction`, with `lower` and `upper` or with each class's probability. For a name,
             `attrs["version"]` is the version that answered.
         """
-        return self._frame(_pipeline_path(using, "predict"), options | {"level": level, "on_invalid": on_invalid}, data)
+        return self._frame(
+            _pipeline_path(using, "predict"), options | {"level": level, "keep": keep, "on_invalid": on_invalid}, data
+        )
 
     def check(self, using: Job | str, data: Data, **options: Any) -> BatchCheck:
         """Measure how far a batch of new rows has drifted from a pipeline's training rows.

@@ -34,6 +34,7 @@ WarningCode = Literal[
     "target_leak",
     "possible_groups",
     "time_order",
+    "expectation_failed",
     # Fitting
     "empty_column",
     "no_spread",
@@ -98,6 +99,7 @@ ProblemCode = Literal[
     "out_of_domain",
     "overflow",
     "diverged",
+    "expectation_failed",
     # New rows and imported pipelines
     "missing_column",
     "invalid_cell",

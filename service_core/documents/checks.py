@@ -1,25 +1,47 @@
-"""A batch of new rows against the training rows, and one job against another."""
+"""The results of checking a batch of new rows, and of comparing two jobs."""
 
-from service_core.documents.base import Document
+from typing import Literal
+
+from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
 
 
 class ColumnCheck(Document):
-    """One feature in the new rows."""
+    """The drift of one column."""
 
     name: str
-    """The feature."""
+    """The column's name."""
     psi: float | None
-    """The population stability index, over its deciles or commonest levels and its gaps. Under 0.1 is little change,
-    and over 0.2 much; a small batch scores high by chance. Null if training had no values."""
+    """The population stability index, over the training deciles or the commonest levels, with a bin for missing
+    values. Under 0.1 is little change, and over 0.2 is a large one; a small batch scores high by chance. Null if the
+    column was empty in training."""
     missing: float
-    """Its share of gaps."""
+    """The share of missing values in the new rows."""
     training_missing: float | None
-    """That share in training. Null if the pipeline does not record it."""
+    """The share of missing values in training. Null if the pipeline does not record it."""
     unseen: float | None
     """For a category, the share of rows with a level that training did not have."""
     drifted: bool
-    """Whether the change is both large and beyond chance. It takes 50 rows or more."""
+    """Whether the change is both large and statistically significant. This needs 50 rows or more."""
+
+
+class ExpectationResult(Document):
+    """The outcome of one `expect` rule."""
+
+    passed: bool
+    """Whether the share of failing rows is within the rule's `tolerance`."""
+    failed: int
+    """The number of rows that break the rule. For `row_count`, the number of rows too few or too many."""
+    rows: list[int]
+    """The positions of the first ten such rows, counted from 0."""
+    example: dict[str, str | None] | None = optional()
+    """The offending cells of the first such row, as they were written."""
+    severity: Literal["error", "warning"]
+    """The rule's severity."""
+    columns: list[str]
+    """The columns that the rule reads."""
+    message: str
+    """The rule and its outcome, in words."""
 
 
 class BatchCheck(Document):
@@ -27,16 +49,20 @@ class BatchCheck(Document):
 
     rows: int
     """The number of rows."""
+    passed: bool = True
+    """False if an `expect` rule of severity `error` failed. Drift does not affect it."""
+    expectations: list[ExpectationResult] = []
+    """The outcome of each `expect` rule, in the order of the spec."""
     columns: list[ColumnCheck]
     """The features, the most changed first."""
     scores: dict[str, float | None] | None
     """The model's scores on the rows that have the target. Null without any, or without a model."""
     scored_rows: int
-    """How many rows those are."""
+    """The number of rows that have the target."""
     coverage: dict[str, float] | None
-    """For a number: the share of those rows within their prediction interval, by its level."""
+    """For regression, the share of the scored rows whose target lies within its prediction interval, by level."""
     warnings: list[Notice]
-    """What a transform of these rows would warn of."""
+    """The warnings that `transform` would give for these rows, and those about the scores."""
 
 
 class Difference(Document):

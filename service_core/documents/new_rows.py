@@ -20,7 +20,12 @@ class NewRowsOptions(ReadOptions):
     cell as a missing value and reports it."""
 
 
-class TransformOptions(NewRowsOptions):
+class _TableOptions(NewRowsOptions):
+    keep: list[str] = Field(default=[], max_length=1000)
+    """Input columns to copy into the answer, such as a store and a date. Repeat the option for several."""
+
+
+class TransformOptions(_TableOptions):
     """The options of `transform`."""
 
     stage: Stage = "model_ready"
@@ -28,7 +33,7 @@ class TransformOptions(NewRowsOptions):
     original units and labels, after the steps up to `impute`."""
 
 
-class PredictOptions(NewRowsOptions):
+class PredictOptions(_TableOptions):
     """The options of `predict`."""
 
     level: float = Field(default=DEFAULT_LEVEL, gt=0, lt=1)

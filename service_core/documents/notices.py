@@ -32,6 +32,12 @@ class FieldError(Document):
     """A JSON pointer into the body as it was sent, or `/query/<name>` for a query option."""
     message: str
     """What is wrong, and how to fix it."""
+    failed: int | None = optional()
+    """For a failed expectation, the number of rows that break it."""
+    rows: list[int] | None = optional()
+    """For a failed expectation, the positions of the first such rows, counted from 0."""
+    example: dict[str, str | None] | None = optional()
+    """For a failed expectation, the offending cells of the first such row."""
 
 
 class ProblemDetails(Document):

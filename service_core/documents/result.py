@@ -4,6 +4,7 @@ from pydantic import Field
 
 from service_core.documents.analysis import BiasVariance, CurvePoint, Importance, SearchResult, TrainingCurve
 from service_core.documents.base import Document, optional
+from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.documents.profile import Histogram
@@ -75,6 +76,8 @@ class JobResult(Document):
     """The start of the cleaned data."""
     steps: list[StepSummary]
     """What each step changed, counted by column."""
+    expectations: list[ExpectationResult] | None = optional()
+    """The outcome of each `expect` rule on the job's rows. Absent if the spec has none."""
     cv: CrossValidation | None = None
     """Cross-validation on the training part."""
     test: HoldOutScores | None = None

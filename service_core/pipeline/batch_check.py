@@ -1,4 +1,4 @@
-"""Checking a batch of new rows: each column's drift and, if the rows have the target, the model's scores."""
+"""Checking a batch of new rows: the expectations, each column's drift, and the model's scores."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import as_text
 from service_core.metrics import Predictions, score
 from service_core.pipeline.drift import check_columns
+from service_core.pipeline.expectations import have_passed
 from service_core.pipeline.predicting import run_model, target_of
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import counted, listed, notice, quoted
@@ -33,7 +34,7 @@ class LabelledRows(NamedTuple):
 
 def check(pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions) -> BatchCheck:
     """Compare new rows with the training rows, and score the model on those that have the target."""
-    new = pipeline.read(raw, options)
+    new = pipeline.read(raw, options, enforce=False)
     labelled = labelled_rows(pipeline, new.rows)
     notices = new.notices + labelled.notices
     scores = covered = None
@@ -44,6 +45,8 @@ def check(pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions) -> B
         notices += coverage_notices(covered, len(predicted), "these rows")
     return BatchCheck(
         rows=len(new.rows),
+        passed=have_passed(new.expectations),
+        expectations=new.expectations,
         columns=check_columns(pipeline.monitored, new.aligned, pipeline.derive or {}),
         scores=scores,
         scored_rows=len(labelled.positions),

@@ -13,12 +13,14 @@ from service_core.field_errors import field_errors_from
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.names import check_width as check_input_width
 from service_core.pipeline.drift import MIN_DRIFT_ROWS
+from service_core.pipeline.expectations import check_types
 from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.predicting import model_of, predict, run_model
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, listed, quoted, refuse_if_any
 from service_core.steps.derive import derive, formula_errors
+from service_core.steps.expect import CheckedRows
 from service_core.table import Column, Table, label_column
 
 
@@ -40,8 +42,11 @@ def import_pipeline(given: Any) -> FittedPipeline:
 
     with _refusing("The formulas do not fit the inputs", "/derive"):
         _try_formulas(pipeline)
-    # A formula could take a made-up row anywhere, so the derived columns get trial cells of their own.
-    fields = {name: getattr(pipeline, name) for name in FittedPipeline.model_fields if name != "derive"}
+    with _refusing("The expectations do not fit the inputs", "/expect"):
+        _try_expectations(pipeline)
+    # A formula could take a made-up row anywhere, so the derived columns get trial cells of their own. Made-up
+    # rows need not meet the expectations either.
+    fields = {name: getattr(pipeline, name) for name in FittedPipeline.model_fields.keys() - {"derive", "expect"}}
     _try_steps_and_model(FittedPipeline.model_construct(**fields))
     return pipeline
 
@@ -53,6 +58,15 @@ def _try_formulas(pipeline: FittedPipeline) -> None:
     for column in pipeline.inputs:
         if column.name in formulas and derived[column.name].kind != column.type:
             raise TypeError(f"{quoted(column.name)} is no {column.type}")
+
+
+def _try_expectations(pipeline: FittedPipeline) -> None:
+    rules = pipeline.expect or ()
+    cells = Table({column.name: _trial_cells(column) for column in pipeline.inputs}, np.arange(MIN_DRIFT_ROWS))
+    for rule in rules:
+        for error in rule.formula_errors(cells.columns):
+            raise ValueError(error.message)
+    check_types(rules, CheckedRows(cells, {}, is_training=False))
 
 
 def _try_steps_and_model(pipeline: FittedPipeline) -> None:

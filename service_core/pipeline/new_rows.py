@@ -21,7 +21,8 @@ from service_core.labels import fold_value, match_names
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range, changed_mark, read_numbers
 from service_core.pipeline.retyping import log_reading
-from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
+from service_core.problems import Problem, listed, notice, pointer_to, quoted
+from service_core.steps.expect import CellsAsRead
 from service_core.table import Array, Column, Table
 
 _BOOLEAN_LABELS = {"1": "true", "0": "false"}
@@ -33,6 +34,7 @@ class Expected:
 
     schemas: Sequence[ColumnSchema]
     required: Collection[str]
+    checked: Collection[str] = ()  # must be present too, but only `expect` rules judge their cells
     passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the number columns in training
@@ -52,6 +54,8 @@ class ReadRows(NamedTuple):
     notices: list[Notice]
     sent_names: dict[str, str]  # the name under which each column was sent, which may differ in case and spacing
     unread: dict[str, Column]  # for columns that are only passed along, the cells that do not fit the column's type
+    as_read: dict[str, CellsAsRead]
+    errors: list[FieldError]  # for unreadable cells, which are missing in `table` and which the caller must refuse
 
     def with_unread_cells(self, table: Table) -> Table:
         """Put the unreadable cells of ids and unused columns back as they were written, so that nothing is lost."""
@@ -65,8 +69,10 @@ class ReadRows(NamedTuple):
 def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, log: ChangeLog) -> ReadRows:
     """Match the columns by name, and read each with the type and format that it had in training."""
     sources = match_names((schema.name for schema in expected.schemas), raw.columns)
-    if absent := [name for name in expected.required if name not in sources]:
-        raise _absent_columns(absent, [name for name in raw.columns if name not in sources.values()])
+    if absent := [name for name in (*expected.required, *expected.checked) if name not in sources]:
+        raise _absent_columns(
+            list(dict.fromkeys(absent)), [name for name in raw.columns if name not in sources.values()]
+        )
     present = [schema for schema in expected.schemas if schema.name in sources]
     numbers = {schema.name: raw.columns[sources[schema.name]] for schema in present if schema.type == "number"}
     shown = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None).shown
@@ -85,9 +91,11 @@ def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, lo
     notices: list[Notice] = []
     errors = []
     unread = {}
+    as_read = {}
     for schema, cells, parsed, doubts in map_in_threads(read, present, raw.n_rows):
         name = schema.name
         columns[name] = parsed.column
+        as_read[name] = CellsAsRead(cells, parsed)
         notices += doubts
         if name in expected.notes:
             columns[expected.notes[name]] = parsed.notes(name)
@@ -98,13 +106,12 @@ def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, lo
         invalid = _invalid_rows(parsed, schema)
         if invalid.any() and name in expected.passed_along and name not in expected.required:
             unread[name] = parsed.text.blanked(~invalid)
-        elif invalid.any() and name in expected.required and options.on_invalid == "error":
+            continue
+        if invalid.any() and name in expected.required and options.on_invalid == "error":
             errors.append(FieldError(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
-        else:
-            notices += unread_notices(parsed, schema)
-            log_reading(log, name, index, parsed)
-    refuse_if_any("invalid_cell", errors)
-    return ReadRows(Table(columns, index), notices, sources, unread)
+        notices += unread_notices(parsed, schema)
+        log_reading(log, name, index, parsed)
+    return ReadRows(Table(columns, index), notices, sources, unread, as_read, errors)
 
 
 def _read_column(
@@ -140,7 +147,7 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
         message = f"The column {quoted(name)} is missing. Send it, with null where the value is unknown."
         errors.append(FieldError(pointer=pointer_to("columns", name), message=message))
     extra = f" The rows also have {listed(spare)}, which the pipeline does not use." if spare else ""
-    detail = f"The rows lack {listed(absent, 10)}. Send every feature, with null where the value is unknown.{extra}"
+    detail = f"The rows lack {listed(absent, 10)}. Send every input, with null where the value is unknown.{extra}"
     return Problem("missing_column", detail, errors=errors)
 
 

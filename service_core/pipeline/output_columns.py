@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from service_core.labels import is_whole
-from service_core.table import Column, Table, as_booleans
+from service_core.table import Column, Table, as_booleans, claim_name
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,23 @@ class OutputColumns:
         target = {self.target: rows[self.target]} if self.target and self.target in rows.columns else {}
         return self._with_booleans(features.with_columns(self.id_columns(rows) | features.columns | target))
 
+    def copied(self, rows: Table) -> Table:
+        """Return input columns for copying into an answer, with whole numbers as integers."""
+        return self._with_booleans(
+            rows.with_columns({name: as_integers(column) for name, column in rows.columns.items()})
+        )
+
     def id_columns(self, rows: Table) -> dict[str, Column]:
         return {name: as_integers(rows[name]) for name in self.ids if name in rows.columns}
 
     def _with_booleans(self, table: Table) -> Table:
         return table.updated({name: as_booleans(table[name]) for name in self.booleans if name in table.columns})
+
+
+def with_leading_columns(table: Table, leading: dict[str, Column]) -> Table:
+    """Put copied input columns before a table's own. One whose name is taken gets a suffix."""
+    taken = set(table.columns)
+    return table.with_columns({claim_name(name, taken): column for name, column in leading.items()} | table.columns)
 
 
 def as_integers(column: Column) -> Column:

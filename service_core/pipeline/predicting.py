@@ -10,12 +10,13 @@ from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
 from service_core.metrics import predicted_classes
 from service_core.pipeline.intervals import highest_level
+from service_core.pipeline.output_columns import with_leading_columns
 from service_core.pipeline.roles import Target
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.saved_model import SavedModel
 from service_core.pipeline.training import blended
 from service_core.problems import Problem, counted, listed, notice, number_in_words
-from service_core.table import Array, Column, Table, claim_name
+from service_core.table import Array, Column, Table
 
 
 class Predicted(NamedTuple):
@@ -65,7 +66,7 @@ def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = Non
 def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) -> Transformed:
     """Return one row for each input row: the ids, the prediction, and its interval or the class probabilities."""
     model = model_of(pipeline)
-    new = pipeline.read(raw, options)
+    new = pipeline.read(raw, options, every_column=bool(options.keep))
     predicted = run_model(pipeline, pipeline.step_inputs(new.aligned))
     notices = new.notices
     if model.classes:
@@ -74,9 +75,8 @@ def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) ->
         columns = _regression_columns(pipeline, predicted.values, options.level)
         notices = notices + _interval_notices(model, options.level) + _range_notices(model, predicted, new.rows.index)
     ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
-    taken = set(columns)
-    leading = {claim_name(name, taken): column for name, column in ids.columns.items()}
-    return Transformed(Table(leading | columns, new.rows.index), notices)
+    leading = ids.columns | pipeline.kept_columns(options.keep, raw, new)
+    return Transformed(with_leading_columns(Table(columns, new.rows.index), leading), notices)
 
 
 def _classification_columns(pipeline: FittedPipeline, probabilities: Array) -> dict[str, Column]:

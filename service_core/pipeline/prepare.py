@@ -4,12 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
 from service_core.labels import names_an_entity, with_sorted_levels
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
+from service_core.pipeline.expectations import (
+    StoredDuplicates,
+    check_types,
+    evaluate_rules,
+    failure_notices,
+    refuse_failures,
+)
 from service_core.pipeline.loop import dropped_rows_notices
 from service_core.pipeline.output_columns import OutputColumns
 from service_core.pipeline.retyping import retype
@@ -20,10 +28,22 @@ from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
 from service_core.steps.derive import derive, needed_for, sources_of, undefined_notices
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
+from service_core.steps.expect import CheckedRows
 from service_core.table import Array, Table, as_booleans
 
 # Specs that agree on these keys share their prepared rows.
-PREPARING_KEYS = {"target", "task", "features", "columns", "clean", "derive", "duplicates", "split", "positive_label"}
+PREPARING_KEYS = {
+    "target",
+    "task",
+    "features",
+    "columns",
+    "clean",
+    "derive",
+    "duplicates",
+    "expect",
+    "split",
+    "positive_label",
+}
 _FEW_VALUES = 10
 _MERGE_SPELLINGS = CleanRule(method="labels")
 
@@ -54,6 +74,7 @@ class Prepared:
     copies: Array | None  # rows with equal values here must share a fold
     units: Array | None  # by source row: what the split keeps together
     removed: Removed
+    expectations: list[ExpectationResult]
     notices: list[Notice]
     log: ChangeLog
 
@@ -64,6 +85,10 @@ class Prepared:
         ids = [name for name in roles.ids if name not in self.spec.derive or name in roles.formulas]
         booleans = [name for name, schema in self.schemas.items() if schema.boolean]
         return OutputColumns([name for name in ids if name not in roles.helpers], self.spec.target, booleans)
+
+    @property
+    def duplicates(self) -> StoredDuplicates:
+        return StoredDuplicates(rule=self.spec.duplicates, ids=_declared_ids(self.spec) or None)
 
     def inputs(self, rows: Table) -> Table:
         """The columns that the fit loop gets."""
@@ -85,7 +110,7 @@ class Prepared:
 
 def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     log = ChangeLog()
-    typed, schemas, notices = retype(dataset, spec, log)
+    typed, schemas, notices, as_read = retype(dataset, spec, log)
     check_columns(spec, typed)
     repaired, repairs = _clean(typed, spec, log)
     advice = "Check the rules' bounds and units, or use the `action` missing, which keeps the rows."
@@ -98,6 +123,8 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     if spec.derive:
         log.rule("derive", "formulas").columns(unique.table.without(spec.derive), derived)
     schemas |= {name: ColumnSchema.model_validate({"name": name, "type": derived[name].kind}) for name in spec.derive}
+    expectations = _enforce_expectations(spec, CheckedRows(derived, as_read, is_training=True))
+    notices += failure_notices(expectations)
     with_target = _rows_with(spec.target, derived, "target", log, notices)
     table = _rows_with(spec.split.time_column if spec.split else None, with_target, "split", log, notices)
     removed = Removed(
@@ -126,9 +153,17 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         copies=copies,
         units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
         removed=removed,
+        expectations=expectations,
         notices=notices,
         log=log,
     )
+
+
+def _enforce_expectations(spec: Spec, rows: CheckedRows) -> list[ExpectationResult]:
+    check_types(spec.expect_rules(), rows)
+    results = evaluate_rules(spec.expect_rules(), rows, counts_rows=True)
+    refuse_failures(results)
+    return results
 
 
 def _no_longer_boolean(schemas: dict[str, ColumnSchema], table: Table) -> dict[str, ColumnSchema]:

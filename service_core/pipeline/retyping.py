@@ -8,14 +8,16 @@ import numpy as np
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
-from service_core.formats.values.cells import cell_text
+from service_core.formats.values.cells import Cells, cell_text
 from service_core.formats.values.dates import SERIAL
 from service_core.formats.values.inference import declare_column
 from service_core.formats.values.parsing import NOTED, Parsed, Reading, parse_column
 from service_core.formats.values.typed import Typed
+from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeKind, ChangeLog
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, pointer_to, quoted
+from service_core.steps.expect import CellsAsRead
 from service_core.table import Array, Column, Table, claim_name
 
 _CHANGE_KINDS: dict[ChangeKind, tuple[Reading, ...]] = {
@@ -29,6 +31,7 @@ class Retyped(NamedTuple):
     table: Table  # with a note column beside each column that needs one
     schemas: dict[str, ColumnSchema]
     notices: list[Notice]  # those of the reader that still apply, and new ones
+    as_read: dict[str, CellsAsRead]  # for the columns that `expect` rules name
 
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
@@ -38,6 +41,9 @@ def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
     schemas = {}
     notices = []
     overridden = set()
+    as_read = {}
+    checked = {name for rule in spec.expect_rules() for name in rule.names}
+    spelt = {name for rule in spec.expect_rules() if rule.reads_spelling for name in rule.names}
     for stored in dataset.summary.columns:
         name = stored.name
         schema = ColumnSchema(**stored.model_dump(exclude={"missing", "repaired"}))
@@ -55,12 +61,33 @@ def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
         else:
             parsed = Parsed(dataset.table[name])
         log_reading(log, name, index, parsed)
+        if name in checked:
+            as_read[name] = CellsAsRead(_written_cells(dataset, name) if name in spelt else dataset.cells(name), parsed)
         schemas[name] = schema
         columns[name] = parsed.column
         if parsed.levels_read_as(*NOTED).any():
             columns[claim_name(f"{name}_note", taken)] = parsed.notes(name)
     kept = [item for item in dataset.summary.warnings if not item.columns or not overridden.issuperset(item.columns)]
-    return Retyped(dataset.table.with_columns(columns), schemas, kept + notices)
+    return Retyped(dataset.table.with_columns(columns), schemas, kept + notices, as_read)
+
+
+def _written_cells(dataset: Dataset, name: str) -> Cells:
+    """Return a column's cells as the file spelt them, so that a pattern sees 1.50 and not 1.5."""
+    if dataset.as_sent and name in dataset.as_sent.cells:
+        return dataset.as_sent.cells[name]
+    column = dataset.cells(name)
+    if (
+        dataset.summary.read.delimiter
+        and isinstance(column, Column)
+        and column.kind == "number"
+        and not is_whole(column)
+    ):
+        detail = (
+            f"{quoted(name)} is a long column of measurements, whose spelling is not stored, so a `pattern` cannot be "
+            "tested on it. Use a `range` rule."
+        )
+        raise Problem("invalid_spec", detail, pointer="/spec/expect")
+    return column
 
 
 def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after: Column) -> None:

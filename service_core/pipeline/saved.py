@@ -10,26 +10,29 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.new_rows import NewRowsOptions, TransformOptions
-from service_core.documents.notices import Notice
+from service_core.documents.notices import FieldError, Notice
 from service_core.formats.raw_table import RawTable
+from service_core.labels import match_names
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.drift import drift_notices
+from service_core.pipeline.expectations import StoredDuplicates, checked_inputs, refuse_failures
 from service_core.pipeline.inputs import InputColumn, Role, training_summary
 from service_core.pipeline.learned import LearnedStep
 from service_core.pipeline.loop import FittedSteps, known_levels, require_finite
 from service_core.pipeline.new_rows import Expected, read_new_rows
-from service_core.pipeline.output_columns import OutputColumns
+from service_core.pipeline.output_columns import OutputColumns, with_leading_columns
 from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.replay import NewRows, Preparation, in_sent_order, replay
+from service_core.pipeline.replay import NewRows, Preparation, as_sent, in_sent_order, replay
 from service_core.pipeline.roles import note_columns, with_notes
 from service_core.pipeline.saved_model import SavedModel
 from service_core.pipeline.unseen_values import missing_input_notices, unseen_value_notices
-from service_core.problems import notice
+from service_core.problems import did_you_mean, notice, quoted, refuse_if_any
 from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
 from service_core.steps.derive import needed_for, sources_of
-from service_core.table import Table
+from service_core.steps.expect import ExpectRule
+from service_core.table import Column, Table
 
 
 @dataclass
@@ -50,6 +53,10 @@ class FittedPipeline(Document):
     """The columns that are read or derived, with the way each is read."""
     derive: dict[str, str] | None = optional(max_length=limits.FORMULAS)
     """The formulas of the derived columns, which run after the `clean` rules."""
+    expect: list[ExpectRule] | None = optional(max_length=limits.RULES)
+    """The rules that new rows must meet."""
+    duplicates: StoredDuplicates | None = optional()
+    """How the job found repeated rows. It is stored only with `expect`, whose rules skip such rows."""
     outputs: list[str]
     """The feature columns of the `model_ready` stage."""
     steps: list[LearnedStep]
@@ -71,6 +78,8 @@ class FittedPipeline(Document):
             format_version=3,
             inputs=_describe_inputs(prepared, train, steps + (model.member_steps if model else [])),
             derive=prepared.spec.derive or None,
+            expect=prepared.spec.expect_rules() or None,
+            duplicates=prepared.duplicates if prepared.spec.expect_rules() else None,
             outputs=outputs,
             steps=steps,
             skipped_when_cleaning=skipped or None,
@@ -83,6 +92,15 @@ class FittedPipeline(Document):
     @cached_property
     def required(self) -> dict[str, None]:
         """The columns that new rows must have, as an ordered set."""
+        return dict.fromkeys([*self._model_inputs, *self._checked_inputs])
+
+    @cached_property
+    def _checked_inputs(self) -> list[str]:
+        return checked_inputs(self.expect or (), self.derive or {}, self.target_name)
+
+    @cached_property
+    def _model_inputs(self) -> dict[str, None]:
+        """The columns of the file that the `model_ready` stage is computed from."""
         used = [name for name in self._names("feature", "helper") if name not in self._needed_formulas]
         return dict.fromkeys(used + sources_of(self._needed_formulas))
 
@@ -130,7 +148,7 @@ class FittedPipeline(Document):
 
     @cached_property
     def _sent_inputs(self) -> list[InputColumn]:
-        return [column for column in self.monitored if column.name in self.required]
+        return [column for column in self.monitored if column.name in self._model_inputs]
 
     @cached_property
     def _extrapolating_steps(self) -> list[Learned]:
@@ -139,8 +157,10 @@ class FittedPipeline(Document):
 
     @cached_property
     def _model_preparation(self) -> Preparation:
-        """Reads only the columns that a model needs, which keeps predictions fast on wide files."""
-        return self._preparation([column for column in self.inputs if column.role != "other"], self._needed_formulas)
+        """Reads only the columns that the model and the expectations need, which is faster on wide files."""
+        named = [name for rule in self.expect or () for name in rule.names]
+        columns = [column for column in self.inputs if column.role != "other" or column.name in self.required]
+        return self._preparation(columns, needed_for([*self._needed_formulas, *named], self.derive or {}))
 
     @cached_property
     def _full_preparation(self) -> Preparation:
@@ -150,18 +170,36 @@ class FittedPipeline(Document):
         schemas = [column for column in columns if column.name not in (self.derive or {})]
         expected = Expected(
             schemas,
-            self.required,
+            self._model_inputs,
+            self._checked_inputs,
             self._names("id", "other"),
             notes={column.name: column.note for column in schemas if column.note},
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]
-        return Preparation(expected, repairs, formulas, self.fitted_steps, checks_percentages=self.format_version > 1)
+        return Preparation(
+            expected,
+            repairs,
+            formulas,
+            self.fitted_steps,
+            checks_percentages=self.format_version > 1,
+            expect=self.expect or (),
+            duplicates=self.duplicates,
+        )
 
-    def read(self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False) -> NewRows:
-        """Take new rows up to the fitted steps, with warnings about how they differ from the training rows."""
-        preparation = self._full_preparation if every_column else self._model_preparation
-        new = replay(preparation, raw, options, ChangeLog())
+    def read(
+        self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False, enforce: bool = True
+    ) -> NewRows:
+        """Take new rows up to the fitted steps, with warnings about how they differ from the training rows.
+
+        Rows that fail an expectation are refused. Without `enforce`, every rule's outcome is returned instead.
+        """
+        # Expectations skip repeated rows, which are compared in all of their columns.
+        may_repeat = self.duplicates is not None and raw.n_rows > 1
+        preparation = self._full_preparation if every_column or may_repeat else self._model_preparation
+        new = replay(preparation, raw, options, ChangeLog(), every_result=not enforce)
+        if enforce:
+            refuse_failures(new.expectations)
         return new._replace(notices=raw.notices + new.notices + self.compare_with_training(new.aligned))
 
     def step_inputs(self, aligned: Table) -> Table:
@@ -180,7 +218,7 @@ class FittedPipeline(Document):
 
     def transform(self, raw: RawTable, options: TransformOptions) -> Transformed:
         """Transform new rows with the training statistics. There is one output row for each input row, in order."""
-        new = self.read(raw, options, every_column=options.stage == "cleaned")
+        new = self.read(raw, options, every_column=options.stage == "cleaned" or bool(options.keep))
         inputs = self.step_inputs(new.aligned)
         with np.errstate(all="ignore"):
             if options.stage == "cleaned":
@@ -190,7 +228,34 @@ class FittedPipeline(Document):
                 features = self.fitted_steps.shape(self.fitted_steps.clean(inputs, new.log))
                 table = self.output.model_ready(new.rows, features)
         require_finite(table.only(name for name in table.columns if name in self._computed_columns))
-        return Transformed(new.read.with_unread_cells(table), new.notices, new.log.cell_counts())
+        table = new.read.with_unread_cells(table)
+        # The `cleaned` stage has every column already, so there the names are only checked.
+        kept = self.kept_columns(options.keep, raw, new)
+        if kept and options.stage != "cleaned":
+            table = with_leading_columns(table, {name: kept[name] for name in kept if name not in self._passed_along})
+        return Transformed(table, new.notices, new.log.cell_counts())
+
+    @cached_property
+    def _passed_along(self) -> set[str | None]:
+        return {*self.output.ids, self.target_name}
+
+    def kept_columns(self, names: list[str], raw: RawTable, new: NewRows) -> dict[str, Column]:
+        """Return the input columns that `keep` asks for, in their training types and before any rule changed them."""
+        if not names:
+            return {}
+        typed = new.read.with_unread_cells(self.output.copied(new.read.table))
+        known = {sent: typed[name] for name, sent in new.read.sent_names.items()}
+        sent_names = match_names(names, raw.columns)
+        errors = [
+            FieldError(
+                pointer="/query/keep",
+                message=f"The rows have no column {quoted(name)} to keep. {did_you_mean(name, raw.columns)}",
+            )
+            for name in names
+            if name not in sent_names
+        ]
+        refuse_if_any("missing_column", errors)
+        return {name: known.get(sent_names[name]) or as_sent(raw.columns[sent_names[name]]) for name in names}
 
     @cached_property
     def _computed_columns(self) -> set[str]:
@@ -203,7 +268,8 @@ class FittedPipeline(Document):
         schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
         schemas += [column for column in self.inputs if column.role in ("id", "target")]
         strict = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
-        read = read_new_rows(raw, Expected(schemas, self.outputs, self._names("id")), strict, ChangeLog())
+        read = read_new_rows(raw, Expected(schemas, self.outputs, passed_along=self._names("id")), strict, ChangeLog())
+        refuse_if_any("invalid_cell", read.errors)
         table = read.table.only(self.outputs)
         with np.errstate(all="ignore"):
             for learned in reversed(self.steps):

@@ -15,6 +15,7 @@ from service_core.formats.values import dates
 from service_core.formats.values.cells import as_text
 from service_core.labels import match_names
 from service_core.pipeline.decimal_marks import Range
+from service_core.pipeline.expectations import checked_inputs, refuse_failures
 from service_core.pipeline.loop import FittedSteps
 from service_core.pipeline.new_rows import Expected
 from service_core.pipeline.prepare import Prepared
@@ -32,6 +33,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
         new = _read_as_new_rows(dataset, prepared)
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
+    refuse_failures(new.expectations, "In the test dataset: ")
     rows = _with_unread_cells_as_text(new)
     notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in new.notices]
     notices += _overlap(prepared.table, rows)
@@ -65,11 +67,19 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
     required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
     numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
     ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
-    expected = Expected(schemas, required, roles.ids, note_columns(prepared.table), ranges)
+    checked = checked_inputs(prepared.spec.expect_rules(), formulas, prepared.spec.target)
+    expected = Expected(schemas, required, checked, roles.ids, note_columns(prepared.table), ranges)
     sources = prepared.table.only(sources_of(formulas))
     spellings = FittedSteps({name: sources[name].seen_levels() for name in sources.names_of("category")})
     options = NewRowsOptions(**sent.options.model_dump(include=set(ReadOptions.model_fields)), on_invalid="missing")
-    preparation = Preparation(expected, prepared.repairs, formulas, spellings)
+    preparation = Preparation(
+        expected,
+        prepared.repairs,
+        formulas,
+        spellings,
+        expect=prepared.spec.expect_rules(),
+        duplicates=prepared.duplicates,
+    )
     return replay(preparation, raw, options, prepared.log.of_test_dataset())
 
 
@@ -100,7 +110,7 @@ def _overlap(train: Table, test: Table) -> list[Notice]:
     effect = (
         "Many other rows are nearly alike too, so chance explains that."
         if by_chance
-        else "They flatter the test scores."
+        else "They make the test scores optimistic."
     )
     message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
     severity: Severity = "info" if by_chance else "serious" if len(rows) > 0.05 * len(test) else "warning"

@@ -43,6 +43,7 @@ from service_core.steps.clean import CleanRule
 from service_core.steps.derive import formula_errors
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.encode import DEFAULT_ENCODE, EncodeRule
+from service_core.steps.expect import ExpectRule
 from service_core.steps.impute import DEFAULT_IMPUTE, ImputeRule
 from service_core.steps.outliers import OutlierRule
 from service_core.steps.polynomial import PolynomialRule
@@ -123,6 +124,8 @@ class _BeforeFitting(_Keys):
     """New columns by formula, in order, such as `{"age": "sold - built"}`. New rows get them too."""
     duplicates: Duplicates = Duplicates()
     """What to do with repeated rows."""
+    expect: OneOrMore[ExpectRule] = Field(default=[])
+    """Rules that the job's rows and all new rows must meet, such as a range or a unique key."""
     split: Split | None = None
     """How rows are held out. Default: a 20% test part and 5 folds; without a target, no split."""
 
@@ -238,6 +241,14 @@ class Spec(_FittedSteps, _BeforeFitting):
     def clean_rules(self) -> list[CleanRule]:
         return self.clean if isinstance(self.clean, list) else [self.clean]
 
+    def expect_rules(self) -> list[ExpectRule]:
+        return self.expect if isinstance(self.expect, list) else [self.expect]
+
+    @property
+    def reads_spelling(self) -> bool:
+        """Whether a rule needs the dataset's numbers and dates as the file spelt them."""
+        return any(rule.reads_spelling for rule in self.expect_rules())
+
     def asks_for(self, step: str, rule: Rule) -> bool:
         """Whether a rule is the user's own. A resolved spec spells out the defaults, which does not make them so."""
         rules = self.rules(step)
@@ -270,7 +281,7 @@ class Spec(_FittedSteps, _BeforeFitting):
             yield from ((f"{pointer}/{position}", name) for position, name in enumerate(names or ()))
 
     def _located_rules(self) -> Iterator[tuple[str, Method]]:
-        steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules()}
+        steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules(), "expect": self.expect_rules()}
         steps |= {step: self.rules(step) for step in FITTED_STEPS}
         for step, rules in steps.items():
             yield from ((self.pointer(step, position), rule) for position, rule in enumerate(rules))
@@ -320,6 +331,9 @@ def read_spec(given: Any, column_names: Collection[str]) -> Spec:
         spec = Spec.model_validate(sound)
     errors += formula_errors(spec.derive, column_names, spec.target)
     column_names = dict.fromkeys([*column_names, *spec.derive])
+    for position, rule in enumerate(spec.expect_rules()):
+        for key, message in rule.formula_errors(column_names):
+            errors.append(FieldError(pointer=f"{spec.pointer('expect', position)}/{key}", message=message))
     unknown = [(pointer, name) for pointer, name in spec.named_columns() if name not in column_names]
     for pointer, name in unknown[:100]:
         message = f"The data has no column {quoted(name)}. {did_you_mean(name, column_names)}"

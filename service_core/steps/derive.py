@@ -34,6 +34,11 @@ def formula_errors(formulas: Formulas, column_names: Collection[str], target: st
         known[name] = None
 
 
+def check_formula(formula: str, column_names: Collection[str]) -> None:
+    """Raise `FormulaError` if the formula reads an unknown column or misuses a function."""
+    _check(parse(formula), column_names, None)
+
+
 def _check(node: Node, known: Collection[str], target: str | None) -> None:
     if isinstance(node, Reference):
         if node.name == target:
@@ -100,16 +105,22 @@ def derive(table: Table, formulas: Formulas, *, is_training: bool = True) -> Tab
     """
     for name, formula in formulas.items():
         try:
-            with np.errstate(all="ignore"):
-                column = _evaluate(parse(formula), table, is_training)
+            column = evaluate(formula, table, is_training=is_training)
         except FormulaError as error:
             raise Problem(
                 "invalid_spec", f"{quoted(name)}: {error}", pointer=pointer_to("spec", "derive", name)
             ) from None
-        values = np.broadcast_to(column.values, len(table)).copy()
-        column = Column("category" if column.has_levels else column.kind, values, column.levels)
+        column = Column("category" if column.has_levels else column.kind, column.values, column.levels)
         table = table.updated({name: with_sorted_levels(column) if column.has_levels else column})
     return table
+
+
+def evaluate(formula: str, table: Table, *, is_training: bool) -> Column:
+    """Compute a formula for every row. Raise `FormulaError` if it does not suit the types of its columns."""
+    with np.errstate(all="ignore"):
+        column = _evaluate(parse(formula), table, is_training)
+    # A formula of constants gives a single value.
+    return column if len(column.values) == len(table) else column.with_values(column.values.repeat(len(table)))
 
 
 def _evaluate(node: Node, table: Table, is_training: bool) -> Column:

@@ -106,6 +106,7 @@ def _result(
         task=plan.spec.task,
         rows=final.rows,
         steps=final.steps,
+        expectations=plan.parts.prepared.expectations or None,
         cv=analysis.cv() if analysis else None,
         test=test,
         importance=analysis.importance() if analysis else None,

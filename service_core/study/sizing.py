@@ -22,13 +22,14 @@ class SpecSize(NamedTuple):
         split = spec.split or Split()
         grid = (spec.search and spec.search.grid) or {}
         n_candidates = limits.AUTO_OPTIONS if spec.search and spec.search.auto else math.prod(map(len, grid.values()))
-        n_rules = len(spec.clean_rules()) + len(spec.active_rules())
+        n_rules = len(spec.clean_rules()) + len(spec.expect_rules()) + len(spec.active_rules())
         require_at_most(n_rules, limits.RULES, "The number of rules", "Let one rule name several `columns`.", "/spec")
         require_at_most(
             n_candidates, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid"
         )
         # A formula has at most one operation for every two characters.
         n_rules += sum(map(len, spec.derive.values())) // 2
+        n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // 2
         if not spec.target or not split.folds:
             return cls(n_candidates, n_rules, 0, 1)
         # Leave-one-out may need a single fit, so it is judged once that is known.

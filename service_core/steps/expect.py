@@ -1,0 +1,269 @@
+"""Expectations: rules that the data must meet. They change no cell, and only find the rows that break them."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property, reduce
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, model_validator
+
+from service_core import limits
+from service_core.documents.base import optional
+from service_core.formats.values.cells import Cells, as_text, cell_text
+from service_core.formats.values.dates import read_date
+from service_core.formats.values.numbers import read_quantity
+from service_core.formats.values.parsing import Parsed, Reading
+from service_core.labels import aligned_levels
+from service_core.problems import listed, number_in_words, quoted
+from service_core.steps.base import REQUIRED, Method, SpecError
+from service_core.steps.derive import check_formula, columns_read, evaluate
+from service_core.steps.duplicates import first_of_key
+from service_core.steps.formulas.parsing import FormulaError, parse
+from service_core.table import Array, Column, Table, as_booleans, join_columns
+
+_MAX_VALUES = 10_000
+_ON_COLUMNS = {"columns": REQUIRED, "tolerance": 0.0}
+
+
+class CellsAsRead(NamedTuple):
+    """One column of a file before any rule changed it, with one cell for each source row."""
+
+    written: Cells
+    parsed: Parsed
+
+
+class CheckedRows(NamedTuple):
+    """The rows that expectations are tested on."""
+
+    table: Table  # after `clean`, `derive` and `duplicates`
+    as_read: Mapping[str, CellsAsRead]  # derived columns are absent
+    is_training: bool
+
+    def unreadable(self, name: str) -> Array:
+        """Return a mask of the cells that had content, but could not be read as their column's type."""
+        if name not in self.as_read or self.as_read[name].parsed.text is None:
+            return np.zeros(len(self.table), dtype=bool)
+        was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self.table.index]
+        return np.asarray(was_unreadable & self.table[name].missing())
+
+    def text(self, name: str) -> Column:
+        """Return a column as text. Numbers and dates are spelt as in the file, unless a rule has changed them."""
+        column = self.table[name]
+        if name not in self.as_read or (column.has_levels and self.as_read[name].parsed.text is None):
+            return _plain_text(column)
+        written, parsed = self.as_read[name]
+        is_as_read = self.unreadable(name)
+        if not column.has_levels:
+            is_as_read = is_as_read | (parsed.column.values[self.table.index] == column.values)
+        spelt = _plain_text(written.take(self.table.index))
+        spelt = spelt.relabelled([level.strip() for level in spelt.levels])
+        if is_as_read.all():
+            return spelt
+        both = join_columns([spelt, _plain_text(column.blanked(is_as_read))])
+        return both.with_values(np.where(is_as_read, *np.split(both.values, 2)))
+
+
+def _plain_text(cells: Cells) -> Column:
+    text = as_text(cells)
+    if isinstance(cells, Column) and cells.kind == "datetime":
+        return text.relabelled([level.removesuffix("T00:00:00") for level in text.levels])
+    return text
+
+
+class ExpectRule(Method):
+    """A rule that the data must meet, in the job and in all new rows.
+
+    It sees the values after `clean` and `derive`, and before any imputation. A missing value passes every rule except
+    `not_null`.
+    """
+
+    parameters = {
+        "not_null": _ON_COLUMNS,
+        "unique": _ON_COLUMNS,
+        "range": _ON_COLUMNS | {"min": None, "max": None},
+        "values": _ON_COLUMNS | {"values": REQUIRED},
+        "pattern": _ON_COLUMNS | {"pattern": REQUIRED},
+        "formula": {"formula": REQUIRED, "tolerance": 0.0},
+        "row_count": {"min": None, "max": None},
+    }
+
+    method: Literal["not_null", "unique", "range", "values", "pattern", "formula", "row_count"]
+    """What is expected. `unique` is over the listed columns together. `row_count` is tested by jobs and `check`."""
+    columns: list[str] | None = optional(min_length=1)
+    """The columns to test. A row fails if any of them does."""
+    min: float | str | None = optional()
+    """`range`: the lowest allowed number or ISO date. `row_count`: the fewest rows."""
+    max: float | str | None = optional()
+    """`range`: the highest allowed number or ISO date. `row_count`: the most rows."""
+    values: list[bool | float | str] = optional(min_length=1, max_length=_MAX_VALUES)
+    """`values`: the allowed values. Labels match whatever their case and spacing."""
+    pattern: str = optional(max_length=limits.FORMULA_CHARACTERS)
+    """`pattern`: a regular expression in RE2's syntax that must match the whole cell, as it is written."""
+    formula: str = optional()
+    """`formula`: a condition such as `end >= start`, in the language of `derive`."""
+    tolerance: float = optional(ge=0, lt=1)
+    """The share of the rows that may fail. Default 0."""
+    severity: Literal["error", "warning"] = Field(default="error")
+    """`error` refuses the rows. `warning` lets them through with the warning `expectation_failed`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.method in ("range", "row_count"):
+            self._check_bounds()
+        try:
+            if self.method == "formula":
+                parse(self.formula)
+            if self.method == "pattern":
+                # Checked on its own too, since `a)(b` would be valid within the anchoring group.
+                pc.match_substring_regex(pa.array([""]), self.pattern)
+                self._matches([""])
+        except FormulaError as error:
+            raise ValueError(str(error)) from None
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"{error}. The pattern's syntax is RE2's, which has no look-around.") from None
+        return self
+
+    def _check_bounds(self) -> None:
+        given = [bound for bound in (self.min, self.max) if bound is not None]
+        if self.method == "row_count" and (not given or self._has_date_bounds):
+            raise ValueError("`row_count` needs `min` or `max`, as numbers.")
+        if not given or any(map(math.isnan, self._bounds)):
+            raise ValueError("A range needs `min` or `max`: numbers, or ISO dates such as 2024-01-31.")
+        if len({isinstance(bound, str) for bound in given}) > 1:
+            raise ValueError("`min` and `max` must both be numbers, or both be dates.")
+        if self._bounds[0] > self._bounds[1]:
+            raise ValueError("`min` is above `max`.")
+
+    @property
+    def _has_date_bounds(self) -> bool:
+        return isinstance(self.min, str) or isinstance(self.max, str)
+
+    @cached_property
+    def _bounds(self) -> tuple[float, float]:
+        low, high = (read_date(bound) if isinstance(bound, str) else bound for bound in (self.min, self.max))
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns that the rule reads."""
+        return list(columns_read(self.formula) if self.method == "formula" else dict.fromkeys(self.columns or ()))
+
+    @property
+    def reads_spelling(self) -> bool:
+        """Whether the rule needs numbers and dates as the file spelt them."""
+        return self.method == "pattern"
+
+    def formula_errors(self, column_names: Collection[str]) -> Iterator[SpecError]:
+        """Report the unknown columns and functions of a formula."""
+        if self.method == "formula":
+            try:
+                check_formula(self.formula, column_names)
+            except FormulaError as error:
+                yield SpecError("formula", str(error))
+
+    def type_errors(self, rows: CheckedRows) -> Iterator[SpecError]:
+        """Report what the rule cannot test, given the types of its columns."""
+        kinds = {name: rows.table[name].kind for name in self.names}
+        wanted, noun = ("datetime", "dates") if self._has_date_bounds else ("number", "numbers")
+        if self.method == "range" and (unsuited := [name for name, kind in kinds.items() if kind != wanted]):
+            message = f"This range is of {noun}, which {listed(unsuited)} does not hold. Set its `type` in `columns`."
+            yield SpecError("columns", message)
+        if self.method == "formula":
+            try:
+                self._formula_failures(rows)
+            except FormulaError as error:
+                yield SpecError("formula", str(error))
+
+    def failures(self, rows: CheckedRows) -> Array:
+        """Return a mask of the rows that break the rule. `row_count` is not about single rows, and has none."""
+        if self.method == "formula":
+            return self._formula_failures(rows)
+        if self.method == "unique":
+            return self._repeats(rows)
+        masks = [self._cell_failures(rows, name) for name in self.names if name in rows.table.columns]
+        return reduce(np.logical_or, masks) if masks else np.zeros(len(rows.table), dtype=bool)
+
+    def offending_columns(self, rows: CheckedRows) -> list[str]:
+        """Return the columns by which these failing rows break the rule."""
+        if self.method in ("formula", "unique"):
+            return self.names
+        return [name for name in self.names if name in rows.table.columns and self._cell_failures(rows, name).any()]
+
+    def _cell_failures(self, rows: CheckedRows, name: str) -> Array:
+        """Return a mask of one column's cells that break a rule about single cells."""
+        column = rows.table[name]
+        if self.method == "not_null":
+            return column.missing()
+        if self.method == "range":
+            is_broken = (column.values < self._bounds[0]) | (column.values > self._bounds[1])
+        elif self.method == "values":
+            is_broken = self._is_unlisted(column)
+        else:
+            text = rows.text(name)
+            is_broken = text.per_row(~self._matches(list(text.levels)), False)
+        return np.asarray(is_broken | rows.unreadable(name))
+
+    def rows_out_of_bounds(self, n_rows: int) -> int:
+        """For `row_count`, return how many rows too few or too many there are."""
+        low, high = self._bounds
+        return math.ceil(max(low - n_rows, n_rows - high, 0))
+
+    def _matches(self, texts: list[str]) -> Array:
+        # RE2 takes linear time, whatever the pattern.
+        found = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{self.pattern})$")
+        return np.asarray(found.to_numpy(zero_copy_only=False))
+
+    @cached_property
+    def _allowed_labels(self) -> dict[str, int]:
+        return {cell_text(value).strip(): 1 for value in self.values}
+
+    def _is_unlisted(self, column: Column) -> Array:
+        if column.has_levels:
+            aligned = aligned_levels(column, self._allowed_labels, tells_variants_apart=True)
+            return aligned.per_row([level not in self._allowed_labels for level in aligned.levels], False)
+        read: Callable[[str], float] = read_date if column.kind == "datetime" else _read_number
+        allowed = [read(value) if isinstance(value, str) else float(value) for value in self.values]
+        return np.asarray(~(np.isin(column.values, allowed) | column.missing()))
+
+    def _repeats(self, rows: CheckedRows) -> Array:
+        """The first row with a key passes, and every later row with that key fails."""
+        if len(rows.table) < 2:
+            return np.zeros(len(rows.table), dtype=bool)
+        # An id such as A-17 among numbers has no value, but can be repeated all the same.
+        as_written = {name: rows.text(name) for name in self.names if rows.unreadable(name).any()}
+        return np.asarray(first_of_key(rows.table.updated(as_written), self.names) != np.arange(len(rows.table)))
+
+    def _formula_failures(self, rows: CheckedRows) -> Array:
+        result = as_booleans(evaluate(self.formula, rows.table, is_training=rows.is_training))
+        if rows.is_training and (result.has_levels or not np.isin(result.present(), (0, 1)).all()):
+            raise FormulaError(0, "An expectation's formula must be a condition, such as end >= start.")
+        return np.asarray(result.values == 0)
+
+    def description(self) -> str:
+        """Say what the rule expects, as a clause."""
+        subject = listed(self.names, 10)
+        if self.method == "not_null":
+            return f"{subject} must not be missing"
+        if self.method == "unique":
+            return f"{subject} must be unique" + (" together" if len(self.names) > 1 else "")
+        if self.method == "values":
+            return f"{subject} must be one of {listed(self._allowed_labels, 10)}"
+        if self.method == "pattern":
+            return f"{subject} must match {quoted(self.pattern)}"
+        if self.method == "formula":
+            return f"{quoted(self.formula)} must hold"
+        sides = {"at least": self.min, "at most": self.max}
+        bounds = [f"{side} {_in_words(bound)}" for side, bound in sides.items() if bound is not None]
+        return f"{subject or 'The number of rows'} must be {' and '.join(bounds)}"
+
+
+def _read_number(text: str) -> float:
+    quantity = read_quantity(text)
+    return quantity.with_point if quantity else math.nan
+
+
+def _in_words(bound: float | str) -> str:
+    return bound if isinstance(bound, str) else number_in_words(bound)
