@@ -8,7 +8,7 @@ export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
-.PHONY: run test test-floors test-cluster test-browser test-image soak lint bench bench-bias-variance bench-warnings \
+.PHONY: run test test-floors test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
 	bench-nothing-lost bench-accuracy openapi lock
 
 run: $(INSTALLED)
@@ -28,6 +28,10 @@ test-floors:
 # Needs PostgreSQL's server programs; the tests start their own server.
 test-cluster: $(INSTALLED_DEV)
 	$(BIN)/pytest -m cluster $(ARGS)
+
+# Mounts a small tmpfs in a namespace of its own, so it needs Linux with user namespaces, and no root.
+test-disk: $(INSTALLED_DEV)
+	unshare --map-root-user --mount $(BIN)/pytest -m disk $(ARGS)
 
 # Needs `chromium` on PATH.
 test-browser: $(INSTALLED_DEV)

@@ -3,7 +3,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import Api  # noqa: E402
+from tests.support import LAB, SALES, SALES_SPARE, Api, bearer  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -12,4 +12,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def api(tmp_path_factory):
     with Api(tmp_path_factory.mktemp("service")) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def keyed_api(tmp_path_factory):
+    """A service with two owners and tight limits. Requests come from `sales` unless they carry another key."""
+    keys = f"sales:{SALES},sales:{SALES_SPARE},lab:{LAB}"
+    limits = {"MAX_QUEUED_JOBS": 3, "STALL_SECONDS": 1, "CONCURRENT_JOBS": 1}
+    with Api(tmp_path_factory.mktemp("keyed"), API_KEYS=keys, **limits) as client:
+        client.headers.update(bearer(SALES))
         yield client

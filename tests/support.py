@@ -29,6 +29,7 @@ BIN = Path(sys.executable).parent
 QUICK = {"bias_variance": {"rounds": 0}}
 WHOLE = {"duplicates": {"action": "keep"}}
 NUMBERS, LABELS = ["age", "income", "visits"], ["city", "plan"]
+SALES, SALES_SPARE, LAB = (letter * 24 for letter in "abc")  # API keys, named after their owners
 HOSTILE = "<script>alert(1)</script>$x^$"
 
 
@@ -112,6 +113,10 @@ def refused(response, status, *words):
         response.text
     )
     assert all(word in response.text for word in words), response.text
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
 
 
 def eventually(condition, seconds=90):

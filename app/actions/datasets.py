@@ -30,7 +30,8 @@ _PROFILE_MEMORY_PER_CELL = 32
 
 @asynccontextmanager
 async def new_slot(caller: Caller) -> AsyncIterator[DatasetSlot]:
-    """A refused or abandoned request leaves no rows behind."""
+    """Choose where a request's rows are stored, and remove them again if it is refused or abandoned."""
+    await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
     slot = DatasetSlot(caller.service.files, new_id())
     try:
         yield slot

@@ -30,9 +30,12 @@ from service_core.study.schedule import likely_seconds, most_fits
 from service_core.study.sizing import SpecSize
 
 from ..http.queries import MAX_NAME_LENGTH
+from ..serving.text_cost import max_characters, pattern_steps
 
 _MEMORY_PER_BYTE = 8
 _SMALL_CHECKING_STEPS = 2_000_000
+_SMALL_CHARACTERS = 256_000
+_SMALL_STORED_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,10 @@ class Upload:
 
     @property
     def is_small(self) -> bool:
-        """What is packed may unpack to any size."""
-        return isinstance(self.content, bytes) and not is_packed(self.content)
+        """Whether reading it is sure to be quick. A compressed file may unpack to any size."""
+        if isinstance(self.content, Path) or is_packed(self.content):
+            return False
+        return max_characters(self.content) <= _SMALL_CHARACTERS
 
     @property
     def megabytes(self) -> float:
@@ -175,11 +180,16 @@ def _submission(given: _Envelope, new: NewDataset | None) -> Submission:
     return Submission(given.spec, dataset_id, given.test_dataset_id, request_hash, new, _printable(given.name))
 
 
-def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> bool:
-    """By arithmetic alone. Refuses a job that is past a limit."""
+def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None, n_bytes: int) -> bool:
+    """Decide, without loading any rows, whether checking a job is sure to be quick. Refuse one that is past a limit.
+
+    `n_bytes` is the stored size of the datasets. They are compressed, so it does not bound the work of a pattern.
+    """
     summary = dataset.summary
     size = SpecSize.checked(read_spec(spec, dict.fromkeys(column.name for column in summary.columns)), summary.n_rows)
     n_rows = summary.n_rows + (test_dataset.summary.n_rows if test_dataset else 0)
+    if n_bytes > _SMALL_STORED_BYTES or pattern_steps(spec):
+        return False
     return size.checking_steps(n_rows, len(summary.columns)) <= _SMALL_CHECKING_STEPS
 
 

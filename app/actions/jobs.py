@@ -79,11 +79,12 @@ async def _receive(caller: Caller, slot: DatasetSlot, query: SubmitQuery) -> Sub
 
 
 async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | None) -> Record:
-    dataset, name = await _dataset_and_name(caller, submission)
+    dataset, n_bytes, name = submission.new_dataset or await _find_dataset(caller, submission.dataset_id)
     test = None
     if submission.test_dataset_id is not None:
-        test = StoredDataset.of(await caller.query(datasets.find, submission.test_dataset_id))
-    is_small = await caller.in_thread(partial(ingestion.are_checks_small, submission.spec, dataset, test))
+        test, test_bytes, _ = await _find_dataset(caller, submission.test_dataset_id)
+        n_bytes += test_bytes
+    is_small = await caller.in_thread(partial(ingestion.are_checks_small, submission.spec, dataset, test, n_bytes))
     check = partial(ingestion.estimate_job, caller.service.files, submission.spec, dataset, test)
     megabytes = (dataset.n_cells + (test.n_cells if test else 0)) * _CHECK_MEMORY_PER_CELL / 2**20
     work = Work(check, megabytes, "Checking the job", "Use fewer rows, rules or values in `search.grid`")
@@ -92,11 +93,10 @@ async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | 
     return await caller.in_thread(partial(queue.enqueue, caller.backend, caller.owner, key, named, estimate))
 
 
-async def _dataset_and_name(caller: Caller, submission: Submission) -> tuple[StoredDataset, str | None]:
-    if submission.new_dataset:
-        return submission.new_dataset.stored, submission.new_dataset.name
-    record = await caller.query(datasets.find, submission.dataset_id)
-    return StoredDataset.of(record), record.name
+async def _find_dataset(caller: Caller, dataset_id: str) -> tuple[StoredDataset, int, str | None]:
+    """Return a dataset with its stored size and its name."""
+    record = await caller.query(datasets.find, dataset_id)
+    return StoredDataset.of(record), record.stored_bytes, record.name
 
 
 async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:

@@ -17,6 +17,7 @@ from ..runtime.service import Caller, Headers, respond_from_memory
 from ..serving.operations import Operation
 from ..serving.pipeline_cache import LoadedPipeline
 from ..serving.sources import JobSource, NamedSource, StoredPipeline, load
+from ..serving.text_cost import max_characters
 from .ingestion import Upload
 
 # Work is counted in steps of arithmetic. This many take some twenty milliseconds.
@@ -47,11 +48,14 @@ class _Request:
         return self.operation.write(loaded.pipeline, rows or self.rows(loaded), self.output_format, file)
 
     def answer_if_small(self, loaded: LoadedPipeline) -> Response | None:
+        """Answer in this thread if the work is sure to be small, by its characters and by its rows."""
+        text_steps = max_characters(self.upload.read()) * loaded.character_steps
+        if text_steps > _SMALL_STEPS:
+            return None
         rows = self.rows(loaded)
-        steps = self.operation.steps_per_row(loaded) + _STEPS_PER_ANSWERED_CELL * self.operation.output_width(
-            loaded.pipeline
-        )
-        is_small = rows.n_rows * steps <= _SMALL_STEPS
+        writing_steps = _STEPS_PER_ANSWERED_CELL * self.operation.output_width(loaded.pipeline)
+        row_steps = rows.n_rows * (self.operation.steps_per_row(loaded) + writing_steps)
+        is_small = text_steps + row_steps <= _SMALL_STEPS
         return respond_from_memory(partial(self.write, loaded, rows)) if is_small else None
 
     def as_work(self, loaded: LoadedPipeline) -> Work[Headers]:

@@ -18,7 +18,7 @@ from service_core.storage import jobs
 from service_core.storage.outputs import Outputs
 
 from ..http.queries import JobDataQuery, PageQuery
-from ..http.responses import JSON, StoredTable, as_download, table_response, writing_work
+from ..http.responses import JSON, StoredTable, accept_header, as_download, table_response, writing_work
 from ..runtime.service import Caller
 
 
@@ -68,7 +68,7 @@ async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
         outputs = Outputs.of(caller.service.files, job)
     except Problem as problem:
         # A browser's address bar asks for XHTML too, which no program does.
-        if "application/xhtml" not in caller.request.headers.get("accept", ""):
+        if "application/xhtml" not in accept_header(caller.request):
             raise
         return HTMLResponse(await caller.in_thread(partial(render_refusal, problem.details)), problem.details.status)
     origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)

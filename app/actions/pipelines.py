@@ -55,7 +55,9 @@ async def put(caller: Caller, name: str) -> Response:
 async def _set_current(caller: Caller, name: str, given: FromJob | ToVersion | str) -> NameUpdate:
     quota = caller.service.settings.max_storage_mb
     if isinstance(given, ToVersion):
+        await caller.in_thread(caller.backend.reserve.make_room)
         return await caller.query(pipelines.roll_back, name, given.version)
+    await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
     if isinstance(given, str):
         return await caller.query(pipelines.put, name, given, None, quota)
     document = await caller.in_thread(lambda: JobSource(given.job_id).find(caller).read())
@@ -75,6 +77,7 @@ async def show(caller: Caller, source: NamedSource | JobSource, *, download: boo
 
 
 async def delete(caller: Caller, name: str, version: int | None) -> None:
+    await caller.in_thread(caller.backend.reserve.make_room)
     await caller.query(pipelines.delete, name, version)
 
 

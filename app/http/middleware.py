@@ -62,6 +62,8 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 marks = [(b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")]
+                if scope.get("varies_with_accept"):
+                    marks.append((b"vary", b"Accept"))
                 message["headers"] = [*message.get("headers", ()), *marks]
             await send(message)
 

@@ -37,7 +37,7 @@ _FILE = _BINARY | {
     "description": "Delimited text, xlsx, Parquet, JSON or JSON Lines. It may be gzipped.",
     "examples": [""],
 }
-_RARE_OPTIONS = {*ReadOptions.model_fields, "index", "escape_formulas", "Idempotency-Key"}
+_RARE_OPTIONS = {*ReadOptions.model_fields, "index", "escape_formulas", "bom", "Idempotency-Key"}
 # What Swagger UI fills in: a short answer, and the report as a link.
 _OPTION_EXAMPLES = {
     ("create_job", "limit"): 3,

@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from service_core.codes import ProblemCode
 from service_core.documents.notices import FieldError
@@ -31,7 +32,7 @@ _MEANINGS = {
     409: "The record is not in a state that allows this.",
     413: "The body, or what it unpacks to, is over the upload limit.",
     415: "The file is not a table.",
-    422: "The request cannot be carried out. `errors` lists every fault.",
+    422: "The request cannot be carried out. `errors` lists every error.",
     429: "Too many of your jobs or requests are waiting. Try again after `Retry-After` seconds.",
     503: "The database or the file store does not answer, or the replica is stopping. Try again.",
     507: "The service's storage, or your quota of it, is full.",
@@ -48,8 +49,22 @@ def problem_response(error: Exception) -> Response:
     return Response(details.model_dump_json(), details.status, headers, PROBLEM_TYPE)
 
 
-async def handle_error(_: Request, error: Exception) -> Response:
-    return problem_response(error)
+async def handle_error(request: Request, error: Exception) -> Response:
+    response = problem_response(error)
+    if response.status_code == 405:
+        response.headers["allow"] = ", ".join(_allowed_methods(request))
+    return response
+
+
+def _allowed_methods(request: Request) -> list[str]:
+    """List the methods of all routes with this path. Starlette's own `Allow` covers only the first route."""
+
+    def has_route(method: str) -> bool:
+        scope = {**request.scope, "method": method}
+        return any(route.matches(scope)[0] == Match.FULL for route in request.app.routes)
+
+    methods = [method for method in ("GET", "POST", "PUT", "PATCH", "DELETE") if has_route(method)]
+    return [*methods, "HEAD"] if "GET" in methods else methods
 
 
 def as_problem(error: Exception) -> Problem:

@@ -74,6 +74,8 @@ class FormatQuery(Options):
     """Add each row's position in the source to a file, as the column `_row`."""
     escape_formulas: bool = True
     """In CSV, put `'` before text that a spreadsheet would run as a formula. False makes the CSV exact."""
+    bom: bool = False
+    """Start a CSV with a byte-order mark. Excel needs it to read text that is not ASCII as UTF-8."""
 
 
 class PageQuery(FormatQuery):

@@ -1,4 +1,7 @@
-"""A shortcut past FastAPI's parameter solving, which would be a quarter of a one-row request."""
+"""A shortcut past FastAPI's dependency and parameter solving, for the two routes that serve single rows.
+
+It validates each distinct query string once. Without it, a one-row prediction takes about 25% more CPU time.
+"""
 
 import inspect
 from collections.abc import Callable, Coroutine
@@ -18,7 +21,7 @@ _QUICK_VERBS = ("/predict", "/transform")
 
 
 class QuickRoute(APIRoute):
-    """For endpoints of one path parameter, `caller` and `query`. A request with any fault takes the plain way."""
+    """For endpoints that take one path parameter, `caller` and `query`. An invalid request is left to FastAPI."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         plain = super().get_route_handler()

@@ -1,5 +1,6 @@
 """Writing answers. The `write_` functions run in a thread or in a child process, so they take plain values."""
 
+import codecs
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,7 +50,13 @@ def file_format(request: Request, query: FormatQuery) -> FileFormat | None:
     """The file format that is asked for, or None for JSON."""
     if query.format:
         return None if query.format == "json" else query.format
-    return _preferred(request.headers.get("accept", "*/*"))
+    return _preferred(accept_header(request))
+
+
+def accept_header(request: Request) -> str:
+    """Return `Accept`, and have the middleware tell caches that the response depends on it."""
+    request.scope["varies_with_accept"] = True
+    return request.headers.get("accept", "*/*")
 
 
 @lru_cache(64)
@@ -78,6 +85,8 @@ def write_download(
     file: IO[bytes],
     extras: WorkbookExtras | None = None,
 ) -> dict[str, str]:
+    if output_format == "csv" and query.bom:
+        file.write(codecs.BOM_UTF8)
     write_file(
         table,
         file,

@@ -55,7 +55,7 @@ async def list_versions(name: Name, caller: CurrentCaller) -> Response:
 
 @router.delete("/{name}", status_code=204, responses=problem_docs(404, 409))
 async def delete_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> None:
-    """Delete the name with all its versions or, with `version`, one that is neither the current nor the newest."""
+    """Delete the name with all its versions or, with `version`, one that is not the current one."""
     await pipelines.delete(caller, name, query.version)
 
 

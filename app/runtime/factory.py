@@ -49,6 +49,6 @@ def create_app(service: Service, address: str) -> FastAPI:
     app = create_api()
     app.state.service = service
     app.state.probes = Probes(service.backend)
-    app.state.metrics = Metrics()
+    app.state.metrics = Metrics(service.settings.data_dir.absolute())
     app.add_middleware(RequestMiddleware, metrics=app.state.metrics, settings=service.settings, address=address)
     return app

@@ -24,6 +24,11 @@ class JsonFormatter(logging.Formatter):
         return orjson.dumps(entry, default=str).decode()
 
 
+def _is_not_about_an_upgrade(record: logging.LogRecord) -> bool:
+    """Drop uvicorn's two warnings for each request that offers HTTP/2. Declining that offer is normal."""
+    return not str(record.msg).startswith(("Unsupported upgrade request", "No supported WebSocket library"))
+
+
 def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
@@ -31,6 +36,7 @@ def configure_logs(level: str) -> None:
     logging.captureWarnings(True)
     for name in ("foldwise", "uvicorn.error"):
         logging.getLogger(name).setLevel(level.upper())
+    logging.getLogger("uvicorn.error").addFilter(_is_not_about_an_upgrade)
     # DBOS installs a plain-text handler of its own unless it finds one.
     dbos = logging.getLogger("dbos")
     dbos.handlers = [handler]

@@ -1,5 +1,8 @@
 """Prometheus metrics. Labels hold route templates, never ids or owners."""
 
+import shutil
+from pathlib import Path
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from .health import QueueStats
@@ -9,7 +12,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, data_dir: Path) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._requests = Counter(
@@ -20,6 +23,8 @@ class Metrics:
         )
         self._jobs = Gauge("foldwise_jobs", "Stored jobs, on all replicas", ["state"], registry=registry)
         self._workers = Gauge("foldwise_workers", "Workers with a recent heartbeat", registry=registry)
+        self._free_bytes = Gauge("foldwise_disk_free_bytes", "Free space in the data folder", registry=registry)
+        self._free_bytes.set_function(lambda: shutil.disk_usage(data_dir).free)
         self._database_up = Gauge("foldwise_database_up", "Whether the database answered", registry=registry)
 
     def observe(self, method: str, route: str, status: int, seconds: float) -> None:

@@ -110,6 +110,9 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         app,
         host,
         port,
+        # httptools, the default, drops the body of a request with `Upgrade: h2c`, which Java's HttpClient sends.
+        http="h11",
+        ws="none",
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=GRACE_SECONDS + 2,

@@ -1,21 +1,34 @@
-"""Fitted pipelines that are ready to use. They are kept by what never changes: an attempt's folder, or a version."""
+"""Fitted pipelines that are parsed and ready to use. A key names a stored pipeline that never changes."""
 
+import asyncio
 import threading
-from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from service_core.pipeline.saved import FittedPipeline
+
+from .text_cost import pattern_steps
 
 _MEMORY_PER_JSON_BYTE = 6
 _JSON_BYTES_PER_PARAMETER = 16
 _STEPS_PER_FORMULA_CHARACTER = 20
+_STEPS_TO_READ_A_CHARACTER = 5
+_STEPS_TO_TOKENISE_A_CHARACTER = 200
 
 
 class LoadedPipeline(NamedTuple):
+    """A pipeline with estimates of its memory and of its work, in steps of arithmetic."""
+
     pipeline: FittedPipeline
     megabytes: float
-    n_parameters: int  # of the steps, none of which touches one more than once for a row
-    model_steps: int  # of arithmetic, for one prediction
+    n_parameters: int  # of the preprocessing, each of which costs a step for each row
+    model_steps: int  # for each row, on top of the transform
+    character_steps: int  # for each character that is sent
 
     @classmethod
     def of(cls, document: bytes) -> "LoadedPipeline":
@@ -25,36 +38,50 @@ class LoadedPipeline(NamedTuple):
         members_bytes = sum(len(member.model_dump_json(include={"steps"})) for member in members)
         # A model's arrays are smaller in memory than in JSON, unlike the steps' objects.
         memory = len(document) + _MEMORY_PER_JSON_BYTE * (steps_bytes + members_bytes)
+        # No step uses one of its parameters more than once for a row.
         n_parameters = steps_bytes // _JSON_BYTES_PER_PARAMETER
         n_parameters += _STEPS_PER_FORMULA_CHARACTER * sum(map(len, (pipeline.derive or {}).values()))
         model_steps = members_bytes // _JSON_BYTES_PER_PARAMETER + sum(each.fitted.steps_per_row for each in members)
-        return cls(pipeline, memory / 2**20, n_parameters, model_steps)
+        has_text = any(column.type == "text" for column in pipeline.features)
+        character_steps = _STEPS_TO_TOKENISE_A_CHARACTER if has_text else _STEPS_TO_READ_A_CHARACTER
+        character_steps += pattern_steps(pipeline.model_dump(exclude={"inputs", "outputs", "model"}))
+        return cls(pipeline, memory / 2**20, n_parameters, model_steps, character_steps)
 
 
 def megabytes_for(document: bytes) -> float:
-    """At the peak, while it is parsed."""
+    """Estimate the peak memory of parsing a stored pipeline."""
     return _MEMORY_PER_JSON_BYTE * len(document) / 2**20
 
 
+@dataclass
+class _SharedLoad:
+    """The state that concurrent requests for one pipeline share. It lives as long as one of them waits for it."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    result: LoadedPipeline | None = None
+
+
 class PipelineCache:
-    """Drops the least recently used."""
+    """Keeps the most recently used pipelines, up to a total size."""
 
     def __init__(self, megabytes: float) -> None:
-        self._room = self._megabytes = megabytes
-        self._kept: OrderedDict[str, LoadedPipeline] = OrderedDict()
+        self._kept: LRUCache[str, LoadedPipeline] = LRUCache(megabytes, getsizeof=lambda loaded: loaded.megabytes)
         self._lock = threading.Lock()
+        self._loads: WeakValueDictionary[str, _SharedLoad] = WeakValueDictionary()
 
     def get(self, key: str) -> LoadedPipeline | None:
         with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
             return self._kept.get(key)
 
-    def keep(self, key: str, loaded: LoadedPipeline) -> None:
-        with self._lock:
-            if key in self._kept or loaded.megabytes > self._megabytes:
-                return
-            self._kept[key] = loaded
-            self._room -= loaded.megabytes
-            while self._room < 0 and self._kept:
-                self._room += self._kept.popitem(last=False)[1].megabytes
+    async def get_or_load(self, key: str, load: Callable[[], Awaitable[LoadedPipeline]]) -> LoadedPipeline:
+        """Load a pipeline once for all concurrent requests. If the loading request fails, the next one takes over."""
+        if loaded := self.get(key):
+            return loaded
+        shared = self._loads.setdefault(key, _SharedLoad())
+        async with shared.lock:
+            if shared.result is None:
+                shared.result = await load()
+                # cachetools raises ValueError for an item that is larger than the whole cache.
+                with self._lock, suppress(ValueError):
+                    self._kept[key] = shared.result
+            return shared.result

@@ -50,12 +50,12 @@ def of_version(caller: Caller, record: Record) -> StoredPipeline:
 
 
 async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
-    if loaded := caller.service.pipelines.get(stored.key):
-        return loaded
+    return await caller.service.pipelines.get_or_load(stored.key, partial(_read_and_parse, caller, stored))
+
+
+async def _read_and_parse(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
     document = await caller.in_thread(stored.read)
     work = Work(
         partial(LoadedPipeline.of, document), megabytes_for(document), "Loading the pipeline", "Fit a smaller model"
     )
-    loaded = await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)
-    caller.service.pipelines.keep(stored.key, loaded)
-    return loaded
+    return await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)

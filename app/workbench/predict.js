@@ -41,7 +41,7 @@ function showPredictions() {
   const save = () => {
     // A browser keeps no file over a reload.
     if (lastFile?.name !== shown.name) throw { detail: `Drop ${shown.name} here again to download its predictions.` };
-    return download(path(), { query: { format: "csv", on_invalid: shown.onInvalid }, body: asForm(lastFile) });
+    return download(path(), { query: { format: "csv", bom: true, on_invalid: shown.onInvalid }, body: asForm(lastFile) });
   };
   const facts = [
     `${counted(shown.total, "row")}${shown.total > SHOWN_ROWS ? `, of which these are the first ${SHOWN_ROWS}` : ""}.`,

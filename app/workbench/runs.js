@@ -94,7 +94,7 @@ async function showResult(id) {
   fill(
     $("downloads"),
     h("span", { className: "soft" }, "Download"),
-    button("Cleaned CSV", "data", { stage: "cleaned", format: "csv" }),
+    button("Cleaned CSV", "data", { stage: "cleaned", format: "csv", bom: true }),
     button("Cleaned workbook", "data", { stage: "cleaned", format: "xlsx" }),
     button("Report", "report", { download: true }),
     button("Pipeline", "pipeline", { download: true }),

@@ -13,6 +13,7 @@ from service_core import __version__
 from service_core.documents.notices import Notice, ProblemDetails
 from service_core.evaluation.engine.tasks import Outcome, Outcomes, seconds_for_each
 from service_core.evaluation.plan import Plan
+from service_core.jobs.accepted_spec import changed_defaults
 from service_core.pipeline.spec import read_spec
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
@@ -43,7 +44,8 @@ class AttemptResult(NamedTuple):
 @dataclass(frozen=True)
 class JobInputs:
     job_id: str
-    spec: Any
+    spec: dict[str, Any]  # as it was sent
+    accepted_spec: dict[str, Any]  # with the defaults of the release that accepted it
     dataset: StoredDataset
     test_dataset: StoredDataset | None
     files: Files
@@ -54,7 +56,10 @@ class JobInputs:
         return _BYTES_PER_CELL * self.cells / 2**20
 
     def plan(self) -> Plan:
-        return load_plan(self.files, self.spec, self.dataset, self.test_dataset)
+        plan = load_plan(self.files, self.spec, self.dataset, self.test_dataset)
+        if pinned := changed_defaults(self.accepted_spec, plan.spec):
+            return load_plan(self.files, self.spec | pinned, self.dataset, self.test_dataset)
+        return plan
 
 
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:

@@ -12,6 +12,7 @@ from service_core.jobs.child import ChildRunner
 from service_core.jobs.config import Config
 from service_core.storage import database, migrating
 from service_core.storage.files import Files
+from service_core.storage.reserve import DiskReserve
 
 APPLICATION = "foldwise"
 # Change it only with the workflows' steps. Unfinished jobs of another version are queued anew.
@@ -30,12 +31,17 @@ class Backend:
     files: Files
     queue: DBOSClient
     scratch: Path
+    reserve: DiskReserve
     children: ChildRunner
     wake_worker: Callable[[str], None] = lambda queue: None  # set by a worker in the same process
 
 
 def open_backend(config: Config) -> Backend:
     config.scratch_dir.mkdir(parents=True, exist_ok=True)
+    scratch.remove_abandoned(config.scratch_dir)
+    reserve = DiskReserve.beside(config.database)
+    if not reserve.refill():
+        reserve.make_room()
     migrating.migrate(config.database)
     engine = database.connect(config.database)
     files = Files(config.storage, database.installation_id(engine))
@@ -45,6 +51,5 @@ def open_backend(config: Config) -> Backend:
         application_name=APPLICATION,
         retry_connection_errors=False,
     )
-    scratch.remove_abandoned(config.scratch_dir)
     folder = scratch.create_locked_folder(config.scratch_dir)
-    return Backend(config, engine, files, queue, folder, ChildRunner(config, folder))
+    return Backend(config, engine, files, queue, folder, reserve, ChildRunner(config, folder, reserve))

@@ -25,6 +25,7 @@ from service_core.jobs.budget import Abandoned, Budget, Reservation
 from service_core.jobs.config import Config
 from service_core.problems import Problem
 from service_core.storage.files import disk_full, is_disk_full
+from service_core.storage.reserve import DiskReserve
 
 T = TypeVar("T")
 # Gets the stage and the fits done so far, a few times a second. Returns whether the work is still wanted.
@@ -57,15 +58,18 @@ def internal_error() -> Problem:
 
 
 class ChildRunner:
-    def __init__(self, config: Config, scratch: Path) -> None:
+    def __init__(self, config: Config, scratch: Path, disk_reserve: DiskReserve) -> None:
         self._config = config
         self._scratch = scratch
+        self._disk_reserve = disk_reserve
         self.budget = Budget(config.memory_mb, config.job_processes)
 
     def run(self, work: Work[T], watcher: Watcher) -> T:
         """Raises `Abandoned` once the watcher no longer wants the work."""
         megabytes = work.megabytes
         processes = self._config.job_processes if work.fits_models else 1
+        # The child's temporary folder needs a little space, even if the work only loads a model.
+        self._disk_reserve.make_room(is_essential=False)
         while watcher("preparing", 0):
             with self.budget.reserve(megabytes, processes, lambda: watcher("preparing", 0)) as reservation:
                 with (

@@ -132,15 +132,20 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
 def cancel_job(backend: Backend, owner: str, job_id: str) -> Record:
     """The worker that runs it, or that takes it later, sees the new state and stops. A finished job stays as it is."""
     jobs.find(backend.engine, owner, job_id)
+    backend.reserve.make_room()
     jobs.cancel(backend.engine, job_id)
     return jobs.find(backend.engine, owner, job_id)
 
 
 def delete_job(backend: Backend, owner: str, job_id: str) -> None:
+    backend.reserve.make_room()
     jobs.delete(backend.engine, owner, job_id)
     backend.files.discard(jobs.job_folder(job_id))
+    backend.reserve.refill()
 
 
 def delete_dataset(backend: Backend, owner: str, dataset_id: str) -> None:
+    backend.reserve.make_room()
     datasets.delete(backend.engine, owner, dataset_id)
     backend.files.discard(dataset_folder(dataset_id))
+    backend.reserve.refill()

@@ -41,7 +41,7 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
     except Problem as problem:
         # First, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
-        retry_on_outage(partial(jobs.fail, backend.engine, job_id, problem))
+        retry_on_outage(partial(_record_failure, backend, job_id, problem))
     # Asked anew, since a commit can succeed even though its answer was lost.
     job = retry_on_outage(lambda: jobs.status(backend.engine, job_id))
     if job is None or job.outputs != folder:
@@ -58,11 +58,16 @@ def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
         work = partial(run_shard, shard=shard, least_seconds=backend.config.spread_seconds / 4)
         had_work = bool(_attempt(backend, job_id, work, is_shard=True))
     except Problem as problem:
-        retry_on_outage(partial(jobs.fail, backend.engine, job_id, problem))
+        retry_on_outage(partial(_record_failure, backend, job_id, problem))
     if not retry_on_outage(lambda: jobs.is_unfinished(backend.engine, job_id)):
         backend.files.discard(shards_folder(job_id))
     _logger.info("Shard ended", extra={"job_id": job_id, "shard": shard.number})
     return had_work
+
+
+def _record_failure(backend: Backend, job_id: str, problem: Problem) -> None:
+    backend.reserve.make_room()
+    jobs.fail(backend.engine, job_id, problem)
 
 
 def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_shard: bool) -> T | None:
@@ -92,7 +97,8 @@ def _claim(backend: Backend, job_id: str) -> JobInputs | None:
         return None
     dataset = StoredDataset.of(datasets.find(backend.engine, job.owner, job.dataset_id))
     test = job.test_dataset_id and StoredDataset.of(datasets.find(backend.engine, job.owner, job.test_dataset_id))
-    return JobInputs(job_id, json.loads(job.given_spec), dataset, test, backend.files, job.cells or dataset.n_cells)
+    given, accepted = json.loads(job.given_spec), json.loads(job.resolved_spec)
+    return JobInputs(job_id, given, accepted, dataset, test, backend.files, job.cells or dataset.n_cells)
 
 
 class _ProgressReporter:

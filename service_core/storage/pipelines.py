@@ -10,6 +10,7 @@ from service_core.problems import Problem, quoted, require_at_most
 from service_core.storage import owners
 from service_core.storage.database import new_id, purge_deleted, upsert
 from service_core.storage.records import Record, not_found
+from service_core.storage.schema import deleted_versions
 from service_core.storage.schema import pipeline_names as names
 from service_core.storage.schema import pipeline_versions as versions
 
@@ -17,7 +18,9 @@ _OF_NAME = (versions.c.owner == sa.bindparam("owner")) & (versions.c.name == sa.
 _JOINED = versions.join(names, (names.c.owner == versions.c.owner) & (names.c.name == versions.c.name))
 _IS_CURRENT = versions.c.version == names.c.version
 _METADATA = sa.select(
-    *(column for column in versions.c if column.name != "pipeline"), names.c.updated_at, _IS_CURRENT.label("is_current")
+    *(column for column in versions.c if column.name not in ("pipeline", "row_hashes")),
+    names.c.updated_at,
+    _IS_CURRENT.label("is_current"),
 ).select_from(_JOINED)
 # Built once: constructing a query costs more than running it.
 _CURRENT = _METADATA.where(_OF_NAME, _IS_CURRENT)
@@ -87,15 +90,21 @@ def put(
             is_same = sa.select(versions.c.pipeline == pipeline).where(_OF_NAME, versions.c.id == previous.id)
             if connection.scalar(is_same, key):
                 return NameUpdate(previous, previous)
-        count, latest = connection.execute(
-            sa.select(sa.func.count(), sa.func.max(versions.c.version)).where(_OF_NAME), key
-        ).one()
+        count = connection.scalar(sa.select(sa.func.count()).where(_OF_NAME), key) or 0
         require_at_most(count + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", "")
-        number = (latest or 0) + 1
+        number = _highest_number(connection, owner, name) + 1
         fields = {"id": new_id(), "job_id": job_id, "created_at": time.time(), "stored_bytes": len(pipeline)}
         connection.execute(versions.insert().values(**key, **fields, version=number, pipeline=pipeline))
         owners.require_within_quota(connection, owner, quota_mb)
         return NameUpdate(_set_current(connection, owner, name, number), previous)
+
+
+def _highest_number(connection: sa.Connection, owner: str, name: str) -> int:
+    """Return the highest version number that a name has ever had, or 0."""
+    key = {"owner": owner, "name": name}
+    existing = connection.scalar(sa.select(sa.func.max(versions.c.version)).where(_OF_NAME), key)
+    deleted = connection.scalar(sa.select(deleted_versions.c.highest).filter_by(**key))
+    return max(existing or 0, deleted or 0)
 
 
 def roll_back(engine: sa.Engine, owner: str, name: str, version: int) -> NameUpdate:
@@ -111,18 +120,16 @@ def _set_current(connection: sa.Connection, owner: str, name: str, version: int)
 
 
 def delete(engine: sa.Engine, owner: str, name: str, version: int | None = None) -> None:
-    """One version, or the name with all of them."""
+    """Delete one version, or the name with all of its versions."""
     key = {"owner": owner, "name": name}
     with owners.locked(engine, owner) as connection:
         record = _require(connection, owner, name, version)
+        upsert(connection, deleted_versions, **key, highest=_highest_number(connection, owner, name))
         if version is None:
             connection.execute(versions.delete().where(_OF_NAME), key)
             connection.execute(names.delete().where(names.c.owner == owner, names.c.name == name))
-        elif record.is_current or version == connection.scalar(
-            sa.select(sa.func.max(versions.c.version)).where(_OF_NAME), key
-        ):
-            # The newest stays, so that its number is never given to another pipeline.
-            detail = f"Version {version} is the current or the newest one. Add another first, or delete the whole name."
+        elif record.is_current:
+            detail = f"Version {version} is the current one. Move the name to another first, or delete the whole name."
             raise Problem("version_in_use", detail, status=409)
         else:
             connection.execute(versions.delete().where(_OF_NAME, versions.c.id == record.id), key)

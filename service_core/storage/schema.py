@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 UNFINISHED = ("queued", "running")  # the states of a job that has not ended
 
 metadata = sa.MetaData()
@@ -51,6 +51,7 @@ jobs = sa.Table(
     sa.Column("seconds", sa.Double),  # a guess at its work for one core
     sa.Column("starts", sa.Integer, nullable=False, server_default="0"),  # how many workflows it has been given
     sa.Index("jobs_by_owner", "owner", "id"),
+    sa.Index("jobs_by_dataset", "dataset_id", "id"),
     sa.Index("jobs_by_state", "state"),
     sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
 )
@@ -61,11 +62,12 @@ pipeline_versions = sa.Table(
     sa.Column("owner", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, primary_key=True),
-    sa.Column("id", sa.Text, nullable=False),  # unlike the number, not used again after a name is deleted
+    sa.Column("id", sa.Text, nullable=False),
     sa.Column("job_id", sa.Text),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("stored_bytes", sa.BigInteger, nullable=False),
-    sa.Column("pipeline", sa.Text, nullable=False),  # here and not in the store, so that repointing is one commit
+    sa.Column("pipeline", sa.Text, nullable=False),  # here and not in the store, so that moving a name is one commit
+    sa.Column("row_hashes", sa.LargeBinary),  # of the training rows; null for an import
 )
 
 pipeline_names = sa.Table(
@@ -75,6 +77,15 @@ pipeline_names = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, nullable=False),  # the current one
     sa.Column("updated_at", sa.Double, nullable=False),
+)
+
+# A name's highest version number when it last lost a version, so that no number is ever given out twice.
+deleted_versions = sa.Table(
+    "deleted_versions",
+    metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("highest", sa.Integer, nullable=False),
 )
 
 workers = sa.Table(

@@ -181,3 +181,17 @@ def test_a_form_that_is_cut_short_is_refused(api):
 
 def test_a_page_cannot_be_asked_of_a_file(api, job):
     refused(api.get(job["links"]["data"], params={"format": "csv", "limit": 5}), 422, "/query/limit")
+
+
+def test_a_csv_has_a_byte_order_mark_only_on_request(api):
+    data = f"/v1/datasets/{api.upload(pd.DataFrame({'city': ['München'], 'n': [1]}))}/data"
+    plain, marked = (api.get(data, params={"format": "csv", "bom": bom}).content for bom in (False, True))
+    assert plain.decode().startswith('"city"') and marked == plain.decode().encode("utf-8-sig")
+
+
+def test_a_cell_that_looks_like_rich_text_xml_stays_text_in_a_workbook(api):
+    """XlsxWriter before 3.3.5 wrote such a cell as raw XML, which could hold a formula."""
+    cells = ["<r><t>bold</t></r>", "<r></r></is><f>1+1</f><is><r></r>"]
+    dataset = api.upload(pd.DataFrame({"note": cells, "n": [1, 2]}))
+    workbook = api.get(f"/v1/datasets/{dataset}/data", params={"format": "xlsx"}).content
+    assert pd.read_excel(io.BytesIO(workbook)).note.tolist() == cells

@@ -68,3 +68,28 @@ def test_metrics_answer_to_any_host_name(api):
 def test_a_job_takes_its_name_from_the_uploaded_file(api):
     files = {"file": ("März.csv", customers().to_csv(index=False))}
     assert ok(api.post("/v1/jobs", files=files, data={"spec": "{}"}))["name"] == "März.csv"
+
+
+def test_a_request_that_offers_http2_keeps_its_body(api):
+    """Java's HttpClient and `curl --http2` send these headers."""
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEAAEAA"}
+    assert ok(api.post("/v1/datasets", content="a,b\n1,2\n", headers=offer))["n_rows"] == 1
+    assert "upgrade" not in api.process.log.read_text()
+
+
+@pytest.mark.parametrize(
+    "path, allowed",
+    [("/v1/jobs", "GET, POST, HEAD"), ("/v1/pipelines/a", "GET, PUT, DELETE, HEAD"), ("/v1/jobs/a/predict", "POST")],
+)
+def test_405_lists_every_method_of_the_path(api, path, allowed):
+    answer = api.options(path)
+    assert (answer.status_code, answer.headers["allow"]) == (405, allowed)
+
+
+def test_an_answer_that_accept_chose_says_so(api, data):
+    assert api.get(data).headers["vary"] == "Accept"
+    assert "vary" not in api.get(data, params={"format": "json"}).headers
+
+
+def test_a_problem_has_a_type(api):
+    assert api.get("/v1/jobs/none").json()["type"] == "urn:foldwise:problem:not_found"

@@ -12,49 +12,36 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.support import QUICK, Api, customers, eventually, ok, refused
+from tests.support import LAB, QUICK, SALES, Api, bearer, customers, eventually, ok, refused
 
-SALES, LAB = "a" * 24, "b" * 24
 SLOW = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}} | QUICK
 
 
-def key(secret):
-    return {"authorization": f"Bearer {secret}"}
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    limits = {"MAX_QUEUED_JOBS": 3, "STALL_SECONDS": 1, "CONCURRENT_JOBS": 1}
-    with Api(tmp_path_factory.mktemp("shared"), API_KEYS=f"sales:{SALES},lab:{LAB}", **limits) as api:
-        api.headers.update(key(SALES))
-        yield api
-
-
 @pytest.fixture
-def full_queue(shared):
-    running = shared.start_slow_job()
+def full_queue(keyed_api):
+    running = keyed_api.start_slow_job()
     with ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(lambda _: shared.submit(running["dataset_id"], SLOW, wait=0), range(20)))
+        answers = list(pool.map(lambda _: keyed_api.submit(running["dataset_id"], SLOW, wait=0), range(20)))
     yield answers
     for job in [answer.json() for answer in answers if answer.is_success] + [running]:
-        shared.delete(job["links"]["self"])
-    eventually(lambda: not shared.process.children())
+        keyed_api.delete(job["links"]["self"])
+    eventually(lambda: not keyed_api.process.children())
 
 
 def test_the_queue_limit_holds_under_parallel_requests(full_queue):
     assert sorted(answer.status_code for answer in full_queue) == [202] * 3 + [429] * 17
 
 
-def test_another_owners_small_job_starts_beside_a_full_queue(shared, full_queue):
+def test_another_owners_small_job_starts_beside_a_full_queue(keyed_api, full_queue):
     body = {"spec": {"target": "spend"} | QUICK, "data": customers(gaps=0).to_dict("records")}
-    assert ok(shared.post("/v1/jobs", json=body, headers=key(LAB), params={"wait": 60}))["state"] == "succeeded"
+    assert ok(keyed_api.post("/v1/jobs", json=body, headers=bearer(LAB), params={"wait": 60}))["state"] == "succeeded"
 
 
-def test_deleting_a_running_job_logs_no_error(shared):
-    job = shared.start_slow_job()
-    shared.delete(job["links"]["self"])
-    shared.process.wait_for(f'"job_id":"{job["id"]}","state":"deleted"')
-    assert '"level":"error"' not in shared.process.log.read_text()
+def test_deleting_a_running_job_logs_no_error(keyed_api):
+    job = keyed_api.start_slow_job()
+    keyed_api.delete(job["links"]["self"])
+    keyed_api.process.wait_for(f'"job_id":"{job["id"]}","state":"deleted"')
+    assert '"level":"error"' not in keyed_api.process.log.read_text()
 
 
 @pytest.mark.parametrize(
@@ -66,25 +53,25 @@ def test_deleting_a_running_job_logs_no_error(shared):
         ({"columns": {"city": {"missing_values": ["x" * 2000] * 1000}}}, 413, "A spec is limited"),
     ],
 )
-def test_a_job_past_a_limit_is_refused(shared, spec, status, word):
-    refused(shared.submit(customers(), {"target": "spend"} | spec), status, word)
+def test_a_job_past_a_limit_is_refused(keyed_api, spec, status, word):
+    refused(keyed_api.submit(customers(), {"target": "spend"} | spec), status, word)
 
 
 @pytest.fixture(scope="module")
-def wide(shared):
+def wide(keyed_api):
     spec = {"features": ["zip"], "columns": {"zip": {"type": "category"}}, "encode": {"max_levels": 2000}}
-    return shared.run(pd.DataFrame({"zip": [f"z{n}" for n in range(2000)]}), spec)
+    return keyed_api.run(pd.DataFrame({"zip": [f"z{n}" for n in range(2000)]}), spec)
 
 
-def test_a_small_body_with_a_huge_answer_is_refused(shared, wide):
-    refused(shared.post(wide["links"]["transform"], content="zip\n" + "z1\n" * 20_000), 422, "format=parquet")
+def test_a_small_body_with_a_huge_answer_is_refused(keyed_api, wide):
+    refused(keyed_api.post(wide["links"]["transform"], content="zip\n" + "z1\n" * 20_000), 422, "format=parquet")
 
 
-def test_a_small_body_with_a_wide_answer_is_worked_on_outside_the_api(shared, wide):
-    process = psutil.Process(shared.process.popen.pid)
+def test_a_small_body_with_a_wide_answer_is_worked_on_outside_the_api(keyed_api, wide):
+    process = psutil.Process(keyed_api.process.popen.pid)
     idle = peak = process.memory_info().rss
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(shared.post, wide["links"]["transform"], content="zip\n" + "z1\n" * 5000)
+        answer = pool.submit(keyed_api.post, wide["links"]["transform"], content="zip\n" + "z1\n" * 5000)
         while not answer.done():
             peak = max(peak, process.memory_info().rss)
             threading.Event().wait(0.02)
@@ -92,43 +79,45 @@ def test_a_small_body_with_a_wide_answer_is_worked_on_outside_the_api(shared, wi
     assert peak - idle < 50e6
 
 
-def test_an_abandoned_download_stops_and_leaves_no_rows(shared):
-    dataset = shared.upload(pd.DataFrame(np.random.default_rng(0).normal(size=(300_000, 8)).round(2)).add_prefix("x"))
+def test_an_abandoned_download_stops_and_leaves_no_rows(keyed_api):
+    dataset = keyed_api.upload(
+        pd.DataFrame(np.random.default_rng(0).normal(size=(300_000, 8)).round(2)).add_prefix("x")
+    )
     with suppress(httpx.TimeoutException):
-        shared.get(f"/v1/datasets/{dataset}/data?format=xlsx", timeout=1)
-    eventually(lambda: not shared.process.children(), seconds=8)
-    assert eventually(lambda: not list(shared.folder.glob("scratch/*/*")), seconds=8)
+        keyed_api.get(f"/v1/datasets/{dataset}/data?format=xlsx", timeout=1)
+    eventually(lambda: not keyed_api.process.children(), seconds=8)
+    assert eventually(lambda: not list(keyed_api.folder.glob("scratch/*/*")), seconds=8)
 
 
-def test_a_stalled_upload_is_ended(shared):
-    with socket.create_connection(("127.0.0.1", shared.base_url.port), timeout=60) as connection:
+def test_a_stalled_upload_is_ended(keyed_api):
+    with socket.create_connection(("127.0.0.1", keyed_api.base_url.port), timeout=60) as connection:
         head = f"POST /v1/datasets HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {SALES}\r\nContent-Length: 99\r\n\r\n"
         connection.sendall(head.encode() + b"a,b\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 
 
-def test_one_of_many_first_puts_of_a_name_creates_it(shared, wide):
+def test_one_of_many_first_puts_of_a_name_creates_it(keyed_api, wide):
     with ThreadPoolExecutor(12) as pool:
-        answers = list(pool.map(lambda _: shared.put("/v1/pipelines/raced", json={"job_id": wide["id"]}), range(12)))
+        answers = list(pool.map(lambda _: keyed_api.put("/v1/pipelines/raced", json={"job_id": wide["id"]}), range(12)))
     assert sorted(answer.status_code for answer in answers) == [200] * 11 + [201]
     assert {answer.json()["version"] for answer in answers} == {1}
 
 
-def test_a_deleted_dataset_leaves_no_trace_on_disk(shared):
-    dataset = shared.upload(pd.DataFrame({"a_telling_column_name": [1, 2]}))
-    shared.delete(f"/v1/datasets/{dataset}").raise_for_status()
-    files = [path for path in shared.folder.rglob("*") if path.is_file()]
+def test_a_deleted_dataset_leaves_no_trace_on_disk(keyed_api):
+    dataset = keyed_api.upload(pd.DataFrame({"a_telling_column_name": [1, 2]}))
+    keyed_api.delete(f"/v1/datasets/{dataset}").raise_for_status()
+    files = [path for path in keyed_api.folder.rglob("*") if path.is_file()]
     assert not [path for path in files if b"a_telling_column_name" in path.read_bytes()]
 
 
 def test_the_quota_is_each_owners_own_and_is_freed_by_deleting(tmp_path):
     with Api(tmp_path, API_KEYS=f"sales:{SALES},lab:{LAB}", MAX_STORAGE_MB=0.1) as api:
-        api.headers.update(key(SALES))
+        api.headers.update(bearer(SALES))
         csv = customers(1500).to_csv(index=False)
         first = ok(api.post("/v1/datasets", content=csv))
         refused(api.post("/v1/datasets", content=csv), 507, "quota")
         assert len(list(tmp_path.rglob("rows.parquet"))) == 1
-        ok(api.post("/v1/datasets", content=csv, headers=key(LAB)))
+        ok(api.post("/v1/datasets", content=csv, headers=bearer(LAB)))
         api.delete(first["links"]["self"])
         ok(api.post("/v1/datasets", content=csv))
 

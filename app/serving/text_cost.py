@@ -1,0 +1,37 @@
+"""Upper bounds on the work that text causes. A single cell can be long, so counting rows is not enough."""
+
+import math
+import re
+from typing import Any
+
+_REPETITION = re.compile(r"\{(?:\d*,)?(\d{1,4}),?\}")
+_MAX_REPETITIONS = 1_000  # RE2 refuses more, also as the product of nested repetitions
+_ASCII = bytes(range(128))
+# Unicode normalisation turns U+FDFA, which is two bytes in UTF-16, into 18 characters. Nothing expands further.
+_MAX_EXPANSION = 18
+
+
+def max_characters(content: bytes) -> int:
+    """Bound the number of characters in a file after Unicode normalisation, whatever its encoding."""
+    non_ascii_bytes = len(content.translate(None, _ASCII))
+    json_escapes = content.count(b"\\u")
+    return len(content) + _MAX_EXPANSION * (non_ascii_bytes // 2 + json_escapes)
+
+
+def pattern_steps(document: Any) -> int:
+    """Bound the steps that the patterns and formulas of a spec or a pipeline, as plain JSON, take for a character."""
+    if isinstance(document, list):
+        return sum(pattern_steps(item) for item in document if isinstance(item, dict))
+    if not isinstance(document, dict):
+        return 0
+    formulas = document.get("derive")
+    expressions = [document.get("pattern"), document.get("formula")]
+    expressions += formulas.values() if isinstance(formulas, dict) else ()
+    own_steps = sum(_expanded_length(expression) for expression in expressions if isinstance(expression, str))
+    return own_steps + sum(map(pattern_steps, document.values()))
+
+
+def _expanded_length(expression: str) -> int:
+    """Bound the size of a compiled pattern. RE2 writes out counted repetitions, and may visit all of them."""
+    repetitions = math.prod(max(int(count), 1) for count in _REPETITION.findall(expression))
+    return len(expression) * min(repetitions, _MAX_REPETITIONS)

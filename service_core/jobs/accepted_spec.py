@@ -1,0 +1,21 @@
+"""Running a job as it was accepted, even if an upgrade has changed a default while it waited."""
+
+from typing import Any
+
+from service_core.pipeline.spec import Spec
+
+# Spec keys that an earlier release did not have, with the value that gives that release's behaviour. A key whose
+# default changes nothing needs no entry.
+_BEFORE_THE_KEY_EXISTED: dict[str, Any] = {"prediction_range": None}
+
+
+def changed_defaults(accepted: dict[str, Any], resolved: Spec) -> dict[str, Any]:
+    """Return the keys of the accepted spec that would now be resolved to something else, with their accepted values.
+
+    The accepted spec cannot simply be run whole: it sets every key, which would leave `search.auto` nothing to choose.
+    """
+    earlier = {key: value for key, value in _BEFORE_THE_KEY_EXISTED.items() if key in Spec.model_fields}
+    # Validating and dumping again gives both specs today's spelling, so that only real differences remain.
+    then = Spec.model_validate(earlier | accepted).model_dump(mode="json")
+    now = Spec.model_validate(resolved.model_dump(mode="json")).model_dump(mode="json")
+    return {key: value for key, value in then.items() if value != now.get(key)}
