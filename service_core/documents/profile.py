@@ -15,16 +15,16 @@ class Histogram(Document):
     edges: list[float]
     """The bins' edges, one more than there are counts."""
     counts: list[int]
-    """The values in each bin."""
+    """The number of values in each bin."""
 
 
 class OutlierCounts(Document):
     """How many values each rule would treat as outliers. Both skip flags and columns that are mostly one value."""
 
     zscore: int
-    """Beyond 3 standard deviations."""
+    """Values more than 3 standard deviations from the mean."""
     iqr: int
-    """Beyond 1.5 interquartile ranges from the quartiles."""
+    """Values more than 1.5 interquartile ranges outside the quartiles."""
 
 
 class ColumnProfile(Document):
@@ -33,17 +33,17 @@ class ColumnProfile(Document):
     name: str
     """The column's name."""
     type: ColumnType
-    """Its type."""
+    """The column's type."""
     missing: int
-    """Its missing cells."""
+    """The number of missing values."""
     distinct: int
-    """Its distinct values."""
+    """The number of distinct values."""
     mean: float | None = None
     """The mean."""
     std: float | None = None
     """The sample standard deviation, with divisor n - 1."""
     min: float | str | None = None
-    """The least number or date."""
+    """The smallest number or date."""
     q1: float | str | None = None
     """The first quartile."""
     median: float | str | None = None
@@ -51,47 +51,47 @@ class ColumnProfile(Document):
     q3: float | str | None = None
     """The third quartile."""
     max: float | str | None = None
-    """The greatest number or date."""
+    """The largest number or date."""
     skewness: float | None = None
     """The sample skewness, as pandas computes it."""
     shape: Shape | None = None
     """The distribution in a word."""
     outliers: OutlierCounts | None = None
-    """Outliers by each rule."""
+    """The number of outliers under each rule."""
     histogram: Histogram | None = None
-    """The distribution."""
+    """The counts of a numeric column's values, in up to 20 bins."""
     levels: dict[str, int] | None = None
     """The 20 commonest labels, with their counts."""
 
 
 class LittleTest(Document):
-    """Little's test. A small p-value means that the gaps are not completely at random."""
+    """Little's test. A small p-value means that values are not missing completely at random (MCAR)."""
 
     statistic: float
-    """The chi-square statistic."""
+    """The classical chi-square statistic, computed on the values as they are."""
     df: int
-    """Its degrees of freedom."""
+    """The statistic's degrees of freedom."""
     p_value: float
-    """The chance of so large a statistic under MCAR."""
+    """The p-value of the same test on the columns' normal scores, which stays valid for skewed columns."""
     patterns: int
-    """The distinct patterns of gaps."""
+    """The number of distinct patterns of missing values."""
     columns: list[str]
     """The number columns that were tested. Identifiers are left out."""
 
 
 class ColumnGaps(Document):
-    """What one column's gaps depend on."""
+    """What predicts whether one column's value is missing."""
 
     name: str
     """The column."""
     share: float
     """The share of its cells that are missing."""
     mechanism: Literal["mar", "consistent_with_mcar"]
-    """`mar` if other columns predict the gaps, at the 1% level."""
+    """`mar` if other columns predict which values are missing, at the 1% level."""
     p_value: float
-    """The likelihood-ratio test's, times the number of columns tested."""
+    """The p-value of a logistic regression's likelihood-ratio test, Bonferroni-corrected for all such tests."""
     predictors: list[str]
-    """The columns that predict the gaps, the strongest first."""
+    """The columns that predict which values are missing, the strongest first."""
     piles_up_at: float | None
     """An end of the range where values heap up."""
 
@@ -100,15 +100,15 @@ class Missingness(Document):
     """The pattern of missing values."""
 
     little: LittleTest | None
-    """Null if the number columns have no gaps, or there are too few to compare."""
+    """Null if the number columns have no missing values, or there are too few to compare."""
     columns: list[ColumnGaps]
-    """Each column that has gaps."""
+    """Each column that has missing values."""
     note: str
     """What these tests cannot show."""
 
 
 class Finding(Notice):
-    """A fault in the data, and its fix."""
+    """A problem in the data, and its fix."""
 
     fix: dict[str, Any]
     """A piece of spec that deals with it."""
@@ -126,16 +126,16 @@ class Profile(Document):
     """For a large table, the size of the random sample behind the missingness tests, sentinels and leaks.
     Summaries and counts always cover every row."""
     duplicates: int
-    """Rows that repeat an earlier one in every column."""
+    """The number of rows that repeat an earlier one in every column."""
     class_balance: dict[str, int] | None
-    """The rows of each class, if the target holds classes."""
+    """The number of rows in each class, for classification."""
     columns: list[ColumnProfile]
     """Each column's summary."""
     missingness: Missingness
     """Why values are missing."""
     findings: list[Finding]
-    """Faults, each with its evidence and a piece of spec that deals with it."""
+    """Data problems, each with its evidence and a piece of spec that deals with it."""
     suggested_spec: dict[str, Any]
     """A spec that runs as it is."""
     reasons: list[str]
-    """One line for each choice in it."""
+    """One line for each choice in `suggested_spec`."""

@@ -1,1 +1,1 @@
-"""What is wrong with a table, and the spec that mends it."""
+"""Finding data problems in a table, and the pieces of spec that fix them."""

@@ -1,4 +1,4 @@
-"""What is wrong with a table, each with its evidence and the piece of spec that mends it. Jobs raise these too."""
+"""Data problems, each with its evidence and the piece of spec that fixes it. Profiles and jobs both report them."""
 
 import math
 from collections.abc import Iterator
@@ -14,14 +14,16 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed, quoted
-from service_core.profile.leaks import Leak, leaking_features
+from service_core.profile.leaks import Leak, certain_leaks, possible_leaks
 from service_core.profile.sentinels import find_date_sentinel, find_sentinel
 from service_core.profile.similar import near_names
 from service_core.steps.clean import commonest_spellings
 from service_core.steps.derive import sources_of
 from service_core.table import Column, Table
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 20_000  # a sample of this size shows any pattern that covers 0.1% of the rows
+_MAX_RARE_CLASS_RATIO = 0.15  # of the largest class; below it, always predicting that class is over 87% accurate
+_MAX_FOLDS_PER_CLASS = 10  # under leave-one-out or very many folds, no class can be in every fold
 
 
 def finding(code: WarningCode, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:
@@ -29,32 +31,31 @@ def finding(code: WarningCode, severity: Severity, columns: list[str], message: 
 
 
 def sample(table: Table) -> Table:
-    """At most SAMPLE_ROWS rows at random, in file order."""
+    """Return at most `SAMPLE_ROWS` random rows, in file order."""
     if len(table) <= SAMPLE_ROWS:
         return table
     return table.take(np.sort(np.random.default_rng(0).choice(len(table), SAMPLE_ROWS, replace=False)))
 
 
 def find_leaks(prepared: Prepared) -> list[Leak]:
+    """Return the features that are almost certainly leaks."""
     if prepared.target is None:
         return []
     with np.errstate(all="ignore"):
-        return leaking_features(
-            sample(prepared.table.only(prepared.roles.features)), prepared.target.classes is not None
-        )
+        return certain_leaks(sample(prepared.table.only(prepared.roles.features)), prepared.target.labels)
 
 
 def find_data_problems(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Finding]:
-    """Faults that the spec has dealt with are gone from the prepared rows, or are checked against it here."""
+    """Report sentinels, similar labels, leaks and small classes, unless the spec already deals with them."""
     target = prepared.target
     used = prepared.roles.features + ([target.name] if target else [])
-    # A code for missing is mended where it is read, and not in a column that is derived from it.
+    # A code for missing is fixed where it is read, and not in a column that is derived from it.
     formulas = prepared.roles.formulas
     rows = sample(prepared.table.only(dict.fromkeys(used + sources_of(formulas))).without(formulas))
     with np.errstate(all="ignore"):
         found = [*_sentinels(rows), *_date_sentinels(rows), *_similar_labels(prepared.table.only(used))]
         if target:
-            found += _leaks(leaks, spec)
+            found += _leaks(prepared, leaks, spec)
             found += _class_sizes(prepared, spec)
     return found
 
@@ -95,7 +96,7 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
         if spellings and max(map(len, table[name].levels)) > 2:
             rare, common = next(iter(spellings.items()))
             message = (
-                f"Labels of {quoted(name)} such as {quoted(rare)} and {quoted(common)} may be one. "
+                f"Labels of {quoted(name)} such as {quoted(rare)} and {quoted(common)} may mean the same. "
                 "They were not merged, since their case or spelling may have a meaning."
             )
             yield finding(
@@ -112,16 +113,28 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
             yield finding("similar_labels", "info", [name], message, clean=[rule])
 
 
-def _leaks(found: list[Leak], spec: Spec) -> Iterator[Finding]:
-    leaking = {name for names, _ in found for name in names}
-    for names, evidence in found:
+def _leaks(prepared: Prepared, certain: list[Leak], spec: Spec) -> Iterator[Finding]:
+    assert prepared.target is not None
+    leaking = {name for names, _ in certain for name in names}
+    for names, evidence in certain:
         message = (
             f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
         )
-        fix: dict[str, Any] = {"columns": {name: {"role": "ignore"} for name in names}}
-        if spec.features:
-            fix = {"features": [name for name in spec.features if name not in leaking]}
-        yield finding("target_leak", "serious", names, message, **fix)
+        yield finding("target_leak", "serious", names, message, **_leaving_out(names, leaking, spec))
+    others = sample(prepared.table.only(prepared.roles.features).without(leaking))
+    for names, evidence in possible_leaks(others, prepared.target.labels):
+        message = (
+            f"{listed(names)} {evidence}. It may just be a strong feature: check that it is known when a prediction "
+            "is needed, and was not computed from the target."
+        )
+        yield finding("target_leak", "warning", names, message, **_leaving_out(names, leaking, spec))
+
+
+def _leaving_out(names: list[str], other_leaks: set[str], spec: Spec) -> dict[str, Any]:
+    """Return the piece of spec that drops `names`. A list of features is replaced whole, so it drops every leak."""
+    if spec.features:
+        return {"features": [name for name in spec.features if name not in other_leaks.union(names)]}
+    return {"columns": {name: {"role": "ignore"} for name in names}}
 
 
 def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
@@ -130,7 +143,7 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
         return
     counts = dict(zip(target.labels, np.bincount(prepared.table.y).tolist(), strict=True))
     split = spec.split or Split()
-    needed = math.ceil(min(split.folds or 2, 10) / (1 - split.test_size))
+    needed = math.ceil(min(split.folds or 2, _MAX_FOLDS_PER_CLASS) / (1 - split.test_size))
     if rare := {label: count for label, count in counts.items() if count < needed}:
         sizes = ", ".join(f"{quoted(label)} has {counted(count, 'row')}" for label, count in list(rare.items())[:5])
         message = (
@@ -141,9 +154,9 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
         fix = {"clean": [rule]} if is_enough else {"split": {"strategy": "kfold", "folds": max(2, min(rare.values()))}}
         yield finding("rare_class", "warning", [target.name], message, **fix)
     rarest = min(counts, key=counts.__getitem__)
-    if counts[rarest] < 0.15 * max(counts.values()) and spec.is_off("balance"):
+    if counts[rarest] < _MAX_RARE_CLASS_RATIO * max(counts.values()) and spec.is_off("balance"):
         message = (
             f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so "
-            "accuracy will flatter. Judge by balanced accuracy, recall or ROC AUC."
+            "accuracy will look better than the model is. Judge by balanced accuracy, recall or ROC AUC."
         )
         yield finding("imbalance", "warning", [target.name], message, balance={"method": "class_weight"})

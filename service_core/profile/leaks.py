@@ -1,72 +1,256 @@
-"""Features that give the target away."""
+"""Target leakage: features that were computed from the target, or recorded after it was known.
 
+`certain_leaks` finds the patterns that honest features almost never have. `possible_leaks` finds features that are
+suspiciously strong, which an honest feature can be too. The thresholds were set on the tuning half of
+benchmarks/warning_cases.py.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
-from service_core.profile.sums import summed_columns
+from service_core.problems import listed, quoted
+from service_core.profile.dependence import time_columns
+from service_core.profile.residuals import held_out_residuals, target_matrix
+from service_core.profile.sums import multiplied_columns, summed_columns
 from service_core.steps.statistics import ranks
 from service_core.table import Array, Column, Table
 
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20  # in a smaller table, an honest feature can match the target by chance
+_TRIMMED_SHARE = 0.025  # at each end of the target; one extreme row could otherwise hold nearly all of its variance
+_MIN_COPY_R2 = 0.999  # a copy in other units, after rounding; honest measurements stay below 0.995
+_MIN_ROWS_PER_LEVEL = 5  # with fewer, a category's means fit any target
+_MIN_CLASS_CHANGES = 10  # fewer rows outside the largest class could be separated by chance
+_MAX_STRAY_SHARE = 0.002  # of the class changes that chance would give; it allows for a mistyped row in thousands
+
+# A column that is recorded after the outcome is filled in for one class, and almost never for the others.
+_MIN_COVERAGE = 0.4  # of that class; honest columns that mark a smaller part of one class are common
+_MAX_RATE_RATIO = 0.02  # the other classes' rate over that class's, which allows for a few corrected records
+_MIN_PURITY = 0.9  # of the filled rows; it keeps a rare class's strong but honest sign from counting
+_SIGNIFICANCE = 1e-7  # strict, since every column is tested against every class
+_MIN_ZERO_SHARE = 0.2  # a numeric target with this many zeros, such as a claim's amount, also records an event
+
+# A noisy copy predicts the target well alone, and far better than all other features together.
+_MAX_COPY_LOSS = 0.08  # regression, as a share of the baseline's; noise of a quarter of the target's SD leaves 0.06
+_MAX_CLASS_COPY_LOSS = 0.3  # classification; flipping 5% of the labels leaves 0.2 to 0.3
+_MIN_LOSS_RATIO = {"regression": 5, "classification": 3}  # the other features' loss over the copy's
+_MIN_OTHER_FEATURES = 2  # with fewer, the strong feature is simply what the table is about
+_SCREENING_ROWS = 2_000  # enough to tell a loss of 0.08 from one of 0.1
+_MAX_LEVELS = 50  # for one-hot terms in the comparison model, whose cost grows with their square
 
 
 class Leak(NamedTuple):
+    """Features that give the target away."""
+
     columns: list[str]
-    evidence: str
+    evidence: str  # continues a sentence that starts with the columns' names
 
 
-def leaking_features(table: Table, is_classes: bool) -> list[Leak]:
-    """Features that reproduce the target, alone or as a sum, with the evidence."""
-    if len(table) < _FEWEST_ROWS:
+def certain_leaks(table: Table, classes: Sequence[str]) -> list[Leak]:
+    """Find features that reproduce the target, or exist for one of two classes only. Regression has no `classes`."""
+    if len(table) < _MIN_ROWS:
         return []
-    if is_classes:
-        # Files are often sorted by class, and ties must not inherit that order.
-        table = table.take(np.random.default_rng(0).permutation(len(table)))
-        return [Leak([n], "alone separates the classes") for n, c in table.columns.items() if _separates(c, table.y)]
-    # One extreme row can hold nearly all of the variance, and anything extreme in that row then seems to explain it.
-    trim = max(2, len(table) // 40)
-    table = table.take(np.argsort(table.y, kind="stable")[trim:-trim])
-    shares = {name: _explained_share(column, table.y) for name, column in table.columns.items()}
-    alone = {name: share for name, share in shares.items() if share >= 0.999}
-    found = [Leak([name], f"alone explains {share:.2%} of the target's variance") for name, share in alone.items()]
-    others = [name for name in table.names_of("number") if name not in alone]
-    if len(summed := summed_columns(table, others)) > 1:
-        found.append(Leak(summed, "add up to the target, with suitable weights"))
+    if not classes:
+        return list(_arithmetic_leaks(_without_extreme_targets(table)))
+    table = _shuffled(table)
+    found = []
+    for name, column in table.columns.items():
+        if _separates_classes(column, table.y):
+            found.append(Leak([name], "alone separates the classes"))
+        elif len(classes) == 2 and (evidence := _recorded_after_outcome(column, table.y, list(map(quoted, classes)))):
+            found.append(Leak([name], evidence))
     return found
 
 
-def _separates(column: Column, y: Array) -> bool:
-    """Sorted by a feature that gives the class away, the classes come in runs."""
-    counts = np.bincount(y)
-    by_chance = len(y) - float(counts @ counts) / len(y)
-    changes = np.count_nonzero(np.diff(y[np.argsort(column.values, kind="stable")]))
-    borders = max(len(counts), min(len(column.levels), by_chance / 4))
-    return bool(by_chance >= 10 and changes - borders <= 0.02 * by_chance and changes < by_chance / 3)
+def possible_leaks(table: Table, classes: Sequence[str]) -> list[Leak]:
+    """Find features that may be a noisy copy of the target, or follow from it. `table` holds no certain leak."""
+    if len(table) < _MIN_ROWS:
+        return []
+    found = list(_recorded_with_outcome(table, classes))
+    rows = _shuffled(table).take(slice(_SCREENING_ROWS))
+    copy = _noisy_copy(rows, True) if classes else _noisy_copy(_without_extreme_targets(rows), False)
+    return [*found, copy] if copy and all(copy.columns != leak.columns for leak in found) else found
 
 
-def _explained_share(column: Column, y: Array) -> float:
-    known = ~column.missing()
-    x = column.values[known]
-    y = y[known]
-    if len(x) < max(_FEWEST_ROWS - 4, len(known) / 2) or x.min() == x.max() or y.min() == y.max():
+def _shuffled(table: Table) -> Table:
+    """Shuffle the rows. Files are often sorted by class, and tied values must not inherit that order."""
+    return table.take(np.random.default_rng(0).permutation(len(table)))
+
+
+def _without_extreme_targets(table: Table) -> Table:
+    """Sort the rows by their target, and leave out both ends."""
+    trimmed = max(2, int(_TRIMMED_SHARE * len(table)))
+    return table.take(np.argsort(table.y, kind="stable")[trimmed:-trimmed])
+
+
+def _arithmetic_leaks(table: Table) -> Iterator[Leak]:
+    """Yield the features that give a numeric target alone, as a sum, or as a product. The rows are sorted by target."""
+    scores = {name: _r2_alone(column, table.y) for name, column in table.columns.items()}
+    copies = {name: r2 for name, r2 in scores.items() if r2 >= _MIN_COPY_R2}
+    for name, r2 in copies.items():
+        yield Leak([name], f"alone explains {r2:.2%} of the target's variance")
+    numbers = [name for name in table.names_of("number") if name not in copies]
+    if len(terms := summed_columns(table, numbers)) > 1:
+        yield Leak(terms, "add up to the target, with suitable weights")
+        numbers = [name for name in numbers if name not in terms]
+    if len(factors := multiplied_columns(table, numbers)) > 1:
+        # A factor with more decimals than the target is the quotient, and the others may be honest features.
+        quotients = [name for name in factors if _decimals(table[name].present()) > _decimals(table.y)]
+        if len(quotients) == 1:
+            others = [name for name in factors if name not in quotients]
+            yield Leak(quotients, f"gives the target when it is multiplied or divided by {listed(others)}")
+        else:
+            yield Leak(factors, "give the target as a product or a ratio")
+
+
+def _decimals(values: Array) -> int:
+    """Return how many decimal places the values need, up to 6."""
+    return next((places for places in range(6) if np.allclose(values.round(places), values, rtol=1e-12, atol=0)), 6)
+
+
+def _r2_alone(column: Column, y: Array) -> float:
+    """Return the share of the sorted target's variance that one column explains, or 0 if it is mostly missing."""
+    is_known = ~column.missing()
+    x = column.values[is_known]
+    y = y[is_known]
+    if len(x) < max(_MIN_ROWS - 4, len(is_known) / 2) or x.min() == x.max() or y.min() == y.max():
         return 0
     if column.has_levels:
-        return _share_between(x, y) if len(np.unique(x)) <= len(x) / 5 else 0
-    share = float(np.corrcoef(x, y)[0, 1] ** 2)
-    # A logarithm of the target is no straight line, but it keeps the order exactly.
-    return 1 if 0.1 < share < 0.999 and _keeps_order(x, y) else share
+        return _correlation_ratio(x, y) if len(np.unique(x)) <= len(x) / _MIN_ROWS_PER_LEVEL else 0
+    r2 = float(np.corrcoef(x, y)[0, 1] ** 2)
+    # A logarithm of the target is not linear in it, but has exactly the same ranks.
+    return 1 if r2 < _MIN_COPY_R2 and _has_same_ranks(x, y) else r2
 
 
-def _keeps_order(x: Array, y: Array) -> bool:
-    """`y` is sorted."""
-    if min(np.count_nonzero(np.diff(x) > 0), np.count_nonzero(np.diff(x) < 0)) > len(x) / 10:
+def _has_same_ranks(x: Array, sorted_y: Array) -> bool:
+    steps = np.diff(x)
+    is_nearly_monotone = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) <= len(x) / 10
+    if not is_nearly_monotone or len(np.unique(sorted_y)) < _MIN_ROWS:
         return False
-    return len(np.unique(y)) >= _FEWEST_ROWS and abs(np.corrcoef(ranks(x), ranks(y))[0, 1]) > 1 - 1e-6
+    return bool(abs(np.corrcoef(ranks(x), ranks(sorted_y))[0, 1]) > 1 - 1e-6)
 
 
-def _share_between(groups: Array, y: Array) -> float:
-    """The share of the variance that lies between groups."""
+def _correlation_ratio(groups: Array, y: Array) -> float:
+    """Return η², the share of the variance of `y` that lies between groups."""
     counts = np.bincount(groups)
     centred = y - y.mean()
     return float((np.bincount(groups, centred)[counts > 0] ** 2 / counts[counts > 0]).sum() / (centred @ centred))
+
+
+def _class_changes(column: Column, y: Array) -> tuple[int, float]:
+    """Sort the rows by `column`, and count how often the class changes. Also return the count that chance would give.
+
+    This is the statistic of the Wald-Wolfowitz runs test.
+    """
+    counts = np.bincount(y)
+    by_chance = len(y) - float(counts @ counts) / len(y)
+    return int(np.count_nonzero(np.diff(y[np.argsort(column.values, kind="stable")]))), by_chance
+
+
+def _separates_classes(column: Column, y: Array) -> bool:
+    """Whether each class is one range of the column's values, or each of its levels has only one class."""
+    changes, by_chance = _class_changes(column, y)
+    if by_chance < _MIN_CLASS_CHANGES or changes >= by_chance / 3:
+        return False
+    if not column.has_levels:
+        return bool(changes <= y.max() + 1 + _MAX_STRAY_SHARE * by_chance)
+    order = np.argsort(column.values, kind="stable")
+    within_levels = np.count_nonzero((np.diff(y[order]) != 0) & (np.diff(column.values[order]) == 0))
+    return bool(within_levels <= _MAX_STRAY_SHARE * by_chance and changes <= max(y.max() + 1, by_chance / 4))
+
+
+def _recorded_after_outcome(column: Column, y: Array, outcomes: Sequence[str]) -> str | None:
+    """Describe how the column is filled in for one outcome only, as a closing reason or a refund is, if it is."""
+    sizes = np.bincount(y, minlength=len(outcomes))
+    for state, is_in_state in _fill_states(column):
+        counts = np.bincount(y[is_in_state], minlength=len(outcomes))
+        outcome = int((counts / sizes.clip(1)).argmax())
+        n_inside, n_outside = int(counts[outcome]), int(counts.sum() - counts[outcome])
+        coverage = n_inside / max(sizes[outcome], 1)
+        rate_outside = n_outside / max(len(y) - sizes[outcome], 1)
+        is_exclusive = rate_outside <= _MAX_RATE_RATIO * coverage and n_inside >= _MIN_PURITY * counts.sum()
+        if coverage < _MIN_COVERAGE or not is_exclusive:
+            continue
+        # A binomial test of that outcome's share among these rows, against its share of all rows.
+        if scipy.special.bdtrc(n_inside - 1, counts.sum(), sizes[outcome] / len(y)) < _SIGNIFICANCE:
+            return (
+                f"is {state} in {coverage:.0%} of the rows whose target is {outcomes[outcome]}, and in "
+                f"{f'{rate_outside:.1%}' if n_outside else 'none'} of the others, as if it were recorded afterwards"
+            )
+    return None
+
+
+def _fill_states(column: Column) -> Iterator[tuple[str, Array]]:
+    """Yield each way in which a row can count as filled in or left blank: its name, and the rows in that state."""
+    is_missing = column.missing()
+    if is_missing.any():
+        yield "present", ~is_missing
+        yield "missing", is_missing
+    # A flag has no blank state: either of its values may simply be a strong sign of one class.
+    if column.kind == "number":
+        is_filled = ~is_missing & (column.values != 0)
+        filled = column.values[is_filled]
+        if 0 < len(filled) < len(is_filled) - is_missing.sum() and filled.min() < filled.max():
+            yield "other than 0", is_filled
+    elif column.has_levels and len(counts := column.level_counts()) > 2:
+        usual = int(counts.argmax())
+        if counts[usual] > len(is_missing) / 3:
+            yield f"other than {quoted(column.levels[usual])}", ~is_missing & (column.values != usual)
+
+
+def _recorded_with_outcome(table: Table, classes: Sequence[str]) -> Iterator[Leak]:
+    """Yield the features that are filled in for one of many classes only, or only where a numeric target is not 0.
+
+    Neither is certain: one kind of product may be the only one with a screen size.
+    """
+    if len(classes) > 2:
+        y, outcomes = table.y, list(map(quoted, classes))
+    elif not classes and _MIN_ZERO_SHARE <= np.mean(table.y == 0) < 1:
+        y, outcomes = (table.y != 0).astype(int), ["0", "not 0"]
+    else:
+        return
+    for name, column in table.columns.items():
+        if evidence := _recorded_after_outcome(column, y, outcomes):
+            yield Leak([name], evidence)
+
+
+def _noisy_copy(rows: Table, is_classification: bool) -> Leak | None:
+    """Return the strongest feature if it alone has a small fraction of the loss of all the others together."""
+    if len(rows.columns) <= _MIN_OTHER_FEATURES:
+        return None
+    screened = {name: _rough_loss(column, rows.y, is_classification) for name, column in rows.columns.items()}
+    name = min(screened, key=screened.__getitem__)
+    max_loss = _MAX_CLASS_COPY_LOSS if is_classification else _MAX_COPY_LOSS
+    # A trend in time can be this strong too, and `time_order` reports it.
+    if screened[name] > 1.5 * max_loss or time_columns(rows.only([name])):
+        return None
+    # Additive noise spoils a skewed target's ranks, and relative noise its values, so both scales are tried.
+    scales = [target_matrix(rows.y, is_classification)] + ([] if is_classification else [rows.y[:, None]])
+    for targets in scales:
+        baseline = targets.var(axis=0).sum()
+        alone = _loss(rows.only([name]), targets) / baseline
+        if not alone <= max_loss:
+            continue
+        others = min(1.0, _loss(rows.without({name}), targets) / baseline)
+        if others >= _MIN_LOSS_RATIO["classification" if is_classification else "regression"] * alone:
+            evidence = f"alone explains {1 - alone:.1%} of the target, and all other features together {1 - others:.0%}"
+            return Leak([name], evidence)
+    return None
+
+
+def _rough_loss(column: Column, y: Array, is_classification: bool) -> float:
+    """Estimate, without a fit, the loss of a model on this column alone, as a share of the baseline's."""
+    if is_classification:
+        changes, by_chance = _class_changes(column, y)
+        return changes / by_chance if by_chance >= _MIN_CLASS_CHANGES else 1
+    r2 = _r2_alone(column, y)
+    if r2 > 0.3 and not column.has_levels:
+        # Only a column that already correlates is worth sorting for its rank correlation.
+        r2 = max(r2, _r2_alone(column.with_values(np.where(column.missing(), np.nan, ranks(column.values))), ranks(y)))
+    return 1 - r2 if np.isfinite(r2) else 1
+
+
+def _loss(features: Table, targets: Array) -> float:
+    return float((held_out_residuals(features, targets, _MAX_LEVELS) ** 2).mean(axis=0).sum())

@@ -12,18 +12,23 @@ from service_core.profile.summaries import summarise_column
 from service_core.steps.target_transform import TargetRule
 from service_core.table import Table
 
-NO_CHANGE = 0.0005  # of the loss
-_CLEAR_GAIN = -0.02
-_FEW_WHOLE_NUMBERS = 30
-_MANY_LEVELS = 50
+NO_CHANGE = 0.0005  # a relative change in the loss that would be shown as 0.0%
+_CLEAR_GAIN = -0.02  # a target transform makes a model harder to explain, so it has to lower the loss by this much
+_MAX_CODE_VALUES = 30  # so few whole numbers may be codes or ratings, whose extremes are not outliers
+_MAX_ONE_HOT_LEVELS = 50  # past this, one-hot columns are many and each has few rows
+_MIN_STRONG_SKEWNESS = 1  # the usual rule of thumb for "highly skewed"
+_MIN_VALUES_FOR_POWER = 10  # a power transform cannot make fewer distinct values look normal
+_MIN_INDICATOR_SHARE = 0.05  # an indicator of fewer missing values has too few rows to be learned
 _CODE_NAME = re.compile(r"(code|zip|postal|fips|class|type|categ|(?<![a-z])(id|no|nr)(?![a-z]))", re.IGNORECASE)
 
 
 class Proposal(NamedTuple):
+    """A rule that could be added to the suggested spec, and the reason in words."""
+
     step: str
     rule: dict[str, Any]
     words: str
-    most_change: float = NO_CHANGE  # in the loss, as a share, under which it is kept
+    most_change: float = NO_CHANGE  # the rule is kept if the relative change in the loss is below this
 
     def added_to(self, spec: dict[str, Any]) -> dict[str, Any]:
         return spec | {self.step: [*spec.get(self.step, []), self.rule] if "columns" in self.rule else self.rule}
@@ -41,35 +46,39 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
             words = f"{rule.method} for the target, which is skewed and never negative"
             yield Proposal("target_transform", {"method": rule.method}, words, _CLEAR_GAIN)
 
-    # A value that may stand for missing must not be clipped or bent into a real one.
-    doubted = {name for found in findings if found.code == "sentinel" for name in found.columns}
-    numbers = [summarise_column(name, table[name]) for name in table.names_of("number") if name not in doubted]
+    # A value that may stand for missing must not be clipped or transformed into a real one.
+    with_sentinel = {name for found in findings if found.code == "sentinel" for name in found.columns}
+    numbers = [summarise_column(name, table[name]) for name in table.names_of("number") if name not in with_sentinel]
     yield from _for_amounts([c for c in numbers if c.shape not in (None, "few_values") and not _may_be_code(c, table)])
 
-    telling = {gaps.name for gaps in missingness.columns if gaps.mechanism == "mar" or gaps.piles_up_at}
+    informative = {each.name for each in missingness.columns if each.mechanism == "mar" or each.piles_up_at}
     shares = {name: table[name].missing().mean() for name in table.names_of("number", "datetime")}
-    marked = [name for name, share in shares.items() if share >= 0.05 or (share and name in telling)]
-    why = "with an indicator, since the gaps are many or not at random"
+    marked = [
+        name for name, share in shares.items() if share >= _MIN_INDICATOR_SHARE or (share and name in informative)
+    ]
+    why = "with an indicator, since many values are missing, or not at random"
     yield from _for_columns("impute", "median", marked, why, indicator=True)
 
-    many = [name for name in table.names_of("category") if len(table[name].seen_levels()) > _MANY_LEVELS]
+    many = [name for name in table.names_of("category") if len(table[name].seen_levels()) > _MAX_ONE_HOT_LEVELS]
     method = "target" if prepared.target else "frequency"
     yield from _for_columns("encode", method, many, "with too many levels for one-hot")
 
 
 def _may_be_code(column: ColumnProfile, table: Table) -> bool:
-    is_like_one = column.distinct <= _FEW_WHOLE_NUMBERS or _CODE_NAME.search(column.name) is not None
+    is_like_one = column.distinct <= _MAX_CODE_VALUES or _CODE_NAME.search(column.name) is not None
     return is_like_one and is_whole(table[column.name])
 
 
 def _for_amounts(columns: list[ColumnProfile]) -> Iterator[Proposal]:
-    skewed = [c.name for c in columns if abs(c.skewness or 0) > 1 and c.distinct > 10 and c.q1 != c.q3]
+    """Propose a power transform, outlier fences or a scaler for each numeric column, by its shape."""
+    varied = [c for c in columns if c.distinct > _MIN_VALUES_FOR_POWER and c.q1 != c.q3]
+    skewed = [c.name for c in varied if abs(c.skewness or 0) > _MIN_STRONG_SKEWNESS]
     yield from _for_columns("power", "yeo_johnson", skewed, "which are strongly skewed")
     rest = [column for column in columns if column.name not in skewed]
     normal = [c.name for c in rest if c.shape == "near_normal" and c.outliers and c.outliers.zscore]
-    wild = [c.name for c in rest if c.shape != "near_normal" and c.outliers and c.outliers.iqr]
+    with_outliers = [c.name for c in rest if c.shape != "near_normal" and c.outliers and c.outliers.iqr]
     yield from _for_columns("outliers", "zscore", normal, "which are near normal with some outliers")
-    yield from _for_columns("outliers", "iqr", wild, "which are not normal and have outliers")
-    yield from _for_columns("scaler", "robust", wild, "whose outliers would distort a mean and a deviation")
-    uniform = [column.name for column in rest if column.shape == "near_uniform" and column.name not in wild]
+    yield from _for_columns("outliers", "iqr", with_outliers, "which are not normal and have outliers")
+    yield from _for_columns("scaler", "robust", with_outliers, "whose outliers would distort a mean and a deviation")
+    uniform = [column.name for column in rest if column.shape == "near_uniform" and column.name not in with_outliers]
     yield from _for_columns("scaler", "minmax", uniform, "which are near uniform")

@@ -1,4 +1,7 @@
-"""What a smooth model of the features leaves unexplained. Groups and time order show in that, not in the target."""
+"""Leave-one-out residuals of a quick additive model: ridge regression on linear splines of the features.
+
+Groups and time order show in what the features leave unexplained, not in the target itself.
+"""
 
 import numpy as np
 import scipy
@@ -6,57 +9,65 @@ import scipy
 from service_core.steps.statistics import ranks, sorted_present
 from service_core.table import Array, Column, Table
 
-FEWEST_GROUPS = 8
-_MOST_FITTED_ROWS = 3_000
-_MOST_COLUMNS = 40
-_MOST_CLASSES = 4
-_KNOTS = np.linspace(0, 1, 5)
-_PENALTY = 0.3
+MIN_GROUPS = 8  # with fewer levels, a column is an ordinary category, and too few groups could be held out
+_MAX_FITTED_ROWS = 3_000  # plenty for some 200 terms; the other rows are only predicted
+_MAX_COLUMNS = 40  # keeps the fit to milliseconds on a wide table
+_SCREENING_ROWS = 500  # enough to rank a wide table's columns
+_MAX_CLASSES = 4  # rarer classes have too few rows to add evidence
+_KNOT_QUANTILES = np.linspace(0, 1, 5)
+_RIDGE_PENALTY = 0.3  # small beside terms in [0, 1], but it keeps collinear terms solvable
 
 
-def signals(y: Array, is_classes: bool) -> Array:
-    """The target as columns of numbers: its rank, which wild values cannot dominate, or its commonest classes."""
-    if not is_classes:
+def target_matrix(y: Array, is_classification: bool) -> Array:
+    """Encode the target as columns: its ranks, which outliers cannot dominate, or indicators of its largest classes."""
+    if not is_classification:
         return ranks(y)[:, None] / len(y)
     counts = np.bincount(y)
-    commonest = np.argsort(-counts, kind="stable")[: min(len(counts) - 1, _MOST_CLASSES)]
-    return np.asarray(1.0 * (y[:, None] == commonest))
+    largest = np.argsort(-counts, kind="stable")[: min(len(counts) - 1, _MAX_CLASSES)]
+    return np.asarray(1.0 * (y[:, None] == largest))
 
 
-def smooth_terms(column: Column, fitted: Array | slice = slice(None)) -> Array:
-    """A broken line with corners at the quartiles of the `fitted` rows; or, for labels, a flag for each."""
+def spline_terms(column: Column, fitted: Array | slice = slice(None)) -> Array:
+    """Return a linear spline basis with knots at the quartiles of the `fitted` rows, or one-hot columns for labels."""
     if column.has_levels:
         return np.asarray(1.0 * (column.values[:, None] == np.unique(column.values[fitted])))
     ordered = sorted_present(column.values[fitted])
-    knots = np.unique(ordered[(_KNOTS * (len(ordered) - 1)).astype(int)]) if len(ordered) else ordered
+    knots = np.unique(ordered[(_KNOT_QUANTILES * (len(ordered) - 1)).astype(int)]) if len(ordered) else ordered
     ramps = ((column.values[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
-    gaps = column.missing()
-    return np.column_stack([np.nan_to_num(ramps), gaps]) if gaps.any() else ramps
+    is_missing = column.missing()
+    return np.column_stack([np.nan_to_num(ramps), is_missing]) if is_missing.any() else ramps
 
 
-def held_out_residuals(features: Table, targets: Array) -> Array:
-    """Each row's residual from a ridge fit without it. Labels with enough levels to be groups are left out."""
-    usable = [c for c in features.columns.values() if not c.has_levels or len(c.seen_levels()) < FEWEST_GROUPS]
+def held_out_residuals(features: Table, targets: Array, max_levels: int = MIN_GROUPS - 1) -> Array:
+    """Return each row's residuals from a fit without that row.
+
+    Labels with more than `max_levels` levels are left out. By default that is every column that could mark groups.
+    """
+    usable = [c for c in features.columns.values() if not c.has_levels or len(c.seen_levels()) <= max_levels]
     centred = targets - targets.mean(axis=0)
-    fitted = np.random.default_rng(0).permutation(len(features))[:_MOST_FITTED_ROWS]
-    terms = [smooth_terms(column, fitted) for column in _most_telling(usable, centred, fitted)]
+    fitted = np.random.default_rng(0).permutation(len(features))[:_MAX_FITTED_ROWS]
+    terms = [spline_terms(column, fitted) for column in _most_predictive(usable, centred, fitted)]
     design = np.column_stack([np.ones(len(features)), *terms])
     rows = design[fitted]
-    root = scipy.linalg.cholesky(rows.T @ rows + _PENALTY * np.eye(rows.shape[1]), lower=True, check_finite=False)
+    gram = rows.T @ rows + _RIDGE_PENALTY * np.eye(rows.shape[1])
+    root = scipy.linalg.cholesky(gram, lower=True, check_finite=False)
     whitened = scipy.linalg.solve_triangular(root, rows.T, lower=True, check_finite=False)
     residuals: Array = centred - design @ scipy.linalg.solve_triangular(root.T, whitened @ centred[fitted])
-    residuals[fitted] /= 1 - (whitened**2).sum(axis=0)[:, None]
+    # A linear model's leave-one-out residual is its ordinary residual divided by one minus the row's leverage.
+    leverages = (whitened**2).sum(axis=0)
+    residuals[fitted] /= 1 - leverages[:, None]
     return residuals
 
 
-def _most_telling(columns: list[Column], centred: Array, fitted: Array) -> list[Column]:
-    if len(columns) <= _MOST_COLUMNS:
+def _most_predictive(columns: list[Column], centred: Array, fitted: Array) -> list[Column]:
+    """Keep the columns of a wide table whose best single term explains most of the target."""
+    if len(columns) <= _MAX_COLUMNS:
         return columns
-    rows = fitted[:500]
+    rows = fitted[:_SCREENING_ROWS]
 
-    def strength(column: Column) -> float:
-        terms = smooth_terms(column.take(rows))
+    def explained(column: Column) -> float:
+        terms = spline_terms(column.take(rows))
         terms = terms - terms.mean(axis=0)
         return float((((terms.T @ centred[rows]) ** 2).sum(axis=1) / ((terms**2).sum(axis=0) + 1)).max(initial=0))
 
-    return sorted(columns, key=strength, reverse=True)[:_MOST_COLUMNS]
+    return sorted(columns, key=explained, reverse=True)[:_MAX_COLUMNS]

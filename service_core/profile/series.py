@@ -1,17 +1,19 @@
-"""Panels: tables whose rows form several series in time, such as one for each country."""
+"""Panels: tables whose rows form several time series, such as one for each country."""
 
 import numpy as np
 
 from service_core.labels import is_whole
 from service_core.table import Array, Table
 
-_MOST_WAYS = 3
+_MAX_KEYS = 3  # further keys are nearly always other names for the same series
+_MIN_UNIQUE_SHARE = 0.99  # of the pairs of series and time, which allows for a few rows that were entered twice
 
 
 def find_series(rows: Table, times: Array) -> list[Array]:
-    """Codes under which each series has one row at a time: by one column, such as a country, or by all labels.
+    """Return each row's series code, for each key under which a series has one row at a time.
 
-    `times` are codes from 0. The ways with the fewest series come first.
+    A key is one column, such as a country, or all categories together. `times` are codes from 0. The keys with the
+    fewest series come first.
     """
     n_times = int(times.max()) + 1
     if n_times == len(rows):
@@ -21,14 +23,15 @@ def find_series(rows: Table, times: Array) -> list[Array]:
         keys.append([rows[name].values for name in labels])
     found = []
     for key in keys:
-        series = _codes(key)
-        goes_on = series.max() < len(rows) / 2
-        if goes_on and len(np.unique(series * n_times + times)) > 0.99 * len(rows):
+        series = _combined_codes(key)
+        has_repeats = series.max() < len(rows) / 2
+        if has_repeats and len(np.unique(series * n_times + times)) > _MIN_UNIQUE_SHARE * len(rows):
             found.append(series)
-    return sorted(found, key=np.max)[:_MOST_WAYS]
+    return sorted(found, key=np.max)[:_MAX_KEYS]
 
 
-def _codes(columns: list[Array]) -> Array:
+def _combined_codes(columns: list[Array]) -> Array:
+    """Number the distinct combinations of these columns' values from 0."""
     codes = np.zeros(len(columns[0]), dtype=np.int64)
     for values in columns:
         distinct, own = np.unique(values, return_inverse=True)

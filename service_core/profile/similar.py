@@ -9,33 +9,36 @@ from rapidfuzz.distance import OSA
 
 from service_core.labels import fold_label
 
-_MOST_LEVELS = 1_000
+_MAX_LEVELS = 1_000  # every pair is compared, so only the commonest are
+_MAX_TYPO_RATIO = 0.25  # a typo is much rarer than the right spelling; two common labels are both meant
+_MIN_TYPO_WORD_LENGTH = 5  # shorter words that differ in one letter are usually different words
 _ENDING = re.compile(r"(?<=\w{2})( (city|county|town|province|state|inc|ltd|llc|corp|co|company|gmbh|plc)|[市省县])$")
 
 
 def near_names(counts: dict[str, int]) -> dict[str, str]:
-    """Each label that looks like a variant of a commoner one, with that one. Case and spacing are not counted."""
-    labels = sorted(counts, key=lambda label: (-counts[label], len(label), label))[:_MOST_LEVELS]
+    """Map each label that looks like a variant of a commoner one to that one. Case and spacing are ignored."""
+    labels = sorted(counts, key=lambda label: (-counts[label], len(label), label))[:_MAX_LEVELS]
     keys = [_key(label) for label in labels]
     found = {}
     for common, rare in np.argwhere(np.triu(process.cdist(keys, keys, scorer=OSA.distance, score_cutoff=1) <= 1, 1)):
         a, b = labels[common], labels[rare]
         is_same = keys[common] == keys[rare] and any(map(str.isalpha, keys[rare]))
-        is_typo = counts[b] <= counts[a] / 4 and _differ_in_a_word(keys[common], keys[rare])
+        is_typo = counts[b] <= _MAX_TYPO_RATIO * counts[a] and _differ_in_a_word(keys[common], keys[rare])
         if (is_same or is_typo) and fold_label(a) != fold_label(b) and a not in found and b not in found:
             found[b] = a
     return found
 
 
 def _key(label: str) -> str:
-    """Without accents, joining punctuation, or a generic last word."""
+    """Normalise a label: drop accents, joining punctuation, and a generic last word such as "City"."""
     text = "".join(c for c in unicodedata.normalize("NFKD", fold_label(label)) if not unicodedata.combining(c))
     text = re.sub(r"(?<=[^\W\d])[-_](?=\w)", " ", re.sub(r"(?<=[^\W\d])[.,']", "", text))
     return _ENDING.sub("", text)
 
 
 def _differ_in_a_word(a: str, b: str) -> bool:
-    """One slip inside a long word, as opposed to "Type A" and "Type B", or "zone1" and "zone2"."""
+    """Whether two labels differ inside a long word, unlike "Type A" and "Type B", or "zone1" and "zone2"."""
     words = set(a.split()) ^ set(b.split())
     is_ending = len(a) == len(b) and a[:-1] == b[:-1]
-    return not is_ending and bool(words) and all(len(w) >= 5 and w.isalpha() for w in words) and a[:1] == b[:1]
+    are_long = all(len(word) >= _MIN_TYPO_WORD_LENGTH and word.isalpha() for word in words)
+    return not is_ending and bool(words) and are_long and a[:1] == b[:1]

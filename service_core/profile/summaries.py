@@ -1,4 +1,4 @@
-"""One column at a glance."""
+"""Summary statistics of one column."""
 
 import math
 from typing import Any
@@ -10,11 +10,15 @@ from service_core.steps.outliers import fences, has_spread
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
 from service_core.table import Array, Column
 
-_MOST_LEVELS = 20
+_MAX_LEVELS = 20  # as many as a reader takes in
+_MAX_FEW_VALUES = 5  # the moments of a flag or a rating say nothing about a shape
+_MIN_SKEWNESS = 0.5  # the usual rule of thumb for "moderately skewed"
+_NORMAL_KURTOSIS = (-0.8, 1.5)  # excess kurtosis: a uniform has -1.2, a logistic 1.2 and a Laplace 3
+_MAX_UNIFORM_DEVIATION = 0.07  # mean distance of the quantiles from a uniform's, over the range; two humps give 0.1
 
 
 def histogram(values: Array, bins: int = 20) -> Histogram:
-    """Of values that are all present."""
+    """Count values, none of them missing, in bins of equal width. A few whole numbers get one bin each."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
     if is_negligible((high - low) / 1000, max(-low, high)) or not 1e-300 < high - low < math.inf:
         return Histogram(edges=[low, high], counts=[len(values)])
@@ -28,7 +32,7 @@ def summarise_column(name: str, column: Column) -> ColumnProfile:
     known: dict[str, Any] = {"name": name, "type": column.kind, "missing": int(column.missing().sum())}
     if column.has_levels:
         counts = column.level_counts()
-        commonest = [code for code in np.argsort(-counts, kind="stable")[:_MOST_LEVELS] if counts[code]]
+        commonest = [code for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS] if counts[code]]
         levels = {column.levels[code]: int(counts[code]) for code in commonest}
         return ColumnProfile(**known, distinct=int(np.count_nonzero(counts)), levels=levels)
     ordered = sorted_present(column.values)
@@ -53,18 +57,19 @@ def _moments(ordered: Array, distinct: int) -> dict[str, Any]:
     scores = (ordered - mean) / sd
     squares = scores**2
     skewness = float(squares @ scores) / n * math.sqrt(n * (n - 1)) / (n - 2)
-    shape = _shape(ordered, skewness, float(squares @ squares) / n - 3) if distinct > 5 else "few_values"
+    shape = _shape(ordered, skewness, float(squares @ squares) / n - 3) if distinct > _MAX_FEW_VALUES else "few_values"
     return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)), "skewness": skewness, "shape": shape}
 
 
 def _shape(ordered: Array, skewness: float, kurtosis: float) -> Shape:
-    if abs(skewness) >= 0.5:
+    if abs(skewness) >= _MIN_SKEWNESS:
         return "skewed_right" if skewness > 0 else "skewed_left"
-    if kurtosis > -0.8:
-        return "near_normal" if kurtosis < 1.5 else "heavy_tailed"
+    if kurtosis > _NORMAL_KURTOSIS[0]:
+        return "near_normal" if kurtosis < _NORMAL_KURTOSIS[1] else "heavy_tailed"
     # Two humps have light tails too. A uniform column's sorted values lie along a straight line.
     line = np.linspace(ordered[0], ordered[-1], len(ordered))
-    return "near_uniform" if abs(ordered - line).mean() < 0.07 * (ordered[-1] - ordered[0]) else "other"
+    deviation = abs(ordered - line).mean() / (ordered[-1] - ordered[0])
+    return "near_uniform" if deviation < _MAX_UNIFORM_DEVIATION else "other"
 
 
 def _outliers(ordered: Array) -> OutlierCounts:

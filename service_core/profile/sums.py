@@ -1,72 +1,128 @@
-"""Features that add up to the target, though some have gaps, or the total was rounded or is mistyped here and there."""
+"""Features of which the target is a weighted sum or a product, allowing for missing values, rounding and typos."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from service_core.table import Array, Table
 
-_MOST_ROWS = 1_000
-_MOST_COLUMNS = 500
-_MOST_SUMMED = 6
-_FEWEST_ROWS = 16
-_UNEXPLAINED = 1e-4  # of the target's variance
+_MAX_ROWS = 1_000  # an identity shows in any sample, so more rows would only cost time
+_MAX_COLUMNS = 500  # the search for the best pair is quadratic in this
+_MAX_TERMS = 6  # a longer exact fit is more likely a simulation's formula than a subtotal
+_SPARE_TERMS = 2  # forward selection may take a wrong column or two first, which are pruned afterwards
+_MIN_ROWS = 16  # below this, a few columns can fit anything
+_MIN_ROWS_PER_TERM = 4
+_MIN_TARGET_VALUES = 4  # a target with fewer values is matched "to within rounding" too easily
+_MIN_PAIR_R2 = 0.9  # a weaker pair is no better a start than the best single column
+_MIN_R2_WITH_TYPOS = 0.8  # a cheap first test, which a few mistyped totals still pass
+_TYPO_SHARE = 0.05  # the share of rows that may miss the identity by any amount
+_MIN_ROWS_FOR_ROUNDING = 50  # with fewer rows, all residuals can be under half a step by chance
+_MAX_ROUNDING_ERROR = 0.6  # in steps of the target: half a step, and a little for the estimated weights
+# The share of the target's variance that may stay unexplained. Honest fits on real tables leave 0.5% or more.
+# A product gets more room, since a ratio such as a price per square foot is usually stored rounded.
+_MAX_UNEXPLAINED_BY_SUM = 1e-4
+_MAX_UNEXPLAINED_BY_PRODUCT = 5e-4
 
 
-def summed_columns(table: Table, names: list[str]) -> list[str]:
-    """Forward selection, on the rows that have all of the columns chosen so far."""
-    names = names[:_MOST_COLUMNS]
+def summed_columns(table: Table, names: list[str], max_unexplained: float = _MAX_UNEXPLAINED_BY_SUM) -> list[str]:
+    """Return the columns among `names` of which the target is a weighted sum, or [] if there are none.
+
+    This is forward selection, each step on the rows that have all of the columns chosen so far.
+    """
+    names = names[:_MAX_COLUMNS]
     if len(names) < 2:
         return []
-    rows = table.take(slice(None, None, 1 + len(table) // _MOST_ROWS))
+    rows = _thinned(table)
     matrix = rows.matrix(names)
     y = rows.y
-    fewest = max(_FEWEST_ROWS, len(rows) / 3)
+    min_rows = max(_MIN_ROWS, len(rows) / 3)
     chosen: list[int] = []
-    while len(chosen) < min(_MOST_SUMMED + 2, len(names), len(y) // 4):
-        best = _best_addition(matrix, y, chosen, fewest)
+    while len(chosen) < min(_MAX_TERMS + _SPARE_TERMS, len(names), len(y) // _MIN_ROWS_PER_TERM):
+        best = _best_addition(matrix, y, chosen, min_rows)
         if best is None:
             break
         chosen.append(best)
         is_complete = ~np.isnan(matrix[:, best])
         matrix, y = matrix[is_complete], y[is_complete]
-        if _adds_up(matrix[:, chosen], y):
+        if _adds_up(matrix[:, chosen], y, max_unexplained):
             for column in list(chosen):
-                if _adds_up(matrix[:, [other for other in chosen if other != column]], y):
+                if _adds_up(matrix[:, [other for other in chosen if other != column]], y, max_unexplained):
                     chosen.remove(column)
-            return [names[column] for column in chosen] if len(chosen) <= _MOST_SUMMED else []
+            return [names[column] for column in chosen] if len(chosen) <= _MAX_TERMS else []
     return []
 
 
-def _basis(parts: Array) -> Array:
-    return np.asarray(np.linalg.qr(np.column_stack([np.ones(len(parts)), parts - parts.mean(axis=0)]))[0])
+def multiplied_columns(table: Table, names: list[str]) -> list[str]:
+    """Return the columns among `names` of which the target is a product or a ratio: a sum on the log scale."""
+    rows = _thinned(table.only(names[:_MAX_COLUMNS]).take(table.y != 0))
+    if len(rows) < _MIN_ROWS:
+        return []
+    logs = {name: column.with_values(_log_magnitude(column.values)) for name, column in rows.columns.items()}
+    on_log_scale = replace(rows, columns=logs, target=_log_magnitude(rows.y))
+    return summed_columns(on_log_scale, list(logs), _MAX_UNEXPLAINED_BY_PRODUCT)
 
 
-def _best_addition(matrix: Array, y: Array, chosen: list[int], fewest_rows: float) -> int | None:
-    """The column that explains most of what the chosen ones leave."""
+def _thinned(table: Table) -> Table:
+    return table.take(slice(None, None, 1 + len(table) // (_MAX_ROWS + 1)))
+
+
+def _log_magnitude(values: Array) -> Array:
+    return np.asarray(np.log(np.where(values == 0, np.nan, abs(values))))
+
+
+def _basis(terms: Array) -> Array:
+    """Return an orthonormal basis of these columns and an intercept."""
+    return np.asarray(np.linalg.qr(np.column_stack([np.ones(len(terms)), terms - terms.mean(axis=0)]))[0])
+
+
+def _best_addition(matrix: Array, y: Array, chosen: list[int], min_rows: float) -> int | None:
+    """Return the column that explains most of what the chosen ones leave, or None if no column is usable."""
     is_known = ~np.isnan(matrix)
     counts = is_known.sum(axis=0)
     filled = np.where(is_known, matrix - np.nansum(matrix, axis=0) / counts.clip(1), 0)
     basis = _basis(matrix[:, chosen])
-    new = filled - basis @ (basis.T @ filled)
-    sizes = (new**2).sum(axis=0)
-    is_open = (counts >= fewest_rows) & (sizes > 1e-12 * (filled**2).sum(axis=0)) & np.isfinite(sizes)
-    if not is_open.any():
+    orthogonal = filled - basis @ (basis.T @ filled)
+    squares = (orthogonal**2).sum(axis=0)
+    is_usable = (counts >= min_rows) & (squares > 1e-12 * (filled**2).sum(axis=0)) & np.isfinite(squares)
+    if not is_usable.any():
         return None
-    return int(np.where(is_open, ((y - y.mean()) @ new) ** 2 / sizes, -1).argmax())
+    usable = np.flatnonzero(is_usable)
+    unit_columns = orthogonal[:, usable] / np.sqrt(squares[usable])
+    centred = y - y.mean()
+    correlations = centred @ unit_columns / np.linalg.norm(centred)
+    if not chosen:
+        # Two columns can give the target together though neither correlates with it, as two readings give a change.
+        pair_r2 = _pair_r2(unit_columns.T @ unit_columns, correlations)
+        if pair_r2.max() > _MIN_PAIR_R2:
+            pair = np.unravel_index(pair_r2.argmax(), pair_r2.shape)
+            return int(usable[max(pair, key=lambda column: abs(correlations[column]))])
+    return int(usable[abs(correlations).argmax()])
 
 
-def _misses(parts: Array, y: Array) -> Array:
-    basis = _basis(parts)
+def _pair_r2(between: Array, with_target: Array) -> Array:
+    """Return the R² of the target on each pair of columns, from their correlations. Collinear pairs get 0."""
+    explained = with_target[:, None] ** 2 + with_target**2 - 2 * np.outer(with_target, with_target) * between
+    independence = 1 - between**2
+    return np.asarray(np.nan_to_num(explained / np.where(independence > 1e-9, independence, np.inf)))
+
+
+def _absolute_residuals(terms: Array, y: Array) -> Array:
+    basis = _basis(terms)
     centred = y - y.mean()
     return np.asarray(abs(centred - basis @ (basis.T @ centred)))
 
 
-def _adds_up(parts: Array, y: Array) -> bool:
-    misses = _misses(parts, y)
-    values = np.unique(y)
-    if len(values) < 4 or misses @ misses > 0.2 * len(y) * y.var():
+def _adds_up(terms: Array, y: Array, max_unexplained: float) -> bool:
+    """Whether least squares on `terms` gives `y` to within its rounding, or almost exactly on all but a few rows."""
+    residuals = _absolute_residuals(terms, y)
+    if residuals @ residuals > (1 - _MIN_R2_WITH_TYPOS) * len(y) * y.var():
         return False
-    # Rounding is off by half a step at most, and the weights are themselves a little off.
-    if len(y) >= 50 and np.quantile(misses, 0.99) <= 0.6 * np.diff(values).min():
+    values = np.unique(y)
+    if len(values) < _MIN_TARGET_VALUES:
+        return False
+    rounding_error = _MAX_ROUNDING_ERROR * np.diff(values).min()
+    if len(y) >= _MIN_ROWS_FOR_ROUNDING and np.quantile(residuals, 0.99) <= rounding_error:
         return True
-    best_rows = np.argsort(misses)[: len(y) - len(y) // 20]
-    return bool((_misses(parts[best_rows], y[best_rows]) ** 2).mean() < _UNEXPLAINED * y[best_rows].var())
+    best_rows = np.argsort(residuals)[: len(y) - int(_TYPO_SHARE * len(y))]
+    error = (_absolute_residuals(terms[best_rows], y[best_rows]) ** 2).mean()
+    return bool(error < max_unexplained * y[best_rows].var())

@@ -6,6 +6,7 @@ from scipy import optimize, stats
 from sklearn import datasets
 
 import foldwise
+from service_core.profile.missingness import littles_test
 from tests.support import QUICK, codes, customers, run
 
 RNG = np.random.default_rng(0)
@@ -58,6 +59,29 @@ def test_littles_test_equals_one_from_a_direct_maximum_likelihood_fit():
     ]
 
 
+def skewed_table(seed, n=300):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(np.exp(rng.normal(size=(n, 4)) + rng.normal(size=(n, 1))), columns=list("abcd"))
+
+
+def test_littles_p_value_is_that_of_the_normal_scores():
+    table = skewed_table(0).mask(np.random.default_rng(0).random((300, 4)) < 0.1)
+    scores = (table.rank() / (table.count() + 1)).apply(stats.norm.ppf)
+    ours, of_scores = (littles_test(foldwise.read(each).table) for each in (table, scores))
+    assert ours.p_value == approx(stats.chi2.sf(of_scores.statistic, ours.df))
+
+
+def test_littles_test_keeps_its_level_on_skewed_columns():
+    tables = [skewed_table(seed).mask(np.random.default_rng(seed).random((300, 4)) < 0.1) for seed in range(40)]
+    assert sum(littles_test(foldwise.read(table).table).p_value < 0.05 for table in tables) <= 4
+
+
+def test_values_missing_at_both_tails_of_another_column_are_mar():
+    table = BASE.assign(income=BASE.income.mask(abs(BASE.age - 45) > 12))
+    (column,) = foldwise.profile(table).missingness.columns
+    assert (column.name, column.mechanism, column.predictors) == ("income", "mar", ["age"])
+
+
 FAULTY = {
     "sentinel": BASE.assign(age=BASE.age.where(BASE.index % 20 > 0, 999)),
     "sentinel zero": BASE.assign(age=BASE.age.where(BASE.index % 20 > 0, 0)),
@@ -77,7 +101,7 @@ FAULTY = {
 
 
 @pytest.mark.parametrize("name", FAULTY)
-def test_a_fault_is_found_raised_by_jobs_and_mended_by_its_fix(name):
+def test_a_problem_is_found_raised_by_jobs_and_ended_by_its_fix(name):
     code, table, spec = name.split()[0], FAULTY[name], {"target": "spend"} | QUICK
     profile = foldwise.profile(table, "spend")
     (finding,) = profile.findings
@@ -122,6 +146,16 @@ def test_an_extreme_row_is_no_leak_and_a_top_price_is_no_sentinel():
     table = BASE.assign(price=np.resize([99, 149, 199, 249, 299, 349, 999], 400))
     table.loc[5, ["age", "spend"]] = [9e4, 2e5]
     assert foldwise.profile(table, "spend").findings == []
+
+
+def test_a_measurement_that_repeats_with_similar_houses_is_no_group():
+    rng = np.random.default_rng(0)
+    plans = rng.integers(300, size=900)
+    area = rng.lognormal(7, 0.4, 300).round()[plans]
+    price = area / 10 + rng.normal(0, 10, 300)[plans] + rng.normal(0, 20, 900)
+    assert (
+        foldwise.profile(pd.DataFrame({"area": area, "age": rng.random(900), "price": price}), "price").findings == []
+    )
 
 
 def test_a_large_table_is_said_to_be_sampled():
