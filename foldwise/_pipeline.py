@@ -91,6 +91,7 @@ class Pipeline:
         data: Data,
         *,
         level: float = DEFAULT_LEVEL,
+        explain: bool = False,
         keep: Sequence[str] = (),
         on_invalid: OnInvalid = "error",
         **options: Any,
@@ -103,6 +104,8 @@ class Pipeline:
             The new rows, as they were before preprocessing.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
+        explain : bool
+            Add `reference` and each feature's `contribution=<feature>`, which are Shapley values.
         keep : list of str
             Input columns to copy into the result.
         on_invalid : {"error", "missing"}
@@ -117,7 +120,12 @@ class Pipeline:
             `probability=<class>` column for each class.
         """
         return _with_warnings(
-            predict_table(self.pipeline, data, options | {"level": level, "keep": keep, "on_invalid": on_invalid}), data
+            predict_table(
+                self.pipeline,
+                data,
+                options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
+            ),
+            data,
         )
 
     def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:

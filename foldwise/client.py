@@ -438,6 +438,7 @@ class Client:
         data: Data,
         *,
         level: float = DEFAULT_LEVEL,
+        explain: bool = False,
         keep: Sequence[str] = (),
         on_invalid: OnInvalid = "error",
         **options: Any,
@@ -452,6 +453,8 @@ class Client:
             The new rows. Columns are matched by name.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
+        explain : bool
+            Add `reference` and each feature's `contribution=<feature>`, which are Shapley values.
         keep : list of str
             Input columns to copy into the result.
         on_invalid : {"error", "missing"}
@@ -466,7 +469,9 @@ class Client:
             `attrs["version"]` is the version that answered.
         """
         return self._frame(
-            _pipeline_path(using, "predict"), options | {"level": level, "keep": keep, "on_invalid": on_invalid}, data
+            _pipeline_path(using, "predict"),
+            options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
+            data,
         )
 
     def check(self, using: Job | str, data: Data, **options: Any) -> BatchCheck:

@@ -6,11 +6,14 @@ from typing import IO, ClassVar
 
 from fastapi import Request
 
+from service_core import limits
 from service_core.formats.raw_table import RawTable
 from service_core.formats.writing import FileFormat, table_page, to_json
 from service_core.pipeline.batch_check import check
 from service_core.pipeline.predicting import predict
 from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.pipeline.shapley import count_subsets
+from service_core.problems import require_at_most
 
 from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
 from ..http.responses import JSON, file_format, write_download
@@ -84,9 +87,18 @@ class Predict(_TableOperation):
     query: PredictQuery
 
     def output_width(self, pipeline: FittedPipeline) -> int:
-        return _PREDICTED_COLUMNS + len(pipeline.model.classes or () if pipeline.model else ())
+        n_classes = len(pipeline.model.classes or ()) if pipeline.model else 0
+        n_contributions = len(pipeline.features) if self.query.explain else 0
+        return _PREDICTED_COLUMNS + n_classes + n_contributions + len(self.query.keep)
+
+    def steps_per_row(self, loaded: LoadedPipeline) -> int:
+        n_predictions = count_subsets(len(loaded.pipeline.features)) if self.query.explain else 1
+        return n_predictions * super().steps_per_row(loaded)
 
     def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
+        if self.query.explain:
+            what = "For `explain`, the number of rows in a request"
+            require_at_most(rows.n_rows, limits.EXPLAINED_ROWS, what, "Send fewer at a time.", "/query/explain")
         return predict(pipeline, rows, self.query)
 
 

@@ -38,3 +38,6 @@ class PredictOptions(_TableOptions):
 
     level: float = Field(default=DEFAULT_LEVEL, gt=0, lt=1)
     """For regression, the share of new rows whose target should lie between `lower` and `upper`."""
+    explain: bool = False
+    """Add `reference` and one `contribution=<feature>` for each feature. These Shapley values sum to the prediction or,
+    for classification, to the probability of the positive class (the predicted class, if there are three or more)."""

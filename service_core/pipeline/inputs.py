@@ -6,7 +6,8 @@ import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema
-from service_core.table import Array, Column
+from service_core.steps.statistics import quantiles
+from service_core.table import Array, Column, label_column
 
 # Any edges serve to compare two sets of counts, so the deciles of a sample are enough.
 _SAMPLE_ROWS = 5_000
@@ -23,10 +24,20 @@ class Spread(Document):
     """The smallest value."""
     max: float
     """The largest value."""
+    median: float | None = optional()
+    """The median. Formats 1 and 2 do not record it."""
     edges: list[float]
     """The upper edges of the bins: the deciles, and the number just below each value that many rows share."""
     counts: list[int]
     """The number of values in each bin, followed by the number above the last edge and the number that are missing."""
+
+    @property
+    def middle(self) -> float:
+        """The median or, if it was not recorded, the first bin edge with half of the values at or below it."""
+        if self.median is not None:
+            return self.median
+        cumulative = np.cumsum(self.counts[:-1])
+        return [*self.edges, self.max][int(cumulative.searchsorted(cumulative[-1] / 2))]
 
 
 class InputColumn(ColumnSchema):
@@ -52,6 +63,13 @@ class InputColumn(ColumnSchema):
         """The number of missing values in training, or None if the pipeline does not record it."""
         return self.spread.counts[-1] if self.spread else self.gaps
 
+    def typical_cell(self) -> Column:
+        """Return the training median or the commonest level. Free text, which is not stored, gives a missing value."""
+        if self.type in ("category", "text"):
+            levels = self.levels if self.levels and self.type == "category" else {}
+            return label_column([max(levels, key=levels.__getitem__, default=None)], self.type)
+        return Column(self.type, np.array([self.spread.middle if self.spread else np.nan]))
+
 
 def training_summary(column: Column, known_levels: dict[str, int]) -> dict[str, Any]:
     """Return the fields of `InputColumn` that describe this column's training values."""
@@ -64,7 +82,8 @@ def training_summary(column: Column, known_levels: dict[str, int]) -> dict[str, 
         return {}
     edges = _bin_edges(values)
     counts = bin_counts(column, edges).tolist()
-    return {"spread": Spread(min=values.min(), max=values.max(), edges=edges, counts=counts)}
+    (median,) = quantiles(values, [0.5])
+    return {"spread": Spread(min=values.min(), max=values.max(), median=median, edges=edges, counts=counts)}
 
 
 def _bin_edges(values: Array) -> list[float]:

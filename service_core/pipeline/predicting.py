@@ -14,9 +14,10 @@ from service_core.pipeline.output_columns import with_leading_columns
 from service_core.pipeline.roles import Target
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.saved_model import SavedModel
+from service_core.pipeline.shapley import shapley_values
 from service_core.pipeline.training import blended
-from service_core.problems import Problem, counted, listed, notice, number_in_words
-from service_core.table import Array, Column, Table
+from service_core.problems import Problem, counted, listed, notice, number_in_words, require_at_most
+from service_core.table import Array, Column, Table, label_column
 
 
 class Predicted(NamedTuple):
@@ -67,13 +68,16 @@ def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) ->
     """Return one row for each input row: the ids, the prediction, and its interval or the class probabilities."""
     model = model_of(pipeline)
     new = pipeline.read(raw, options, every_column=bool(options.keep))
-    predicted = run_model(pipeline, pipeline.step_inputs(new.aligned))
+    inputs = pipeline.step_inputs(new.aligned)
+    predicted = run_model(pipeline, inputs)
     notices = new.notices
     if model.classes:
         columns = _classification_columns(pipeline, predicted.values)
     else:
         columns = _regression_columns(pipeline, predicted.values, options.level)
         notices = notices + _interval_notices(model, options.level) + _range_notices(model, predicted, new.rows.index)
+    if options.explain:
+        columns |= _contribution_columns(pipeline, inputs, predicted.values)
     ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
     leading = ids.columns | pipeline.kept_columns(options.keep, raw, new)
     return Transformed(with_leading_columns(Table(columns, new.rows.index), leading), notices)
@@ -100,6 +104,30 @@ def _regression_columns(pipeline: FittedPipeline, predicted: Array, level: float
         "lower": Column("number", lower),
         "upper": Column("number", upper),
     }
+
+
+def _contribution_columns(pipeline: FittedPipeline, inputs: Table, predicted: Array) -> dict[str, Column]:
+    """Split each prediction into that of the reference row and one Shapley value for each feature."""
+    model = model_of(pipeline)
+    what = "For `explain`, the number of features"
+    require_at_most(len(pipeline.features), limits.EXPLAINED_FEATURES, what, "Use fewer.", "/query/explain")
+    explained_classes = np.full(len(inputs), model.positive)
+    if len(model.classes or ()) > 2:
+        explained_classes = predicted.argmax(axis=1)
+
+    def explained_value(rows: Table, positions: Array) -> Array:
+        values = run_model(pipeline, rows).values
+        return values[np.arange(len(rows)), explained_classes[positions]] if model.classes else values
+
+    reference = {column.name: column.typical_cell() for column in pipeline.features}
+    reference |= {column.note: label_column([None], "note") for column in pipeline.features if column.note}
+    features = [[column.name, column.note] if column.note else [column.name] for column in pipeline.features]
+    width = max(len(member.features or pipeline.outputs) for member in model.members)
+    baseline, contributions = shapley_values(explained_value, inputs, reference, features, width)
+    columns = {"reference": Column("number", baseline)}
+    for feature, values in zip(pipeline.features, contributions.T, strict=True):
+        columns[f"contribution={feature.name}"] = Column("number", np.ascontiguousarray(values))
+    return columns
 
 
 def _interval_notices(model: SavedModel, level: float) -> list[Notice]:
