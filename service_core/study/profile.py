@@ -78,9 +78,7 @@ def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
     """What preparing the rows noticed, with the spec that states or mends it."""
     for item in prepared.notices:
         fix: dict[str, Any]
-        if item.code == "duplicate_rows" and item.severity != "info":
-            fix = {"duplicates": {"action": "drop_rows"}}
-        elif item.code == "conflicting_rows":
+        if item.code == "conflicting_rows" or (item.code == "duplicate_rows" and item.severity != "info"):
             fix = item.fix or {}
         elif item.code == "column_ignored" and item.columns[0] in prepared.roles.ids:
             fix = {"columns": {name: {"role": "id"} for name in item.columns}}
