@@ -1,6 +1,6 @@
-"""Scores, with their natural signs. Each equals scikit-learn's, or is None where it is undefined.
+"""Metrics. Each equals scikit-learn's, but losses are not negated, and a score that is undefined is None.
 
-A metric is one entry of `METRICS`. Specs, folds, searches and the report take all that they know of it from there.
+A metric is one entry of `METRICS`, from which specs, folds, searches and the report take everything about it.
 """
 
 import math
@@ -18,15 +18,16 @@ Scores = dict[str, float | None]
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def predicted_classes(chances: Array, positive: int, threshold: float | None) -> Array:
+def predicted_classes(probabilities: Array, positive: int, threshold: float | None) -> Array:
+    """Return the most probable class or, with a threshold, the positive class wherever its probability reaches it."""
     if threshold is None:
-        return np.asarray(chances.argmax(axis=1))
-    return np.where(chances[:, positive] >= threshold, positive, 1 - positive)
+        return np.asarray(probabilities.argmax(axis=1))
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Targets beside their predictions, with what several metrics share."""
+    """Targets and their predictions. Quantities that several metrics need are computed once."""
 
     y: Array
     predicted: Array  # numbers, or one column of probabilities for each class
@@ -51,7 +52,7 @@ class Predictions:
 
     @cached_property
     def confusion(self) -> Array:
-        """Rows are actual classes, columns predicted ones."""
+        """The confusion matrix, with actual classes as rows and predicted classes as columns."""
         n_classes = self.predicted.shape[1]
         return np.bincount(self.y * n_classes + self.classes, minlength=n_classes**2).reshape(n_classes, n_classes)
 
@@ -59,13 +60,15 @@ class Predictions:
     def rates(self) -> dict[str, Array]:
         """Each class's precision, recall and F1; NaN where a class is never predicted or never occurs."""
         hits = self.confusion.diagonal()
-        actual, called = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        actual, predicted = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
         with np.errstate(invalid="ignore"):
-            return {"precision": hits / called, "recall": hits / actual, "f1": 2 * hits / (actual + called)}
+            return {"precision": hits / predicted, "recall": hits / actual, "f1": 2 * hits / (actual + predicted)}
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric's definition. It has either `by_row` or `formula`."""
+
     label: str
     task: Task
     higher_is_better: bool
@@ -73,9 +76,9 @@ class Metric:
     highest: float
     by_row: Callable[[Predictions], Array] | None = None  # each row's score, if the metric is their mean
     formula: Callable[[Predictions], float] | None = None  # for any other metric; NaN where it is undefined
-    # For a share: how many coin tosses would measure it as well as these rows do.
-    trials: Callable[[Predictions], float] | None = None
-    needs: str = "more rows"  # what it lacks where it is undefined
+    # For a proportion, the effective number of observations behind it, for Wilson's interval.
+    sample_size: Callable[[Predictions], float] | None = None
+    needs: str = "more rows"  # completes the message "<label> needs ..." where it is undefined
 
     def of(self, predictions: Predictions) -> float | None:
         if self.formula:
@@ -98,9 +101,9 @@ def _r2(p: Predictions) -> float:
     return float(1 - p.squared_errors.mean() / p.y.var()) if p.y.min() < p.y.max() else math.nan
 
 
-def _surprise(p: Predictions) -> Array:
-    chances = p.predicted[np.arange(len(p.y)), p.y]
-    return np.asarray(-np.log(chances.clip(_EPSILON, 1 - _EPSILON)))
+def _log_losses(p: Predictions) -> Array:
+    probabilities = p.predicted[np.arange(len(p.y)), p.y]
+    return np.asarray(-np.log(probabilities.clip(_EPSILON, 1 - _EPSILON)))
 
 
 def _balanced_accuracy(p: Predictions) -> float:
@@ -108,7 +111,11 @@ def _balanced_accuracy(p: Predictions) -> float:
 
 
 def _rate(name: str) -> Callable[[Predictions], float]:
-    """The positive class's; or the mean over the classes that occur or are predicted, where undefined counts as 0."""
+    """Return a formula for precision, recall or F1.
+
+    For two classes it is the positive class's rate. Otherwise it is the macro average over the classes that occur or
+    are predicted, in which an undefined rate counts as 0.
+    """
 
     def formula(p: Predictions) -> float:
         if len(p.confusion) == 2:
@@ -119,8 +126,8 @@ def _rate(name: str) -> Callable[[Predictions], float]:
     return formula
 
 
-def _against_the_rest(ranking: Callable[[Array, Array], float]) -> Callable[[Predictions], float]:
-    """A score of how one class is ranked: the positive class's, or the mean over the classes that occur."""
+def _one_vs_rest(ranking: Callable[[Array, Array], float]) -> Callable[[Predictions], float]:
+    """Return a formula for a ranking score: the positive class's, or the macro average over the classes that occur."""
 
     def formula(p: Predictions) -> float:
         codes = [p.positive] if len(p.confusion) == 2 else np.flatnonzero(p.confusion.any(axis=1)).tolist()
@@ -129,87 +136,92 @@ def _against_the_rest(ranking: Callable[[Array, Array], float]) -> Callable[[Pre
     return formula
 
 
-def _auc(is_positive: Array, chances: Array) -> float:
-    """The chance that a positive row outscores a negative one, with ties counting half."""
-    positives, negatives = np.sort(chances[is_positive]), np.sort(chances[~is_positive])
+def _auc(is_positive: Array, probabilities: Array) -> float:
+    """Return the probability that a positive row outscores a negative one, with ties counting half."""
+    positives, negatives = np.sort(probabilities[is_positive]), np.sort(probabilities[~is_positive])
     if not len(positives) or not len(negatives):
         return math.nan
     wins = negatives.searchsorted(positives, "left").sum() + negatives.searchsorted(positives, "right").sum()
     return float(wins / (2 * len(positives) * len(negatives)))
 
 
-def _average_precision(is_positive: Array, chances: Array) -> float:
-    """The mean, over the positive rows, of the precision among the rows that score at least as high."""
-    positives = np.sort(chances[is_positive])
+def _average_precision(is_positive: Array, probabilities: Array) -> float:
+    """Return the mean, over the positive rows, of the precision among the rows that score at least as high."""
+    positives = np.sort(probabilities[is_positive])
     if not len(positives):
         return math.nan
     hits = len(positives) - positives.searchsorted(positives)
-    return float((hits / (len(chances) - np.sort(chances).searchsorted(positives))).mean())
+    return float((hits / (len(probabilities) - np.sort(probabilities).searchsorted(positives))).mean())
 
 
-def _trials(count: Callable[[Array], Array], *, for_positive: bool = True) -> Callable[[Predictions], float]:
-    """`count` gives each class's trials from the confusion matrix. A mean over classes is as unsure as its rarest."""
+def _sample_size(count: Callable[[Array], Array], *, for_positive: bool = True) -> Callable[[Predictions], float]:
+    """Return a formula for a proportion's effective sample size. `count` gives each class's from the confusion matrix.
 
-    def trials(p: Predictions) -> float:
+    A macro average uses the harmonic mean of the classes' counts, so its rarest class dominates.
+    """
+
+    def sample_size(p: Predictions) -> float:
         counts = count(p.confusion)
         if for_positive and len(counts) == 2:
             return float(counts[p.positive])
         counts = counts[counts > 0]
         return float(len(counts) ** 2 / (1 / counts).sum())
 
-    return trials
+    return sample_size
 
 
 def _actual(confusion: Array) -> Array:
     return np.asarray(confusion.sum(axis=1))
 
 
-def _called(confusion: Array) -> Array:
+def _predicted(confusion: Array) -> Array:
     return np.asarray(confusion.sum(axis=0))
 
 
-def _involved(confusion: Array) -> Array:
-    return np.asarray(_actual(confusion) + _called(confusion) - confusion.diagonal())
+def _actual_or_predicted(confusion: Array) -> Array:
+    return np.asarray(_actual(confusion) + _predicted(confusion) - confusion.diagonal())
 
 
 def _ranked_pairs(confusion: Array) -> Array:
-    """Near Hanley and McNeil's figure for a middling AUC."""
+    """Return the sample size that approximates Hanley and McNeil's standard error of a moderate AUC."""
     ours = _actual(confusion)
     others = ours.sum() - ours
     return np.asarray(2 * ours * others / ours.sum())
 
 
-_number_loss = partial(Metric, task="regression", higher_is_better=False, lowest=0, highest=math.inf)
-_class_loss = partial(Metric, task="classification", higher_is_better=False, lowest=0, highest=math.inf)
-_class_share = partial(Metric, task="classification", higher_is_better=True, lowest=0, highest=1)
+_regression_loss = partial(Metric, task="regression", higher_is_better=False, lowest=0, highest=math.inf)
+_classification_loss = partial(Metric, task="classification", higher_is_better=False, lowest=0, highest=math.inf)
+_proportion = partial(Metric, task="classification", higher_is_better=True, lowest=0, highest=1)
 
 METRICS = {
-    "mse": _number_loss("Mean squared error", by_row=lambda p: p.squared_errors),
-    "rmse": _number_loss("Typical error (RMSE)", formula=_rmse),
-    "mae": _number_loss("Mean absolute error", by_row=_absolute_errors),
+    "mse": _regression_loss("Mean squared error", by_row=lambda p: p.squared_errors),
+    "rmse": _regression_loss("Typical error (RMSE)", formula=_rmse),
+    "mae": _regression_loss("Mean absolute error", by_row=_absolute_errors),
     "r2": Metric(
         "R²", "regression", higher_is_better=True, lowest=-math.inf, highest=1, formula=_r2, needs="targets that vary"
     ),
-    "accuracy": _class_share("Accuracy", by_row=lambda p: 1.0 * (p.classes == p.y), trials=lambda p: len(p.y)),
-    "balanced_accuracy": _class_share(
-        "Balanced accuracy", formula=_balanced_accuracy, trials=_trials(_actual, for_positive=False)
+    "accuracy": _proportion("Accuracy", by_row=lambda p: 1.0 * (p.classes == p.y), sample_size=lambda p: len(p.y)),
+    "balanced_accuracy": _proportion(
+        "Balanced accuracy", formula=_balanced_accuracy, sample_size=_sample_size(_actual, for_positive=False)
     ),
-    "precision": _class_share(
-        "Precision", formula=_rate("precision"), trials=_trials(_called), needs="a predicted positive"
+    "precision": _proportion(
+        "Precision", formula=_rate("precision"), sample_size=_sample_size(_predicted), needs="a predicted positive"
     ),
-    "recall": _class_share("Recall", formula=_rate("recall"), trials=_trials(_actual), needs="an actual positive"),
-    "f1": _class_share("F1", formula=_rate("f1"), trials=_trials(_involved)),
-    "roc_auc": _class_share(
-        "ROC AUC", formula=_against_the_rest(_auc), trials=_trials(_ranked_pairs), needs="rows of two classes"
+    "recall": _proportion(
+        "Recall", formula=_rate("recall"), sample_size=_sample_size(_actual), needs="an actual positive"
     ),
-    "average_precision": _class_share(
+    "f1": _proportion("F1", formula=_rate("f1"), sample_size=_sample_size(_actual_or_predicted)),
+    "roc_auc": _proportion(
+        "ROC AUC", formula=_one_vs_rest(_auc), sample_size=_sample_size(_ranked_pairs), needs="rows of two classes"
+    ),
+    "average_precision": _proportion(
         "Average precision",
-        formula=_against_the_rest(_average_precision),
-        trials=_trials(_actual),
+        formula=_one_vs_rest(_average_precision),
+        sample_size=_sample_size(_actual),
         needs="an actual positive",
     ),
-    "log_loss": _class_loss("Log loss", by_row=_surprise),
-    "brier": _class_loss("Brier score", by_row=lambda p: p.squared_errors),
+    "log_loss": _classification_loss("Log loss", by_row=_log_losses),
+    "brier": _classification_loss("Brier score", by_row=lambda p: p.squared_errors),
 }
 
 
@@ -222,7 +234,7 @@ def score(predictions: Predictions) -> Scores:
 
 
 def score_folds(predictions: Predictions, sizes: Sequence[int]) -> dict[str, list[float | None]]:
-    """Each metric for each fold, from the folds' rows laid end to end."""
+    """Score each fold on each metric. `predictions` has the folds' rows in order, and `sizes` their counts."""
     metrics = metrics_for(predictions.task)
     if len(sizes) == len(predictions.y):
         # Leave-one-out has as many folds as rows, and only some metrics mean anything for one row.
@@ -234,7 +246,7 @@ def score_folds(predictions: Predictions, sizes: Sequence[int]) -> dict[str, lis
 
 
 def as_vectors(y: Array, predicted: Array) -> tuple[Array, Array]:
-    """The target and the predictions as vectors whose squared distance is the loss: squared error, or Brier."""
+    """Return targets and predictions as vectors whose squared distance is the squared error or the Brier score."""
     if predicted.ndim == 1:
         return y[:, None], predicted[:, None]
     if predicted.shape[1] == 2:
@@ -243,6 +255,7 @@ def as_vectors(y: Array, predicted: Array) -> tuple[Array, Array]:
 
 
 def row_losses(y: Array, predicted: Array) -> Array:
+    """Return each row's squared error or Brier score."""
     actual, vectors = as_vectors(y, predicted)
     losses: Array = ((actual - vectors) ** 2).sum(axis=1)
     return losses

@@ -1,1 +1,1 @@
-"""Models, metrics, cross-validation, bias and variance, and search."""
+"""Cross-validation, model selection and the diagnostics that explain a pipeline's scores."""

@@ -1,4 +1,4 @@
-"""Held-out predictions taken apart: by probability, by threshold, and by the values of a column."""
+"""Scores of held-out predictions, broken down by probability, by threshold, and by the values of a column."""
 
 from dataclasses import replace
 
@@ -10,27 +10,31 @@ from service_core.metrics import METRICS, Predictions, score
 from service_core.table import Array, Column
 
 _BINS = 10
-_MOST_VALUES = 30
+_MAX_VALUES = 30
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
-def _tenths(values: Array) -> Array:
-    """Each value's bin. Equal values share one."""
+def _deciles(values: Array) -> Array:
+    """Return each value's decile. Equal values share one."""
     return np.searchsorted(np.percentile(values, np.linspace(0, 100, _BINS + 1))[1:-1], values)
 
 
 def calibration(predictions: Predictions, repeats: int) -> list[CalibrationBin]:
-    chances = predictions.predicted[:, predictions.positive]
+    """Return the calibration curve: the mean probability and the positive share in each decile of probability."""
+    probabilities = predictions.predicted[:, predictions.positive]
     is_positive = predictions.y == predictions.positive
-    bins = _tenths(chances)
+    bins = _deciles(probabilities)
     found = []
     for inside in (bins == number for number in np.unique(bins)):
         rows = round(inside.sum() / repeats)
-        found.append(CalibrationBin(predicted=chances[inside].mean(), actual=is_positive[inside].mean(), rows=rows))
+        found.append(
+            CalibrationBin(predicted=probabilities[inside].mean(), actual=is_positive[inside].mean(), rows=rows)
+        )
     return found
 
 
 def thresholds(predictions: Predictions) -> list[ThresholdScores]:
+    """Return the scores at a fixed set of thresholds, and at the job's own."""
     own = () if predictions.threshold is None else (predictions.threshold,)
     found = []
     for threshold in sorted({*_THRESHOLDS, *own}):
@@ -47,7 +51,7 @@ def thresholds(predictions: Predictions) -> list[ThresholdScores]:
 
 
 def scores_by(column: Column, predictions: Predictions, repeats: int) -> list[GroupScores]:
-    """`column` has a cell for each prediction."""
+    """Score the predictions separately for each value of `column`, which has one cell for each prediction."""
     groups = _grouped(column)
     found = []
     for code, value in [*enumerate(groups.levels), (-1, None)]:
@@ -59,18 +63,18 @@ def scores_by(column: Column, predictions: Predictions, repeats: int) -> list[Gr
 
 
 def _grouped(column: Column) -> Column:
-    """As labels, of which there are few."""
+    """Reduce a column to a few labels: its most frequent levels, its distinct numbers, or its deciles."""
     if column.has_levels:
         counts = column.seen_levels()
-        common = set(sorted(counts, key=counts.__getitem__)[-_MOST_VALUES:])
+        common = set(sorted(counts, key=counts.__getitem__)[-_MAX_VALUES:])
         kept = [level for level in column.levels if level in common]
         codes = {level: code for code, level in enumerate(kept)}
         values = column.per_row([codes.get(level, len(kept)) for level in column.levels], -1)
         return Column("category", values, (*kept, "(others)"))
     present = column.present()
     distinct, bins = np.unique(present, return_inverse=True)
-    if len(distinct) > _MOST_VALUES:
-        bins = np.unique(_tenths(present), return_inverse=True)[1]
+    if len(distinct) > _MAX_VALUES:
+        bins = np.unique(_deciles(present), return_inverse=True)[1]
     values = np.full(len(column.values), -1)
     values[~column.missing()] = bins
     labels = tuple(_range_text(column.with_values(present[bins == number])) for number in np.unique(bins))

@@ -1,4 +1,4 @@
-"""Two finished jobs, compared fold by fold."""
+"""A paired comparison of two finished jobs that share their folds."""
 
 from typing import Any, NamedTuple
 
@@ -13,12 +13,15 @@ from service_core.table import Table
 
 
 class Scored(NamedTuple):
-    spec: dict[str, Any]  # resolved
+    """A finished job, with its held-out predictions."""
+
+    spec: dict[str, Any]  # with its defaults resolved
     result: JobResult
     predictions: Table | None
 
 
 def compare(ours: Scored, theirs: Scored) -> JobComparison:
+    """Return each metric's mean difference over the folds, ours minus theirs, with a corrected interval."""
     our_cv, their_cv = _cv(ours), _cv(theirs)
     if _folds(ours) != _folds(theirs) or ours.result.task != theirs.result.task:
         raise _not_comparable(
@@ -30,11 +33,11 @@ def compare(ours: Scored, theirs: Scored) -> JobComparison:
         raise _not_comparable("These jobs' scores are about different classes. Give both one `positive_label`.")
     split = ours.spec["split"]
     n_folds = our_cv.n_folds / split["repeats"]
-    # In time, the folds train on one block, then two, and so on.
-    held_per_trained = 2 / (n_folds + 1) if split["strategy"] == "time" else 1 / (n_folds - 1)
+    # Under a time split, the folds train on one period, then on two, and so on.
+    validation_ratio = 2 / (n_folds + 1) if split["strategy"] == "time" else 1 / (n_folds - 1)
     shared = [name for name in our_cv.scores if name in their_cv.scores]
     return JobComparison(
-        scores={name: _difference(our_cv.scores[name], their_cv.scores[name], held_per_trained) for name in shared}
+        scores={name: _difference(our_cv.scores[name], their_cv.scores[name], validation_ratio) for name in shared}
     )
 
 
@@ -45,18 +48,18 @@ def _cv(job: Scored) -> CrossValidation:
 
 
 def _folds(job: Scored) -> list[list[Any]]:
-    """Each out-of-fold prediction's row, fold and target."""
+    """Return the row, the fold and the target of each out-of-fold prediction."""
     assert job.predictions is not None
     rows = job.predictions.take(~job.predictions["fold"].missing())
     return [rows.index.tolist(), rows["fold"].to_list(), rows["actual"].to_list()]
 
 
-def _difference(ours: MetricScores, theirs: MetricScores, held_per_trained: float) -> Difference:
+def _difference(ours: MetricScores, theirs: MetricScores, validation_ratio: float) -> Difference:
     by_fold = [a - b for a, b in zip(ours.folds, theirs.folds, strict=True) if a is not None and b is not None]
     if not by_fold:
         is_pooled = ours.pooled is not None and theirs.pooled is not None
         return Difference(difference=(ours.pooled or 0) - (theirs.pooled or 0) if is_pooled else None, interval=None)
-    interval = corrected_interval(by_fold, held_per_trained) if np.ptp(by_fold) else None
+    interval = corrected_interval(by_fold, validation_ratio) if np.ptp(by_fold) else None
     return Difference(difference=np.mean(by_fold), interval=interval)
 
 

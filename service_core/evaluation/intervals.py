@@ -1,4 +1,4 @@
-"""How far a score on held-out rows may lie from the truth."""
+"""Confidence intervals for scores. Each is a list of its two ends, or None where it is undefined."""
 
 import math
 from collections.abc import Sequence
@@ -8,26 +8,32 @@ import scipy
 
 from service_core.table import Array
 
-_Z = 1.959964
+_Z = 1.959964  # the normal quantile of a two-sided 95% interval
 
 
-def corrected_interval(scores: Sequence[float | None], held_per_trained: float) -> list[float] | None:
-    """For the mean of one figure from each fold, by Nadeau and Bengio's correction."""
+def corrected_interval(scores: Sequence[float | None], validation_ratio: float) -> list[float] | None:
+    """Return a 95% interval for the mean of one score from each fold.
+
+    Folds share training rows, so their scores are correlated. Nadeau and Bengio's correction allows for that by adding
+    `validation_ratio`, a fold's validation rows over its training rows, to the usual 1/K.
+    """
     values = np.array([value for value in scores if value is not None])
     if len(values) < 2:
         return None
-    error = math.sqrt((1 / len(values) + held_per_trained) * values.var(ddof=1))
+    error = math.sqrt((1 / len(values) + validation_ratio) * values.var(ddof=1))
     return _around(float(values.mean()), float(scipy.special.stdtrit(len(values) - 1, 0.975)) * error)
 
 
-def wilson_interval(share: float, trials: float) -> list[float]:
-    pull = _Z**2 / trials
-    half = _Z * math.sqrt((share * (1 - share) + pull / 4) / trials)
-    return [(share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)]
+def wilson_interval(proportion: float, n: float) -> list[float]:
+    """Return Wilson's 95% score interval for a proportion of `n` observations."""
+    shrinkage = _Z**2 / n
+    centre = proportion + shrinkage / 2
+    half_width = _Z * math.sqrt((proportion * (1 - proportion) + shrinkage / 4) / n)
+    return [(centre - half_width) / (1 + shrinkage), (centre + half_width) / (1 + shrinkage)]
 
 
 def mean_interval(values: Array, units: Array, level: float = 0.95) -> list[float] | None:
-    """For the mean of rows' values. The rows of one unit, such as a group, count as one observation."""
+    """Return a t-interval for the mean of `values`, with a standard error that is clustered by `units`."""
     codes = np.unique(units, return_inverse=True)[1]
     n_units = int(codes.max()) + 1
     if n_units < 2:
@@ -38,12 +44,15 @@ def mean_interval(values: Array, units: Array, level: float = 0.95) -> list[floa
     return _around(mean, float(scipy.special.stdtrit(n_units - 1, (1 + level) / 2)) * error)
 
 
-def _around(centre: float, half: float) -> list[float] | None:
-    return [centre - half, centre + half] if math.isfinite(half) else None
+def _around(centre: float, half_width: float) -> list[float] | None:
+    return [centre - half_width, centre + half_width] if math.isfinite(half_width) else None
 
 
 def spanning(intervals: Sequence[list[float] | None], lowest: float, highest: float) -> list[float] | None:
-    """The narrowest interval that holds them all. None in place of one without width, which would claim certainty."""
+    """Return the narrowest interval that contains all of these, clipped to a metric's range.
+
+    An interval of zero width would claim certainty, so None is returned in its place.
+    """
     ends = [end for interval in intervals for end in interval or ()]
     if not ends or min(ends) == max(ends):
         return None

@@ -14,7 +14,7 @@ class Variance(NamedTuple):
     """Of the prediction for a new row, on average."""
 
     value: float
-    freedom: float  # the fit's effective number of parameters
+    degrees_of_freedom: float  # the fit's effective number of parameters
 
 
 def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: float) -> Variance | None:

@@ -213,7 +213,7 @@ class Logistic(_LinearModel):
         slopes = chances * (1 - chances)
         found = sandwich_variance(train, train.y - chances, slopes, 1 / self.C)
         # It takes the curve for straight, which needs enough doubtful rows for each parameter.
-        return found if found and slopes.sum() >= _LEAST_INFORMATION * found.freedom else None
+        return found if found and slopes.sum() >= _LEAST_INFORMATION * found.degrees_of_freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
         width = len(train.columns)

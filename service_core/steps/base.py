@@ -189,8 +189,10 @@ class Rule(Method):
         raise NotImplementedError
 
     @classmethod
-    def alternatives(cls, rules: Sequence["Rule"], rows: Table, *, for_linear_model: bool) -> Iterator["Alternative"]:
-        """What is worth trying in place of a step's present rules."""
+    def alternatives(
+        cls, rules: Sequence["Rule"], rows: Table, *, for_linear_model: bool
+    ) -> Iterator[tuple[str, "Rule"]]:
+        """Yield rules that are worth trying in place of a step's `rules`, each after the advice to use it."""
         yield from ()
 
     def suits(self, column: Column) -> bool:
@@ -258,11 +260,6 @@ class Rule(Method):
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         """Whether a linear fit on its output is the same whichever one row the rule was fitted without."""
         return False
-
-
-class Alternative(NamedTuple):
-    advice: str
-    rule: Rule
 
 
 def require_complete(train: Table, names: list[str], needer: str, pointer: str) -> None:

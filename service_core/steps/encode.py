@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 from service_core.documents.base import optional
 from service_core.labels import fold_label, sorted_labels
 from service_core.problems import Problem, listed, quoted
-from service_core.steps.base import Alternative, Context, Learned, Rule, SpecError
+from service_core.steps.base import Context, Learned, Rule, SpecError
 from service_core.steps.encodings.codes import LevelCodes, Lookup, target_lookups, target_vectors
 from service_core.steps.encodings.cycles import Cycles, cycles_for, period_of
 from service_core.steps.encodings.dates import CalendarParts, spans_for
@@ -89,13 +89,13 @@ class EncodeRule(Rule):
         return 20 if self.method == "tfidf" and self.columns else 0
 
     @classmethod
-    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if list(rules) != DEFAULT_ENCODE:
             return
         if many := [name for name in rows.names_of("category") if len(rows[name].levels) > _MANY_LEVELS]:
-            yield Alternative("Encode categories of many levels by the target", cls(method="target", columns=many))
+            yield "Encode categories of many levels by the target", cls(method="target", columns=many)
         if for_linear_model and rows.names_of("datetime"):
-            yield Alternative("Encode dates as cycles", cls(method="cyclic"))
+            yield "Encode dates as cycles", cls(method="cyclic")
 
     @property
     def needs_target(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import counted, require_at_most
-from service_core.steps.base import Alternative, Context, Learned, Rule, Show
+from service_core.steps.base import Context, Learned, Rule, Show
 from service_core.steps.splines import Splines, fit_splines
 from service_core.table import Column, Table, claim_name
 
@@ -93,22 +93,22 @@ class PolynomialRule(Rule):
         return True
 
     @classmethod
-    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         (first, *others) = rules
         if others or not isinstance(first, PolynomialRule):
             return
         if first.method == "spline":
-            yield Alternative("Leave the splines out", cls(method="none"))
+            yield "Leave the splines out", cls(method="none")
             return
         if for_linear_model and first.is_off and 0 < 7 * len(rows.names_of("number")) <= min(400, len(rows)):
-            yield Alternative("Let each number have a curve", cls(method="spline"))
+            yield "Let each number have a curve", cls(method="spline")
         degree = 1 if first.is_off else first.degree
         if degree > 1:
-            yield Alternative("Lower the degree", first.model_copy(update={"degree": degree - 1}))
+            yield "Lower the degree", first.model_copy(update={"degree": degree - 1})
         richer = cls(degree=2) if first.is_off else first.model_copy(update={"degree": degree + 1})
         n_columns = len(first.columns or rows.names_of("number"))
         if for_linear_model and n_columns and math.comb(n_columns + degree + 1, degree + 1) <= min(100, len(rows) / 4):
-            yield Alternative("Add curves and interactions", richer)
+            yield "Add curves and interactions", richer
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         self.added_width(train, names)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from service_core.documents.base import Document
 from service_core.problems import number_in_words
-from service_core.steps.base import Alternative, Context, Learned, Rule, Show
+from service_core.steps.base import Context, Learned, Rule, Show
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table
 
@@ -73,9 +73,9 @@ class ScalerRule(Rule):
         return True
 
     @classmethod
-    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if all(rule.is_off for rule in rules):
-            yield Alternative("Put the features on one scale", cls(method="zscore"))
+            yield "Put the features on one scale", cls(method="zscore")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         columns = {}

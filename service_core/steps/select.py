@@ -8,7 +8,7 @@ import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
-from service_core.steps.base import Alternative, Context, Learned, Rule, Show, require_complete
+from service_core.steps.base import Context, Learned, Rule, Show, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -128,11 +128,11 @@ class SelectRule(Rule):
         return column.kind in ("number", "encoded")
 
     @classmethod
-    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if not all(rule.is_off for rule in rules):
-            yield Alternative("Keep all features", cls(method="none"))
+            yield "Keep all features", cls(method="none")
         elif len(rows.columns) > max(20, len(rows) / 20):
-            yield Alternative("Use fewer features", cls(method="k_best"))
+            yield "Use fewer features", cls(method="k_best")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         from sklearn.feature_selection import f_classif, f_regression

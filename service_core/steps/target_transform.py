@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from service_core.problems import Problem, listed
-from service_core.steps.base import Alternative, Context, Learned, Rule, SpecError
+from service_core.steps.base import Context, Learned, Rule, SpecError
 from service_core.steps.curves import Curve, backward, forward, likeliest_curve, slope_at
 from service_core.table import Array, Table
 
@@ -107,14 +107,14 @@ class TargetRule(Rule):
             raise Problem("out_of_domain", detail, pointer="/spec/target_transform")
 
     @classmethod
-    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[Alternative]:
+    def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if rows.y.dtype.kind != "f":
             return  # these are the codes of classes
         least, greatest = rows.y.min(), rows.y.max()
         if not all(rule.is_off for rule in rules):
-            yield Alternative("Learn the target on its own scale", cls(method="none"))
+            yield "Learn the target on its own scale", cls(method="none")
         elif least >= 0 and greatest > _WIDE_RANGE * least and rows.y.mean() > np.median(rows.y):
-            yield Alternative("Learn the target's logarithm", cls(method="log" if least > 0 else "log1p"))
+            yield "Learn the target's logarithm", cls(method="log" if least > 0 else "log1p")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method == "yeo_johnson":

@@ -1,20 +1,25 @@
 """The fit on the whole training part: the saved pipeline, the cleaned tables and the test predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from service_core import limits
 from service_core.documents.analysis import TrainingCurve
 from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
-from service_core.evaluation.diagnostics.extrapolation import wild_notices
-from service_core.evaluation.plan import Candidate, Parts, Plan
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.diagnostics.extrapolation import extrapolation_notices
+from service_core.evaluation.out_of_fold import OutOfFold
+from service_core.evaluation.plan import Parts, Plan
 from service_core.pipeline.loop import FittedSteps, fit_steps
-from service_core.pipeline.predicting import Predicted, run_model
 from service_core.pipeline.saved import FittedPipeline
-from service_core.problems import listed
-from service_core.study.final_model import fit_model
+from service_core.pipeline.saved_model import SavedMember, SavedModel
+from service_core.pipeline.training import TrainedModel, train_model
+from service_core.problems import notice
+from service_core.steps.base import Context
+from service_core.study.holdout import run_test_part
 from service_core.study.plot_data import distributions, level_counts
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
@@ -23,6 +28,8 @@ SaveTable = Callable[[str, Table], None]
 
 @dataclass
 class FinalFit:
+    """The fitted pipeline, and what the result and the report say about its fit."""
+
     pipeline: FittedPipeline
     rows: RowCounts
     steps: list[StepSummary]
@@ -34,7 +41,10 @@ class FinalFit:
 
 
 def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
-    """Tables go to `save` as soon as they exist, so that they need not all be in memory at once."""
+    """Fit the steps and the model on the whole training part, and run the test part through them.
+
+    Each table goes to `save` as soon as it exists, so that they need not all be in memory at once.
+    """
     parts = plan.parts_of(candidate)
     prepared = parts.prepared
     context = plan.context_of(candidate)
@@ -45,15 +55,17 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     save("train_cleaned", prepared.output.cleaned(source, shown))
     categories = level_counts(parts.inputs, cleaned)
     del cleaned, shown
-    model = fit_model(plan, candidate, steps, ready, context) if prepared.target else None
+    model = _fit_model(plan, candidate, steps, ready, context) if prepared.target else None
     pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
-    context.notices += parts.test_notices
-    predicted = _run_test_part(parts, pipeline, steps, save, context.notices)
+    predicted, drift_notices = run_test_part(parts, pipeline, steps, save)
+    context.notices += parts.test_notices + drift_notices
     save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.output.booleans))
     if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
-        context.notices += wild_notices(plan, candidate, parts.test, positions, predicted.unclipped, "In the test part")
+        context.notices += extrapolation_notices(
+            plan, candidate, parts.test, positions, predicted.unclipped, "In the test part"
+        )
     return FinalFit(
         pipeline=pipeline,
         rows=_count_rows(parts, ready),
@@ -66,39 +78,63 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     )
 
 
-def _run_test_part(
-    parts: Parts, pipeline: FittedPipeline, steps: FittedSteps, save: SaveTable, notices: list[Notice]
-) -> Predicted | None:
-    """Transform the test part as new rows are transformed, save its tables, and return its predictions."""
-    if parts.test is None:
-        return None
-    log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
-    aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
-    notices += _test_notices(pipeline, parts.test.updated(aligned.columns), parts.is_test_separate)
-    cleaned = steps.clean(aligned, log)
-    save("test_cleaned", pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned)))
-    ready = steps.shape(cleaned)
-    save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
-    return run_model(pipeline, aligned, ready) if pipeline.model else None
+def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Table, context: Context) -> SavedModel:
+    """Fit the model, or each member of a blend. `steps` are the spec's own steps, and `ready` is their output."""
+    target = plan.parts_of(candidate).prepared.target
+    assert target is not None
+    members = []
+    for weight, member in candidate.members:
+        if member.steps_key == candidate.steps_key:
+            members.append(_saved_member(weight, train_model(member.model, steps, ready, context)))
+            continue
+        own_context = replace(plan.context_of(member), notices=[])
+        fit = fit_steps(member.spec, plan.inputs_of(member), own_context)
+        own_steps = {"steps": fit.steps.cleaning + fit.steps.shaping, "features": list(fit.ready.columns)}
+        trained = train_model(member.model, fit.steps, fit.ready, own_context)
+        members.append(_saved_member(weight, trained).model_copy(update=own_steps))
+        context.notices += [item for item in own_context.notices if item not in context.notices]
+    return SavedModel(
+        method=candidate.model.method,
+        classes=target.classes.to_list() if target.classes else None,
+        positive=target.positive if target.n_classes == 2 else 1,
+        threshold=plan.spec.threshold,
+        target_range=None if target.classes else [plan.y.min(), plan.y.max()],
+        prediction_range=steps.prediction_range,
+        members=members,
+    )
 
 
-def _test_notices(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
-    """Warn about how the test rows differ from the training rows, once for each warning code."""
-    by_code: dict[str, list[Notice]] = {}
-    for item in pipeline.compare_with_training(test):
-        by_code.setdefault(item.code, []).append(item)
-    found = []
-    for first, *others in by_code.values():
-        more = [name for item in others for name in item.columns if name not in first.columns]
-        message = f"In the test rows: {first.message}" + (f" Likewise in {listed(more, 10)}." if more else "")
-        # In a random part of the same file, a rare level or an extreme value is to be expected.
-        severity = first.severity if is_separate else "info"
-        found.append(Notice(code=first.code, severity=severity, message=message, columns=first.columns + more))
-    return found
+def _saved_member(weight: float, trained: TrainedModel) -> SavedMember:
+    classes = trained.classes if len(trained.classes) < trained.n_classes else None
+    return SavedMember(weight=weight, classes=classes, fitted=trained.predictor.saved())
+
+
+def calibrated(pipeline: FittedPipeline, out_of_fold: OutOfFold) -> FittedPipeline:
+    """Return a regression's pipeline with prediction intervals, which come from the out-of-fold residuals."""
+    if pipeline.model is None or pipeline.model.classes:
+        return pipeline
+    # Only the first repeat is used, so that each row counts once.
+    first = out_of_fold.predictions.take(slice(len(out_of_fold.rows) // out_of_fold.folds.repeats))
+    model = pipeline.model.calibrated(first.y, first.predicted, pipeline.fitted_steps)
+    return pipeline.model_copy(update={"model": model})
+
+
+def within_size_limit(pipeline: FittedPipeline) -> tuple[FittedPipeline, list[Notice]]:
+    """Remove a model that is too large to store, and return a warning if that happens."""
+    if pipeline.model is None or pipeline.model.json_bytes <= limits.MODEL_MB * 2**20:
+        return pipeline, []
+    message = (
+        f"The model would take about {pipeline.model.json_bytes / 2**20:,.0f} MB; the limit is {limits.MODEL_MB} MB. "
+        "It was scored but not stored, so this pipeline cannot predict. Use fewer or smaller trees, or `boosting`."
+    )
+    return pipeline.model_copy(update={"model": None}), [notice("model_too_large", message)]
 
 
 def _with_ids_and_target(train: Table, parts: Parts, pipeline: FittedPipeline) -> Table:
-    """For training rows, which steps may have dropped, repeated or made up. A made-up row has a class, but no id."""
+    """Add the ids and the target to the model-ready training rows.
+
+    Steps may have dropped, repeated or synthesised rows. A synthetic row has a class, but no id.
+    """
     source = parts.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
     if train.index is not source.index:
         source = source.take(source.index.searchsorted(train.index))

@@ -1,10 +1,12 @@
 """From a dataset and a spec to a job's plan. This runs every check that needs no fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from service_core.evaluation.plan import Candidate, GridPoint, Parts, Plan
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.plan import Parts, Plan
+from service_core.evaluation.resampling.schemes import FoldSchemes
 from service_core.evaluation.resampling.splits import (
     Folds,
     Layout,
@@ -12,10 +14,10 @@ from service_core.evaluation.resampling.splits import (
     held_out_rows,
     k_folds,
     leave_one_out,
-    most_folds,
+    max_folds,
     quantile_bins,
 )
-from service_core.evaluation.search.grid import expand_grid
+from service_core.evaluation.search.grid_paths import expand_grid
 from service_core.formats.dataset import Dataset
 from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.evaluation_spec import Split
@@ -31,6 +33,7 @@ from service_core.table import Array, Table
 
 
 def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None) -> Plan:
+    """Prepare and split the rows, and resolve the candidates. Raises a problem for a job that cannot run."""
     SpecSize.checked(given, len(dataset.table))
     prepared = prepare(dataset, given)
     spec = resolve(given, prepared, has_test_dataset=test_dataset is not None)
@@ -47,13 +50,14 @@ def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None
         grid = _grid(given, spec, variants)
     else:
         _check_size(spec, variants.parts[0], folds)
-        grid = [GridPoint({}, Candidate(spec))]
+        grid = [Candidate(spec)]
     with_text = _with_text(given, prepared, variants) if given.search and given.search.auto else None
     open_keys = frozenset(Spec.model_fields.keys() - given.model_fields_set)
-    return Plan(spec, variants.parts, grid, layout, folds, open_keys, with_text)
+    return Plan(spec, variants.parts, grid, layout, _schemes(folds, spec), open_keys, with_text)
 
 
 def _with_text(given: Spec, prepared: Prepared, variants: "_Variants") -> Candidate | None:
+    """Return the spec with the free-text columns added to its features, if `auto` is free to try that."""
     if given.features or "encode" in given.model_fields_set:
         return None
     texts = [name for name in free_text_names(prepared.table, given) if name not in prepared.roles.features]
@@ -66,16 +70,16 @@ def _with_text(given: Spec, prepared: Prepared, variants: "_Variants") -> Candid
 
 
 def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan:
-    """For some of the prepared rows."""
+    """Return a plan that cross-validates the spec on `rows`, which are some of the prepared rows."""
     spec = resolve(given, prepared)
     assert spec.split is not None
     layout = _layout(prepared, spec.split).take(prepared.table.index.searchsorted(rows.index))
     folds = _folds(layout, spec.split, spec.seed)
-    return Plan(spec, [Parts(prepared, rows)], [GridPoint({}, Candidate(spec))], layout, folds)
+    return Plan(spec, [Parts(prepared, rows)], [Candidate(spec)], layout, _schemes(folds, spec))
 
 
 def training_part(prepared: Prepared, given: Spec) -> Table:
-    """The rows that a job with this spec would not hold out for its test."""
+    """Return the rows that a job with this spec would train on."""
     split = resolve(given, prepared).split
     assert split is not None
     test_rows = held_out_rows(_layout(prepared, split), split, given.seed)
@@ -84,7 +88,7 @@ def training_part(prepared: Prepared, given: Spec) -> Table:
 
 @dataclass
 class _Variants:
-    """The job's rows under each way of preparing them. Specs that prepare alike share theirs."""
+    """The job's rows under each way of preparing them. Candidates that prepare the rows alike share one variant."""
 
     dataset: Dataset
     test_dataset: Dataset | None
@@ -119,14 +123,15 @@ class _Variants:
         return Parts(prepared, table.take(complement(self.test_rows, len(table))), table.take(self.test_rows))
 
 
-def _grid(given: Spec, resolved: Spec, variants: _Variants) -> list[GridPoint]:
+def _grid(given: Spec, resolved: Spec, variants: _Variants) -> list[Candidate]:
+    """Return a candidate for each point of the grid. One that fails the checks carries its problem."""
     assert resolved.model is not None
     grid = []
     for params, spec in expand_grid(given, resolved.model, variants.dataset.table.columns):
         try:
-            grid.append(GridPoint(params, variants.candidate(spec)))
+            grid.append(replace(variants.candidate(spec), params=params))
         except Problem as problem:
-            grid.append(GridPoint(params, None, problem))
+            grid.append(Candidate(spec, params=params, problem=problem))
     if all(point.problem for point in grid):
         detail = f"No candidate can run. The first, {grid[0].params}: {grid[0].problem}"
         raise Problem("invalid_spec", detail, pointer="/spec/search/grid")
@@ -134,6 +139,7 @@ def _grid(given: Spec, resolved: Spec, variants: _Variants) -> list[GridPoint]:
 
 
 def _preparing_key(spec: Spec) -> str:
+    """Return a key that is equal for specs whose prepared rows are the same."""
     consulted = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
     return spec.model_dump_json(include=PREPARING_KEYS) + repr(consulted)
 
@@ -148,22 +154,28 @@ def _require_same_rows(variant: Prepared, base: Prepared) -> None:
 def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
         rule.check_training_part(parts.inputs)
-    fewest_rows = len(folds.train(0)) if folds else len(parts.train)
+    min_rows = len(folds.train(0)) if folds else len(parts.train)
     for _, each in spec.shares():
         check_cells(len(parts.prepared.table) * estimate_width(each, parts.inputs), "/spec")
         if each.model:
-            each.model.check_size(fewest_rows, len(parts.train))
+            each.model.check_size(min_rows, len(parts.train))
+
+
+def _schemes(folds: Folds | None, spec: Spec) -> FoldSchemes | None:
+    assert spec.split is not None
+    return FoldSchemes(folds, spec.split, spec.seed) if folds else None
 
 
 def _folds(layout: Layout, split: Split, seed: int) -> Folds | None:
     if not split.folds:
         return None
-    if split.strategy == "loo" and most_folds(layout) > 1:
+    if split.strategy == "loo" and max_folds(layout) > 1:
         return leave_one_out(layout)
     return k_folds(layout, split.folds, seed, repeats=split.repeats, shuffle=split.shuffle)
 
 
 def _layout(prepared: Prepared, split: Split) -> Layout:
+    """Describe the strata, groups or times that the split must respect."""
     table = prepared.table
     strata = None
     if split.stratify and prepared.target:
@@ -177,5 +189,5 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
         layout = Layout(len(table), strata, table[split.group_column].values)
     else:
         layout = Layout(len(table), strata, prepared.copies, groups_are_copies=prepared.copies is not None)
-    # `take` turns the values into codes. Rows without a group get one of their own, together.
-    return layout.take(np.arange(len(table)))
+    # Rows with a missing group form one group.
+    return layout.as_codes()

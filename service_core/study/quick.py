@@ -1,26 +1,25 @@
 """Quick cross-validations for the profile, in this process and on a sample."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from service_core.documents.profile import Finding
-from service_core.evaluation.cross_validation import OutOfFold
-from service_core.evaluation.diagnostics.split_sensitivity import dependence_notices, stake_tasks
-from service_core.evaluation.engine.run_task import run_task
-from service_core.evaluation.engine.tasks import Outcomes, Task
+from service_core.evaluation.diagnostics.split_sensitivity import DependenceCheck
+from service_core.evaluation.engine.run_task import run_in_process
+from service_core.evaluation.engine.tasks import FitTask, Outcomes
+from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resampling.resamples import auto_folds
+from service_core.evaluation.resampling.resamples import sampled_folds
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import FITTED_STEPS, Spec
 from service_core.problems import Problem
-from service_core.profile.findings import sample
+from service_core.profile.findings import SAMPLE_ROWS, sample
 from service_core.study.planning import plan_without_test_part, training_part
 
 
 def quick_plan(prepared: Prepared, given: dict[str, Any]) -> Plan | None:
-    """Five folds under the given split. None if the table has no target, or does not allow that."""
+    """Plan a cross-validation on a sample, with no test part. Returns None without a target, or with too few rows."""
     if not prepared.target:
         return None
     spec = Spec.model_validate(given)
@@ -31,24 +30,19 @@ def quick_plan(prepared: Prepared, given: dict[str, Any]) -> Plan | None:
         return None
 
 
-def run_here(plan: Plan, tasks: Sequence[Task]) -> Outcomes:
-    outcomes = Outcomes()
-    for task in outcomes.still_to_run(tasks):
-        outcomes |= run_task(plan, task)
-    return outcomes
-
-
 def dependence_findings(prepared: Prepared, given: dict[str, Any]) -> list[Finding]:
+    """Return the warnings about groups and time order that a job with this spec would raise."""
     plan = quick_plan(prepared, given)
     if plan is None:
         return []
-    (candidate,) = plan.candidates
-    notices = dependence_notices(plan, run_here(plan, stake_tasks(plan, candidate)), candidate)
-    return [Finding(**dict(item)) for item in notices]
+    check = DependenceCheck(plan, plan.candidates[0])
+    outcomes = Outcomes()
+    run_in_process(plan, check.tasks(), outcomes)
+    return [Finding(**dict(item)) for item in check.notices(outcomes)]
 
 
 class QuickCV:
-    """The default model's CV loss under one set of steps after another. A job's test rows have no say in it."""
+    """Cross-validates the default model under different steps, without the rows that a job would hold out to test."""
 
     def __init__(self, plan: Plan, n_training_rows: int) -> None:
         self._plan = plan
@@ -56,7 +50,7 @@ class QuickCV:
 
     @classmethod
     def of(cls, prepared: Prepared, given: dict[str, Any]) -> "QuickCV | None":
-        """None if the table has no target, or does not allow folds."""
+        """Returns None if the table has no target, or too few rows for folds."""
         if not prepared.target:
             return None
         spec = Spec.model_validate(given)
@@ -67,14 +61,14 @@ class QuickCV:
             return None
 
     def loss(self, given: dict[str, Any]) -> float:
-        """Infinite for steps that cannot be fitted."""
+        """Return the loss under the steps of this spec, or infinity if they cannot be fitted."""
         plan = self._plan
         spec = Spec.model_validate(given)
         candidate = plan.candidates[0].changed(**{step: getattr(spec, step) for step in FITTED_STEPS})
-        folds = auto_folds(plan)
-        outcomes = run_here(plan, [Task(fold, [candidate]) for fold in folds])
+        folds = sampled_folds(plan, SAMPLE_ROWS)
+        outcomes = Outcomes()
+        run_in_process(plan, [FitTask(fold, [candidate]) for fold in folds], outcomes)
         try:
-            held = OutOfFold.joined(plan, plan.outer_folds, [outcomes.of(fold, candidate) for fold in folds])
+            return OutOfFold.of(plan, outcomes, candidate, plan.folds.outer, folds).loss
         except Problem:
             return math.inf
-        return float(held.losses().mean())

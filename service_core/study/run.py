@@ -1,7 +1,7 @@
-"""One job from its plan to its result."""
+"""Running one job, from its plan to its result."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -9,31 +9,36 @@ from importlib.metadata import version
 import service_core
 from service_core.documents.notices import Notice
 from service_core.documents.result import JobResult, Sketches
-from service_core.documents.scores import HoldOutScores
-from service_core.evaluation.diagnostics.split_sensitivity import dependence_notices
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.cross_validation import cv_notices, summarise
+from service_core.evaluation.diagnostics.base import Evaluation
+from service_core.evaluation.diagnostics.registry import diagnostics_for
+from service_core.evaluation.diagnostics.split_sensitivity import DependenceCheck
 from service_core.evaluation.engine.pool import FitPool, single_threaded
-from service_core.evaluation.engine.tasks import Outcomes, Task
-from service_core.evaluation.plan import Parts, Plan
+from service_core.evaluation.engine.tasks import Outcomes, Wave
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.search.selection import Search
 from service_core.pipeline.fixes import with_complete_fixes
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.problems import notice
 from service_core.profile.findings import find_data_problems
 from service_core.report.wording import headline, target_unit
-from service_core.study.analysis import Analysis
-from service_core.study.deciding import decide
-from service_core.study.final_fit import FinalFit, SaveTable, fit_final
-from service_core.study.final_model import scores_on_test_part, with_intervals, within_size_limit
-from service_core.study.outputs import held_out_table, sketches
-from service_core.study.schedule import deciding_waves, explaining_waves
+from service_core.study.final_fit import FinalFit, SaveTable, calibrated, fit_final, within_size_limit
+from service_core.study.held_out_table import held_out_table
+from service_core.study.holdout import score_test_part
+from service_core.study.plot_data import sketches
+from service_core.study.schedule import diagnostic_waves, search_for, search_waves
 
-# Called with the stage, and the number of fits finished since the last call.
+# Called with the job's stage, and the number of fits that have finished since the last call.
 Progress = Callable[[str, int], None]
+_SEVERITIES = ("serious", "warning", "info")
 
 
 @dataclass(frozen=True)
 class Finished:
-    spec: Spec  # resolved; after a search, the winner's
+    """A job's outputs, other than its tables."""
+
+    spec: Spec  # with its defaults resolved; after a search, the winner's
     result: JobResult
     pipeline: FittedPipeline
     sketches: Sketches
@@ -42,90 +47,97 @@ class Finished:
 def run_study(
     plan: Plan, data_hash: str, save: SaveTable, *, processes: int, progress: Progress, known: Outcomes | None = None
 ) -> Finished:
-    """`known` holds outcomes that other machines have computed."""
+    """Run a job, and pass its tables to `save`. `known` holds outcomes that other workers have already computed."""
     outcomes = Outcomes(known or {})
+    search = search_for(plan, outcomes) if plan.schemes else None
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
-        for wave in deciding_waves(plan, outcomes):
-            pool.start(wave)
-            if plan.spec.search:
-                pool.finish()
-        decision = decide(plan, outcomes) if plan.spec.search else None
-        winner = decision.contest.winner.candidate if decision else plan.candidates[0]
-        # Without a search, the other processes are busy with the folds meanwhile.
+        selection = None
+        if search and plan.spec.search:
+            for wave in search_waves(search):
+                pool.run(wave)
+            selection = search.select()
+        elif search:
+            # The winner is known, so this process makes the final fit while the others work on the folds.
+            pool.start(next(search_waves(search)))
+        winner = selection.winner if selection else plan.candidates[0]
         final = fit_final(plan, winner, save)
         progress("evaluating", 1)
-        parts = plan.parts_of(winner)
-        findings = [found.as_notice() for found in find_data_problems(parts.prepared, winner.spec, parts.leaks)]
+        notices = _data_notices(plan, winner) + final.notices
         pool.finish()
-        analysis = None
-        if plan.folds:
-            decision = decision or decide(plan, outcomes)
-            for wave in explaining_waves(plan, outcomes, decision):
-                pool.start(wave)
-                pool.finish()
-            analysis = Analysis(plan, outcomes, decision)
+
+        evaluation = Evaluation(plan, outcomes, selection or search.select()) if search else None
+        for wave in diagnostic_waves(evaluation) if evaluation else ():
+            pool.run(wave)
 
         progress("summarising", 0)
-        findings += dependence_notices(plan, outcomes, winner)
-        held = analysis.held if analysis else None
-        notices = parts.prepared.notices + findings + final.notices
-        pipeline = with_intervals(final.pipeline, held)
-        test = _test_scores(plan, parts, pipeline, final, notices)
-        pipeline = within_size_limit(pipeline, notices)
-        result = _result(plan, data_hash, final, analysis, test, notices)
+        out_of_fold = evaluation.selection.out_of_fold if evaluation else None
+        pipeline = calibrated(final.pipeline, out_of_fold) if out_of_fold else final.pipeline
+        result = _result(plan, winner, data_hash, final, pipeline, notices)
+        if search and evaluation:
+            result = _with_evaluation(result, search, evaluation, pipeline)
+        else:
+            result = _with_warnings(plan, result, DependenceCheck(plan, winner).notices(outcomes))
+        pipeline, too_large = within_size_limit(pipeline)
+        result = _with_warnings(plan, result, too_large)
         result = result.model_copy(update={"headline": headline(winner.spec, result, target_unit(pipeline))[1]})
+
+        parts = plan.parts_of(winner)
         if plan.spec.target:
-            save("predictions", held_out_table(plan, parts, held, final))
-        return Finished(winner.spec, result, pipeline, sketches(parts, held, final))
+            save("predictions", held_out_table(plan, parts, out_of_fold, final.test_predictions))
+        plots = sketches(parts, out_of_fold, final.distributions, final.categories)
+        return Finished(winner.spec, result, pipeline, plots)
 
 
-def _test_scores(
-    plan: Plan, parts: Parts, pipeline: FittedPipeline, final: FinalFit, notices: list[Notice]
-) -> HoldOutScores | None:
-    test = None
-    if final.test_predictions is not None:
-        test = scores_on_test_part(plan, parts, pipeline, final.test_predictions, notices)
-    if plan.spec.target and not plan.folds and not test:
-        message = "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."
-        notices.append(notice("nothing_scored", message, split={"folds": 5}))
-    return test
+def _data_notices(plan: Plan, winner: Candidate) -> list[Notice]:
+    """Return the warnings about the data itself, which need no fit."""
+    parts = plan.parts_of(winner)
+    findings = find_data_problems(parts.prepared, winner.spec, parts.leaks)
+    return parts.prepared.notices + [finding.as_notice() for finding in findings]
 
 
 def _result(
-    plan: Plan,
-    data_hash: str,
-    final: FinalFit,
-    analysis: Analysis | None,
-    test: HoldOutScores | None,
-    notices: list[Notice],
+    plan: Plan, winner: Candidate, data_hash: str, final: FinalFit, pipeline: FittedPipeline, notices: list[Notice]
 ) -> JobResult:
-    if analysis:
-        notices = notices + analysis.notices(notices)
-    notices = with_complete_fixes(notices, plan.parts.prepared.spec)
-    return JobResult(
+    """Return the parts of the result that need no cross-validation."""
+    test, test_notices = score_test_part(plan, plan.parts_of(winner), pipeline, final.test_predictions)
+    result = JobResult(
         task=plan.spec.task,
         rows=final.rows,
         steps=final.steps,
         expectations=plan.parts.prepared.expectations or None,
-        cv=analysis.cv() if analysis else None,
         test=test,
-        importance=analysis.importance() if analysis else None,
-        bias_variance=analysis.bias_variance(notices) if analysis else None,
-        search=analysis.search() if analysis else None,
-        learning_curve=analysis.learning_curve() if analysis else None,
         training_curve=final.training_curve,
-        warnings=sorted(notices, key=lambda item: ("serious", "warning", "info").index(item.severity)),
+        warnings=[],
         versions=library_versions(),
         data_sha256=data_hash,
     )
+    return _with_warnings(plan, result, notices + test_notices)
 
 
-def run_tasks(plan: Plan, tasks: Sequence[Task], *, processes: int, progress: Progress) -> Outcomes:
-    """One machine's share of a wave."""
+def _with_evaluation(result: JobResult, search: Search, evaluation: Evaluation, pipeline: FittedPipeline) -> JobResult:
+    """Add the cross-validation scores, the search and every diagnostic to the result."""
+    selection = evaluation.selection
+    diagnostics = [evaluation.diagnostic(kind) for kind in diagnostics_for(evaluation.plan)]
+    notices = [item for diagnostic in diagnostics for item in diagnostic.notices()]
+    notices += cv_notices(selection.out_of_fold, result.warnings) + selection.notices
+    result = _with_warnings(evaluation.plan, result, notices)
+    cv = summarise(selection.out_of_fold, is_nested=selection.validation == "nested")
+    result = result.model_copy(update={"cv": cv, "search": search.result()})
+    for diagnostic in diagnostics:
+        result = result.model_copy(update=diagnostic.result(result, pipeline))
+    return result
+
+
+def _with_warnings(plan: Plan, result: JobResult, notices: list[Notice]) -> JobResult:
+    warnings = result.warnings + with_complete_fixes(notices, plan.parts.prepared.spec)
+    return result.model_copy(update={"warnings": sorted(warnings, key=lambda item: _SEVERITIES.index(item.severity))})
+
+
+def run_tasks(plan: Plan, tasks: Wave, *, processes: int, progress: Progress) -> Outcomes:
+    """Run one worker's share of a wave."""
     outcomes = Outcomes()
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
-        pool.start(tasks)
-        pool.finish()
+        pool.run(tasks)
     return outcomes
 
 

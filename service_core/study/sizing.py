@@ -1,17 +1,18 @@
-"""How large a job is, by arithmetic on its spec alone. Nothing is built for a job that fails here."""
+"""The size of a job, estimated from its spec alone. A job that is too large is refused before anything is built."""
 
 import math
 from typing import NamedTuple
 
 from service_core import limits
+from service_core.evaluation.resampling.schemes import MAX_DIAGNOSTIC_FOLDS
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, require_at_most
 
-_OUTER_FOLDS_OF_LOO = 10
-
 
 class SpecSize(NamedTuple):
+    """The counts that a job's cost grows with."""
+
     n_candidates: int
     n_rules: int
     n_folds: int
@@ -19,6 +20,7 @@ class SpecSize(NamedTuple):
 
     @classmethod
     def checked(cls, spec: Spec, n_rows: int) -> "SpecSize":
+        """Measure a spec, and raise a problem if it is over a limit."""
         split = spec.split or Split()
         grid = (spec.search and spec.search.grid) or {}
         n_candidates = limits.AUTO_OPTIONS if spec.search and spec.search.auto else math.prod(map(len, grid.values()))
@@ -32,8 +34,8 @@ class SpecSize(NamedTuple):
         n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // 2
         if not spec.target or not split.folds:
             return cls(n_candidates, n_rules, 0, 1)
-        # Leave-one-out may need a single fit, so it is judged once that is known.
-        n_folds = _OUTER_FOLDS_OF_LOO if split.strategy == "loo" else split.folds * split.repeats
+        # Leave-one-out may have a closed form that needs one fit, so its own fits are counted later, from the plan.
+        n_folds = MAX_DIAGNOSTIC_FOLDS if split.strategy == "loo" else split.folds * split.repeats
         check_fits(n_folds * n_candidates * (1 + split.folds if grid else 1))
         fix = "Use fewer `repeats`, or fewer values in `search.grid`."
         n_predictions = n_rows * split.repeats * n_candidates
@@ -41,7 +43,7 @@ class SpecSize(NamedTuple):
         return cls(n_candidates, n_rules, n_rows if split.strategy == "loo" else n_folds, split.repeats)
 
     def checking_steps(self, n_rows: int, n_columns: int) -> int:
-        """About how many cells its checks will pass over. A column or a fold has a cost of its own, even if empty."""
+        """Estimate how many cells planning will read. Each column and each fold also has a fixed cost."""
         passes = self.n_candidates * self.n_rules * n_columns * (n_rows + 200)
         return passes + self.n_folds * (n_rows + 2_000) * (6 if self.n_candidates > 1 else 1)
 

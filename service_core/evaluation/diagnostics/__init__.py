@@ -1,1 +1,1 @@
-"""What explains a pipeline's scores. Each module is one diagnostic."""
+"""Diagnostics explain a pipeline's scores. `base` defines one, `registry` lists them, and each other module is one."""

@@ -1,17 +1,34 @@
-"""Held-out predictions far outside the target's range. One of them can make up a whole score."""
+"""Predictions far outside the range of the training targets. A single one can dominate a score."""
 
 from typing import Any
 
 import numpy as np
 
 from service_core.documents.notices import Notice
-from service_core.evaluation.plan import Candidate, Plan
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.plan import Plan
 from service_core.problems import counted, listed, notice, number_in_words, quoted
 from service_core.steps.statistics import quantile, sorted_present
 from service_core.table import Array, Table
 
 
-def wild_notices(
+class Extrapolation(Diagnostic):
+    """Raises `wild_prediction` for out-of-fold predictions."""
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return not plan.n_classes
+
+    def notices(self) -> list[Notice]:
+        train = self.plan.parts_of(self.winner).train
+        out_of_fold = self.out_of_fold
+        return extrapolation_notices(
+            self.plan, self.winner, train, out_of_fold.rows, out_of_fold.predicted, "In the folds"
+        )
+
+
+def extrapolation_notices(
     plan: Plan, candidate: Candidate, table: Table, positions: Array, predicted: Array, where: str
 ) -> list[Notice]:
     """`positions` are the table's rows that were predicted. Far is over the target's whole range beyond either end."""

@@ -1,30 +1,113 @@
-"""Which features matter: the rise in held-out loss when one is shuffled."""
+"""Permutation importance: the rise in validation loss when one feature's values are shuffled (Breiman, 2001).
+
+A feature is permuted before the preprocessing steps, so all columns that are made from it move together.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from service_core.documents.analysis import Importance
-from service_core.evaluation.diagnostics.shuffling import features_of
-from service_core.evaluation.engine.tasks import Outcomes, Task
+from service_core.documents.result import JobResult
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.engine.tasks import FitTask, Probe, TrainedCandidate, Wave
 from service_core.evaluation.intervals import corrected_interval
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resampling.resamples import explained_folds
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Rows, diagnostic_folds
+from service_core.metrics import row_losses
+from service_core.pipeline.saved import FittedPipeline
+from service_core.table import Table
+
+_MAX_FEATURES = 1_000
+# These two limits are for all folds together.
+_MAX_ROWS = 2_000
+_MAX_PREDICTIONS = 100_000
+_MIN_ROWS_PER_FOLD = 10
+_OUTLYING_LOSS = 100  # as a multiple of the 90th percentile of the rows' losses
+_BATCH_CELLS = 1 << 20
 
 
-def importance_tasks(plan: Plan, winner: Candidate) -> list[Task]:
-    return [Task(fold, [winner]) for fold in explained_folds(plan)] if plan.rounds else []
+class PermutationImportance(Diagnostic):
+    """Gives the result's `importance`."""
+
+    @classmethod
+    def max_fits(cls, plan: Plan) -> int:
+        return len(plan.folds.diagnostic)
+
+    @classmethod
+    def early_tasks(cls, plan: Plan) -> Wave:
+        # Without a search the winner is known, so the job's own folds can measure it at no further fit.
+        return [] if plan.spec.search else importance_tasks(plan, plan.candidates[0])
+
+    def waves(self) -> Iterator[Wave]:
+        yield importance_tasks(self.plan, self.winner)
+
+    def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
+        probe = _Permutations(self.winner)
+        measured = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_folds(self.plan)]
+        by_fold = [increases for increases in measured if increases]
+        if not by_fold:
+            return {}
+        ratio = self.plan.folds.diagnostic.validation_ratio
+        importance = [
+            Importance(column=name, increase=np.mean(increases), interval=corrected_interval(increases, ratio))
+            for name, increases in zip(self.winner.spec.features or (), zip(*by_fold, strict=True), strict=True)
+        ]
+        return {"importance": sorted(importance, key=lambda each: -each.increase)}
 
 
-def importance(plan: Plan, outcomes: Outcomes, winner: Candidate) -> list[Importance] | None:
-    """The largest first."""
-    features = features_of(winner)
-    fits = [outcomes.of(task.resample, winner) for task in importance_tasks(plan, winner)]
-    by_fold = [fit.increases for fit in fits if fit.increases]
-    if not by_fold:
-        return None
-    folds = plan.few_folds
-    held_per_trained = np.mean([len(rows) for rows in folds.validation]) / folds.mean_training_rows
-    found = [
-        Importance(column=name, increase=np.mean(rises), interval=corrected_interval(rises, float(held_per_trained)))
-        for name, rises in zip(features, zip(*by_fold, strict=True), strict=True)
-    ]
-    return sorted(found, key=lambda each: -each.increase)
+def importance_tasks(plan: Plan, candidate: Candidate) -> Wave:
+    return [FitTask(fold, [candidate], [_Permutations(candidate)]) for fold in diagnostic_folds(plan)]
+
+
+@dataclass(frozen=True)
+class _Permutations(Probe):
+    """Measures each feature's increase in loss on a sample of one fold's validation rows."""
+
+    def measure(self, plan: Plan, rows: Rows, trained: TrainedCandidate) -> list[float] | None:
+        features = self.candidate.spec.features or []
+        if len(rows.validation) < 2 or len(features) > _MAX_FEATURES:
+            return None
+        sample, donors = _sample_and_donors(plan, plan.inputs_of(self.candidate), rows, len(features))
+        predicted = np.concatenate([trained.predict(batch) for batch in _permuted_copies(sample, donors, features)])
+        n_copies = 1 + len(features)
+        losses = row_losses(np.tile(sample.y, n_copies), predicted).reshape(n_copies, -1)
+        if not plan.n_classes:
+            # Permuting the cause of one extreme prediction removes its error, so the feature would look harmful.
+            losses = losses[:, losses[0] <= _OUTLYING_LOSS * np.quantile(losses[0], 0.9)]
+        means = losses.mean(axis=1)
+        return [*(means[1:] - means[0]).tolist()]
+
+
+def _sample_and_donors(plan: Plan, inputs: Table, rows: Rows, n_features: int) -> tuple[Table, Table]:
+    """Return a sample of the validation rows and, for each of them, the row that it takes permuted values from."""
+    size = max(_MIN_ROWS_PER_FOLD, min(_MAX_ROWS, _MAX_PREDICTIONS // n_features) // len(plan.folds.diagnostic))
+    generator = np.random.default_rng([plan.spec.seed, int(rows.validation[0])])
+    sample = inputs.take(generator.permutation(rows.validation)[:size])
+    if plan.split.column:
+        # A feature may be constant within a fold of few groups or times, so values are drawn from all rows.
+        return sample, inputs.take(generator.choice(len(inputs), len(sample)))
+    return sample, sample.take(np.roll(np.arange(len(sample)), 1))
+
+
+def _permuted_copies(sample: Table, donors: Table, features: list[str]) -> Iterator[Table]:
+    """Yield the sample unchanged, and then one copy for each permuted feature.
+
+    Several copies are stacked into each table, because every call of a model has a fixed cost.
+    """
+    n_rows = len(sample)
+    permuted = [None, *features]
+    batch_size = max(1, _BATCH_CELLS // (n_rows * len(sample.columns)))
+    for start in range(0, len(permuted), batch_size):
+        copy_of = {name: number for number, name in enumerate(permuted[start : start + batch_size])}
+        stack = sample.take(np.tile(np.arange(n_rows), len(copy_of)))
+        for name, column in donors.columns.items():
+            # A note column, such as `price_note`, is permuted with the feature that it belongs to.
+            (feature,) = sample.sources_of(name)
+            if feature in copy_of:
+                first = copy_of[feature] * n_rows
+                stack[name].values[first : first + n_rows] = column.values
+        yield stack

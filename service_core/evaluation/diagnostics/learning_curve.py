@@ -1,30 +1,87 @@
-"""The loss against the number of training rows."""
+"""The learning curve: training and validation loss against the number of training rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from service_core.documents.analysis import CurvePoint
-from service_core.evaluation.cross_validation import mean_of
-from service_core.evaluation.diagnostics.decomposition import loss_in
-from service_core.evaluation.engine.tasks import Outcomes, Task
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resampling.resamples import CurveSample
+from service_core.documents.notices import Notice
+from service_core.documents.result import JobResult
+from service_core.evaluation.diagnostics.base import Diagnostic, failed_resample_notices
+from service_core.evaluation.engine.tasks import FitTask, Wave
+from service_core.evaluation.out_of_fold import mean_of
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Resample, Rows, Stream, sample_rows
+from service_core.metrics import Scores
+from service_core.pipeline.saved import FittedPipeline
+
+_SMALLEST_SHARE = 0.1
+_MIN_ROWS = 5
+
+
+@dataclass(frozen=True)
+class CurveSample(Resample):
+    """A share of one fold's training rows, for one point of the curve."""
+
+    keeps_predictions = False
+    fold: int
+    point: int
+
+    def rows(self, plan: Plan) -> Rows:
+        assert plan.spec.learning_curve is not None
+        train, validation = Rows.of_fold(plan.folds.diagnostic, self.fold)
+        share = _SMALLEST_SHARE + (1 - _SMALLEST_SHARE) * self.point / (plan.spec.learning_curve.points - 1)
+        generator = Stream.LEARNING_CURVE.generator(plan, self.fold)
+        return Rows(sample_rows(plan, train, max(share, _MIN_ROWS / len(train)), generator), validation)
+
+    def scores_training(self, plan: Plan) -> bool:
+        return True
+
+
+class LearningCurve(Diagnostic):
+    """Gives the result's `learning_curve`, if the spec asks for one."""
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.spec.learning_curve is not None
+
+    @classmethod
+    def max_fits(cls, plan: Plan) -> int:
+        return len(_all_samples(plan))
+
+    @classmethod
+    def early_tasks(cls, plan: Plan) -> Wave:
+        return [] if plan.spec.search else [FitTask(sample, plan.candidates) for sample in _all_samples(plan)]
+
+    def waves(self) -> Iterator[Wave]:
+        yield [FitTask(sample, [self.winner]) for sample in _all_samples(self.plan)]
+
+    def notices(self) -> list[Notice]:
+        return failed_resample_notices(self.outcomes.of(sample, self.winner) for sample in _all_samples(self.plan))
+
+    def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
+        points = []
+        for samples in _samples_by_point(self.plan):
+            fits = [self.outcomes.of(sample, self.winner) for sample in samples]
+            train = mean_of([self._loss_in(fit.train_scores) for fit in fits if fit.train_scores])
+            validation = mean_of([self._loss_in(fit.scores) for fit in fits if fit.scores])
+            n_rows = sum(len(sample.rows(self.plan).train) for sample in samples) / len(samples)
+            if train is not None and validation is not None:
+                points.append(CurvePoint(rows=round(n_rows), train=train, validation=validation))
+        return {"learning_curve": points}
+
+    def _loss_in(self, scores: Scores) -> float | None:
+        loss = self.plan.spec.bias_variance.loss or self.plan.squared_loss
+        if loss != "zero_one":
+            return scores[loss]
+        return None if scores["accuracy"] is None else 1 - scores["accuracy"]
 
 
 def _samples_by_point(plan: Plan) -> list[list[CurveSample]]:
-    n_points = plan.spec.learning_curve.points if plan.spec.learning_curve else 0
-    return [[CurveSample(fold, point) for fold in range(len(plan.few_folds))] for point in range(n_points)]
+    assert plan.spec.learning_curve is not None
+    folds = range(len(plan.folds.diagnostic))
+    return [[CurveSample(fold, point) for fold in folds] for point in range(plan.spec.learning_curve.points)]
 
 
-def curve_tasks(plan: Plan, candidate: Candidate) -> list[Task]:
-    return [Task(sample, [candidate]) for samples in _samples_by_point(plan) for sample in samples]
-
-
-def learning_curve(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> list[CurvePoint]:
-    loss = plan.spec.bias_variance.loss or plan.smooth_loss
-    points = []
-    for samples in _samples_by_point(plan):
-        fits = [outcomes.of(sample, candidate) for sample in samples]
-        train = mean_of([loss_in(fit.train_scores, loss) for fit in fits if fit.train_scores])
-        validation = mean_of([loss_in(fit.scores, loss) for fit in fits if fit.scores])
-        n_rows = sum(len(sample.rows(plan).train) for sample in samples) / len(samples)
-        if train is not None and validation is not None:
-            points.append(CurvePoint(rows=round(n_rows), train=train, validation=validation))
-    return points
+def _all_samples(plan: Plan) -> list[CurveSample]:
+    return [sample for samples in _samples_by_point(plan) for sample in samples]

@@ -1,150 +1,188 @@
-"""What is at stake where rows depend on each other: the job's score again, under the split that would honour that."""
+"""How much a score depends on the split, where rows share groups or follow each other in time.
 
+`profile.dependence` finds such columns. This diagnostic scores the pipeline again under a split that respects each
+one, and gives both scores in a `possible_groups` or `time_order` warning.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from service_core.documents.notices import Notice, Severity
-from service_core.evaluation.cross_validation import OutOfFold
-from service_core.evaluation.engine.tasks import Outcomes, Task
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resampling.resamples import few_folds, other_split
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave
+from service_core.evaluation.out_of_fold import OutOfFold
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import diagnostic_folds
+from service_core.evaluation.stricter_splits import STRICTER_FOLDS, StricterSplit, familiar_scores, without_leaks
 from service_core.labels import names_an_entity
-from service_core.metrics import METRICS
 from service_core.problems import Problem, notice, quoted
-from service_core.profile.dependence import Dependence, is_low_cardinality, is_recognisable
+from service_core.profile.dependence import Dependence, find_dependence, is_low_cardinality, is_recognisable
 
-# Shares of the baseline's loss.
-_MUCH = 0.1
-_LITTLE = 0.02
-# Multiples of the model's own. A forward split trains on fewer rows, so it is always somewhat worse.
-_FAR_WORSE = 3
-_WORSE_FORWARD = 1.25
+MAX_DEPENDENCES = 2  # one column of groups and one of time
+# Increases in loss under the stricter split, as shares of the baseline's loss.
+_LARGE_INCREASE = 0.1
+_SMALL_INCREASE = 0.02
+# The same, as multiples of the model's own loss. A time split trains on fewer rows, so it is always somewhat worse.
+_LARGE_RATIO = 3
+_TIME_RATIO = 1.25
 _WEAK_CORRELATION = 0.2
-_MANY_ROWS = 5_000  # past this, even a faint likeness is well measured
+_MANY_ROWS = 5_000  # past this, even a weak correlation is well measured
 
 
-def without_leaks(plan: Plan, candidate: Candidate) -> Candidate:
-    return candidate.hiding(*plan.parts_of(candidate).leaking_columns)
+class SplitSensitivity(Diagnostic):
+    """Warns about groups and time order that the job's split ignores."""
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return True
+
+    @classmethod
+    def max_fits(cls, plan: Plan) -> int:
+        return MAX_DEPENDENCES * (2 * len(plan.folds.diagnostic) + STRICTER_FOLDS)
+
+    @cached_property
+    def check(self) -> "DependenceCheck":
+        return DependenceCheck(self.plan, self.winner)
+
+    def waves(self) -> Iterator[Wave]:
+        yield self.check.tasks()
+
+    def notices(self) -> list[Notice]:
+        return self.check.notices(self.outcomes)
 
 
-def stake_tasks(plan: Plan, winner: Candidate) -> list[Task]:
-    candidate = without_leaks(plan, winner)
-    tasks = []
-    for found in plan.other_folds:
-        tasks += [Task(fold, [candidate, candidate.hiding(found.column)]) for fold in few_folds(plan)]
-        tasks += [Task(fold, [candidate]) for fold in other_split(plan, found)]
-    return tasks
+class DependenceCheck:
+    """The check itself, which the profile and jobs without folds use too. Without folds it gives no scores."""
+
+    def __init__(self, plan: Plan, candidate: Candidate) -> None:
+        self._plan = plan
+        self._candidate = without_leaks(plan, candidate) if plan.spec.target else candidate
+        prepared = plan.parts.prepared
+        self.dependences = find_dependence(prepared, plan.split, plan.parts.leaking_columns) if prepared.target else []
+        self.splits: dict[Dependence, StricterSplit] = {}  # for those that can be measured, and are worth it
+        for found in self.dependences if plan.schemes else ():
+            split = StricterSplit(found.strategy, found.column)
+            if _is_worth_measuring(plan, found) and len(split.folds(plan)):
+                self.splits[found] = split
+
+    def tasks(self) -> Wave:
+        tasks = []
+        for split in self.splits.values():
+            compared = [self._candidate, self._candidate.hiding(split.column)]
+            tasks += [FitTask(fold, compared) for fold in diagnostic_folds(self._plan)]
+            tasks += split.tasks(self._plan, [self._candidate])
+        return tasks
+
+    def notices(self, outcomes: Outcomes) -> list[Notice]:
+        """Return one warning for each dependence, from the outcomes of `tasks`."""
+        notices = []
+        for found in self.dependences:
+            comparison = None
+            if found in self.splits:
+                with suppress(Problem):
+                    comparison = _Comparison.of(self._plan, outcomes, self.splits[found], self._candidate)
+            notices.append(_dependence_notice(self._plan, found, comparison))
+        return notices
 
 
-def under_other_split(plan: Plan, outcomes: Outcomes, found: Dependence, candidate: Candidate) -> OutOfFold:
-    """Raises the problem of a fit that failed."""
-    fits = [outcomes.of(fold, candidate) for fold in other_split(plan, found)]
-    return OutOfFold.joined(plan, plan.other_folds[found], fits)
+def _is_worth_measuring(plan: Plan, found: Dependence) -> bool:
+    """A feature with a few large groups, such as a grade, matters only if the other features identify its groups."""
+    features = plan.parts.prepared.roles.features
+    is_plain_feature = found.column in features and not names_an_entity(found.column)
+    if not is_plain_feature or not is_low_cardinality(found, len(plan.parts.prepared.table)):
+        return True
+    train = plan.parts.train
+    return is_recognisable(train.only(features).without({found.column}), train[found.column])
 
 
 @dataclass(frozen=True)
-class _Stake:
-    """Predictions for the same rows."""
+class _Comparison:
+    """One pipeline's predictions under the job's split and under the stricter one."""
 
-    as_split: OutOfFold
-    without_column: OutOfFold  # still under the job's split, where only the other features can tell the groups
-    honoured: OutOfFold
+    own_split: OutOfFold
+    without_column: OutOfFold  # under the job's split, where only the other features can identify the groups
+    stricter: OutOfFold
 
     @classmethod
-    def of(cls, plan: Plan, outcomes: Outcomes, found: Dependence, candidate: Candidate) -> "_Stake":
-        def as_split(each: Candidate) -> OutOfFold:
-            return OutOfFold.joined(plan, plan.few_folds, [outcomes.of(fold, each) for fold in few_folds(plan)])
-
-        honoured = under_other_split(plan, outcomes, found, candidate)
-        return cls(as_split(candidate), as_split(candidate.hiding(found.column)), honoured)
-
-    def scores(self) -> tuple[str, float, float]:
-        """A metric's label, and its value under the job's split and under the other."""
-        plan = self.honoured.plan
-        metric = METRICS[{0: "r2", 2: "roc_auc"}.get(plan.n_classes, "accuracy")]
-        shared = np.intersect1d(self.as_split.rows, self.honoured.rows)
-        before, after = (
-            metric.of(each.predictions.take(np.isin(each.rows, shared))) for each in (self.as_split, self.honoured)
+    def of(cls, plan: Plan, outcomes: Outcomes, split: StricterSplit, candidate: Candidate) -> "_Comparison":
+        own_split, without_column = (
+            OutOfFold.of(plan, outcomes, each, plan.folds.diagnostic, diagnostic_folds(plan))
+            for each in (candidate, candidate.hiding(split.column))
         )
-        return metric.label.replace("Accuracy", "accuracy"), before or 0.0, after or 0.0
+        return cls(own_split, without_column, split.out_of_fold(plan, outcomes, candidate))
 
-    def gap_to(self, flattered: OutOfFold) -> tuple[float, float]:
-        """How much worse the honoured split's loss is: as a share of the baseline's, and as a multiple."""
-        honest, other, _ = self.honoured.paired_losses(flattered)
-        return (honest.mean() - other.mean()) / flattered.baseline.losses().mean(), honest.mean() / other.mean()
+    def increase_over(self, optimistic: OutOfFold) -> tuple[float, float]:
+        """Return the stricter split's increase in loss: as a share of the baseline's loss, and as a ratio."""
+        stricter, other, _ = self.stricter.paired_losses(optimistic)
+        return (stricter.mean() - other.mean()) / optimistic.baseline.loss, stricter.mean() / other.mean()
 
-    def is_much_worse_than(self, flattered: OutOfFold, least_multiple: float = 1) -> bool:
-        share, multiple = self.gap_to(flattered)
-        return (share > _MUCH and multiple > least_multiple) or (share > _LITTLE and multiple > _FAR_WORSE)
-
-
-def dependence_notices(plan: Plan, outcomes: Outcomes, winner: Candidate) -> list[Notice]:
-    notices = []
-    for found in plan.dependence:
-        stake = None
-        if found in plan.other_folds:
-            with suppress(Problem):
-                stake = _Stake.of(plan, outcomes, found, without_leaks(plan, winner))
-        describe = _groups_notice if found.strategy == "group" else _time_notice
-        notices.append(describe(plan, found, stake))
-    return notices
+    def is_much_worse_than(self, optimistic: OutOfFold, min_ratio: float = 1) -> bool:
+        share, ratio = self.increase_over(optimistic)
+        return (share > _LARGE_INCREASE and ratio > min_ratio) or (share > _SMALL_INCREASE and ratio > _LARGE_RATIO)
 
 
-def _capped(plan: Plan, severity: Severity) -> Severity:
-    """A split can honour groups or time but not both, so the one that is left is no longer serious."""
-    return "warning" if plan.split.column and severity == "serious" else severity
+def _dependence_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
+    describe = _groups_notice if found.strategy == "group" else _time_notice
+    item = describe(plan, found, comparison)
+    if plan.split.column and item.severity == "serious":
+        # A split can respect groups or time but not both, so the user could never clear this warning.
+        return item.model_copy(update={"severity": "warning"})
+    return item
 
 
-def _features_give_groups_away(plan: Plan, found: Dependence, stake: _Stake) -> bool:
-    """A score that rests on the column alone is no leak: the user can see that the model knows the group."""
-    if stake.is_much_worse_than(stake.without_column):
+def _features_identify_groups(plan: Plan, found: Dependence, comparison: _Comparison) -> bool:
+    """A score that rests on the group column alone is no leak, since the user can see that the model uses it."""
+    if comparison.is_much_worse_than(comparison.without_column):
         return True
     train = plan.parts.train
     others = train.only(plan.spec.features or ()).without({found.column})
-    return stake.is_much_worse_than(stake.as_split) and is_recognisable(others, train[found.column])
+    return comparison.is_much_worse_than(comparison.own_split) and is_recognisable(others, train[found.column])
 
 
-def _is_ordinary_feature(found: Dependence, n_rows: int, stake: _Stake | None) -> bool:
-    """A category, such as a grade, of which no new one will come; or a faint likeness that costs nothing."""
+def _is_ordinary_feature(found: Dependence, n_rows: int, comparison: _Comparison | None) -> bool:
+    """Whether the column is a category that will gain no new levels, or has a weak effect that costs nothing."""
     if is_low_cardinality(found, n_rows):
         return True
-    is_faint = found.correlation < _WEAK_CORRELATION and not found.is_balanced and n_rows < _MANY_ROWS
-    return bool(is_faint and stake and stake.gap_to(stake.as_split)[0] < _LITTLE)
+    is_weak = found.correlation < _WEAK_CORRELATION and not found.is_balanced and n_rows < _MANY_ROWS
+    return bool(is_weak and comparison and comparison.increase_over(comparison.own_split)[0] < _SMALL_INCREASE)
 
 
-def _groups_notice(plan: Plan, found: Dependence, stake: _Stake | None) -> Notice:
+def _groups_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
     name = quoted(found.column)
     n_rows = len(plan.parts.prepared.table)
     message = (
         f"{name} has {found.n_values:,} values in {n_rows:,} rows, and rows that share one are alike beyond what the "
         f"other features explain (correlation {found.correlation:.2f}). The folds score groups that the model has seen"
     )
-    if stake:
-        label, before, after = stake.scores()
+    if comparison:
+        label, before, after = familiar_scores(comparison.own_split, comparison.stricter)
         message += f": {label} is {before:.2f} for new rows of these groups, and {after:.2f} for a new group"
-    severity: Severity = "warning"
-    if names_an_entity(found.column) or (stake and _features_give_groups_away(plan, found, stake)):
-        severity = "serious"
-    elif found.column in (plan.spec.features or ()) and _is_ordinary_feature(found, n_rows, stake):
-        severity = "info"
     message += ". That matters if new groups will come."
+    severity: Severity = "warning"
+    if names_an_entity(found.column) or (comparison and _features_identify_groups(plan, found, comparison)):
+        severity = "serious"
+    elif found.column in (plan.spec.features or ()) and _is_ordinary_feature(found, n_rows, comparison):
+        severity = "info"
     split = {"strategy": "group", "column": found.column}
-    return notice("possible_groups", message, [found.column], _capped(plan, severity), split=split)
+    return notice("possible_groups", message, [found.column], severity, split=split)
 
 
-def _time_notice(plan: Plan, found: Dependence, stake: _Stake | None) -> Notice:
+def _time_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
     message = (
         f"In the order of {quoted(found.column)}, each row's error follows the one before (correlation "
         f"{found.correlation:.2f}). The folds let the model see the future"
     )
-    if stake:
-        label, before, after = stake.scores()
+    severity: Severity = "warning"
+    if comparison:
+        label, before, after = familiar_scores(comparison.own_split, comparison.stricter)
         message += f": {label} is {before:.2f} between known times, and {after:.2f} for later ones"
-    severity: Severity = "serious" if stake and stake.is_much_worse_than(stake.as_split, _WORSE_FORWARD) else "warning"
+        if comparison.is_much_worse_than(comparison.own_split, _TIME_RATIO):
+            severity = "serious"
     split: dict[str, Any] = {"strategy": "time", "column": found.column}
-    if found.n_values <= 5:
+    if found.n_values <= STRICTER_FOLDS:
         split["folds"] = found.n_values - 1
-    return notice("time_order", message + ".", [found.column], _capped(plan, severity), split=split)
+    return notice("time_order", message + ".", [found.column], severity, split=split)

@@ -1,74 +1,131 @@
-"""Changes of spec that a job tries on its own folds. They bound the noise, decide the verdict and are its advice."""
+"""Other pipelines that a job tries on its own folds. They bound the noise, decide the verdict and become its advice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from service_core.evaluation.cross_validation import OutOfFold
-from service_core.evaluation.engine.tasks import Outcomes, Task
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resampling.resamples import trial_folds
+from service_core.evaluation.candidate import TRIAL_LIMITS, Candidate
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.engine.tasks import FitTask, Wave
+from service_core.evaluation.out_of_fold import OutOfFold, Trial
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, limit_training_rows
 from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.kernel import KernelRidge
 from service_core.pipeline.checks import check_job
-from service_core.pipeline.spec import FITTED_STEPS, Blend, Spec, default_model
+from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
 from service_core.problems import Problem
 
-_MOST_KERNEL_ROWS = 1_500
-_MOST_BOOSTED_CLASSES = 10
-# Of a model's `cost`.
+MAX_TRIALS = 15
+# Values of `Model.cost`. Variations of a cheap model are always tried, and a costly richer model never is.
 _CHEAP = 4
 _AFFORDABLE = 50
-# These say what the user wants of the predictions, so a reference keeps them.
+# These steps say what the user wants of the predictions, so the reference models keep them.
 _KEPT_STEPS = ("balance", "target_transform")
+# A trial helps if it lowers the loss by this share, with this confidence in a paired test.
+MIN_GAIN = 0.02
+_CONFIDENCE = 0.8
 
 
 @dataclass(frozen=True)
-class Trial:
-    name: str
-    words: str  # the advice to make this change
-    candidate: Candidate
+class TrialFold(Resample):
+    """A fold for trials, where the job's own folds are too many or too large."""
 
-    def change(self, given: Spec) -> dict[str, Any]:
-        return spec_change(given, self.candidate.spec) | ({"search": None} if given.search else {})
+    number: int
 
+    def rows(self, plan: Plan) -> Rows:
+        return limit_training_rows(plan, plan.folds.trial, self.number, TRIAL_LIMITS.training_rows)
 
-def spec_change(given: Spec, changed: Spec) -> dict[str, Any]:
-    """The keys that turn one resolved spec into another."""
-    before = given.model_dump()
-    change = {key: value for key, value in changed.model_dump().items() if value != before[key]}
-    if "model" in change and changed.model:
-        change["model"] = _short_form(changed.model)
-    return change
+    def scores_training(self, plan: Plan) -> bool:
+        return True
 
 
-def _short_form(model: Model) -> dict[str, Any]:
-    """Without the parameters that are at their defaults."""
-    if not isinstance(model, Blend):
-        return model.model_dump(exclude_defaults=True)
-    members = [member.model_dump() | {"model": _short_form(member.model)} for member in model.members]
-    return {"method": model.method, "members": members}
+class Trials(Diagnostic):
+    """Cross-validates reference models, and variations of the winner. Other diagnostics report on them."""
+
+    @classmethod
+    def max_fits(cls, plan: Plan) -> int:
+        return MAX_TRIALS * len(plan.folds.trial)
+
+    @classmethod
+    def early_tasks(cls, plan: Plan) -> Wave:
+        return _tasks(plan, _reference_models(plan))
+
+    def waves(self) -> Iterator[Wave]:
+        yield _tasks(self.plan, self._candidates)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """The trials that could be fitted, other than the winner itself."""
+        return self._fitted([candidate for candidate in self._candidates if candidate.key != self.winner.key])
+
+    @cached_property
+    def _candidates(self) -> list[Candidate]:
+        references = _reference_models(self.plan)
+        if self.evaluation.selection.validation == "selection_adjusted":
+            return references  # the automatic search has already tried the variations
+        others = [self.out_of_fold.baseline, *(trial.out_of_fold for trial in self._fitted(references))]
+        is_beaten = any(other.loss < self.out_of_fold.loss for other in others)
+        if self.winner.model.cost > _CHEAP and not is_beaten:
+            return references
+        variations = [candidate for candidate in _variations(self.plan, self.winner) if _can_run(self.plan, candidate)]
+        return (references + variations)[:MAX_TRIALS]
+
+    def _fitted(self, candidates: list[Candidate]) -> list[Trial]:
+        plan = self.plan
+        trials = []
+        for candidate in candidates:
+            with suppress(Problem):
+                out_of_fold = OutOfFold.of(plan, self.outcomes, candidate, plan.folds.trial, _trial_folds(plan))
+                trials.append(Trial(candidate, out_of_fold))
+        return trials
 
 
-@dataclass(frozen=True)
-class Tried:
-    trial: Trial
-    held: OutOfFold
+def helpful(trials: list[Trial], own: OutOfFold) -> list[Trial]:
+    """Return the trials whose loss is measurably lower than that of `own`, the best first."""
+    metric = own.plan.squared_loss
+
+    def helps(other: OutOfFold) -> bool:
+        theirs, ours = other.prior_corrected, own.prior_corrected
+        is_measurable = theirs.loss < (1 - MIN_GAIN) * ours.loss and theirs.is_better_than(ours, _CONFIDENCE)
+        return is_measurable and (other.mean(metric) or 0) < (own.mean(metric) or 0)
+
+    distinct = {trial.candidate.key: trial for trial in trials if helps(trial.out_of_fold)}
+    return sorted(distinct.values(), key=lambda trial: trial.out_of_fold.mean(metric) or 0)
 
 
-def references(plan: Plan) -> list[Trial]:
-    """Cheap models on default preprocessing, so that a poor choice in the spec does not hide the signal."""
+def how_trials_differ(plan: Plan) -> str | None:
+    """Say how the trials' fits differ from the job's own, or return None if they do not."""
+    differences = []
+    if plan.folds.trial is not plan.folds.main:
+        differences.append(f"{len(plan.folds.trial)} folds")
+    if plan.layout.n_rows > TRIAL_LIMITS.training_rows:
+        differences.append(f"a sample of at most {TRIAL_LIMITS.training_rows:,} training rows")
+    return f"The other fits used {' and '.join(differences)}." if differences else None
+
+
+def _trial_folds(plan: Plan) -> list[Resample]:
+    kind = TrialFold if how_trials_differ(plan) else Fold
+    return [kind(number) for number in range(len(plan.folds.trial))]
+
+
+def _tasks(plan: Plan, candidates: list[Candidate]) -> Wave:
+    return [FitTask(fold, candidates) for fold in _trial_folds(plan)]
+
+
+def _reference_models(plan: Plan) -> list[Candidate]:
+    """Return cheap models on default preprocessing, so that a poor choice in the spec cannot hide the signal."""
     assert plan.spec.task is not None
     models = {"linear": ("Use a linear model", default_model(plan.spec.task))}
-    if plan.n_classes <= _MOST_BOOSTED_CLASSES:
-        models["boosting"] = ("Use boosted trees", _small_boosting(plan.trial_folds.mean_training_rows))
-    if plan.layout.n_rows <= _MOST_KERNEL_ROWS:
+    if plan.n_classes <= TRIAL_LIMITS.boosted_classes:
+        models["boosting"] = ("Use boosted trees", _small_boosting(plan.folds.trial.mean_training_rows))
+    if plan.layout.n_rows <= TRIAL_LIMITS.kernel_rows:
         models["kernel"] = ("Use kernel ridge", KernelRidge(method="kernel"))
     defaults = {step: Spec.model_fields[step].default for step in FITTED_STEPS if step not in _KEPT_STEPS}
     plain = Candidate(plan.spec).changed(**defaults)
-    return [Trial(name, words, plain.changed(model=model)) for name, (words, model) in models.items()]
+    return [_trying(plain, name, advice, model=model) for name, (advice, model) in models.items()]
 
 
 def _small_boosting(n_rows: float) -> Model:
@@ -84,51 +141,30 @@ def _small_boosting(n_rows: float) -> Model:
     )
 
 
-def neighbours(plan: Plan, winner: Candidate) -> list[Trial]:
-    """The job's own pipeline with one thing changed, as far as that can run."""
-    if plan.is_auto:
-        return []  # the search has tried them
-    rows = plan.parts_of(winner).inputs
-    found = []
-    for trial in _one_change(plan, winner):
-        with suppress(Problem):
-            spec = trial.candidate.spec
-            check_job(spec, rows.only(spec.features or ()), plan.context_of(trial.candidate))
-            found.append(trial)
-    return found
-
-
-def _one_change(plan: Plan, winner: Candidate) -> Iterator[Trial]:
+def _variations(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
+    """Yield the winner with one thing changed: the model's complexity, or one step."""
     model = winner.model
     for simpler in model.simpler():
-        yield Trial("simpler", "Regularise the model", winner.changed(model=simpler))
+        yield _trying(winner, "simpler", "Regularise the model", model=simpler)
     for richer in model.richer():
-        if richer.cost > max(model.cost, _AFFORDABLE):
-            continue  # it would take longer than all of the job's own fits
-        yield Trial("richer", "Let the model fit more closely", winner.changed(model=richer))
+        if richer.cost <= max(model.cost, _AFFORDABLE):
+            yield _trying(winner, "richer", "Let the model fit more closely", model=richer)
+    if winner.spec.members():
+        return  # the members of a blend may override any step
     rows = plan.parts_of(winner).inputs
-    for step, kind in FITTED_STEPS.items() if not winner.spec.members() else ():
-        for words, rule in kind.alternatives(winner.spec.rules(step), rows, for_linear_model=model.is_linear):
-            yield Trial(step, words, winner.changed(**{step: rule}))
+    for step, kind in FITTED_STEPS.items():
+        for advice, rule in kind.alternatives(winner.spec.rules(step), rows, for_linear_model=model.is_linear):
+            yield _trying(winner, step, advice, **{step: rule})
 
 
-def has_room_to_improve(winner: Candidate, held: OutOfFold, tried: Sequence[Tried]) -> bool:
-    """Whether its neighbours are worth their fits: they are cheap, or something else has done better."""
-    others = [held.baseline, *(each.held for each in tried)]
-    return winner.model.cost <= _CHEAP or any(held.losses().mean() > other.losses().mean() for other in others)
+def _trying(base: Candidate, name: str, advice: str, **keys: object) -> Candidate:
+    return replace(base.changed(**keys), name=name, advice=advice)
 
 
-def trial_tasks(plan: Plan, trials: Sequence[Trial]) -> list[Task]:
-    return [Task(fold, [trial.candidate for trial in trials]) for fold in trial_folds(plan)]
-
-
-def results_of(plan: Plan, outcomes: Outcomes, trials: Sequence[Trial]) -> list[Tried]:
-    """Of those that were run, and could be fitted."""
-    found = []
-    folds = trial_folds(plan)
-    for trial in trials:
-        if outcomes.has(folds[0], trial.candidate):
-            with suppress(Problem):
-                fits = [outcomes.of(fold, trial.candidate) for fold in folds]
-                found.append(Tried(trial, OutOfFold.joined(plan, plan.trial_folds, fits)))
-    return found
+def _can_run(plan: Plan, candidate: Candidate) -> bool:
+    rows = plan.parts_of(candidate).inputs.only(candidate.spec.features or ())
+    try:
+        check_job(candidate.spec, rows, plan.context_of(candidate))
+    except Problem:
+        return False
+    return True

@@ -1,85 +1,140 @@
-"""Fits as tasks. A task's outcome depends on the plan and the task alone, so any process or machine can run it."""
+"""Fits as tasks. A task's outcome depends only on the plan and the task, so any process or machine can run it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from service_core.documents.notices import Notice, ProblemDetails
-from service_core.evaluation.plan import Candidate, Plan
-from service_core.evaluation.resampling.resamples import Resample
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Resample, Rows
 from service_core.metrics import Scores
 from service_core.pipeline.checks import estimate_width
 from service_core.pipeline.spec import Spec
+from service_core.pipeline.training import TrainedModel, blended
 from service_core.problems import Problem
 from service_core.table import Array, Table
 
-
-class Task(NamedTuple):
-    resample: Resample
-    candidates: Sequence[Candidate]
+# Rough timings of ridge regression, which a model's `cost` multiplies.
+_SECONDS_PER_FIT = 5e-4
+_SECONDS_PER_CELL = 1e-8
+_ROWS_OF_NOMINAL_COST = 2_000  # for a model whose time grows with the square of the rows
 
 
 @dataclass
 class Outcome:
     """What is kept of one candidate's fit on one resample."""
 
-    predictions: Array | None = None  # for the held-out rows, if the resample keeps them
-    scores: Scores | None = None  # if it does not
+    predictions: Array | None = None  # of the validation rows, if the resample keeps them
+    scores: Scores | None = None  # of the validation rows, if the resample keeps no predictions
     train_scores: Scores | None = None
     notices: list[Notice] = field(default_factory=list)
-    problem: ProblemDetails | None = None
-    variance: float | None = None  # of a fit that gives it by formula
-    surplus_variance: float = 0.0  # of `predictions`, where the model was thinned
-    increases: list[float] | None = None  # of the loss, when each feature is shuffled
+    problem: ProblemDetails | None = None  # why the fit failed
+    measurement: Any = None  # what a probe or a closed form returned, as JSON values
 
     def require_predictions(self) -> Array:
+        """Return the predictions, or raise the problem that made the fit fail."""
         if self.problem:
             raise Problem.of(self.problem)
         assert self.predictions is not None
         return self.predictions
 
 
-def fit_name(resample: Resample, candidate: Candidate) -> str:
-    return f"{resample}/{candidate.key}"
+@dataclass(frozen=True)
+class ClosedForm(Resample):
+    """A stand-in for many resamples whose result follows from a formula. It computes its own outcome."""
+
+    def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
+        raise NotImplementedError
+
+
+class TrainedCandidate(NamedTuple):
+    """A candidate as it was fitted on one resample."""
+
+    members: list[tuple[float, TrainedModel]]  # with their weights; only a blend has several
+
+    def predict(self, inputs: Table) -> Array:
+        """Run the fitted steps and models on rows of `Plan.inputs_of`."""
+        return blended((weight, model.predict(model.steps.apply(inputs))) for weight, model in self.members)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A measurement that needs the fitted model itself. Models are not kept, so a probe runs right after the fit."""
+
+    candidate: Candidate
+
+    @property
+    def key(self) -> str:
+        return f"{self.candidate.key}/{type(self).__name__}"
+
+    def measure(self, plan: Plan, rows: Rows, trained: TrainedCandidate) -> Any:
+        """Return the measurement as JSON values."""
+        raise NotImplementedError
+
+
+class FitTask(NamedTuple):
+    """Candidates to fit on one resample. Each probe's candidate must be among them."""
+
+    resample: Resample
+    candidates: Sequence[Candidate]
+    probes: Sequence[Probe] = ()
+
+
+Wave = list[FitTask]  # tasks that do not depend on each other, and so can run in parallel
+
+
+def outcome_key(resample: Resample, subject: Candidate | Probe) -> str:
+    return f"{resample}/{subject.key}"
 
 
 class Outcomes(dict[str, Outcome]):
-    """Outcomes by the name of their fit."""
+    """The outcomes of a job's fits and probes, by `outcome_key`."""
 
-    def of(self, resample: Resample, candidate: Candidate) -> Outcome:
-        return self[fit_name(resample, candidate)]
+    def of(self, resample: Resample, subject: Candidate | Probe) -> Outcome:
+        return self[outcome_key(resample, subject)]
 
-    def has(self, resample: Resample, candidate: Candidate) -> bool:
-        return fit_name(resample, candidate) in self
+    def has(self, resample: Resample, subject: Candidate | Probe) -> bool:
+        return outcome_key(resample, subject) in self
 
-    def still_to_run(self, tasks: Iterable[Task]) -> list[Task]:
-        """The fits that have no outcome yet, each once, with one task for each resample."""
-        wanted: dict[Resample, dict[str, Candidate]] = {}
-        for resample, candidates in tasks:
-            for candidate in candidates:
-                if not self.has(resample, candidate):
-                    wanted.setdefault(resample, {})[candidate.key] = candidate
-        return [Task(resample, list(candidates.values())) for resample, candidates in wanted.items()]
+    def still_to_run(self, tasks: Iterable[FitTask]) -> Wave:
+        """Drop the fits that are done or repeated, and merge the rest into one task for each resample."""
+        candidates: dict[Resample, dict[str, Candidate]] = {}
+        probes: dict[Resample, dict[str, Probe]] = {}
+        for task in tasks:
+            resample = task.resample
+            new_probes = {probe.key: probe for probe in task.probes if not self.has(resample, probe)}
+            unfitted = [candidate for candidate in task.candidates if not self.has(resample, candidate)]
+            probes.setdefault(resample, {}).update(new_probes)
+            for candidate in unfitted + [probe.candidate for probe in new_probes.values()]:
+                candidates.setdefault(resample, {})[candidate.key] = candidate
+        return [
+            FitTask(resample, list(by_key.values()), list(probes[resample].values()))
+            for resample, by_key in candidates.items()
+        ]
 
 
-def count_fits(tasks: Iterable[Task]) -> int:
+def count_fits(tasks: Iterable[FitTask]) -> int:
+    """Count the distinct fits among these tasks."""
     return sum(len(task.candidates) for task in Outcomes().still_to_run(tasks))
 
 
-def seconds_for_each(plan: Plan, tasks: Sequence[Task]) -> list[float]:
+def seconds_for_each(plan: Plan, tasks: Sequence[FitTask]) -> list[float]:
+    """Estimate each task's time on one core."""
     distinct = {candidate.key: candidate for task in tasks for candidate in task.candidates}
     seconds = {key: seconds_per_fit(plan, candidate) for key, candidate in distinct.items()}
     return [sum(seconds[candidate.key] for candidate in task.candidates) for task in tasks]
 
 
 def seconds_per_fit(plan: Plan, candidate: Candidate) -> float:
-    """A rough guess, good enough to tell a small job from a large one."""
+    """Estimate the time of one fit. The estimate is only good enough to tell a small job from a large one."""
     rows = plan.parts_of(candidate).inputs
-    return sum(_seconds_for(spec, rows) for _, spec in candidate.spec.shares())
+    return sum(_seconds_for(member.spec, rows) for _, member in candidate.members)
 
 
 def _seconds_for(spec: Spec, rows: Table) -> float:
-    model = spec.model
-    cost: float = model.cost * (max(1, len(rows) / 2_000) if model.compares_rows else 1) if model else 1
+    cost = spec.model.cost if spec.model else 1.0
+    if spec.model and spec.model.compares_rows:
+        cost *= max(1, len(rows) / _ROWS_OF_NOMINAL_COST)
     cost += sum(rule.cost(len(rows)) for rule in spec.own_rules())
-    return (5e-4 + len(rows) * estimate_width(spec, rows) * 1e-8) * cost
+    return (_SECONDS_PER_FIT + len(rows) * estimate_width(spec, rows) * _SECONDS_PER_CELL) * cost

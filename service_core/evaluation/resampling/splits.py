@@ -1,4 +1,4 @@
-"""Which rows train and which are held out. A split is two arrays of positions."""
+"""Splitting rows into a test part, folds and bootstrap samples. Rows are given as arrays of positions."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,21 +13,23 @@ from service_core.problems import Problem
 from service_core.table import Array
 
 # StratifiedGroupKFold places groups one at a time, in Python. With this many, chance balances the classes anyway.
-_MOST_STRATIFIED_GROUPS = 2_000
+_MAX_STRATIFIED_GROUPS = 2_000
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a split must respect, for each row."""
+    """The structure that a split must respect: each row's stratum, group or time."""
 
     n_rows: int
     strata: Array | None = None
     groups: Array | None = None  # codes from 0
     times: Array | None = None  # ranks from 0; equal times share one
-    groups_are_copies: bool = False  # then a group has one stratum, and is split as a single row is
-    gap: int = 0  # the times that are left out before each validation part
+    groups_are_copies: bool = False  # if so, each group is one row's duplicates, and is split as that row would be
+    gap: int = 0  # the number of distinct times that are left out before each validation part
 
     def take(self, rows: Array) -> "Layout":
+        """Return the layout of some of the rows, with strata, groups and times renumbered from 0."""
+
         def ranks(values: Array | None) -> Array | None:
             return None if values is None else np.unique(values[rows], return_inverse=True)[1]
 
@@ -35,18 +37,23 @@ class Layout:
             self, n_rows=len(rows), strata=ranks(self.strata), groups=ranks(self.groups), times=ranks(self.times)
         )
 
+    def as_codes(self) -> "Layout":
+        """Return the layout with raw group labels and times replaced by codes from 0."""
+        return self.take(np.arange(self.n_rows))
+
     def without_copies(self) -> "Layout":
-        """One row for each group."""
+        """Return a layout with one row for each group of duplicates."""
         assert self.groups is not None
         _, first = np.unique(self.groups, return_index=True)
         return Layout(len(first), None if self.strata is None else self.strata[first])
 
     def with_copies(self, groups: Array) -> Array:
+        """Return all rows of these groups."""
         assert self.groups is not None
         return np.flatnonzero(np.isin(self.groups, groups))
 
     def units(self) -> Array:
-        """What is resampled as a whole: groups, blocks of neighbouring times, or single rows."""
+        """Return each row's independent unit: its block of consecutive times, its group, or the row itself."""
         if self.times is not None:
             return self.times // max(1, round((int(self.times.max()) + 1) ** (1 / 3)))
         return np.arange(self.n_rows) if self.groups is None else self.groups
@@ -54,14 +61,17 @@ class Layout:
 
 @dataclass(frozen=True)
 class Folds:
+    """Cross-validation folds. Only the validation rows are stored, since the training rows follow from them."""
+
     layout: Layout
-    validation: Sequence[Array]
+    validation: Sequence[Array]  # for each fold, repeat after repeat
     repeats: int = 1
 
     def __len__(self) -> int:
         return len(self.validation)
 
     def train(self, fold: int) -> Array:
+        """Return a fold's training rows: all other rows or, under a time split, the earlier ones."""
         times = self.layout.times
         if times is not None:
             return np.flatnonzero(times < times[self.validation[fold]].min() - self.layout.gap)
@@ -73,6 +83,21 @@ class Folds:
             return float(np.mean([len(self.train(fold)) for fold in range(len(self))]))
         return self.layout.n_rows - sum(map(len, self.validation)) / len(self)
 
+    @property
+    def validation_ratio(self) -> float:
+        """A fold's validation rows over its training rows, on average."""
+        return sum(map(len, self.validation)) / len(self) / self.mean_training_rows
+
+    @cached_property
+    def repeat_numbers(self) -> Array:
+        """The repeat that each fold belongs to."""
+        return np.arange(len(self)) * self.repeats // len(self)
+
+    def others_in_repeat(self, fold: int) -> list[int]:
+        """Return the folds that share no validation row with this one. Other repeats validate on its rows again."""
+        in_repeat = np.flatnonzero(self.repeat_numbers == self.repeat_numbers[fold]).tolist()
+        return [other for other in in_repeat if other != fold]
+
 
 def complement(rows: Array, n_rows: int) -> Array:
     keep = np.ones(n_rows, dtype=bool)
@@ -81,12 +106,13 @@ def complement(rows: Array, n_rows: int) -> Array:
 
 
 def quantile_bins(y: Array, folds: int) -> Array:
+    """Bin a numeric target for stratification, into at most ten bins that each have two rows for every fold."""
     edges = np.quantile(y, np.linspace(0, 1, min(10, max(2, len(y) // (2 * folds))) + 1)[1:-1])
     return np.searchsorted(edges, y)
 
 
 def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
-    """The test part, in file order."""
+    """Return the rows of the test part, in file order."""
     from sklearn import model_selection
 
     rows = np.arange(layout.n_rows)
@@ -111,23 +137,24 @@ def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
         if 0 < len(np.unique(layout.strata[splittable])) <= min(n_test, len(splittable) - n_test):
             candidates = splittable
             strata = layout.strata[splittable]
-    _, held = model_selection.train_test_split(
+    _, test_units = model_selection.train_test_split(
         candidates, test_size=n_test, random_state=seed, shuffle=split.shuffle, stratify=strata
     )
-    return np.flatnonzero(np.isin(units, held))
+    return np.flatnonzero(np.isin(units, test_units))
 
 
 def _noun(layout: Layout) -> str:
     return "distinct times" if layout.times is not None else "rows" if layout.groups is None else "groups"
 
 
-def most_folds(layout: Layout) -> int:
+def max_folds(layout: Layout) -> int:
     if layout.times is not None:
         return int(layout.times.max()) - layout.gap
     return layout.n_rows if layout.groups is None else int(layout.groups.max()) + 1
 
 
 def leave_one_out(layout: Layout) -> Folds:
+    """Return one fold for each row, or for each group of duplicates."""
     if layout.groups is None:
         return Folds(layout, list(np.arange(layout.n_rows)[:, None]))
     order = np.argsort(layout.groups, kind="stable")
@@ -135,22 +162,23 @@ def leave_one_out(layout: Layout) -> Folds:
 
 
 def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle: bool = True) -> Folds:
+    """Return the folds of the scikit-learn splitter that suits the layout, for `random_state=seed`."""
     from sklearn import model_selection
 
-    if not 2 <= count <= most_folds(layout):
-        n_units = most_folds(layout) + (layout.times is not None) + layout.gap
+    if not 2 <= count <= max_folds(layout):
+        n_units = max_folds(layout) + (layout.times is not None) + layout.gap
         wanted = f"{max(count, 2):,} `folds`" + (f" and a `gap` of {layout.gap:,}" if layout.gap else "")
         detail = f"Training has {n_units:,} {_noun(layout)}, too few for {wanted}. Ask for fewer."
         raise Problem("too_few_rows", detail, pointer="/spec/split/folds")
     if layout.groups_are_copies:
         single = k_folds(layout.without_copies(), count, seed, repeats=repeats, shuffle=shuffle)
-        return Folds(layout, [layout.with_copies(held) for held in single.validation], repeats)
+        return Folds(layout, [layout.with_copies(groups) for groups in single.validation], repeats)
     if layout.times is not None:
         return Folds(layout, _periods(layout.times, count, layout.gap))
     is_stratified = layout.strata is not None and np.bincount(layout.strata).max() >= count
     kind: Any = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
     if layout.groups is not None:
-        is_stratified = is_stratified and 2 * count <= most_folds(layout) <= _MOST_STRATIFIED_GROUPS
+        is_stratified = is_stratified and 2 * count <= max_folds(layout) <= _MAX_STRATIFIED_GROUPS
         kind = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
     # One generator for all repeats, which is how RepeatedKFold draws them.
     generator = np.random.RandomState(seed) if shuffle else None
@@ -158,14 +186,14 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
     validation = []
     for _ in range(repeats):
         splitter = kind(count, shuffle=shuffle, random_state=generator)
-        # scikit-learn warns of rare classes, which the findings name.
+        # scikit-learn warns about rare classes, which the job's own warnings already name.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            validation += [held for _, held in splitter.split(rows, layout.strata, layout.groups) if len(held)]
+            validation += [fold for _, fold in splitter.split(rows, layout.strata, layout.groups) if len(fold)]
     return Folds(layout, validation, repeats)
 
 
 def _periods(times: Array, count: int, gap: int) -> list[Array]:
-    """Splitting the distinct times keeps rows of one moment together."""
+    """Return the validation rows of a time split. It splits the distinct times, so equal times stay together."""
     from sklearn import model_selection
 
     n_times = int(times.max()) + 1
@@ -173,18 +201,18 @@ def _periods(times: Array, count: int, gap: int) -> list[Array]:
     if count * length + gap >= n_times:
         length = (n_times - gap) // (count + 1)
     periods = model_selection.TimeSeriesSplit(count, test_size=length, gap=gap).split(np.arange(n_times))
-    return [np.flatnonzero(np.isin(times, held)) for _, held in periods]
+    return [np.flatnonzero(np.isin(times, period)) for _, period in periods]
 
 
 def bootstrap(units: Array, share: float, generator: np.random.Generator) -> tuple[Array, Array]:
-    """A share of the units, drawn with replacement, as positions; and the positions that were not drawn."""
+    """Draw a share of the units with replacement. Return the rows that were drawn, and the out-of-bag rows."""
     n_units = int(units.max()) + 1
     copies = np.bincount(generator.integers(n_units, size=max(1, round(share * n_units))), minlength=n_units)[units]
     return np.repeat(np.arange(len(units)), copies), np.flatnonzero(copies == 0)
 
 
 def block_bootstrap(times: Array, length: int, generator: np.random.Generator) -> Array:
-    """Positions from runs of times that start at random, and wrap round from the last time to the first."""
+    """Return the rows of a circular block bootstrap sample (Politis and Romano), with blocks of `length` times."""
     n_times = int(times.max()) + 1
     length = max(1, min(length, n_times // 4))
     starts = generator.integers(n_times, size=-(-n_times // length))
@@ -193,6 +221,6 @@ def block_bootstrap(times: Array, length: int, generator: np.random.Generator) -
 
 
 def shuffled_units(units: Array, generator: np.random.Generator) -> Array:
-    """Each row's unit, renumbered from 0 in a random order."""
+    """Return each row's unit, renumbered from 0 in a random order."""
     distinct, codes = np.unique(units, return_inverse=True)
     return generator.permutation(len(distinct))[codes]

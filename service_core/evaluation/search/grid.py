@@ -1,119 +1,134 @@
-"""A search's grid as a list of whole specs."""
+"""Grid search with nested cross-validation.
 
-import copy
-from collections.abc import Collection
-from itertools import product
-from typing import Any
+All candidates are compared on the same folds, and the best one is kept. Its score is optimistic, so the job reports
+another: each outer fold chooses a winner on inner folds of its own training rows, and that winner predicts the fold.
+"""
 
-from service_core.documents.notices import FieldError
-from service_core.field_errors import models_in
-from service_core.models.base import Model
-from service_core.pipeline.spec import FITTED_STEPS, Spec, read_spec
-from service_core.problems import Problem, did_you_mean, pointer_to, quoted, refuse_if_any
-from service_core.steps.base import Method
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-# Candidates must share their rows, folds and quick_cv.
-_FIXED = (
-    "target",
-    "task",
-    "split",
-    "seed",
-    "search",
-    "bias_variance",
-    "learning_curve",
-    "positive_label",
-    "threshold",
-    "score_by",
-)
+from service_core.documents.analysis import CandidateResult, SearchResult
+from service_core.documents.notices import Notice
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.cross_validation import cross_validated
+from service_core.evaluation.engine.tasks import FitTask, Wave
+from service_core.evaluation.out_of_fold import OutOfFold, Trial, mean_of
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, diagnostic_folds
+from service_core.evaluation.search.selection import Search, Selection
+from service_core.metrics import METRICS
+from service_core.problems import Problem, counted, notice
 
 
-def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str]) -> list[tuple[dict[str, Any], Spec]]:
-    """Each combination's settings and spec, with the last path varying fastest."""
-    assert spec.search is not None and spec.search.grid is not None
-    grid = spec.search.grid
-    refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_errors(path, values)])
-    base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}
-    # Whole steps first, then methods, then the parameters that go with them.
-    order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
-    candidates = []
-    for values in product(*grid.values()):
-        params = dict(zip(grid, values, strict=True))
-        given = copy.deepcopy(base)
-        try:
-            for path in order:
-                _assign(given, path, copy.deepcopy(params[path]))
-            candidates.append((params, read_spec(given, column_names)))
-        except Problem as problem:
-            raise Problem("invalid_spec", f"The candidate {params}: {problem}", pointer="/spec/search/grid") from None
-    return candidates
+@dataclass(frozen=True)
+class InnerFold(Resample):
+    """A fold within one outer fold's training rows."""
+
+    keeps_predictions = False
+    outer: int
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        outer_train = plan.folds.outer.train(self.outer)
+        inner = Rows.of_fold(plan.folds.inner(self.outer), self.number)
+        return Rows(outer_train[inner.train], outer_train[inner.validation])
 
 
-def _path_errors(path: str, values: list[Any]) -> list[FieldError]:
-    key = path.partition(".")[0]
-    message = None
-    if key not in Spec.model_fields:
-        message = f"The spec has no key {quoted(key)}. {did_you_mean(key, Spec.model_fields)}"
-    elif key in _FIXED:
-        message = f"Candidates are compared on the same rows and folds, so `{key}` cannot vary."
-    elif not values:
-        message = "List at least one value."
-    return [FieldError(pointer=pointer_to("spec", "search", "grid", path), message=message)] if message else []
+class GridSearch(Search):
+    """Tries every combination of the values in `search.grid`."""
 
+    def known_tasks(self) -> Wave:
+        inner = [fold for outer in range(len(self._outer_folds)) for fold in self._inner_folds(outer)]
+        return super().known_tasks() + [FitTask(fold, self.plan.candidates) for fold in self._outer_folds + inner]
 
-def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
-    key, _, rest = path.partition(".")
-    if not rest:
-        spec[key] = value
-        return
-    if key == "columns":
-        name, _, option = rest.rpartition(".")
-        columns = spec[key] = _as_object(spec[key], path)
-        if name:
-            columns[name] = _as_object(columns.get(name), path) | {option: value}
-        else:
-            columns[option] = value
-        return
-    holder = spec[key]
-    if isinstance(holder, list) and holder:
-        holder, rest = _rule_in_list(holder, rest)
-    if not isinstance(holder, dict):
-        raise _no_such_path(path)
-    if rest == "method":
-        _drop_parameters(holder, key, value)
-    elif holder.get("method") == "none" and key in FITTED_STEPS:
-        # Varying a parameter of a step that is off turns it on.
-        holder["method"] = FITTED_STEPS[key].default_method or "none"
-    holder[rest] = value
+    def select(self) -> Selection:
+        winner = self._winner.candidate
+        chosen = zip(self._outer_folds, self._fold_winners, strict=True)
+        fits = [self.outcomes.of(fold, candidate) for fold, candidate in chosen]
+        nested = OutOfFold.joined(self.plan, self.plan.folds.outer, fits)
+        return Selection(winner, "nested", nested, self._trials, notices=self._failure_notices())
 
+    def result(self) -> SearchResult:
+        winner = self._winner.candidate
+        return SearchResult(
+            method="grid",
+            metric=self.metric,
+            best=winner.params,
+            best_spec=winner.spec.model_dump(exclude={"search"}),
+            fold_winners=[candidate.params for candidate in self._fold_winners],
+            candidates=[self._candidate_result(point) for point in self._points],
+        )
 
-def _as_object(value: Any, path: str) -> dict[str, Any]:
-    if value is not None and not isinstance(value, dict):
-        raise _no_such_path(path)
-    return value or {}
+    @cached_property
+    def _outer_folds(self) -> list[Resample]:
+        if self.plan.folds.is_leave_one_out:
+            return diagnostic_folds(self.plan)
+        return [Fold(number) for number in range(len(self.plan.folds.outer))]
 
+    def _inner_folds(self, outer: int) -> list[Resample]:
+        return [InnerFold(outer, number) for number in range(len(self.plan.folds.inner(outer)))]
 
-def _no_such_path(path: str) -> Problem:
-    return Problem("invalid_spec", f"{quoted(path)} is not a path into the spec.")
+    @cached_property
+    def _points(self) -> list[Trial | Candidate]:
+        """Each point of the grid: a trial if it could be fitted, or else the candidate with its problem."""
+        points: list[Trial | Candidate] = []
+        for candidate in self.plan.grid:
+            if candidate.problem:
+                points.append(candidate)
+                continue
+            try:
+                points.append(Trial(candidate, cross_validated(self.plan, self.outcomes, candidate)))
+            except Problem as problem:
+                points.append(replace(candidate, problem=problem))
+        return points
 
+    @property
+    def _trials(self) -> list[Trial]:
+        return [point for point in self._points if isinstance(point, Trial)]
 
-def _rule_in_list(rules: list[Any], path: str) -> tuple[Any, str]:
-    """The rule that a path starts with, or else the first, and the rest of the path."""
-    position, _, rest = path.partition(".")
-    if rest and position in map(str, range(len(rules))):
-        return rules[int(position)], rest
-    return rules[0], path
+    @property
+    def _problems(self) -> list[Problem]:
+        return [point.problem for point in self._points if isinstance(point, Candidate) and point.problem]
 
+    @cached_property
+    def _winner(self) -> Trial:
+        if not self._trials:
+            raise self._problems[0]
+        return self._best([self.score(trial.out_of_fold) for trial in self._trials])
 
-def _drop_parameters(rule: dict[str, Any], key: str, new_method: Any) -> None:
-    """Keep only what the user chose for the old method and the new one takes too."""
-    taken = _defaults(key, new_method)
-    for name, default in _defaults(key, rule.get("method")).items():
-        if name not in taken or rule.get(name) == default:
-            rule.pop(name, None)
+    @cached_property
+    def _fold_winners(self) -> list[Candidate]:
+        """The candidate that each outer fold chooses from its own training rows."""
+        winners = []
+        for outer in range(len(self._outer_folds)):
+            folds = self._inner_folds(outer)
+            winners.append(self._best([self._inner_score(trial, folds) for trial in self._trials]).candidate)
+        return winners
 
+    def _inner_score(self, trial: Trial, folds: Sequence[Resample]) -> float | None:
+        """Return the mean score over the inner folds, or None if a fit failed."""
+        by_fold = [self.outcomes.of(fold, trial.candidate).scores for fold in folds]
+        return mean_of([scores[self.metric] for scores in by_fold if scores]) if all(by_fold) else None
 
-def _defaults(key: str, method: Any) -> dict[str, Any]:
-    for kind in models_in(Spec.model_fields[key].annotation):
-        if issubclass(kind, Method | Model) and (defaults := kind.defaults_of(str(method))):
-            return defaults
-    return {}
+    def _best(self, scores: Sequence[float | None]) -> Trial:
+        """Return the trial with the best score. Ties go to the earlier one, and an undefined score loses to any."""
+        defined = {position: score for position, score in enumerate(scores) if score is not None}
+        choose = max if METRICS[self.metric].higher_is_better else min
+        return self._trials[choose(defined, key=defined.__getitem__, default=0)]
+
+    def _candidate_result(self, point: Trial | Candidate) -> CandidateResult:
+        if isinstance(point, Candidate):
+            return CandidateResult(params=point.params, error=point.problem.details if point.problem else None)
+        return CandidateResult(
+            params=point.candidate.params,
+            score=self.score(point.out_of_fold),
+            train_score=point.out_of_fold.train_mean(self.metric),
+            difference_interval=self.difference_interval(point.out_of_fold, self._winner.out_of_fold),
+        )
+
+    def _failure_notices(self) -> list[Notice]:
+        if not self._problems:
+            return []
+        message = f"{counted(len(self._problems), 'candidate')} could not be fitted: {self._problems[0]}"
+        return [notice("candidate_failed", message)]

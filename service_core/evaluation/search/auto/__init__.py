@@ -1,1 +1,1 @@
-"""`search.auto`: what is tried, how it is picked from, and the trail. docs/auto.md has the method."""
+"""`search.auto`: the candidates that it generates, its rounds, and how it blends them. docs/auto.md has the method."""

@@ -1,0 +1,89 @@
+"""A candidate is a pipeline to try: the user's spec, a point of a grid, an idea of `auto`, or a piece of advice."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from service_core.models.base import Model
+from service_core.pipeline.spec import FITTED_STEPS, Blend, Spec
+from service_core.problems import Problem
+
+
+class SizeLimits(NamedTuple):
+    """The sizes up to which a job tries models that the user did not ask for."""
+
+    kernel_rows: int  # kernel ridge takes cubic time
+    forest_rows: int
+    boosted_classes: int  # boosting grows separate trees for each class
+    training_rows: int  # past this, each fold trains on a sample
+
+
+# Every job pays for its diagnostic trials, so they get less room than a search that the user asked for.
+TRIAL_LIMITS = SizeLimits(kernel_rows=1_500, forest_rows=0, boosted_classes=10, training_rows=20_000)
+AUTO_LIMITS = SizeLimits(kernel_rows=1_700, forest_rows=4_000, boosted_classes=20, training_rows=100_000)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Steps and a model to fit. A candidate holds no rows, so it is cheap to send to another process."""
+
+    spec: Spec  # with its defaults resolved
+    variant: int = 0  # the position in `Plan.variants` of the rows as this spec prepares them
+    hidden: frozenset[str] = frozenset()  # features that it is fitted without
+
+    # The other fields describe the candidate to the user, and have no effect on its fits.
+    name: str = field(default="", compare=False)
+    based_on: str | None = field(default=None, compare=False)  # the name of the candidate that it modifies
+    advice: str = field(default="", compare=False)  # the sentence that recommends it
+    params: dict[str, Any] = field(default_factory=dict, compare=False)  # its value for each path of a grid
+    problem: Problem | None = field(default=None, compare=False)  # why it cannot be fitted
+
+    @property
+    def model(self) -> Model:
+        assert self.spec.model is not None
+        return self.spec.model
+
+    @cached_property
+    def steps_key(self) -> str:
+        """A hash of everything but the model. Candidates with the same `steps_key` share their fitted steps."""
+        return _digest(f"{self.variant}{sorted(self.hidden)}{self.spec.model_dump_json(include=set(FITTED_STEPS))}")
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the steps and the model. Candidates with the same `key` share their fits."""
+        return _digest(self.steps_key + self.model.model_dump_json())
+
+    @cached_property
+    def members(self) -> list[tuple[float, "Candidate"]]:
+        """The members of a blend with their weights. Any other candidate is its own single member."""
+        return [(weight, replace(self, spec=spec)) for weight, spec in self.spec.shares()]
+
+    def changed(self, **keys: Any) -> "Candidate":
+        """Return a copy with these keys of the spec replaced."""
+        return replace(self, spec=self.spec.model_copy(update=keys))
+
+    def hiding(self, *names: str) -> "Candidate":
+        """Return a copy that is fitted without these features, except those that a rule needs to read."""
+        consulted = {name for rule in self.spec.active_rules() for name in rule.consulted_columns().values()}
+        hideable = set(self.spec.features or ()) - consulted
+        return replace(self, hidden=self.hidden | hideable.intersection(names))
+
+    def changes_from(self, spec: Spec) -> dict[str, Any]:
+        """Return the keys to set in the resolved `spec` to get this candidate."""
+        before = spec.model_dump()
+        changes = {key: value for key, value in self.spec.model_dump().items() if value != before[key]}
+        if "model" in changes:
+            changes["model"] = _without_defaults(self.model)
+        return changes
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _without_defaults(model: Model) -> dict[str, Any]:
+    if not isinstance(model, Blend):
+        return model.model_dump(exclude_defaults=True)
+    members = [member.model_dump() | {"model": _without_defaults(member.model)} for member in model.members]
+    return {"method": model.method, "members": members}

@@ -1,0 +1,27 @@
+"""The list of diagnostics."""
+
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomposition
+from service_core.evaluation.diagnostics.extrapolation import Extrapolation
+from service_core.evaluation.diagnostics.importance import PermutationImportance
+from service_core.evaluation.diagnostics.learning_curve import LearningCurve
+from service_core.evaluation.diagnostics.split_sensitivity import SplitSensitivity
+from service_core.evaluation.diagnostics.trials import Trials
+from service_core.evaluation.diagnostics.verdict import VerdictAndAdvice
+from service_core.evaluation.plan import Plan
+
+# Results are built in this order, so a diagnostic can read the fields of those above it.
+DIAGNOSTICS: list[type[Diagnostic]] = [
+    SplitSensitivity,
+    Extrapolation,
+    PermutationImportance,
+    LearningCurve,
+    Trials,
+    BiasVarianceDecomposition,
+    VerdictAndAdvice,
+]
+
+
+def diagnostics_for(plan: Plan) -> list[type[Diagnostic]]:
+    """Return the diagnostics that a job runs. A job without folds runs none."""
+    return [kind for kind in DIAGNOSTICS if plan.schemes and kind.applies(plan)]

@@ -1,0 +1,46 @@
+"""Leave-one-out predictions of least squares and ridge regression from a single fit, by the PRESS formula."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.engine.run_task import run_task
+from service_core.evaluation.engine.tasks import ClosedForm, FitTask, Outcome
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Fold
+from service_core.models.solvers import left_out_predictions
+from service_core.pipeline.assignment import assign_inputs
+from service_core.pipeline.loop import fit_steps
+from service_core.problems import Problem
+
+
+def has_closed_form(plan: Plan, candidate: Candidate) -> bool:
+    """Whether the formula equals refitting: omitting a row must change neither the features' span nor the penalty."""
+    penalty = candidate.model.leave_one_out_penalty
+    if not plan.folds.is_leave_one_out or plan.layout.groups is not None or penalty is None:
+        return False
+    train = plan.parts_of(candidate).inputs
+    assigned = assign_inputs(candidate.spec, train, plan.context_of(candidate))
+    return all(
+        rule.keeps_leave_one_out_exact(train, names, is_penalised=penalty > 0)
+        for step in assigned.values()
+        for rule, names in step
+    )
+
+
+@dataclass(frozen=True)
+class EachRowLeftOut(ClosedForm):
+    """All leave-one-out folds at once, for a candidate that `has_closed_form`."""
+
+    def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
+        try:
+            fit = fit_steps(candidate.spec, plan.parts_of(candidate).inputs, plan.context_of(candidate))
+            predictions = left_out_predictions(fit.ready, candidate.model.leave_one_out_penalty or 0)
+            # The formula is unstable for a row whose leverage is nearly 1, so such a row gets a real fit.
+            for row in np.flatnonzero(np.isnan(predictions)).tolist():
+                (refitted,) = run_task(plan, FitTask(Fold(row), [candidate])).values()
+                predictions[row] = refitted.require_predictions()[0]
+        except Problem as problem:
+            return Outcome(problem=problem.details)
+        return Outcome(predictions)

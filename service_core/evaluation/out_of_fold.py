@@ -1,0 +1,174 @@
+"""Out-of-fold predictions, from which every score, comparison and diagnostic is computed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from service_core.evaluation.baselines import dummy_baseline, last_value_baselines
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.engine.tasks import Outcome, Outcomes
+from service_core.evaluation.intervals import corrected_interval, mean_interval
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Resample
+from service_core.evaluation.resampling.splits import Folds
+from service_core.metrics import Predictions, Scores, score, score_folds
+from service_core.models.dummy import dummy_prediction
+from service_core.table import Array
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The predictions for every fold's validation rows, concatenated in fold order.
+
+    Unless a method says otherwise, "loss" means the squared error, or the Brier score for classification.
+    """
+
+    plan: Plan
+    folds: Folds
+    predicted: Array
+    outcomes: Sequence[Outcome] = ()  # of the fits behind them, for training scores and warnings
+    is_dummy: bool = False  # the dummy baseline predicts the most frequent class, whatever the threshold
+
+    @classmethod
+    def joined(cls, plan: Plan, folds: Folds, outcomes: Sequence[Outcome]) -> "OutOfFold":
+        """Join one outcome for each fold. Raises the problem of the first fit that failed."""
+        return cls(plan, folds, np.concatenate([outcome.require_predictions() for outcome in outcomes]), outcomes)
+
+    @classmethod
+    def of(
+        cls, plan: Plan, outcomes: Outcomes, candidate: Candidate, folds: Folds, resamples: Sequence[Resample]
+    ) -> "OutOfFold":
+        """Join a candidate's outcomes on `resamples`, which must correspond to `folds`."""
+        return cls.joined(plan, folds, [outcomes.of(resample, candidate) for resample in resamples])
+
+    @cached_property
+    def rows(self) -> Array:
+        """Each prediction's position in the training part."""
+        return np.concatenate(self.folds.validation)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [len(rows) for rows in self.folds.validation]
+
+    @cached_property
+    def fold_numbers(self) -> Array:
+        """Each prediction's fold."""
+        return np.repeat(np.arange(len(self.folds)), self.sizes)
+
+    @cached_property
+    def units(self) -> Array:
+        """Each prediction's independent unit: its row, its group or its block of time."""
+        return np.asarray(self.folds.layout.units()[self.rows])
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        predictions = self.plan.predictions(self.plan.y[self.rows], self.predicted)
+        return replace(predictions, threshold=None) if self.is_dummy else predictions
+
+    @cached_property
+    def by_fold(self) -> dict[str, list[float | None]]:
+        """Each metric's score on each fold."""
+        return score_folds(self.predictions, self.sizes)
+
+    @cached_property
+    def pooled(self) -> Scores:
+        """Each metric's score on all predictions at once."""
+        return score(self.predictions)
+
+    def mean(self, metric: str) -> float | None:
+        return mean_of(self.by_fold[metric])
+
+    def train_mean(self, metric: str) -> float | None:
+        return mean_of([outcome.train_scores[metric] for outcome in self.outcomes if outcome.train_scores])
+
+    def interval(self, by_fold: Sequence[float | None]) -> list[float] | None:
+        """Return the corrected 95% interval for the mean of one figure from each fold."""
+        return corrected_interval(by_fold, self.folds.validation_ratio)
+
+    def losses(self, loss: str = "squared") -> Array:
+        """Return each prediction's loss. With `zero_one`, that is 1 for a wrong class."""
+        if loss == "zero_one":
+            return np.asarray(1.0 * (self.predictions.classes != self.predictions.y))
+        return self.predictions.squared_errors
+
+    @cached_property
+    def loss(self) -> float:
+        """The mean loss of all predictions."""
+        return float(self.losses().mean())
+
+    @cached_property
+    def loss_by_row(self) -> Array:
+        """Each training row's mean loss over the repeats, or NaN for a row that no fold predicts."""
+        n_rows = self.folds.layout.n_rows
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.bincount(self.rows, self.losses(), n_rows) / np.bincount(self.rows, minlength=n_rows))
+
+    def paired_losses(self, other: "OutOfFold") -> tuple[Array, Array, Array]:
+        """For the rows that both predict, return these losses, the other's losses, and the rows' units."""
+        shared = ~np.isnan(self.loss_by_row + other.loss_by_row)
+        return self.loss_by_row[shared], other.loss_by_row[shared], self.folds.layout.units()[shared]
+
+    def is_better_than(self, other: "OutOfFold", confidence: float = 0.95) -> bool:
+        """Test for a lower loss than the other's, with a one-sided paired t-test."""
+        ours, theirs, units = self.paired_losses(other)
+        interval = mean_interval(theirs - ours, units, level=2 * confidence - 1)
+        return interval is not None and interval[0] > 0
+
+    @cached_property
+    def prior_corrected(self) -> "OutOfFold":
+        """These predictions with the class priors restored after `balance`, if that lowers the loss.
+
+        It may not, because balancing barely shifts the probabilities of a model that memorises its training rows.
+        """
+        plan = self.plan
+        if not any(rule.shifts_classes for each in plan.candidates for rule in each.spec.active_rules()):
+            return self
+        weighted = self.predicted * np.bincount(plan.y, minlength=plan.n_classes)
+        restored = replace(self, predicted=weighted / weighted.sum(axis=1, keepdims=True))
+        return min(self, restored, key=lambda each: each.loss)
+
+    @cached_property
+    def dummy(self) -> "OutOfFold":
+        """The training mean or the training class shares, predicted on the same folds."""
+        predicted = dummy_baseline(self.plan.y, self.plan.n_classes, self.folds)
+        return OutOfFold(self.plan, self.folds, predicted, is_dummy=True)
+
+    @cached_property
+    def baseline(self) -> "OutOfFold":
+        """The dummy baseline or, for regression under a time split, a naive forecast if that does better."""
+        plan = self.plan
+        if self.folds.layout.times is None or plan.n_classes:
+            return self.dummy
+        panel_keys = plan.parts.panel_keys if plan.split.time_column else []
+        naive = [OutOfFold(plan, self.folds, each) for each in last_value_baselines(plan.y, self.folds, panel_keys)]
+        return min([self.dummy, *naive], key=lambda each: each.mean("mse") or 0)
+
+    @property
+    def baseline_name(self) -> Literal["dummy", "last_value"]:
+        return "dummy" if self.baseline is self.dummy else "last_value"
+
+    @cached_property
+    def pooled_baseline(self) -> Scores:
+        """The baseline's scores on all rows at once."""
+        if not self.plan.n_classes:
+            return self.baseline.pooled
+        # Holding a row out lowers its own class's training share, so pooled fold shares would rank classes backwards.
+        y = self.predictions.y
+        shares = np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))
+        return OutOfFold(self.plan, self.folds, shares, is_dummy=True).pooled
+
+
+class Trial(NamedTuple):
+    """A candidate that has been cross-validated."""
+
+    candidate: Candidate
+    out_of_fold: OutOfFold
+
+
+def mean_of(scores: Sequence[float | None]) -> float | None:
+    """Return the mean of the scores that are defined, or None if there are none."""
+    values = [value for value in scores if value is not None]
+    return float(np.mean(values)) if values else None

@@ -1,0 +1,55 @@
+"""The sets of folds that one job uses. All of them follow from the folds that the spec asks for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from service_core.evaluation.resampling.splits import Folds, Layout, k_folds, max_folds
+from service_core.pipeline.evaluation_spec import Split
+
+MAX_DIAGNOSTIC_FOLDS = 10
+_MAX_TRIAL_FOLDS = 25
+_DEFAULT_INNER_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class FoldSchemes:
+    """The job's own folds, and the cheaper or nested schemes that searches and diagnostics use."""
+
+    main: Folds  # those that the spec asks for
+    split: Split
+    seed: int
+
+    @property
+    def is_leave_one_out(self) -> bool:
+        return self.split.strategy == "loo"
+
+    @property
+    def has_few(self) -> bool:
+        """Whether one repeat of the main folds is cheap enough for the diagnostics."""
+        return len(self.main) // self.main.repeats <= MAX_DIAGNOSTIC_FOLDS
+
+    @cached_property
+    def diagnostic(self) -> Folds:
+        """The folds for diagnostics: the first repeat of the main folds, or ten new folds if a repeat has more."""
+        if not self.has_few:
+            return self._k_folds(self.main.layout, MAX_DIAGNOSTIC_FOLDS)
+        first_repeat = self.main.validation[: len(self.main) // self.main.repeats]
+        return replace(self.main, validation=first_repeat, repeats=1)
+
+    @property
+    def trial(self) -> Folds:
+        """The folds for advice. They are the main folds if affordable, so that following advice gives its loss."""
+        return self.main if len(self.main) <= _MAX_TRIAL_FOLDS else self.diagnostic
+
+    @property
+    def outer(self) -> Folds:
+        """The folds on which a search is scored. Leave-one-out would repeat the search for every row."""
+        return self.diagnostic if self.is_leave_one_out else self.main
+
+    def inner(self, outer: int) -> Folds:
+        """Return folds within one outer fold's training rows, as positions among those rows."""
+        layout = self.main.layout.take(self.outer.train(outer))
+        return self._k_folds(layout, self.split.folds or _DEFAULT_INNER_FOLDS)
+
+    def _k_folds(self, layout: Layout, count: int) -> Folds:
+        return k_folds(layout, min(count, max_folds(layout)), self.seed, shuffle=self.split.shuffle)

@@ -1,0 +1,204 @@
+"""The candidates that `auto` generates. They depend on the table's shape and on earlier losses, never on the clock."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from service_core.evaluation.candidate import AUTO_LIMITS, Candidate
+from service_core.evaluation.plan import Plan
+from service_core.models.base import Model
+from service_core.models.boosting import Boosting
+from service_core.models.dummy import Dummy
+from service_core.models.kernel import KernelRidge
+from service_core.models.linear import Logistic, Ridge
+from service_core.models.trees import ExtraTrees
+from service_core.pipeline.checks import estimate_width
+from service_core.steps.encode import EncodeRule
+from service_core.steps.impute import ImputeRule
+from service_core.steps.outliers import OutlierRule
+from service_core.steps.polynomial import PolynomialRule
+from service_core.steps.power import PowerRule
+from service_core.steps.select import SelectRule
+from service_core.steps.target_transform import TargetRule
+from service_core.table import Table
+
+_MAX_EXPANDED_COLUMNS = 300  # after splines or products; past this, linear fits become the slow ones
+_LARGE_ROWS = 3_000  # past this, boosting nearly always wins, so fewer linear candidates are tried
+# The user did not choose these models, so they must store neither training rows nor a single row's target.
+_RANDOM_FEATURES = 1_000
+_MIN_LEAF_ROWS = 3
+_EXTREME_Z_SCORE = 6
+
+
+@dataclass(frozen=True)
+class TableShape:
+    """The facts about the training data that decide which candidates are worth their time."""
+
+    rows: Table  # the training part's inputs
+    n_rows: int  # that one fold trains on
+    width: int  # the number of columns after encoding
+    n_classes: int
+
+    @classmethod
+    def of(cls, plan: Plan, start: Candidate) -> "TableShape":
+        rows = plan.inputs_of(start)
+        n_rows = min(round(plan.folds.outer.mean_training_rows), AUTO_LIMITS.training_rows)
+        return cls(rows, n_rows, estimate_width(start.spec, rows), plan.n_classes)
+
+    @property
+    def n_numeric(self) -> int:
+        return len(self.rows.names_of("number"))
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of scores that a model fits: one for each class, or one for regression and two classes."""
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows > _LARGE_ROWS
+
+
+def _with_model(base: Candidate, name: str, model: Model) -> Candidate:
+    """Return `base` with another kind of model, under a new name."""
+    return replace(base.changed(model=model), name=name, based_on=base.name)
+
+
+def _varied(base: Candidate, change: str, **keys: Any) -> Candidate:
+    """Return `base` with some keys of its spec replaced, and with `change` appended to its name."""
+    return replace(base.changed(**keys), name=f"{base.name}, {change}", based_on=base.name)
+
+
+def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> Iterator[Candidate]:
+    """Yield the first round: one or two candidates from each family of models."""
+    yield _with_model(start, "the baseline", Dummy(method="dummy"))
+    # Linear and kernel models extrapolate from a single extreme value, which trees do not.
+    clipped = start
+    if may_clip and _has_extreme_values(shape.rows):
+        rule = OutlierRule(method="zscore", threshold=_EXTREME_Z_SCORE)
+        clipped = _varied(start, "extreme values clipped", outliers=rule)
+        yield clipped
+    yield _with_model(clipped, "linear, strong penalty", _linear(shape, penalty=20))
+    expansions = list(_basis_expansions(clipped, shape))
+    yield from expansions
+    if not shape.is_large:
+        yield _with_model(clipped, "linear, weak penalty", _linear(shape, penalty=0.03))
+    for candidate in [clipped] if shape.is_large else [clipped, *expansions]:
+        yield from _log_target(candidate, shape)
+
+    if shape.n_rows <= AUTO_LIMITS.kernel_rows:
+        model = KernelRidge(method="kernel", gamma=0.3, n_components=_RANDOM_FEATURES)
+        kernel = _with_model(clipped, "kernel ridge", model)
+        yield from (kernel, *_log_target(kernel, shape))
+    if shape.n_rows <= AUTO_LIMITS.forest_rows:
+        yield _with_model(start, "extra trees", _extra_trees(shape))
+    if shape.n_classes <= AUTO_LIMITS.boosted_classes:
+        yield _with_model(start, "shallow boosting", _boosting(shape, leaves=6 if shape.is_large else 4, trees=100))
+        boosting = _with_model(start, "boosting", _boosting(shape, leaves=31 if shape.is_large else 12, trees=60))
+        yield from (boosting, *_log_target(boosting, shape))
+
+
+def _linear(shape: TableShape, penalty: float) -> Model:
+    return Logistic(method="logistic", C=1 / penalty) if shape.n_classes else Ridge(method="ridge", alpha=penalty)
+
+
+def _extra_trees(shape: TableShape) -> Model:
+    # Each split chooses from two or three times the square root of the columns, and from half of them at most.
+    share = round(min(0.5, (2 if shape.n_classes else 3) / shape.width**0.5), 2) or 0.01
+    return ExtraTrees(method="extra_trees", n_estimators=40, max_features=share, min_samples_leaf=_MIN_LEAF_ROWS)
+
+
+def _boosting(shape: TableShape, leaves: int, trees: int) -> Model:
+    return Boosting(
+        method="boosting",
+        max_leaf_nodes=leaves,
+        # With three classes or more, each round grows a tree for every class.
+        max_iter=trees if shape.n_classes <= 2 else trees // 2,
+        min_samples_leaf=min(20, max(_MIN_LEAF_ROWS, shape.n_rows // 60)),
+        max_features=0.5,
+        max_bins=255 if shape.is_large else 63,
+        early_stopping=False,
+    )
+
+
+def _has_extreme_values(rows: Table) -> bool:
+    for name in rows.names_of("number"):
+        values = rows[name].present()
+        if len(values) and abs(values - values.mean()).max() > _EXTREME_Z_SCORE * values.std() > 0:
+            return True
+    return False
+
+
+def _basis_expansions(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
+    """Yield `base` with splines and with pairwise products, where the table is narrow enough for them."""
+    # Logistic regression solves for the weights of all classes at once.
+    max_columns = min(_MAX_EXPANDED_COLUMNS, shape.n_rows) / shape.n_outputs
+    if 0 < 5 * shape.n_numeric <= max_columns:
+        yield _varied(base, "splines", polynomial=PolynomialRule(method="spline", n_knots=4, degree=2))
+    if 0 < math.comb(shape.n_numeric + 1, 2) <= max_columns / 3 and not shape.is_large:
+        yield _varied(base, "products", polynomial=PolynomialRule(degree=2))
+
+
+def _log_target(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
+    """Yield `base` on the logarithm of the target, if the target is skewed and not yet transformed."""
+    for _, rule in TargetRule.alternatives(base.spec.rules("target_transform"), shape.rows, for_linear_model=True):
+        if not rule.is_off:
+            yield _varied(base, "on the target's logarithm", target_transform=rule)
+
+
+def other_penalties(base: Candidate) -> Iterator[Candidate]:
+    """Yield a linear or kernel candidate with other regularisation."""
+    model = base.model
+    models: dict[str, Model] = {}
+    if isinstance(model, KernelRidge):
+        models["narrower"] = model.changed(gamma=4 * model.gamma)
+        models["less regularised"] = model.changed(alpha=(model.alpha or 0.1) / 20)
+        models["more regularised"] = model.changed(alpha=(model.alpha or 0.25) * 4)
+    elif isinstance(model, Ridge):
+        models["more regularised"] = model.changed(alpha=model.alpha * 8)
+        models["less regularised"] = model.changed(alpha=model.alpha / 20)
+    elif isinstance(model, Logistic):
+        models["more regularised"] = model.changed(C=model.C / 5)
+    yield from (_varied(base, change, model=changed) for change, changed in models.items())
+
+
+def longer_boosting(base: Candidate, shape: TableShape, seconds: float) -> Iterator[Candidate]:
+    """Yield a boosting candidate with more trees, as far as an estimated budget of `seconds` for one fit allows."""
+    model = base.model
+    assert isinstance(model, Boosting)
+    affordable = seconds / _seconds_to_boost(model, shape)  # as a multiple of the present number of trees
+    was_lengthened = model.subsample < 1 or model.splitter == "random"
+    if was_lengthened:
+        if affordable >= 2.5:
+            yield _varied(base, "longer", model=model.changed(max_iter=round(2.5 * model.max_iter)))
+        return
+    rate = 0.06 if affordable >= 4 and not shape.is_large else 0.1
+    yield _varied(base, "longer", model=model.changed(max_iter=4 * model.max_iter, learning_rate=rate, subsample=0.7))
+    if affordable >= 7:
+        randomised = model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
+        yield _varied(base, "random splits", model=randomised)
+
+
+def _seconds_to_boost(model: Boosting, shape: TableShape) -> float:
+    """Estimate one fit's time on one core. The coefficients were fitted to timings."""
+    per_tree = (model.max_leaf_nodes or 0) * (1.2e-5 + 1.5e-7 * shape.width) + 1e-7 * shape.n_rows
+    return model.max_iter * shape.n_outputs * per_tree
+
+
+def other_steps(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
+    """Yield `base` with one preprocessing step changed."""
+    rows = shape.rows
+    if any(rows[name].missing().any() for name in rows.names_of("number")):
+        yield _varied(base, "missing indicators", impute=ImputeRule(method="median", indicator=True))
+    for _, rule in EncodeRule.alternatives(base.spec.rules("encode"), rows, for_linear_model=base.model.is_linear):
+        yield _varied(base, f"{rule.method} encoding", encode=rule)
+    yield from _log_target(base, shape)
+    if base.model.allows_missing or not shape.n_numeric:
+        return  # the other steps reshape numeric columns, which makes no difference to trees
+    yield _varied(base, "powers", power=PowerRule(method="yeo_johnson"))
+    if base.model.is_linear and base.spec.is_off("polynomial"):
+        yield from _basis_expansions(base, shape)
+    yield _varied(base, "outliers clipped", outliers=OutlierRule(method="zscore"))
+    if shape.width > max(20, shape.n_rows / 10):
+        yield _varied(base, "fewer columns", select=SelectRule(method="k_best", k=max(5, shape.width // 5)))

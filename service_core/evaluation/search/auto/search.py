@@ -1,0 +1,262 @@
+"""The automatic search: rounds of candidates on the job's folds, and then ensemble selection among them.
+
+The search is not nested. Each fold is predicted by what ensemble selection chooses without that fold, but candidates
+are generated using all folds, so the reported score is slightly optimistic.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from service_core import limits
+from service_core.documents.analysis import CandidateResult, SearchResult
+from service_core.evaluation.candidate import AUTO_LIMITS, Candidate
+from service_core.evaluation.diagnostics.importance import importance_tasks
+from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave, seconds_per_fit
+from service_core.evaluation.out_of_fold import OutOfFold, Trial
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import sampled_folds
+from service_core.evaluation.search.auto.candidates import (
+    TableShape,
+    longer_boosting,
+    model_families,
+    other_penalties,
+    other_steps,
+)
+from service_core.evaluation.search.auto.ensemble_selection import EnsembleSelector, Weights
+from service_core.evaluation.search.selection import Search, Selection
+from service_core.metrics import METRICS
+from service_core.models.boosting import Boosting
+from service_core.pipeline.checks import check_job
+from service_core.pipeline.spec import FITTED_STEPS, Blend, Member
+from service_core.problems import Problem
+
+_MAX_VARIATIONS = 10  # in one round
+_MIN_GAIN_TO_CONTINUE = 0.03  # as a share of the loss
+_COMPETITIVE_LOSS = 1.15  # as a multiple of the leader's; boosting that is further behind is not lengthened
+_BOOSTING_SECONDS = (0.45, 0.6)  # the estimated budget of one fit, in each round of longer boosting
+_RELATIVE_COST = 500  # of all candidates together, as a multiple of the default model's
+
+
+class AutoSearch(Search):
+    """Chooses the keys that the spec leaves open.
+
+    Its rounds are determined by the plan and the outcomes, so any worker can replay them and continue the search.
+    """
+
+    def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
+        super().__init__(plan, outcomes)
+        self._chooses_model = "model" in plan.open_keys
+        self._variant = 0  # of the features that were chosen: with or without text columns
+        self._started: list[Candidate] = []
+        self._trials: list[Trial] = []
+        self._failed: list[Candidate] = []
+
+    def known_tasks(self) -> Wave:
+        return []
+
+    def max_fits(self) -> int:
+        return limits.AUTO_OPTIONS * len(self.plan.folds.outer)
+
+    def later_seconds(self) -> float:
+        return seconds_per_fit(self.plan, self.plan.grid[0]) * _RELATIVE_COST * len(self.plan.folds.outer)
+
+    def waves(self) -> Iterator[Wave]:
+        plan = self.plan
+        default = start = replace(plan.grid[0], name="linear" if self._chooses_model else "as written")
+        if plan.with_text:
+            with_text = replace(plan.with_text, name=f"{default.name}, with text", based_on=default.name)
+            yield from self._round([default, with_text])
+            if len(self._trials) == 2 and self._trials[1].out_of_fold.is_better_than(self._trials[0].out_of_fold):
+                start = with_text
+        self._variant = start.variant
+        shape = TableShape.of(plan, start)
+        if self._chooses_model:
+            yield from self._round([default, *model_families(start, shape, may_clip="outliers" in plan.open_keys)])
+        else:
+            yield from self._round([default, *other_steps(start, shape)])
+        if not self._library:
+            raise next(candidate.problem for candidate in self._failed if candidate.problem)
+
+        leader = self._leader()
+        # On a small table, the candidate that adds most to a blend with the leader is varied too.
+        partners = [] if shape.is_large else [each for each in self._blend_members() if each is not leader][:1]
+        yield from self._round(self._variations([leader, *partners], shape), _MAX_VARIATIONS)
+        if self._has_improved_on(leader):
+            yield from self._round(self._variations([self._leader()], shape), _MAX_VARIATIONS // 2)
+        if self._chooses_model:
+            yield from self._lengthen_boosting(shape)
+        yield self._training_score_tasks(self._winner)
+
+    def _variations(self, trials: list[Trial], shape: TableShape) -> list[Candidate]:
+        """Return variations of these candidates, interleaved so that a truncated round covers all of them."""
+        by_trial = []
+        for trial in trials:
+            penalties = other_penalties(trial.candidate) if self._chooses_model else ()
+            by_trial.append([*penalties, *other_steps(trial.candidate, shape)])
+        return [candidate for candidate in chain.from_iterable(zip_longest(*by_trial)) if candidate]
+
+    def _lengthen_boosting(self, shape: TableShape) -> Iterator[Wave]:
+        """Give the best boosting candidate more trees, for as long as it is competitive and keeps improving."""
+        for seconds in _BOOSTING_SECONDS:
+            boosted = [trial for trial in self._library if isinstance(trial.candidate.model, Boosting)]
+            best = min(boosted, key=lambda trial: trial.out_of_fold.loss, default=None)
+            leader = self._leader()
+            if best is None or best.out_of_fold.loss > _COMPETITIVE_LOSS * leader.out_of_fold.loss:
+                return
+            yield from self._round(longer_boosting(best.candidate, shape, seconds))
+            if not self._has_improved_on(leader):
+                return
+
+    def _round(self, proposed: Iterable[Candidate], limit: int = limits.AUTO_OPTIONS) -> Iterator[Wave]:
+        """Yield one wave for up to `limit` of the proposed candidates, and then record how they did."""
+        plan = self.plan
+        candidates: list[Candidate] = []
+        for candidate in proposed:
+            is_full = len(candidates) >= limit or len(self._started) >= limits.AUTO_OPTIONS
+            is_new = all(candidate.key != other.key and candidate.name != other.name for other in self._started)
+            if is_new and not is_full and self._is_allowed(candidate):
+                self._started.append(candidate)
+                candidates.append(candidate)
+        folds = sampled_folds(plan, AUTO_LIMITS.training_rows)
+        yield [FitTask(fold, candidates) for fold in folds]
+        for candidate in candidates:
+            try:
+                out_of_fold = OutOfFold.of(plan, self.outcomes, candidate, plan.folds.outer, folds)
+                self._trials.append(Trial(candidate, out_of_fold))
+            except Problem as problem:
+                self._failed.append(replace(candidate, problem=problem))
+
+    def _is_allowed(self, candidate: Candidate) -> bool:
+        """Whether the candidate keeps every step that the user wrote, and passes a job's checks."""
+        plan = self.plan
+        spec = candidate.spec
+        if any(getattr(spec, key) != getattr(plan.spec, key) for key in FITTED_STEPS if key not in plan.open_keys):
+            return False
+        rows = plan.inputs_of(candidate)
+        try:
+            check_job(spec, rows.only(spec.features or ()), plan.context_of(candidate))
+            candidate.model.check_size(len(plan.folds.outer.train(0)), len(rows))
+        except Problem:
+            return False
+        return True
+
+    def _training_score_tasks(self, winner: Candidate) -> Wave:
+        """Return fits that score the winner's training rows, which the rounds skip to save time.
+
+        Permutation importance needs the same fits, so its tasks are used.
+        """
+        return importance_tasks(self.plan, winner) if self.plan.spec.bias_variance.rounds else []
+
+    @property
+    def _library(self) -> list[Trial]:
+        """The trials that can be chosen. The members of a blend must share their features."""
+        return [trial for trial in self._trials if trial.candidate.variant == self._variant]
+
+    def _leader(self) -> Trial:
+        return min(self._library, key=lambda trial: trial.out_of_fold.loss)
+
+    def _has_improved_on(self, earlier_leader: Trial) -> bool:
+        return self._leader().out_of_fold.loss < (1 - _MIN_GAIN_TO_CONTINUE) * earlier_leader.out_of_fold.loss
+
+    def _new_selector(self) -> EnsembleSelector:
+        predictions = [trial.out_of_fold for trial in self._library]
+        return EnsembleSelector(predictions, self.metric, may_blend=self._chooses_model)
+
+    def _blend_members(self) -> list[Trial]:
+        return [self._library[position] for position in self._new_selector().greedy_blend()]
+
+    # What follows is valid once the last round has run.
+
+    @cached_property
+    def _selector(self) -> EnsembleSelector:
+        return self._new_selector()
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return self._selector.choose()
+
+    @cached_property
+    def _fold_weights(self) -> list[Weights]:
+        """The choice that is made without each fold's rows."""
+        return [self._selector.choose(without_fold=fold) for fold in range(len(self.plan.folds.outer))]
+
+    @cached_property
+    def _winner(self) -> Candidate:
+        return self._as_candidate(self._weights)
+
+    def _as_candidate(self, weights: Weights) -> Candidate:
+        """Turn weights into a spec. A blend takes the steps of its heaviest member, and the others list their own."""
+        weighted = [(weight, self._library[position].candidate) for position, weight in weights.items()]
+        heaviest = weighted[0][1]
+        if len(weighted) == 1:
+            return heaviest
+        members = []
+        for weight, candidate in weighted:
+            steps = {step: getattr(candidate.spec, step) for step in FITTED_STEPS}
+            own_steps = {step: rules for step, rules in steps.items() if rules != getattr(heaviest.spec, step)}
+            members.append(Member(model=candidate.model, weight=round(weight, 4), **own_steps))
+        return heaviest.changed(model=Blend(method="blend", members=members))
+
+    def _predictions(self, fold_weights: list[Weights]) -> OutOfFold:
+        """Return the out-of-fold predictions of one choice for each fold."""
+        selector = self._selector
+        by_fold = [selector.predicted(weights, selector.rows_of(fold)) for fold, weights in enumerate(fold_weights)]
+        fits = [self.outcomes.of(task.resample, self._winner) for task in self._training_score_tasks(self._winner)]
+        fits = fits or [fit for position in self._weights for fit in self._library[position].out_of_fold.outcomes]
+        return OutOfFold(self.plan, self.plan.folds.outer, np.concatenate(by_fold), fits)
+
+    @cached_property
+    def _optimistic(self) -> OutOfFold:
+        """The winner's own predictions, on the rows that chose it."""
+        return self._predictions([self._weights] * len(self.plan.folds.outer))
+
+    def select(self) -> Selection:
+        adjusted = self._predictions(self._fold_weights)
+        compared = [Trial(self._winner, adjusted)]
+        return Selection(self._winner, "selection_adjusted", adjusted, compared, optimistic=self._optimistic)
+
+    def result(self) -> SearchResult:
+        spec = self.plan.spec
+        note = None
+        max_rows = AUTO_LIMITS.training_rows
+        if self.plan.folds.outer.mean_training_rows > max_rows:
+            note = f"Each fold trained on a sample of about {max_rows:,} rows, and the saved model on all."
+        return SearchResult(
+            method="auto",
+            metric=self.metric,
+            best=self._winner.changes_from(spec),
+            best_spec=self._winner.spec.model_dump(exclude={"search"}),
+            fold_winners=[self._as_candidate(weights).changes_from(spec) for weights in self._fold_weights],
+            candidates=list(self._candidate_results()),
+            note=note,
+        )
+
+    def _candidate_results(self) -> Iterator[CandidateResult]:
+        """Describe the trials in order, then the blend if one won, and then the candidates that failed."""
+        spec = self.plan.spec
+        sign = 1 if METRICS[self.metric].higher_is_better else -1
+        scores = {trial.candidate.name: self.score(trial.out_of_fold) for trial in self._trials}
+        weights = {self._library[position].candidate.name: weight for position, weight in self._weights.items()}
+        trials = list(self._trials)
+        if len(weights) > 1:
+            best_member = max(weights, key=lambda name: sign * (scores[name] or 0))
+            trials.append(Trial(replace(self._winner, name="the blend", based_on=best_member), self._optimistic))
+        for candidate, out_of_fold in trials:
+            score = self.score(out_of_fold)
+            base_score = scores.get(candidate.based_on or "")
+            yield CandidateResult(
+                name=candidate.name,
+                params=candidate.changes_from(spec),
+                score=score,
+                based_on=candidate.based_on,
+                gain=None if score is None or base_score is None else sign * (score - base_score),
+                weight=weights.get(candidate.name),
+                difference_interval=self.difference_interval(out_of_fold, self._optimistic),
+            )
+        for candidate in self._failed:
+            error = candidate.problem.details if candidate.problem else None
+            yield CandidateResult(name=candidate.name, params=candidate.changes_from(spec), error=error)

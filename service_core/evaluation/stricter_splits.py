@@ -1,0 +1,73 @@
+"""Splits that respect groups or a time order which the job's own split ignores. Diagnostics compare the two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave
+from service_core.evaluation.out_of_fold import OutOfFold
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import Resample, Rows
+from service_core.evaluation.resampling.splits import Folds, Layout, k_folds, max_folds
+from service_core.metrics import METRICS
+
+STRICTER_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class StricterSplit:
+    """Folds that keep the groups of `column` together, or that validate on its later times.
+
+    Candidates are fitted without the columns that leak the target, which would make every split look alike.
+    """
+
+    strategy: Literal["group", "time"]
+    column: str
+
+    def folds(self, plan: Plan) -> Folds:
+        """Return the folds. There are none if the training part has too few groups or times."""
+        values = plan.parts.train[self.column].values
+        if self.strategy == "group":
+            layout = Layout(len(values), groups=values)
+        else:
+            # Rows without a time count as the earliest, so they are never scored.
+            layout = Layout(len(values), times=np.nan_to_num(values, nan=np.fmin.reduce(values)))
+        layout = layout.as_codes()
+        count = min(STRICTER_FOLDS, max_folds(layout))
+        return k_folds(layout, count, plan.spec.seed) if count >= 2 else Folds(layout, [])
+
+    def tasks(self, plan: Plan, candidates: Sequence[Candidate]) -> Wave:
+        fitted = [without_leaks(plan, candidate) for candidate in candidates]
+        return [FitTask(StricterFold(self, number), fitted) for number in range(len(self.folds(plan)))]
+
+    def out_of_fold(self, plan: Plan, outcomes: Outcomes, candidate: Candidate) -> OutOfFold:
+        """Collect a candidate's predictions from the outcomes of `tasks`. Raises the problem of a failed fit."""
+        folds = self.folds(plan)
+        resamples = [StricterFold(self, number) for number in range(len(folds))]
+        return OutOfFold.of(plan, outcomes, without_leaks(plan, candidate), folds, resamples)
+
+
+@dataclass(frozen=True)
+class StricterFold(Resample):
+    """One fold of a stricter split."""
+
+    split: StricterSplit
+    number: int
+
+    def rows(self, plan: Plan) -> Rows:
+        return Rows.of_fold(self.split.folds(plan), self.number)
+
+
+def without_leaks(plan: Plan, candidate: Candidate) -> Candidate:
+    return candidate.hiding(*plan.parts_of(candidate).leaking_columns)
+
+
+def familiar_scores(own_split: OutOfFold, stricter: OutOfFold) -> tuple[str, float, float]:
+    """Return the label of a familiar metric, and its value under each split on the rows that both predict."""
+    metric = METRICS[{0: "r2", 2: "roc_auc"}.get(stricter.plan.n_classes, "accuracy")]
+    shared = np.intersect1d(own_split.rows, stricter.rows)
+    before, after = (metric.of(each.predictions.take(np.isin(each.rows, shared))) for each in (own_split, stricter))
+    return metric.label.replace("Accuracy", "accuracy"), before or 0.0, after or 0.0

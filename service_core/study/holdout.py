@@ -1,0 +1,87 @@
+"""The test part: transformed and predicted as new rows are, and then scored."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from service_core.documents.notices import Notice
+from service_core.documents.scores import HoldOutScores
+from service_core.evaluation.cross_validation import class_details, undefined_notices
+from service_core.evaluation.plan import Parts, Plan
+from service_core.metrics import score
+from service_core.pipeline.batch_check import coverage, coverage_notices
+from service_core.pipeline.loop import FittedSteps
+from service_core.pipeline.predicting import Predicted, run_model
+from service_core.pipeline.saved import FittedPipeline
+from service_core.problems import listed, notice
+from service_core.table import Array, Table
+
+
+def run_test_part(
+    parts: Parts, pipeline: FittedPipeline, steps: FittedSteps, save: Callable[[str, Table], None]
+) -> tuple[Predicted | None, list[Notice]]:
+    """Transform the test part and save its tables. Return its predictions, and warnings about its rows."""
+    if parts.test is None:
+        return None, []
+    log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
+    aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
+    notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), parts.is_test_separate)
+    cleaned = steps.clean(aligned, log)
+    save("test_cleaned", pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned)))
+    ready = steps.shape(cleaned)
+    save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
+    return run_model(pipeline, aligned, ready) if pipeline.model else None, notices
+
+
+def _drift_notices(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
+    """Warn about how the test rows differ from the training rows, once for each warning code."""
+    by_code: dict[str, list[Notice]] = {}
+    for item in pipeline.compare_with_training(test):
+        by_code.setdefault(item.code, []).append(item)
+    notices = []
+    for first, *others in by_code.values():
+        more = [name for item in others for name in item.columns if name not in first.columns]
+        message = f"In the test rows: {first.message}" + (f" Likewise in {listed(more, 10)}." if more else "")
+        # In a random part of the same file, a rare level or an extreme value is to be expected.
+        severity = first.severity if is_separate else "info"
+        notices.append(Notice(code=first.code, severity=severity, message=message, columns=first.columns + more))
+    return notices
+
+
+def score_test_part(
+    plan: Plan, parts: Parts, pipeline: FittedPipeline, predicted: Array | None
+) -> tuple[HoldOutScores | None, list[Notice]]:
+    """Return the scores of the test rows that can be scored, if there are any, and warnings about the scores."""
+    is_scored = _scored_rows(plan, parts)
+    if parts.test is None or predicted is None or not is_scored.any():
+        return None, _nothing_scored_notices(plan, parts)
+    predictions = plan.predictions(parts.test.y[is_scored], predicted[is_scored])
+    scores = score(predictions)
+    notices = undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
+    covered = coverage(pipeline, predictions.y, predictions.predicted)
+    notices += coverage_notices(covered, len(predictions.y), "the test rows")
+    details = dict(class_details(plan, predictions))
+    return HoldOutScores(scores=scores, rows=len(predictions.y), coverage=covered, **details), notices
+
+
+def _scored_rows(plan: Plan, parts: Parts) -> Array:
+    """Return a mask of the test rows that have a target and lie past a time split's `gap`."""
+    test = parts.test
+    if test is None or test.target is None:
+        return np.zeros(0, dtype=bool)
+    is_scored: Array = test.y >= 0 if plan.n_classes else ~np.isnan(test.y)
+    if plan.split.time_column and not parts.is_test_separate:
+        is_scored &= np.unique(test[plan.split.time_column].values, return_inverse=True)[1] >= plan.layout.gap
+    return is_scored
+
+
+def _nothing_scored_notices(plan: Plan, parts: Parts) -> list[Notice]:
+    if not plan.spec.target:
+        return []
+    notices = []
+    if parts.test is not None and not parts.is_test_separate:
+        notices.append(notice("nothing_scored", "The whole test part lies within the `gap`. Raise `test_size`."))
+    if not plan.schemes:
+        message = "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."
+        notices.append(notice("nothing_scored", message, split={"folds": 5}))
+    return notices
