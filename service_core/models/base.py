@@ -107,6 +107,11 @@ class Model(Document):
         """A fit's time for each cell, against ridge regression's. A rough guess will do."""
         return 100
 
+    @property
+    def monotone_columns(self) -> list[str]:
+        """The features in which the prediction is constrained to be monotone."""
+        return []
+
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
         """What is wrong with these parameters for a job with this target."""
         yield from ()

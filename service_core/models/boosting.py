@@ -1,5 +1,6 @@
 """Gradient-boosted trees, grown by LightGBM under scikit-learn's parameter names."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from service_core.documents.base import optional
 from service_core.models.base import Fitted, Link, Model, link_for, through_link
 from service_core.models.tree_arrays import OneTree, TreeArrays, join_trees, sum_in_order
 from service_core.problems import Problem
-from service_core.steps.base import Context
+from service_core.steps.base import Context, SpecError
 from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
@@ -176,6 +177,17 @@ class Boosting(Model):
     """The most thresholds that are tried in a column, plus one."""
     early_stopping: bool | None = optional()
     """Stop when a tenth of the training rows, set aside, no longer improves. Default: on over 10,000 rows."""
+    monotone: dict[str, Literal["increasing", "decreasing"]] | None = optional()
+    """Features in which the prediction may only rise, or only fall. For two classes, the prediction is the probability
+    of the positive class."""
+
+    @property
+    def monotone_columns(self) -> list[str]:
+        return list(self.monotone or ())
+
+    def spec_errors(self, context: Context) -> Iterator[SpecError]:
+        if self.monotone and context.n_classes > 2:
+            yield SpecError("monotone", "A monotone constraint is for regression, or for two classes.")
 
     @property
     def cost(self) -> float:
@@ -214,6 +226,15 @@ class Boosting(Model):
         # A class that lay wholly among these rows would never be learned.
         return is_held & np.isin(train.y, train.y[~is_held]) if context.n_classes else is_held
 
+    def _constraints(self, train: Table, context: Context) -> list[int] | None:
+        """Return 1, -1 or 0 for each column. The spec's checks ensure that a constrained feature keeps its name."""
+        if not self.monotone:
+            return None
+        # LightGBM models the probability of the second class, which need not be the positive one.
+        rising = -1 if context.n_classes and context.positive_class == 0 else 1
+        signs = {name: rising if way == "increasing" else -rising for name, way in self.monotone.items()}
+        return [signs.get(name, 0) for name in train.columns]
+
     def _settings(self, train: Table, context: Context) -> dict[str, Any]:
         """Translate the parameters into LightGBM's."""
         n_rows = len(train)
@@ -236,6 +257,7 @@ class Boosting(Model):
             "max_bin": self.max_bins,
             "min_data_in_bin": 1,
             "bin_construct_sample_cnt": _rows_for_binning(train, self.max_bins),
+            "monotone_constraints": self._constraints(train, context),
             "feature_pre_filter": False,
             "seed": context.seed % 2**31,
             # One thread, since OpenMP does not survive a fork, and the fits already run side by side.

@@ -10,6 +10,7 @@ from service_core.models.base import Model
 from service_core.pipeline.assignment import Assignment, assign_inputs
 from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.loop import check_width
+from service_core.pipeline.monotone import monotone_errors
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model, in_member
 from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any, too_large
 from service_core.steps.base import Context, Rule, SpecError
@@ -31,6 +32,7 @@ def check_job(spec: Spec, features: Table, context: Context) -> None:
     if spec.model and spec.task and not spec.members():
         assigned = assign_inputs(spec, features, context)
         errors += _model_errors(spec, spec.model, context)
+        errors += monotone_errors(spec, features, context)
         errors += _input_errors(spec.model, features, [each for step in assigned.values() for each in step])
     check_steps(spec, features, context, errors)
     for number, (_, member) in enumerate(spec.members()):

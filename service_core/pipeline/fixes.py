@@ -62,6 +62,9 @@ def _without_features(given: dict[str, Any], left_out: Collection[str]) -> dict[
     changed: dict[str, Any] = {}
     if any(name in left_out for name in given.get("features") or ()):
         changed["features"] = [name for name in given["features"] if name not in left_out] or None
+    if constraints := (given.get("model") or {}).get("monotone"):
+        kept = {name: direction for name, direction in constraints.items() if name not in left_out}
+        changed |= {"model": given["model"] | {"monotone": kept}} if kept != constraints else {}
     for step in FITTED_STEPS.keys() & given.keys():
         rules = _as_list(given[step])
         if any(name in left_out for rule in rules for name in rule.get("columns", ())):

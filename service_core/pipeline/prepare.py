@@ -99,6 +99,7 @@ class Prepared:
             seed=spec.seed,
             target=spec.target,
             n_classes=self.target.n_classes if self.target else 0,
+            positive_class=self.target.positive if self.target else 1,
             helpers=frozenset(self.roles.helpers),
             reserved=frozenset([*self.roles.ids, spec.target or ""]),
             schemas=self.schemas,

@@ -127,6 +127,9 @@ class BalanceRule(Rule):
     def shifts_classes(self) -> bool:
         return True
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return False
+
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if not context.n_classes:
             yield SpecError("", "`balance` needs a target with classes.")

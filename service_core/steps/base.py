@@ -29,6 +29,7 @@ class Context:
     seed: int = 0
     target: str | None = None
     n_classes: int = 0  # 0 for regression, and without a target
+    positive_class: int = 1  # of two classes, the position of the positive one
     helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
@@ -256,6 +257,13 @@ class Rule(Method):
     def added_width(self, rows: Table, names: list[str]) -> int:
         """About how many columns it adds."""
         return 0
+
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        """Whether, applied to `names`, it can turn a rise in the column `name` into anything but a rise in that column.
+
+        A monotone constraint on such a column would not hold, and is refused.
+        """
+        return name in names
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         """Whether a linear fit on its output is the same whichever one row the rule was fitted without."""

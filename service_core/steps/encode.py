@@ -85,6 +85,9 @@ class EncodeRule(Rule):
                     "period", f"Give the `period` of {listed(unknown)}, such as 12 for months or 24 for hours."
                 )
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return name in names and self.method != "ordinal"
+
     def cost(self, n_rows: int) -> float:
         return 20 if self.method == "tfidf" and self.columns else 0
 

@@ -196,6 +196,11 @@ class ImputeRule(Rule):
         if self.by and self.by == context.target:
             yield SpecError("by", "Filling by the target would leak it into the features. Group by a feature.")
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        # The values that are imputed in other columns would depend on this one.
+        reads_column = self.method in ("knn", "iterative") or self.by == name
+        return reads_column and names != [name]
+
     def cost(self, n_rows: int) -> float:
         return {"knn": n_rows / 5, "iterative": 200}.get(self.method, 0)
 

@@ -171,6 +171,9 @@ class OutlierRule(Rule):
         if context.n_classes and self.may_name_target and context.target in (self.columns or ()):
             yield SpecError("columns", "An outlier rule cannot name a target that holds classes.")
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return name in names and self.action in ("missing", "flag")
+
     def cost(self, n_rows: int) -> float:
         return 1 if self.method in ("zscore", "iqr", "mad") else 200
 

@@ -91,6 +91,9 @@ class PowerRule(Rule):
         if self.a == 0 or self.b == 0:
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return name in names and self.method == "exponent" and not (self.a > 0 and self.b > 0 and self.b % 2)
+
     def cost(self, n_rows: int) -> float:
         return 20
 

@@ -64,6 +64,9 @@ class ScalerRule(Rule):
     method: Literal["none", "zscore", "minmax", "robust", "maxabs"] = "zscore"
     """`zscore`: mean and deviation. `minmax`: 0 to 1. `robust`: median and IQR. `maxabs`: the largest size."""
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return False
+
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
         # Least squares does not mind how columns are scaled. A penalty does.
         return not is_penalised

@@ -124,6 +124,9 @@ class SelectRule(Rule):
     def needs_target(self) -> bool:
         return self.method == "k_best"
 
+    def breaks_order(self, name: str, names: list[str]) -> bool:
+        return name in names and self.method == "pca"
+
     def suits(self, column: Column) -> bool:
         return column.kind in ("number", "encoded")
 
