@@ -18,28 +18,28 @@ class FromFolds(Document):
     bias: float
     """The mean of the fold errors."""
     std: float
-    """Their standard deviation, with divisor K."""
+    """The standard deviation of the fold errors, with divisor K."""
     variance: float
-    """The square of `std`."""
+    """The variance of the fold errors."""
 
 
 class Decomposition(Document):
-    """The pipeline's error in its parts."""
+    """The error, split into variance, bias² and noise."""
 
     error: float
-    """The CV loss."""
+    """The cross-validated loss."""
     variance: float
     """How much predictions change with the training sample. Under `zero_one` it is net, and may be negative."""
     bias_squared_plus_noise: float
-    """The rest of the error."""
+    """The error minus the variance."""
     noise_at_most: float
-    """An upper confidence bound on the noise, from that rest and the other fits' losses. It may exceed the rest."""
+    """An upper confidence bound on the noise, from the lowest loss that was seen. It may exceed bias² plus noise."""
     bias_squared_at_least: float
-    """What the bound leaves for bias²."""
+    """`bias_squared_plus_noise` minus `noise_at_most`, or 0 if that is negative."""
     variance_method: VarianceMethod
     """`leverage` is a formula for linear models. Models that memorise are also fitted on disjoint halves."""
     training_rows: int | None = optional()
-    """The training size that `error` and `variance` are both for: a fold's, on average."""
+    """The mean number of training rows in a fold. `error` and `variance` are both for this size."""
 
 
 Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
@@ -55,11 +55,11 @@ class TrialResult(Document):
 
 
 class Diagnosis(Document):
-    """A verdict from what other fits did on the same rows."""
+    """A verdict and advice, from how other pipelines did on the same folds."""
 
     verdict: Verdict
-    """`good` means that it beats the baseline, and that no other fit did much better. It is `suspect` while a serious
-    warning stands."""
+    """`good` means that the model beats the baseline, and that no other fit did much better. A job with a serious
+    warning is `suspect`."""
     advice: list[str]
     """What to do next, in words."""
     trials: list[TrialResult] = []
@@ -71,15 +71,15 @@ class Diagnosis(Document):
     train_error: float
     """The loss on the folds' training rows."""
     validation_error: float
-    """The CV loss."""
+    """The cross-validated loss."""
     unbalanced_error: float | None = None
-    """After `balance`: the CV loss with the classes' real shares put back. The verdict goes by this."""
+    """After `balance`, the CV loss with the class priors restored. The verdict uses this loss."""
     baseline_error: float
     """The baseline's CV loss."""
     reference_error: float
     """The best CV loss among the other fits and the baseline."""
     reference_model: str
-    """Which that was: `linear`, `boosting`, `kernel`, `dummy`, `last_value`; or the job's own pipeline with a
+    """The fit with that loss: `linear`, `boosting`, `kernel`, `dummy`, `last_value`; or the job's own pipeline with a
     `simpler` or `richer` model, or with a change in the step that is named."""
 
 
@@ -89,7 +89,7 @@ class BiasVariance(Document):
     loss: Loss
     """The loss that is decomposed."""
     decomposition: Decomposition | None
-    """The error's parts. Null if `rounds` is 0."""
+    """The decomposition of the error. Null if `rounds` is 0."""
     from_folds: FromFolds
     """The fold errors' mean and spread."""
     diagnosis: Diagnosis | None = None
@@ -97,28 +97,28 @@ class BiasVariance(Document):
 
 
 class CandidateResult(Document):
-    """One combination of the grid, or one option that `auto` tried."""
+    """One combination of the grid, or one candidate that `auto` tried."""
 
     name: str | None = optional()
-    """`auto`: the option in words."""
+    """For `auto`, the candidate's name."""
     params: dict[str, Any]
-    """Its value for each path; for `auto`, the keys in which it differs from the spec."""
+    """The candidate's value for each path of the grid; for `auto`, the keys in which it differs from the spec."""
     based_on: str | None = optional()
-    """`auto`: the option of which this is a change."""
+    """For `auto`, the name of the candidate that this one modifies."""
     gain: float | None = optional()
-    """`auto`: by how much its score is better than that option's."""
+    """For `auto`, how much better the score is than that of the `based_on` candidate."""
     weight: float | None = optional()
-    """`auto`: its share in the winner, if it has one."""
+    """For `auto`, the candidate's weight in the winner, if it is part of it."""
     score: float | None = None
-    """Its CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
+    """The CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
     train_score: float | None = None
-    """Its score on the training rows."""
+    """The score on the training rows."""
     bias_variance: BiasVariance | None = None
-    """Its error's parts."""
+    """The decomposition of the candidate's error."""
     difference_interval: list[float] | None = None
-    """A corrected 95% interval for its score minus the winner's, fold by fold. If it holds 0, they may be equal."""
+    """A corrected 95% interval for the score minus the winner's, fold by fold. If it holds 0, they may be equal."""
     error: ProblemDetails | None = None
-    """Why it could not be fitted."""
+    """Why the candidate could not be fitted."""
 
 
 class SearchResult(Document):
@@ -133,7 +133,7 @@ class SearchResult(Document):
     best_spec: dict[str, Any] | None = None
     """The winner as a whole spec with no search. Alone, it gives the same steps and model."""
     fold_winners: list[dict[str, Any]]
-    """What was chosen without each fold's rows."""
+    """For each fold, the settings that were chosen without its rows."""
     candidates: list[CandidateResult]
     """Every candidate, in the order in which they were tried."""
     note: str | None = optional()
@@ -165,7 +165,7 @@ class CurvePoint(Document):
     rows: int
     """The number of training rows."""
     train: float
-    """The loss on them."""
+    """The loss on the training rows."""
     validation: float
     """The loss on the validation rows."""
 
@@ -176,10 +176,10 @@ class TrainingCurve(Document):
     loss: str
     """The loss that was minimised."""
     train: list[float]
-    """The loss on the rows that it trained on."""
+    """The loss on the training rows."""
     validation: list[float]
     """The loss on the rows set aside for early stopping. Empty without it."""
     learning_rate: float
-    """The first step's size. The default shrinks to zero, except in batch descent on a smooth loss."""
+    """The initial learning rate. The default decays to zero, except in batch descent on a smooth loss."""
     stopped: str
-    """Why it ended: `epochs`, `small_gradient` or `early_stopping`."""
+    """Why training ended: `epochs`, `small_gradient` or `early_stopping`."""

@@ -24,7 +24,7 @@ class RowCounts(Document):
     dropped: int
     """Rows that a rule removed."""
     added: int
-    """Rows that balancing repeated or made up."""
+    """Rows that balancing repeated or synthesised."""
     train: int
     """Rows that the saved pipeline gives the model."""
     test: int
@@ -51,7 +51,7 @@ class StepSummary(Document):
     rows_removed: int = 0
     """Rows that were removed."""
     rows_added: int = 0
-    """Rows that were repeated or made up."""
+    """Rows that were repeated or synthesised."""
 
 
 class CleanedData(Document):
@@ -85,7 +85,7 @@ class JobResult(Document):
     bias_variance: BiasVariance | None = None
     """Where the error comes from, and the verdict."""
     importance: list[Importance] | None = optional()
-    """The features by how much the model relies on them. Absent without folds, with `rounds` 0, and past 1,000."""
+    """Permutation importance, the largest first. Absent without folds, with `rounds` 0, and past 1,000 features."""
     search: SearchResult | None = None
     """The search's candidates."""
     learning_curve: list[CurvePoint] | None = None
@@ -101,6 +101,8 @@ class JobResult(Document):
 
 
 class Distribution(Document):
+    """A numeric feature's histogram before and after the steps."""
+
     name: str
     before: Histogram
     after: Histogram | None = None  # absent if no column of this name reaches the model
@@ -108,21 +110,21 @@ class Distribution(Document):
 
 
 class LevelCounts(Document):
-    """The commonest levels' training rows."""
+    """The number of training rows in a category's most frequent levels."""
 
     name: str
     n_levels: int
     before: dict[str, int]
-    after: dict[str, int]  # the cleaning steps
+    after: dict[str, int]  # after the cleaning steps
 
 
 class Sketches(Document):
     """What the report draws beside the result. Stored with the job, which may outlive its dataset."""
 
-    missing: dict[str, float]  # each feature's share of gaps in the training part
+    missing: dict[str, float]  # each feature's share of missing values in the training part
     distributions: list[Distribution]
     categories: list[LevelCounts] = []
-    left_out: dict[str, str] = {}  # the columns that are no features, each with the reason
+    left_out: dict[str, str] = {}  # the columns that are not features, each with the reason
     n_numbers: int
     actual: list[float]  # a sample of out-of-fold predictions, for regression
     predicted: list[float]

@@ -13,7 +13,7 @@ class MetricScores(Document):
     mean: float | None
     """The mean of the folds' scores."""
     std: float | None
-    """Their standard deviation, with divisor K."""
+    """The standard deviation of the folds' scores, with divisor K."""
     pooled: float | None
     """The score of all out-of-fold predictions at once."""
     train_mean: float | None
@@ -24,12 +24,12 @@ class MetricScores(Document):
     pooled_baseline: float | None = None
     """The baseline's score on all rows at once."""
     interval: list[float] | None
-    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets. For classes it is
-    widened to hold the interval of the pooled rows. Null where the scores show no spread to judge by."""
+    """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets. For
+    classification it is widened to contain the interval of the pooled rows. Null if the scores do not vary."""
 
 
 class ClassScores(Document):
-    """How one class fares."""
+    """The scores of one class against the rest."""
 
     label: str
     """The class."""
@@ -38,9 +38,9 @@ class ClassScores(Document):
     precision: float | None
     """The share of predictions of this class that are right."""
     recall: float | None
-    """The share of its rows that are found."""
+    """The share of this class's rows that are predicted as it."""
     f1: float | None
-    """The harmonic mean of the two."""
+    """The harmonic mean of precision and recall."""
 
 
 class ConfusionMatrix(Document):
@@ -53,7 +53,7 @@ class ConfusionMatrix(Document):
 
 
 class ClassDetails(Document):
-    """Results for classes. Null for regression."""
+    """Results for classification. Null for regression."""
 
     confusion_matrix: ConfusionMatrix | None = None
     """Actual against predicted classes."""
@@ -62,14 +62,14 @@ class ClassDetails(Document):
 
 
 class CalibrationBin(Document):
-    """Rows with like probabilities of the positive class. In a calibrated model the two shares agree."""
+    """Rows with similar probabilities of the positive class. In a calibrated model the two shares agree."""
 
     predicted: float
-    """Their mean probability."""
+    """The mean predicted probability."""
     actual: float
-    """The share of them that are positive."""
+    """The share of the rows that are positive."""
     rows: int
-    """How many they are."""
+    """The number of rows."""
 
 
 class ThresholdScores(Document):
@@ -80,11 +80,11 @@ class ThresholdScores(Document):
     flagged: float
     """The share of rows that are predicted positive."""
     precision: float | None
-    """The share of those that are positive."""
+    """The share of the flagged rows that are positive."""
     recall: float | None
     """The share of the positive rows that are found."""
     false_positive_rate: float | None
-    """The share of the other rows that are flagged."""
+    """The share of the negative rows that are flagged."""
     f1: float | None
     """The harmonic mean of precision and recall."""
 
@@ -93,11 +93,11 @@ class GroupScores(Document):
     """The held-out rows that have one value of a column."""
 
     value: str | None
-    """The value, a range such as `10 to 19`, or `(others)` for the rarest labels. Null for gaps."""
+    """The value, a range such as `10 to 19`, or `(others)` for the rarest labels. Null for missing values."""
     rows: int
-    """How many rows have it."""
+    """The number of rows with this value."""
     scores: dict[str, float | None]
-    """Each metric, pooled over them."""
+    """Each metric, pooled over these rows."""
 
 
 class CrossValidation(ClassDetails):
@@ -106,13 +106,13 @@ class CrossValidation(ClassDetails):
     n_folds: int
     """The number of folds, over all repeats."""
     nested: bool
-    """Whether each fold ran its own search, so that the scores include the cost of choosing."""
+    """Whether each fold repeated the search on its own training rows. It is true for a grid, and false for `auto`."""
     baseline: Literal["dummy", "last_value"] = "dummy"
     """What the baseline predicts: the training mean or class shares, or the last known value."""
     scores: dict[str, MetricScores]
     """Each metric's scores."""
     calibration: list[CalibrationBin] | None = None
-    """For two classes: the held-out rows in tenths, by their probability."""
+    """For two classes, the calibration curve: one bin for each decile of the predicted probability."""
     thresholds: list[ThresholdScores] | None = None
     """For two classes: the scores under other thresholds."""
     by: dict[str, list[GroupScores]] | None = None
@@ -127,4 +127,4 @@ class HoldOutScores(ClassDetails):
     rows: int | None = None
     """How many test rows were scored: those with a target, and past a time split's `gap`."""
     coverage: dict[str, float] | None = None
-    """For a number: the share of the test rows within their prediction interval, by its level."""
+    """For regression, the share of the test rows within their prediction interval, by its level."""

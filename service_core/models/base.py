@@ -1,4 +1,4 @@
-"""The anatomy that every model shares. It mirrors a step's: `Model.fit` returns a value, which predicts."""
+"""What all models share. A `Model` holds a user's parameters, and its `fit` returns a separate value that predicts."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -21,19 +21,19 @@ _BYTES_PER_FLOAT = 22
 
 
 class Predictor(Protocol):
-    """What a fit returns: the value that is saved, or a library's own form of it that is quicker to use in a fold."""
+    """The result of a fit: a `Fitted`, or a library's own model that is converted to one only if it is stored."""
 
     def predict(self, table: Table) -> Array:
-        """Numbers, or one column of probabilities for each class that the fit saw."""
+        """Return numbers, or one column of probabilities for each class that the fit saw."""
 
     def saved(self) -> "Fitted": ...
 
 
 class Fitted(Document):
-    """What a model learned, as plain numbers."""
+    """A fitted model as plain numbers, which can be stored as JSON."""
 
     family: str
-    """The form that the numbers take."""
+    """The kind of fitted model."""
 
     def predict(self, table: Table) -> Array:
         raise NotImplementedError
@@ -43,16 +43,16 @@ class Fitted(Document):
 
     @cached_property
     def json_bytes(self) -> int:
-        """At most about this many, by arithmetic: writing a model that is too large would be the harm itself."""
+        """An upper estimate of the size as JSON. Serialising a huge model to measure it could exhaust the memory."""
         return _json_bytes(self)
 
     @property
     def steps_per_row(self) -> int:
-        """About how many steps of arithmetic a prediction takes."""
+        """The approximate number of arithmetic operations that predicting one row takes."""
         return self.json_bytes // _BYTES_PER_FLOAT
 
     def __eq__(self, other: object) -> bool:
-        # Arrays have no single truth value.
+        # pydantic's own comparison fails on numpy arrays.
         return isinstance(other, Fitted) and self.model_dump() == other.model_dump()
 
 
@@ -67,22 +67,25 @@ def _json_bytes(value: object) -> int:
 
 
 class Model(Document):
-    """What a user writes for a model. Parameters have scikit-learn's names and defaults."""
+    """A model as the spec gives it. Parameters have scikit-learn's names and defaults.
+
+    Capabilities default to false. The conformance tests check that each model has exactly those that it declares.
+    """
 
     learns: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
     allows_missing: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
-    compares_rows: ClassVar[bool] = False  # then its time grows with the square of their number
+    compares_rows: ClassVar[bool] = False  # whether its time grows with the square of the number of rows
     is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
 
     method: str
-    """The model."""
+    """The kind of model."""
 
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, given: Any) -> Any:
-        """Except for a parameter to which scikit-learn's `None` can be given."""
+        """Treat null as an omitted parameter, unless scikit-learn gives `None` a meaning for it."""
         if not isinstance(given, dict):
             return given
         return {key: value for key, value in given.items() if value is not None or cls._takes_none(key)}
@@ -93,18 +96,18 @@ class Model(Document):
 
     @classmethod
     def defaults_of(cls, method: str) -> dict[str, Any] | None:
-        """Its parameters and their defaults, or None if it is not this model."""
+        """Return the parameters and their defaults, or None if `method` names another model."""
         if method not in get_args(cls.model_fields["method"].annotation):
             return None
         return {name: field.default for name, field in cls.model_fields.items() if name != "method"}
 
     def fit(self, train: Table, context: Context) -> Predictor:
-        """For classes, `train` has two or more, and a row of each of `context.n_classes`."""
+        """Fit on model-ready rows. For classification, each of the `context.n_classes` (two or more) has a row."""
         raise NotImplementedError
 
     @property
     def cost(self) -> float:
-        """A fit's time for each cell, against ridge regression's. A rough guess will do."""
+        """A rough estimate of the fitting time for each cell, as a multiple of ridge regression's."""
         return 100
 
     @property
@@ -113,22 +116,22 @@ class Model(Document):
         return []
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
-        """What is wrong with these parameters for a job with this target."""
+        """Yield the reasons why these parameters do not suit the job's target."""
         yield from ()
 
-    def check_size(self, fewest_rows: int, most_rows: int) -> None:
+    def check_size(self, min_rows: int, max_rows: int) -> None:
         """Refuse a job whose fits would have too few or too many training rows."""
 
     def simpler(self) -> list["Model"]:
-        """Its neighbours with less variance."""
+        """Return settings with less variance, to be tried as advice."""
         return []
 
     def richer(self) -> list["Model"]:
-        """Its neighbours with less bias."""
+        """Return settings with less bias, to be tried as advice."""
         return []
 
     def thinned(self) -> "Thinned | None":
-        """If it is the mean of many random members: the same with fewer, from which its variance follows."""
+        """For a forest, return a smaller forest from which the variance of this one can be estimated."""
         return None
 
     def changed(self, **parameters: Any) -> Self:
@@ -139,7 +142,7 @@ class Model(Document):
         return False
 
     def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
-        """None where the formula does not hold for these rows."""
+        """Return the variance of its predictions from one fit, or None if the formula is unreliable on these rows."""
         return None
 
     @property
@@ -149,8 +152,10 @@ class Model(Document):
 
 
 class Thinned(NamedTuple):
+    """A forest with fewer trees than the user asked for."""
+
     model: Model
-    share: float  # of the members
+    share: float  # of the trees
 
 
 def link_for(n_classes: int) -> Link:
@@ -158,7 +163,7 @@ def link_for(n_classes: int) -> Link:
 
 
 def through_link(link: Link, scores: Array) -> Array:
-    """Predictions from scores, which have one column for numbers or two classes, and else one for each class."""
+    """Apply the inverse link to raw scores, which have one column, or one for each class under `softmax`."""
     if link == "identity":
         return scores[:, 0]
     if link == "logistic":
@@ -172,6 +177,6 @@ def warn_not_converged(context: Context) -> None:
 
 
 def require_positive(name: str, value: object) -> None:
-    """For a parameter that is a number or a word, where bounds on the field would apply to the word too."""
+    """Check a parameter that may be a number or a keyword. Bounds on its field would reject the keywords."""
     if isinstance(value, int | float) and not 0 < value < 1e9:
         raise ValueError(f"`{name}` must be above 0 and below a billion.")

@@ -17,17 +17,17 @@ from service_core.table import Array, Table
 
 _STOPS_EARLY_PAST_ROWS = 10_000
 _PATIENCE = 10
-_MOST_LEAVES = 131_072  # LightGBM's own limit
+_MAX_LEAVES = 131_072  # LightGBM's own limit
 _OBJECTIVES = {"identity": "regression", "logistic": "binary", "softmax": "multiclass"}
-_FEWEST_BINNING_ROWS = 12_000  # about 50 for each of 255 bins
+_MIN_BINNING_ROWS = 12_000  # about 50 for each of 255 bins
 _EXPECTED_IN_SAMPLE = 15  # rows of a rare value, so that a sample misses it once in three million fits
 # Bits of a split's `decision_type`.
-_GAPS_GO_LEFT = 2
-_SAW_GAPS = 8
+_MISSING_GOES_LEFT = 2
+_SAW_MISSING = 8
 
 
 def load_lightgbm() -> Any:
-    """Only a fit needs it. A saved model predicts without."""
+    """Import LightGBM. Only fitting needs it: a stored model predicts with numpy alone."""
     try:
         import lightgbm
     except OSError as error:
@@ -40,11 +40,11 @@ class BoostedTrees(Fitted):
     """Scores that are sums of the leaves that a row reaches."""
 
     family: Literal["boosted_trees"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     link: Link
     """How scores become predictions. Under `logistic` the score is the log-odds of the second class."""
     n_scores: int = Field(ge=1)
-    """1 or, under `softmax`, the number of classes. The trees take turns at adding to each score."""
+    """1 or, under `softmax`, the number of classes. Tree i adds to score i mod `n_scores`."""
     trees: TreeArrays
     """The trees. A leaf holds one number."""
 
@@ -61,14 +61,14 @@ class BoostedTrees(Fitted):
 
 @dataclass(frozen=True)
 class _Booster:
-    """LightGBM's own form. It holds targets in single precision, so numbers were standardised for it."""
+    """A fitted LightGBM model. LightGBM keeps targets in single precision, so regression targets are standardised."""
 
     booster: Any
     link: Link
     center: float
     scale: float
     train: Table
-    is_held: Array  # the training rows that were set aside for early stopping
+    is_validation: Array  # the training rows that were set aside for early stopping
 
     def predict(self, table: Table) -> Array:
         if table is self.train:
@@ -77,7 +77,7 @@ class _Booster:
         return through_link(self.link, self.center + self.scale * scores.reshape(len(table), -1))
 
     def _training_predictions(self) -> Array:
-        """LightGBM has kept these up to date, and shows them to a metric. Going down the trees again is slow."""
+        """Return the predictions that LightGBM cached while training. It only exposes them to a custom metric."""
         shown = []
 
         def keep(predictions: Array, _: object) -> tuple[str, float, bool]:
@@ -87,7 +87,7 @@ class _Booster:
         self.booster.eval_train(keep)
         self.booster.eval_valid(keep)
         # The rows that were learned from come first, and then those that were set aside.
-        order = np.argsort(self.is_held, kind="stable")
+        order = np.argsort(self.is_validation, kind="stable")
         values = np.empty((len(order), *shown[0].shape[1:]))
         values[order] = np.concatenate(shown)
         if self.link == "logistic":
@@ -104,7 +104,7 @@ class _Booster:
 
 
 def _read_tree(text: str) -> OneTree:
-    """From LightGBM's text format, which numbers splits and leaves as `TreeArrays` does."""
+    """Parse one tree of LightGBM's text format, which numbers splits and leaves as `TreeArrays` does."""
     fields = dict(line.split("=") for line in text.splitlines() if "=" in line)
 
     def numbers(name: str, kind: type) -> Array:
@@ -112,8 +112,8 @@ def _read_tree(text: str) -> OneTree:
 
     thresholds = numbers("threshold", float)
     decisions = numbers("decision_type", int)
-    # A column that had no gaps in training takes a gap for 0.
-    gaps_go_right = np.where(decisions & _SAW_GAPS, (decisions & _GAPS_GO_LEFT) == 0, thresholds < 0)
+    # In a column that had no missing values in training, LightGBM treats a missing value as 0.
+    gaps_go_right = np.where(decisions & _SAW_MISSING, (decisions & _MISSING_GOES_LEFT) == 0, thresholds < 0)
     return OneTree(
         columns=numbers("split_feature", int),
         thresholds=thresholds,
@@ -129,10 +129,10 @@ def _rows_for_binning(train: Table, max_bins: int) -> int:
 
     A small sample is quicker, so it grows only as far as the rarest value in any column requires.
     """
-    if len(train) <= _FEWEST_BINNING_ROWS:
-        return _FEWEST_BINNING_ROWS
+    if len(train) <= _MIN_BINNING_ROWS:
+        return _MIN_BINNING_ROWS
     rarest = min(_rarest_count(column.values, max_bins) for column in train.columns.values())
-    return min(len(train), max(_FEWEST_BINNING_ROWS, _EXPECTED_IN_SAMPLE * len(train) // rarest))
+    return min(len(train), max(_MIN_BINNING_ROWS, _EXPECTED_IN_SAMPLE * len(train) // rarest))
 
 
 def _rarest_count(values: Array, max_bins: int) -> int:
@@ -153,17 +153,17 @@ class Boosting(Model):
     takes_weights = True
 
     method: Literal["boosting"]
-    """The model."""
+    """The kind of model."""
     learning_rate: float = Field(default=0.1, gt=0)
     """The shrinkage of each tree."""
     max_iter: int = Field(default=100, ge=1, le=1_000_000)
     """The number of trees, for each class if there are three or more."""
     max_leaf_nodes: int | None = Field(default=31, ge=2, le=10**7)
-    """The most leaves in a tree. Null means no limit."""
+    """The maximum number of leaves in a tree. Null means no limit."""
     max_depth: int | None = optional(ge=1, le=10_000)
-    """The deepest level. Default: no limit."""
+    """The maximum depth of a tree. Default: no limit."""
     min_samples_leaf: int = Field(default=20, ge=1, le=10**9)
-    """The fewest rows in a leaf."""
+    """The minimum number of rows in a leaf."""
     l2_regularization: float | None = optional(ge=0)
     """The L2 penalty on leaf values. Default: 0 for regression, and 1 for classification, where rare classes diverge
     without it."""
@@ -174,7 +174,7 @@ class Boosting(Model):
     splitter: Literal["best", "random"] = "best"
     """`random` tries one threshold in each column, as extra trees do. It needs more trees, and overfits less."""
     max_bins: int = Field(default=255, ge=2, le=255)
-    """The most thresholds that are tried in a column, plus one."""
+    """The maximum number of bins that a column is divided into."""
     early_stopping: bool | None = optional()
     """Stop when a tenth of the training rows, set aside, no longer improves. Default: on over 10,000 rows."""
     monotone: dict[str, Literal["increasing", "decreasing"]] | None = optional()
@@ -208,23 +208,25 @@ class Boosting(Model):
             labels = (rows.y - center) / scale
             return lightgbm.Dataset(rows.matrix(), labels, reference, rows.weights, params=settings)
 
-        is_held = self._held_rows(train, context)
-        rows = as_dataset(train.take(~is_held))
-        judges = [as_dataset(train.take(is_held), rows)] if is_held.any() else []
-        stops = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if judges else []
+        is_validation = self._early_stopping_rows(train, context)
+        rows = as_dataset(train.take(~is_validation))
+        validation_sets = [as_dataset(train.take(is_validation), rows)] if is_validation.any() else []
+        stops = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if validation_sets else []
         # Without `keep_training_booster`, the trees are written out as text and read back.
-        booster = lightgbm.train(settings, rows, self.max_iter, judges, keep_training_booster=True, callbacks=stops)
+        booster = lightgbm.train(
+            settings, rows, self.max_iter, validation_sets, keep_training_booster=True, callbacks=stops
+        )
         while 0 < booster.best_iteration < booster.current_iteration():
             booster.rollback_one_iter()
-        return _Booster(booster, link_for(context.n_classes), center, scale, train, is_held)
+        return _Booster(booster, link_for(context.n_classes), center, scale, train, is_validation)
 
-    def _held_rows(self, train: Table, context: Context) -> Array:
+    def _early_stopping_rows(self, train: Table, context: Context) -> Array:
         stops_early = len(train) > _STOPS_EARLY_PAST_ROWS if self.early_stopping is None else self.early_stopping
         if not stops_early:
             return np.zeros(len(train), dtype=bool)
-        is_held = set_aside(train, context)
-        # A class that lay wholly among these rows would never be learned.
-        return is_held & np.isin(train.y, train.y[~is_held]) if context.n_classes else is_held
+        is_validation = set_aside(train, context)
+        # A class whose rows were all set aside would never be learned, so its rows stay in training.
+        return is_validation & np.isin(train.y, train.y[~is_validation]) if context.n_classes else is_validation
 
     def _constraints(self, train: Table, context: Context) -> list[int] | None:
         """Return 1, -1 or 0 for each column. The spec's checks ensure that a constrained feature keeps its name."""
@@ -245,12 +247,12 @@ class Boosting(Model):
             "num_class": context.n_classes if context.n_classes > 2 else 1,
             "learning_rate": self.learning_rate,
             # Memory is set aside for every leaf, so ask for no more than the rows can fill.
-            "num_leaves": min(self.max_leaf_nodes or _MOST_LEAVES, _MOST_LEAVES, 2 + n_rows // self.min_samples_leaf),
+            "num_leaves": min(self.max_leaf_nodes or _MAX_LEAVES, _MAX_LEAVES, 2 + n_rows // self.min_samples_leaf),
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_samples_leaf,
             "lambda_l2": default_penalty if self.l2_regularization is None else self.l2_regularization,
             "feature_fraction_bynode": self.max_features,
-            # A sample must hold a row.
+            # LightGBM fails on an empty sample.
             "bagging_fraction": min(1, max(self.subsample, 10 / n_rows)),
             "bagging_freq": 1,
             "extra_trees": self.splitter == "random",

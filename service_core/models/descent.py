@@ -25,7 +25,7 @@ _PATIENCE = 10
 @dataclass(frozen=True)
 class _Loss:
     link: Callable[[Array], Array]
-    slope: Callable[[Array, Array], Array]  # by the linear score, from the prediction and the target
+    slope: Callable[[Array, Array], Array]  # the derivative by the linear score, from the prediction and the target
     by_row: Callable[[Array, Array], Array]  # each row's loss, from the linear score and the target
     curvature: float  # a bound on the second derivative
 
@@ -67,7 +67,7 @@ class _Objective:
         return float(np.linalg.norm(self.x.T @ self.slopes(beta))) / len(self.x)
 
     def is_near_minimum(self, beta: Array, first_value: float) -> bool:
-        """Whether no single weight could still lower the loss by a hundredth, whatever its column's units."""
+        """Whether no single weight could lower the loss by another 1%. The test does not depend on the units."""
         slopes = self.slopes(beta)
         lengths = np.linalg.norm(self.x, axis=0)[:, None] * np.linalg.norm(slopes, axis=0)
         is_flat = (abs(self.x.T @ slopes) <= 0.1 * lengths + 1e-12).all()
@@ -76,11 +76,13 @@ class _Objective:
 
 @dataclass(frozen=True)
 class _Schedule:
+    """The batches and the learning rate. If it `decays`, the rate falls linearly to zero."""
+
     batch_size: int
     epochs: int
     rate: float
     safe_rate: float
-    shrinks: bool
+    decays: bool
 
     def run_epoch(self, epoch: int, objective: _Objective, beta: Array, generator: np.random.Generator) -> Array:
         n_batches = math.ceil(len(objective.x) / self.batch_size)
@@ -88,9 +90,9 @@ class _Schedule:
             objective = objective.take(generator.permutation(len(objective.x)))
         for number in range(n_batches):
             batch = objective.take(slice(number * self.batch_size, (number + 1) * self.batch_size))
-            # A last, short batch is still divided by the full size, so that its few rows get no extra say.
+            # A last, short batch is still divided by the full size, so that its few rows get no extra weight.
             step = self.rate / self.batch_size
-            if self.shrinks:
+            if self.decays:
                 step *= 1 - (epoch + number / n_batches) / self.epochs
             beta = beta - step * (batch.x.T @ batch.slopes(beta))
         return beta
@@ -98,14 +100,16 @@ class _Schedule:
 
 @dataclass
 class _Descent:
+    """The history of one run, and its best weights."""
+
     best: Array
     losses: list[float] = field(default_factory=list)
-    held_losses: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
     stopped: str = "epochs"
 
     def has_stalled(self, tol: float) -> bool:
-        earlier = self.held_losses[:-_PATIENCE]
-        return bool(earlier) and min(self.held_losses[-_PATIENCE:]) > min(earlier) * (1 - tol)
+        earlier = self.validation_losses[:-_PATIENCE]
+        return bool(earlier) and min(self.validation_losses[-_PATIENCE:]) > min(earlier) * (1 - tol)
 
 
 class GradientDescent(Model):
@@ -116,15 +120,15 @@ class GradientDescent(Model):
     takes_weights = True
 
     method: Literal["gradient_descent"]
-    """The model."""
+    """The kind of model."""
     loss: Literal["mse", "mae", "cross_entropy"] | None = optional()
-    """What to minimise. Default: `mse`, or `cross_entropy` for classes."""
+    """What to minimise. Default: `mse`, or `cross_entropy` for classification."""
     batch_size: int | Literal["all"] = 32
     """The rows in each step. 1 is stochastic descent, and `all` is batch descent."""
     learning_rate: float | None = optional(gt=0)
     """A constant step. Default: one that is sure to converge."""
     epochs: int | None = optional(ge=1, le=100_000)
-    """The most passes over the rows. Default: enough for the batch size."""
+    """The maximum number of passes over the rows. Default: enough for the batch size."""
     tol: float = Field(default=1e-4, ge=0)
     """Stop when the gradient falls to this share of its first size."""
     early_stopping: bool = False
@@ -135,7 +139,9 @@ class GradientDescent(Model):
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if self.loss and (self.loss == "cross_entropy") != bool(context.n_classes):
-            yield SpecError("loss", f"'{self.loss}' is no loss for {'classes' if context.n_classes else 'numbers'}.")
+            yield SpecError(
+                "loss", f"'{self.loss}' is not a loss for {'classification' if context.n_classes else 'regression'}."
+            )
 
     def simpler(self) -> list[Model]:
         return [] if self.early_stopping else [self.changed(early_stopping=True)]
@@ -146,29 +152,29 @@ class GradientDescent(Model):
     def fit(self, train: Table, context: Context) -> Weights:
         generator = np.random.default_rng(context.seed)
         loss_name = self.loss or ("cross_entropy" if context.n_classes else "mse")
-        # Centring leaves the model as it is, and keeps the intercept from holding back the weights.
+        # Centring gives the same model, but decorrelates the intercept from the weights, which speeds convergence.
         means = train.matrix().mean(axis=0)
         x = np.ascontiguousarray(np.column_stack([np.ones(len(train)), train.matrix() - means]))
         y = np.eye(context.n_classes)[train.y] if context.n_classes > 2 else train.y[:, None].astype(float)
         loss = _loss_for(loss_name, y.shape[1])
 
-        is_held = set_aside(train, context) if self.early_stopping else np.zeros(len(x), dtype=bool)
-        weights = (np.ones(len(x)) if train.weights is None else train.weights)[~is_held, None]
-        objective = _Objective(loss, x[~is_held], y[~is_held], weights / weights.mean())
-        held = _Objective(loss, x[is_held], y[is_held], np.ones((is_held.sum(), 1)))
+        is_validation = set_aside(train, context) if self.early_stopping else np.zeros(len(x), dtype=bool)
+        weights = (np.ones(len(x)) if train.weights is None else train.weights)[~is_validation, None]
+        objective = _Objective(loss, x[~is_validation], y[~is_validation], weights / weights.mean())
+        validation = _Objective(loss, x[is_validation], y[is_validation], np.ones((is_validation.sum(), 1)))
 
         start = np.zeros((x.shape[1], y.shape[1]))
         if not context.n_classes:
             start[0] = np.median(objective.y) if loss_name == "mae" else objective.y.mean()
         schedule = self._schedule(objective, loss_name)
-        descent = self._descend(objective, held, start, schedule, generator)
+        descent = self._descend(objective, validation, start, schedule, generator)
 
         if descent.stopped == "epochs" and not objective.is_near_minimum(descent.best, objective.value(start)):
             warn_not_converged(context)
         context.training_curve = TrainingCurve(
             loss=loss_name,
             train=descent.losses,
-            validation=descent.held_losses,
+            validation=descent.validation_losses,
             learning_rate=schedule.rate,
             stopped=descent.stopped,
         )
@@ -181,18 +187,23 @@ class GradientDescent(Model):
         n_batches = math.ceil(n_rows / size)
         safe_rate = _safe_rate(objective.x, objective.row_weights, size) / objective.loss.curvature
         if loss_name == "mae":
-            # The absolute error's slope has no units, so its step takes the target's.
+            # The gradient of the absolute error has no units, so the step must carry the target's scale.
             safe_rate *= float(objective.y.std()) / 2 or 1
         return _Schedule(
             batch_size=size,
             epochs=self.epochs or min(2_000, max(10, math.ceil(_DEFAULT_UPDATES / n_batches))),
             rate=self.learning_rate or safe_rate,
             safe_rate=safe_rate,
-            shrinks=self.learning_rate is None and (n_batches > 1 or loss_name == "mae"),
+            decays=self.learning_rate is None and (n_batches > 1 or loss_name == "mae"),
         )
 
     def _descend(
-        self, objective: _Objective, held: _Objective, beta: Array, schedule: _Schedule, generator: np.random.Generator
+        self,
+        objective: _Objective,
+        validation: _Objective,
+        beta: Array,
+        schedule: _Schedule,
+        generator: np.random.Generator,
     ) -> _Descent:
         first_loss = objective.value(beta)
         first_gradient = objective.gradient_size(beta)
@@ -202,9 +213,9 @@ class GradientDescent(Model):
             descent.losses.append(objective.value(beta))
             if not descent.losses[-1] <= 1e6 * first_loss + 1e-9:
                 break
-            if len(held.x):
-                descent.held_losses.append(held.value(beta))
-            if not descent.held_losses or descent.held_losses[-1] == min(descent.held_losses):
+            if len(validation.x):
+                descent.validation_losses.append(validation.value(beta))
+            if not descent.validation_losses or descent.validation_losses[-1] == min(descent.validation_losses):
                 descent.best = beta
             if objective.gradient_size(beta) <= self.tol * first_gradient:
                 descent.stopped = "small_gradient"
@@ -218,7 +229,7 @@ class GradientDescent(Model):
 
 
 def _safe_rate(x: Array, weights: Array, batch_size: int) -> float:
-    """1/L, for a curvature L that runs from the steepest row's at batch size 1 to the whole table's."""
+    """Return 1/L for the smoothness L of a batch: between the worst row's at batch size 1, and the whole table's."""
     rooted = x * np.sqrt(weights)
     whole = np.linalg.eigvalsh(rooted.T @ rooted if x.shape[1] < len(x) else rooted @ rooted.T)[-1] / len(x)
     steepest = (rooted**2).sum(axis=1).max()

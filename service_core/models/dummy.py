@@ -1,4 +1,4 @@
-"""The model that looks at no feature."""
+"""The dummy model, which ignores the features."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ class Constant(Fitted):
     """One prediction for every row."""
 
     family: Literal["constant"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     value: float | list[float]
     """The mean, or each class's share."""
 
@@ -22,7 +22,7 @@ class Constant(Fitted):
 
 
 def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> Array:
-    """The mean, or the classes' shares."""
+    """Return the mean, or the class shares."""
     if not n_classes:
         return np.asarray(np.average(y, weights=weights))
     counts = np.bincount(y, weights, n_classes)
@@ -37,7 +37,7 @@ class Dummy(Model):
     takes_weights = True
 
     method: Literal["dummy"]
-    """The model."""
+    """The kind of model."""
 
     @property
     def cost(self) -> float:

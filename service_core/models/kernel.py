@@ -17,7 +17,7 @@ from service_core.problems import require_at_most
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
-MOST_ROWS = 5_000  # the kernel matrix then takes 200 MB
+_MAX_ROWS = 5_000  # the kernel matrix then takes 200 MB
 _BLOCK_CELLS = 1 << 16  # of an intermediate array, so that it fits the CPU cache
 
 
@@ -127,12 +127,12 @@ class KernelRidge(Model):
     compares_rows = True
 
     method: Literal["kernel"]
-    """The model."""
+    """The kind of model."""
     alpha: float | None = optional(gt=0)
     """The regularisation strength. Default: 0.1 for regression, and 1 for classification."""
     gamma: float = Field(default=0.5, gt=0, le=1e6)
     """The Gaussian kernel's coefficient, for rows that are scaled to a total variance of 1."""
-    n_components: int | None = optional(ge=2, le=MOST_ROWS, multiple_of=2)
+    n_components: int | None = optional(ge=2, le=_MAX_ROWS, multiple_of=2)
     """Approximate the Gaussian kernel with this even number of random Fourier features, so that the stored model holds
     no training rows. Default: the exact kernel."""
 
@@ -142,8 +142,8 @@ class KernelRidge(Model):
     def richer(self) -> list[Model]:
         return [self.changed(alpha=(self.alpha or 0.1) / 10)]
 
-    def check_size(self, fewest_rows: int, most_rows: int) -> None:
-        require_at_most(most_rows, MOST_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
+    def check_size(self, min_rows: int, max_rows: int) -> None:
+        require_at_most(max_rows, _MAX_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
 
     def fit(self, train: Table, context: Context) -> KernelWeights | RandomFeatureWeights:
         points = train.matrix()

@@ -1,4 +1,4 @@
-"""A linear model's variance from one fit, by the sandwich formula. A bootstrap overstates it where columns are many."""
+"""A linear model's variance from one fit, by the sandwich formula. The bootstrap overstates it on wide tables."""
 
 from typing import NamedTuple
 
@@ -7,19 +7,23 @@ import numpy as np
 from service_core.models.solvers import RANK_CUTOFF, unit_scales
 from service_core.table import Array, Table
 
-_MOST_COLUMNS = 1_000
+_MAX_COLUMNS = 1_000
 
 
 class Variance(NamedTuple):
-    """Of the prediction for a new row, on average."""
+    """The variance of the prediction for a new row, averaged over rows."""
 
     value: float
     degrees_of_freedom: float  # the fit's effective number of parameters
 
 
 def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: float) -> Variance | None:
-    """`slopes` say how each prediction moves with its score: 1 for a number, and p(1 - p) for a probability."""
-    if len(train.columns) > _MOST_COLUMNS:
+    """Estimate the variance with White's heteroscedasticity-consistent covariance, in its HC2 form.
+
+    `slopes` are the derivatives of the predictions by their linear scores: 1 for regression, and p(1 - p) for a
+    probability. Returns None if the table is too wide, or if the fit interpolates every row.
+    """
+    if len(train.columns) > _MAX_COLUMNS:
         return None
     x = train.matrix()
     means = slopes @ x / slopes.sum()
@@ -27,19 +31,21 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     if not penalty:
         x *= unit_scales(x, means, len(x))
     weighted = x * np.sqrt(slopes)[:, None]
-    curvatures, directions = np.linalg.eigh(weighted.T @ weighted)
-    is_real = curvatures > RANK_CUTOFF * curvatures[-1]
-    # In these coordinates the objective's curvature is the identity. The last is the intercept's.
-    whitened = x @ (directions[:, is_real] / np.sqrt(curvatures[is_real] + penalty))
+    eigenvalues, directions = np.linalg.eigh(weighted.T @ weighted)
+    is_nonzero = eigenvalues > RANK_CUTOFF * eigenvalues[-1]
+    # In these coordinates the Hessian is the identity. The last coordinate is the intercept.
+    whitened = x @ (directions[:, is_nonzero] / np.sqrt(eigenvalues[is_nonzero] + penalty))
     whitened = np.column_stack([whitened, np.full(len(x), slopes.sum() ** -0.5)])
     leverages = slopes * (whitened**2).sum(axis=1)
-    # A row that decides its own fit has no residual to go by, so it gets the others'.
-    is_free = leverages < 0.99
-    if not is_free.any():
+    # A row with a leverage near 1 has no residual to estimate its noise from, so it gets the mean of the others.
+    has_residual = leverages < 0.99
+    if not has_residual.any():
         return None
-    room = np.where(is_free, 1 - leverages, 1)
-    noise = residuals**2 / room
-    noise[~is_free] = noise[is_free].mean()
-    pushes = whitened * np.sqrt(noise)[:, None]
-    responses = whitened * (slopes / np.sqrt(room))[:, None]
-    return Variance(float(((pushes.T @ pushes) * (responses.T @ responses)).sum() / len(x)), float(leverages.sum()))
+    one_minus_h = np.where(has_residual, 1 - leverages, 1)
+    noise = residuals**2 / one_minus_h
+    noise[~has_residual] = noise[has_residual].mean()
+    gradients = whitened * np.sqrt(noise)[:, None]
+    sensitivities = whitened * (slopes / np.sqrt(one_minus_h))[:, None]
+    return Variance(
+        float(((gradients.T @ gradients) * (sensitivities.T @ sensitivities)).sum() / len(x)), float(leverages.sum())
+    )

@@ -17,14 +17,14 @@ from service_core.table import Array, Table
 # Direct solvers cost the square of the width for each row. Past these, iterative ones win.
 _NEWTON_WIDTH = 400
 _GRAM_WIDTH = 2_000
-_LEAST_INFORMATION = 2
+_MIN_INFORMATION = 2  # the sum of p(1 - p) that the variance formula needs for each parameter
 
 
 class Line(Document):
-    """A score: the intercept, plus each column times its weight."""
+    """A linear score: the intercept, plus each column times its weight."""
 
     intercept: float
-    """The constant term."""
+    """The intercept."""
     weights: dict[str, float]
     """The weight of each model-ready column."""
 
@@ -33,7 +33,7 @@ class Weights(Fitted):
     """A linear model."""
 
     family: Literal["linear"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     link: Link
     """How scores become predictions. Under `logistic` the score is the log-odds of the second class."""
     lines: list[Line] = Field(min_length=1)
@@ -49,7 +49,7 @@ class Weights(Fitted):
 
 
 def weights_for(train: Table, weights: Array, intercepts: Array | float, n_classes: int = 0) -> Weights:
-    """`weights` has a row for each line, or is a single line's."""
+    """Build the stored model. `weights` is a vector, or a matrix with one row for each class."""
     rows = np.atleast_2d(weights).tolist()
     lines = [
         Line(intercept=intercept, weights=dict(zip(train.columns, row, strict=True)))
@@ -71,7 +71,7 @@ class _LinearModel(Model):
     is_linear = True
 
     fit_intercept: bool = True
-    """Whether to fit a constant term."""
+    """Whether to fit a intercept."""
 
     @property
     def cost(self) -> float:
@@ -90,7 +90,7 @@ class LeastSquares(_LinearModel):
     """Ordinary least squares."""
 
     method: Literal["linear"]
-    """The model."""
+    """The kind of model."""
 
     @property
     def cost(self) -> float:
@@ -108,12 +108,12 @@ class LeastSquares(_LinearModel):
 
 
 class Ridge(_LinearModel):
-    """Least squares with a penalty on the squared weights. The default for numbers."""
+    """Least squares with a penalty on the squared weights. The default for regression."""
 
     method: Literal["ridge"]
-    """The model."""
+    """The kind of model."""
     alpha: float = Field(default=1.0, ge=0)
-    """The penalty's strength."""
+    """The regularisation strength."""
 
     @property
     def cost(self) -> float:
@@ -145,13 +145,13 @@ class Lasso(_LinearModel):
     takes_weights = True
 
     method: Literal["lasso"]
-    """The model."""
+    """The kind of model."""
     alpha: float = Field(default=1.0, ge=0)
-    """The penalty's strength."""
+    """The regularisation strength."""
     max_iter: int = Field(default=1000, ge=1, le=1_000_000)
-    """The most iterations."""
+    """The maximum number of iterations."""
     tol: float = Field(default=1e-4, ge=0)
-    """When to stop."""
+    """The tolerance of the stopping criterion."""
 
     def simpler(self) -> list[Model]:
         return [self.changed(alpha=self.alpha * 10 or 1.0)]
@@ -169,9 +169,9 @@ class ElasticNet(Lasso):
     """Least squares with both penalties. Unlike the lasso, it keeps correlated columns together."""
 
     method: Literal["elastic_net"]  # type: ignore[assignment]
-    """The model."""
+    """The kind of model."""
     l1_ratio: float = Field(default=0.5, ge=0, le=1)
-    """The penalty's share of L1."""
+    """The share of the L1 term in the penalty."""
 
     def fit(self, train: Table, context: Context) -> Weights:
         from sklearn import linear_model
@@ -180,21 +180,21 @@ class ElasticNet(Lasso):
 
 
 class Logistic(_LinearModel):
-    """Logistic regression. The default for classes."""
+    """Logistic regression. The default for classification."""
 
     tasks = ("classification",)
     takes_weights = True
 
     method: Literal["logistic"]
-    """The model."""
+    """The kind of model."""
     C: float = Field(default=1.0, gt=0)
-    """The inverse of the penalty's strength."""
+    """The inverse of the regularisation strength."""
     l1_ratio: float = Field(default=0.0, ge=0, le=1)
-    """The penalty's share of L1."""
+    """The share of the L1 term in the penalty."""
     max_iter: int = Field(default=100, ge=1, le=1_000_000)
-    """The most iterations."""
+    """The maximum number of iterations."""
     tol: float = Field(default=1e-4, ge=0)
-    """When to stop."""
+    """The tolerance of the stopping criterion."""
 
     def simpler(self) -> list[Model]:
         return [self.changed(C=self.C / 10)]
@@ -209,11 +209,11 @@ class Logistic(_LinearModel):
     def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
         if context.n_classes > 2 or np.ptp(train.y) == 0:
             return None
-        chances = self.fit(train, context).predict(train)[:, 1]
-        slopes = chances * (1 - chances)
-        found = sandwich_variance(train, train.y - chances, slopes, 1 / self.C)
-        # It takes the curve for straight, which needs enough doubtful rows for each parameter.
-        return found if found and slopes.sum() >= _LEAST_INFORMATION * found.degrees_of_freedom else None
+        probabilities = self.fit(train, context).predict(train)[:, 1]
+        slopes = probabilities * (1 - probabilities)
+        found = sandwich_variance(train, train.y - probabilities, slopes, 1 / self.C)
+        # The formula linearises the logistic curve, which fails where the classes are nearly separable.
+        return found if found and slopes.sum() >= _MIN_INFORMATION * found.degrees_of_freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
         width = len(train.columns)

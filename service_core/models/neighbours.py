@@ -14,18 +14,18 @@ from service_core.table import Array, Table
 
 
 class TrainingRows(Fitted):
-    """The training rows themselves, among which neighbours are sought."""
+    """The training rows themselves, which are searched for neighbours."""
 
     family: Literal["neighbours"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     n_neighbors: int = Field(ge=1)
     """The number of neighbours."""
     weights: Literal["uniform", "distance"]
-    """How the neighbours count."""
+    """Whether neighbours count equally, or by the inverse of their distance."""
     p: float = Field(ge=1, le=100)
     """The Minkowski distance's power."""
     for_classes: bool
-    """Whether `targets` are the positions of classes."""
+    """Whether `targets` are class codes."""
     rows: Matrix
     """The model-ready training rows."""
     targets: Numbers
@@ -50,11 +50,11 @@ class Neighbours(Model):
     compares_rows = True
 
     method: Literal["knn"]
-    """The model."""
+    """The kind of model."""
     n_neighbors: int = Field(default=5, ge=1)
     """The number of neighbours."""
     weights: Literal["uniform", "distance"] = "uniform"
-    """How the neighbours count."""
+    """Whether neighbours count equally, or by the inverse of their distance."""
     p: float = Field(default=2.0, ge=1, le=100)
     """The Minkowski distance's power."""
 
@@ -62,9 +62,9 @@ class Neighbours(Model):
     def cost(self) -> float:
         return 30
 
-    def check_size(self, fewest_rows: int, most_rows: int) -> None:
-        if self.n_neighbors > fewest_rows:
-            detail = f"`n_neighbors` is {self.n_neighbors:,}, but a fit has only {fewest_rows:,} training rows."
+    def check_size(self, min_rows: int, max_rows: int) -> None:
+        if self.n_neighbors > min_rows:
+            detail = f"`n_neighbors` is {self.n_neighbors:,}, but a fit has only {min_rows:,} training rows."
             raise Problem("too_few_rows", detail, pointer="/spec/model/n_neighbors")
 
     def simpler(self) -> list[Model]:

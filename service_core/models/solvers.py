@@ -1,7 +1,7 @@
 """Least squares, ridge and two-class logistic regression, solved directly.
 
-They are the default models and are fitted some sixty times a job, where scikit-learn's checks and copies cost more
-than the algebra. Tests hold them to scikit-learn's answers.
+These default models are fitted dozens of times in a job, and scikit-learn's input checks and copies would cost more
+than the linear algebra. Tests compare the results with scikit-learn's.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Solution(NamedTuple):
 
 
 def blocks(table: Table, *before: Array) -> Iterator[Array]:
-    """The table's transpose in pieces that fit the cache, so that the whole matrix is never built."""
+    """Yield the transposed table in blocks that fit the CPU cache, after the extra columns `before`."""
     columns = [*before, *(column.values for column in table.columns.values())]
     step = max(_BLOCK_CELLS // len(columns), 2 * len(columns), 2048)
     for start in range(0, len(table), step):
@@ -32,7 +32,7 @@ def blocks(table: Table, *before: Array) -> Iterator[Array]:
 
 
 def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, Array]]:
-    """Rows [1, y, X...], moved near zero by the first block's means so that large offsets cost no digits."""
+    """Yield blocks of [1, y, X] with their shift. Subtracting the first block's means avoids cancellation errors."""
     shift = None
     for block in blocks(train, np.full(len(train), fit_intercept), train.y):
         if shift is None:
@@ -43,6 +43,7 @@ def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, 
 
 
 def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Solution:
+    """Solve the normal equations by Cholesky factorisation."""
     gram = np.zeros((len(train.columns) + 2,) * 2)
     for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
         gram += block @ block.T
@@ -57,7 +58,7 @@ def fit_ridge(train: Table, alpha: float, fit_intercept: bool) -> Solution:
 
 
 def fit_least_squares(train: Table, fit_intercept: bool) -> Solution:
-    """By QR, block after block: the normal equations would square the condition number."""
+    """Solve by a blockwise QR decomposition, since the normal equations would square the condition number."""
     triangle = np.empty((0, len(train.columns) + 2))
     for block, shift in _shifted_blocks(train, fit_intercept):  # noqa: B007
         triangle = np.asarray(np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r"))
@@ -70,14 +71,14 @@ def fit_least_squares(train: Table, fit_intercept: bool) -> Solution:
 
 
 def unit_scales(centred: Array, means: Array, n_rows: int) -> Array:
-    """Factors that give the columns length 1, and 0 for those that vary by rounding error alone."""
+    """Return factors that scale each column to unit length, or 0 for a column that varies only by rounding error."""
     lengths = np.linalg.norm(centred, axis=0)
     scales: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 1e-14 * abs(means) * n_rows**0.5)
     return scales
 
 
 def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol: float) -> tuple[Solution, bool]:
-    """Newton's method on scikit-learn's objective. Also returns whether it converged."""
+    """Minimise scikit-learn's objective by Newton's method. Return the solution, and whether it converged."""
     x = np.array([np.full(len(train), fit_intercept), *(col.values for col in train.columns.values())], dtype=float)
     means = x.mean(axis=1) * fit_intercept
     means[0] = 0
@@ -96,9 +97,9 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
     converged = False
     loss = objective(beta, logits)
     for _ in range(max_iter):
-        chances = scipy.special.expit(logits)
-        gradient = x @ (weights * (chances - y)) + penalty * beta
-        scaled = x * np.sqrt(weights * chances * (1 - chances))
+        probabilities = scipy.special.expit(logits)
+        gradient = x @ (weights * (probabilities - y)) + penalty * beta
+        scaled = x * np.sqrt(weights * probabilities * (1 - probabilities))
         hessian = scaled @ scaled.T + np.diag(penalty)
         _, step, failed = scipy.linalg.lapack.dposv(hessian, gradient)
         if failed:
@@ -118,7 +119,7 @@ def fit_logistic(train: Table, c: float, fit_intercept: bool, max_iter: int, tol
 
 
 def left_out_predictions(train: Table, alpha: float) -> Array:
-    """Each row's ridge prediction without itself, e / (1 - h). NaN for a leverage near 1, which needs a refit."""
+    """Return ridge's leave-one-out predictions, whose errors are e / (1 - h). A leverage h near 1 gives NaN."""
     x = train.matrix()
     y = train.y - train.y.mean()
     means = x.mean(axis=0)
@@ -126,7 +127,7 @@ def left_out_predictions(train: Table, alpha: float) -> Array:
     if not alpha:
         x *= unit_scales(x, means, len(x))
     basis, singular, _ = np.linalg.svd(x, full_matrices=False)
-    kept = singular**2 / (singular**2 + alpha) if alpha else 1.0 * (singular > RANK_CUTOFF * singular[0])
-    freedom = 1 - 1 / len(x) - basis**2 @ kept
-    errors = y - basis @ (kept * (y @ basis))
-    return np.where(freedom < 1e-8, np.nan, train.y - errors / np.maximum(freedom, 1e-8))
+    shrinkage = singular**2 / (singular**2 + alpha) if alpha else 1.0 * (singular > RANK_CUTOFF * singular[0])
+    one_minus_h = 1 - 1 / len(x) - basis**2 @ shrinkage
+    errors = y - basis @ (shrinkage * (y @ basis))
+    return np.where(one_minus_h < 1e-8, np.nan, train.y - errors / np.maximum(one_minus_h, 1e-8))

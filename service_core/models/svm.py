@@ -19,7 +19,7 @@ from service_core.table import Array, Table
 Kernel = Literal["rbf", "linear", "poly", "sigmoid"]
 _BLOCK_CELLS = 1 << 20
 # libsvm has no limit of its own, and unscaled features can keep it going for hours.
-_MOST_ITERATIONS = 10_000_000
+_MAX_ITERATIONS = 10_000_000
 
 
 class Platt(Document):
@@ -35,7 +35,7 @@ class SupportVectors(Fitted):
     """Some of the training rows, with their weights in libsvm's layout."""
 
     family: Literal["support_vectors"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     kernel: Kernel
     """The kernel."""
     gamma: float = Field(gt=0)
@@ -45,13 +45,13 @@ class SupportVectors(Fitted):
     vectors: Matrix
     """The support vectors, which are model-ready training rows, class after class."""
     class_sizes: Integers
-    """How many of them each class has. Empty for numbers."""
+    """How many of them each class has. Empty for regression."""
     coefficients: Matrix
     """scikit-learn's `dual_coef_`."""
     intercepts: Numbers
-    """The constant term; for classes, of each pair."""
+    """The intercept or, for classification, one for each pair of classes."""
     calibration: list[Platt] | None = optional()
-    """For the second of two classes, or for each of more. Absent if a class had one training row, group or period."""
+    """Platt scaling for the second of two classes, or else for each class. Absent if a class had too few rows."""
 
     def predict(self, table: Table) -> Array:
         matrix = table.matrix()
@@ -69,19 +69,19 @@ class SupportVectors(Fitted):
         from sklearn.metrics import pairwise_kernels
 
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": 0}
-        likeness = pairwise_kernels(rows, self.vectors, self.kernel, filter_params=True, **settings)
+        kernel_values = pairwise_kernels(rows, self.vectors, self.kernel, filter_params=True, **settings)
         if len(self.class_sizes) <= 2:
-            return np.asarray(likeness @ self.coefficients.T + self.intercepts)
-        return self._votes(likeness)
+            return np.asarray(kernel_values @ self.coefficients.T + self.intercepts)
+        return self._votes(kernel_values)
 
-    def _votes(self, likeness: Array) -> Array:
-        """Each class's wins against the others, with ties broken by the margins, as in scikit-learn."""
+    def _votes(self, kernel_values: Array) -> Array:
+        """Count each class's one-vs-one wins, with ties broken by the margins, as scikit-learn does."""
         ends = np.cumsum(self.class_sizes)
         own = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
-        wins, totals = np.zeros((2, len(likeness), len(own)))
+        wins, totals = np.zeros((2, len(kernel_values), len(own)))
         for intercept, (first, second) in zip(self.intercepts, combinations(range(len(own)), 2), strict=True):
-            margin = likeness[:, own[first]] @ self.coefficients[second - 1, own[first]]
-            margin += likeness[:, own[second]] @ self.coefficients[first, own[second]] + intercept
+            margin = kernel_values[:, own[first]] @ self.coefficients[second - 1, own[first]]
+            margin += kernel_values[:, own[second]] @ self.coefficients[first, own[second]] + intercept
             wins[:, first] += margin >= 0
             wins[:, second] += margin < 0
             totals[:, first] += margin
@@ -97,9 +97,9 @@ class Svm(Model):
     compares_rows = True
 
     method: Literal["svm"]
-    """The model."""
+    """The kind of model."""
     C: float = Field(default=1.0, gt=0)
-    """The inverse of the penalty's strength."""
+    """The inverse of the regularisation strength."""
     kernel: Kernel = "rbf"
     """The kernel."""
     gamma: float | Literal["scale", "auto"] = "scale"
@@ -107,15 +107,15 @@ class Svm(Model):
     degree: int = Field(default=3, ge=1, le=10)
     """The polynomial kernel's degree."""
     epsilon: float = Field(default=0.1, ge=0)
-    """For numbers: the error that costs nothing."""
+    """For regression, the size of error that is not penalised."""
     tol: float = Field(default=1e-3, ge=0)
-    """When to stop."""
+    """The tolerance of the stopping criterion."""
 
     def model_post_init(self, _: object) -> None:
         require_positive("gamma", self.gamma)
 
-    def check_size(self, fewest_rows: int, most_rows: int) -> None:
-        require_at_most(most_rows, limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
+    def check_size(self, min_rows: int, max_rows: int) -> None:
+        require_at_most(max_rows, limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
 
     def simpler(self) -> list[Model]:
         return [self.changed(C=self.C / 10)]
@@ -128,11 +128,11 @@ class Svm(Model):
         try:
             machine, calibration = self._train(matrix, train, context)
         except ValueError as error:
-            # The inputs are sound, so the only complaint left is that the kernel overflowed.
+            # The inputs have been validated, so the only remaining cause is an overflow in the kernel.
             raise too_large(train.names_of("number")) from error
         if machine.fit_status_:
             warn_not_converged(context)
-        # If every error is within `epsilon` there is no support vector, and one of weight 0 says the same.
+        # If every error is within `epsilon` there is no support vector, so one with weight 0 is stored.
         has_vectors = len(machine.support_vectors_) > 0
         return SupportVectors(
             family="support_vectors",
@@ -158,7 +158,7 @@ class Svm(Model):
         from sklearn.calibration import CalibratedClassifierCV
 
         settings = self.model_dump(include={"C", "kernel", "gamma", "degree"})
-        settings |= {"max_iter": _MOST_ITERATIONS, "tol": self.tol or 1e-12}
+        settings |= {"max_iter": _MAX_ITERATIONS, "tol": self.tol or 1e-12}
         if not context.n_classes:
             return svm.SVR(**settings, epsilon=self.epsilon).fit(matrix, train.y, sample_weight=train.weights), None
         # An SVM has no probabilities of its own. Platt scaling on held-out margins gives it some.
@@ -171,12 +171,12 @@ class Svm(Model):
 
 
 def _platt_splits(train: Table, context: Context) -> list[tuple[Array, Array]]:
-    """Training and held-out positions, or none if some fold would leave a class with nothing to train on."""
+    """Return folds for calibration, or none if some fold would leave a class without training rows."""
     count = min(5, int(np.bincount(train.y).min()))
     if count < 2:
         return []
     folds = inner_folds(train, context, count, shuffle=False)
-    # scikit-learn wants every row held out once, made-up ones too.
+    # scikit-learn requires every row to be held out once, including synthetic rows.
     folds = np.where(folds == NEVER_HELD, np.arange(len(train)) % (folds.max() + 1), folds)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
     return splits if all(len(np.unique(train.y[rows])) == context.n_classes for rows, _ in splits) else []

@@ -12,14 +12,14 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.table import Array
 
 _BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
-_MOST_SPLITS_AT_ONCE = 20_000
+_MAX_SPLITS_AT_ONCE = 20_000
 _LEVELS_PER_CHECK = 8
-_DEEP = 200
-_LARGEST = 1e300  # stands for the infinite threshold that parts gaps from all values
+_MAX_MEASURED_DEPTH = 200
+_LARGEST = 1e300  # stands for the infinite threshold that separates missing values from all others
 
 
 class TreeArrays(Document):
-    """The splits and leaves of all trees, end to end. A node n ≥ 0 is split n; below 0, it is leaf -1 - n."""
+    """The splits and leaves of all trees, concatenated. A node n ≥ 0 is split n; below 0, it is leaf -1 - n."""
 
     roots: Integers
     """Each tree's first node."""
@@ -57,31 +57,31 @@ class TreeArrays(Document):
 
     @cached_property
     def steps_per_row(self) -> int:
-        """The most splits that a row can pass, and the values that it then adds up."""
+        """An upper bound on the splits that one row passes, plus the leaf values that are summed for it."""
         level = self.roots
-        for depth in range(_DEEP):
+        for depth in range(_MAX_MEASURED_DEPTH):
             splits = np.unique(level[level >= 0])
             if not len(splits):
                 return len(self.roots) * (depth + len(self.leaves[0]))
             level = np.concatenate([self.left[splits], self.right[splits]])
-        # Each level has a cost of its own, beside that of its paths.
+        # A very deep tree is charged for all of its splits, and each level also has a fixed cost.
         return (len(self.roots) + 1_000) * len(self.columns)
 
     def leaf_values(self, matrix: Array) -> Iterator[Array]:
-        """For each block of rows, the leaves that they reach: trees by rows by values."""
+        """For each block of rows, yield the leaves that they reach, with the shape (trees, rows, values)."""
         if self.columns.max(initial=0) >= matrix.shape[1]:
             raise IndexError("a tree splits on a column that the pipeline does not have")
         step = max(1, _BLOCK_PATHS // len(self.roots))
         for start in range(0, max(len(matrix), 1), step):
             rows = matrix[start : start + step]
-            is_alone = len(rows) == 1 and len(self.columns) <= _MOST_SPLITS_AT_ONCE
+            is_alone = len(rows) == 1 and len(self.columns) <= _MAX_SPLITS_AT_ONCE
             yield self.leaves[self._leaves_of_one_row(rows[0]) if is_alone else self._leaves_reached(rows)]
 
     def _leaves_of_one_row(self, row: Array) -> Array:
-        """Deciding every split at once takes far fewer numpy calls than deciding those of each level."""
+        """Return each tree's leaf for one row. Evaluating all splits at once saves most of the numpy calls."""
         values = row.take(self.columns)
         goes_right = np.where(np.isnan(values), self.gaps_go_right, values > self.thresholds)
-        # Counted from the end, each leaf leads to itself.
+        # A leaf is a negative index into the end of this array, where it leads to itself.
         next_nodes = np.concatenate([np.where(goes_right, self.right, self.left), np.arange(-len(self.leaves), 0)])
         nodes = self.roots
         while nodes.max() >= 0:
@@ -90,9 +90,9 @@ class TreeArrays(Document):
         return np.asarray(-1 - nodes)[:, None]
 
     def _leaves_reached(self, rows: Array) -> Array:
-        """Every row goes down every tree, one level at a time."""
+        """Return each tree's leaf for each row, by moving all paths down one level at a time."""
         cells = rows.ravel()
-        has_gaps = np.isnan(cells).any()
+        has_missing = np.isnan(cells).any()
         nodes = self.roots.repeat(len(rows))
         paths = np.flatnonzero(nodes >= 0)
         splits = nodes[paths]
@@ -100,13 +100,13 @@ class TreeArrays(Document):
         while len(paths):
             values = cells.take(row_starts + self.columns.take(splits))
             goes_right = values > self.thresholds.take(splits)
-            if has_gaps:
+            if has_missing:
                 goes_right |= np.isnan(values) & (self.gaps_go_right.take(splits) > 0)
             nodes[paths] = reached = self._children.take(2 * splits + goes_right)
-            going_on = np.flatnonzero(reached >= 0)
-            paths = paths.take(going_on)
-            splits = reached.take(going_on)
-            row_starts = row_starts.take(going_on)
+            unfinished = np.flatnonzero(reached >= 0)
+            paths = paths.take(unfinished)
+            splits = reached.take(unfinished)
+            row_starts = row_starts.take(unfinished)
         return np.asarray(-1 - nodes).reshape(len(self.roots), len(rows))
 
 
@@ -122,7 +122,7 @@ class OneTree(NamedTuple):
 
 
 def from_node_list(is_leaf: Array, nodes: OneTree) -> OneTree:
-    """From a layout in which splits and leaves share one list, as in scikit-learn."""
+    """Convert a tree from a layout in which splits and leaves share one list, as in scikit-learn."""
     numbers = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
     splits = ~is_leaf
     return OneTree(
@@ -136,6 +136,7 @@ def from_node_list(is_leaf: Array, nodes: OneTree) -> OneTree:
 
 
 def join_trees(trees: Sequence[OneTree]) -> TreeArrays:
+    """Concatenate trees, and renumber their nodes."""
     n_splits = np.array([len(tree.columns) for tree in trees])
     n_leaves = np.array([len(tree.leaves) for tree in trees])
     first_splits = np.cumsum(n_splits) - n_splits
@@ -158,5 +159,5 @@ def join_trees(trees: Sequence[OneTree]) -> TreeArrays:
 
 
 def sum_in_order(values: Array) -> Array:
-    """Over the first axis. `sum` picks its order by the array's shape, so a row alone would differ from itself."""
+    """Sum over the first axis in a fixed order. `sum` picks its order by shape, so results would vary by batch size."""
     return np.asarray(np.add.accumulate(values, axis=0)[-1])

@@ -13,14 +13,14 @@ from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_FEWEST_THINNED_TREES = 15
+_MIN_THINNED_TREES = 15
 
 
 class AveragedTrees(Fitted):
     """The mean of the leaves that a row reaches. Values are rounded to single precision before they are compared."""
 
     family: Literal["trees"]
-    """The form that the numbers take."""
+    """The kind of fitted model."""
     trees: TreeArrays
     """The trees. A leaf holds a number, or each class's share."""
 
@@ -30,7 +30,7 @@ class AveragedTrees(Fitted):
         return means[:, 0] if means.shape[1] == 1 else means
 
     def standard_errors(self, table: Table) -> Array:
-        """Of each prediction, as a mean of trees that were drawn at random."""
+        """Return each prediction's standard error as a mean of independently drawn trees."""
         blocks = self.trees.leaf_values(_single_precision(table))
         variances = np.concatenate([block.var(axis=0, ddof=1) for block in blocks])
         errors: Array = np.sqrt(variances / len(self.trees.roots))
@@ -67,15 +67,15 @@ class _TreeModel(Model):
     takes_weights = True
 
     max_depth: int | None = optional(ge=1, le=10_000)
-    """The deepest level. Default: no limit."""
+    """The maximum depth of a tree. Default: no limit."""
     min_samples_split: int = Field(default=2, ge=2, le=10**9)
-    """The fewest rows in a node that is split."""
+    """The minimum number of rows in a node that is split."""
     min_samples_leaf: int = Field(default=1, ge=1, le=10**9)
-    """The fewest rows in a leaf."""
+    """The minimum number of rows in a leaf."""
     max_features: int | float | Literal["auto", "sqrt", "log2"] | None = "auto"
     """The columns tried at each split: a count, a share, a rule, or null for all. `auto` is scikit-learn's default."""
     max_leaf_nodes: int | None = optional(ge=2, le=10**7)
-    """The most leaves in a tree. Default: no limit."""
+    """The maximum number of leaves in a tree. Default: no limit."""
     ccp_alpha: float = Field(default=0.0, ge=0)
     """The strength of cost-complexity pruning."""
 
@@ -103,7 +103,7 @@ class Tree(_TreeModel):
     """One decision tree."""
 
     method: Literal["tree"]
-    """The model."""
+    """The kind of model."""
 
     @property
     def cost(self) -> float:
@@ -120,8 +120,8 @@ class _ManyTrees(_TreeModel):
     """The number of trees."""
 
     def thinned(self) -> Thinned | None:
-        # With under a quarter, the noise that has to be taken off could dwarf the variance that is left.
-        count = max(_FEWEST_THINNED_TREES, self.n_estimators // 4)
+        # With under a quarter of the trees, the excess variance to subtract could dwarf the variance that remains.
+        count = max(_MIN_THINNED_TREES, self.n_estimators // 4)
         if count >= self.n_estimators:
             return None
         return Thinned(self.changed(n_estimators=count), count / self.n_estimators)
@@ -131,7 +131,7 @@ class Forest(_ManyTrees):
     """A random forest."""
 
     method: Literal["forest"]
-    """The model."""
+    """The kind of model."""
 
     @property
     def cost(self) -> float:
@@ -147,7 +147,7 @@ class ExtraTrees(_ManyTrees):
     """A forest whose thresholds are drawn at random, which makes it smoother and quicker."""
 
     method: Literal["extra_trees"]
-    """The model."""
+    """The kind of model."""
 
     @property
     def cost(self) -> float:
