@@ -1,4 +1,7 @@
-"""Pydantic's errors in the user's terms: a pointer into the body as sent, and the nearest name for a misspelt one."""
+"""Translating pydantic's validation errors for users.
+
+Each error gets a JSON pointer into the body as it was sent, and a misspelt key or choice gets the nearest valid one.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ _MOST_ERRORS = 200
 
 
 def field_errors_from(errors: list[ErrorDetails], given: Any, model: type[BaseModel], prefix: str) -> list[FieldError]:
+    """Return one error for each invalid location in `given`, with pointers that start with `prefix`."""
     messages: dict[str, list[str]] = {}
     for error in errors[:_MOST_ERRORS]:
         path = _path(error, given)
@@ -61,7 +65,7 @@ def _not_a_choice(given: object, expected: str) -> str:
 
 
 def _model_at(model: type[BaseModel], location: Sequence[str | int]) -> type[BaseModel]:
-    """The innermost model that an error's location leads into."""
+    """Return the innermost model that an error's location leads into."""
     choices = [model]
     for part in location:
         if tagged := [choice for choice in choices if _has_tag(choice, part)]:
@@ -76,7 +80,7 @@ def _has_tag(model: type[BaseModel], tag: str | int) -> bool:
 
 
 def models_in(annotation: Any) -> list[type[BaseModel]]:
-    """The models that a field can hold."""
+    """Return the pydantic models that a field's type annotation allows."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
     return list(dict.fromkeys(model for argument in get_args(annotation) for model in models_in(argument)))

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-# What a service's own threads may use: for checking a small job, and for new rows.
+# The service loads these at start, because its threads need them to check small jobs and to transform new rows.
 FOR_REQUESTS = (
     "pandas",
     "scipy.interpolate",

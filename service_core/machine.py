@@ -1,4 +1,4 @@
-"""What this process may use of the machine. In a container, that is what its control group allows."""
+"""The cores and memory that this process may use. In a container, its control group (cgroup) sets the limits."""
 
 import math
 import os
@@ -24,7 +24,10 @@ def usable_megabytes() -> float:
 
 
 def _numbers(controller: str, *file_names: str) -> Iterator[list[int]]:
-    """The limits of this process's group and of those above it. Version 2 has one tree, for the controller ""."""
+    """Yield the limits in these files, for this process's cgroup and each of its ancestors.
+
+    Cgroups version 2 has a single tree, which is selected by the empty controller name.
+    """
     for folder in _folders(controller):
         # No limit is written as `max`, or as -1.
         with suppress(OSError, ValueError):

@@ -1,4 +1,7 @@
-"""What foldwise tells its users: problems stop the work, notices go along with it."""
+"""Errors and warnings for users, and helpers that format their messages.
+
+A `Problem` stops the work. A `Notice` is a warning that is returned with the result.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -13,13 +16,13 @@ from service_core.documents.notices import FieldError, Notice, ProblemDetails, S
 def notice(
     code: WarningCode, message: str, names: Iterable[str] = (), severity: Severity = "warning", **fix: Any
 ) -> Notice:
-    """The keywords are the piece of spec that deals with it."""
+    """Build a warning. Any further keywords are spec keys, and become the warning's `fix`."""
     fields: dict[str, Any] = {"fix": fix} if fix else {}
     return Notice(code=code, severity=severity, message=message, columns=list(names), **fields)
 
 
 def with_fix(item: Notice) -> str:
-    """A notice as one text, for where its fields are not shown apart."""
+    """Return a warning's message followed by its fix, for places that show only text."""
     fix = json.dumps(item.fix, ensure_ascii=False)
     return f"{item.message} To deal with it, add {fix} to the spec." if item.fix and len(fix) < 2000 else item.message
 
@@ -41,7 +44,7 @@ class Problem(Exception):
         return cls(cast(ProblemCode, details.code), details.detail, status=details.status, errors=details.errors)
 
     def at(self, pointer: str, prefix: str = "") -> "Problem":
-        """The same refusal, laid at another part of the request."""
+        """Return the same problem, pointing at another part of the request."""
         code = cast(ProblemCode, self.details.code)
         return Problem(code, prefix + self.details.detail, pointer=pointer, status=self.details.status)
 
@@ -51,7 +54,7 @@ class Problem(Exception):
 
 
 def refuse_if_any(code: ProblemCode, errors: Sequence[FieldError]) -> None:
-    """Raise one problem that holds every mistake, if there are any."""
+    """Raise one problem that lists all of these errors, if there are any."""
     if errors:
         shown = [f"{m.pointer}: {m.message}" if m.pointer else m.message for m in errors[:3]]
         more = f" ({len(errors) - 3} more in `errors`.)" if len(errors) > 3 else ""
@@ -59,16 +62,18 @@ def refuse_if_any(code: ProblemCode, errors: Sequence[FieldError]) -> None:
 
 
 def pointer_to(*parts: str | int) -> str:
+    """Build a JSON pointer (RFC 6901)."""
     return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in parts)
 
 
 def quoted(value: object) -> str:
+    """Quote a user's value for a message, and shorten it if it is long."""
     text = str(value)
     return f"'{text[:60]}…'" if len(text) > 60 else f"'{text}'"
 
 
 def listed(values: Iterable[object], most: int = 5) -> str:
-    """'a', 'b' and 3 more. Row and line numbers go unquoted."""
+    """Format values for a message, as in `'a', 'b' and 3 more`. Numbers are not quoted."""
     items = list(values)
     shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
@@ -79,17 +84,19 @@ def counted(count: int, noun: str) -> str:
 
 
 def number_in_words(value: float) -> str:
-    """Five digits, or all that stand before the point."""
+    """Format a number with five significant digits, or in full if it is a large whole amount."""
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """Suggest the nearest choice to a misspelt name, or list the choices if none is near."""
     names = list(choices)
     match = process.extractOne(name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=70)
     return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, 20)}."
 
 
 def require_at_most(count: int, most: int, what: str, fix: str, pointer: str) -> None:
+    """Raise `limit_exceeded` if `count` is over the limit."""
     if count > most:
         raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {fix}", pointer=pointer)
 

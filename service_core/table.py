@@ -1,4 +1,4 @@
-"""Named numpy columns with their source row numbers. One row is a table of length 1."""
+"""The table that all steps work on: named numpy columns, with the source row number of each row."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Array = NDArray[Any]
 Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "boolean", "mixed"]
 SYNTHETIC_ROW = -1
 LARGEST_EXACT_INTEGER = 2**53 - 1  # float64 rounds larger integers
-MISSING_LABEL = "missing"  # the level that a category's gaps may become
+MISSING_LABEL = "missing"  # the level that a category's missing values may be imputed with
 _BOOLEAN_VALUES = {"true": 1.0, "false": 0.0, MISSING_LABEL: np.nan}
 _STACKED_CELLS = 1 << 13
 _FEW_LEVELS = 16
@@ -25,7 +25,7 @@ class Column(NamedTuple):
     datetime: float64 microseconds since 1970, so that steps can treat it as a number.
     category, text: int32 positions in `levels`, -1 for missing.
     note: like a category; the cells of a number or date column that held more than a value, as written.
-    encoded: booleans or floats that stand for something discrete. Steps that bend numbers leave them alone.
+    encoded: booleans or floats that stand for something discrete. Scalers and power transforms skip them.
     boolean: 1, 0 or NaN, in outputs only. Inside a pipeline, booleans are a category of `true` and `false`.
     mixed: Python objects of several types, in outputs only.
     """
@@ -37,19 +37,23 @@ class Column(NamedTuple):
 
     @property
     def has_levels(self) -> bool:
+        """Whether the values are codes into `levels`."""
         return self.kind in ("category", "text", "note")
 
     @property
     def holds_labels(self) -> bool:
+        """Whether this is a category or free text. A note has levels too, but only accompanies another column."""
         return self.kind in ("category", "text")
 
     def missing(self) -> Array:
-        gaps: Array = self.values < 0 if self.has_levels else np.isnan(self.values)
-        return gaps
+        """Return a mask of the missing values."""
+        is_missing: Array = self.values < 0 if self.has_levels else np.isnan(self.values)
+        return is_missing
 
     def present(self) -> Array:
-        gaps = self.missing()
-        return self.values[~gaps] if gaps.any() else self.values
+        """Return the values that are not missing."""
+        is_missing = self.missing()
+        return self.values[~is_missing] if is_missing.any() else self.values
 
     def with_values(self, values: Array) -> "Column":
         return Column(self.kind, values, self.levels, self.sources)
@@ -58,29 +62,30 @@ class Column(NamedTuple):
         return Column(self.kind, self.values[rows], self.levels, self.sources)
 
     def blanked(self, rows: Array) -> "Column":
-        """This column with the masked rows made missing."""
+        """Return a copy in which the masked rows are missing."""
         if not rows.any():
             return self
         return self.with_values(np.where(rows, -1 if self.has_levels else np.nan, self.values))
 
     def level_counts(self) -> Array:
+        """Return the number of rows for each level, in the order of `levels`."""
         if len(self.levels) <= _FEW_LEVELS and len(self.values) > _STACKED_CELLS:
             # `bincount` first widens and checks every code, which takes longer than a few comparisons.
             return np.array([np.count_nonzero(self.values == code) for code in range(len(self.levels))], dtype=int)
         return np.bincount(self.values + 1, minlength=len(self.levels) + 1)[1:]
 
     def seen_levels(self) -> dict[str, int]:
-        """The levels that occur in these rows, with their counts."""
+        """Return the levels that occur in these rows, with their counts."""
         return {level: n for level, n in zip(self.levels, self.level_counts().tolist(), strict=True) if n}
 
     def per_row(self, per_level: Sequence[Any] | Array, missing: Any) -> Array:
-        """Spread one value for each level over the rows."""
+        """Look up each row in a list that has one value for each level. Missing rows get `missing`."""
         # Code -1 reads the last entry, which is the value for missing.
         values: Array = np.array([*per_level, missing])[self.values]
         return values
 
     def relabelled(self, labels: Sequence[str | None]) -> "Column":
-        """Each level under its new label. Levels may merge, and None makes one missing."""
+        """Rename each level. Levels that get the same label merge, and a level that gets None becomes missing."""
         if tuple(labels) == self.levels:
             return self
         levels = tuple(dict.fromkeys(label for label in labels if label is not None))
@@ -89,7 +94,7 @@ class Column(NamedTuple):
         return Column(self.kind, values.astype(np.int32), levels, self.sources)
 
     def to_list(self) -> list[Any]:
-        """Python values as JSON shows them: None for missing, and dates in ISO 8601."""
+        """Return the values as JSON shows them: None for missing, and dates in ISO 8601."""
         if self.has_levels:
             return [self.levels[code] if code >= 0 else None for code in self.values.tolist()]
         if self.kind == "datetime":
@@ -102,6 +107,7 @@ class Column(NamedTuple):
 
 
 def label_column(labels: Iterable[str | None], kind: Kind = "category") -> Column:
+    """Build a column of labels. None is a missing value, and levels are in order of appearance."""
     codes: dict[str, int] = {}
     values = [-1 if label is None else codes.setdefault(label, len(codes)) for label in labels]
     return Column(kind, np.array(values, dtype=np.int32), tuple(codes))
@@ -115,7 +121,7 @@ def as_booleans(column: Column) -> Column:
 
 
 def join_columns(parts: Sequence[Column]) -> Column:
-    """The parts' rows, one after the other."""
+    """Concatenate columns of one kind. Their levels are merged."""
     first = parts[0]
     if not first.has_levels:
         return first.with_values(np.concatenate([part.values for part in parts]))
@@ -126,6 +132,8 @@ def join_columns(parts: Sequence[Column]) -> Column:
 
 @dataclass(slots=True)
 class Table:
+    """Columns of equal length. Methods return new tables that share the unchanged columns."""
+
     columns: dict[str, Column]
     index: Array  # the 0-based data row in the source, or SYNTHETIC_ROW
     target: Array | None = None  # numbers, or class codes; kept apart so that no step takes it for a feature
@@ -143,6 +151,7 @@ class Table:
         return self.target
 
     def take(self, rows: Array | slice) -> "Table":
+        """Select rows by position, by slice or by mask."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             if rows.all():
                 return self
@@ -155,10 +164,11 @@ class Table:
         )
 
     def with_columns(self, columns: dict[str, Column]) -> "Table":
-        """The same rows with these columns and no others."""
+        """Return a table of the same rows that has only these columns."""
         return Table(columns, self.index, self.target, self.weights)
 
     def updated(self, changed: Mapping[str, Column]) -> "Table":
+        """Return a table in which these columns are replaced or, if they are new, appended."""
         return self.with_columns({**self.columns, **changed}) if changed else self
 
     def only(self, names: Iterable[str]) -> "Table":
@@ -168,17 +178,17 @@ class Table:
         return self.only(name for name in self.columns if name not in names)
 
     def sources_of(self, *names: str) -> tuple[str, ...]:
-        """The input columns behind these columns."""
+        """Return the input columns from which these columns were made."""
         return tuple(dict.fromkeys(source for name in names for source in self.columns[name].sources or (name,)))
 
     def names_of(self, *kinds: Kind) -> list[str]:
         return [name for name, column in self.columns.items() if column.kind in kinds]
 
     def stacks(self, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
-        """Some of these columns at a time: their place in `names`, and their values, a row for each.
+        """Yield the named columns in groups: a slice of `names`, and a 2-D array with one row for each column.
 
         On a short table a numpy call costs more than its arithmetic, so one call should serve many columns. A long
-        column comes alone, and is not copied.
+        column is yielded alone, and is not copied.
         """
         step = max(1, _STACKED_CELLS // max(len(self), 1))
         for start in range(0, len(names), step):
@@ -187,7 +197,7 @@ class Table:
             yield place, values[0][None] if step == 1 else np.array(values)
 
     def names_where(self, names: Sequence[str], test: Callable[[Array], Array]) -> list[str]:
-        """Those of these columns that have a cell which passes the test."""
+        """Return the names of the columns in which `test` is true for at least one cell."""
         found: list[str] = []
         for place, values in self.stacks(names):
             found += compress(names[place], np.any(test(values), axis=1))
@@ -201,7 +211,7 @@ class Table:
         return self.names_where(numbers, np.isnan) + self.names_where(coded, lambda codes: codes < 0)
 
     def matrix(self, names: Iterable[str] | None = None) -> Array:
-        """A new column-major float64 matrix, which is how both this table and LAPACK lay out their data."""
+        """Return a new float64 matrix in column-major order, which is how both this table and LAPACK store data."""
         columns = self.columns.values() if names is None else [self.columns[name] for name in names]
         if not columns:
             return np.empty((len(self), 0))
@@ -209,7 +219,7 @@ class Table:
 
 
 def claim_name(wanted: str, taken: set[str]) -> str:
-    """`wanted`, with a suffix if it collides. The name is added to `taken`."""
+    """Return `wanted`, with a numeric suffix if it is taken, and add the result to `taken`."""
     name = wanted
     number = 1
     while name in taken:

@@ -1,4 +1,4 @@
-"""Rows in an answer, and the options that choose them."""
+"""A table as it appears in a JSON response, and the options that select its rows."""
 
 from typing import Literal
 
@@ -26,8 +26,8 @@ class TablePage(Document):
     total: int
     """The number of rows in the whole table."""
     next: str | None
-    """The address of the next page, or null."""
+    """The URL of the next page, or null."""
     warnings: list[Notice]
-    """What to know about these rows."""
+    """Warnings about these rows."""
     changed: dict[str, dict[str, int]] | None = optional()
     """For a transform: how many cells each step repaired, filled or clipped, by column."""

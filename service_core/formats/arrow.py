@@ -33,7 +33,7 @@ def _mixed_cell_text(value: str | float | None) -> str | None:
 
 
 def to_arrow(table: Table, *, index: bool) -> pa.Table:
-    """With `index`, the first column holds the source rows."""
+    """Convert a table to Arrow. With `index`, the first column holds each row's position in the source."""
     columns = {name: column_to_arrow(column) for name, column in table.columns.items()}
     if index:
         rows = pa.array(table.index, mask=table.index == SYNTHETIC_ROW)
@@ -42,12 +42,13 @@ def to_arrow(table: Table, *, index: bool) -> pa.Table:
 
 
 def to_plain_arrow(table: Table, *, index: bool) -> pa.Table:
-    """Categories as strings, since a dictionary would show levels that these rows do not have."""
+    """Convert to Arrow with categories as plain strings, since a dictionary would expose levels that these rows
+    lack."""
     return to_arrow(table.updated({n: table[n]._replace(kind="text") for n in table.names_of("category")}), index=index)
 
 
 def from_arrow(stored: pa.Table) -> Table:
-    """The inverse of `to_arrow` with the index."""
+    """Convert a table that `to_arrow` wrote with its index back."""
     index, *arrays = stored.columns
     columns = dict(zip(stored.column_names[1:], map(_stored_column, arrays), strict=True))
     return Table(columns, index.fill_null(SYNTHETIC_ROW).to_numpy())

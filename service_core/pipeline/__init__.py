@@ -1,1 +1,1 @@
-"""The spec, the one fit loop and the fitted pipeline."""
+"""The spec, its checks, the loop that fits its steps, and the fitted pipeline that is applied to new rows."""

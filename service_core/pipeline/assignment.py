@@ -1,4 +1,4 @@
-"""Which rule of a step covers which columns."""
+"""Deciding which rule of a step applies to which columns."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,12 +9,18 @@ from service_core.table import Table
 
 
 class Assignment(NamedTuple):
+    """A rule, and the columns that it applies to."""
+
     rule: Rule
     names: list[str]
 
 
 def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Iterator[Assignment]:
-    """A rule that names columns beats one that does not, which beats the step's default."""
+    """Yield each rule of a step with its columns.
+
+    A rule that names a column takes precedence over a rule without `columns`, which takes precedence over the step's
+    default.
+    """
     rules = spec.rules(step) + [rule for rule in DEFAULT_RULES[step] if not rule.is_off]
     if all(rule.is_off for rule in rules):
         return
@@ -39,6 +45,7 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
 
 
 def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
+    """Return the columns of the table that a rule names, directly or as the source of a made column."""
     if not rule.columns:
         return []
     if not rule.covers_made_columns:
@@ -50,5 +57,5 @@ def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
 
 
 def assign_inputs(spec: Spec, rows: Table, context: Context) -> dict[str, list[Assignment]]:
-    """Each step's rules on the columns as they come in, which is all that is known before a fit."""
+    """Assign every step's rules to the input columns. Columns that steps will add are not known before a fit."""
     return {step: list(assign_columns(spec, step, rows, context)) for step in FITTED_STEPS}

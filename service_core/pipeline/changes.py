@@ -1,4 +1,7 @@
-"""The change log. The loop compares tables before and after each rule, so no step can forget to report."""
+"""The change log, which records every changed cell and every removed row.
+
+The fit loop compares the table before and after each rule, so a step cannot forget to report a change.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +16,7 @@ from service_core.table import MISSING_LABEL, SYNTHETIC_ROW, Array, Column, Tabl
 
 
 def changed_rows(before: Column, after: Column) -> Array:
+    """Return the positions at which two columns differ. Two missing values count as equal."""
     if before.has_levels:
         codes = {level: code for code, level in enumerate(after.levels)}
         return np.flatnonzero(before.per_row([codes.get(level, -2) for level in before.levels], -1) != after.values)
@@ -24,8 +28,8 @@ def changed_rows(before: Column, after: Column) -> Array:
 ChangeKind = Literal["parsed", "converted", "noted", "changed", "filled", "removed"]
 
 
-class Entry(NamedTuple):
-    """Changed cells of one column or, without a column, removed rows."""
+class LogEntry(NamedTuple):
+    """The cells of one column that one rule changed or, if there is no column, the rows that it removed."""
 
     source: str
     step: str
@@ -39,7 +43,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class _Tally:
-    """A StepSummary that is still being counted."""
+    """The mutable form of a `StepSummary`, in which counts are accumulated."""
 
     step: str
     method: str
@@ -54,20 +58,22 @@ class _Tally:
 
 @dataclass
 class ChangeLog:
-    entries: list[Entry] = field(default_factory=list)
+    """The changes of one job, or of one batch of new rows."""
+
+    entries: list[LogEntry] = field(default_factory=list)
     source: str = "dataset"
     _tallies: dict[object, _Tally] = field(default_factory=dict)
 
     def of_test_dataset(self) -> "ChangeLog":
-        """The same log, for rows that are numbered in another file."""
+        """Return a view that adds to this log, and marks its row numbers as those of the test dataset."""
         return replace(self, source="test_dataset")
 
     def rule(self, step: str, method: str) -> "RuleLog":
-        """The log of something that changes single cells or drops rows, but is no fitted step."""
+        """Return the recorder for a change that no fitted rule makes, such as dropping duplicates."""
         return RuleLog(self, self._tallies.setdefault((step, method), _Tally(step, method)), by_cell=True)
 
     def of(self, learned: Learned) -> "RuleLog":
-        """The log of a fitted rule. Calls for the same one add up, as its training and test rows do."""
+        """Return the recorder for a fitted rule. The rule's counts for the training and the test rows add up."""
         tally = self._tallies.setdefault(id(learned), _Tally(learned.step, learned.method))
         return RuleLog(self, tally, by_cell=learned.changes_cells, rule=learned)
 
@@ -75,6 +81,7 @@ class ChangeLog:
         return [StepSummary(**asdict(tally)) for tally in self._tallies.values()]
 
     def cell_counts(self) -> dict[str, dict[str, int]]:
+        """Count the changed cells, by step and column."""
         counts: dict[str, dict[str, int]] = {}
         for entry in self.entries:
             if entry.column is not None and entry.kind != "parsed":
@@ -91,7 +98,7 @@ class ChangeLog:
         entries = [entry for entry in self.entries if _shows_in_cleaned(entry, skipped, booleans)]
         # Cells that were only parsed come last, or they would bury the other changes.
         entries = sorted(_without_cells_of_removed_rows(entries), key=lambda entry: entry.kind == "parsed")
-        entries = entries or [Entry("", "", "removed", np.array([], dtype=np.int64))]
+        entries = entries or [LogEntry("", "", "removed", np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
         owners = np.repeat(np.arange(len(entries)), sizes)
         columns = {
@@ -104,7 +111,7 @@ class ChangeLog:
         return Table(columns, np.concatenate([entry.rows for entry in entries]))
 
 
-def _shows_in_cleaned(entry: Entry, skipped: Sequence[Learned], booleans: Collection[str]) -> bool:
+def _shows_in_cleaned(entry: LogEntry, skipped: Sequence[Learned], booleans: Collection[str]) -> bool:
     if entry.step in SHAPING_STEPS or any(entry.rule is step for step in skipped):
         return False
     # A boolean column shows the level `missing` as null, which is what the file had.
@@ -112,7 +119,7 @@ def _shows_in_cleaned(entry: Entry, skipped: Sequence[Learned], booleans: Collec
     return not (is_filled_boolean and entry.after is not None and list(entry.after.seen_levels()) == [MISSING_LABEL])
 
 
-def _without_cells_of_removed_rows(entries: list[Entry]) -> list[Entry]:
+def _without_cells_of_removed_rows(entries: list[LogEntry]) -> list[LogEntry]:
     """A row that was repaired and later removed differs from the file only in being absent."""
     # Rows are removed from the job's own dataset only, never from a test dataset.
     removed = [entry.rows for entry in entries if entry.kind == "removed"]
@@ -139,7 +146,7 @@ def _number_and_label(cells: Column | None, size: int) -> tuple[Column, Column]:
 
 
 def readable_changes(stored: Table, *, with_source: bool) -> Table:
-    """Rows of a stored log, with one `before` and one `after` that hold numbers and labels alike."""
+    """Convert a stored log for users: `before` and `after` each become one column of numbers and labels."""
     columns = {"row": Column("number", stored.index), "column": stored["column"], "step": stored["step"]}
     for side in ("before", "after"):
         labels = stored[f"{side}_label"]
@@ -153,7 +160,7 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
 
 
 def changes_in_cleaned(stored: Table) -> Table:
-    """The rows of a stored log by which `stage=cleaned` differs in value from the file."""
+    """Select the entries of a stored log in which a value changed, and not only its spelling."""
     if "kind" not in stored.columns:
         return stored
     is_parsed = stored["kind"].per_row([kind == "parsed" for kind in stored["kind"].levels], False)
@@ -164,6 +171,8 @@ def changes_in_cleaned(stored: Table) -> Table:
 
 @dataclass
 class RuleLog:
+    """Records the changes of one rule."""
+
     log: ChangeLog
     tally: _Tally
     by_cell: bool
@@ -174,28 +183,30 @@ class RuleLog:
             counts = self.tally.cells_parsed if kind == "parsed" else self.tally.cells_changed
             counts[name] = counts.get(name, 0) + len(rows)
             cells = before.take(rows), after.take(rows)
-            self.log.entries.append(Entry(self.log.source, self.tally.step, kind, index[rows], name, *cells, self.rule))
+            self.log.entries.append(
+                LogEntry(self.log.source, self.tally.step, kind, index[rows], name, *cells, self.rule)
+            )
 
     def columns(self, before: Table, after: Table) -> None:
-        """Record a change that kept the rows."""
+        """Record the changes between two tables that have the same rows."""
         touched = [name for name, column in after.columns.items() if before.columns.get(name, column) is not column]
         if self.by_cell:
             for name in touched:
                 rows = changed_rows(before[name], after[name])
-                was_gap = before[name].take(rows).missing()
-                self.cells(name, "changed", after.index, rows[~was_gap], before[name], after[name])
-                self.cells(name, "filled", after.index, rows[was_gap], before[name], after[name])
+                was_missing = before[name].take(rows).missing()
+                self.cells(name, "changed", after.index, rows[~was_missing], before[name], after[name])
+                self.cells(name, "filled", after.index, rows[was_missing], before[name], after[name])
         else:
             self.tally.columns_transformed = touched
         self.tally.columns_added = [name for name in after.columns if name not in before.columns]
         self.tally.columns_removed = [name for name in before.columns if name not in after.columns]
 
     def rows(self, before: Table, after: Table) -> None:
-        """Record a change that kept the columns."""
+        """Record the rows that were removed or added between two tables."""
         if after.index is before.index:
             return
         removed = before.index[~np.isin(before.index, after.index) & (before.index != SYNTHETIC_ROW)]
         self.tally.rows_removed += len(removed)
         self.tally.rows_added += len(after) - len(before) + len(removed)
         if len(removed):
-            self.log.entries.append(Entry(self.log.source, self.tally.step, "removed", removed))
+            self.log.entries.append(LogEntry(self.log.source, self.tally.step, "removed", removed))

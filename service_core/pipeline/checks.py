@@ -1,4 +1,4 @@
-"""Whether a well-formed spec makes sense for a table. All of this runs before a job is queued."""
+"""Checking that a valid spec suits a table. All of these checks run before a job is queued."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,12 +22,12 @@ _NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "
 
 
 def check_columns(spec: Spec, table: Table) -> None:
-    """The checks that must pass before the `clean` rules can run."""
+    """Run the checks that must pass before the `clean` rules can run."""
     refuse_if_any("invalid_spec", [*_role_errors(spec), *_derived_errors(spec), *_clean_errors(spec, table)])
 
 
 def check_job(spec: Spec, features: Table, context: Context) -> None:
-    """`spec` is resolved."""
+    """Check a resolved spec's task, steps and model against the features."""
     errors = [*_task_errors(spec, context)]
     if spec.model and spec.task and not spec.members():
         assigned = assign_inputs(spec, features, context)
@@ -43,6 +43,7 @@ def check_job(spec: Spec, features: Table, context: Context) -> None:
 
 
 def check_steps(spec: Spec, features: Table, context: Context, other_errors: Sequence[FieldError] = ()) -> None:
+    """Check the fitted steps, and report their errors together with `other_errors`."""
     refuse_if_any("invalid_spec", [*_step_errors(spec, features, context), *other_errors])
     _check_magnitudes(features, context)
     for step, assignments in assign_inputs(spec, features, context).items():
@@ -55,7 +56,7 @@ def check_steps(spec: Spec, features: Table, context: Context, other_errors: Seq
 
 
 def estimate_width(spec: Spec, rows: Table) -> int:
-    """About how many columns there are after encoding."""
+    """Estimate the number of columns after encoding."""
     assigned = assign_inputs(spec, rows, Context())
     return len(rows.columns) + sum(rule.added_width(rows, names) for step in assigned.values() for rule, names in step)
 
@@ -64,8 +65,8 @@ def _error(pointer: str, message: str) -> FieldError:
     return FieldError(pointer=pointer, message=message)
 
 
-def _located(pointer: str, fault: SpecError) -> FieldError:
-    return _error(f"{pointer}/{fault.key}" if fault.key else pointer, fault.message)
+def _located(pointer: str, error: SpecError) -> FieldError:
+    return _error(f"{pointer}/{error.key}" if error.key else pointer, error.message)
 
 
 def _unsuited(method: str, names: list[str], table: Table) -> str:
@@ -114,21 +115,21 @@ def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[Fiel
     for step in FITTED_STEPS:
         covered: set[str] = set()
         for position, rule in enumerate(spec.rules(step)):
-            faults = [*_column_errors(rule, features, context)]
+            errors = [*_column_errors(rule, features, context)]
             if not rule.is_off:
-                faults += rule.spec_errors(context)
+                errors += rule.spec_errors(context)
             if rule.needs_target and spec.target is None:
-                faults.append(SpecError("", f"'{rule.method}' needs a `target`."))
+                errors.append(SpecError("", f"'{rule.method}' needs a `target`."))
             shapes_first = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
             if shapes_first and (shaped := sorted(unshaped.intersection(rule.columns or ()))):
-                faults.append(
+                errors.append(
                     SpecError("columns", f"`encode` needs {listed(shaped)} in its own units. Leave it out here.")
                 )
             if rule.is_exclusive:
                 if twice := sorted(covered.intersection(rule.columns or ())):
-                    faults.append(SpecError("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
+                    errors.append(SpecError("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
                 covered.update(rule.columns or ())
-            yield from (_located(spec.pointer(step, position), fault) for fault in faults)
+            yield from (_located(spec.pointer(step, position), error) for error in errors)
 
 
 def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[SpecError]:
@@ -170,13 +171,13 @@ def _model_errors(spec: Spec, model: Model, context: Context) -> Iterator[FieldE
         instead = default_model(spec.task).method
         message = f"'{model.method}' does not do {spec.task}. Use '{instead}', or set `task`."
         yield _error("/spec/model/method", message)
-    yield from (_located("/spec/model", fault) for fault in model.spec_errors(context))
+    yield from (_located("/spec/model", error) for error in model.spec_errors(context))
     if not model.takes_weights and any(rule.weights_rows for rule in spec.active_rules()):
         yield _error("/spec/balance", f"'{model.method}' takes no weights. Use `oversample`.")
 
 
 def _input_errors(model: Model, features: Table, assigned: list[Assignment]) -> Iterator[FieldError]:
-    """What the steps leave that the model cannot take."""
+    """Report the labels and missing values that the steps would leave, and that the model cannot take."""
     encoded = {name for rule, names in assigned if rule.encodes for name in names}
     if raw := [name for name, column in features.columns.items() if column.kind != "number" and name not in encoded]:
         yield _error("/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded.")
@@ -185,8 +186,10 @@ def _input_errors(model: Model, features: Table, assigned: list[Assignment]) -> 
     filled = {name for rule, names in assigned if rule.imputes for name in names}
     blanked = {name for rule, names in assigned if rule.makes_missing for name in names}
     unfilled = features.without(filled).columns
-    if gaps := [name for name, column in unfilled.items() if name in blanked or column.missing().any()]:
-        message = f"'{model.method}' cannot take the gaps in {listed(gaps)}. Impute them, or use 'boosting'."
+    if incomplete := [name for name, column in unfilled.items() if name in blanked or column.missing().any()]:
+        message = (
+            f"'{model.method}' cannot take the missing values in {listed(incomplete)}. Impute them, or use 'boosting'."
+        )
         yield _error("/spec/impute", message)
 
 

@@ -1,4 +1,7 @@
-"""Which decimal mark a column of new rows has. `1.250` read with the other one is off by a factor of 1,000."""
+"""Choosing the decimal mark for a number column of new rows.
+
+A cell such as `1.250` is ambiguous, and reading it with the wrong mark is off by a factor of 1,000.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -13,19 +16,20 @@ from service_core.formats.values.parsing import Parsed, parse_column
 from service_core.problems import notice, number_in_words, quoted
 from service_core.table import Array
 
-# Times larger or smaller than any training value.
-_ODD = 2
-_ABSURD = 100
+# A value that is this many times larger or smaller than any in training is worth a warning about its decimal mark.
+_SUSPICIOUS_FACTOR = 2
+# From this factor, the other mark is taken if it gives a plausible value.
+_IMPLAUSIBLE_FACTOR = 100
 
 
 class Range(NamedTuple):
-    """Of a column's training values."""
+    """The smallest and the largest of a column's training values."""
 
     low: float
     high: float
 
     def misses_by(self, values: Array, factor: float) -> Array:
-        """Which values are so many times larger or smaller than all of these."""
+        """Return a mask of the values whose magnitude is `factor` times larger or smaller than any in this range."""
         largest = max(abs(self.low), abs(self.high))
         smallest = max(self.low, -self.high, 0)
         sizes = abs(values)
@@ -33,21 +37,28 @@ class Range(NamedTuple):
 
 
 class Marked(NamedTuple):
+    """A column that was parsed with one decimal mark."""
+
     schema: ColumnSchema  # with the mark that was used
     parsed: Parsed
     notices: Sequence[Notice] = ()
 
 
 def changed_mark(schemas: Sequence[ColumnSchema], shown: Mapping[str, Decimal | None]) -> Decimal | None:
-    """The mark that the file has gone over to, if any. A column that shows its stored mark says nothing of others."""
+    """Return the mark to which the file has switched since training, if any.
+
+    A column that still shows its training mark is no evidence about the other columns.
+    """
     marks = {mark for schema in schemas if (mark := shown.get(schema.name)) not in (None, schema.decimal or ".")}
     return marks.pop() if len(marks) == 1 else None
 
 
 def read_numbers(cells: Cells, schema: ColumnSchema, trained: Range | None) -> Marked:
-    """Under the schema's mark, unless a cell proves the other, or only the other makes sense of the values."""
+    """Parse a column with the schema's mark, unless a cell proves the other mark or only that one is plausible."""
     usual = Marked(schema, parse_column(cells, schema))
-    is_doubtful = trained is not None and _has_open_cell(cells, trained.misses_by(usual.parsed.column.values, _ODD))
+    is_doubtful = trained is not None and _has_ambiguous_cell(
+        cells, trained.misses_by(usual.parsed.column.values, _SUSPICIOUS_FACTOR)
+    )
     # Cells that were read at Arrow's speed have no text, and all agree with the mark.
     if usual.parsed.text is None and not is_doubtful:
         return usual
@@ -57,8 +68,8 @@ def read_numbers(cells: Cells, schema: ColumnSchema, trained: Range | None) -> M
     return _likelier(usual, _with_other_mark(cells, schema), trained) if trained and is_doubtful else usual
 
 
-def _has_open_cell(cells: Cells, mask: Array) -> bool:
-    """Whether one of the masked cells can be read with either mark."""
+def _has_ambiguous_cell(cells: Cells, mask: Array) -> bool:
+    """Whether any of the masked cells can be read with either mark."""
     if not mask.any():
         return False
     quantities = map(read_quantity, as_text(cells.take(np.flatnonzero(mask))).seen_levels())
@@ -71,16 +82,16 @@ def _with_other_mark(cells: Cells, schema: ColumnSchema) -> Marked:
 
 
 def _likelier(usual: Marked, other: Marked, trained: Range) -> Marked:
-    """Where no cell proves the mark, and the usual one gives values unlike those in training."""
+    """Choose between the two readings of a column in which no cell proves the mark, by the training range."""
     rows = np.flatnonzero(abs(usual.parsed.column.values - other.parsed.column.values) > 0)
     as_usual, as_other = (each.parsed.column.values[rows] for each in (usual, other))
-    if not len(rows) or trained.misses_by(as_other, _ODD).any():
+    if not len(rows) or trained.misses_by(as_other, _SUSPICIOUS_FACTOR).any():
         return usual
-    taken, left = (other, usual) if trained.misses_by(as_usual, _ABSURD).any() else (usual, other)
-    read, unread = (number_in_words(each.parsed.column.values[rows[0]]) for each in (taken, left))
+    taken, rejected = (other, usual) if trained.misses_by(as_usual, _IMPLAUSIBLE_FACTOR).any() else (usual, other)
+    read, unread = (number_in_words(each.parsed.column.values[rows[0]]) for each in (taken, rejected))
     message = (
         f"No cell of {quoted(usual.schema.name)} shows its decimal mark. Row {rows[0]} was read as {read}, but may be "
         f"{unread}; training ran from {number_in_words(trained.low)} to {number_in_words(trained.high)}. "
-        f"For the other reading, send `decimal={left.schema.decimal or '.'}`."
+        f"For the other reading, send `decimal={rejected.schema.decimal or '.'}`."
     )
     return taken._replace(notices=[notice("ambiguous_number", message, [usual.schema.name])])

@@ -17,25 +17,26 @@ else:
 
 
 class Split(Document):
-    """How rows are held out. Parts and folds are scikit-learn's for `random_state=seed`."""
+    """How rows are held out. The test part and the folds are those that scikit-learn gives for `random_state=seed`."""
 
     strategy: Literal["holdout", "kfold", "loo", "group", "time"] = "holdout"
     """`holdout` keeps a test part and runs K-fold CV on the rest. `group` keeps each value of `column` in one fold.
     `time` always validates on later rows than it trained on."""
     test_size: float = optional(ge=0, lt=1)
-    """The test part's share of the rows. Default 0.2 for `holdout`, else 0."""
+    """The share of the rows that is held out as the test part. Default: 0.2 for `holdout`, and otherwise 0."""
     folds: int | None = Field(default=5, ge=2)
-    """The number of folds. Null is a plain hold-out with no CV."""
+    """The number of cross-validation folds. Null skips cross-validation."""
     repeats: int = Field(default=1, ge=1, le=1000)
     """How often K-fold CV is repeated, with new shuffles."""
     shuffle: bool = optional()
-    """Whether rows are shuffled first. Default true; never for `time`."""
+    """Whether the rows are shuffled before they are split. Default: true, except for `time`."""
     stratify: bool | None = optional()
-    """Keep the target's distribution alike in all parts. Default true for classes; numbers use quantile bins."""
+    """Whether every part gets the same distribution of the target. Default: true for classification. For regression,
+    the target's quantile bins are used."""
     column: str | None = optional()
     """The column that holds the groups or the times."""
     gap: int | None = optional(ge=0, le=10**9)
-    """For `time`: how many distinct times lie unused between the training rows and those that are scored."""
+    """For `time`, the number of distinct times that are left out between the training rows and the scored rows."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,14 +69,16 @@ class Split(Document):
 
 
 class BiasVarianceOptions(Document):
-    """The decomposition of the pipeline's error."""
+    """The bias/variance decomposition of the pipeline's error."""
 
     rounds: int | None = optional(ge=0, le=10_000)
-    """Bootstrap rounds. Default: up to 50, fewer on large tables. 0 leaves only the scores and `from_folds`."""
+    """The number of bootstrap rounds. Default: up to 50, and fewer on large tables. 0 turns the diagnostics off,
+    which leaves the scores and `from_folds`."""
     stop_when_steady: bool | None = optional()
-    """Stop before `rounds` once the estimate's own error is under 5%. Default: true unless `rounds` is given."""
+    """Whether to stop before `rounds` once the estimate's Monte Carlo error is under 5%. Default: true, unless
+    `rounds` is given."""
     loss: Loss | None = optional()
-    """`mse` for numbers; `brier` (the default) or `zero_one` for classes."""
+    """The loss that is decomposed: `mse` for regression, and `brier` (the default) or `zero_one` for classification."""
 
     def model_post_init(self, _: object) -> None:
         if self.rounds == 1:
@@ -86,11 +89,14 @@ class Search(Document):
     """Try several specs on the same folds, and keep the best."""
 
     auto: bool | None = optional()
-    """Choose whatever the spec leaves open: the steps, whether to use text columns, and a model or a small blend."""
+    """Whether to choose everything that the spec leaves open: the steps, the use of text columns, and a model or a
+    small blend."""
     grid: dict[str, list[Any]] | None = optional(min_length=1)
-    """Try every combination of these values. A path is such as `model.n_neighbors`, `scaler.method` or `model`."""
+    """The values to try in every combination, by path. Paths look like `model.n_neighbors`, `scaler.method` or
+    `model`."""
     metric: MetricName | None = optional()
-    """What picks the winner. Default `mse` or `brier`."""
+    """The metric by which the best candidate is chosen. Default: `mse` for regression and `brier` for
+    classification."""
 
     def model_post_init(self, _: object) -> None:
         if bool(self.auto) == bool(self.grid):
@@ -125,4 +131,4 @@ class LearningCurveOptions(Document):
     """Training and validation loss against the number of training rows."""
 
     points: int = Field(default=5, ge=2, le=50)
-    """How many sizes to try, from a tenth of the rows to all."""
+    """The number of training sizes, from a tenth of the rows to all of them."""

@@ -1,4 +1,4 @@
-"""Exported pipelines coming back in. They may have been edited, so they are validated like any other input."""
+"""Importing an exported pipeline. It may have been edited, so it is validated like any other input."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ from service_core.table import Column, Table, label_column
 
 
 def import_pipeline(given: Any) -> FittedPipeline:
-    """Check the JSON's shape, then whether its parts fit together."""
+    """Validate a pipeline's JSON, and run trial rows through it to check that its parts fit together."""
     try:
         pipeline = FittedPipeline.model_validate(given)
     except ValidationError as error:
@@ -44,8 +44,8 @@ def import_pipeline(given: Any) -> FittedPipeline:
         _try_formulas(pipeline)
     with _refusing("The expectations do not fit the inputs", "/expect"):
         _try_expectations(pipeline)
-    # A formula could take a made-up row anywhere, so the derived columns get trial cells of their own. Made-up
-    # rows need not meet the expectations either.
+    # Made-up rows need not meet the expectations, and a formula may turn them into values that a later step refuses.
+    # The trial therefore skips both, and gives the derived columns made-up cells of their own.
     fields = {name: getattr(pipeline, name) for name in FittedPipeline.model_fields.keys() - {"derive", "expect"}}
     _try_steps_and_model(FittedPipeline.model_construct(**fields))
     return pipeline
@@ -57,7 +57,7 @@ def _try_formulas(pipeline: FittedPipeline) -> None:
     derived = derive(Table(sources, np.arange(MIN_DRIFT_ROWS)), formulas, is_training=False)
     for column in pipeline.inputs:
         if column.name in formulas and derived[column.name].kind != column.type:
-            raise TypeError(f"{quoted(column.name)} is no {column.type}")
+            raise TypeError(f"{quoted(column.name)} is not a {column.type}")
 
 
 def _try_expectations(pipeline: FittedPipeline) -> None:
@@ -84,6 +84,7 @@ def _try_steps_and_model(pipeline: FittedPipeline) -> None:
 
 @contextmanager
 def _refusing(cause: str, pointer: str) -> Iterator[None]:
+    """Turn any error of a trial run into an `invalid_pipeline` problem."""
     try:
         yield
     except (LookupError, ValueError, TypeError, ArithmeticError, Problem) as error:
@@ -103,12 +104,12 @@ def _try_model(pipeline: FittedPipeline, trial: RawTable) -> None:
         if predicted.shape != ((MIN_DRIFT_ROWS, len(model.classes)) if model.classes else (MIN_DRIFT_ROWS,)):
             raise ValueError("its predictions have the wrong shape")
         if model.classes and (predicted.min() < 0 or not np.allclose(predicted.sum(axis=1), 1)):
-            raise ValueError("its predictions are no probabilities")
+            raise ValueError("its predictions are not probabilities")
     predict(pipeline, trial, PredictOptions())
 
 
 def _trial_cells(column: InputColumn) -> Column:
-    """Typical and empty cells take each step through both of its branches, in a batch that is checked for drift."""
+    """Make up a column of alternating present and missing values, long enough for the drift test to run too."""
     if column.type in ("category", "text"):
         cells = label_column([next(iter(column.levels or ()), None), None])
     else:

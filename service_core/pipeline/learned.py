@@ -1,4 +1,4 @@
-"""The union of all that steps and models learn, by which a saved pipeline is read back."""
+"""The union types of all fitted steps and all fitted models, with which a saved pipeline is parsed."""
 
 from functools import reduce
 from operator import or_
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     FittedModel = Fitted
 else:
     FittedModel = Annotated[reduce(or_, _FITTED), Discriminator("family")]
-    # Tagged, so that a faulty step is reported once and not against every class in the union.
+    # Tagged, so that an invalid step is reported once and not against every class in the union.
     LearnedStep = Annotated[
         reduce(or_, (Annotated[kind, Tag(kind.__name__)] for kind in _LEARNED)),
         Discriminator(_class_name, custom_error_type="step", custom_error_message="Unknown `step` or `method`"),

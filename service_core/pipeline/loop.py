@@ -44,7 +44,7 @@ class FittedSteps:
         return replace(self, cleaning=cleaning, shaping=[learned for learned in steps if learned.step in SHAPING_STEPS])
 
     def align(self, table: Table, log: ChangeLog | None = None) -> Table:
-        """Take `Male` for `male`, `3.0` for `3` and `1` for `true`, where training saw only the other spelling."""
+        """Give labels their training spelling, such as `male` for `Male`, `3` for `3.0` and `true` for `1`."""
         changed = {}
         for name, counts in self.levels.items():
             if name not in table.columns:
@@ -57,6 +57,7 @@ class FittedSteps:
         return table.updated(changed)
 
     def clean(self, aligned: Table, log: ChangeLog | None = None) -> Table:
+        """Apply the cleaning steps, and drop the helper columns."""
         return apply_all(self.cleaning, aligned, log).without(self.helpers)
 
     def skips_when_cleaning(self, learned: Learned) -> bool:
@@ -67,6 +68,7 @@ class FittedSteps:
         return apply_all([step for step in self.cleaning if not self.skips_when_cleaning(step)], aligned, log)
 
     def shape(self, cleaned: Table) -> Table:
+        """Apply the shaping steps to cleaned rows, which gives the features that the model gets."""
         ready = apply_all(self.shaping, cleaned)
         _check_overflow(self.shaping, ready)
         return ready
@@ -99,12 +101,12 @@ class StepsFit(NamedTuple):
 
 
 def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None = None) -> StepsFit:
-    """This is handed training rows only, which is why nothing leaks."""
+    """Fit every step in order. It is given the training rows only, so no step can leak from other rows."""
     prediction_range = _prediction_range(spec, train, context)
     cleaning, defaults, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
     advice = "Clipping or imputing would keep them."
     context.notices += dropped_rows_notices(len(train), len(cleaned), "In training, outlier and impute rules", advice)
-    # Letting go of the numbers keeps a fold to two copies of its rows.
+    # Only the labels are still needed. Freeing the numbers keeps a fold at two copies of its rows.
     train = train.only(train.names_of("category", "text"))
     cleaned = cleaned.without(context.helpers)
     shaping, _, ready = _fit_stage(spec, SHAPING_STEPS, cleaned, context, log)
@@ -125,7 +127,10 @@ def _prediction_range(spec: Spec, train: Table, context: Context) -> PredictionR
 
 
 def known_levels(name: str, column: Column, steps: Sequence[Learned]) -> dict[str, int]:
-    """With their counts. Free text is not kept, other than what a step looks up."""
+    """Return the levels that a pipeline stores for a column, with their counts.
+
+    Free text is not stored, apart from the texts that a step looks up.
+    """
     counts = column.seen_levels()
     if column.kind != "text":
         return counts
@@ -156,7 +161,8 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
 
 
 def _still_there(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
-    """What earlier rules of the chain left of these columns and, for a rule that names none, what they made."""
+    """Return the columns for a rule in a chain: those of `names` that earlier rules kept, and their new columns if
+    the rule names none."""
     covered = set(names)
     return [name for name in train.columns if name in covered or (not rule.columns and name not in at_start)]
 
@@ -167,7 +173,7 @@ def _fit_rule(
     try:
         learned = rule.fit(train, names, context)
     except ValidationError as error:
-        # Learned parameters refuse to be infinite.
+        # The fitted parameters overflowed, and their validation refuses infinity.
         raise too_large(_extreme(train, names)) from error
     resampled = learned.resample(train, context)
     if len(resampled) < min(2, len(train)):

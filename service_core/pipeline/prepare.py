@@ -1,4 +1,7 @@
-"""Everything before the split: columns, clean, derive, duplicates and the target. None of it learns a statistic."""
+"""The steps before the split: `columns`, `clean`, `derive`, `duplicates`, `expect`, and encoding the target.
+
+None of them learns a statistic, so they can run on all rows without leaking.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -50,7 +53,7 @@ _MERGE_SPELLINGS = CleanRule(method="labels")
 
 @dataclass(frozen=True)
 class Removed:
-    """The rows that were gone before the split."""
+    """The number of rows that were removed before the split, by reason."""
 
     duplicates: int
     missing_target: int
@@ -63,7 +66,7 @@ class Removed:
 
 @dataclass(frozen=True)
 class Prepared:
-    """The surviving rows, in file order."""
+    """The rows that remain after the steps before the split, in file order."""
 
     spec: Spec  # as it was sent
     table: Table  # all columns, with `target` set
@@ -72,7 +75,7 @@ class Prepared:
     target: Target | None
     repairs: list[Repair]
     copies: Array | None  # rows with equal values here must share a fold
-    units: Array | None  # by source row: what the split keeps together
+    units: Array | None  # by source row: the group, time or set of copies that the split keeps together
     removed: Removed
     expectations: list[ExpectationResult]
     notices: list[Notice]
@@ -91,7 +94,7 @@ class Prepared:
         return StoredDuplicates(rule=self.spec.duplicates, ids=_declared_ids(self.spec) or None)
 
     def inputs(self, rows: Table) -> Table:
-        """The columns that the fit loop gets."""
+        """Select the columns that the fitted steps take."""
         return rows.only(with_notes(self.roles.features + self.roles.helpers, self.roles.notes))
 
     def context(self, spec: Spec) -> Context:
@@ -110,6 +113,7 @@ class Prepared:
 
 
 def prepare(dataset: Dataset, spec: Spec) -> Prepared:
+    """Run the steps before the split, and give each column its role."""
     log = ChangeLog()
     typed, schemas, notices, as_read = retype(dataset, spec, log)
     check_columns(spec, typed)
@@ -177,6 +181,7 @@ def _no_longer_boolean(schemas: dict[str, ColumnSchema], table: Table) -> dict[s
 
 
 def by_source_row(table: Table, values: Array | None) -> Array | None:
+    """Reindex one value for each row of the table by source row number, so that any subset can look its values up."""
     if values is None:
         return None
     spread = np.zeros(int(table.index.max()) + 1, dtype=values.dtype)
@@ -197,7 +202,7 @@ def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
 
 
 def _rows_with(name: str | None, table: Table, step: str, log: ChangeLog, notices: list[Notice]) -> Table:
-    """The rows that have a value in this column, if there is such a column."""
+    """Drop the rows in which the column `name` is missing. If `name` is None, keep all rows."""
     if name is None:
         return table
     kept = table.take(~table[name].missing())
@@ -209,13 +214,14 @@ def _rows_with(name: str | None, table: Table, step: str, log: ChangeLog, notice
 
 
 def _task_notices(spec: Spec, target: Target, y: Array) -> list[Notice]:
+    """Warn if a regression target has so few whole numbers that they may be class codes."""
     if spec.task or target.classes or len(np.unique(y[:1000])) > _FEW_VALUES:
         return []
     values = np.unique(y)
     if len(values) > min(_FEW_VALUES, len(y) / 3) or (values % 1).any():
         return []
     message = (
-        f"{quoted(target.name)} has only {len(values)} whole numbers, and was predicted as an amount. "
+        f"{quoted(target.name)} has only {len(values)} whole numbers, and was treated as a regression target. "
         "If they are codes for classes, these scores mean nothing."
     )
     return [notice("task_assumed", message, [target.name], task="classification")]
@@ -226,6 +232,7 @@ def _declared_ids(spec: Spec) -> list[str]:
 
 
 def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
+    """Warn about rows that share an id but differ in their values."""
     if spec.duplicates.key:
         return []
     keys = _declared_ids(spec) or [name for name in table.columns if names_an_entity(name)]
@@ -233,13 +240,14 @@ def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
 
 
 def _with_sorted_texts(table: Table, roles: Roles) -> Table:
-    """As categories are, so that what is learned from them does not depend on the order of the rows."""
+    """Sort the levels of text features, so that what is learned from them does not depend on the order of the rows."""
     texts = [name for name in roles.features if table[name].kind == "text"]
     return table.updated({name: with_sorted_levels(table[name]) for name in texts})
 
 
 def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[str]]]:
-    """Spellings merge first, unless the spec places that rule itself or turns it off."""
+    """Pair each `clean` rule with its columns. The default `labels` rule comes first, unless the spec lists or
+    disables it."""
     rules = spec.clean_rules()
     if not any((rule.merges_spellings or rule.is_off) and not rule.columns for rule in rules):
         rules = [_MERGE_SPELLINGS, *rules]

@@ -1,4 +1,4 @@
-"""The spec with every default filled in, once it is known to suit the data."""
+"""Resolving a spec: filling in the defaults that depend on the data, such as the task, the features and the model."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from service_core.pipeline.spec import Spec, default_model
 
 
 def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -> Spec:
+    """Return the spec with every default filled in, after checking that it suits the data."""
     filled: dict[str, Any] = {
         "features": prepared.roles.features,
         "split": _resolved_split(spec.split, prepared.target, has_test_dataset),

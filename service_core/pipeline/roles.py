@@ -1,4 +1,4 @@
-"""What each column is for: the target, a feature, an id that comes along, or nothing."""
+"""Giving each column its role (target, feature, id or unused), and describing the target."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ _NO_OPTIONS = ColumnOptions()
 
 @dataclass(frozen=True)
 class Roles:
+    """The columns of a job, by role."""
+
     features: list[str]
     ids: list[str]
     helpers: list[str]  # not features, but rules need them, in new rows too
@@ -50,7 +52,9 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
         for reason, names in left_out.items()
     ]
     if empty := left_out.get(_EMPTY):
-        notices.append(notice("empty_column", f"There are no values in {listed(empty)}, so it is no feature.", empty))
+        notices.append(
+            notice("empty_column", f"There are no values in {listed(empty)}, so it is not used as a feature.", empty)
+        )
     if not features and spec.search and spec.search.auto and (texts := free_text_names(table, spec)):
         return assign_roles(table, spec.model_copy(update={"features": texts}))
     if spec.target and not features:
@@ -72,14 +76,14 @@ def feature_names(table: Table, spec: Spec) -> list[str]:
 
 
 def free_text_names(table: Table, spec: Spec) -> list[str]:
-    """The text columns to which neither their name nor the spec gives another role."""
+    """Return the text columns that are not ids by their name, and to which the spec gives no role."""
     spoken_for = {spec.target, spec.split and spec.split.column}
     spoken_for |= {name for name, options in spec.columns.items() if options.role}
     return [name for name in table.names_of("text") if name not in spoken_for and not names_an_entity(name)]
 
 
 def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | None]:
-    """`feature`, `id` or None; and the reason, where it was not the user who left the column out."""
+    """Return `feature`, `id` or None, and the reason if a column was left out automatically."""
     options = spec.columns.get(name, _NO_OPTIONS)
     if name == spec.target or options.role == "ignore" or column.kind == "note":
         return None, None
@@ -97,15 +101,17 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
 
 
 def note_columns(table: Table) -> dict[str, str]:
+    """Map each column that has a note column to the name of that note column."""
     return {table[note].sources[0]: note for note in table.names_of("note")}
 
 
 def with_notes(names: Iterable[str], notes: Mapping[str, str]) -> list[str]:
-    """Each name, followed by its note column's."""
+    """Return the names, each followed by the name of its note column if it has one."""
     return [each for name in names for each in (name, notes.get(name)) if each is not None]
 
 
 def _helpers(spec: Spec, features: list[str]) -> list[str]:
+    """Return the columns that are not features, but that a rule needs, such as the `by` of an imputation."""
     needed = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
     used = {*features, *sources_of(needed_for(features, spec.derive))}
     for rule in spec.clean_rules():
@@ -117,6 +123,8 @@ def _helpers(spec: Spec, features: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Target:
+    """The column to predict and, for classification, its classes."""
+
     name: str
     task: Task
     classes: Column | None = None  # one row for each class, in sorted order
@@ -138,7 +146,7 @@ class Target:
         return as_booleans(self.classes) if self.is_boolean else as_integers(self.classes)
 
     def encode(self, column: Column) -> Array:
-        """Numbers as they are; classes as positions in `classes`, with -1 for any other value."""
+        """Return regression targets unchanged, and classes as positions in `classes`, with -1 for any other value."""
         if self.classes is None:
             return column.values
         if not column.has_levels:
@@ -150,7 +158,7 @@ class Target:
 
 
 def describe_target(name: str, column: Column, spec: Spec) -> Target:
-    """`column` holds the rows that have a target."""
+    """Infer the task and the classes from the target column, which must have no missing values."""
     if column.kind == "datetime":
         raise _bad_target(name, "holds dates. Predict a number, such as a count of days.")
     column = with_sorted_levels(column) if column.has_levels else column

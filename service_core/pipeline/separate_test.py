@@ -1,4 +1,4 @@
-"""A separate test dataset, read as new rows are and checked against the training rows."""
+"""Reading a separate test dataset as new rows are read, and checking it against the training rows."""
 
 from dataclasses import replace
 
@@ -28,7 +28,10 @@ from service_core.table import Table, join_columns
 
 
 def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
-    """Every row is kept. Its `target` is NaN or -1 where a row has none, and None if no row has one."""
+    """Return every row of the test dataset, prepared like the training rows, and the warnings about them.
+
+    The table's `target` is NaN or -1 where a row has none, and is None if no row has one.
+    """
     try:
         new = _read_as_new_rows(dataset, prepared)
     except Problem as problem:
@@ -39,17 +42,19 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     notices += _overlap(prepared.table, rows)
 
     target = prepared.target
-    if target is None or target.name not in rows.columns or (gaps := rows[target.name].missing()).all():
+    if target is None or target.name not in rows.columns or (is_unlabelled := rows[target.name].missing()).all():
         return rows, notices
     y = target.encode(rows[target.name])
-    if target.classes and (unknown := (y < 0) & ~gaps).any():
+    if target.classes and (unknown := (y < 0) & ~is_unlabelled).any():
         detail = (
             f"The test dataset has {listed(as_text(rows[target.name].take(unknown)).seen_levels())} in "
             f"{quoted(target.name)}, which training does not. If it is another spelling, add a `map` rule to `clean`."
         )
         raise Problem("bad_target", detail, pointer="/test_dataset_id")
-    if gaps.any():
-        message = f"{counted(int(gaps.sum()), 'test row')} have no target. They are transformed, but not scored."
+    if is_unlabelled.any():
+        message = (
+            f"{counted(int(is_unlabelled.sum()), 'test row')} have no target. They are transformed, but not scored."
+        )
         notices.append(notice("rows_left_out", message, [target.name], "info"))
     return replace(rows, target=y), notices
 
@@ -91,7 +96,10 @@ def _with_unread_cells_as_text(new: NewRows) -> Table:
 
 
 def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
-    """Under the other order a job would blank the cells that show this one, and misread the rest."""
+    """Use the day order that the test dataset's own cells prove.
+
+    With the other order, the job would silently lose those cells and misread the rest.
+    """
     if schema.type != "datetime" or schema.format:
         return schema
     source = match_names([schema.name], raw.columns).get(schema.name)
@@ -100,6 +108,7 @@ def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
 
 
 def _overlap(train: Table, test: Table) -> list[Notice]:
+    """Warn about test rows that are also in the training data."""
     shared = [name for name, column in test.columns.items() if column.has_levels == train[name].has_levels]
     both = Table({name: join_columns([train[name], test[name]]) for name in shared}, np.arange(len(train) + len(test)))
     first = first_copies(list(both.columns.values()))

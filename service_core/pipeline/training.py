@@ -1,4 +1,4 @@
-"""Training a model on model-ready rows, whichever classes those rows happen to hold."""
+"""Fitting a model on model-ready rows, which in a fold may lack some of the classes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from service_core.table import Array, Table
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model with its steps. Folds, the test part and new rows are all predicted by one of these."""
+    """A fitted model with its fitted steps. Validation, test and new rows are all predicted through this class."""
 
     steps: FittedSteps
     predictor: Predictor
@@ -40,6 +40,7 @@ class TrainedModel:
 
 
 def train_model(model: Model, steps: FittedSteps, ready: Table, context: Context) -> TrainedModel:
+    """Fit the model. With no features or a single class, a constant prediction is fitted instead."""
     classes = np.flatnonzero(np.bincount(ready.y)).tolist() if context.n_classes else []
     if len(classes) < context.n_classes:
         ready = replace(ready, target=np.searchsorted(classes, ready.y))
@@ -49,13 +50,13 @@ def train_model(model: Model, steps: FittedSteps, ready: Table, context: Context
     try:
         predictor = model.fit(ready, own_context)
     except ValidationError as error:
-        # Fitted parameters refuse to be infinite.
+        # The fitted parameters overflowed, and their validation refuses infinity.
         raise too_large(ready.names_of("number")) from error
     context.training_curve = own_context.training_curve
     return TrainedModel(steps, predictor, classes, context.n_classes)
 
 
-def blended(shares: Iterable[tuple[float, Array]]) -> Array:
-    """The sum of weighted predictions."""
-    (weight, total), *others = shares
+def blended(weighted: Iterable[tuple[float, Array]]) -> Array:
+    """Return the weighted sum of several predictions."""
+    (weight, total), *others = weighted
     return sum((weight * each for weight, each in others), weight * total) if others else total

@@ -1,1 +1,1 @@
-"""One file for each step: the rule that a user writes, and what it learned."""
+"""The preprocessing steps, one file each. `base.py` describes the interface that they share."""

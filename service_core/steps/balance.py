@@ -1,4 +1,4 @@
-"""Evening out the classes, on training rows alone."""
+"""Class balancing by resampling or by weights. It applies to training rows only."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from service_core.table import SYNTHETIC_ROW, Array, Column, Table
 
 
 class Balanced(Learned):
-    """How the training rows were balanced. Other rows pass untouched."""
+    """How the training rows were balanced. Validation, test and new rows are not affected."""
 
     step: Literal["balance"]
     """The step."""
@@ -25,7 +25,7 @@ class Balanced(Learned):
     class_counts: list[int]
     """The training rows of each class before balancing, with the classes in sorted order."""
     k_neighbors: int | None = optional()
-    """`smote`: the neighbours used, at most one fewer than the smallest class has rows."""
+    """For `smote`, the number of neighbours that was used. It is below the size of the smallest class."""
 
     def resample(self, train: Table, context: Context) -> Table:
         from imblearn.over_sampling import RandomOverSampler
@@ -54,7 +54,7 @@ def _drawn_rows(sampler: Any, train: Table) -> Array:
 
 
 class _Category(NamedTuple):
-    """The encoded columns of one input, as a single column of codes."""
+    """The encoded columns of one input column, collapsed into a single column of codes."""
 
     names: list[str]
     codes: Array
@@ -73,7 +73,11 @@ def _categories(train: Table) -> list[_Category]:
 
 
 def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
-    """Numbers are interpolated. Each category's columns are copied together from a real row, so levels stay real."""
+    """Oversample with SMOTE-NC (Chawla et al., 2002).
+
+    Numbers are interpolated. The encoded columns of a category are copied together from a real row, so that every
+    synthetic row has a real level.
+    """
     from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 
     require_complete(train, list(train.columns), "SMOTE", "/spec/balance")
@@ -103,7 +107,8 @@ class BalanceRule(Rule):
     parameters = {"none": {}, "oversample": {}, "undersample": {}, "smote": {"k_neighbors": 5}, "class_weight": {}}
 
     method: Literal["none", "oversample", "undersample", "smote", "class_weight"]
-    """Repeat rare rows, drop common ones, interpolate new ones, or weight the loss."""
+    """`oversample` repeats rare rows, `undersample` drops common ones, `smote` interpolates new ones, and
+    `class_weight` weights the loss."""
     k_neighbors: int = optional(ge=1, le=1000)
     """`smote`: the neighbours to interpolate towards (5; fewer for a small class)."""
 
@@ -136,7 +141,7 @@ class BalanceRule(Rule):
 
     def check_training_part(self, train: Table) -> None:
         if self.method == "smote" and not train.names_of("number"):
-            # Without numbers, it holds the distance between every two rows.
+            # SMOTEN, which is used without numbers, holds all pairwise distances in memory.
             what = "For SMOTE on labels alone, the number of rows"
             require_at_most(len(train), limits.SMOTE_LABEL_ROWS, what, "Use `oversample`.", "/spec/balance")
 

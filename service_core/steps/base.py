@@ -1,6 +1,8 @@
-"""The anatomy that every step shares. `Rule.fit` returns what it learned, so "not fitted" cannot happen.
+"""The interface that every step shares.
 
-Rules declare what they need and allow. The fit loop and the checks ask them, and never test a name.
+A `Rule` is what the user writes in the spec. Its `fit` returns a `Learned`, which holds the fitted parameters and
+transforms rows. Rules declare their capabilities as properties, so the fit loop and the checks never test a rule's
+name.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +26,7 @@ Show = Callable[[float | str], str]
 
 @dataclass
 class Context:
-    """What a fit knows beside its training rows, and what it reports beside its parameters."""
+    """Information about the job that a fit may need, and a place for the warnings that it raises."""
 
     seed: int = 0
     target: str | None = None
@@ -40,7 +42,7 @@ class Context:
     training_curve: TrainingCurve | None = None
 
     def warn(self, code: WarningCode, names: list[str], message: str, severity: Severity = "warning") -> None:
-        """Raise one notice for all the columns, if there are any. `{columns}` in the message names them."""
+        """Add one warning about all of these columns, if there are any. `{columns}` in the message lists them."""
         if names:
             self.notices.append(notice(code, message.replace("{columns}", listed(names)), names, severity))
 
@@ -49,14 +51,14 @@ class Context:
 
 
 class SpecError(NamedTuple):
-    """Something that a rule or a model cannot do for this job."""
+    """A setting of a rule or a model that does not suit this job."""
 
-    key: str  # its own field that is at fault, or "" for the whole of it
+    key: str  # the offending field, or "" for the rule as a whole
     message: str
 
 
 class Method(Document):
-    """A choice of method, with the parameters that this method takes and no others."""
+    """A method with its parameters. A parameter that belongs to another method is refused."""
 
     parameters: ClassVar[dict[str, dict[str, Any]]]  # each method's parameters and their defaults
     default_method: ClassVar[str | None] = None
@@ -88,7 +90,7 @@ class Method(Document):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """A form can then offer each method's own parameters alone."""
+        """List each method's parameters in the schema, so that a form can show only those."""
         schema = super().__get_pydantic_json_schema__(core_schema, handler)
         handler.resolve_ref_schema(schema)["x-parameters"] = {
             method: list(own) for method, own in cls.parameters.items()
@@ -97,7 +99,7 @@ class Method(Document):
 
     @classmethod
     def defaults_of(cls, method: str) -> dict[str, Any] | None:
-        """A method's parameters and their defaults, or None if it is not one of this step's."""
+        """Return a method's parameters with their defaults, or None if this step has no such method."""
         return cls.parameters.get(method)
 
     @property
@@ -105,12 +107,12 @@ class Method(Document):
         return self.method == "none"
 
     def consulted_columns(self) -> dict[str, str]:
-        """The columns that it reads beside `columns`, by the field that names each."""
+        """Return the columns that the rule reads besides `columns`, keyed by the field that names each."""
         return {}
 
 
 class Learned(Document):
-    """What a rule learned from training rows."""
+    """A fitted rule: the parameters that were learned from the training rows."""
 
     # Whether it repairs single cells, each of which is logged. Other steps change whole columns, by their parameters.
     changes_cells: ClassVar[bool] = False
@@ -123,15 +125,16 @@ class Learned(Document):
     """The method that ran."""
 
     def apply(self, table: Table) -> Table:
-        """Runs on all data. Changes values and columns, never rows."""
+        """Transform any rows. This may change values and columns, but never adds or removes a row."""
         return table
 
     def resample(self, train: Table, context: Context) -> Table:
-        """Runs on training rows only. Changes rows, never columns."""
+        """Drop, add or weight training rows. This never changes the columns."""
         return train
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
-        """Differs from `apply` where it changes the target, or a row's own target would leak into its features."""
+        """Transform the training rows. Override this to transform the target, or to cross-fit where a row's own
+        target would leak."""
         return self.apply(train)
 
     def transform_target(self, values: Array) -> Array:
@@ -141,7 +144,7 @@ class Learned(Document):
         return predictions
 
     def invert(self, table: Table) -> Table:
-        """Undo `apply` as far as possible, on whichever of its columns are there."""
+        """Undo `apply` as far as possible, on those of its columns that the table has."""
         return table
 
     @property
@@ -150,7 +153,7 @@ class Learned(Document):
 
     @property
     def alters_training_rows(self) -> bool:
-        """Whether the model may get something else than `apply` gives for the same rows, dropped rows apart."""
+        """Whether the model is trained on something other than the output of `apply`, apart from dropped rows."""
         return False
 
     @property
@@ -163,20 +166,20 @@ class Learned(Document):
         return []
 
     def in_words(self, name: str, show: Show) -> str | None:
-        """What it learned about a column, for the report. `show` writes one of that column's own values."""
+        """Describe what was learned about a column, for the report. `show` formats one of that column's values."""
         return None
 
     def encoded_columns(self) -> list[str]:
-        """The labels and dates that it turns into numbers."""
+        """Return the label and date columns that this rule turns into numbers."""
         return []
 
     def levels_looked_up(self, name: str) -> Iterable[str]:
-        """The levels of a column that it tells from unseen ones."""
+        """Return the levels of a column that this rule treats differently from unseen ones."""
         return ()
 
 
 class Rule(Method):
-    """What a user writes for a step that is fitted inside every fold."""
+    """The user's settings for a step that is fitted inside every fold."""
 
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
     cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
@@ -187,6 +190,7 @@ class Rule(Method):
     encodes: ClassVar[bool] = False
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
+        """Learn the parameters for the columns `names` from the training rows."""
         raise NotImplementedError
 
     @classmethod
@@ -197,11 +201,12 @@ class Rule(Method):
         yield from ()
 
     def suits(self, column: Column) -> bool:
+        """Whether the rule can be applied to a column of this kind."""
         return column.kind == "number"
 
     @property
     def is_exclusive(self) -> bool:
-        """Whether a column that this rule covers is closed to the step's other rules."""
+        """Whether the step's other rules must skip a column that this rule covers."""
         return True
 
     @property
@@ -214,7 +219,7 @@ class Rule(Method):
 
     @property
     def needs_own_units(self) -> bool:
-        """Whether the columns that it names are closed to the shaping steps before it."""
+        """Whether earlier shaping steps, such as the scaler, must skip the columns that this rule names."""
         return False
 
     @property
@@ -232,30 +237,30 @@ class Rule(Method):
 
     @property
     def shifts_classes(self) -> bool:
-        """Whether the model sees other class shares than the real ones."""
+        """Whether the model is trained on other class priors than the real ones."""
         return False
 
     @property
     def is_steady(self) -> bool:
-        """Whether what it learns varies little between samples, next to a model's weights."""
+        """Whether the fitted parameters vary little between samples, compared with a model's weights."""
         return False
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
-        """What is wrong with this rule for a job with this target."""
+        """Yield the settings of this rule that do not suit the job."""
         yield from ()
 
     def check_values(self, rows: Table, names: list[str]) -> None:
-        """Refuse, before the job is queued, values on which some fit would fail."""
+        """Refuse values on which a fit would fail. This runs before the job is queued."""
 
     def check_training_part(self, train: Table) -> None:
-        """Refuse, likewise, a training part that the method cannot take, such as one that is too large."""
+        """Refuse a training part that the method cannot take, such as one that is too large."""
 
     def cost(self, n_rows: int) -> float:
-        """Its time for each cell, against ridge regression's. A rough guess will do."""
+        """Estimate the fitting time for each cell, relative to ridge regression's. A rough guess will do."""
         return 0
 
     def added_width(self, rows: Table, names: list[str]) -> int:
-        """About how many columns it adds."""
+        """Estimate the number of columns that the rule adds."""
         return 0
 
     def breaks_order(self, name: str, names: list[str]) -> bool:
@@ -266,13 +271,14 @@ class Rule(Method):
         return name in names
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
-        """Whether a linear fit on its output is the same whichever one row the rule was fitted without."""
+        """Whether refitting this rule without any one row leaves a linear model on its output unchanged."""
         return False
 
 
 def require_complete(train: Table, names: list[str], needer: str, pointer: str) -> None:
+    """Refuse columns that are not numeric or that have missing values. `needer` names the method in the message."""
     if unfit := [name for name in names if train[name].kind not in ("number", "encoded")]:
         raise Problem("not_encoded", f"{needer} needs numbers, but {listed(unfit)} is not encoded.", pointer=pointer)
-    if gaps := [name for name in names if train[name].missing().any()]:
-        detail = f"{needer} cannot take the missing values in {listed(gaps)}. Give them an `impute` rule."
+    if incomplete := [name for name in names if train[name].missing().any()]:
+        detail = f"{needer} cannot take the missing values in {listed(incomplete)}. Give them an `impute` rule."
         raise Problem("missing_values", detail, pointer=pointer)

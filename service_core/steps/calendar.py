@@ -1,4 +1,4 @@
-"""Calendar arithmetic on microseconds since 1970."""
+"""Splitting dates into calendar parts, and joining them again. A date is a number of microseconds since 1970."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -12,8 +12,9 @@ _HOUR = 3_600e6
 
 
 def split(moments: Array) -> dict[Part, Array]:
-    gaps = np.isnan(moments)
-    days, time = np.divmod(np.where(gaps, 0, moments), 24 * _HOUR)
+    """Return the year, month, day, weekday and hour of each date. Missing values propagate."""
+    is_missing = np.isnan(moments)
+    days, time = np.divmod(np.where(is_missing, 0, moments), 24 * _HOUR)
     dates = days.astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
     years, month = np.divmod(months.astype(np.int64), 12)
@@ -24,11 +25,11 @@ def split(moments: Array) -> dict[Part, Array]:
         "weekday": (days + 3) % 7,  # 1970 began on a Thursday
         "hour": time / _HOUR,
     }
-    return {part: np.where(gaps, np.nan, values) for part, values in parts.items()}
+    return {part: np.where(is_missing, np.nan, values) for part, values in parts.items()}
 
 
 def join(parts: Mapping[Part, Array]) -> Array:
-    """The moments with these parts, or NaN where they are no date."""
+    """Return the dates that have these parts, with NaN where the parts form no valid date."""
     year = np.rint(parts["year"])
     month = np.rint(parts["month"])
     day = np.rint(parts["day"])

@@ -1,4 +1,4 @@
-"""Rising curves that change a column's shape, and their inverses."""
+"""The monotone transforms of `power` and `target_transform` (Box-Cox, Yeo-Johnson, quantile), and their inverses."""
 
 from typing import NamedTuple
 
@@ -9,29 +9,30 @@ from service_core.documents.base import Document, optional
 from service_core.steps.statistics import is_negligible, mean_and_sd
 from service_core.table import Array
 
-_MOST_POWER = 5
-_FEWEST_VALUES = 5  # fewer say nothing about a shape
+_MAX_POWER = 5
+_MIN_DISTINCT_VALUES = 5  # fewer say nothing about a shape
 _TAIL = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
 
 
 class Curve(Document):
-    """One column's transform."""
+    """The parameters of one column's transform."""
 
     power: float = optional()
-    """λ for `yeo_johnson` and `box_cox`; b for `exponent`."""
+    """The parameter λ of `yeo_johnson` and `box_cox`, or the b of `exponent`."""
     factor: float = optional()
-    """a for `exponent`."""
+    """The a of `exponent`."""
     center: float = optional()
-    """Subtracted before the transform, where the raw values would overflow or collapse."""
+    """A number that is subtracted before the transform. It is set if the raw values would overflow or lose their
+    differences."""
     scale: float = optional(gt=0)
-    """Divided by before the transform, likewise."""
+    """A number that the values are divided by before the transform, for the same reason."""
     straight_from: float = optional()
-    """The end of the training values, after `center` and `scale`, past which the curve would steepen: the greatest
-    for λ above 1, else the least. There it goes on as a straight line."""
+    """The point, after `center` and `scale`, beyond which the transform continues as its tangent. It is the largest
+    training value if λ is above 1 and otherwise the smallest, since the curve steepens on that side."""
     quantiles: list[float] = optional(min_length=1)
-    """`quantile`: the training values at evenly spaced ranks."""
+    """For `quantile`, the training values at evenly spaced ranks."""
     normal: bool = optional()
-    """`quantile`: whether ranks become normal scores."""
+    """For `quantile`, whether the ranks are converted to normal scores."""
 
 
 def _power_of(method: str, power: float, values: Array) -> Array:
@@ -57,7 +58,7 @@ def slope_at(method: str, curve: Curve, value: float) -> float:
 
 
 class _Tangent(NamedTuple):
-    """Where a power curve turns into a line."""
+    """The point at which a power transform continues as a straight line, and the slope of that line."""
 
     x: float
     y: float
@@ -89,6 +90,7 @@ def _back_along_power(method: str, curve: Curve, values: Array) -> Array:
 
 
 def forward(method: str, curve: Curve, values: Array) -> Array:
+    """Apply a transform."""
     if curve.scale:
         values = (values - (curve.center or 0)) / curve.scale
     if method == "log":
@@ -108,6 +110,7 @@ def _ranks(curve: Curve, values: Array) -> Array:
 
 
 def backward(method: str, curve: Curve, values: Array) -> Array:
+    """Invert a transform."""
     result: Array
     if method == "log":
         result = np.exp(values)
@@ -122,9 +125,9 @@ def backward(method: str, curve: Curve, values: Array) -> Array:
 
 
 def likeliest_curve(method: str, values: Array) -> Curve:
-    """The Box-Cox or Yeo-Johnson curve under which the values are most nearly normal."""
+    """Fit a Box-Cox or Yeo-Johnson transform by maximum likelihood."""
     mean, sd = mean_and_sd(values)
-    if is_negligible(sd, mean) or len(np.unique(values)) < _FEWEST_VALUES:
+    if is_negligible(sd, mean) or len(np.unique(values)) < _MIN_DISTINCT_VALUES:
         return Curve(power=1)
     curve = _bounded_curve(method, values)
     size, spread = mean_and_sd(forward(method, curve, values))
@@ -142,20 +145,27 @@ def _bounded_curve(method: str, values: Array) -> Curve:
 
 
 def _likeliest_power(method: str, values: Array) -> float:
-    """As scipy's, which takes twenty times as long. The logarithms are taken once, and distinct values once each."""
+    """Return the maximum likelihood estimate of λ.
+
+    It agrees with scipy's, and is about twenty times faster because it takes the logarithm of each distinct value once.
+    """
     distinct, counts = np.unique(values, return_counts=True)
     shares = counts / len(values)
     logs = np.log(distinct) if method == "box_cox" else np.sign(distinct) * np.log1p(abs(distinct))
     is_mirrored = (distinct < 0) & (method == "yeo_johnson")
     if not is_mirrored.any():
-        # This only rescales the results, and keeps their digits.
+        # Centring the logarithms only rescales the results, and avoids a loss of precision.
         logs = logs - shares @ logs
 
-    def surprise(power: float) -> float:
+    def negative_log_likelihood(power: float) -> float:
         results = logs * scipy.special.exprel(logs * (power - 2 * is_mirrored))
         variance = shares @ (results - shares @ results) ** 2
         return float(np.log(variance) / 2 - (power - 1) * (shares @ logs)) if 0 < variance < np.inf else 1e9
 
-    bounds = (-_MOST_POWER, _MOST_POWER)
-    found = float(scipy.optimize.minimize_scalar(surprise, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x)
-    return round(found) if abs(found) > _MOST_POWER - 1e-4 else found
+    bounds = (-_MAX_POWER, _MAX_POWER)
+    found = float(
+        scipy.optimize.minimize_scalar(
+            negative_log_likelihood, bounds=bounds, method="bounded", options={"xatol": 1e-8}
+        ).x
+    )
+    return round(found) if abs(found) > _MAX_POWER - 1e-4 else found

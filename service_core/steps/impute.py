@@ -1,4 +1,4 @@
-"""Filling gaps. Every column gets a fill value, because new rows may have gaps where training had none."""
+"""Imputation. Every column gets a fill value, because new rows may have missing values where training had none."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -16,23 +16,25 @@ from service_core.steps.base import REQUIRED, Context, Learned, Rule, Show, Spec
 from service_core.steps.statistics import quantiles
 from service_core.table import MISSING_LABEL, Array, Column, Table, claim_name
 
-_MOST_GAPS_FOR_MODE = 0.05
-_MANY_GAPS = 0.3
+# Past this share of missing values, the mode would distort the level frequencies, so they get their own level.
+_MAX_MISSING_FOR_MODE = 0.05
+# Imputing more than this share of a column is worth a warning.
+_MANY_MISSING = 0.3
 
 
 class Fill(Document):
-    """What a column's gaps become."""
+    """The value that replaces one column's missing values."""
 
     fill: float | str
-    """The value. For `by`, `knn` and `iterative` it is the fallback. Dates count in microseconds since 1970."""
+    """The fill value. With `by`, `knn` and `iterative`, it is the fallback. A date is in microseconds since 1970."""
     groups: dict[str, float | str] | None = optional()
-    """With `by`: the value for each group."""
+    """With `by`, the fill value for each group."""
     indicator: str | None = optional()
-    """The output column that marks the gaps."""
+    """The name of the output column that marks the missing values."""
 
 
 class Regression(Document):
-    """One pass of iterative imputation: a column's gaps from the other columns."""
+    """One step of iterative imputation, which predicts one column's missing values from the other columns."""
 
     column: int
     """The position in `predictors` of the column that is filled."""
@@ -43,7 +45,7 @@ class Regression(Document):
 
 
 class Imputed(Learned):
-    """Fill values."""
+    """A fitted imputation rule."""
 
     changes_cells = True
 
@@ -56,13 +58,13 @@ class Imputed(Learned):
     by: str | None = optional()
     """The grouping column."""
     predictors: dict[str, float] | None = optional()
-    """`knn`, `iterative`: the columns that they read, with their training means."""
+    """For `knn` and `iterative`, the columns that they read, with their training means."""
     n_neighbors: int | None = optional(ge=1)
-    """`knn`: how many training rows are averaged."""
+    """For `knn`, the number of training rows that are averaged."""
     rows: list[list[float | None]] | None = optional()
-    """`knn`: the training rows themselves."""
+    """For `knn`, the training rows themselves."""
     regressions: list[Regression] | None = optional()
-    """`iterative`: the regressions, in the order in which they run."""
+    """For `iterative`, the regressions in the order in which they run."""
 
     def apply(self, table: Table) -> Table:
         changed = {}
@@ -84,19 +86,19 @@ class Imputed(Learned):
         fill = self.columns[name]
         flag = ", and are flagged" if fill.indicator else ""
         if self.predictors and name in self.predictors:
-            return f"Gaps are estimated from the other numbers{flag}"
+            return f"Missing values are estimated from the other numbers{flag}"
         by_group = f"their {self.by}'s value, or else " if fill.groups else ""
-        return f"Gaps become {by_group}{show(fill.fill)}{flag}"
+        return f"Missing values become {by_group}{show(fill.fill)}{flag}"
 
     def _estimates(self, table: Table, means: dict[str, float]) -> dict[str, Array]:
         matrix = table.matrix(means)
-        gaps = np.isnan(matrix)
+        is_missing = np.isnan(matrix)
         if self.rows is not None:
             matrix = self._neighbours.transform(matrix)
         else:
-            matrix = np.where(gaps, list(means.values()), matrix)
+            matrix = np.where(is_missing, list(means.values()), matrix)
             for regression in self.regressions or ():
-                rows = np.flatnonzero(gaps[:, regression.column])
+                rows = np.flatnonzero(is_missing[:, regression.column])
                 matrix[rows, regression.column] = (matrix[rows] * regression.weights).sum(axis=1) + regression.intercept
         return dict(zip(means, np.ascontiguousarray(matrix.T), strict=True))
 
@@ -159,10 +161,10 @@ class ImputeRule(Rule):
     method: Literal["none", "mean", "median", "mode", "mode_or_level", "constant", "knn", "iterative", "drop_rows"] = (
         "median"
     )
-    """`mode_or_level`, for categories, gives the mode or, with over 5% gaps, the level `missing`. `drop_rows` drops
-    training rows with a gap; all other rows get the median or the mode."""
+    """`mode_or_level` is for categories: it gives the mode or, if over 5% are missing, the level `missing`.
+    `drop_rows` drops the training rows that have a missing value, and gives all other rows the median or the mode."""
     indicator: bool = optional()
-    """Add a 0/1 column `<name>_missing` for each column that is named, or has gaps in training."""
+    """Add a 0/1 column `<name>_missing` for each column that the rule names, or that has missing values in training."""
     by: str | None = optional()
     """`mean`, `median`, `mode`: take the statistic within each value of this column."""
     value: float | str = optional()
@@ -225,38 +227,41 @@ class ImputeRule(Rule):
         groups = as_text(train[self.by]) if self.by else None
         taken = context.taken_names(train)
         columns = {}
-        n_gaps = {}
+        n_missing = {}
         for name in names:
             column = train[name]
-            n_gaps[name] = int(np.count_nonzero(column.missing()))
+            n_missing[name] = int(np.count_nonzero(column.missing()))
             fill = self._statistic(column)
             if fill is None:
                 fill = MISSING_LABEL if column.has_levels else 0.0
-            is_marked = self.indicator and (self.columns or n_gaps[name])
+            is_marked = self.indicator and (self.columns or n_missing[name])
             indicator = claim_name(f"{name}_missing", taken) if is_marked else None
             by_group = self._by_group(column, groups) if groups and name != self.by else None
             columns[name] = Fill(fill=fill, groups=by_group, indicator=indicator)
-        self._warn_of_gaps(columns, n_gaps, len(train), context)
+        self._warn_of_missing(columns, n_missing, len(train), context)
         models = self._models(train, context) if self.method in ("knn", "iterative") else {}
         return Imputed(step="impute", method=self.method, columns=columns, by=self.by, **models)
 
-    def _warn_of_gaps(self, fills: dict[str, Fill], n_gaps: dict[str, int], n_rows: int, context: Context) -> None:
-        empty = [name for name in fills if n_gaps[name] == n_rows and self.method != "constant"]
-        message = f"The training rows hold no value for {{columns}}; gaps become 0, or the label '{MISSING_LABEL}'."
+    def _warn_of_missing(
+        self, fills: dict[str, Fill], n_missing: dict[str, int], n_rows: int, context: Context
+    ) -> None:
+        empty = [name for name in fills if n_missing[name] == n_rows and self.method != "constant"]
+        message = f"The training rows have no value for {{columns}}, so it is filled with 0 or '{MISSING_LABEL}'."
         context.warn("empty_column", empty, message)
 
-        many = [name for name in fills if n_gaps[name] > _MANY_GAPS * n_rows and name not in empty]
+        many = [name for name in fills if n_missing[name] > _MANY_MISSING * n_rows and name not in empty]
         stated = [name for name in many if fills[name].fill == MISSING_LABEL or self.method == "constant"]
-        message = "Over 30% of {columns} is missing, and gets a value of its own that says so."
+        message = "Over 30% of {columns} is missing, and those cells get a value of their own."
         context.warn("many_cells_filled", stated, message, "info")
         message = (
-            "Over 30% of {columns} is missing, so much of what a model gets there is a fill and no measurement. "
-            "Mark the gaps with the `impute` rule's `indicator`, or leave such a column out."
+            "Over 30% of {columns} is missing, so much of what the model sees there is imputed. "
+            "Mark those cells with the `impute` rule's `indicator`, or leave such a column out."
         )
         unmarked = [name for name in many if name not in stated and not fills[name].indicator]
         context.warn("many_cells_filled", unmarked, message)
 
     def _statistic(self, column: Column) -> float | str | None:
+        """Return the fill value for a column, or None if it has no values to compute one from."""
         if self.method == "constant":
             if column.kind == "datetime":
                 return read_date(str(self.value))
@@ -266,9 +271,9 @@ class ImputeRule(Rule):
             counts = column.level_counts()
             if not counts.any():
                 return None
-            has_many_gaps = counts.sum() < (1 - _MOST_GAPS_FOR_MODE) * len(column.values)
-            # The commonest text would be words that nobody wrote.
-            gets_level = has_many_gaps or column.kind == "text"
+            has_many_missing = counts.sum() < (1 - _MAX_MISSING_FOR_MODE) * len(column.values)
+            # Imputing the commonest text would put one person's words into another's row.
+            gets_level = has_many_missing or column.kind == "text"
             return MISSING_LABEL if self.method == "mode_or_level" and gets_level else column.levels[counts.argmax()]
         if self.method in ("median", "drop_rows"):
             return next(iter(quantiles(column.values, [0.5])), None)
@@ -286,6 +291,7 @@ class ImputeRule(Rule):
         return {level: fill for level, fill in zip(groups.levels, fills, strict=True) if fill is not None}
 
     def _models(self, train: Table, context: Context) -> dict[str, Any]:
+        """Fit `knn` or `iterative`, and return the fields of `Imputed` that hold the result."""
         from sklearn.experimental import enable_iterative_imputer  # noqa: F401
         from sklearn.impute import IterativeImputer
 

@@ -1,6 +1,7 @@
 """Splits within one fit's training rows, for target encoding, early stopping and Platt scaling.
 
-They keep together what the job's own split does. Otherwise a fit would tune itself to rows that it has in effect seen.
+They keep together the same groups and times as the job's own split. Otherwise a fit would be tuned on rows that are
+near copies of its training rows.
 """
 
 import math
@@ -14,7 +15,10 @@ NEVER_HELD = -1
 
 
 def _units(train: Table, context: Context) -> Array:
-    """Equal for the rows of one group or time, and for a bootstrap's copies of one row. Times count upwards."""
+    """Number the rows so that those of one group or time, and bootstrap copies of one row, share a number.
+
+    Times are numbered in increasing order. Synthetic rows get `NEVER_HELD`.
+    """
     is_real = train.index != SYNTHETIC_ROW
     keys = train.index[is_real] if context.units is None else context.units[train.index[is_real]]
     units = np.full(len(train), NEVER_HELD)
@@ -23,7 +27,7 @@ def _units(train: Table, context: Context) -> Array:
 
 
 def inner_folds(train: Table, context: Context, count: int = 5, *, shuffle: bool = True) -> Array:
-    """Each row's fold. Independent rows get scikit-learn's folds; times get runs of neighbouring times."""
+    """Return each row's fold. Independent rows get scikit-learn's folds, and times get contiguous blocks."""
     from sklearn.model_selection import KFold, StratifiedKFold
 
     units = _units(train, context)
@@ -41,7 +45,7 @@ def inner_folds(train: Table, context: Context, count: int = 5, *, shuffle: bool
 
 
 def set_aside(train: Table, context: Context) -> Array:
-    """A mask of the rows that judge when to stop: a tenth of the units, which in time are the latest."""
+    """Return a mask of the validation rows for early stopping: a tenth of the groups or rows, or the latest times."""
     units = _units(train, context)
     n_units = int(units.max()) + 1
     count = min(math.ceil(n_units / 10), n_units - 1)

@@ -1,4 +1,4 @@
-"""Outliers: two fences for each column, or a verdict on whole training rows."""
+"""Outlier rules: a lower and an upper fence for each column, or the removal of whole training rows."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -18,21 +18,21 @@ FENCE_METHODS = ("zscore", "iqr", "mad")
 
 
 class Fences(Document):
-    """Values beyond these are outliers."""
+    """The bounds beyond which a column's values are outliers."""
 
     lower: float
     """The lower fence."""
     upper: float
     """The upper fence."""
     flag: str | None = optional()
-    """The output column that marks them."""
+    """The name of the output column that marks the outliers."""
 
     def outside(self, values: Array) -> Array:
         return (values < self.lower) | (values > self.upper)
 
 
 class Fenced(Learned):
-    """Fences for each column."""
+    """A fitted fence rule."""
 
     changes_cells = True
 
@@ -63,7 +63,7 @@ class Fenced(Learned):
         fences = self.columns[name]
         action = {
             "clip": "are clipped",
-            "missing": "become gaps",
+            "missing": "become missing",
             "flag": "are flagged",
             "drop_rows": "drop a training row",
         }
@@ -86,14 +86,14 @@ class Fenced(Learned):
 
 
 class RowsJudged(Learned):
-    """The training rows that a whole-row method removed. Other rows pass untouched."""
+    """The training rows that a multivariate method removed. Validation, test and new rows are not affected."""
 
     step: Literal["outliers"]
     """The step."""
     method: Literal["isolation_forest", "kmeans", "dbscan", "random_forest"]
     """The method."""
     columns: list[str]
-    """The columns that it looked at."""
+    """The columns that the method used."""
     rows: list[int]
     """The removed rows' positions in the source."""
 
@@ -122,11 +122,13 @@ class OutlierRule(Rule):
     }
 
     method: Literal["none", "zscore", "iqr", "mad", "isolation_forest", "kmeans", "dbscan", "random_forest"]
-    """`zscore`, `iqr` and `mad` set fences for each column. The others judge whole rows, and drop them."""
+    """`zscore`, `iqr` and `mad` set fences for each column. The other methods find whole rows that are outliers, and
+    drop them."""
     action: Action = optional()
     """What happens beyond a fence. Default `clip`. Only training rows are ever dropped."""
     threshold: float = optional(gt=0, le=1e6)
-    """`zscore` (3) and `mad` (3.5): deviations from the centre. `random_forest` (4): how surprising a target may be."""
+    """For `zscore` (3) and `mad` (3.5), the distance of the fences from the centre, in standard deviations. For
+    `random_forest` (4), the largest out-of-bag error, in standard deviations."""
     factor: float = optional(gt=0, le=1e6)
     """`iqr` (1.5) and `kmeans` (3): interquartile ranges beyond the quartile."""
     contamination: float | Literal["auto"] = optional()
@@ -202,7 +204,7 @@ class OutlierRule(Rule):
             columns[name] = Fences(lower=lower, upper=upper, flag=flag)
         message = "The outlier rule skipped {columns}: with two values, or mostly one, the rest would all be outliers."
         context.warn("no_spread", flat, message, "warning" if self.columns else "info")
-        message = "A z-score rule cannot fire on as few values as {columns} has. Use `iqr` or `mad`."
+        message = "There are too few values in {columns} for any z-score to exceed the threshold. Use `iqr` or `mad`."
         context.warn("too_few_rows", few, message)
         return Fenced(step="outliers", method=self.method, action=self.action, columns=columns)
 
@@ -224,7 +226,7 @@ class OutlierRule(Rule):
 
 
 def has_spread(ordered: Array) -> bool:
-    """False for flags and for columns that mostly hold one value, where fences would erase the signal."""
+    """Whether fences make sense. On flags and on nearly constant columns, they would erase the signal."""
     if not len(ordered):
         return False
     n_lowest = ordered.searchsorted(ordered[0], "right")
@@ -233,6 +235,7 @@ def has_spread(ordered: Array) -> bool:
 
 
 def fences(ordered: Array, method: str, width: float) -> tuple[float, float]:
+    """Return the lower and the upper fence for these sorted values."""
     if method == "iqr":
         low, high = quantile(ordered, 0.25), quantile(ordered, 0.75)
         return low - width * (high - low), high + width * (high - low)

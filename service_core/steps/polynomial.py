@@ -1,4 +1,4 @@
-"""Curves for a linear model: powers and products of number columns, or splines."""
+"""Nonlinear features for a linear model: powers and products of number columns, or splines."""
 
 import math
 from collections import Counter
@@ -17,7 +17,7 @@ from service_core.table import Column, Table, claim_name
 
 
 class Centre(Document):
-    """Where a column's powers are taken from."""
+    """The value around which a column is expanded."""
 
     center: float
     """The training mean. Powers of centred values span the same models, and are far less collinear."""
@@ -64,7 +64,8 @@ class PolynomialRule(Rule):
     default_method = "polynomial"
 
     method: Literal["none", "polynomial", "spline"] = "polynomial"
-    """`spline` bends each column on its own, and stays calm at the ends. `none` turns the step off."""
+    """`polynomial` adds powers and products. `spline` adds a B-spline basis for each column, which extrapolates more
+    safely. `none` turns the step off."""
     degree: int = optional(ge=1, le=20)
     """The highest total power (2); for `spline`, the degree of the pieces (3)."""
     interaction_only: bool = optional()

@@ -1,4 +1,4 @@
-"""Transforms that change a column's shape."""
+"""Power and quantile transforms, which make skewed columns more symmetric."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
 
 
 class PowerCurves(Learned):
-    """A curve for each column."""
+    """A fitted transform for each column."""
 
     can_overflow = True
 
@@ -47,6 +47,7 @@ class PowerCurves(Learned):
 
 
 def check_domain(method: str, power: float | None, name: str, column: Column, index: Array) -> None:
+    """Refuse values for which the transform is undefined, such as zero for a logarithm."""
     if method in ("box_cox", "log"):
         outside = column.values <= 0
         needs = "values above zero"

@@ -1,4 +1,4 @@
-"""The whole-row methods of the outlier step. Each takes z-scored points and returns a mask of outliers."""
+"""The multivariate outlier methods. Each takes standardised rows and returns a mask of the outliers."""
 
 import numpy as np
 
@@ -19,11 +19,12 @@ def isolated(points: Array, contamination: float | str, seed: int) -> Array:
 
 
 def far_from_centres(points: Array, n_clusters: int, factor: float, seed: int) -> Array:
+    """Find the rows that are far from every k-means centre."""
     from sklearn.cluster import KMeans
 
     clusters = KMeans(n_clusters, random_state=seed).fit(points)
     sizes = np.bincount(clusters.labels_, minlength=n_clusters)
-    # A wild point attracts a centre of its own, so only clusters of some size count as centres.
+    # An extreme point attracts a centre of its own, so only clusters of some size count as centres.
     is_real = sizes >= min(max(3, 0.01 * len(points)), sizes.max())
     distances = clusters.transform(points)[:, is_real].min(axis=1)
     outliers: Array = distances > _upper_fence(distances, factor)
@@ -31,7 +32,7 @@ def far_from_centres(points: Array, n_clusters: int, factor: float, seed: int) -
 
 
 def noise_points(points: Array, eps: float | None, min_samples: int) -> Array:
-    """DBSCAN's noise, from nearest neighbours: its own radius queries can take memory in the square of the rows."""
+    """Find DBSCAN's noise points from nearest neighbours, since DBSCAN's radius queries can take quadratic memory."""
     from sklearn.neighbors import NearestNeighbors
 
     distances, neighbours = NearestNeighbors(n_neighbors=min_samples).fit(points).kneighbors(points)
@@ -43,7 +44,7 @@ def noise_points(points: Array, eps: float | None, min_samples: int) -> Array:
 
 
 def contradicted(points: Array, target: Array, n_classes: int, threshold: float, seed: int) -> Array:
-    """Rows whose target is far from what the trees that never saw them predict."""
+    """Find the rows whose target is far from a random forest's out-of-bag prediction."""
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     settings = {"n_estimators": 100, "min_samples_leaf": 3, "oob_score": True, "random_state": seed}
@@ -52,7 +53,7 @@ def contradicted(points: Array, target: Array, n_classes: int, threshold: float,
         return np.asarray(abs(errors) > threshold * errors.std())
     forest = RandomForestClassifier(**settings).fit(points, target)
     classes = np.searchsorted(forest.classes_, target)
-    belief = forest.oob_decision_function_[np.arange(len(target)), classes]
-    # Against its own class's usual support, or a rare class would be contradicted as a whole.
-    usual = np.bincount(classes, belief) / np.bincount(classes)
-    return np.asarray((belief < usual[classes] / threshold**2) & (usual[classes] > 0.5))
+    probability = forest.oob_decision_function_[np.arange(len(target)), classes]
+    # Each row is compared with the mean probability of its own class, or every row of a rare class would be an outlier.
+    usual = np.bincount(classes, probability) / np.bincount(classes)
+    return np.asarray((probability < usual[classes] / threshold**2) & (usual[classes] > 0.5))

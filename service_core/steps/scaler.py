@@ -18,9 +18,9 @@ class Scale(Document):
     """The result is (value - center) / scale."""
 
     center: float
-    """What is subtracted."""
+    """The number that is subtracted."""
     scale: float = Field(gt=0)
-    """What is divided by. 1 for a column without spread."""
+    """The divisor. It is 1 for a column without spread."""
 
 
 class Scaled(Learned):
@@ -62,7 +62,8 @@ class ScalerRule(Rule):
     default_method = "zscore"
 
     method: Literal["none", "zscore", "minmax", "robust", "maxabs"] = "zscore"
-    """`zscore`: mean and deviation. `minmax`: 0 to 1. `robust`: median and IQR. `maxabs`: the largest size."""
+    """`zscore` uses the mean and the standard deviation, and `robust` the median and the IQR. `minmax` maps the
+    training range to 0–1. `maxabs` divides by the largest absolute value."""
 
     def breaks_order(self, name: str, names: list[str]) -> bool:
         return False

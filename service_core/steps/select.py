@@ -1,4 +1,4 @@
-"""Fewer columns: keep some, or project onto principal components."""
+"""Feature selection and principal component analysis."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -16,23 +16,23 @@ _MOST_CORRELATED_COLUMNS = 5_000
 
 
 class Choice(Document):
-    """Why a column stays or goes."""
+    """The outcome of the selection for one column."""
 
     kept: bool
-    """Whether it stays."""
+    """Whether the column is kept."""
     score: float | None
-    """Its variance, its largest correlation with a kept column, or its F statistic. Null if undefined."""
+    """The column's variance, its largest correlation with a kept column, or its F statistic. Null if undefined."""
 
 
 class Selected(Learned):
-    """The columns that stay."""
+    """A fitted selection rule."""
 
     step: Literal["select"]
     """The step."""
     method: Literal["variance", "correlation", "k_best"]
     """The method."""
     columns: dict[str, Choice]
-    """The verdict on each column."""
+    """The outcome for each column."""
 
     def apply(self, table: Table) -> Table:
         return table.without({name for name, verdict in self.columns.items() if not verdict.kept})
@@ -102,7 +102,8 @@ class SelectRule(Rule):
     }
 
     method: Literal["none", "variance", "correlation", "k_best", "pca"]
-    """`variance` drops flat columns, `correlation` the later of two alike; `k_best` ranks by F statistic."""
+    """`variance` drops nearly constant columns. `correlation` drops the later of two highly correlated columns.
+    `k_best` keeps those with the highest F statistic. `pca` projects onto principal components."""
     threshold: float = optional(ge=0)
     """`variance` (0): keep columns above this. `correlation` (0.95): drop columns correlated above this."""
     k: int | Literal["all"] = optional()

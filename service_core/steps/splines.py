@@ -17,12 +17,12 @@ _FEWEST_VALUES = 5
 
 
 class Basis(Document):
-    """One column's splines."""
+    """One column's B-spline basis."""
 
     knots: list[float] = Field(min_length=2, max_length=100)
-    """Training quantiles. Beyond the outer two, each spline stays as it is there."""
+    """The knots, which are training quantiles. Beyond the outer two, every spline is constant."""
     degree: int = Field(ge=1, le=20)
-    """The degree of the pieces."""
+    """The degree of the polynomial pieces."""
     outputs: list[str]
     """The new columns, from the lowest values to the highest."""
 
@@ -41,7 +41,7 @@ class Basis(Document):
 
 
 class Splines(Learned):
-    """Smooth bumps along each column, added after the columns themselves. They lie from 0 to 1, and are not scaled."""
+    """B-spline features, added after the columns themselves. They lie between 0 and 1, and are not scaled."""
 
     step: Literal["polynomial"]
     """The step."""

@@ -1,4 +1,4 @@
-"""Summaries of one column. They run in every fold, where numpy's general versions cost more than the arithmetic."""
+"""Summary statistics of one column. They run in every fold, where numpy's general versions have too much overhead."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def sorted_present(values: Array) -> Array:
 
 
 def quantile(ordered: Array, share: float) -> float:
-    """Linear interpolation, as in numpy, pandas and scikit-learn."""
+    """Return a quantile of sorted values, by linear interpolation as in numpy, pandas and scikit-learn."""
     position = share * (len(ordered) - 1)
     below = int(position)
     low, high = float(ordered[below]), float(ordered[min(below + 1, len(ordered) - 1)])
@@ -25,12 +25,15 @@ def quantile(ordered: Array, share: float) -> float:
 
 
 def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
-    """Exact quantiles of the values that are present, or [] if none is. A long column is partitioned, not sorted."""
+    """Return exact quantiles that ignore missing values, or [] if all are missing.
+
+    A long column is partitioned, which is faster than sorting it.
+    """
     if len(values) <= 10_000 or sorted(shares) != list(shares):
         ordered = sorted_present(values)
         return [quantile(ordered, share) for share in shares] if len(ordered) else []
     count = len(values) - int(np.count_nonzero(np.isnan(values)))
-    # Gaps become infinite, and so come last. That is quicker than leaving them out.
+    # Missing values become infinite and so sort last, which is faster than filtering them out.
     rest = np.fmin(values, np.inf) if count < len(values) else values.copy()
     found = []
     for share in shares if count else ():
@@ -43,7 +46,8 @@ def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
 
 
 def mean_and_sd(values: Array) -> tuple[float, float]:
-    """Divisor n. Two passes keep the digits of values such as 10000000.2 ± 0.1."""
+    """Return the mean and the standard deviation with divisor n. Two passes keep values such as 10000000.2 ± 0.1
+    precise."""
     mean = float(values.sum()) / len(values)
     centred = values - mean
     return mean, math.sqrt(float(centred @ centred) / len(values))
@@ -55,7 +59,7 @@ def is_negligible(spread: float, size: float) -> bool:
 
 
 def standardised(matrix: Array) -> Array:
-    """Z-scores with gaps at the median, for methods that look at whole rows."""
+    """Return z-scores, with missing values imputed by the median."""
     result = np.zeros_like(matrix)
     for position, values in enumerate(matrix.T):
         if len(ordered := sorted_present(values)):
@@ -66,6 +70,6 @@ def standardised(matrix: Array) -> Array:
 
 
 def ranks(values: Array) -> Array:
-    """From 1, with tied values at their mean rank."""
+    """Return ranks that start at 1. Tied values get their mean rank."""
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[codes])

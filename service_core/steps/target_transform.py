@@ -1,4 +1,5 @@
-"""The scale on which a model learns a number. Predictions come back in the target's own units."""
+"""Transforming a regression target before the model is fitted. Predictions are transformed back to the target's
+units."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,16 +18,16 @@ _WIDE_RANGE = 3  # of the greatest target to the least; in a narrower one, a log
 
 
 class TargetCurve(Learned):
-    """The curve on which the target was learned. Features pass unchanged."""
+    """The fitted transform of the target. It does not change the features."""
 
     step: Literal["target_transform"]
     """The step."""
     method: Literal["log", "log1p", "yeo_johnson"]
     """The method."""
     curve: Curve
-    """The curve. A logarithm is Box-Cox's power 0."""
+    """The transform. A logarithm is a Box-Cox transform with power 0."""
     min: float
-    """The least training target."""
+    """The smallest training target."""
     max: float
     """The largest training target. Above it, or below `min` for a power over 1, the inverse transform would keep
     getting steeper. There it continues as a straight line, so that no prediction explodes."""
@@ -74,7 +75,8 @@ class TargetCurve(Learned):
 
 
 class TargetRule(Rule):
-    """Learn a number on another scale. Predictions, scores, bias and variance stay in the target's own units."""
+    """Fit a regression on a transformed target. Predictions, scores, bias and variance stay in the target's own
+    units."""
 
     learns = (TargetCurve,)
     cleans = True
@@ -97,7 +99,8 @@ class TargetRule(Rule):
             yield SpecError("", "Classes cannot be transformed. Leave this step out, or set `task` to regression.")
 
     def check_training_part(self, train: Table) -> None:
-        """A test row's target is never transformed, so it may be anything."""
+        """Refuse training targets outside the transform's domain. Test targets are never transformed, so they may be
+        anything."""
         bound = _LOWER_BOUNDS.get(self.method, -np.inf)
         if (outside := train.y <= bound).any():
             detail = (

@@ -35,4 +35,4 @@ def test_300_columns_stay_short_and_each_can_be_opened(page, reports):
     page.get_by_text("more columns").last.click()
     entry = page.locator(".column", has_text=HOSTILE).first
     entry.locator("summary").click()
-    expect(entry.get_by_text("Gaps become")).to_be_visible()
+    expect(entry.get_by_text("Missing values become")).to_be_visible()

@@ -47,7 +47,7 @@ def test_without_a_target_a_serious_warning_leads_and_no_model_is_mentioned():
     table.loc[:19, "age"] = -999
     text = report(table, {}).partition("<body>")[2].partition('<details class="spec">')[0]
     assert text.index("-999 looks like") < text.index("Rows read")
-    assert [word for word in ("was cleaned", "raining", "model", "Gaps become") if word in text] == []
+    assert [word for word in ("was cleaned", "raining", "model", "Missing values become") if word in text] == []
 
 
 @pytest.mark.parametrize("spec, count", [({}, 0), ({"power": {"method": "log", "columns": ["income"]}}, 1)])
@@ -58,7 +58,9 @@ def test_a_second_histogram_is_drawn_only_where_the_shape_changed(spec, count):
 def test_dates_and_units_are_shown_as_such():
     page = report(ROOT / "examples/rentals.csv", {"target": "rent"} | QUICK)
     assert (
-        re.search(r"Gaps become 2025-\d\d-\d\d", page) and re.search(r"off by [\d.]+ €", page) and "rentals.csv" in page
+        re.search(r"Missing values become 2025-\d\d-\d\d", page)
+        and re.search(r"off by [\d.]+ €", page)
+        and "rentals.csv" in page
     )
 
 
