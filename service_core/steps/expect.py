@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from service_core.steps.formulas.parsing import FormulaError, parse
 from service_core.table import Array, Column, Table, as_booleans, join_columns
 
 _MAX_VALUES = 10_000
+_MEMORISED_CHARACTERS = 100
 _ON_COLUMNS = {"columns": REQUIRED, "tolerance": 0.0}
 
 
@@ -42,9 +43,13 @@ class CheckedRows(NamedTuple):
     as_read: Mapping[str, CellsAsRead]  # derived columns are absent
     is_training: bool
 
+    def may_be_unreadable(self, name: str) -> bool:
+        """False for a column that was typed already, or whose cells were all plain values."""
+        return name in self.as_read and self.as_read[name].parsed.text is not None
+
     def unreadable(self, name: str) -> Array:
         """Return a mask of the cells that had content, but could not be read as their column's type."""
-        if name not in self.as_read or self.as_read[name].parsed.text is None:
+        if not self.may_be_unreadable(name):
             return np.zeros(len(self.table), dtype=bool)
         was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self.table.index]
         return np.asarray(was_unreadable & self.table[name].missing())
@@ -52,7 +57,7 @@ class CheckedRows(NamedTuple):
     def text(self, name: str) -> Column:
         """Return a column as text. Numbers and dates are spelt as in the file, unless a rule has changed them."""
         column = self.table[name]
-        if name not in self.as_read or (column.has_levels and self.as_read[name].parsed.text is None):
+        if name not in self.as_read or (column.has_levels and not self.may_be_unreadable(name)):
             return _plain_text(column)
         written, parsed = self.as_read[name]
         is_as_read = self.unreadable(name)
@@ -198,13 +203,13 @@ class ExpectRule(Method):
         if self.method == "not_null":
             return column.missing()
         if self.method == "range":
-            is_broken = (column.values < self._bounds[0]) | (column.values > self._bounds[1])
+            is_broken: Array = (column.values < self._bounds[0]) | (column.values > self._bounds[1])
         elif self.method == "values":
             is_broken = self._is_unlisted(column)
         else:
             text = rows.text(name)
             is_broken = text.per_row(~self._matches(list(text.levels)), False)
-        return np.asarray(is_broken | rows.unreadable(name))
+        return is_broken | rows.unreadable(name) if rows.may_be_unreadable(name) else is_broken
 
     def rows_out_of_bounds(self, n_rows: int) -> int:
         """For `row_count`, return how many rows too few or too many there are."""
@@ -212,9 +217,9 @@ class ExpectRule(Method):
         return math.ceil(max(low - n_rows, n_rows - high, 0))
 
     def _matches(self, texts: list[str]) -> Array:
-        # RE2 takes linear time, whatever the pattern.
-        found = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{self.pattern})$")
-        return np.asarray(found.to_numpy(zero_copy_only=False))
+        # Arrow compiles the pattern anew on every call, which is most of the cost for a one-row request.
+        is_memorable = len(texts) == 1 and len(texts[0]) <= _MEMORISED_CHARACTERS
+        return (_memorised_matches if is_memorable else _full_matches)(self.pattern, tuple(texts))
 
     @cached_property
     def _allowed_labels(self) -> dict[str, int]:
@@ -258,6 +263,15 @@ class ExpectRule(Method):
         sides = {"at least": self.min, "at most": self.max}
         bounds = [f"{side} {_in_words(bound)}" for side, bound in sides.items() if bound is not None]
         return f"{subject or 'The number of rows'} must be {' and '.join(bounds)}"
+
+
+def _full_matches(pattern: str, texts: tuple[str, ...]) -> Array:
+    """RE2 takes linear time, whatever the pattern."""
+    found = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{pattern})$")
+    return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+_memorised_matches = lru_cache(maxsize=10_000)(_full_matches)
 
 
 def _read_number(text: str) -> float:
