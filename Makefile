@@ -57,6 +57,7 @@ bench: $(INSTALLED_DEV)
 bench-bias-variance: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/bias_variance.py $(ARGS)
 	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/prediction_intervals.py
 
 bench-warnings: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/real_warnings.py $(ARGS)
