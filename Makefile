@@ -8,7 +8,7 @@ export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
-.PHONY: run test test-floors test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
+.PHONY: run test test-floors test-newest test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
 	bench-nothing-lost bench-accuracy openapi lock
 
 run: $(INSTALLED)
@@ -23,6 +23,13 @@ test-floors:
 	sed -nE '/^dependencies/,/^]/s/ *"([a-z0-9-]+)[^>]*>=([^,"]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
 	.venv-floors/bin/python -m pip install -q -c .venv-floors/floors.txt -e '.[test]'
 	.venv-floors/bin/pytest -n 2 --dist loadfile --ignore tests/browser --ignore tests/cluster \
+		--ignore tests/app/test_openapi.py $(ARGS)
+
+# Every dependency at its newest version, which is what an install without the lock file gets.
+test-newest:
+	$(PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/python -m pip install -q -e '.[test]'
+	.venv-newest/bin/pytest -n 2 --dist loadfile --ignore tests/browser --ignore tests/cluster \
 		--ignore tests/app/test_openapi.py $(ARGS)
 
 # Needs PostgreSQL's server programs; the tests start their own server.

@@ -6,6 +6,7 @@ WarningCode = Literal[
     # Reading a file
     "rows_skipped",
     "total_kept",
+    "row_kept",
     "column_renamed",
     "no_header",
     "short_rows",

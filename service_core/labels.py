@@ -1,4 +1,4 @@
-"""When two spellings are one label or one column name, and when a column is an identifier."""
+"""Matching the spellings of labels and column names, and recognising identifier columns."""
 
 import math
 import re
@@ -18,6 +18,7 @@ _WIDE_FORMS = re.compile("[\uff00-\uffef]+")
 _ROW_NUMBER_NAME = re.compile(
     r"X|\.\.\.1|(?i:n[or°º]|num|number|obs|observation|case|record|seq|serial|sn|(?:s|sr|sl|serial)[ ._/]*no)\.?"
 )
+_NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|日期")
 _FEWEST_NUMBERED_ROWS = 50
 _ID_NAME = re.compile(
     r"(?i:id|uuid|guid|index|idx|#|_?row|row[ _]?(?:names?|number|num|no)|unnamed[:_] ?[0-9]+|编号|序号)"
@@ -33,7 +34,7 @@ _SUBJECT_NAME = re.compile(
 
 
 def fold_label(label: str) -> str:
-    """A key that is equal for all that could be one label: variants in case, spacing and width, and 3 and 3.0."""
+    """Return a loose matching key, which ignores case, spacing, character width, and the difference of 3 and 3.0."""
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     if number := _DECIMAL_LABEL.fullmatch(text):
         return f"{number[1]}.{number[2]}" if number[2] else number[1]
@@ -41,20 +42,20 @@ def fold_label(label: str) -> str:
 
 
 def fold_value(label: str) -> str:
-    """Like `fold_label`, and equal for true and 1 too."""
+    """Return the key of `fold_label`, with true and false also matching 1 and 0."""
     folded = fold_label(label)
     return _TRUTH_VALUES.get(folded, folded)
 
 
 def spelling_key(label: str, *, keeps_case: bool) -> str:
-    """A key that is equal only for what surely is one label. Case tells short labels apart, as in AA, Aa and aa."""
+    """Return a strict matching key. Unlike `fold_label`, it keeps the case of short labels such as AA, Aa and aa."""
     text = " ".join(_WIDE_FORMS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), label).split())
     is_short = sum(map(str.isalpha, text)) <= 2
     return text if keeps_case or is_short else text.lower()
 
 
 def case_has_meaning(labels: Collection[str]) -> bool:
-    """Whether a column has case inside its words, as in AaBb, other than in a stray name such as McKay."""
+    """Whether labels use case inside their words, as in AaBb. An occasional name such as McKay does not count."""
     marked = [label for label in labels if any(a.islower() and b.isupper() for a, b in pairwise(label))]
     if not marked:
         return False
@@ -63,11 +64,12 @@ def case_has_meaning(labels: Collection[str]) -> bool:
 
 
 def fold_name(name: str) -> str:
+    """Return a matching key for a column name, which ignores case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def match_names(wanted: Iterable[str], available: Collection[str]) -> dict[str, str]:
-    """Each wanted column's name among those available: the same name, else the only one that folds to it."""
+    """Map each wanted name to an available one: the same name, or the only one that differs in case or spacing."""
     names = list(wanted)
     found = {name: name for name in names if name in available}
     if len(found) < len(available):
@@ -82,7 +84,7 @@ def match_names(wanted: Iterable[str], available: Collection[str]) -> dict[str, 
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
-    """In scikit-learn's order: by value if all are numbers, else by text."""
+    """Sort labels as scikit-learn does: by value if all are numbers, and otherwise as text."""
     ordered = sorted(labels)
     try:
         return sorted(ordered, key=float) if all(math.isfinite(float(label)) for label in ordered) else ordered
@@ -106,6 +108,11 @@ def is_whole(column: Column) -> bool:
     )
 
 
+def words_in_name(name: str) -> set[str]:
+    """Split a column name such as `orderDate` or `ORDER_DATE` into lower-case words."""
+    return {word.lower() for word in _NAME_WORDS.findall(name[:200])}
+
+
 def is_named_like_id(name: str) -> bool:
     return len(name) < 200 and _ID_NAME.fullmatch(name) is not None
 
@@ -116,7 +123,7 @@ def names_an_entity(name: str) -> bool:
 
 
 def is_identifier(name: str, column: Column) -> bool:
-    """Distinct labels or whole numbers under a name like `id`, row numbers, or text that is distinct beyond chance."""
+    """Whether a column identifies rows: distinct values under a name like `id`, row numbers, or unique text."""
     if is_named_like_id(name):
         # Not all distinct: a few entities entered twice do not turn an id into a feature.
         return column.kind == "text" or ((column.holds_labels or is_whole(column)) and distinct_share(column) >= 0.6)
@@ -139,7 +146,7 @@ def _counts_rows(column: Column) -> bool:
 
 
 def aligned_levels(column: Column, known: Mapping[str, int], *, tells_variants_apart: bool) -> Column:
-    """The column with each unknown label under the known spelling of it, if there is one. `known` has their counts."""
+    """Respell unknown labels as the matching labels from training. `known` maps those to their counts."""
     if all(level in known for level in column.levels):
         return column
     key: Callable[[str], str] = fold_value

@@ -34,7 +34,7 @@ With no file at hand, start at 3: its other examples run as they stand.
 _BINARY = {"type": "string", "format": "binary"}
 # Without an example, Swagger UI would send the word `string`.
 _FILE = _BINARY | {
-    "description": "Delimited text, xlsx, Parquet, JSON or JSON Lines. It may be gzipped.",
+    "description": "Delimited text, a workbook, Parquet, Feather, JSON, Stata, SPSS or SAS, also in gzip or zip.",
     "examples": [""],
 }
 _RARE_OPTIONS = {*ReadOptions.model_fields, "index", "escape_formulas", "bom", "Idempotency-Key"}

@@ -1,4 +1,4 @@
-"""How a file is to be read, and how it was."""
+"""The options for reading a file, and the report of how it was read."""
 
 from typing import Literal
 
@@ -32,15 +32,15 @@ class ReadOptions(Document):
     missing_values: list[str] = Field(default=[], max_length=100)
     """More values that mean missing, beside the usual ones. Numbers match by value."""
     keep_footer: bool = False
-    """Keep rows that look like totals, subtotals or notes."""
+    """Keep rows that look like totals, wherever they stand, and notes below the table."""
 
 
 class ReadReport(Document):
     """How a file was read."""
 
-    format: Literal["delimited", "xlsx", "parquet", "json", "jsonl"]
-    """The file's format."""
-    compression: Literal["gzip"] | None = None
+    format: Literal["delimited", "xlsx", "parquet", "json", "jsonl", "feather", "stata", "spss", "sas"]
+    """The file's format. `xlsx` stands for any workbook, including xls and ods."""
+    compression: Literal["gzip", "zip"] | None = None
     """How the file was compressed."""
     encoding: str | None = None
     """The encoding of a text file."""
@@ -57,7 +57,7 @@ class ReadReport(Document):
     missing_values: list[str] = Field(default=[])
     """The extra missing markers that were asked for."""
     skipped_rows: int = 0
-    """How many lines were passed over as titles, blanks, comments, totals or notes."""
+    """How many lines were skipped as titles, blanks, comments, totals or notes."""
 
 
 ColumnType = Literal["number", "category", "datetime", "text"]
@@ -80,7 +80,7 @@ class ColumnSchema(Document):
     day_first: bool | None = None
     """Whether 03/04/2024 is the 3rd of April."""
     format: str | None = None
-    """A declared `strptime` pattern for the dates."""
+    """The dates' `strptime` pattern, or `serial` or `swapped`."""
     missing_values: list[str] = Field(default=[])
     """Values that mean missing, beside the usual markers."""
     placeholders: list[str] = Field(default=[])
@@ -88,19 +88,23 @@ class ColumnSchema(Document):
     foreign_units: list[str] = Field(default=[])
     """Units that were seen but cannot be converted to `unit`. Such cells stay missing in new rows."""
     remarks: list[str] = Field(default=[])
-    """What stood beside numbers, such as `<` or `(refunded)`. Such a cell gives its number, and is kept as a note."""
+    """Remarks and flags beside numbers, such as `<` or `p`. Such a cell gives its number, and is kept as a note."""
     conversions: Literal["listed", "declared", "any"] = "any"
     """Which spellings of other units are converted: those on the list of unambiguous ones, to a unit that is on it
     too or that the spec declared; or, for a column that was stored in format 1, any that pint knows."""
     notation: Notation | None = None
-    """How the numbers were written: as hours and minutes, as minutes and seconds, with `k` and `M`, as 0 and 1
-    alone, or as fractions that a spreadsheet shows in percent."""
+    """How the numbers were written: as hours and minutes, as minutes and seconds, with `k` and `M`, as only 0
+    and 1, or as fractions that a spreadsheet shows in percent."""
     zone: Literal["local", "utc"] | None = None
-    """Whether times are as the clock showed them, or had offsets and were converted to UTC."""
+    """Whether times are local, or had offsets and were converted to UTC."""
     first_year: int | None = Field(default=None, ge=1, le=9900)
     """The earliest year that two digits can mean, if it is not 1969."""
     order: list[str] | None = None
     """The labels from lowest to highest, if the file declares that."""
+    language: str | None = optional(max_length=10)
+    """The language of the month names, such as `fr`, if it is not English."""
+    keeps_null: bool | None = optional()
+    """True if `Null` is a label. It is missing in columns that were stored before version 0.3.0."""
     boolean: bool | None = optional()
     """True if the source typed the cells as booleans, as Parquet, DataFrames, JSON and workbooks can. The column is
     then a category with the labels `true` and `false`. The text "true" in a CSV file is an ordinary label."""

@@ -1,4 +1,4 @@
-"""A dataset: a table whose types have been decided, and the account of how it was read."""
+"""A dataset: a table with inferred column types, and a report of how it was read."""
 
 import hashlib
 from dataclasses import dataclass
@@ -24,9 +24,9 @@ _VARIED_ROWS = 1_000
 
 
 class AsSent(NamedTuple):
-    """What else it takes to read a dataset as another's test part, under that one's types and not its own guesses."""
+    """The original cells and options, kept so that a test dataset can be read again under the training types."""
 
-    cells: dict[str, pa.ChunkedArray]  # of the number and date columns that `written` lacks: 3.10 may be a label
+    cells: dict[str, pa.ChunkedArray]  # for number and date columns not in `written`, where 3.10 may be a label
     options: ReadOptions
 
 
@@ -35,13 +35,14 @@ class Dataset:
     summary: DatasetSummary
     table: Table
     written: dict[str, Column]  # the cells as written, for columns where typing changed or lost some
-    as_sent: AsSent | None  # loaded for a test dataset alone, and not stored by earlier releases
+    as_sent: AsSent | None  # loaded only for a test dataset; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
         return self.written[name] if name in self.written else self.table[name]
 
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
+    """Infer each column's type, and parse its cells."""
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     written = {}
@@ -81,7 +82,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
 
 
 def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventions) -> bool:
-    """Decimals that prove their mark and hardly repeat are measurements. Their text would be most of a large file."""
+    """Whether to keep a column's text. Varied decimals are surely measurements, and are most of a large file."""
     if column.has_levels:
         return False
     is_varied = len(np.unique(column.present()[:_VARIED_ROWS])) > 0.9 * _VARIED_ROWS
@@ -89,11 +90,11 @@ def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventio
 
 
 def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
-    """A file from R has NA in dozens of columns; one notice covers them."""
+    """Merge the `ambiguous_missing` warnings into one, since a file from R has NA in dozens of columns."""
     names = [item.columns[0] for item in notices if item.code == "ambiguous_missing"]
     if len(names) < 2:
         return notices
-    message = f"'NA' or 'None' was kept as a label in {listed(names)}. If it means missing, add it to `missing_values`."
+    message = f"'NA', 'None' or 'Null' is a label in {listed(names)}. If it means missing, add it to `missing_values`."
     return [item for item in notices if item.code != "ambiguous_missing"] + [
         notice("ambiguous_missing", message, names)
     ]

@@ -1,4 +1,4 @@
-"""Tables out as a workbook, with their units and their changes."""
+"""Writing a table as an xlsx workbook, with its units as cell formats and its change log as a second sheet."""
 
 import datetime as dt
 import re
@@ -24,7 +24,7 @@ _DAY = 86_400e6
 
 @dataclass(frozen=True)
 class WorkbookExtras:
-    """For rows that are in their original units."""
+    """The column schemas and the change log. They apply only to rows that are still in their original units."""
 
     schemas: Sequence[ColumnSchema] = ()
     changes: Table | None = None
@@ -52,7 +52,7 @@ def _write_changes(book: Any, changes: Table) -> None:
 
 def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSchema]) -> None:
     sheet = book.add_worksheet(name)
-    # Left to itself, `write` turns text that looks like a formula or an address into one.
+    # By default, `write` turns text that looks like a formula or an address into one.
     sheet.add_write_handler(str, lambda sheet, row, column, text, *style: sheet.write_string(row, column, text, *style))
     clocks = {title for title, column in table.columns.items() if _is_clock(column, schemas.get(title))}
     styles = []
@@ -79,7 +79,7 @@ def _is_clock(column: Column, schema: ColumnSchema | None) -> bool:
 
 
 def _number_format(column: Column, schema: ColumnSchema | None) -> str | None:
-    """The unit is shown by the cell's format, so the cell is still a number."""
+    """Return an Excel number format that shows the column's unit, so that the cell itself stays a number."""
     if column.kind == "datetime":
         return "yyyy-mm-dd hh:mm:ss" if (column.present() % _DAY).any() else "yyyy-mm-dd"
     if schema is None or column.kind != "number":

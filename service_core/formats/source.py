@@ -1,9 +1,6 @@
 """From a file's bytes to its raw table, whatever the format."""
 
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Collection
 from email.message import Message
 
@@ -11,23 +8,18 @@ from service_core import limits
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import FieldError
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers import signatures
+from service_core.formats.readers.compressed import gunzip, unzip_table, zip_content
 from service_core.formats.readers.delimited import read_delimited
-from service_core.formats.readers.parquet import read_parquet
+from service_core.formats.readers.parquet import read_feather, read_parquet
 from service_core.formats.readers.records import read_json
+from service_core.formats.readers.statistical import read_statistical
 from service_core.formats.readers.workbook import read_workbook
-from service_core.problems import Problem, quoted, refuse_if_any, unpacks_too_far
+from service_core.problems import Problem, quoted, refuse_if_any
 
-_GZIP = b"\x1f\x8b"
-_ZIP = b"PK\x03\x04"
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_PARQUET = b"PAR1\x15"
-_NOT_TABLES = re.compile(
-    rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|7z\xbc|Rar!|\xfd7zXZ|BZh[1-9]1AY|\x28\xb5\x2f\xfd|SQLite format|\{\\rtf"
-    rb"|\s*(?i:<\?xml|<!doctype|<html)"
-)
 _FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
-_ENCODING_MEND = "Name its encoding with the `encoding` option, such as gb18030, cp1252 or utf-16, or save it as UTF-8."
+_ENCODING_FIX = "Name its encoding with the `encoding` option, such as gb18030, cp1252 or utf-16, or save it as UTF-8."
 _FOR_CELLS = {"decimal", "day_first", "missing_values"}
 _FOR_LINES = {"header", "first_row", "last_row", "keep_footer"}
 FOR_JSON = _FOR_CELLS | {"encoding"}
@@ -36,7 +28,7 @@ _FOR_TEXT = _FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
 
 
 def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
-    """An option that is passed over in silence leaves its sender believing in it."""
+    """Refuse options that have no effect on this format, so that the sender does not rely on them."""
     given = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
     errors = [
         FieldError(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")
@@ -47,8 +39,9 @@ def check_options_apply(options: ReadOptions, taken: Collection[str], what: str)
 
 
 def is_packed(start: bytes) -> bool:
-    """Whether a file may be far larger than its bytes."""
-    return start.startswith((_GZIP, _ZIP, _OLD_EXCEL, _PARQUET))
+    """Whether a file is in a binary format that may unpack to far more than its size. A child process reads those."""
+    binary = (signatures.GZIP, signatures.ZIP, signatures.XLS, signatures.PARQUET, signatures.FEATHER)
+    return start.startswith(binary) or signatures.statistical_format(start) is not None
 
 
 def read_source(
@@ -59,24 +52,36 @@ def read_source(
     most_bytes: int = limits.UPLOAD_MB << 20,
     expected: Collection[str] = (),
 ) -> RawTable:
-    """The content decides the format: clients label files carelessly."""
-    if not data.startswith(_GZIP):
+    """Find the table in a file. The content decides the format, because clients label files carelessly.
+
+    `most_bytes` limits the unpacked size. For new rows, `expected` holds the names of the pipeline's inputs.
+    """
+    if data.startswith(signatures.GZIP):
+        compression, data = "gzip", gunzip(data, most_bytes)
+    elif data.startswith(signatures.ZIP) and zip_content(data) == "files":
+        compression, data = "zip", unzip_table(data, most_bytes)
+    else:
         return _read(data, options, content_type, most_bytes, expected)
-    table = _read(_gunzip(data, most_bytes), options, content_type, most_bytes, expected)
-    table.report = table.report.model_copy(update={"compression": "gzip"})
+    table = _read(data, options, content_type, most_bytes, expected)
+    table.report = table.report.model_copy(update={"compression": compression})
     return table
 
 
 def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]) -> RawTable:
-    if data.startswith(_PARQUET):
+    if data.startswith(signatures.PARQUET):
         check_options_apply(options, _FOR_CELLS, "Parquet")
         return read_parquet(data, most_bytes)
-    if data.startswith((_ZIP, _OLD_EXCEL)):
+    if data.startswith(signatures.FEATHER):
+        check_options_apply(options, _FOR_CELLS, "Feather")
+        return read_feather(data, most_bytes)
+    if found := signatures.statistical_format(data):
+        check_options_apply(options, _FOR_CELLS | {"encoding"}, f"a {found.title} file")
+        return read_statistical(data, found, options, most_bytes)
+    zipped = zip_content(data) if data.startswith(signatures.ZIP) else None
+    if zipped in ("excel", "ods") or data.startswith(signatures.XLS):
         check_options_apply(options, _FOR_SHEETS, "a workbook")
-        return read_workbook(data, options, expected, most_bytes)
-    if _NOT_TABLES.match(data):
-        detail = "This file is not a table. Send delimited text, xlsx, Parquet, JSON or JSON Lines; gzip is fine."
-        raise Problem("unsupported_format", detail, status=415)
+        return read_workbook(data, options, expected, most_bytes, is_ods=zipped == "ods")
+    signatures.refuse_other_formats(data)
     encoding = options.encoding or _charset(content_type) or "utf-8"
     data = _as_utf8(data, encoding)
     if fenced := _FENCE.fullmatch(data):  # pasted from a chat or a README
@@ -88,20 +93,6 @@ def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int,
         return read_json(data, encoding)
     check_options_apply(options, _FOR_TEXT, "delimited text")
     return read_delimited(data, options, encoding, expected)
-
-
-def _gunzip(data: bytes, most_bytes: int) -> bytes:
-    parts = []
-    size = 0
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while part := file.read(1 << 22):
-                parts.append(part)
-                if (size := size + len(part)) > most_bytes:
-                    raise unpacks_too_far(most_bytes)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Problem("unreadable_file", "The gzip file is damaged or cut short. Compress it again.") from error
-    return b"".join(parts)
 
 
 def _charset(content_type: str) -> str | None:
@@ -118,13 +109,13 @@ def _as_utf8(data: bytes, encoding: str) -> bytes:
         text = data if is_ready else data.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        detail = f"Line {line} of the file is not {encoding} text. {_ENCODING_MEND}"
+        detail = f"Line {line} of the file is not {encoding} text. {_ENCODING_FIX}"
         raise Problem("wrong_encoding", detail, pointer="/query/encoding") from error
     except (LookupError, ValueError) as error:
-        detail = f"{quoted(encoding)} is not a text encoding. {_ENCODING_MEND}"
+        detail = f"{quoted(encoding)} is not a text encoding. {_ENCODING_FIX}"
         raise Problem("wrong_encoding", detail, pointer="/query/encoding") from error
     if (position := text.find(b"\0")) >= 0:
         line = text.count(b"\n", 0, position) + 1
-        detail = f"Line {line} holds a NUL byte, so the file is damaged or is not {encoding} text. {_ENCODING_MEND}"
+        detail = f"Line {line} holds a NUL byte, so the file is damaged or is not {encoding} text. {_ENCODING_FIX}"
         raise Problem("wrong_encoding", detail, pointer="/query/encoding")
     return text

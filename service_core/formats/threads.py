@@ -12,7 +12,7 @@ _LONG_ROWS = 10_000
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_rows: int) -> list[R]:
-    """In order. For a short table, starting threads would cost more than the work."""
+    """Map `function` over `items` in order, using threads only if the table is long enough to repay them."""
     if n_rows <= _LONG_ROWS:
         return [function(item) for item in items]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:

@@ -74,13 +74,13 @@ def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, lo
             list(dict.fromkeys(absent)), [name for name in raw.columns if name not in sources.values()]
         )
     present = [schema for schema in expected.schemas if schema.name in sources]
-    numbers = {schema.name: raw.columns[sources[schema.name]] for schema in present if schema.type == "number"}
+    numbers = {each.name: raw.cells_as(sources[each.name], each) for each in present if each.type == "number"}
     shown = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None).shown
     files_mark = changed_mark(present, shown) if shown else None
 
     def read(schema: ColumnSchema) -> _ReadColumn:
         source = sources[schema.name]
-        cells = raw.columns[source]
+        cells = raw.cells_as(source, schema)
         if options.missing_values or not _is_typed(cells):
             schema = _with_batch_formats(schema, cells, options, shown.get(schema.name) or files_mark)
         is_mark_known = bool(options.decimal or shown.get(schema.name))

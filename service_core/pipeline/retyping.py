@@ -9,7 +9,7 @@ from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
 from service_core.formats.values.cells import Cells, cell_text
-from service_core.formats.values.dates import SERIAL
+from service_core.formats.values.dates import SERIAL, SWAPPED
 from service_core.formats.values.inference import declare_column
 from service_core.formats.values.parsing import NOTED, Parsed, Reading, parse_column
 from service_core.formats.values.typed import Typed
@@ -107,8 +107,9 @@ def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) ->
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
-    if options.format and options.format != SERIAL and "%" not in options.format:
-        raise Problem("invalid_spec", f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`.", pointer=pointer)
+    if options.format and options.format not in (SERIAL, SWAPPED) and "%" not in options.format:
+        detail = f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`, or `{SWAPPED}`."
+        raise Problem("invalid_spec", detail, pointer=pointer)
     schema = stored if kind == stored.type else ColumnSchema(name=stored.name, type=kind, conversions="listed")
     overrides = {
         "missing_values": stored.missing_values + [cell_text(value) for value in options.missing_values or ()],

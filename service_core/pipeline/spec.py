@@ -93,7 +93,8 @@ class ColumnOptions(Document):
     missing_values: list[str | float] | None = optional(max_length=1000)
     """More values that mean missing. Numbers match by value."""
     format: str | None = optional(max_length=100)
-    """A `strptime` pattern for dates, such as `%d/%m/%Y`; or `serial` for a spreadsheet's day numbers."""
+    """A `strptime` pattern for dates, such as `%d/%m/%Y`; `serial` for a spreadsheet's day numbers; or `swapped`
+    to repair the dates that the warning `swapped_dates` reports."""
     unit: str | None = optional(min_length=1, max_length=30)
     """The unit to convert numbers to, such as `km` or `°C`. Cells without a unit are taken to be in it."""
 

@@ -63,7 +63,7 @@ def find_data_problems(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> lis
 def _sentinels(rows: Table) -> Iterator[Finding]:
     by_value: dict[float, dict[str, tuple[int, float]]] = {}
     for name in rows.names_of("number"):
-        if found := find_sentinel(rows[name].values):
+        if found := find_sentinel(rows[name].values, name):
             by_value.setdefault(found[0], {})[name] = found[1:]
     for value, columns in by_value.items():
         name, (count, nearest) = next(iter(columns.items()))

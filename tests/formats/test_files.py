@@ -16,24 +16,14 @@ from service_core.documents.datasets import ReadOptions
 from service_core.formats.source import read_source
 from service_core.formats.writing import table_page, to_json, write_file
 from service_core.table import Column, Table, label_column
-from tests.support import WHOLE, codes, refusal, run
+from tests.formats.files import workbook
+from tests.support import codes, refusal, run
 
 HEADER = ["shop", "opened", "sales", "staff"]
 ROWS = [["Nørd, Inc", "2024-01-15", 1200.5, 3], ["East", "2024-02-20", 80.25, 4], ["West", "2024-03-25", 9.75, 12]]
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
 FIRST, BODY = CLEAN.split("\n", 1)
-
-
-def workbook(*sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    book.save(file := io.BytesIO())
-    return file.getvalue()
 
 
 DATED = [[shop, dt.date.fromisoformat(day), *rest] for shop, day, *rest in ROWS]
@@ -50,7 +40,6 @@ VARIANTS = {
     "comments": "# made by hand, in May\n" + CLEAN + "# the end\n",
     "totals": CLEAN + "Total,,1290.5,19\n",
     "total and average": CLEAN + "Total,,1290.5,19\nAverage,,430.17,6.3\n",
-    "subtotals": CLEAN.replace("West", "North Total,,1280.75,7\nWest") + "South Total,,9.75,12\nAll,,1290.5,19\n",
     "wrapped": json.dumps({"status": "ok", "response": {"rows": FRAME.to_dict("records")}}),
     "notes": CLEAN + "\nSource: the shops' own books\n",
     "bare separators": f"{FIRST}\n,,,\n{BODY},,,\n\n\n",
@@ -219,13 +208,6 @@ def test_a_stray_cell_far_down_a_sheet_is_named_at_once():
         foldwise.read(file.getvalue())
 
 
-def test_a_zip_that_is_no_workbook_is_refused():
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("table.csv", CLEAN)
-    with refusal("not a workbook", status=415):
-        foldwise.read(file.getvalue())
-
-
 def percent_sheet(*fractions):
     book = openpyxl.Workbook()
     book.active.append(["x", "rate"])
@@ -310,7 +292,7 @@ def test_a_written_table_reads_back(file_format, rows):
 
 
 def test_text_stays_text():
-    table = run(pd.DataFrame({"=head": ["=1+1", "{=A1}", "@x"], "n": [-1.5, 2, 3]}), WHOLE).table(stage="cleaned")
+    table = foldwise.read(pd.DataFrame({"=head": ["=1+1", "{=A1}", "@x"], "n": [-1.5, 2, 3]})).table
     assert written(table, "csv").decode().splitlines()[:2] == ['"\'=head","n"', '"\'=1+1",-1.5']
     assert b"'" not in written(table, "csv", escape_formulas=False)
     sheet = openpyxl.load_workbook(io.BytesIO(written(table, "xlsx"))).active

@@ -1,1 +1,1 @@
-"""Finding the table in a file: its header, its rows, and what is neither."""
+"""One reader for each file format, and the rules that find the table among titles, notes and totals."""

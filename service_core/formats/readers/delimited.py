@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,44 +11,47 @@ import pyarrow.csv
 
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.formats.raw_table import RawTable
-from service_core.formats.readers.body import table_from_grid
 from service_core.formats.readers.dialect import WHITESPACE, Dialect, read_rows, sniff
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.header import find_start, head_of
-from service_core.formats.readers.names import check_width
+from service_core.formats.readers.header import Start
+from service_core.formats.readers.layout import RowSource, find_table
+from service_core.formats.readers.shape import Row
 
 _BLOCK_BYTES = 1 << 20
-# How exports keep a spreadsheet from dropping leading zeros.
+# Exports write ="00123" to keep a spreadsheet from dropping the leading zeros.
 _FORMULA_TEXT = r'^="(.*)"$'
 
 
 def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: Collection[str]) -> RawTable:
-    """`data` is UTF-8, whatever the `encoding` that it arrived in."""
+    """Read a CSV file or the like. `data` has been converted to UTF-8 from its original `encoding`."""
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
-        # Where lines end with a line feed, the odd carriage return is part of a cell, which writers fail to quote.
+        # Where lines end with a line feed, an occasional carriage return is part of a cell that was not quoted.
         data = data.replace(b"\r", b" " if data.count(b"\n") > 10 * data.count(b"\r") else b"\n")
     data, dialect = sniff(data, options, expected)
-    head = head_of(read_rows(data, dialect), options)
     has_formulas = b'="' in data[:100_000]
-    if has_formulas:
-        head = [row._replace(cells=[re.sub(_FORMULA_TEXT, r"\1", cell) for cell in row.cells]) for row in head]
-    start = find_start(head, options, expected)
-    check_width(start.width)
 
-    body = _lines(data, start.first_line, options.last_row)
-    grid = _regular_grid(body, dialect, start.width, start.first_line)
-    if grid is None:
-        grid = Grid.from_rows(read_rows(body.to_pybytes(), dialect, start.first_line, must_end=True))
-    if has_formulas:
-        grid.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in grid.columns]
+    def rows() -> Iterator[Row]:
+        for row in read_rows(data, dialect):
+            yield (
+                row._replace(cells=[re.sub(_FORMULA_TEXT, r"\1", cell) for cell in row.cells]) if has_formulas else row
+            )
+
+    def grid(start: Start, last_line: int | None) -> Grid:
+        body = _lines(data, start.first_line, last_line)
+        found = _regular_grid(body, dialect, start.width, start.first_line)
+        if found is None:
+            found = Grid.from_rows(read_rows(body.to_pybytes(), dialect, start.first_line, check_quotes=True))
+        if has_formulas:
+            found.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in found.columns]
+        return found
+
     report = ReadReport(format="delimited", encoding=encoding, delimiter=dialect.delimiter)
-    table, _ = table_from_grid(grid, start, options, report, is_new_rows=bool(expected))
-    return table
+    return find_table(RowSource(rows, grid, counts_line_breaks=True), options, report, expected).table
 
 
 def _lines(data: bytes, first: int, last: int | None) -> pa.Buffer:
-    """These lines of the file, without the final line ends and without a copy."""
+    """Return a view of these lines of the file, without trailing line breaks."""
     start = _offset_of(data, first)
     end = len(data) if last is None else max(start, _offset_of(data, last + 1))
     while end > start and data[end - 1] == ord("\n"):
@@ -66,7 +69,7 @@ def _offset_of(data: bytes, line: int) -> int:
 
 
 def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int) -> Grid | None:
-    """The grid, if every line is one row of the header's width."""
+    """Parse the body with Arrow. Returns None unless every line is one row of the header's width."""
     if dialect.delimiter == WHITESPACE or width == 1 or not body.size:
         return None
     raw = np.frombuffer(body, dtype=np.uint8)
@@ -94,5 +97,5 @@ def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int
         # Arrow closes a quote that the end of the file leaves open. The csv module refuses that.
         last_line = raw[line_ends[-1] + 1 if len(line_ends) else 0 :].tobytes()
         if len(last_line) < csv.field_size_limit():
-            list(read_rows(last_line, dialect, first_line + len(line_ends), must_end=True))
+            list(read_rows(last_line, dialect, first_line + len(line_ends), check_quotes=True))
     return Grid(table.columns, np.arange(table.num_rows) + first_line, np.full(table.num_rows, width))

@@ -1,4 +1,4 @@
-"""How a delimited file parts and quotes its cells, and its rows as the csv module reads them."""
+"""Detecting a delimited file's delimiter and quoting, and reading its rows with the csv module."""
 
 import csv
 import io
@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.readers.shape import Row, is_value
@@ -23,6 +26,9 @@ _SAMPLE_ROWS = 200
 _DELIMITER_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', re.IGNORECASE)
 _SINGLE_QUOTED = re.compile(rb"(?:^|[,;|\t]) ?'[^'\n]*'(?:[,;|\t]|$)")
 
+# A tab-separated cell that starts with a quote, and is not closed by one at its end.
+_STRAY_QUOTE = r'(^|[\t\n])"([^"\t\n]|"")*([\t\n]|$|" *[^"\t\n ])'
+
 
 class Dialect(NamedTuple):
     delimiter: str
@@ -30,7 +36,7 @@ class Dialect(NamedTuple):
 
 
 def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[bytes, Dialect]:
-    """The file with its writer's oddities put right, line for line, and its dialect."""
+    """Detect the dialect. Also returns the data with non-standard quoting repaired, and line numbers unchanged."""
     delimiter = _ALIASES.get(options.delimiter or "", options.delimiter)
     if hint := _DELIMITER_HINT.match(data):
         delimiter = delimiter or hint[1].decode()
@@ -42,6 +48,8 @@ def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple
         delimiter = ";"  # one column of numbers with decimal commas
     dialect = Dialect(delimiter, quote)
     data = _with_doubled_quotes(data, dialect)
+    if dialect == Dialect("\t"):
+        data = _with_literal_quotes(data)
     if not options.header and _lacks_name_for_row_names(data, dialect):
         data = b'"rownames"' + (b" " if delimiter == WHITESPACE else delimiter.encode()) + data
     return data, dialect
@@ -59,31 +67,65 @@ def _reader(lines: Iterator[str], dialect: Dialect, *, strict: bool = False) -> 
     return csv.reader(lines, delimiter=delimiter, quotechar=dialect.quote, skipinitialspace=True, strict=strict)
 
 
-def read_rows(data: bytes, dialect: Dialect, first_line: int = 1, *, must_end: bool = False) -> Iterator[Row]:
-    """With `must_end`, a file that ends inside quotes is refused."""
+def read_rows(data: bytes, dialect: Dialect, first_line: int = 1, *, check_quotes: bool = False) -> Iterator[Row]:
+    """Yield the file's rows. With `check_quotes`, refuse a stray quote that would swallow the rows after it."""
     has_ended = False
+    source_lines: list[str] = []  # of the current row
 
-    def until_the_end() -> Iterator[str]:
+    def recorded_lines() -> Iterator[str]:
         nonlocal has_ended
-        yield from _lines(data, dialect)
+        for text in _lines(data, dialect):
+            source_lines.append(text)
+            yield text
         has_ended = True
 
-    reader = _reader(until_the_end(), dialect)
+    reader = _reader(recorded_lines(), dialect)
     line = first_line
     with suppress(csv.Error):
         for cells in reader:
-            # The reader only looks past the last line for a row if it is still inside quotes.
-            if has_ended and must_end:
+            # The reader looks past the last line for a row only if it is still inside quotes.
+            if check_quotes and (
+                has_ended or (len(source_lines) > 1 and _are_joined_rows(source_lines, cells, dialect))
+            ):
                 break
-            yield Row(line, cells, first_line + reader.line_num - line)
-            line = first_line + reader.line_num
+            yield Row(line, cells, len(source_lines))
+            line += len(source_lines)
+            source_lines.clear()
         else:
             return
     raise Problem(
         "unclosed_quote",
-        f"A quote that opens on line {line} is never closed, or its cell is over 131,072 characters long. "
-        'Check that the file is whole, close the quote, and write a quote inside a cell as "".',
+        f"A quote that opens on line {line} is not closed at the end of its cell, or the cell is over 131,072 "
+        'characters long. Check that the file is complete, close the quote, and write a quote inside a cell as "".',
     )
+
+
+def _are_joined_rows(lines: list[str], cells: list[str], dialect: Dialect) -> bool:
+    """Whether the lines of one record are each as wide as a row, and were joined by a quote that ends mid-cell."""
+    are_all_wide = all(line.count(dialect.delimiter) >= max(1, len(cells) - 1) for line in lines)
+    return are_all_wide and not _is_well_formed("".join(lines).encode(), dialect)
+
+
+def _with_literal_quotes(data: bytes) -> bytes:
+    """Escape the cells of a tab-separated file that merely start with a quote. Many writers of TSV never quote.
+
+    This is done only if every line with such a cell is a full row by itself, and is followed by another.
+    """
+    if b'"' not in data or not pc.match_substring_regex(pa.scalar(data, pa.large_binary()), _STRAY_QUOTE).as_py():
+        return data
+    lines = data.rstrip(b"\n").split(b"\n")
+    n_tabs = [line.count(b"\t") for line in lines]
+    usual = Counter(n_tabs).most_common(1)[0][0]
+    has_stray_quote = re.compile(_STRAY_QUOTE.encode()).search
+    positions = [position for position, line in enumerate(lines) if b'"' in line and has_stray_quote(line)]
+    # A lone open quote in the file's last cell is more likely a file that was cut short.
+    is_cut_short = positions == [len(lines) - 1] and lines[-1].rpartition(b"\t")[2].count(b'"') == 1
+    if is_cut_short or any(set(n_tabs[position : position + 2]) != {usual} for position in positions):
+        return data
+    for position in positions:
+        cells = lines[position].split(b"\t")
+        lines[position] = b"\t".join(b'"%b"' % c.replace(b'"', b'""') if has_stray_quote(c) else c for c in cells)
+    return b"\n".join(lines)
 
 
 def _is_single_quoted(sample: bytes) -> bool:
@@ -92,7 +134,7 @@ def _is_single_quoted(sample: bytes) -> bool:
 
 
 def _with_doubled_quotes(data: bytes, dialect: Dialect) -> bytes:
-    """Some writers escape a quote with a backslash. That is believed only if the file is well-formed so alone."""
+    """Turn backslash-escaped quotes into doubled ones, if the file is well-formed only when read that way."""
     quote = dialect.quote.encode()
     if b"\\" not in data or b"\\" + quote not in data or _is_well_formed(data, dialect):
         return data
@@ -109,7 +151,7 @@ def _is_well_formed(data: bytes, dialect: Dialect) -> bool:
 
 
 def _lacks_name_for_row_names(data: bytes, dialect: Dialect) -> bool:
-    """R's `write.table` quotes each row's name, and leaves that column out of the header."""
+    """Whether the file is from R's `write.table`, which leaves the column of row names out of the header."""
     if not re.match(rb'".*\n"', data):
         return False
     header, *rows = (row.cells for row in islice(read_rows(data, dialect), _SAMPLE_ROWS) if row.cells)
@@ -118,7 +160,7 @@ def _lacks_name_for_row_names(data: bytes, dialect: Dialect) -> bool:
 
 
 def _guess_delimiter(sample: bytes, quote: str, expected: Collection[str]) -> str:
-    """The delimiter that gives most rows one and the same number of fields. Spaces do not part an `expected` name."""
+    """Choose the delimiter that gives most rows the same number of fields. An `expected` name is never split."""
     scores = {}
     for delimiter in _CANDIDATES:
         if delimiter.encode() in sample:
@@ -146,7 +188,7 @@ def _score(rows: list[list[str]]) -> float:
     if not widths:
         return 0
     starts_split = len(rows[0]) > 1
-    # A single column of prose has the odd comma too, but not in row after row, beside numbers.
+    # A single column of prose has occasional commas too, but not in row after row, beside numbers.
     runs = (list(run) for width, run in groupby(rows, len) if width > 1)
     has_table = any(len(run) > 2 and any(map(is_value, run[-1])) for run in runs)
     if not (starts_split or has_table or widths.total() > len(rows) / 3):
@@ -157,7 +199,7 @@ def _score(rows: list[list[str]]) -> float:
 
 
 def _are_spaced_columns(rows: list[list[str]], rival: str | None, rival_score: float) -> bool:
-    """Spaces also part words, so they only delimit if they line up and some of the fields are numbers."""
+    """Whether spaces are the delimiter. They also separate words, so the fields must line up and include numbers."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return False

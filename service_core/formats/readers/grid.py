@@ -1,4 +1,4 @@
-"""The cells under a header, by column."""
+"""The text cells under a header, stored by column, with a record of the rows that were skipped."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -6,23 +6,28 @@ from itertools import chain, islice, repeat, zip_longest
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from service_core.formats.readers.names import check_density
 from service_core.formats.readers.shape import Row
 from service_core.formats.values.cells import rows_equal
 from service_core.table import Array
 
+# Reasons to skip a line, as the `rows_skipped` warning words them. These three kinds of line separate blocks of rows.
 EMPTY = "empty"
+COMMENTS = "comments"
+RULES = "horizontal rules"
+_BATCH_ROWS = 20_000
 
 
 @dataclass
 class Grid:
-    """Text cells by column, where null and "" are both empty."""
+    """Text cells by column. Null and "" both mean an empty cell."""
 
     columns: list[pa.ChunkedArray]
-    lines: Array
-    lengths: Array  # how many fields each row has
-    skipped: dict[str, list[int]] = field(default_factory=dict)
+    lines: Array  # each row's line number in the file
+    lengths: Array  # each row's number of fields
+    skipped: dict[str, list[int]] = field(default_factory=dict)  # line numbers, by the reason for skipping them
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row]) -> "Grid":
@@ -30,7 +35,7 @@ class Grid:
         lines = []
         lengths = []
         remaining = iter(rows)
-        while batch := list(islice(remaining, 20_000)):
+        while batch := list(islice(remaining, _BATCH_ROWS)):
             widths = [len(row.cells) for row in batch]
             check_density(len(batch), max(widths), sum(widths))
             lengths += widths
@@ -52,14 +57,19 @@ class Grid:
             for position, cells in enumerate(zip(*by_column, strict=True), start)
         ]
 
-    def follows_blank_line(self) -> Array:
-        """The positions of the rows that have an empty row above them."""
-        below_blank = np.array(self.skipped.get(EMPTY, []), dtype=np.int64) + 1
-        return np.flatnonzero(np.isin(self.lines, below_blank)) if len(below_blank) else below_blank
+    def row(self, position: int) -> Row:
+        return self.rows(position, position + 1)[0]
+
+    def rows_after_separators(self) -> Array:
+        """Return the positions of the rows that directly follow an empty line, a comment or a horizontal rule."""
+        separators = [line for reason in (EMPTY, COMMENTS, RULES) for line in self.skipped.get(reason, ())]
+        next_lines = np.array(separators, dtype=np.int64) + 1
+        return np.flatnonzero(np.isin(self.lines, next_lines)) if separators else next_lines
 
     def rows_equal_to(self, cells: Sequence[str]) -> Array:
-        """Narrows the candidates column by column, so an ordinary table costs one comparison."""
+        """Return the positions of the rows that hold exactly these cells."""
         rows = np.arange(len(self.lines))
+        # Each column narrows the candidates, so an ordinary table costs one comparison.
         for column, cell in zip(self.columns, chain(cells, repeat("")), strict=False):
             part = column if len(rows) == len(self.lines) else column.take(rows)
             rows = rows[rows_equal(part, cell.strip())]
@@ -67,11 +77,17 @@ class Grid:
                 break
         return rows
 
-    def skip(self, rows: Array | list[int], reason: str) -> None:
+    def matches(self, column: int, pattern: str) -> Array:
+        """Return a mask of the rows whose cell in this column contains the regular expression."""
+        mask: Array = pc.match_substring_regex(self.columns[column], pattern).fill_null(False).to_numpy()
+        return mask
+
+    def skip(self, rows: Array | Sequence[int], reason: str) -> None:
+        """Remove the rows at these positions, and record their line numbers under `reason`."""
         if len(rows):
-            self.skipped.setdefault(reason, []).extend(self.lines[rows].tolist())
             keep = np.ones(len(self.lines), dtype=bool)
             keep[rows] = False
+            self.skipped.setdefault(reason, []).extend(self.lines[~keep].tolist())
             self.columns = [column.filter(keep) for column in self.columns]
             self.lines = self.lines[keep]
             self.lengths = self.lengths[keep]

@@ -1,4 +1,4 @@
-"""Column names, and the limits on a table's shape."""
+"""Unique column names, and the limits on a table's width and sparsity."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ def check_width(width: int) -> None:
 
 
 def check_density(n_rows: int, width: int, n_given: int) -> None:
-    """A small file of very short rows under a very wide header would otherwise fill the memory with gaps."""
+    """Refuse short rows under a very wide header. A small file could otherwise fill the memory with missing values."""
     check_width(width)
     if n_rows * width > 1_000_000 + 50 * n_given:
         detail = f"The rows give under 2% of the cells of a table {width:,} columns wide. Write out the empty cells."
@@ -23,7 +23,7 @@ def check_density(n_rows: int, width: int, n_given: int) -> None:
 
 
 def column_names(header: Sequence[str]) -> tuple[list[str], list[Notice]]:
-    """A name for each column. One that the header has twice gets a suffix the second time."""
+    """Give each column a unique name. A repeated name gets a suffix, and a blank one becomes `unnamed_<position>`."""
     check_width(len(header))
     written = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
     taken = set(written)

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines."""
+"""Reading JSON and JSON Lines, as records or in the layouts that pandas and common APIs write."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _SHAPES = 'Send a list of records such as [{"x": 1}], or {"columns": ["x"], "dat
 
 
 def load_json(data: bytes | str, what: str = "The body") -> Any:
-    """Parse JSON, keeping long integers exact. NaN and Infinity pass, for the caller to judge."""
+    """Parse JSON, keeping long integers exact. NaN and Infinity are accepted, for the caller to check."""
     try:
         return pydantic_core.from_json(data)
     except ValueError as error:

@@ -1,6 +1,6 @@
-"""The shape of a table: the width and the types that most of its rows agree in.
+"""The shape of a table: the width and the column types that most of its rows share.
 
-Titles, further header rows and notes are the rows around it that do not have that shape.
+Titles, extra header rows and notes are recognised as the rows around the table that lack this shape.
 """
 
 import re
@@ -15,17 +15,19 @@ from service_core.formats.values.dates import looks_like_date
 from service_core.formats.values.durations import read_duration
 from service_core.formats.values.numbers import read_quantity, split_remark
 
-CellKind = Literal["gap", "number", "date", "word"]
+CellKind = Literal["missing", "number", "date", "word"]
 _MOST_COLUMNS = 200
 _SAMPLED_ROWS = 40
 _FEWEST_ROWS_FOR_LEVELS = 8
+_MOST_QUESTION_ROWS = 4  # survey tools write names, questions and keys above the first answer
+_MOST_TRAILING_TOTALS = 3
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class Row(NamedTuple):
     line: int  # where the row starts, from 1
     cells: list[str]
-    n_lines: int = 1  # more where a quoted cell holds line ends
+    n_lines: int = 1  # more than 1 if a quoted cell holds line breaks
 
     @property
     def next_line(self) -> int:
@@ -33,16 +35,22 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not empty."""
         return sum(map(bool, map(str.strip, self.cells)))
 
     @property
     def extent(self) -> int:
-        """Its width without empty cells at the end."""
+        """The row's width, not counting empty cells at its end."""
         return max((position for position, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
     @property
     def has_values(self) -> bool:
+        """Whether any cell is a number or a date."""
         return any(map(is_value, self.cells[:_MOST_COLUMNS]))
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cell(0) == "#" or self.cell(0).startswith(("# ", "##"))
 
     def cell(self, position: int) -> str:
         return self.cells[position].strip() if position < len(self.cells) else ""
@@ -51,7 +59,7 @@ class Row(NamedTuple):
 def kind_of(cell: str) -> CellKind:
     text = cell.strip()
     if text in MISSING_AMONG_DATES:
-        return "gap"
+        return "missing"
     if _PLAIN_NUMBER.fullmatch(text):
         return "number"
     return _kind_of_other(text) if len(text) < 80 else "word"
@@ -70,88 +78,94 @@ def _kind_of_other(text: str) -> CellKind:
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is a number or a date, which names seldom are."""
+    """Whether a cell is a number or a date. Column names seldom are."""
     return kind_of(cell) in ("number", "date")
 
 
-class Agreement(NamedTuple):
-    """How a row's cells fit their columns. Gaps and free text count for neither side."""
+class Fit(NamedTuple):
+    """How many of a row's cells fit their columns, and how many do not. Missing values and free text are neither."""
 
-    native: int
-    foreign: int
+    good: int
+    bad: int
 
 
 @dataclass(frozen=True)
 class Shape:
     width: int
     filled: int  # how many cells a typical row fills
-    n_rows: int  # that it was taken from
-    kinds: dict[int, CellKind]  # of the columns that hold values
-    labels: dict[int, Counter[str]]  # the words of each column, with their counts
+    n_rows: int  # how many rows the shape was inferred from
+    kinds: dict[int, CellKind]  # by position, for the columns that hold numbers or dates
+    counts: dict[int, Counter[str]]  # by position, how often each cell occurs in its column
     never_blank: frozenset[int]
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Shape":
-        """`rows` are a file's first rows that are not empty."""
+        """Infer the shape from a file's first non-empty rows."""
         body = _body(rows)
-        # Whatever stands above the data is at the start, and a short table may be little more than that.
-        first_later = max(min(1, len(body) - 1), len(body) // 3)
-        later = body[first_later:]
+        first = _first_sampled_row(body)
+        later = body[first:]
         step = 1 + len(later) // _SAMPLED_ROWS
-        sample = later[::step]
         width = Counter(len(row.cells) for row in later).most_common(1)[0][0]
+        end = _end_of_sure_rows(body, first)
         kinds: dict[int, CellKind] = {}
-        labels = {}
+        counts = {}
         never_blank = set()
-        n_columns = min(max(len(row.cells) for row in sample), _MOST_COLUMNS)
+        n_columns = min(max(len(row.cells) for row in later[::step]), _MOST_COLUMNS)
         columns = islice(zip_longest(*(row.cells for row in body), fillvalue=""), n_columns)
         for position, column in enumerate(columns):
             cells = list(map(str.strip, column))
-            seen = Counter(map(kind_of, cells[first_later::step]))
-            kind: CellKind = "date" if seen["date"] > seen["number"] else "number"
+            seen = Counter(map(kind_of, cells[first::step]))
             if seen["date"] + seen["number"] > seen["word"]:
-                kinds[position] = kind
-            labels[position] = Counter(cells)
-            if all(cells[first_later:-3] or cells[first_later:]):
+                kinds[position] = "date" if seen["date"] > seen["number"] else "number"
+            counts[position] = Counter(cells)
+            if all(cells[first:end]):
                 never_blank.add(position)
         typical = sorted(row.filled for row in later)[len(later) // 2]
-        return cls(width, typical, len(body), kinds, labels, frozenset(never_blank))
+        return cls(width, typical, len(body), kinds, counts, frozenset(never_blank))
 
-    def has_few_levels(self, position: int) -> bool:
-        repeated = sum(count for label, count in self.labels[position].items() if count > 1 and label)
+    @property
+    def key_columns(self) -> list[int]:
+        """The columns that say what a row is about: labels and dates that every row has."""
+        return [position for position in sorted(self.never_blank) if self.kinds.get(position) != "number"]
+
+    def is_low_cardinality(self, position: int) -> bool:
+        repeated = sum(count for cell, count in self.counts[position].items() if count > 1 and cell)
         return self.n_rows >= _FEWEST_ROWS_FOR_LEVELS and repeated >= 0.6 * self.n_rows
 
     def recurs(self, row: Row, position: int) -> bool:
-        """Whether other rows have this cell in this column too."""
-        return position in self.labels and self.labels[position][row.cell(position)] > 1
+        """Whether other rows have the same cell in this column."""
+        return position in self.counts and self.counts[position][row.cell(position)] > 1
 
-    def agreement(self, row: Row) -> Agreement:
-        native = foreign = 0
-        for position in self.labels:
+    def fit(self, row: Row) -> Fit:
+        good = bad = 0
+        for position in self.counts:
             kind = kind_of(row.cell(position))
-            if kind == "gap":
+            if kind == "missing":
                 continue
             if position in self.kinds:
-                is_native = kind == self.kinds[position]
-                native += is_native
-                # A word that the column has elsewhere too is its placeholder.
-                foreign += not is_native and not self.recurs(row, position)
-            elif self.has_few_levels(position):
-                native += self.recurs(row, position)
-                foreign += not self.recurs(row, position)
-        return Agreement(native, foreign)
+                has_right_kind = kind == self.kinds[position]
+                good += has_right_kind
+                # A word that recurs in a column of values is that column's placeholder for a missing value.
+                bad += not has_right_kind and not self.recurs(row, position)
+            elif self.is_low_cardinality(position):
+                good += self.recurs(row, position)
+                bad += not self.recurs(row, position)
+        return Fit(good, bad)
+
+    def is_sparse(self, row: Row) -> bool:
+        """Whether a row fills at most half as many cells as a typical one."""
+        return row.filled <= self.filled / 2
 
     def holds(self, row: Row) -> bool:
-        """Whether a row is surely one of the table's."""
-        native, foreign = self.agreement(row)
-        is_stub = len(row.cells) < self.width and row.filled <= self.filled / 2
-        if is_stub:
+        """Whether a row has the table's shape: most of its cells fit their columns."""
+        if len(row.cells) < self.width and self.is_sparse(row):
             return False
-        return native > foreign or (not self.kinds and not foreign and row.filled >= self.filled)
+        good, bad = self.fit(row)
+        return good > bad or (not self.kinds and not bad and row.filled >= self.filled)
 
 
 def _body(rows: Sequence[Row]) -> list[Row]:
-    """The rows that are about as full as those which hold most of the cells. Titles and notes are emptier."""
+    """Select the rows that are about as full as those that hold most of the cells. Titles and notes are emptier."""
     fills = [row.filled for row in rows]
     half = sum(filled**2 for filled in fills) / 2
     total = 0
@@ -162,6 +176,25 @@ def _body(rows: Sequence[Row]) -> list[Row]:
     body = [row for row, filled in zip(rows, fills, strict=True) if filled > typical / 2]
     if len(body) > 1:
         return body
-    # A header over sparse rows, or a long title, outweighs them all.
+    # One row outweighs all the others: it is a header over sparse rows, or a long title.
     others = [row for row in rows if row.line > body[0].line]
     return body + others
+
+
+def _first_sampled_row(body: Sequence[Row]) -> int:
+    """Choose where to start sampling column types, so that header rows cannot outvote a short table's data."""
+    first = max(min(1, len(body) - 1), len(body) // 3)
+    if first < _MOST_QUESTION_ROWS:
+        for position, row in enumerate(body[: _MOST_QUESTION_ROWS + 1]):
+            if row.has_values:
+                n_values = sum(map(is_value, row.cells[:_MOST_COLUMNS]))
+                return max(first, position) if n_values > 1 else first
+    return first
+
+
+def _end_of_sure_rows(body: Sequence[Row], first: int) -> int:
+    """Find where the rows that are surely data end: at an empty line, or before the rows that may be totals."""
+    breaks = (
+        position for position in range(first + 3, len(body)) if body[position].line > body[position - 1].next_line
+    )
+    return next(breaks, max(first + 1, len(body) - _MOST_TRAILING_TOTALS))

@@ -1,41 +1,59 @@
-"""Spreadsheets. Cells become text, so that a sheet and the CSV saved from it take the same path."""
+"""Reading xlsx, xlsb, xls and ods workbooks. Cells become text, so a sheet is read like the CSV saved from it."""
 
 import io
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from service_core.documents.datasets import ColumnSchema, ReadOptions, ReadReport
+from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable, boolean_schema
-from service_core.formats.readers import archive
-from service_core.formats.readers.body import table_from_grid
+from service_core.formats.readers import xlsx_parts
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.header import find_start, head_of
+from service_core.formats.readers.header import Start, find_expected_names
+from service_core.formats.readers.layout import RowSource, find_table
 from service_core.formats.readers.names import check_width
-from service_core.formats.readers.shape import Row
+from service_core.formats.readers.shape import Row, Shape
 from service_core.formats.sheets import DATA_SHEET
 from service_core.formats.values.cells import are_booleans, cell_text, rows_equal
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 
+_SAMPLED_ROWS = 60
+_LONG_SHEET_ROWS = 200  # a table this long is taken without opening the later sheets
+_NOTES_SHEET = re.compile(
+    r"\b(notes?|read ?me|about|info(rmation)?|cover|contents?|toc|index|intro(duction)?|instructions?|meta ?data"
+    r"|legend|glossary|dictionary|codebook|definitions?|hinweise|inhalt|sommaire|notas)\b|说明|目录",
+    re.IGNORECASE,
+)
 
-def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str], most_bytes: int) -> RawTable:
-    archive.check_size(data, most_bytes)
+
+def read_workbook(
+    data: bytes, options: ReadOptions, expected: Collection[str], most_bytes: int, *, is_ods: bool
+) -> RawTable:
+    xlsx_parts.check_size(data, most_bytes)
+    has_merged_cells = not is_ods  # calamine cannot list those of an ods file
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheet = _named_sheet(book, options.sheet) if options.sheet else _first_table(book)
+        names = [_named_sheet(book, options.sheet)] if options.sheet else _visible_sheets(book)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=has_merged_cells) for name in names)
+        sheet, rival = _choose_sheet(sheets, expected)
         check_width(sheet.width)
-        values = _values(sheet)
+        values = _values(sheet, has_merged_cells)
     except CalamineError as error:
-        raise archive.not_a_workbook(data, error) from error
-    rows = [Row(line, [cell_text(value) for value in cells]) for line, cells in enumerate(values, 1)]
-    start = find_start(head_of(rows, options), options, expected)
-    grid = Grid.from_rows(rows[start.first_line - 1 : options.last_row])
-    report = ReadReport(format="xlsx", sheet=sheet.name)
-    table, positions = table_from_grid(grid, start, options, report, is_new_rows=bool(expected))
+        detail = f"The workbook is damaged, cut short or locked ({error}). Save it as .xlsx without a password."
+        raise Problem("unreadable_file", detail) from error
+    rows = _as_rows(values)
 
-    in_percent = archive.percent_columns(data, sheet.name, start.first_line)
-    data_rows = [values[line - 1] for line in grid.lines.tolist()]
+    def grid(start: Start, last_line: int | None) -> Grid:
+        return Grid.from_rows(rows[start.first_line - 1 : last_line])
+
+    source = RowSource(lambda: rows, grid, counts_line_breaks=False)
+    table, lines, positions = find_table(source, options, ReadReport(format="xlsx", sheet=sheet.name), expected)
+
+    in_percent = xlsx_parts.percent_columns(data, sheet.name, int(lines[0]))
+    data_rows = [values[line - 1] for line in lines.tolist()]
     for name, position in zip(table.columns, positions, strict=True):
         if are_booleans(row[position] for row in data_rows if row[position] != ""):
             table.declared[name] = boolean_schema(name)
@@ -44,45 +62,87 @@ def read_workbook(data: bytes, options: ReadOptions, expected: Collection[str], 
     if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
         message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
         table.notices.append(notice("empty_column", message, empty))
-    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
-        message = f"Read the sheet {quoted(sheet.name)}. Set `sheet` to read another: {listed(others)}."
-        table.notices.append(notice("other_sheets", message, (), "info"))
+    if not options.sheet and len(book.sheet_names) > 1:
+        table.notices.append(_other_sheets_notice(book, sheet, rival))
     return table
 
 
+def _as_rows(values: list[list[Any]]) -> list[Row]:
+    return [Row(line, [cell_text(value) for value in cells]) for line, cells in enumerate(values, 1)]
+
+
 def _margin(sheet: CalamineSheet) -> int:
+    """Count the empty columns to the left of the sheet's cells."""
     return sheet.start[1] if sheet.start else 0
 
 
-def _values(sheet: CalamineSheet) -> list[list[Any]]:
+def _values(sheet: CalamineSheet, has_merged_cells: bool) -> list[list[Any]]:
     values = sheet.to_python(skip_empty_area=False)
-    # A cell merged down over several rows holds for each of them. One merged across is a title or a group's name.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    # A cell that is merged downwards applies to each of its rows. One merged across is a title or a group's name.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merged_cells else ():
         for cells in values[top + 1 : bottom + 1]:
             cells[left : left + 1] = values[top][left : left + 1]
     margin = _margin(sheet)
     return [cells[margin:] for cells in values]
 
 
-def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
+def _named_sheet(book: CalamineWorkbook, wanted: str) -> str:
     by_position = {str(position): name for position, name in enumerate(book.sheet_names, 1)}
     name = wanted if wanted in book.sheet_names else by_position.get(wanted)
     if name is None:
         detail = f"The workbook has no sheet {quoted(wanted)}. {did_you_mean(wanted, book.sheet_names)}"
         raise Problem("unknown_sheet", detail, pointer="/query/sheet")
-    return book.get_sheet_by_name(name)
+    return name
 
 
-def _first_table(book: CalamineWorkbook) -> CalamineSheet:
-    """The first visible sheet that is more than a cover or a few notes."""
-    small = []
-    for about in book.sheets_metadata:
-        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-            sheet = book.get_sheet_by_name(about.name)
-            if about.name == DATA_SHEET or (sheet.height > 10 and sheet.width > 1):
-                return sheet
-            small.append(sheet)
-    if not small:
+def _visible_sheets(book: CalamineWorkbook) -> list[str]:
+    is_shown = (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
+    names = [about.name for about in book.sheets_metadata if (about.visible, about.typ) == is_shown]
+    if not names:
         raise Problem("empty_file", "The workbook has no visible sheet. Name one with `sheet`.")
-    tables = [sheet for sheet in small if sheet.height > 2 and sheet.width > 1]
-    return tables[0] if tables else max(small, key=lambda sheet: sheet.height * sheet.width)
+    return names
+
+
+def _n_cells(sheet: CalamineSheet) -> int:
+    return sheet.height * sheet.width
+
+
+def _choose_sheet(sheets: Iterator[CalamineSheet], expected: Collection[str]) -> tuple[CalamineSheet, str | None]:
+    """Choose the first sheet that holds a table, rather than a cover or notes.
+
+    Also returns the name of a much larger sheet, if there is one, since that may be the one the user meant.
+    """
+    opened = []
+    with_values = []
+    for sheet in sheets:
+        opened.append(sheet)
+        head = [row for row in _as_rows(sheet.to_python(nrows=_SAMPLED_ROWS)) if row.filled]
+        if sheet.name == DATA_SHEET or find_expected_names(head, expected) is not None:
+            return sheet, None
+        if head and sheet.width > 1 and Shape.of(head).kinds and not _NOTES_SHEET.search(sheet.name):
+            with_values.append(sheet)
+            if sheet.height > _LONG_SHEET_ROWS and not expected:
+                break
+    largest = max(opened, key=_n_cells)
+    most_values = max(map(_n_cells, with_values), default=0)
+
+    def is_notes(sheet: CalamineSheet) -> bool:
+        # A sheet of text alone may be the data, but not if a larger one has numbers or dates.
+        is_outdone = sheet not in with_values and _n_cells(sheet) < most_values
+        return sheet.width < 2 or is_outdone or _NOTES_SHEET.search(sheet.name) is not None
+
+    tables = [
+        sheet for fewest_rows in (11, 3) for sheet in opened if sheet.height >= fewest_rows and not is_notes(sheet)
+    ]
+    chosen = tables[0] if tables else largest
+    rivals = [sheet for sheet in tables if _n_cells(sheet) > 2 * _n_cells(chosen)]
+    if chosen not in with_values:
+        rivals += with_values
+    return chosen, rivals[0].name if rivals else None
+
+
+def _other_sheets_notice(book: CalamineWorkbook, sheet: CalamineSheet, rival: str | None) -> Notice:
+    others = listed(name for name in book.sheet_names if name != sheet.name)
+    doubt = f", but {quoted(rival)} may hold the data" if rival else ""
+    message = f"Read the sheet {quoted(sheet.name)}{doubt}. Set `sheet` to read another: {others}."
+    return notice("other_sheets", message, (), "warning" if rival else "info")

@@ -19,11 +19,11 @@ Cells: TypeAlias = Column | pa.ChunkedArray
 
 
 MISSING_ANYWHERE = frozenset(
-    {"", "?", "N/A", "n/a", "N/a", "NULL", "null", "Null", "NaN", "nan", "NAN", "NaT", "<NA>", "\\N"}
+    {"", "?", "N/A", "n/a", "N/a", "NULL", "null", "NaN", "nan", "NAN", "NaT", "<NA>", "\\N"}
     | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 )
-# Among labels these may be real: NA is Namibia, and None can mean "no pool".
-MAYBE_MISSING = frozenset({"NA", "None"})
+# Among labels these may be real: NA is Namibia, None can mean "no pool", and Null is a surname.
+MAYBE_MISSING = frozenset({"NA", "None", "Null"})
 MISSING_AMONG_NUMBERS = (
     MISSING_ANYWHERE | MAYBE_MISSING | {"na", "Na", "none", "NONE", "n.a.", "N.A.", "-", "--", "–", "—", ".", ".."}
 )
@@ -38,7 +38,7 @@ def number_text(value: float) -> str:
 
 
 def cell_text(value: Any) -> str:
-    """A value from JSON or a spreadsheet as the text that reads back to it."""
+    """Write a value from JSON or a spreadsheet as text that reads back to the same value."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -67,7 +67,7 @@ def _clock_text(duration: dt.timedelta) -> str:
 
 
 def _bytes_text(value: bytes) -> str:
-    """As text if it is that, and else in hexadecimal."""
+    """Decode bytes that are UTF-8 text, and write any others in hexadecimal."""
     with suppress(UnicodeDecodeError):
         if "\0" not in (text := value.decode()):
             return text
@@ -94,7 +94,7 @@ def cells_from_values(values: Sequence[Any]) -> Column:
 
 
 def as_text(cells: Cells) -> Column:
-    """The cells as distinct strings and their codes, so that each string is parsed once."""
+    """Dictionary-encode the cells, so that each distinct string is parsed only once."""
     if not isinstance(cells, Column):
         encoded = (cells if pa.types.is_dictionary(cells.type) else pc.dictionary_encode(cells)).combine_chunks()
         codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
@@ -107,7 +107,7 @@ def as_text(cells: Cells) -> Column:
 
 
 def sample_text(cells: Cells, size: int = 60) -> list[str]:
-    """Filled cells from all over the column, for guesses that need not see every row."""
+    """Sample non-missing cells from all over the column, for guesses that need not see every row."""
     if isinstance(cells, Column):
         texts: Sequence[str] = cells.levels[:: max(1, len(cells.levels) // size)]
     else:
@@ -127,6 +127,6 @@ def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
 
 
 def rows_equal(column: pa.ChunkedArray, text: str) -> Array:
-    """Which cells hold this text. A null counts as empty."""
+    """Return a mask of the cells that hold this text. A null counts as empty."""
     mask: Array = pc.equal(pc.utf8_trim_whitespace(column), text).fill_null(not text).to_numpy()
     return mask

@@ -10,10 +10,10 @@ from service_core.formats.values.numbers import Decimal, decimal_shown, read_qua
 
 @dataclass(frozen=True)
 class FileConventions:
-    """What the file as a whole says about columns that do not speak for themselves."""
+    """The decimal marks that a file's columns prove, for the columns that prove none themselves."""
 
     options: ReadOptions
-    shown: Mapping[str, Decimal | None] = field(default_factory=dict)
+    shown: Mapping[str, Decimal | None] = field(default_factory=dict)  # the mark that each column proves
     delimiter: str | None = None
 
     def is_proven_elsewhere(self, decimal: Decimal, name: str) -> bool:
@@ -33,7 +33,7 @@ class FileConventions:
         return cls(options, shown, delimiter)
 
     def decimal(self, name: str | None = None) -> Decimal | None:
-        """The decimal mark that is asked for, else the column's, else the one that all telling columns share."""
+        """Return the decimal mark from the options, or else the one that this column proves, or else the file's."""
         if mark := self.options.decimal or self.shown.get(name or ""):
             return mark
         if "." in self.shown.values():

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from dateutil import parser
 
+from service_core.formats.values.month_names import in_english
 from service_core.formats.values.numbers import normalise
 
 SERIAL = "serial"  # the format of a spreadsheet's day numbers
+SWAPPED = "swapped"  # the format of a column in which a spreadsheet exchanged day and month wherever it could
 POSIX_FIRST_YEAR = 1969  # fixed, so that a file reads the same whatever today's date
 YEAR_FIRST_PATTERNS = {mark: mark.join(["%y", "%m", "%d"]) for mark in "-/."}
 _SERIAL_EPOCH = 25_569
@@ -19,7 +21,7 @@ _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 # A float this large is too coarse for the last microsecond of the year 9999.
 FIRST, LAST = ((moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime.min, dt.datetime(9999, 12, 31, 23, 59, 59)))
-# Names with one meaning. CST, IST and BST each have several.
+# Only zone names with one meaning are listed. CST, IST and BST each have several.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6}
 _ZONE_HOURS |= {"PST": -8, "PDT": -7}
 
@@ -52,20 +54,22 @@ _PERIODS = [
         rf"Q(?P<quarter>[1-4])[-/ ]?{_CENTURY_YEAR}",
     )
 ]
+_ISO_DAY = re.compile(r"^(?P<year>[0-9]{4})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})")
 _MONTHS = parser.parserinfo()
 
 
 class DateStyle(NamedTuple):
-    """What a column has settled that its single cells cannot."""
+    """The choices that are made for a whole column, because a single cell cannot decide them."""
 
     day_first: bool | None = None
     pattern: str | None = None
     first_year: int = POSIX_FIRST_YEAR
-    is_local: bool = False  # an offset is passed over, which leaves the time on the clock; else it is applied
+    is_local: bool = False  # ignore UTC offsets and keep the local time, instead of converting to UTC
+    language: str | None = None  # of the month names
 
 
 class NumericDate(NamedTuple):
-    """A date such as 03/04/24, whose fields have yet to be told apart."""
+    """A date such as 03/04/24, before it is known which field is the day, the month and the year."""
 
     cell: str
     first: int
@@ -78,6 +82,10 @@ def looks_like_date(cell: str) -> bool:
         return False
     text = normalise(cell)
     return _DATE.fullmatch(text) is not None or _period(text) is not None
+
+
+def is_english_month(word: str) -> bool:
+    return _MONTHS.month(word) is not None
 
 
 def has_zone(cell: str) -> bool:
@@ -93,18 +101,39 @@ def numeric_dates(cells: Iterable[str]) -> list[NumericDate]:
 
 
 def proven_day_orders(dates: Iterable[NumericDate]) -> set[bool]:
-    """The values of `day_first` that some cell allows alone."""
+    """Return the values of `day_first` that are proven by some date, as 25/04/2024 proves True."""
     telling = (date for date in dates if min(date.first, date.second) <= 12 < max(date.first, date.second) <= 31)
     return {date.first > 12 for date in telling}
 
 
+def unswapped(cells: Sequence[str]) -> list[str] | None:
+    """Undo the damage of opening day-first dates in a month-first spreadsheet, or the reverse.
+
+    The spreadsheet turns each date whose day is at most 12 into a date cell, with day and month exchanged, and leaves
+    the others as text. Returns the distinct `cells` repaired, or None if they do not show that pattern beyond chance.
+    """
+    converted = [match for cell in cells if (match := _ISO_DAY.match(cell))]
+    if not converted or any(int(match["day"]) > 12 for match in converted):
+        return None
+    left_as_text = numeric_dates(cells)
+    if len(proven_day_orders(left_as_text)) != 1 or any(max(date.first, date.second) <= 12 for date in left_as_text):
+        return None
+    n_converted = len({match[0] for match in converted})
+    n_text = len({date[1:] for date in left_as_text})
+    # About 12 in 30 days are at most 12.
+    is_chance = 0.4**n_converted * 0.6**n_text > 0.05
+    if is_chance or all(match["day"] == match["month"] for match in converted):
+        return None
+    return [_ISO_DAY.sub(r"\g<year>-\g<day>-\g<month>", cell) for cell in cells]
+
+
 def read_date(cell: str) -> float:
-    """A date that speaks for itself, or NaN."""
+    """Read one unambiguous date as microseconds since 1970, or return NaN."""
     return read_dates([cell], DateStyle())[0]
 
 
 def read_dates(cells: Sequence[str], style: DateStyle) -> list[float]:
-    """Microseconds since 1970 for each cell, or NaN."""
+    """Read each cell as microseconds since 1970, or as NaN if it is not a date."""
     # Long columns repeat their days and their times of day, though seldom both.
     days: dict[str, float] = {}
     times: dict[str | None, float] = {None: 0.0}
@@ -124,7 +153,12 @@ def read_dates(cells: Sequence[str], style: DateStyle) -> list[float]:
             times[time] = _time_of_day(time)
         return days[date] + times[time] - (_offset(zone) if zone and not style.is_local else 0)
 
-    moments = map(read, cells)
+    def read_in_any_language(cell: str) -> float:
+        moment = read(cell)
+        translated = in_english(cell, style.language) if math.isnan(moment) else None
+        return read(translated) if translated else moment
+
+    moments = map(read_in_any_language, cells)
     return [min(moment, LAST) if FIRST <= moment <= LAST + 1e6 else math.nan for moment in moments]
 
 
@@ -150,9 +184,9 @@ def _by_pattern(text: str, style: DateStyle) -> float | None:
 
 def _strptime(text: str, pattern: str) -> dt.datetime:
     if "." not in pattern and (whole := re.fullmatch(r"([0-9]+)\.0", text)):
-        text = whole[1]  # pandas writes 20240131.0 in a column with gaps
+        text = whole[1]  # pandas writes 20240131.0 in a column with missing values
     if re.search("%[UVW]", pattern) and not re.search("%[aAuwdj]", pattern):
-        # A week stands for its first day. Without a day, Python passes over the week.
+        # A week stands for its first day. Without a day, strptime ignores the week.
         text += " 0" if "%U" in pattern else " 1"
         pattern += " %w"
     return dt.datetime.strptime(text, pattern.replace("%Y", "%G") if "%V" in pattern else pattern)
@@ -183,7 +217,7 @@ def _day(match: re.Match[str], style: DateStyle) -> float:
 
 
 def _fields(match: re.Match[str], style: DateStyle) -> tuple[int, int, int] | None:
-    """The year, the month and the day."""
+    """Return the year, the month and the day of a matched date."""
     numbers = _integers(match["date"])
     if match["year_first"]:
         return numbers[0], numbers[1], numbers[2]
@@ -221,7 +255,7 @@ def _time_of_day(text: str) -> float:
 
 
 def _offset(zone: str) -> float:
-    """GMT+1 is an hour ahead, as people mean it. POSIX and dateutil read it the other way round."""
+    """Return a zone's offset in microseconds. GMT+1 is an hour ahead, although POSIX and dateutil read it as behind."""
     if zone.upper() in _ZONE_HOURS:
         return _ZONE_HOURS[zone.upper()] * 3_600e6
     digits = re.sub("[^0-9]", "", zone)

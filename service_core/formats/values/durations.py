@@ -1,4 +1,4 @@
-"""Times of day and durations, as hours."""
+"""Reading times of day and durations as a number of hours."""
 
 import re
 
@@ -19,7 +19,7 @@ _HOURS_IN = {"days": 24, "hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
 
 
 def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity | None:
-    """`14:20`, `2:30 pm`, `2h 50m` or `PT1H30M`. `starts_with_minutes` says what two bare fields mean."""
+    """Read `14:20`, `2:30 pm`, `2h 50m` or `PT1H30M`. With `starts_with_minutes`, 14:20 is minutes and seconds."""
     text = normalise(cell) if len(cell) < 80 else ""
     if clock := _CLOCK.fullmatch(text):
         hours = _clock_hours(clock, starts_with_minutes)

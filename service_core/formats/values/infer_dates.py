@@ -10,9 +10,11 @@ from service_core.documents.notices import Notice
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, sample_text
 from service_core.formats.values.dates import NumericDate
+from service_core.formats.values.month_names import language_of, month_word
 from service_core.formats.values.typed import Typed, typed_as
+from service_core.labels import words_in_name
 from service_core.problems import notice, quoted
-from service_core.table import Array
+from service_core.table import Array, Column
 
 _SPREADSHEET_FIRST_YEAR = 1930
 _START_OF_2000 = dates.read_date("2000-01-01")
@@ -20,7 +22,6 @@ _START_OF_2030 = dates.read_date("2030-01-01")
 _SEASON = re.compile(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
 _EAST_ASIAN = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # where the year comes first
 _ENDS_LIKE_ZONE = re.compile(r":[0-9]{2}[^-+A-Z]*[-+A-Z]")
-_NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|日期")
 _DATE_WORDS = frozenset({"date", "datum", "fecha", "dob", "birthday", "birthdate", "日期"})
 _MAYBE_DATE_WORDS = _DATE_WORDS | {"day", "dt", "at", "on", "month", "period", "yyyymm", "yyyymmdd", "time"}
 _MAYBE_DATE_WORDS |= {"born", "created", "joined", "opened", "start", "end", "due"}
@@ -29,16 +30,16 @@ _AMOUNT_WORDS = frozenset({"to", "per", "id", "count", "amount", "price", "total
 
 
 def are_seasons(sample: list[str]) -> bool:
-    """2010-11 and 2011-12 are two years each, though they could be months."""
+    """Whether cells such as 2010-11 and 2011-12 are spans of two years, rather than months."""
     matches = [_SEASON.fullmatch(cell) for cell in sample]
     return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches)
 
 
 def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> Typed:
-    """The type is `text` if the order of day and month is open."""
+    """Read the cells as dates. The result has the type `text` if the order of day and month cannot be decided."""
     has_zones = any(map(dates.has_zone, sample_text(cells))) or "%z" in (schema.format or "")
     update = {"type": "datetime", "day_first": day_first, "zone": "utc" if has_zones else "local"}
-    schema = schema.model_copy(update=update)
+    schema = schema.model_copy(update=update | {"language": schema.language or month_language(cells)})
     typed = typed_as(cells, schema)
     text = typed.parsed.text
     if text is not None:
@@ -49,26 +50,59 @@ def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> T
         if style:
             typed = typed_as(text, schema.model_copy(update=style))
         typed = _with_century(typed)
-        typed.notices += doubts
+        typed.notices += doubts + _swapped_notices(text, typed.schema)
     if typed.schema.zone == "utc":
         message = f"Times with an offset in {quoted(schema.name)} were converted to UTC."
         typed.notices.append(notice("converted_to_utc", message, [schema.name], "info"))
     return typed
 
 
+def month_language(cells: Cells) -> str | None:
+    """Return the language of a column's month names, or None if they are English or the cells are not such dates."""
+    sample = sample_text(cells)
+    if sum(month_word(cell) is not None for cell in sample[:20]) <= len(sample[:20]) / 2:
+        return None
+    words = {word for cell in sample if (word := month_word(cell))}
+    foreign = {word for word in words if not dates.is_english_month(word)}
+    # Without a day, `Pro 2019` or `Mars 2020` is more likely a product than a month.
+    is_one_name = len(words) == 1 and not any(character.isdigit() for character in sample[0][:-4])
+    return language_of(words) if foreign and not is_one_name else None
+
+
+def _swapped_notices(text: Column, schema: ColumnSchema) -> list[Notice]:
+    levels = [level.strip() for level in text.levels]
+    repaired = dates.unswapped(levels) if schema.type == "datetime" and not schema.format else None
+    if not repaired:
+        return []
+    stored, meant = next((level, other) for level, other in zip(levels, repaired, strict=True) if level != other)
+    message = (
+        f"In {quoted(schema.name)}, every date whose day is over 12 is text, and every other is a date cell. A "
+        f"spreadsheet has probably exchanged day and month in those cells, so that {stored[:10]} means {meant[:10]}. "
+        f"They were read as stored. The `format` '{dates.SWAPPED}' exchanges them back."
+    )
+    return [notice("swapped_dates", message, [schema.name], columns={schema.name: {"format": dates.SWAPPED}})]
+
+
+def has_implausible_years(typed: Typed) -> bool:
+    """Whether dates such as 20-11-45 reach into the far future or past, under a name that does not suggest dates."""
+    is_named = is_birth(typed.schema.name) or not words_in_name(typed.schema.name).isdisjoint(_MAYBE_DATE_WORDS)
+    has_far_years = typed.schema.first_year is not None or bool((typed.parsed.column.values >= _START_OF_2030).any())
+    return has_far_years and not is_named
+
+
 def _with_century(typed: Typed) -> Typed:
-    """30 to 68 are in this century for POSIX, and in the last for spreadsheets. Other years or the name decide."""
+    """Choose the century of the years 30 to 68 from the other years or the name. POSIX and spreadsheets disagree."""
     text = typed.parsed.text
     values = typed.parsed.column.values
     if typed.schema.type != "datetime" or text is None or not (values >= _START_OF_2030).any():
         return typed
     earlier = typed_as(text, typed.schema.model_copy(update={"first_year": _SPREADSHEET_FIRST_YEAR}))
-    open_rows = np.flatnonzero(earlier.parsed.column.values < values)
-    if not len(open_rows):
+    ambiguous_rows = np.flatnonzero(earlier.parsed.column.values < values)
+    if not len(ambiguous_rows):
         return typed
     is_past = (values < _START_OF_2000).any() or is_birth(typed.schema.name)
     chosen = earlier if is_past else typed
-    (moment,) = chosen.parsed.column.take(open_rows[:1]).to_list()
+    (moment,) = chosen.parsed.column.take(ambiguous_rows[:1]).to_list()
     message = (
         f"The year {moment[2:4]} in {quoted(typed.schema.name)} was read as {moment[:4]}. "
         "If that is wrong, save the file with years of four digits."
@@ -78,7 +112,7 @@ def _with_century(typed: Typed) -> Typed:
 
 
 def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[dict[str, Any], list[Notice]]:
-    """How to read dates such as 03/04/24, and what stays in doubt."""
+    """Decide how to read dates such as 03/04/24. Returns changes to the schema, and warnings about what is unsure."""
     if not numeric:
         return {}, []
     style: dict[str, Any] = {}
@@ -92,10 +126,10 @@ def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[di
         style["format"] = dates.YEAR_FIRST_PATTERNS[mark]
     elif schema.day_first is None:
         style["day_first"] = _day_first(numeric)
-        open_dates = [date for date in numeric if date.first != date.second and max(date.first, date.second) <= 12]
-        if style["day_first"] is None and open_dates:
+        ambiguous = [date for date in numeric if date.first != date.second and max(date.first, date.second) <= 12]
+        if style["day_first"] is None and ambiguous:
             message = (
-                f"{quoted(open_dates[0].cell)} in {quoted(schema.name)} could be day first or month first, so the "
+                f"{quoted(ambiguous[0].cell)} in {quoted(schema.name)} could be day first or month first, so the "
                 "column was kept as text. Upload with `day_first=true` or `false`, or give the column a `format`."
             )
             return {"type": "text", "zone": None}, [notice("ambiguous_date", message, [schema.name])]
@@ -105,7 +139,7 @@ def _numeric_style(numeric: list[NumericDate], schema: ColumnSchema) -> tuple[di
 
 
 def _is_year_first(numeric: list[NumericDate]) -> bool | None:
-    """None if it may be. Of the two outer fields, the year is the one that varies less."""
+    """Whether the year comes first, or None if unsure. The year is the outer field that varies less."""
     if not all(1 <= date.second <= 12 and 1 <= date.last <= 31 for date in numeric):
         return False
     firsts, lasts = [date.first for date in numeric], [date.last for date in numeric]
@@ -128,17 +162,13 @@ def _day_first(numeric: list[NumericDate]) -> bool | None:
     return None
 
 
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in _NAME_WORDS.findall(name[:200])}
-
-
 def is_birth(name: str) -> bool:
     return re.search("birth|born|dob|geb|naiss|nacim|出生", name, re.IGNORECASE) is not None
 
 
 def number_date_format(name: str, values: Array) -> tuple[str, bool] | None:
-    """The format in which numbers under a name like a date's can be read as dates, and whether that is sure."""
-    words = _words(name)
+    """For numbers under a date-like name, return the format that reads them as dates, and whether it is certain."""
+    words = words_in_name(name)
     if words.isdisjoint(_MAYBE_DATE_WORDS) or not words.isdisjoint(_AMOUNT_WORDS):
         return None
     values = values[~np.isnan(values)]

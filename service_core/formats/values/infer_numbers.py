@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from service_core.documents.datasets import ColumnSchema, Notation
 from service_core.documents.notices import Notice
@@ -23,24 +22,20 @@ from service_core.formats.values.numbers import (
     split_remark,
 )
 from service_core.formats.values.parsing import Parsed, Reading, parse_quantities, quantities_of
-from service_core.formats.values.typed import FEW_VALUES, Typed, has_many_values, is_surely_unit, typed_as
+from service_core.formats.values.typed import Typed, is_surely_unit, typed_as
 from service_core.formats.values.unit_spellings import MAGNITUDES, NEGATIVE_SIDES
 from service_core.problems import counted, listed, notice, quoted
-from service_core.table import LARGEST_EXACT_INTEGER, Column
+from service_core.table import Column
 
 _MOST_REMARKS = 100
-# A leading zero, a phone number's plus, or more digits than a float holds.
-_CODE = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,})\s*$"
-_PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
 _THREE_AFTER_MARK = re.compile(r"[.,．，]\d{3}(?!\d)")
-_CHOICES = re.compile(r"[1-9](,[1-9])*")
 
 
 class _Suffixes(NamedTuple):
-    """What follows a column's numbers."""
+    """The units, flags and other suffixes that follow a column's numbers."""
 
-    cells: Counter[str]  # by suffix, with "" for bare numbers
-    spaced: set[str]  # those that stand apart from the digits somewhere
+    cells: Counter[str]  # the number of cells by suffix, with "" for bare numbers
+    spaced: set[str]  # the suffixes that follow a space in at least one cell
 
     @classmethod
     def of(cls, quantities: Sequence[Quantity | None], counts: Sequence[int]) -> "_Suffixes":
@@ -54,14 +49,15 @@ class _Suffixes(NamedTuple):
 
     @property
     def units(self) -> list[str]:
-        """The commonest first."""
+        """The suffixes, most common first."""
         return [unit for unit, _ in self.cells.most_common() if unit]
 
 
 def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> Typed:
+    """Read the cells as numbers, working out their decimal mark, unit and notation."""
     decimal = conventions.decimal(schema.name)
     if decimal is None:
-        # Where semicolons part the fields, that is usually because commas mark decimals.
+        # Where semicolons separate the fields, that is usually because commas mark decimals.
         decimal = "," if conventions.delimiter == ";" and any("," in cell for cell in sample) else "."
     schema = schema.model_copy(update={"decimal": decimal})
     values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
@@ -109,18 +105,18 @@ def _unit_and_notation(
         return {"notation": "magnitudes"}
     if schema.notation == "percent":
         return {}
-    if _are_flags(suffixes):
+    if _are_flags(suffixes, quantities):
         return {"remarks": suffixes.units}
     is_rare = suffixes.cells[""] > 0.9 * suffixes.cells.total()
     if is_rare and suffixes.units and not re.match(f"{CURRENCY}|%", suffixes.units[0]):
-        # A few cells in cm do not put all the bare ones in cm. If it is the only unit, they keep their numbers.
+        # A few cells in cm do not prove that the bare numbers are in cm. With one such unit, it becomes a remark.
         is_sure = len(suffixes.units) == 1 and is_surely_unit(suffixes.units[0])
         return {"remarks": suffixes.units if is_sure else []}
     return {"unit": _main_unit(suffixes)}
 
 
 def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, *, has_bare: bool) -> str | None:
-    """None where nothing says whether 3:45 is hours or minutes. It is then 3.75 of its first field."""
+    """Choose the unit of durations. None if 3:45 could be hours or minutes, in which case it is read as 3.75."""
     if notation == "m:ss":
         # Beside 1:01.40, 59.80 is a time under a minute.
         has_fractions = any(is_two_fields(level) and re.search("[.,]", level) for level in text.levels)
@@ -133,7 +129,7 @@ def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, 
 
 
 def _are_magnitudes(suffixes: _Suffixes) -> bool:
-    """One capital alone may be a unit, as in 300K. Beside another magnitude, or bare numbers beside K, it is not."""
+    """Whether the suffixes are multipliers such as k and M. One capital alone may be a unit, as in 300K."""
     letters = [unit for unit in suffixes.units if unit in MAGNITUDES]
     if not letters or suffixes.units[0] not in MAGNITUDES:
         return False
@@ -142,10 +138,21 @@ def _are_magnitudes(suffixes: _Suffixes) -> bool:
     return len(letters) > 1 or (letters == ["K"] and suffixes.cells[""] > 0)
 
 
-def _are_flags(suffixes: _Suffixes) -> bool:
-    """Several single letters, apart from their numbers, among mostly bare ones: how statistics offices mark values."""
+def _are_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) -> bool:
+    """Whether the suffixes are status flags, such as the `p` for provisional that statistics offices write."""
+    if not suffixes.units or len(suffixes.cells) < 2:
+        return False
+    # `d` and `s` are flags too, but they count only beside mostly bare numbers, or beside a flag that is no unit.
     are_letters = all(re.fullmatch("[a-z]", unit) and unit in suffixes.spaced for unit in suffixes.units)
-    return are_letters and len(suffixes.units) > 1 and suffixes.cells[""] > suffixes.cells.total() / 2
+    if are_letters and len(suffixes.units) > 1 and suffixes.cells[""] > suffixes.cells.total() / 2:
+        return True
+    if not all(map(units.may_be_status_flag, suffixes.units)):
+        return False
+    sure = [unit for unit in suffixes.units if len(unit) == 1 and units.is_status_flag(unit)]
+    # On whole numbers, 12b and 12 B are more likely addresses or labels.
+    has_decimals = any(quantity and quantity.unit and quantity.with_point % 1 for quantity in quantities)
+    is_lower_case = any(unit.islower() and unit in suffixes.spaced for unit in sure)
+    return is_lower_case or (bool(sure) and has_decimals and suffixes.cells[""] > 0)
 
 
 def _main_unit(suffixes: _Suffixes) -> str | None:
@@ -159,7 +166,7 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
         return unit
     if " " in unit and unit.istitle():
         return None  # a name, as in 12 High St
-    # Any other suffix may be what tells 12A from 12, so bare numbers are not simply taken to have it too.
+    # Any other suffix may be what distinguishes 12A from 12, so bare numbers are not assumed to have it.
     n_bare = suffixes.cells[""]
     is_word = unit in suffixes.spaced or not unit.isascii()
     return unit if not n_bare or (is_word and n_bare <= 0.1 * suffixes.cells.total()) else None
@@ -191,16 +198,16 @@ def _unit_notices(parsed: Parsed, schema: ColumnSchema, suffixes: _Suffixes) -> 
 
 def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
     marked = (cell for cell in sample if _THREE_AFTER_MARK.search(cell))
-    open_cells = [(cell, q) for cell in marked if (q := read_quantity(cell)) and q.is_ambiguous]
-    if not open_cells:
+    ambiguous = [(cell, q) for cell in marked if (q := read_quantity(cell)) and q.is_ambiguous]
+    if not ambiguous:
         return []
-    cell, quantity = open_cells[0]
+    cell, quantity = ambiguous[0]
     if "," in cell:
         is_usual = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
     else:
         # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
-        is_usual = schema.decimal == "." and len(open_cells) == len(sample) and conventions.delimiter != ";"
-        is_usual = is_usual or (conventions.decimal() == "." and not any(c.endswith("0") for c, _ in open_cells))
+        is_usual = schema.decimal == "." and len(ambiguous) == len(sample) and conventions.delimiter != ";"
+        is_usual = is_usual or (conventions.decimal() == "." and not any(c.endswith("0") for c, _ in ambiguous))
     if is_usual:
         return []
     other = "," if schema.decimal == "." else "."
@@ -209,62 +216,3 @@ def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: File
         f"that column shows which mark is the decimal one. If that is wrong, upload with `decimal={other}`."
     )
     return [notice("ambiguous_number", message, [schema.name])]
-
-
-def are_codes(cells: Cells, typed: Typed, sample: list[str], conventions: FileConventions) -> bool:
-    """Whether cells that can be read as numbers would lose their meaning by it."""
-    return (
-        _have_exact_digits(cells, typed.parsed.column)
-        or _are_dotted_codes(sample)
-        or _are_choices(sample, typed.schema.name, conventions)
-        or _are_lettered(typed, sample)
-    )
-
-
-def _have_exact_digits(cells: Cells, numbers: Column) -> bool:
-    values = numbers.present()
-    if not all((part == np.rint(part)).all() for part in (values[:100], values)):
-        return False
-    if isinstance(cells, Column):
-        codes = [level for level in cells.levels if re.match(_CODE, level)]
-    else:
-        codes = pc.unique(cells.filter(pc.match_substring_regex(cells, _CODE))).to_pylist()
-    return any(code.strip()[0] in "0+" or float(code) > LARGEST_EXACT_INTEGER for code in codes)
-
-
-def _are_dotted_codes(sample: list[str]) -> bool:
-    """Like diagnoses, or versions: 038.9 among cells of other lengths, or 3.10 beside 3.1 or 3.9 among few values."""
-    lengths = {len(cell.partition(".")[2]) for cell in sample}
-    if len(lengths) > 1 and any(map(_PADDED_DECIMAL.fullmatch, sample)):
-        return True
-    cells = set(sample)
-    counts_past_nine = any(cell.endswith(".9") and f"{cell[:-1]}10" in cells for cell in cells)
-    return len(cells) <= FEW_VALUES and (counts_past_nine or spelt_twice(sample) is not None)
-
-
-def spelt_twice(sample: list[str]) -> str | None:
-    """A cell such as 3.1, if 3.10 is there too."""
-    cells = set(sample)
-    return next((cell for cell in sample if "." in cell and cell[-1] != "0" and f"{cell}0" in cells), None)
-
-
-def _are_choices(sample: list[str], name: str, conventions: FileConventions) -> bool:
-    """`1,3` as the answers that were ticked: single digits, always rising, in a file that has no decimal commas."""
-    if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
-        return False
-    lists = [cell.split(",") for cell in sample if "," in cell]
-    is_rising = all(digits == sorted(set(digits)) for digits in lists)
-    return len(lists) > 2 and is_rising and all(map(_CHOICES.fullmatch, sample))
-
-
-def _are_lettered(typed: Typed, sample: list[str]) -> bool:
-    """A few whole numbers with letters that are no sure unit, as in 5C and 3F, or `1. North` alone."""
-    if typed.parsed.text is None:
-        return False
-    doubtful = [q for cell in set(sample) if (q := read_quantity(cell)) and q.unit and not is_surely_unit(q.unit)]
-    if not doubtful or has_many_values(typed.parsed) or any(quantity.with_point % 1 for quantity in doubtful):
-        return False
-    if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in doubtful):
-        return False
-    has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in doubtful)
-    return len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))

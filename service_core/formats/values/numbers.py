@@ -30,6 +30,8 @@ _REMARKED = re.compile(
     r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[(?:\w{1,3}|[^\W\d]+)\]|\*+|[+?†])?",
     re.IGNORECASE,
 )
+# The most common cell of all, which needs none of the work below. Three decimals could be a group of thousands.
+_PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?:[0-9]{1,2}|[0-9]{4,20})")
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _POINT_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?")
 _COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?")
@@ -61,9 +63,11 @@ def normalise(text: str) -> str:
 
 
 def read_quantity(cell: str) -> Quantity | None:
-    """The number in a cell, or None if the cell is not one number."""
+    """Read the number and the unit in a cell. Returns None if the cell is not exactly one number."""
     if cell.isascii() and cell.isdigit() and len(cell) < 300:
         return Quantity(float(cell), float(cell), None, "", attached=False)
+    if _PLAIN_DECIMAL.fullmatch(cell):
+        return Quantity(float(cell), float(cell), ".", "", attached=False)
     text = normalise(cell)
     in_brackets = text.startswith("(") and text.endswith(")")
     match = _QUANTITY.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 400 else None
@@ -94,7 +98,7 @@ def read_quantity(cell: str) -> Quantity | None:
 
 
 def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
-    """The decimal mark that most of the telling cells use."""
+    """Return the decimal mark that most cells prove, or None if no cell proves one."""
     marks = [quantity.shows for quantity in quantities if quantity and quantity.shows]
     if not marks:
         return None
@@ -102,7 +106,7 @@ def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
 
 
 def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | None:
-    """The column at Arrow's speed, if it holds only bare numbers and missing markers."""
+    """Parse bare numbers and missing markers with Arrow, which is much faster. Returns None for any other cell."""
     if decimal == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
@@ -123,7 +127,7 @@ def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
 
 
 def split_remark(cell: str) -> tuple[str, Quantity] | None:
-    """What stands beside a number, and that number, in cells such as `<0.5`, `12*` and `10.50(refunded)`."""
+    """Split a cell such as `<0.5`, `12*` or `10.50(refunded)` into its remark and its number."""
     match = _REMARKED.fullmatch(normalise(cell)) if len(cell) < 200 else None
     if not match or not (match["before"] or match["after"]):
         return None

@@ -1,4 +1,4 @@
-"""Cells into a typed column, under a schema that was decided once. Uploads and new rows both come through here."""
+"""Parsing cells into a typed column under a fixed schema. Uploads and new rows share this code."""
 
 import math
 import unicodedata
@@ -30,7 +30,7 @@ _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
 class Reading(IntEnum):
-    """What became of a cell."""
+    """How a cell was read."""
 
     PLAIN = 0  # a bare value, or a missing marker
     PARSED = 1  # the same value from another spelling, as in `74 bhp`
@@ -47,21 +47,21 @@ NOTED = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
 @dataclass(slots=True)
 class Parsed:
     column: Column
-    text: Column | None = None  # the cells as written, where the typed values do not tell the whole story
-    readings: Array | None = None  # what became of each of its levels
+    text: Column | None = None  # the cells as written, if the typed values alone do not preserve them
+    readings: Array | None = None  # the Reading of each level of `text`
 
     def levels_read_as(self, *readings: Reading) -> Array:
         is_wanted = np.array([reading in readings for reading in Reading])
         return is_wanted[:0] if self.readings is None else np.asarray(is_wanted[self.readings])
 
     def rows(self, *readings: Reading) -> Array:
-        """A mask of the rows that were read in one of these ways."""
+        """Return a mask of the rows that were read in one of these ways."""
         if self.text is None:
             return np.zeros(len(self.column.values), dtype=bool)
         return np.asarray(np.append(self.levels_read_as(*readings), False)[self.text.values])
 
     def cells(self, rows: Array) -> list[str]:
-        """The distinct cells of the masked rows, as written."""
+        """Return the distinct cells of the masked rows, as written."""
         if self.text is None:
             return []
         return [self.text.levels[code].strip() for code in np.unique(self.text.values[rows])]
@@ -70,7 +70,7 @@ class Parsed:
         return f"{listed(self.cells(rows), 3)} (rows {listed(np.flatnonzero(rows).tolist())}, counted from 0)"
 
     def notes(self, source: str) -> Column:
-        """The cells that hold more than their value, as written."""
+        """Build the note column: the original text of each cell that holds more than its value."""
         if self.text is None:
             return Column("note", np.full(len(self.column.values), -1, dtype=np.int32), sources=(source,))
         is_noted = self.levels_read_as(*NOTED).tolist()
@@ -87,7 +87,7 @@ def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
 
 
 def note_kind(cell: str) -> str:
-    """What a note says beside its number: `<` for `<0.5`, `km/kg` for `33 km/kg`, and else the word itself."""
+    """Return what a note adds to its number: `<` for `<0.5`, `km/kg` for `33 km/kg`, or else the whole word."""
     if remarked := split_remark(cell):
         return remarked[0]
     quantity = read_quantity(cell)
@@ -118,7 +118,7 @@ def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
 
 
 def parse_quantities(text: Column, quantities: Sequence[Quantity | None], schema: ColumnSchema) -> Parsed:
-    """`quantities` are those of the text's levels."""
+    """Build a number column from `quantities`, which has one entry for each level of `text`."""
     markers = MISSING_AMONG_NUMBERS.union(schema.missing_values)
     sentinels = _missing_numbers(schema)
     values = np.full(len(quantities), np.nan)
@@ -145,11 +145,18 @@ def _special_reading(
 ) -> tuple[Quantity | None, Reading | None]:
     if schema.remarks and (remarked := split_remark(cell)) and remarked[0] in schema.remarks:
         return remarked[1], Reading.REMARKED
-    if quantity and quantity.unit in schema.remarks:
+    if quantity and (quantity.unit in schema.remarks or _has_new_status_flag(cell, quantity, schema)):
         return quantity._replace(unit=""), Reading.REMARKED
     if schema.notation == "flag" and (truth := _TRUTH_VALUES.get(cell.strip().lower())) is not None:
         return Quantity(truth, truth, None, "", attached=False), Reading.PARSED
     return quantity, None
+
+
+def _has_new_status_flag(cell: str, quantity: Quantity, schema: ColumnSchema) -> bool:
+    """A column that had status flags in training may have other flags in the next release of the statistics."""
+    if not schema.remarks or not units.may_be_status_flag(quantity.unit) or cell.strip() in schema.placeholders:
+        return False
+    return schema.unit is None and any(map(units.is_status_flag, schema.remarks))
 
 
 def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSchema) -> tuple[Array, Array]:
@@ -161,7 +168,7 @@ def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSc
         converted = None if unit in schema.foreign_units else units.convert(values, unit, schema)
     if converted is None or not np.isfinite(converted).all():
         return np.full(len(values), np.nan), np.full(len(values), Reading.FOREIGN if schema.unit else Reading.WORD)
-    # A clock's fields and a magnitude's letter are ways to write the number, and no other unit.
+    # Clock notation and multipliers are other spellings of the number, so they do not count as conversions.
     if converted is values or schema.notation or unit == "k":
         return converted, readings
     return converted, np.maximum(readings, Reading.CONVERTED)
@@ -176,7 +183,8 @@ def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
 
 def date_style(schema: ColumnSchema) -> dates.DateStyle:
     first_year = schema.first_year or dates.POSIX_FIRST_YEAR
-    return dates.DateStyle(schema.day_first, schema.format, first_year, is_local=schema.zone == "local")
+    pattern = None if schema.format == dates.SWAPPED else schema.format
+    return dates.DateStyle(schema.day_first, pattern, first_year, schema.zone == "local", schema.language)
 
 
 def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
@@ -187,20 +195,21 @@ def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
             return Parsed(column)
     text = as_text(cells)
     levels = [level.strip() for level in text.levels]
-    values = np.array(dates.read_dates(levels, date_style(schema)))
+    unswapped = dates.unswapped(levels) if schema.format == dates.SWAPPED else None
+    values = np.array(dates.read_dates(unswapped or levels, date_style(schema)))
     markers = MISSING_AMONG_DATES.union(schema.missing_values)
     is_marker = np.array([level in markers for level in levels], dtype=bool)
     is_marker |= np.isin(values, dates.read_dates(schema.missing_values, date_style(schema)))
     words = set(schema.placeholders)
     is_word = np.isnan(values) | np.array([level in words for level in levels], dtype=bool)
-    is_iso = np.array([level[4:5] + level[7:8] == "--" for level in levels], dtype=bool)
+    is_iso = np.array([not unswapped and level[4:5] + level[7:8] == "--" for level in levels], dtype=bool)
     readings = np.select([is_marker, is_word, is_iso], [Reading.PLAIN, Reading.WORD, Reading.PLAIN], Reading.PARSED)
     values[is_marker | is_word] = math.nan
     return Parsed(Column("datetime", text.per_row(values, np.nan)), text, readings)
 
 
 def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
-    """The column at Arrow's speed, if it holds nothing else."""
+    """Parse ISO 8601 dates with Arrow, which is much faster. Returns None if any cell is something else."""
     kind = pa.timestamp("us", "UTC" if with_offsets else None)
     with suppress(pa.ArrowInvalid):
         # A cast that fails is slow, so a few rows are tried first.
@@ -215,9 +224,12 @@ def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
 def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
     labels: list[str | None] = []
     extra = {fold_label(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
+    if not schema.keeps_null:
+        extra.add("Null")
+    has_numeric_markers = bool(schema.missing_values)
     for level in text.levels:
         label = unicodedata.normalize("NFC", level.strip())
-        is_missing = label in MISSING_ANYWHERE or (extra and (label in extra or _as_number(label) in extra))
+        is_missing = label in MISSING_ANYWHERE or label in extra or (has_numeric_markers and _as_number(label) in extra)
         labels.append(None if is_missing else label)
     if len(labels) < 10 and all(label is None or label.lower() in _TRUTH_VALUES for label in labels):
         labels = [label and label.lower() for label in labels]

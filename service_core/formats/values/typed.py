@@ -1,4 +1,4 @@
-"""A column under the type that was chosen for it, and the one rule by which words among values are judged."""
+"""A typed column, and the rule that tells values with some words among them from labels."""
 
 from dataclasses import dataclass, field
 
@@ -25,7 +25,7 @@ class Typed:
 
 
 def typed_as(cells: Cells, schema: ColumnSchema, parsed: Parsed | None = None) -> Typed:
-    """The schema that comes back also remembers what could not be read."""
+    """Parse cells under a schema. The returned schema also records the words and units that could not be read."""
     parsed = parsed or parse_column(cells, schema)
     if parsed.text is None:
         return Typed(schema, parsed)
@@ -55,36 +55,40 @@ def unread_notices(parsed: Parsed, schema: ColumnSchema, advice: str = "") -> li
 
 
 def has_many_values(parsed: Parsed) -> bool:
-    """More than a scale has steps; or, in a short column, several that hardly repeat."""
+    """Whether a column has more distinct values than a rating scale, or several that hardly repeat."""
     values = parsed.column.present()
     distinct = len(np.unique(values))
     return distinct > FEW_VALUES or distinct >= max(6, 0.8 * len(values))
 
 
 def holds_values(parsed: Parsed) -> bool:
-    """Whether a column is values with some words among them, and not labels of which some look like values.
+    """Whether a column holds values with some words among them, rather than labels of which some look like values.
 
-    Many distinct values may have a few distinct words beside them at any share, or varied ones up to a tenth.
+    A column with many distinct values may have a few distinct words in any number of cells, or varied words in up to
+    a tenth of them.
     """
     is_noted = parsed.rows(*NOTED)
     if not is_noted.any():
         return True
+    remarks = {note_kind(cell) for cell in parsed.cells(parsed.rows(Reading.REMARKED))}
+    words = {_word_or_unit(cell) for cell in parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))}
+    if any(map(units.is_status_flag, remarks)):
+        # Status flags are all one kind of remark, and on decimals they prove a measurement however short the column.
+        remarks = {remark for remark in remarks if not units.may_be_status_flag(remark)}
+        if (parsed.column.present() % 1).any() and len(remarks | words) <= _FEW_WORDS:
+            return True
     if not has_many_values(parsed):
         return False
     n_filled = np.count_nonzero(is_noted | ~parsed.column.missing())
-    if is_noted.sum() <= 0.1 * n_filled:
-        return True
-    kinds = {note_kind(cell) for cell in parsed.cells(parsed.rows(Reading.REMARKED))}
-    kinds |= {_word_or_unit(cell) for cell in parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))}
-    return len(kinds) <= _FEW_WORDS
+    return bool(is_noted.sum() <= 0.1 * n_filled) or len(remarks | words) <= _FEW_WORDS
 
 
 def _word_or_unit(cell: str) -> str:
-    """Cells in one real unit are one kind. `2013PASS` and `2014PASS` are two words."""
+    """Return a key that groups cells in one real unit, but keeps `2013PASS` and `2014PASS` apart."""
     quantity = read_quantity(cell)
     return quantity.unit if quantity and is_surely_unit(quantity.unit) else cell.casefold()
 
 
 def is_surely_unit(suffix: str) -> bool:
-    """A single letter may be a unit, but is as often a part of a label, as in 12C."""
+    """Whether a suffix is a known unit. A single capital is as often part of a label, as in 12C."""
     return units.is_listed(suffix) and not (len(suffix) == 1 and suffix.isupper())

@@ -14,6 +14,7 @@ from service_core.table import Array
 
 # As capitals these are marks, such as a German statement's S for debit and H for credit.
 _NO_TIMES = ("S", "H", "D")
+_STATUS_FLAG = re.compile(r"(?=.{1,3}$)b?c?d?e?f?i?m?n?p?r?s?u?z?|[A-FPRU]")
 
 
 @functools.cache
@@ -36,7 +37,7 @@ def _singular(spelling: str) -> str:
 
 
 def _name_in(family: dict[str, str], unit: str) -> str | None:
-    """Pint's name for a spelling, if the family has it."""
+    """Return pint's name for a spelling, if this family of units has it."""
     spelling = _spelling(unit)
     if spelling in _NO_TIMES:
         return None
@@ -46,9 +47,20 @@ def _name_in(family: dict[str, str], unit: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def is_listed(unit: str) -> bool:
-    """Whether a suffix surely is a unit, and no part of a label."""
+    """Whether a suffix is a known unit or currency, rather than part of a label."""
     is_symbol = "%" in unit or "°" in unit or "/" in unit or re.match(CURRENCY, unit) is not None
     return is_symbol or any(_name_in(family, unit) for family in FAMILIES)
+
+
+def may_be_status_flag(suffix: str) -> bool:
+    """Whether a suffix is spelt like a status flag: one letter, or up to three of Eurostat's in alphabetical order."""
+    return _STATUS_FLAG.fullmatch(suffix) is not None
+
+
+def is_status_flag(suffix: str) -> bool:
+    """Whether a suffix is spelt like a status flag, and is not also a unit, a multiplier or a compass point."""
+    is_side = suffix in NEGATIVE_SIDES or suffix == "N"
+    return may_be_status_flag(suffix) and not (is_listed(suffix) or suffix in MAGNITUDES or is_side)
 
 
 def is_same(unit: str, other: str) -> bool:
@@ -57,7 +69,7 @@ def is_same(unit: str, other: str) -> bool:
         return True
     if is_listed(unit) and is_listed(other) and (names := next(_listed_names(unit, other), None)):
         return names[0] == names[1]
-    # Unknown words only: Mb is not MB.
+    # Case is ignored only in words and unknown units, because Mb is not MB.
     is_word = len(unit) > 3 or not (is_listed(unit) or is_listed(other))
     return is_word and _singular(_spelling(unit).casefold()) == _singular(_spelling(other).casefold())
 
@@ -67,7 +79,7 @@ def side_of(unit: str) -> str:
 
 
 def convert(values: Array, unit: str, schema: ColumnSchema) -> Array | None:
-    """The values in the column's unit, or None if that would be a guess."""
+    """Convert values to the column's unit. Returns None if the conversion would be a guess."""
     wanted = schema.unit
     if wanted and is_same(unit, wanted):
         return values
@@ -84,7 +96,7 @@ def convert(values: Array, unit: str, schema: ColumnSchema) -> Array | None:
 
 
 def _magnitude(unit: str, schema: ColumnSchema) -> float | None:
-    """The factor for a suffix such as `M`, where the column shows that it is one. A small `k` always is."""
+    """Return the factor of a suffix such as `M`, if the column uses multipliers. A small `k` always is one."""
     if unit not in MAGNITUDES:
         return None
     if schema.unit in MAGNITUDES and schema.conversions != "any":
@@ -100,7 +112,7 @@ def _listed_names(unit: str, other: str) -> Iterator[tuple[str, str]]:
 
 
 def _readings(unit: str, wanted: str, conversions: str) -> Iterator[tuple[str, str]]:
-    """Pairs of pint's names that the two spellings may stand for."""
+    """Yield the pairs of pint's unit names that the two spellings may stand for."""
     if conversions == "any" and unit.casefold() != wanted.casefold():
         yield _spelling(unit), _spelling(wanted)
     yield from _listed_names(unit, wanted)
@@ -136,5 +148,5 @@ def _by_pint(values: Array, source: str, target: str) -> Array | None:
 
 
 def _rounded(values: Array) -> Array:
-    """Without the conversion's own error, so that 77°F is exactly 25°C."""
+    """Round away the conversion's floating-point error, so that 77°F is exactly 25°C."""
     return np.array([float(f"{value:.13g}") for value in values.tolist()])

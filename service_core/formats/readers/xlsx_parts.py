@@ -1,6 +1,6 @@
-"""What calamine does not say about a workbook: what opening it will cost, and how its cells are shown.
+"""Facts about a workbook that calamine does not report: the memory needed to open it, and its percent formats.
 
-Whether a file is a workbook at all is calamine's to decide. Where an archive cannot be looked into, nothing is found.
+They are read from the zip archive's XML parts. A damaged archive is ignored here, and left for calamine to refuse.
 """
 
 import io
@@ -34,6 +34,7 @@ def _if_readable() -> Iterator[None]:
 
 
 def check_size(data: bytes, most_bytes: int) -> None:
+    """Refuse a workbook that unpacks past the limit, or whose stray cells span a huge empty range."""
     with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > most_bytes:
             raise unpacks_too_far(most_bytes)
@@ -68,15 +69,8 @@ def _column_number(letters: bytes) -> int:
     return number
 
 
-def not_a_workbook(data: bytes, error: Exception) -> Problem:
-    if "detect file format" in str(error) and zipfile.is_zipfile(io.BytesIO(data)):
-        return Problem("unsupported_format", "This zip file is not a workbook. Unpack it, or use gzip.", status=415)
-    detail = f"The workbook is damaged, cut short or locked ({error}). Save it as .xlsx without a password, or as CSV."
-    return Problem("unreadable_file", detail)
-
-
 def percent_columns(data: bytes, sheet_name: str, first_line: int) -> set[int]:
-    """The columns, from 0, whose first numbers are all shown in percent. Such a cell shows 25% and stores 0.25."""
+    """Return the positions of the columns that are formatted as percentages, which show 25% and store 0.25."""
     is_percent: dict[int, bool] = {}
     with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if _PERCENT_STYLE.search(archive.read("xl/styles.xml")):
@@ -86,6 +80,6 @@ def percent_columns(data: bytes, sheet_name: str, first_line: int) -> set[int]:
             for row in sheet.iter_rows(min_row=first_line, max_row=first_line + _SAMPLED_ROWS):
                 for position, cell in enumerate(row):
                     if isinstance(cell.value, int | float):
-                        is_shown_so = "%" in _LITERAL_TEXT.sub("", cell.number_format)
-                        is_percent[position] = is_shown_so and is_percent.get(position, True)
+                        has_percent_format = "%" in _LITERAL_TEXT.sub("", cell.number_format)
+                        is_percent[position] = has_percent_format and is_percent.get(position, True)
     return {position for position, always in is_percent.items() if always}

@@ -1,0 +1,264 @@
+"""From the rows of a text file or a sheet to its table: the header, the data rows, and a report of what was skipped."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import RawTable
+from service_core.formats.readers import edges, sections
+from service_core.formats.readers.grid import COMMENTS, EMPTY, RULES, Grid
+from service_core.formats.readers.header import Start, find_start, head_of
+from service_core.formats.readers.names import check_density, check_width, column_names
+from service_core.formats.readers.shape import Row, kind_of
+from service_core.formats.readers.totals import skip_totals
+from service_core.formats.values.cells import rows_equal
+from service_core.problems import Problem, counted, listed, notice, quoted
+from service_core.table import Array
+
+_MOST_TABLES_LISTED = 12
+_MOST_COMMENTS_COMPARED = 500
+_ABOVE = "above the table"
+_UNDER_HEADER = "under the header"
+
+
+class RowSource(NamedTuple):
+    """The two ways in which a format gives access to its rows."""
+
+    rows: Callable[[], Iterable[Row]]  # lazily, from line 1
+    grid: Callable[[Start, int | None], Grid]  # from the start's first line to a last line, or to the end
+    counts_line_breaks: bool  # whether a line break inside a cell starts a new line number, as in text files
+
+
+class FoundTable(NamedTuple):
+    table: RawTable
+    lines: Array  # each row's line number in the source
+    positions: list[int]  # each column's position in the source
+
+
+def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expected: Collection[str]) -> FoundTable:
+    """Find the one table in `source`. `expected` holds a pipeline's input names if these are new rows."""
+    head = head_of(source.rows(), options)
+    start = find_start(head, options, expected)
+    check_width(start.width)
+    grid = source.grid(start, options.last_row)
+    notices = []
+    # In a single column, an empty line between values is how spreadsheets save a missing value.
+    if len(grid.columns) > 1 or len(start.names) > 1:
+        comments = _skip_separators(grid, start)
+        _refuse_several_tables(source, options, head, start, grid, comments, is_new_rows=bool(expected))
+        notices = _skip_other_rows(grid, start, options, is_new_rows=bool(expected))
+    if not len(grid):
+        raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
+    check_density(len(grid), max(len(start.names), len(grid.columns)), int(grid.lengths.sum()))
+    if start.header:
+        notices += _check_lengths(grid, start.names)
+    elif not options.header:
+        message = (
+            f"Line {start.first_line} looks like data, so the columns were named column_1, column_2... "
+            f"If it is the header, send `header={start.first_line}`."
+        )
+        notices.append(notice("no_header", message))
+
+    blank = pa.chunked_array([pa.nulls(len(grid), pa.string())])
+    columns = grid.columns + [blank] * (len(start.names) - len(grid.columns))
+    header = _with_expected_unnamed(start.names, columns, expected)
+    pairs = enumerate(zip_longest(header, columns, fillvalue=""))
+    kept = [position for position, (name, column) in pairs if name or not rows_equal(column, "").all()]
+    names, renamed = column_names([_name_at(header, position, number) for number, position in enumerate(kept, 1)])
+    skipped = _skipped_lines(grid, start)
+    notices += renamed + _skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
+    n_skipped = sum(map(len, skipped.values()))
+    header_line = start.header.line if start.header else "none"
+    report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped})
+    cells = {name: columns[position] for name, position in zip(names, kept, strict=True)}
+    return FoundTable(RawTable(dict(cells), len(grid), report, notices), grid.lines, kept)
+
+
+def _name_at(header: list[str], position: int, number: int) -> str:
+    if not header:
+        return f"column_{number}"
+    return header[position] if position < len(header) else ""
+
+
+def _with_expected_unnamed(header: list[str], columns: list[pa.ChunkedArray], expected: Collection[str]) -> list[str]:
+    """Give the nameless columns of new rows the names that they had in training.
+
+    Those names hold a position, which shifts when the target column is left out. The order stays the same.
+    """
+    wanted = [name for name in expected if re.fullmatch("unnamed_[0-9]+", name) and name not in header]
+    wanted.sort(key=lambda name: int(name.removeprefix("unnamed_")))
+    # A nameless first column is a saved index, unless training used it too.
+    first = 0 if "unnamed_1" in wanted else 1
+    nameless = [position for position, name in enumerate(header) if not name and position >= first] if wanted else []
+    empty = [position for position in nameless if rows_equal(columns[position], "").all()]
+    while len(nameless) > len(wanted) and empty:
+        nameless.remove(empty.pop())
+    if len(nameless) != len(wanted):
+        return header
+    renamed = dict(zip(nameless, wanted, strict=True))
+    return [renamed.get(position, name) for position, name in enumerate(header)]
+
+
+def _skip_separators(grid: Grid, start: Start) -> dict[int, str]:
+    """Skip empty lines, horizontal rules and comments. Returns the text of the comments, by line number."""
+    grid.skip(grid.rows_equal_to([]), EMPTY)
+    if not len(grid):
+        return {}
+    grid.skip(_horizontal_rules(grid), RULES)
+    positions = _comments(grid, start)
+    comments = {row.line: row.cell(0) for row in map(grid.row, positions[:_MOST_COMMENTS_COMPARED].tolist())}
+    grid.skip(positions, COMMENTS)
+    return comments
+
+
+def _comments(grid: Grid, start: Start) -> Array:
+    """Find the lines that start with # and are short. A spreadsheet pads them, so they may also be otherwise empty."""
+    is_short = grid.lengths < start.width
+    is_comment = is_short & grid.matches(0, "^#( |$|[^0-9])") if is_short.any() else is_short
+    # Among labels, `# of users` may be a row whose values are missing.
+    if 0 in start.shape.kinds and len(grid.columns) > 1 and (is_bare := _is_empty(grid.columns[1])).any():
+        for position in np.flatnonzero(is_bare & grid.matches(0, "^# ")).tolist():
+            is_comment[position] |= grid.row(position).filled == 1
+    return np.flatnonzero(is_comment)
+
+
+def _is_empty(cells: pa.ChunkedArray) -> Array:
+    mask: Array = pc.binary_length(cells).fill_null(0).to_numpy() == 0
+    return mask
+
+
+def _horizontal_rules(grid: Grid) -> list[int]:
+    """Find lines of dashes or underscores, such as printed lists have between their parts."""
+    # Only rows with an empty first or second cell are searched, which spares a regular file a pass over its text.
+    leading = grid.columns[:2]
+    has_empty_cell = np.any(list(map(_is_empty, leading)), axis=0)
+    suspects = np.flatnonzero(has_empty_cell)
+    has_run = np.zeros(len(suspects), dtype=bool)
+    for cells in leading if len(suspects) else ():
+        has_run |= pc.match_substring_regex(cells.filter(has_empty_cell), "[-─=_*~]{5}").fill_null(False).to_numpy()
+    return [position for position in suspects[has_run].tolist() if edges.is_horizontal_rule(grid.row(position))]
+
+
+def _skip_other_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
+    """Skip repeated headers, notes and totals. Returns warnings about the doubtful rows that were kept."""
+    # Under names such as 1, 2, 3, a row with those values is data.
+    if len(grid) and any(kind_of(name) == "word" for name in start.names):
+        grid.skip(grid.rows_equal_to(start.names), "the header again")
+    if options.keep_footer or not len(grid):
+        return []
+    keep_first, keep_last = options.first_row is not None, options.last_row is not None
+    if not keep_last:
+        grid.skip(range(len(grid) - edges.count_trailing_notes(grid, start.shape), len(grid)), "notes")
+    notices = skip_totals(grid, start.shape, keep_first=keep_first, keep_last=keep_last, only_ends=is_new_rows)
+    # New rows get more exact messages about bad and missing cells when they are parsed.
+    if not is_new_rows and not keep_first:
+        notices += edges.doubtful_first_row(grid, start.shape)
+    if not is_new_rows and not keep_last:
+        notices += edges.doubtful_last_rows(grid, start.shape)
+    return notices
+
+
+def _refuse_several_tables(
+    source: RowSource,
+    options: ReadOptions,
+    head: list[Row],
+    start: Start,
+    grid: Grid,
+    comments: dict[int, str],
+    *,
+    is_new_rows: bool,
+) -> None:
+    top = start.header.line if start.header else start.first_line
+    is_top_known = options.header or options.first_row or is_new_rows
+    above = [] if is_top_known else list(sections.headers_above(head, start))
+    # Where whole files were concatenated, their opening comments recur. Those are not titles of new tables.
+    opening = {row.cell(0) for row in head if row.line < top}
+    titles = {line: text for line, text in comments.items() if text not in opening}
+    below = [] if options.last_row else list(sections.headers_below(grid, start, titles))
+    if not above and not below:
+        return
+    first_lines = [*above, top, *below]
+    ends = [*(line - 1 for line in first_lines[1:]), options.last_row]
+    choices = []
+    for line, end in list(zip(first_lines, ends, strict=True))[:_MOST_TABLES_LISTED]:
+        has_header = line != top or start.header is not None
+        with suppress(Problem):
+            choices += _describe_table(source, line, end, has_header=has_header)
+    more = ", or likewise for a later table" if len(first_lines) > _MOST_TABLES_LISTED else ""
+    detail = (
+        f"Another table seems to start on line {first_lines[1]}. To choose one, send {'; or '.join(choices)}{more}."
+    )
+    raise Problem("several_tables", detail)
+
+
+def _describe_table(source: RowSource, line: int, end: int | None, *, has_header: bool) -> list[str]:
+    """Read one section of the file, and return the options that select just its data. Empty sections give none."""
+    options = ReadOptions(header=str(line), last_row=end) if has_header else ReadOptions(last_row=end)
+    start = find_start(head_of(source.rows(), options), options)
+    grid = source.grid(start, end)
+    _skip_separators(grid, start)
+    _skip_other_rows(grid, start, ReadOptions(), is_new_rows=False)
+    if not len(grid):
+        return []
+    last = grid.row(len(grid) - 1)
+    last_line = last.line + ("".join(last.cells).count("\n") if source.counts_line_breaks else 0)
+    query = f"header={line}&last_row={last_line}" if has_header else f"last_row={last_line}"
+    names = f" ({listed(filter(None, start.names), 3)})" if start.names else ""
+    return [f"`{query}` for {counted(len(grid), 'row')}{names}"]
+
+
+def _skipped_lines(grid: Grid, start: Start) -> dict[str, list[int]]:
+    top = start.header.line if start.header else start.first_line
+    above = {_ABOVE: list(range(1, top)), _UNDER_HEADER: list(start.lines_under_header)}
+    return {reason: lines for reason, lines in (above | grid.skipped).items() if lines}
+
+
+def _skipped_notices(skipped: dict[str, list[int]], *, shifts_answers: bool) -> list[Notice]:
+    """Report the skipped lines. For new rows this is a warning, since callers match answers to rows by position."""
+    if not skipped:
+        return []
+    total = counted(sum(map(len, skipped.values())), "line")
+    reasons = "; ".join(f"{reason}: {listed(lines)}" for reason, lines in skipped.items())
+    sentences = [f"Skipped {total} ({reasons})."]
+    if shifts_answers:
+        sentences.append("The answer has no rows for them.")
+    if _ABOVE in skipped:
+        sentences.append("If the table starts higher up, set `header` to its line.")
+    if _UNDER_HEADER in skipped:
+        sentences.append(f"To keep the rows under the header, send `first_row={skipped[_UNDER_HEADER][0]}`.")
+    if kinds := [reason for reason in ("totals", "notes") if reason in skipped]:
+        sentences.append(f"To keep the {' and '.join(kinds)}, send `keep_footer=true`.")
+    if shifts_answers and EMPTY in skipped:
+        sentences.append("To send a row whose values are all missing, write N/A in one of its cells.")
+    return [notice("rows_skipped", " ".join(sentences), (), "warning" if shifts_answers else "info")]
+
+
+def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
+    """Refuse rows with more fields than the header, and warn of rows with fewer."""
+    n_named = max(position for position, name in enumerate(header, 1) if name)
+    for position, column in enumerate(grid.columns[n_named:], n_named):
+        # A column without a name is data if the header has a field for it. In a longer row, a cell has slipped.
+        is_stray = ~rows_equal(column, "") & (grid.lengths > len(header))
+        if is_stray.any() and (position >= len(header) or is_stray.mean() <= 0.5):
+            row = int(is_stray.argmax())
+            raise Problem(
+                "ragged_row",
+                f"Line {grid.lines[row]} has more fields than the header's {n_named}: {quoted(column[row].as_py())} "
+                "has no column. Put quotes around cells that hold the delimiter, or set `delimiter` or `header`.",
+            )
+    is_short = grid.lengths < n_named
+    if n_named == 1 or not is_short.any():
+        return []
+    message = (
+        f"{counted(int(is_short.sum()), 'line')} had fewer fields than the header, so the last cells were read "
+        f"as missing (lines {listed(grid.lines[is_short].tolist())}). Check that the file is complete."
+    )
+    return [notice("short_rows", message)]

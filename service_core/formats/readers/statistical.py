@@ -1,0 +1,89 @@
+"""Reading Stata, SPSS and SAS files with pyreadstat. Declared missing values become missing."""
+
+import io
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service_core.documents.datasets import ReadOptions, ReadReport
+from service_core.formats.raw_table import LabelledCodes, RawTable
+from service_core.formats.readers.arrow_columns import table_from_arrow
+from service_core.formats.readers.names import check_width
+from service_core.formats.values.cells import cell_text, cells_from_values
+from service_core.problems import Problem, unpacks_too_far
+from service_core.table import label_column
+
+_BYTES_PER_CELL = 8  # every number is read as a float64
+
+
+class StatisticalFormat(NamedTuple):
+    name: Literal["stata", "spss", "sas"]
+    title: str
+    function: str  # the reader's name in pyreadstat
+
+
+STATA = StatisticalFormat("stata", "Stata", "read_dta")
+SPSS = StatisticalFormat("spss", "SPSS", "read_sav")
+SAS = StatisticalFormat("sas", "SAS", "read_sas7bdat")
+SAS_TRANSPORT = StatisticalFormat("sas", "SAS transport", "read_xport")
+
+
+def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadOptions, most_bytes: int) -> RawTable:
+    frame, metadata = _load(data, file_format, options.encoding, most_bytes)
+    arrays = []
+    labelled = {}
+    for position, name in enumerate(frame.columns):
+        array = pa.array(frame[name], from_pandas=True)
+        if metadata.readstat_variable_types[name] == "float" and pa.types.is_floating(array.type):
+            array = array.cast(pa.float32())  # so that 0.1 is not read as 0.10000000149
+        if value_labels := metadata.variable_value_labels.get(name):
+            labelled[position] = _both_forms(array, value_labels)
+            array = _as_category(array, value_labels)
+        arrays.append(array)
+    table = table_from_arrow(pa.table(arrays, list(frame.columns)), ReadReport(format=file_format.name))
+    names = list(table.columns)
+    table.labelled = {names[position]: forms for position, forms in labelled.items()}
+    return table
+
+
+def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, most_bytes: int) -> tuple[Any, Any]:
+    import pyreadstat  # slow to import
+
+    read = getattr(pyreadstat, file_format.function)
+    try:
+        _, metadata = read(io.BytesIO(data), metadataonly=True, encoding=encoding)
+        check_width(metadata.number_columns)
+        # An uncompressed file within the upload limit is always read, although its one-byte codes grow to eight.
+        most_rows = max(most_bytes // _BYTES_PER_CELL, len(data)) // max(1, metadata.number_columns)
+        if (metadata.number_rows or 0) > most_rows:
+            raise unpacks_too_far(most_bytes)
+        # Some files do not state their number of rows. pyreadstat takes the limit as a C int.
+        row_limit = 0 if metadata.number_rows else min(most_rows + 1, 2**31 - 1)
+        frame, metadata = read(io.BytesIO(data), encoding=encoding, row_limit=row_limit)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+        detail = (
+            f"The {file_format.title} file cannot be read ({error}). If its text is in an older encoding, name that "
+            "with `encoding`, such as cp1252. Otherwise save the file again, or export it as CSV."
+        )
+        raise Problem("unreadable_file", detail) from error
+    if len(frame) > most_rows:
+        raise unpacks_too_far(most_bytes)
+    return frame, metadata
+
+
+def _as_category(codes: pa.Array, value_labels: Mapping[Any, str]) -> pa.Array:
+    """Replace codes by their labels, in the order of the codes, if every code that occurs has a label of its own."""
+    present = sorted(code for code in codes.unique().to_pylist() if code not in (None, ""))
+    labels = [value_labels.get(code) for code in present]
+    if not present or not all(labels) or len(set(labels)) < len(labels):
+        return codes
+    positions = pc.index_in(codes, pa.array(present, codes.type))
+    return pa.DictionaryArray.from_arrays(positions, pa.array(labels, pa.string()), ordered=True)
+
+
+def _both_forms(codes: pa.Array, value_labels: Mapping[Any, str]) -> LabelledCodes:
+    values = codes.to_pylist()
+    labels = label_column((value_labels.get(code) or cell_text(code) for code in values), "text")
+    return LabelledCodes(cells_from_values(values), labels)

@@ -1,0 +1,339 @@
+"""Rows that sum other rows. Left among the data, one such row dominates every statistic and inflates scores.
+
+A row is a total only if it sums the other rows in every additive column beyond chance, or if it is labelled as a
+total and sums some rows. Matching a mean, a minimum or a maximum is never enough alone.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from service_core.documents.datasets import ColumnSchema
+from service_core.documents.notices import Notice
+from service_core.formats.readers.grid import Grid
+from service_core.formats.readers.shape import Shape, kind_of
+from service_core.formats.values.cells import rows_equal, sample_text
+from service_core.formats.values.numbers import Decimal, decimal_shown, plain_numbers, read_quantity
+from service_core.formats.values.parsing import parse_column
+from service_core.problems import notice, quoted
+from service_core.table import Array
+
+_MOST_SUMMED_COLUMNS = 20
+_LABEL_COLUMNS = 3  # labels are searched for in this many leading columns
+_SHORT_TABLE_ROWS = 5_000  # in a longer table, a total without a label is looked for only at the ends
+_NEIGHBOURS = 30
+_MOST_UNPROVEN = 50  # after this many labelled rows that sum nothing, the word is just common in this table
+_ROUNDING = 1e-3  # the share by which a total may differ from the sum of its rounded parts
+# The highest acceptable probability that the sums are a coincidence. It is lower for rows that look more like data.
+_CHANCE_IF_MARKED = 1e-2
+_CHANCE_AT_END = 1e-3
+_CHANCE_INSIDE = 1e-5
+
+_TOTAL = "(grand |sub-? ?)?total(s|e|es|t)?|totaal|sum|summe|gesamt(summe|ergebnis)?|insgesamt|итого|всего"
+_CJK_TOTAL = "合计|总计|小计|合計|総計|小計|합계"
+_TOTAL_LABEL = re.compile(
+    rf"(?i)({_TOTAL})([ :(].{{0,60}})?|.{{1,60}} (sub-?)?total|all|overall|.{{0,20}}({_CJK_TOTAL})"
+)
+# A looser pattern that Arrow compiles quickly, to find the cells worth testing.
+_MAY_BE_TOTAL_LABEL = rf"(?i)tota[la]|^ *(summ?e?\b|(ins)?gesamt|(over)?all *$|итого|всего)|{_CJK_TOTAL}"
+_MAY_BE_A_NAME = re.compile(rf"(?i)({_TOTAL}) \w.*|all|overall")  # as in the film Total Recall
+_STATISTIC_LABEL = re.compile(r"(?i)(average|mean|avg|median|min(imum)?|max(imum)?|count|std|sd)\b.{0,20}")
+_MEAN_LABEL = re.compile(r"(?i)average|mean|avg")
+
+
+def is_summary_label(cell: str) -> bool:
+    """Whether a cell is a word such as `Total` or `Mean`."""
+    return bool(_TOTAL_LABEL.fullmatch(cell) or _STATISTIC_LABEL.fullmatch(cell))
+
+
+class _Sums(NamedTuple):
+    """How one row's numbers compare with the sums of some other rows."""
+
+    n_columns: int  # how many columns hold the sum. Proportional columns, such as counts and their shares, count once
+    chance: float  # the probability that so many digits agree by coincidence
+    n_within_range: int  # columns whose value lies among the parts, as an average or a rate does
+    n_contradicting: int  # columns whose value is neither of these
+
+
+def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
+    """Compare a row with the rows in `parts`, which has one column for each of the row's numbers."""
+    chances: list[tuple[Array, float]] = []
+    n_within_range = n_contradicting = 0
+    for value, column in zip(total.tolist(), parts.T, strict=True):
+        present = column[~np.isnan(column)]
+        if np.isnan(value) or not len(present):
+            continue
+        error = abs(present.sum() - value)
+        # Beside one huge part, any others would seem to add up, so only parts above the tolerance count.
+        n_parts = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING, 0.1 / len(present)))
+        if value and error <= _ROUNDING * abs(value) and n_parts >= fewest_parts:
+            shares = np.nan_to_num(column) / value
+            if not any(np.allclose(shares, other, rtol=0.02, atol=0.002 * abs(other).max()) for other, _ in chances):
+                chances.append((shares, (2 * error + _resolution(present)) / abs(value)))
+        elif present.min() <= value <= present.max():
+            n_within_range += present.min() < present.max()
+        else:
+            is_row_number = len(present) > 2 and np.median(np.diff(present)) == 1
+            n_contradicting += error > 0.02 * abs(value) and not is_row_number
+    return _Sums(len(chances), float(np.prod([chance for _, chance in chances])), n_within_range, n_contradicting)
+
+
+def _resolution(values: Array) -> float:
+    """Return the step that the values are multiples of: 1 for counts, 0.01 for prices, 10 for round numbers."""
+    scale = 1e6 if abs(values).max() < 1e12 else 1e18 / abs(values).max()
+    return float(np.gcd.reduce(np.rint(values * scale).astype(np.int64)) / scale)
+
+
+class _Search:
+    """One table, with its number columns parsed on first use. Most long tables never need them."""
+
+    def __init__(self, grid: Grid, shape: Shape) -> None:
+        self.grid = grid
+        self.shape = shape
+        numeric = [p for p, kind in shape.kinds.items() if kind == "number" and p < len(grid.columns)]
+        self.summed = numeric[-_MOST_SUMMED_COLUMNS:]
+        self.is_short = len(grid) <= _SHORT_TABLE_ROWS
+        cells = (cell for p in self.summed for cell in islice(shape.counts[p], 20) if "," in cell)
+        self.decimal = decimal_shown(map(read_quantity, cells)) or "."
+        self.labels = self._find_labels()
+        self.is_part = np.ones(len(grid), dtype=bool)
+        self.is_part[list(self.labels)] = False
+
+    @cached_property
+    def numbers(self) -> Array:
+        return self._parse(0, len(self.grid))
+
+    def _parse(self, start: int, n_rows: int) -> Array:
+        columns = [_numbers(self.grid.columns[p].slice(start, n_rows), self.decimal) for p in self.summed]
+        return np.array(columns).reshape(len(columns), n_rows).T
+
+    def _find_labels(self) -> dict[int, str]:
+        """Return the label of each row that is called a total, and of the last rows that are called a statistic."""
+        labels: dict[int, str] = {}
+        for column in range(min(_LABEL_COLUMNS, len(self.grid.columns))):
+            # `January Total` may stand in a first column of dates, but a long table is not searched for that.
+            is_searched = (column < 2 or self.is_short) and column not in self.shape.kinds
+            if is_searched or (column == 0 and self.is_short):
+                labels = self._labels_in(column) | labels
+        for positions in (range(len(self.grid) - 1, 0, -1), [0]):
+            for position in islice(positions, _NEIGHBOURS):
+                row = self.grid.row(position)
+                column = next((at for at, cell in enumerate(row.cells) if kind_of(cell) == "word"), 0)
+                # A word that recurs in its column, such as the rating Average, is one of its categories.
+                if is_summary_label(row.cell(column)) and not self.shape.recurs(row, column):
+                    labels.setdefault(position, row.cell(column))
+                if position not in labels:
+                    break
+        return dict(sorted(labels.items()))
+
+    def _labels_in(self, column: int) -> dict[int, str]:
+        is_suspect = self.grid.matches(column, _MAY_BE_TOTAL_LABEL)
+        if not is_suspect.any() or is_suspect.sum() > max(10, len(self.grid) / 2):
+            return {}
+        cells = map(str.strip, self.grid.columns[column].filter(is_suspect).to_pylist())
+        suspects = zip(np.flatnonzero(is_suspect).tolist(), cells, strict=True)
+        return {position: cell for position, cell in suspects if _TOTAL_LABEL.fullmatch(cell)}
+
+    def is_marked(self, position: int) -> bool:
+        """Whether a row differs from data in more than its numbers: it lacks a key, or has an unusual label."""
+        row = self.grid.row(position)
+        label = self.labels.get(position)
+        lacks_key = any(kind_of(row.cell(column)) == "missing" for column in self.shape.key_columns)
+        is_misplaced = any(row.cell(column) == label for column in self.shape.kinds)
+        return lacks_key or is_misplaced or ":" in (label or "")
+
+    def labelled_totals(self) -> set[int]:
+        """Find the rows that are labelled as totals and sum some rows."""
+        found: set[int] = set()
+        copies_of_one_row: set[int] = set()
+        positions = [position for position, label in self.labels.items() if _TOTAL_LABEL.fullmatch(label)]
+        # The last rows come first, so that a grand total is judged even if the search gives up.
+        for n_tried, position in enumerate(reversed(positions)):
+            if n_tried - len(found) - len(copies_of_one_row) > _MOST_UNPROVEN:
+                break
+            needs_digits = _MAY_BE_A_NAME.fullmatch(self.labels[position]) and not self.is_marked(position)
+            for parts in self._possible_parts(position):
+                sums = _compare(self.numbers[position], parts)
+                is_whole_table = len(parts) == self.n_parts
+                is_consistent = is_whole_table or sums.n_contradicting < sums.n_columns
+                if sums.n_columns and is_consistent and (sums.chance <= _CHANCE_IF_MARKED or not needs_digits):
+                    found.add(position)
+                    break
+                if len(parts) == 1 and _equals_where_present(self.numbers[position], parts[0]):
+                    copies_of_one_row.add(position)
+        # The subtotal of a single row equals that row. That is believed only where other totals add up.
+        return found | copies_of_one_row if found else found
+
+    @cached_property
+    def n_parts(self) -> int:
+        return int(self.is_part.sum())
+
+    @cached_property
+    def _block_ends(self) -> Array:
+        return np.array([-1, *self.labels, len(self.grid)])
+
+    def _possible_parts(self, position: int) -> Iterator[Array]:
+        """Yield the sets of rows that a total may sum: the block above, the block below, all, or one group."""
+        at = int(np.searchsorted(self._block_ends, position))
+        yield self.numbers[self._block_ends[at - 1] + 1 : position]
+        yield self.numbers[position + 1 : self._block_ends[at + 1]]
+        yield self.numbers[self.is_part]
+        # `Total: Search` and `North,Total` name their group, in the label or in another cell.
+        row = self.grid.row(position)
+        named_in_label = re.sub(rf"(?i)\b({_TOTAL})\b", "", self.labels[position]).strip(" :-()")
+        for column in islice((p for p in self.shape.counts if p not in self.shape.kinds), _MOST_SUMMED_COLUMNS):
+            for group in {row.cell(column), named_in_label} - {"", self.labels[position]}:
+                if column < len(self.grid.columns) and (self.shape.counts[column][group] or not self.is_short):
+                    yield self.numbers[self.is_part & rows_equal(self.grid.columns[column], group)]
+
+    def summary_block(self, positions: Sequence[int], totals: set[int]) -> set[int]:
+        """Judge the labelled rows at one end of the table together. `positions` run inwards from that end."""
+        block = []
+        for position in positions[:_NEIGHBOURS]:
+            if position not in self.labels and position not in totals:
+                break
+            block.append(position)
+        proven = {position for position in block if position in totals or self._is_summary(position)}
+        if not proven:
+            return set()
+        # Beside a proven total, `Total: Video` and `Average` are summaries too, but the oil company Total is not.
+        beyond = block[: block.index(max(proven, key=block.index))]
+        statistics = {position for position in beyond if _STATISTIC_LABEL.fullmatch(self.labels.get(position, ""))}
+        return proven | statistics | set(filter(self.is_marked, block))
+
+    def _is_summary(self, position: int) -> bool:
+        """Whether a labelled row at an end holds the statistic that it is named after."""
+        label = self.labels[position]
+        if list(self.labels.values()).count(label) > 1:
+            return False
+        values, parts = self.numbers[position], self.numbers[self.is_part]
+        if _STATISTIC_LABEL.fullmatch(label):
+            # Max may be a person, and the oldest one.
+            return bool(_MEAN_LABEL.match(label) or self.is_marked(position)) and _is_statistic(values, parts)
+        # Exports that list only their top rows still give the total of all rows, which exceeds the sum.
+        sums = np.nansum(parts, axis=0)
+        return len(parts) > 1 and self.is_marked(position) and bool(((values >= sums) & (sums > 0)).any())
+
+    def unlabelled_total(self, is_part: Array) -> tuple[int, bool] | None:
+        """Find a row that sums all the others whatever it is called, and say whether the evidence is enough."""
+        rows = np.flatnonzero(is_part)
+        if len(rows) < 4 or not (self.is_short or self._has_large_end(int(rows[0]), int(rows[-1]))):
+            return None
+        numbers = self.numbers[rows]
+        # A total is half of its column's sum, which finds every candidate in one pass.
+        is_half = (abs(2 * numbers - np.nansum(numbers, axis=0)) <= _ROUNDING * abs(numbers)) & (numbers != 0)
+        # Among changes of both signs, an ordinary value can equal the sum of the rest. A total is also the largest.
+        is_half &= abs(numbers) == np.nan_to_num(abs(numbers)).max(axis=0)
+        if not is_half.any():
+            return None
+        best = int(is_half.sum(axis=1).argmax())
+        position = int(rows[best])
+        sums = _compare(numbers[best], np.delete(numbers, best, axis=0), 3 if len(self.summed) > 1 else 4)
+        is_marked = self.is_marked(position)
+        is_at_end = best in (0, len(rows) - 1)
+        worth_a_warning = _CHANCE_IF_MARKED if is_at_end else _CHANCE_INSIDE
+        if not sums.n_columns or sums.n_contradicting or sums.chance > worth_a_warning:
+            return None
+        # With one sum beside ordinary values, the row may be a record that is simply very large.
+        is_ordinary_elsewhere = sums.n_columns == 1 and sums.n_within_range > 0
+        return position, is_marked or (sums.chance <= _CHANCE_AT_END and not is_ordinary_elsewhere)
+
+    def _has_large_end(self, first: int, last: int) -> bool:
+        """Whether the first or the last row exceeds the sum of its neighbours somewhere, as a total must."""
+        if last - first < _NEIGHBOURS:
+            return True
+        ends = self._parse(first, _NEIGHBOURS), self._parse(last + 1 - _NEIGHBOURS, _NEIGHBOURS)[::-1]
+        return any((abs(rows[0]) > 10 * np.nansum(abs(rows[1:]), axis=0) + 1).any() for rows in ends)
+
+    def statistics_set_apart(self) -> set[int]:
+        """Find the rows after a last empty line, if each holds one statistic of the rows above in every column."""
+        breaks = self.grid.rows_after_separators()
+        if len(breaks) != 1 or len(self.summed) < 2 or not 0 < len(self.grid) - breaks[0] <= min(5, breaks[0] / 2):
+            return set()
+        block = range(int(breaks[0]), len(self.grid))
+        has_keys = any(self.grid.row(p).cell(column) for p in block for column in self.shape.key_columns)
+        are_statistics = all(_is_statistic(self.numbers[p], self.numbers[: block.start], share=1) for p in block)
+        return set(block) if are_statistics and not has_keys else set()
+
+
+def _equals_where_present(total: Array, part: Array) -> bool:
+    is_present = ~np.isnan(total)
+    return bool(is_present.any() and (total[is_present] == part[is_present]).all())
+
+
+def _is_statistic(values: Array, parts: Array, share: float = 0.5) -> bool:
+    """Whether at least `share` of a row's numbers are all the mean, the median, the minimum or the maximum."""
+    has_numbers = ~np.isnan(values) & ~np.isnan(parts).all(axis=0)
+    if len(parts) < 2 or not has_numbers.any():
+        return False
+    values, parts = values[has_numbers], parts[:, has_numbers]
+    statistics = (function(parts, axis=0) for function in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax))
+    return any(np.isclose(values, each, rtol=5 * _ROUNDING, atol=0).mean() >= share for each in statistics)
+
+
+def _numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+    values = plain_numbers(column, decimal)
+    if values is None:
+        quantities = [quantity for cell in sample_text(column) if (quantity := read_quantity(cell))]
+        units = Counter(quantity.unit for quantity in quantities if quantity.unit)
+        unit = max(units, key=units.__getitem__, default=None)
+        mark = decimal_shown(quantities) or decimal
+        schema = ColumnSchema(name="", type="number", decimal=mark, unit=unit, conversions="listed")
+        values = parse_column(column, schema).column.values
+    # Values that would overflow a sum cannot be parts of one.
+    return np.where(abs(values) < 1e300, values, np.nan)
+
+
+def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, only_ends: bool) -> list[Notice]:
+    """Remove the totals from the grid, and warn of rows that may be totals but were kept.
+
+    `keep_first` and `keep_last` say that the user has named that row as data. New rows are searched with
+    `only_ends`, because callers match the answers to their rows by position.
+    """
+    if len(grid) < 3 or "number" not in shape.kinds.values():
+        return []
+    search = _Search(grid, shape)
+    downwards = range(len(grid))
+    upwards = downwards[::-1]
+    totals = search.labelled_totals()
+    doubts = {}
+    # A total that excludes labelled rows is tried first. The second try counts them as data, such as the brand Total.
+    is_left = np.ones(len(grid), dtype=bool)
+    is_left[list(totals)] = False
+    for is_part in (search.is_part, is_left) if search.labels else (is_left,):
+        if found := search.unlabelled_total(is_part):
+            position, is_sure = found
+            if is_sure:
+                totals.add(position)
+            else:
+                doubts[position] = "equals the sum of the other rows in some columns, which may be chance"
+            break
+    at_top = search.summary_block(downwards, totals)
+    at_bottom = search.summary_block(upwards, totals) | search.statistics_set_apart()
+    totals = at_top | at_bottom | (set() if only_ends else totals)
+    protected = ({0} | at_top if keep_first else set()) | ({len(grid) - 1} | at_bottom if keep_last else set())
+    for position in (0, len(grid) - 1):
+        label = search.labels.get(position, "")
+        if _TOTAL_LABEL.fullmatch(label) and (search.is_marked(position) or not _MAY_BE_A_NAME.fullmatch(label)):
+            doubts[position] = f"is labelled {quoted(label)}, but its numbers do not sum other rows"
+    notices = [_kept(grid, position, why) for position, why in doubts.items() if position not in totals | protected]
+    if len(totals) < len(grid):
+        grid.skip(sorted(totals - protected), "totals")
+    return notices
+
+
+def _kept(grid: Grid, position: int, reason: str) -> Notice:
+    line = grid.lines[position]
+    if position == 0:
+        fix = f"send `first_row={grid.lines[1]}`"
+    elif position == len(grid) - 1:
+        fix = f"send `last_row={line - 1}`"
+    else:
+        fix = "delete it from the file"
+    return notice("total_kept", f"Line {line} {reason}, so it was kept. If it is not data, {fix}.")
