@@ -139,3 +139,6 @@ class Profile(Document):
     """A spec that runs as it is."""
     reasons: list[str]
     """One line for each choice in `suggested_spec`."""
+    suggested_expectations: list[dict[str, Any]] = []
+    """Rules for the spec's `expect` that this table passes, with slack for the next file. They are not part of
+    `suggested_spec`, since they make a pipeline refuse rows. Review them before you use them."""

@@ -12,6 +12,7 @@ from service_core.labels import is_identifier
 from service_core.pipeline.prepare import Prepared, prepare
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, did_you_mean, quoted
+from service_core.profile.expectations import suggest_expectations
 from service_core.profile.findings import SAMPLE_ROWS, find_data_problems, find_leaks, sample
 from service_core.profile.missingness import describe_missingness
 from service_core.profile.summaries import summarise_column
@@ -42,6 +43,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         missingness = describe_missingness(sample(measured))
         suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
+        expectations = suggest_expectations(dataset, prepared)
     classes = as_read.target.labels if as_read.target else []
     return Profile(
         n_rows=len(table),
@@ -53,6 +55,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         findings=findings + list(_structural_findings(as_read)),
         suggested_spec=suggestion.spec,
         reasons=suggestion.reasons,
+        suggested_expectations=expectations,
     )
 
 
