@@ -66,9 +66,8 @@ class Pipeline:
         pandas.DataFrame
             The transformed rows, with the ids and the target if `data` has them.
         """
-        chosen = checked_options(TransformOptions, options | {"stage": stage, "keep": keep, "on_invalid": on_invalid})
-        raw = raw_table(data, chosen, self.pipeline.required)
-        return _with_warnings(self.pipeline.transform(raw, chosen), data)
+        options |= {"stage": stage, "keep": keep, "on_invalid": on_invalid}
+        return _with_warnings(transform_table(self.pipeline, data, options), data)
 
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -177,6 +176,12 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     """
     document = source if isinstance(source, dict) else load_json(Path(source).read_bytes(), "The file")
     return Pipeline(import_pipeline(document))
+
+
+def transform_table(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+    """Transform new rows into one of the core's tables, which the command line writes without going through pandas."""
+    chosen = checked_options(TransformOptions, options)
+    return pipeline.transform(raw_table(data, chosen, pipeline.required), chosen)
 
 
 def predict_table(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:

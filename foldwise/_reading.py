@@ -19,7 +19,7 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.source import read_source
 from service_core.problems import counted, refuse_if_any
 from service_core.study.profile import build_profile
-from service_core.table import Table
+from service_core.table import Table, as_booleans
 
 Options = TypeVar("Options", bound=ReadOptions)
 _NO_SIZE_LIMIT = 1 << 62  # the upload limit protects a shared service, and does not apply in one's own process
@@ -44,7 +44,8 @@ class ReadTable(Dataset):
 
     def data(self) -> pd.DataFrame:
         """Return the typed rows, before any cleaning, as a pandas DataFrame."""
-        return under_index(to_frame(self.table), self.index)
+        booleans = {each.name: as_booleans(self.table[each.name]) for each in self.summary.columns if each.boolean}
+        return under_index(to_frame(self.table.updated(booleans)), self.index)
 
     def __repr__(self) -> str:
         size = f"{counted(self.summary.n_rows, 'row')}, {counted(len(self.summary.columns), 'column')}"

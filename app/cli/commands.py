@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -22,10 +22,26 @@ main = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+# Exit statuses. Python itself exits with 1 on a crash, and Typer with 2 on a wrong option.
+_EXIT_REFUSED = 2
+_EXIT_EXPECTATION_FAILED = 3
+_EXIT_DRIFT = 4
 
-def _fail(message: str) -> NoReturn:
+TableFile = Annotated[Path, typer.Argument(help="The table, as it was saved.", exists=True, dir_okay=False)]
+PipelineFile = Annotated[Path, typer.Argument(help="A run's pipeline.json.", exists=True, dir_okay=False)]
+NewRowsFile = Annotated[Path, typer.Argument(help="The new rows.", exists=True, dir_okay=False)]
+OutputFile = Annotated[
+    Path | None, typer.Option(help="A .csv, .parquet or .xlsx file. Default: print CSV.", dir_okay=False)
+]
+ReadPairs = Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")]
+KeptColumns = Annotated[list[str] | None, typer.Option(help="An input column to copy. Repeat it for several.")]
+FillInvalid = Annotated[bool, typer.Option("--fill-invalid", help="Treat cells that cannot be read as missing.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output file.")]
+
+
+def _fail(message: str, status: int = _EXIT_REFUSED) -> NoReturn:
     typer.echo(f"foldwise: {message}", err=True)
-    raise typer.Exit(2)
+    raise typer.Exit(status)
 
 
 @contextmanager
@@ -45,7 +61,8 @@ def _exit_on_error() -> Iterator[None]:
         yield
     except Problem as problem:
         many = len(problem.details.errors) > 1
-        _fail("".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem))
+        message = "".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem)
+        _fail(message, _EXIT_EXPECTATION_FAILED if problem.details.code == "expectation_failed" else _EXIT_REFUSED)
     except OSError as error:
         _fail(str(error))
 
@@ -95,7 +112,7 @@ def worker() -> None:
 
 @main.command()
 def run(
-    data: Annotated[Path, typer.Argument(help="The table, as it was saved.", exists=True, dir_okay=False)],
+    data: TableFile,
     spec: Annotated[Path | None, typer.Option(help="A spec in JSON.", exists=True, dir_okay=False)] = None,
     target: Annotated[str | None, typer.Option(help="The column to predict. Overrides the spec's.")] = None,
     auto: Annotated[bool, typer.Option("--auto", help="Choose whatever the spec leaves open.")] = False,
@@ -103,7 +120,7 @@ def run(
     test: Annotated[
         Path | None, typer.Option(help="A separate test table, which is predicted too.", exists=True, dir_okay=False)
     ] = None,
-    read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
+    read: ReadPairs = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the outputs of an earlier run.")] = False,
     xlsx: Annotated[
         bool | None, typer.Option(help="Write cleaned.xlsx too. Default: unless the table is large.")
@@ -124,23 +141,84 @@ def run(
 
 
 @main.command()
-def predict(
-    pipeline: Annotated[Path, typer.Argument(help="A run's pipeline.json.", exists=True, dir_okay=False)],
-    data: Annotated[Path, typer.Argument(help="The new rows.", exists=True, dir_okay=False)],
-    out: Annotated[
-        Path | None, typer.Option(help="A .csv, .parquet or .xlsx file. Default: print CSV.", dir_okay=False)
-    ] = None,
-    level: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.9,
-    fill_invalid: Annotated[bool, typer.Option("--fill-invalid", help="Fill cells that cannot be read.")] = False,
-    read: Annotated[list[str] | None, typer.Option(help="A reading option, such as encoding=cp1252.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file.")] = False,
+def profile(
+    data: TableFile,
+    target: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
+    read: ReadPairs = None,
 ) -> None:
-    """Predict new rows with a saved pipeline, with no server."""
+    """Print a table's summary, its data problems, a suggested spec and suggested expectations, as JSON."""
     with _gc_paused():
-        from .one_shot import predict_to_file
+        from .one_shot import print_profile
 
     with _exit_on_error():
-        predict_to_file(pipeline, data, out, level, "missing" if fill_invalid else "error", read or [], force=force)
+        print_profile(data, target, read or [])
+
+
+@main.command()
+def transform(
+    pipeline: PipelineFile,
+    data: NewRowsFile,
+    out: OutputFile = None,
+    stage: Annotated[
+        Literal["model_ready", "cleaned"],
+        typer.Option(help="model_ready is encoded and scaled. cleaned has every column, in its own units and labels."),
+    ] = "model_ready",
+    keep: KeptColumns = None,
+    fill_invalid: FillInvalid = False,
+    read: ReadPairs = None,
+    force: Force = False,
+) -> None:
+    """Preprocess new rows with a saved pipeline. If they fail an expectation, exit with 3 and write nothing."""
+    with _gc_paused():
+        from .new_rows import transform_file
+
+    options = {"stage": stage, "keep": keep or [], "on_invalid": "missing" if fill_invalid else "error"}
+    with _exit_on_error():
+        transform_file(pipeline, data, out, read or [], force=force, **options)
+
+
+@main.command()
+def predict(
+    pipeline: PipelineFile,
+    data: NewRowsFile,
+    out: OutputFile = None,
+    level: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.9,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each feature's contribution.")] = False,
+    keep: KeptColumns = None,
+    fill_invalid: FillInvalid = False,
+    read: ReadPairs = None,
+    force: Force = False,
+) -> None:
+    """Predict new rows with a saved pipeline. If they fail an expectation, exit with 3 and write nothing."""
+    with _gc_paused():
+        from .new_rows import predict_file
+
+    on_invalid = "missing" if fill_invalid else "error"
+    options = {"level": level, "explain": explain, "keep": keep or [], "on_invalid": on_invalid}
+    with _exit_on_error():
+        predict_file(pipeline, data, out, read or [], force=force, **options)
+
+
+@main.command()
+def check(
+    pipeline: PipelineFile,
+    data: NewRowsFile,
+    fail_on_drift: Annotated[bool, typer.Option("--fail-on-drift", help="Exit with 4 if a column drifted.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
+    fill_invalid: FillInvalid = False,
+    read: ReadPairs = None,
+) -> None:
+    """Test new rows against a saved pipeline's expectations, and measure their drift. If a rule fails, exit with 3."""
+    with _gc_paused():
+        from .new_rows import check_file
+
+    on_invalid = "missing" if fill_invalid else "error"
+    with _exit_on_error():
+        checked = check_file(pipeline, data, read or [], as_json=as_json, on_invalid=on_invalid)
+    if not checked.passed:
+        raise typer.Exit(_EXIT_EXPECTATION_FAILED)
+    if fail_on_drift and any(column.drifted for column in checked.columns):
+        raise typer.Exit(_EXIT_DRIFT)
 
 
 @main.command()

@@ -1,24 +1,19 @@
-"""The `foldwise run` and `foldwise predict` commands, which work on files and need no server."""
+"""The `run` and `profile` commands, which work on a file and need no server."""
 
-import io
-import sys
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 import foldwise
 from foldwise._pipeline import predict_table
-from foldwise._reading import read_options
 from foldwise._run import rows_of, summary_lines
-from service_core.documents.tables import OnInvalid
 from service_core.formats.readers.records import load_json
-from service_core.formats.writing import FileFormat, write_file
+from service_core.formats.writing import write_file
 from service_core.pipeline.changes import readable_changes
-from service_core.pipeline.saved import Transformed
-from service_core.problems import Problem, listed, with_fix
+from service_core.problems import Problem, listed
+
+from .files import parse_read_options, plain_console, print_warnings, write_rows
 
 _MAX_WORKBOOK_CELLS = 200_000  # past this, writing the workbook takes longer than the job, so it needs --xlsx
 _OUTPUTS = (
@@ -62,7 +57,7 @@ def run_to_folder(
         spec["target"] = target
     if auto and isinstance(spec, dict):
         spec["search"] = {"auto": True}
-    options = _read_options(read)
+    options = parse_read_options(read)
 
     with Progress(
         "Fitting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=Console(stderr=True), transient=True
@@ -77,9 +72,7 @@ def run_to_folder(
     _write_outputs(run, out)
     (out / "predictions.csv").unlink(missing_ok=True)
     if test and run.pipeline.model:
-        _write_predictions(
-            predict_table(run.pipeline, test, options | {"on_invalid": "missing"}), out / "predictions.csv"
-        )
+        write_rows(predict_table(run.pipeline, test, options | {"on_invalid": "missing"}), out / "predictions.csv")
     cleaned = run.tables["train_cleaned"]
     if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MAX_WORKBOOK_CELLS):
         run.write_workbook(out / "cleaned.xlsx")
@@ -89,49 +82,18 @@ def run_to_folder(
 
 
 def _print_summary(run: foldwise.Run, out: Path) -> None:
-    # Redirected output may use a legacy encoding, such as cp1252, that lacks some characters of the user's data.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # Users' text must not be interpreted as Rich's markup.
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = plain_console()
     console.print(run.result.headline, style="bold")
     for line in summary_lines(run):
         console.print(line.replace("−", "-"))  # legacy encodings lack the typographic minus sign
-    for item in run.result.warnings:
-        if item.severity != "info":
-            console.print(f"{item.severity}: {with_fix(item)}", style="red" if item.severity == "serious" else "yellow")
+    print_warnings(run.result.warnings, console)
     console.print(f"Wrote {out}. Open {out / 'report.html'} for the rest.")
 
 
-def predict_to_file(
-    pipeline: Path, data: Path, out: Path | None, level: float, on_invalid: OnInvalid, read: list[str], *, force: bool
-) -> None:
-    """Predict the rows of the file `data` with a saved pipeline, and write the predictions to `out`."""
-    if out and out.resolve() in (pipeline.resolve(), data.resolve()):
-        raise Problem("would_overwrite", f"Writing {out} would replace an input. Choose another --out.")
-    if out and out.exists() and not force:
-        raise Problem("would_overwrite", f"{out} exists. Pass --force, or choose another --out.")
-    options = _read_options(read) | {"level": level, "on_invalid": on_invalid}
-    predictions = predict_table(foldwise.load(pipeline).pipeline, data, options)
-    _write_predictions(predictions, out)
-
-
-def _write_predictions(predictions: Transformed, out: Path | None) -> None:
-    """Write in the format that the file's suffix names or, without a file, as CSV to standard output."""
-    formats: dict[str, FileFormat] = {".parquet": "parquet", ".xlsx": "xlsx"}
-    with out.open("wb") if out else nullcontext(sys.stdout.buffer) as file:
-        write_file(predictions.table, file, formats.get(out.suffix.lower() if out else "", "csv"))
-    for item in predictions.notices:
-        if item.severity != "info":
-            print(f"{item.severity}: {with_fix(item)}", file=sys.stderr)
-
-
-def _read_options(pairs: list[str]) -> dict[str, Any]:
-    """Parse and validate the `--read name=value` pairs. Only `missing_values` can be repeated."""
-    options: dict[str, Any] = {}
-    for name, _, value in (pair.partition("=") for pair in pairs):
-        options[name] = [*options.get(name, []), value] if name == "missing_values" else value
-    return read_options(options, "--read ").model_dump(exclude_unset=True)
+def print_profile(data: Path, target: str | None, read: list[str]) -> None:
+    """Print the profile of the file `data` as JSON."""
+    profile = foldwise.profile(foldwise.read(data, **parse_read_options(read)), target)
+    print(profile.model_dump_json(indent=1, ensure_ascii=True))
 
 
 def _write_outputs(run: foldwise.Run, out: Path) -> None:

@@ -10,7 +10,7 @@ import pytest
 from service_core.codes import WarningCode
 from tests.support import BIN, ROOT, customers, environment, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def foldwise(folder, *arguments, **settings):
