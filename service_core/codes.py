@@ -1,4 +1,4 @@
-"""The one catalogue of warnings and problems. mypy holds every use to it, and the OpenAPI schema lists it."""
+"""The catalogue of warning codes and problem codes. mypy checks every use against it, and OpenAPI lists it."""
 
 from typing import Literal
 

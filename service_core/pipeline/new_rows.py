@@ -30,7 +30,7 @@ _BOOLEAN_LABELS = {"1": "true", "0": "false"}
 
 @dataclass(frozen=True)
 class Expected:
-    """The columns that new rows may have. One that is not `required` is never a reason to refuse."""
+    """The columns that new rows may have. Only those that are `required` or `checked` can cause a refusal."""
 
     schemas: Sequence[ColumnSchema]
     required: Collection[str]
@@ -152,7 +152,11 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
 
 
 def _with_batch_formats(schema: ColumnSchema, cells: Cells, options: ReadOptions, mark: Decimal | None) -> ColumnSchema:
-    """Options come first. A decimal mark that the new cells prove beats the stored one; a stored day order holds."""
+    """Adapt a stored schema to this batch.
+
+    An explicit option always wins. A decimal mark that the new cells prove overrides the stored one, whereas a stored
+    day order is kept.
+    """
     changes: dict[str, object] = {}
     if options.missing_values:
         changes["missing_values"] = schema.missing_values + options.missing_values
@@ -167,7 +171,7 @@ def _with_batch_formats(schema: ColumnSchema, cells: Cells, options: ReadOptions
 
 
 def _as_shown_in_percent(cells: Cells) -> Column:
-    """A spreadsheet's 0.25 as the 25% that it shows."""
+    """Convert fractions that a spreadsheet formats as percentages, so that 0.25 becomes `25%`."""
     text = as_text(cells)
     fractions = [read_quantity(level) for level in text.levels]
     shown = [
@@ -178,7 +182,11 @@ def _as_shown_in_percent(cells: Cells) -> Column:
 
 
 def refuse_percent_fractions(expected: Expected, rows: Table, log: ChangeLog, *, is_sheet: bool) -> None:
-    """A spreadsheet shows 25% but stores 0.25. In other files, a fraction is doubted only if training had none."""
+    """Refuse bare fractions in a column that was trained in percent.
+
+    A spreadsheet shows 25% but stores 0.25. In other files, fractions are refused only if training had no value under
+    1%.
+    """
     written_with_units = {entry.column for entry in log.entries if entry.source == log.source}
     for schema in expected.schemas:
         trained = expected.ranges.get(schema.name) if schema.unit == "%" else None
@@ -194,7 +202,10 @@ def refuse_percent_fractions(expected: Expected, rows: Table, log: ChangeLog, *,
 
 
 def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | None) -> list[Notice]:
-    """After training on local times, an offset in the text is passed over, so both sides are times on the clock."""
+    """Warn if the new times and the training times differ in having a time zone.
+
+    After training on local times, an offset in the text is ignored, so that both sides are wall-clock times.
+    """
     if _is_typed(cells):
         is_alike = (declared.zone if declared and declared.zone else "local") == schema.zone
     else:
@@ -209,7 +220,7 @@ def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | N
 
 
 def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
-    """Unreadable cells, other than those that training already had."""
+    """Return a mask of the unreadable cells, other than words that training already had."""
     assert parsed.text is not None
     is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)
     for code in np.flatnonzero(is_new):

@@ -1,4 +1,4 @@
-"""The spec's `columns`: reading a dataset's columns again where the user overrides how they were read."""
+"""Applying the spec's `columns`, which override the type, format, unit or missing values that the reader inferred."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -35,6 +35,7 @@ class Retyped(NamedTuple):
 
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
+    """Re-read the columns that the spec overrides, add note columns, and log what reading did to each cell."""
     index = dataset.table.index
     taken = {*dataset.table.columns, *spec.derive}
     columns = {}
@@ -96,6 +97,7 @@ def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after:
 
 
 def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed) -> None:
+    """Log the cells that were converted, noted or parsed when a column was read."""
     for kind, readings in _CHANGE_KINDS.items():
         if parsed.text is not None and parsed.levels_read_as(*readings).any():
             rows = np.flatnonzero(parsed.rows(*readings))
@@ -103,6 +105,7 @@ def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed) -> None
 
 
 def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> Typed:
+    """Read one column with the user's options."""
     pointer = pointer_to("spec", "columns", stored.name)
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):

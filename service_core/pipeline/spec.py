@@ -89,12 +89,11 @@ class ColumnOptions(Document):
     type: ColumnType | None = optional()
     """Read the cells as this type."""
     role: Literal["feature", "id", "ignore"] | None = optional()
-    """An `id` comes along in the output without being a feature; `ignore` leaves the column out."""
+    """An `id` is returned in the output without being a feature. `ignore` leaves the column out of the model."""
     missing_values: list[str | float] | None = optional(max_length=1000)
     """More values that mean missing. Numbers match by value."""
     format: str | None = optional(max_length=100)
-    """A `strptime` pattern for dates, such as `%d/%m/%Y`; `serial` for a spreadsheet's day numbers; or `swapped`
-    to repair the dates that the warning `swapped_dates` reports."""
+    """A `strptime` pattern for dates, such as `%d/%m/%Y`, or `serial` for a spreadsheet's day numbers."""
     unit: str | None = optional(min_length=1, max_length=30)
     """The unit to convert numbers to, such as `km` or `°C`. Cells without a unit are taken to be in it."""
 
@@ -112,15 +111,16 @@ class _Keys(Document):
 
 class _BeforeFitting(_Keys):
     target: str | None = None
-    """The column to predict. Without one, the job only cleans and fits."""
+    """The column to predict. Without one, the job only cleans the table and fits the steps."""
     task: Literal["regression", "classification"] | None = None
-    """Default: classification for labels or two distinct values, else regression."""
+    """The kind of prediction. Default: classification if the target has labels or two distinct values, and otherwise
+    regression."""
     features: list[str] | None = Field(default=None, min_length=1)
-    """The columns to learn from. Default: all but identifiers and free text, derived columns included."""
+    """The columns to learn from. Default: every column, derived ones included, except identifiers and free text."""
     columns: dict[str, ColumnOptions] = Field(default={})
-    """Overrides by column name."""
+    """Options that override how a column is read and used, by column name."""
     clean: OneOrMore[CleanRule] = CleanRule(method="labels")
-    """Repairs by rule. Default: variants of a label in case, spacing and width become one."""
+    """Rules that repair values. Default: labels that differ only in case, spacing or character width are merged."""
     derive: dict[str, str] = Field(default={}, max_length=limits.FORMULAS)
     """New columns by formula, in order, such as `{"age": "sold - built"}`. New rows get them too."""
     duplicates: Duplicates = Duplicates()
@@ -133,11 +133,12 @@ class _BeforeFitting(_Keys):
 
 class _FittedSteps(_Keys):
     target_transform: TargetRule = TargetRule(method="none")
-    """The scale on which the model learns a number. Off by default."""
+    """A transform of a regression target, such as its logarithm. Off by default."""
     outliers: OneOrMore[OutlierRule] = OutlierRule(method="none")
     """Outlier rules. Off by default."""
     impute: OneOrMore[ImputeRule] = DEFAULT_IMPUTE
-    """How gaps are filled. Default: the median; for categories the mode or, with over 5% gaps, the level `missing`."""
+    """How missing values are filled. Default: the median for numbers. Categories get the mode or, if over 5% are
+    missing, the level `missing`."""
     power: OneOrMore[PowerRule] = PowerRule(method="none")
     """Transforms for skewed columns. Off by default."""
     polynomial: OneOrMore[PolynomialRule] = PolynomialRule(method="none")
@@ -153,12 +154,12 @@ class _FittedSteps(_Keys):
 
 
 class Member(_FittedSteps):
-    """One model of a blend. The steps that it lists replace the spec's, and it shares the others."""
+    """One model of a blend. It uses the spec's steps, except for those that it lists itself."""
 
     model: SingleModel
-    """Its model."""
+    """The member's model."""
     weight: float = Field(default=1.0, ge=1e-9, le=1e9)
-    """Its weight. Weights are scaled to add up to 1."""
+    """The member's weight. The weights of a blend are scaled to add up to 1."""
 
     @model_serializer(mode="wrap")
     def _without_shared_steps(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -192,52 +193,54 @@ class Spec(_FittedSteps, _BeforeFitting):
     """A pipeline and its evaluation. The steps run in a fixed order, whatever the order of the keys."""
 
     model: ModelChoice | None = None
-    """Default: `ridge` for numbers, `logistic` for classes."""
+    """The model. Default: `ridge` for regression and `logistic` for classification."""
     prediction_range: Literal["auto"] | PredictionRange | None = "auto"
     """For regression, the bounds to which predictions are clipped, in scoring and in serving alike. `auto` clips at 0
     if no training target is negative. Null turns clipping off."""
     bias_variance: BiasVarianceOptions = BiasVarianceOptions()
-    """The decomposition of the error. On by default."""
+    """The bias/variance decomposition and the other diagnostics. On by default."""
     search: Search | None = None
-    """Try several specs: a `grid`, or `auto`. The job's own CV then includes the cost of choosing."""
+    """Try several candidates, from a `grid` or with `auto`, and keep the best. The reported scores allow for that
+    selection."""
     learning_curve: LearningCurveOptions | None = None
     """A learning curve. Off by default."""
     positive_label: str | float | bool | None = None
-    """Of two classes, the one that precision, recall and F1 are about. Default: 1, true or yes, else the rarer."""
+    """For two classes, the one that precision, recall and F1 refer to. Default: 1, true or yes if that is a class,
+    and otherwise the rarer class."""
     threshold: float | None = Field(default=None, ge=0, le=1)
     """Of two classes, the probability from which the positive one is predicted. Default: whichever is likelier."""
     score_by: list[str] | None = Field(default=None, min_length=1, max_length=20)
-    """Columns for whose values the held-out scores are also given."""
+    """Columns to break the out-of-fold scores down by."""
     seed: int = Field(default=0, ge=0, lt=2**32)
-    """The result depends on the data, the spec and this alone."""
+    """The random seed. The same data, spec and seed give the same result."""
 
     def rules(self, step: str) -> list[Rule]:
-        """A fitted step's rules as they were written, `none` included."""
+        """Return a fitted step's rules as they were written, including `none`."""
         rules = getattr(self, step)
         return rules if isinstance(rules, list) else [rules]
 
     def own_rules(self) -> list[Rule]:
-        """The rules of all fitted steps, in order."""
+        """Return the active rules of all fitted steps, in order."""
         return [rule for step in FITTED_STEPS for rule in self.rules(step) if not rule.is_off]
 
     def active_rules(self) -> list[Rule]:
-        """Its own rules, and those of a blend's members."""
+        """Return the active rules of the spec and of a blend's members."""
         of_members = [rule for member in self.members() for rule in member.spec.own_rules()]
         return self.own_rules() + of_members
 
-    def members(self) -> list["Share"]:
-        """A blend's members as whole specs; none for any other model."""
+    def members(self) -> list["WeightedSpec"]:
+        """Return each member of a blend as a complete spec with its weight. Any other model has no members."""
         if not isinstance(self.model, Blend):
             return []
         total = sum(member.weight for member in self.model.members)
         return [
-            Share(member.weight / total, self.model_copy(update=member.own_steps | {"model": member.model}))
+            WeightedSpec(member.weight / total, self.model_copy(update=member.own_steps | {"model": member.model}))
             for member in self.model.members
         ]
 
-    def shares(self) -> list["Share"]:
-        """The single models whose predictions add up to this spec's."""
-        return self.members() or [Share(1.0, self)]
+    def shares(self) -> list["WeightedSpec"]:
+        """Return the weighted single-model specs whose predictions add up to this spec's prediction."""
+        return self.members() or [WeightedSpec(1.0, self)]
 
     def clean_rules(self) -> list[CleanRule]:
         return self.clean if isinstance(self.clean, list) else [self.clean]
@@ -251,12 +254,12 @@ class Spec(_FittedSteps, _BeforeFitting):
         return any(rule.reads_spelling for rule in self.expect_rules())
 
     def asks_for(self, step: str, rule: Rule) -> bool:
-        """Whether a rule is the user's own. A resolved spec spells out the defaults, which does not make them so."""
+        """Whether the user chose this rule. A default that a resolved spec spells out does not count."""
         rules = self.rules(step)
         return any(rule is own for own in rules) and rules != DEFAULT_RULES[step]
 
     def pointer(self, step: str, position: int) -> str:
-        """The place of a step's rule in the spec as it was sent."""
+        """Return the JSON pointer to a step's rule in the spec as it was sent."""
         if isinstance(getattr(self, step), list):
             return pointer_to("spec", step, position)
         return pointer_to("spec", step)
@@ -266,7 +269,7 @@ class Spec(_FittedSteps, _BeforeFitting):
         return all(rule.is_off and not rule.columns for rule in self.rules(step))
 
     def named_columns(self) -> Iterator[tuple[str, str]]:
-        """Every column name in the spec, after its pointer."""
+        """Yield the JSON pointer and the name of every column that the spec mentions."""
         single = {"/spec/target": self.target, "/spec/split/column": self.split and self.split.column}
         lists = {
             "/spec/features": self.features,
@@ -293,13 +296,15 @@ class Spec(_FittedSteps, _BeforeFitting):
                         yield in_member(member.pointer(step, position), number), rule
 
 
-class Share(NamedTuple):
+class WeightedSpec(NamedTuple):
+    """A single-model spec, and its weight in a blend."""
+
     weight: float
     spec: Spec
 
 
 def in_member(pointer: str, number: int) -> str:
-    """From a place in a member's whole spec to its place in the blend."""
+    """Translate a pointer into a member's complete spec to a pointer into the blend."""
     return f"/spec/model/members/{number}{pointer.removeprefix('/spec')}"
 
 
@@ -321,7 +326,7 @@ def default_model(task: Task) -> Model:
 
 
 def read_spec(given: Any, column_names: Collection[str]) -> Spec:
-    """Validate a spec against a table's columns, and report all of its faults at once."""
+    """Validate a spec against a table's columns, and report all of its errors at once."""
     errors = []
     try:
         spec = Spec.model_validate(given)
