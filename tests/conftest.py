@@ -19,7 +19,7 @@ def api(tmp_path_factory):
 def keyed_api(tmp_path_factory):
     """A service with two owners and tight limits. Requests come from `sales` unless they carry another key."""
     keys = f"sales:{SALES},sales:{SALES_SPARE},lab:{LAB}"
-    limits = {"MAX_QUEUED_JOBS": 3, "STALL_SECONDS": 1, "CONCURRENT_JOBS": 1}
+    limits = {"MAX_QUEUED_JOBS": 3, "STALL_SECONDS": 1, "CONCURRENT_JOBS": 1, "JOB_MEMORY_MB": 900}
     with Api(tmp_path_factory.mktemp("keyed"), API_KEYS=keys, **limits) as client:
         client.headers.update(bearer(SALES))
         yield client

@@ -1,1 +1,1 @@
-"""What each route does. A route declares its options and its answers, and makes one call to here."""
+"""The work behind each route. A route declares its options and responses, and calls one function of this package."""

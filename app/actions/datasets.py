@@ -14,7 +14,7 @@ from service_core.storage import datasets
 from service_core.storage.database import new_id
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
-from service_core.storage.tables import dataset_folder, dataset_rows_key, load_page
+from service_core.storage.tables import dataset_folder
 from service_core.study.profile import build_profile
 
 from ..http.bodies import table_body
@@ -36,7 +36,7 @@ async def new_slot(caller: Caller) -> AsyncIterator[DatasetSlot]:
     try:
         yield slot
     except (Problem, ClientDisconnect):
-        # Not after a database's outage: a commit can succeed though its answer is lost. The sweep decides then.
+        # After a database outage the commit may have succeeded, so those files are left for the periodic sweep.
         await discard(caller, slot)
         raise
 
@@ -76,7 +76,7 @@ async def delete(caller: Caller, dataset_id: str) -> None:
 async def rows(caller: Caller, dataset_id: str, query: PageQuery) -> Response:
     record = await caller.query(datasets.find, dataset_id)
     dataset = StoredDataset.of(record)
-    load = partial(load_page, caller.service.files, dataset_rows_key(dataset.id))
+    load = partial(dataset.load_page, caller.service.files)
     units = partial(WorkbookExtras, dataset.summary.columns)
     return await table_response(caller, StoredTable(load, dataset.n_cells, record.name, "as-read", units), query)
 

@@ -1,4 +1,4 @@
-"""Taking in files and checking jobs. These need the store but no database, so large ones can run in a child."""
+"""Reading uploads and validating jobs. This needs no database, so large requests can run in a child process."""
 
 import hashlib
 import json
@@ -60,7 +60,7 @@ class Upload:
 
     @property
     def megabytes(self) -> float:
-        """A guess at the memory that reading it takes."""
+        """Estimate the memory needed to read this upload."""
         return _MEMORY_PER_BYTE * self.n_bytes / 2**20
 
     def read(self) -> bytes:
@@ -85,19 +85,19 @@ class JobRequest(Document):
     """A spec, and either `dataset_id` or `data`."""
 
     spec: Spec
-    """What to do. `{"target": "churn"}` is a whole spec."""
+    """The pipeline and its evaluation. `{"target": "churn"}` is a complete spec."""
     dataset_id: str | None = optional()
     """A dataset that was uploaded before."""
     data: list[dict[str, Any]] | InlineTable | None = optional()
     """The rows themselves. They are stored as a new dataset."""
     test_dataset_id: str | None = optional()
-    """A dataset that takes the place of the test part. It needs no target."""
+    """A dataset to use as the test set, in place of a test split. It needs no target."""
     name: str | None = optional(max_length=MAX_NAME_LENGTH)
     """A name to know the job by. Default: the dataset's."""
 
 
 class _Envelope(Document):
-    """A JobRequest whose large parts are checked later, by the code that knows them."""
+    """A JobRequest whose `spec` and `data` are not validated yet. The spec and table readers do that later."""
 
     spec: Any
     dataset_id: str | None = None
@@ -107,7 +107,7 @@ class _Envelope(Document):
 
 
 class DatasetSlot(NamedTuple):
-    """Where a request's rows go. It is chosen before the work starts, so that stopped work can be cleared away."""
+    """Where a request's rows are stored. It is chosen in advance, so that a stopped child's files can be removed."""
 
     files: Files
     dataset_id: str
@@ -173,7 +173,7 @@ def _envelope(body: Any, *, has_file: bool) -> _Envelope:
 
 
 def _submission(given: _Envelope, new: NewDataset | None) -> Submission:
-    # What the request means, so that a retry with another multipart boundary or key order is still the same.
+    # Hash the parsed request, so that a retry with another multipart boundary or key order still matches.
     meaning = [given.spec, new.stored.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
     request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
     dataset_id = new.stored.id if new else given.dataset_id or ""
@@ -194,7 +194,7 @@ def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredData
 
 
 def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
-    """Everything that can be checked without fitting."""
+    """Run every check that needs no fitting, and estimate the job's fits, time and size."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = most_fits(plan)
     width = max(estimate_width(each.spec, plan.parts_of(each).inputs) for each in plan.candidates)

@@ -104,7 +104,7 @@ async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
     while job.state in UNFINISHED and (waited := time.monotonic() - started) < seconds:
         if caller.service.stopping_since or await caller.request.is_disconnected():
             break
-        # Often at first, so that a quick job returns quickly, and never more than 3% late.
+        # Poll often at first, so that a quick job returns quickly. Later, the delay is at most 3% of the wait.
         await anyio.sleep(min(max(0.01, waited / 30), 0.5, seconds - waited))
         with suppress(*OUTAGES):
             job = await caller.query(jobs.find, job.id)

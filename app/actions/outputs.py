@@ -67,7 +67,7 @@ async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     try:
         outputs = Outputs.of(caller.service.files, job)
     except Problem as problem:
-        # A browser's address bar asks for XHTML too, which no program does.
+        # Only a browser that opens the link asks for XHTML. It gets the error as a page.
         if "application/xhtml" not in accept_header(caller.request):
             raise
         return HTMLResponse(await caller.in_thread(partial(render_refusal, problem.details)), problem.details.status)

@@ -88,7 +88,7 @@ def _check_size(n_bytes: int) -> None:
 
 
 def _read_body(body: Upload) -> FromJob | ToVersion | str:
-    """An exported pipeline comes back checked, as JSON."""
+    """Parse the body of a PUT. An exported pipeline is validated, and returned as JSON text."""
     given = load_json(body.read())
     if not isinstance(given, dict) or given.keys().isdisjoint({"job_id", "version"}):
         return import_pipeline(given).model_dump_json()

@@ -74,7 +74,7 @@ class _FormPart:
 
 @dataclass
 class _FormReader:
-    """The parser's callbacks. Starlette's own would decode a part that has no file name, and spool to /tmp."""
+    """Callbacks for the multipart parser. Starlette's parser would decode a part without a file name, and use /tmp."""
 
     file_content: bytearray
     parts: list[_FormPart] = field(default_factory=list)
@@ -141,7 +141,7 @@ async def _read_form(request: Request, spool: _Spool) -> list[_FormPart]:
 
 @asynccontextmanager
 async def form_body(request: Request, service: Service) -> AsyncIterator[tuple[dict[str, str], Upload | None]]:
-    """The text fields, and the part named `file`. Other parts may be files too, and are read as text."""
+    """Yield a form's text fields and its `file` part. Any other part that was sent as a file is read as text."""
     with _Spool(service) as spool:
         parts = {part.name: part for part in await _read_form(request, spool)}
         upload = None
@@ -154,7 +154,7 @@ async def form_body(request: Request, service: Service) -> AsyncIterator[tuple[d
 
 @asynccontextmanager
 async def table_body(request: Request, service: Service) -> AsyncIterator[Upload]:
-    """The body itself, or a multipart form's `file`."""
+    """Yield the table of a request: the body itself, or the `file` part of a multipart form."""
     if not is_multipart(request):
         async with raw_body(request, service) as upload:
             yield upload

@@ -1,4 +1,4 @@
-"""What every request passes through: the host, origin and size checks, and its id, log line and metrics."""
+"""Middleware that checks each request's host, origin and size, and gives it an id, a log line and metrics."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ _logger = logging.getLogger("foldwise")
 
 
 class RequestMiddleware:
-    """Plain ASGI, since Starlette's middleware class costs more than a one-row transform does."""
+    """This is plain ASGI, because Starlette's BaseHTTPMiddleware costs more time than a one-row transform."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, settings: Settings, address: str):
         self._app = app
@@ -71,7 +71,7 @@ class RequestMiddleware:
             self._check(method, path, headers)
             await self._app(scope, counted_receive, marked_send)
         except asyncio.CancelledError:
-            # The server's patience with open requests has run out.
+            # The server is shutting down, and has cancelled the requests that are still open.
             if not status:
                 await problem_response(shutting_down())(scope, receive, marked_send)
         except Exception as error:
@@ -96,7 +96,7 @@ class RequestMiddleware:
 
     def _check(self, method: str, path: str, headers: Headers) -> None:
         host = headers.get("host", "").lower()
-        # A hostile page can point a name of its own at 127.0.0.1, but cannot make the browser lie about that name.
+        # This stops DNS rebinding: a page can point its own name at 127.0.0.1, but the browser still sends that name.
         name = re.sub(r":[0-9]*$", "", host).strip("[]")
         if self._hosts is not None and name not in self._hosts and not path.startswith(_PROBES):
             detail = f"This service does not answer to the name {quoted(name)}. Add it to FOLDWISE_ALLOWED_HOSTS."

@@ -1,4 +1,4 @@
-"""Every error as application/problem+json."""
+"""Converting every error into an application/problem+json response (RFC 9457)."""
 
 import logging
 from typing import Any

@@ -10,7 +10,7 @@ _PREFIX = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+")
 
 
 def public_scope(scope: Scope, headers: Headers, public_url: URL | None) -> dict[str, Any]:
-    """The forwarding headers change only the links in the answer to their own sender, so anyone's are believed."""
+    """Return the scope as the caller sees it. Forwarding headers affect only the sender's links, so all are trusted."""
     seen = dict(scope)
     if public_url:
         seen["scheme"] = public_url.scheme

@@ -29,7 +29,7 @@ def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None
 
 
 class Options(Document):
-    """An option that is not known is refused, since its sender would go on believing in it."""
+    """Query options. An unknown option is refused, because the caller would otherwise assume that it had an effect."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)  # FastAPI describes query options by their fields
 
@@ -69,7 +69,7 @@ class ProfileQuery(Options):
 
 class FormatQuery(Options):
     format: Literal["json", "csv", "parquet", "xlsx"] | None = None
-    """The answer's format. Default: from `Accept`, else JSON. The file formats give the whole table."""
+    """The response's format. Default: from `Accept`, else JSON. The file formats hold the whole table."""
     index: bool = False
     """Add each row's position in the source to a file, as the column `_row`."""
     escape_formulas: bool = True
@@ -87,7 +87,7 @@ class PageQuery(FormatQuery):
 
 class JobDataQuery(PageQuery):
     part: Part = "all"
-    """Which rows. `all` is in file order, followed by the rows of a test dataset."""
+    """The side of the split to return. `all` is in file order, followed by the rows of a test dataset."""
     stage: Stage = "model_ready"
     """`cleaned` is every column of the file, in original units and labels, after the steps up to `impute`."""
 

@@ -1,4 +1,4 @@
-"""Writing answers. The `write_` functions run in a thread or in a child process, so they take plain values."""
+"""Writing responses. The `write_` functions may run in a child process, so their arguments must be picklable."""
 
 import codecs
 import re
@@ -47,7 +47,7 @@ def list_response(request: Request, items: list[dict[str, Any]], has_more: bool)
 
 
 def file_format(request: Request, query: FormatQuery) -> FileFormat | None:
-    """The file format that is asked for, or None for JSON."""
+    """Return the file format that the request asks for, or None for JSON."""
     if query.format:
         return None if query.format == "json" else query.format
     return _preferred(accept_header(request))
@@ -61,7 +61,7 @@ def accept_header(request: Request) -> str:
 
 @lru_cache(64)
 def _preferred(accept: str) -> FileFormat | None:
-    """The highest quality wins; then the type that is named outright; then JSON."""
+    """Choose a format from `Accept`. The highest quality wins, then a type that is named explicitly, then JSON."""
     qualities = {}
     for offer in accept.lower().split(","):
         media_type, options = parse_options_header(offer)
@@ -98,12 +98,12 @@ def write_download(
     )
     media_type = MEDIA_TYPES[output_format] + ("; charset=utf-8" if output_format == "csv" else "")
     headers = {"content-type": media_type}
-    # Codes alone: messages quote users' text, which has no place in a header.
+    # Only the codes are sent, because the messages quote users' text, which is not safe in a header.
     return headers | ({"x-foldwise-warnings": ",".join(sorted({item.code for item in notices}))} if notices else {})
 
 
 def as_download(response: Response, source: str | None, what: str, extension: str | None) -> Response:
-    """Names a file after its source, as in rents-cleaned.csv. Without an extension, the answer is no file."""
+    """Name a download after its source, as in rents-cleaned.csv. Without an extension, leave the response as it is."""
     if extension:
         stem = re.sub(r"[^\w.-]+", "_", PurePosixPath((source or "").removesuffix(".gz")).stem).strip("._-")[:100]
         name = f"{stem}-{what}.{extension}" if stem else f"{what}.{extension}"
@@ -132,7 +132,7 @@ def write_stored(
 
 
 def is_small_page(n_cells: int | None, limit: int) -> bool:
-    """A page is read from a whole group of rows, so the table's size counts too. Old jobs do not know theirs."""
+    """Whether a page is quick to write. Whole row groups are read, so a large table or an unknown size rules it out."""
     return n_cells is not None and n_cells <= _SMALL_TABLE_CELLS and limit <= _SMALL_PAGE_ROWS
 
 

@@ -19,19 +19,19 @@ DatasetId = Annotated[str, Path(description="The dataset's id.")]
     "", status_code=201, response_model=Dataset, responses=problem_docs(413, 415, 507), openapi_extra=TABLE_BODY
 )
 async def upload_dataset(caller: CurrentCaller, query: Annotated[UploadQuery, Query()]) -> Response:
-    """Store a table, as it was saved. The answer says how it was read; the options override each guess."""
+    """Store a table from a file. The response says how the file was read, and the options override each guess."""
     return await datasets.upload(caller, query)
 
 
 @router.get("", response_model=DatasetList)
 async def list_datasets(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
-    """Your datasets, the newest first."""
+    """List your datasets, the newest first."""
     return await datasets.list_newest(caller, query)
 
 
 @router.get("/{id}", response_model=Dataset, responses=problem_docs(404))
 async def get_dataset(id: DatasetId, caller: CurrentCaller) -> Response:
-    """A dataset's columns, and how it was read."""
+    """Get a dataset's columns, and how its file was read."""
     return await datasets.show(caller, id)
 
 
@@ -43,11 +43,11 @@ async def delete_dataset(id: DatasetId, caller: CurrentCaller) -> None:
 
 @router.get("/{id}/data", responses=table_responses(404))
 async def get_dataset_data(id: DatasetId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
-    """The rows as they were read."""
+    """Get a dataset's rows as they were read."""
     return await datasets.rows(caller, id, query)
 
 
 @router.get("/{id}/profile", response_model=Profile, responses=problem_docs(404))
 async def get_profile(id: DatasetId, caller: CurrentCaller, query: Annotated[ProfileQuery, Query()]) -> Response:
-    """What the table holds, what is wrong with it, and a spec that runs as it is."""
+    """Summarise a dataset's columns, find its data problems, and suggest a spec that is ready to run."""
     return await datasets.profile(caller, id, query.target)

@@ -32,20 +32,20 @@ async def create_job(
 ) -> Response:
     """Run a spec on a table: clean it, cross-validate, and estimate bias and variance.
 
-    Whatever can be checked is checked before the job is queued, and all faults are reported at once.
+    The spec is validated against the data before the job is queued, and all errors are reported at once.
     """
     return await jobs.create(caller, query, key)
 
 
 @router.get("", response_model=JobList)
 async def list_jobs(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
-    """Your jobs, the newest first, without their results."""
+    """List your jobs, the newest first, without their results."""
     return await jobs.list_newest(caller, query)
 
 
 @router.get("/{id}", response_model=Job, responses=problem_docs(404))
 async def get_job(id: JobId, caller: CurrentCaller, query: Annotated[JobQuery, Query()]) -> Response:
-    """A job's progress and, once it has succeeded, its result."""
+    """Get a job's progress and, once it has succeeded, its result."""
     return await jobs.show(caller, id, query)
 
 

@@ -31,24 +31,25 @@ _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 4
 
 @router.post("/predict", responses=_COMPUTED, openapi_extra=TABLE_BODY)
 async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuery, Query()]) -> Response:
-    """Predict new rows with the model that this job scored: N rows for N, in order.
+    """Predict new rows with the model that this job scored. There is one output row for each input row, in order.
 
-    The answer has the ids and `prediction`; then `lower` and `upper` for a number, or `probability=<class>`.
+    The columns are the ids, `prediction`, and then `lower` and `upper` for regression or `probability=<class>` for
+    classification.
     """
     return await new_rows.answer(caller, JobSource(id), Predict(query))
 
 
 @router.post("/check", response_model=BatchCheck, responses=problem_docs(404, 409, 413, 415), openapi_extra=TABLE_BODY)
 async def check(id: JobId, caller: CurrentCaller, query: Annotated[CheckQuery, Query()]) -> Response:
-    """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
+    """Check a batch of new rows: test the `expect` rules, measure drift, and score the rows that have the target."""
     return await new_rows.answer(caller, JobSource(id), Check(query))
 
 
 @router.post("/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
 async def transform(id: JobId, caller: CurrentCaller, query: Annotated[TransformQuery, Query()]) -> Response:
-    """Transform new rows with this job's training statistics: N rows for N, in order, with the same columns each time.
+    """Transform new rows with this job's training statistics. There is one output row for each input row, in order.
 
-    Columns are matched by name and extra ones are ignored. Warnings tell of unseen levels, values far outside the
+    Columns are matched by name and extra ones are ignored. Warnings report unseen levels, values far outside the
     training range and, for 50 rows or more, drift.
     """
     return await new_rows.answer(caller, JobSource(id), Transform(query))
@@ -62,13 +63,13 @@ async def inverse_transform(id: JobId, caller: CurrentCaller, query: Annotated[R
 
 @router.get("/data", responses=_STORED)
 async def get_job_data(id: JobId, caller: CurrentCaller, query: Annotated[JobDataQuery, Query()]) -> Response:
-    """The cleaned rows. Ids and the target come along unscaled."""
+    """Get the job's own rows after preprocessing. Ids and the target are included, unscaled."""
     return await outputs.data(caller, id, query)
 
 
 @router.get("/changes", responses=_STORED)
 async def get_changes(id: JobId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
-    """Each repaired, filled or clipped cell, as `row`, `column`, `step`, `before` and `after`.
+    """List each repaired, imputed or clipped cell, as `row`, `column`, `step`, `before` and `after`.
 
     `column` is null for a removed row. With a test dataset, `source` says which file `row` counts in.
     Steps that change whole columns, such as scaling, are in the pipeline's parameters instead.
@@ -78,7 +79,7 @@ async def get_changes(id: JobId, caller: CurrentCaller, query: Annotated[PageQue
 
 @router.get("/held_out_predictions", responses=_STORED)
 async def get_held_out_predictions(id: JobId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
-    """Out-of-fold rows and then test rows: `part`, `fold`, `actual`, `predicted`, and `probability=<class>`."""
+    """Get the out-of-fold and test predictions: `part`, `fold`, `actual`, `predicted`, `probability=<class>`."""
     return await outputs.held_out_predictions(caller, id, query)
 
 
@@ -90,11 +91,11 @@ async def get_comparison(id: JobId, caller: CurrentCaller, query: Annotated[Comp
 
 @router.get("/pipeline", response_model=FittedPipeline, responses=problem_docs(404, 409))
 async def get_job_pipeline(id: JobId, caller: CurrentCaller, query: Annotated[DownloadQuery, Query()]) -> Response:
-    """The fitted steps and the model. Save this JSON to import it under a name, or to predict with no server."""
+    """Export the fitted steps and the model. Save this JSON to import it under a name, or to predict with no server."""
     return await pipelines.show(caller, JobSource(id), download=query.download)
 
 
 @router.get("/report", response_class=HTMLResponse, responses=problem_docs(404, 409))
 async def get_report(id: JobId, caller: CurrentCaller, query: Annotated[DownloadQuery, Query()]) -> Response:
-    """One self-contained HTML page, to read or to send to a colleague."""
+    """Get the job's report as one self-contained HTML page."""
     return await outputs.report(caller, id, download=query.download)

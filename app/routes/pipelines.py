@@ -25,14 +25,14 @@ _COMPUTED = table_responses(404, 413, 415)
 
 @router.get("", response_model=NamedPipelineList)
 async def list_pipelines(caller: CurrentCaller) -> Response:
-    """Your named pipelines, each with the job that it came from."""
+    """List your named pipelines, each with its current version."""
     return await pipelines.list_current(caller)
 
 
 @router.put(
     "/{name}",
     response_model=Repointed,
-    response_description="The name was repointed.",
+    response_description="The name already existed, and now points at this version.",
     responses=_CREATED | problem_docs(404, 409, 413, 507),
     openapi_extra=PIPELINE_BODY,
 )
@@ -43,13 +43,13 @@ async def put_pipeline(name: Name, caller: CurrentCaller) -> Response:
 
 @router.get("/{name}", response_model=FittedPipeline, responses=problem_docs(404))
 async def get_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> Response:
-    """The fitted parameters, in the form that `PUT` takes. The header `X-Foldwise-Version` says which version."""
+    """Export the pipeline in the form that `PUT` takes. The header `X-Foldwise-Version` gives its version."""
     return await pipelines.show(caller, NamedSource(name, query.version))
 
 
 @router.get("/{name}/versions", response_model=NamedPipelineList, responses=problem_docs(404))
 async def list_versions(name: Name, caller: CurrentCaller) -> Response:
-    """A name's versions, the newest first."""
+    """List a name's versions, the newest first."""
     return await pipelines.versions(caller, name)
 
 
@@ -69,7 +69,7 @@ async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[Na
     "/{name}/check", response_model=BatchCheck, responses=problem_docs(404, 413, 415), openapi_extra=TABLE_BODY
 )
 async def check_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]) -> Response:
-    """Size each feature's drift in a batch of new rows, and score the model on them if they have the target."""
+    """Check a batch of new rows: test the `expect` rules, measure drift, and score the rows that have the target."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Check(query))
 
 

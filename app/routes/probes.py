@@ -11,13 +11,13 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/health/live")
 async def live() -> Health:
-    """Whether the process answers."""
+    """The liveness probe. It succeeds whenever the process can answer."""
     return Health(status="ok")
 
 
 @router.get("/health/ready", responses=problem_docs(503))
 async def ready(request: Request) -> Health:
-    """Whether the database and the file store answer."""
+    """The readiness probe. It succeeds when the database and the file store answer."""
     await request.app.state.probes.require_ready()
     return Health(status="ok")
 

@@ -20,14 +20,14 @@ from .service import Service
 _TAGS = {
     "datasets": "Store a table once, look at it, and run many jobs on it.",
     "jobs": "Run a spec on a table.",
-    "job outputs": "Use what a job has fitted and found.",
+    "job outputs": "Download a job's results, and apply its fitted pipeline to new rows.",
     "named pipelines": "Stable names for fitted pipelines, so that callers need not know job ids.",
     "operations": "Probes and metrics. They need no key.",
 }
 
 
 def create_api() -> FastAPI:
-    """The routes alone, which is enough for the OpenAPI document."""
+    """Create the application without a backend, which is enough to build the OpenAPI document."""
     app: FastAPI = FastAPIOffline(
         title="foldwise",
         version=__version__,

@@ -1,4 +1,4 @@
-"""Whether the database and the store answer. Probes have threads and connections of their own, and a deadline."""
+"""Health checks of the database and the file store. They have their own threads, connections and deadline."""
 
 import asyncio
 import threading
@@ -22,7 +22,7 @@ _DEADLINE_SECONDS = 3
 
 
 class _SharedCheck(Generic[T]):
-    """A question that is asked once at a time: callers who come while it is open share its answer."""
+    """A check that runs once at a time. Callers that arrive while it runs share its result."""
 
     def __init__(self, check: Callable[[], T], on_timeout: Callable[[], Problem]) -> None:
         self._check = check
@@ -34,7 +34,7 @@ class _SharedCheck(Generic[T]):
         if self._pending is None or self._pending.done():
             self._pending = self._thread.submit(self._check)
         waiting = asyncio.wrap_future(self._pending)
-        # An answer that comes too late has no reader, which asyncio would log.
+        # Retrieve an exception that arrives after the deadline, or asyncio would log it as unhandled.
         waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([waiting], timeout=_DEADLINE_SECONDS)
         if not waiting.done():
@@ -67,7 +67,7 @@ class Probes:
 
 
 def serve_worker_probes(backend: Backend, port: int) -> None:
-    """The API's two probes, for a process that has no API."""
+    """Serve the liveness and readiness probes from a worker, which has no API."""
     probes = Probes(backend)
 
     class Handler(BaseHTTPRequestHandler):

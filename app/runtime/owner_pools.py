@@ -1,4 +1,4 @@
-"""Each owner's places for work. Owners queue apart, so that one's requests never wait behind another's."""
+"""Thread pools for each owner, so that one owner's requests never wait behind another's."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _MAX_WAITING_FOR_CHILDREN = 100
 
 
 class BoundedPool:
-    """A number of threads, and a line of bounded length before them."""
+    """A thread pool with a bounded queue. Work past the bound is refused with a 429."""
 
     def __init__(self, count: int, max_waiting: int) -> None:
         self._pool = ThreadPoolExecutor(count)

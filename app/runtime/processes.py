@@ -31,7 +31,7 @@ _logger = logging.getLogger("foldwise")
 
 
 def _open(settings: Settings) -> Backend:
-    """Waits a while for the database, which often starts at the same time. A wrong setting stops the start."""
+    """Open the backend, waiting for a database that is still starting. Exit if a setting is wrong."""
     configure_logs(settings.log_level)
     deadline = time.monotonic() + _DATABASE_WAIT_SECONDS
     while True:

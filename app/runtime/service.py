@@ -55,16 +55,16 @@ class Service:
         self._libraries_loaded = threading.Event()
 
     def load_libraries(self) -> None:
-        """While the service already answers its probes."""
+        """Import the slow libraries. This runs in a thread, while the service already answers its probes."""
         try:
             libraries.load(libraries.FOR_REQUESTS)
         finally:
-            # Collections would otherwise pass over all that has been imported, in the middle of requests.
+            # Otherwise the garbage collector would scan every imported object in the middle of requests.
             gc.freeze()
             self._libraries_loaded.set()
 
     async def until_libraries_are_loaded(self) -> None:
-        """Two threads that import the same library can each get half of it."""
+        """Wait for `load_libraries`. A second thread that imports the same library could see it half initialised."""
         while not self._libraries_loaded.is_set():
             await asyncio.sleep(0.02)
 
@@ -89,11 +89,11 @@ class Caller(NamedTuple):
 
     @property
     def prefix(self) -> str:
-        """The path that a proxy serves the API under."""
+        """The path prefix under which a proxy serves the API, or an empty string."""
         return str(self.request.scope.get("root_path", ""))
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """For work that waits, or is surely small. Any other would hold the interpreter's lock against everyone."""
+        """Run work that waits for I/O, or is sure to be small, in a thread. Larger work would hold the GIL too long."""
         return await self.service.owner_pools[self.owner].threads.run(work)
 
     async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -101,7 +101,10 @@ class Caller(NamedTuple):
         return await self.in_thread(partial(query, self.backend.engine, self.owner, *args, **kwargs))
 
     async def run(self, work: Work[T], *, is_small: bool) -> T:
-        """The request's body must have been read. Work in a child stops when the caller hangs up."""
+        """Run small work in a thread, and other work in a child process that stops if the caller disconnects.
+
+        The request's body must have been read already.
+        """
         if is_small:
             return await self.in_thread(work.function)
         disconnected = asyncio.create_task(self._until_disconnected())
@@ -123,7 +126,7 @@ class Caller(NamedTuple):
             pass
 
     async def respond(self, work: Work[Headers], *, is_small: bool, status: int = 200) -> Response:
-        """The work's function is a `Writer`. A large body is written to disk by a child, and streamed from there."""
+        """Run a `Writer` and return its response. A child process writes a large body to disk, to be streamed."""
         if is_small:
             return await self.in_thread(partial(respond_from_memory, work.function, status))
         path = self.service.scratch_file()

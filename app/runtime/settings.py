@@ -33,7 +33,7 @@ class Settings(Config):
 
     @cached_property
     def keys(self) -> list[tuple[str, bytes]]:
-        """Each key after its owner. An owner may have several, so that one can be replaced without a gap."""
+        """The (owner, key) pairs. An owner may have several keys, so that one can be rotated without downtime."""
         return [(owner, key.encode()) for owner, key in _split_keys(self.api_keys)]
 
     def hosts(self, address: str) -> frozenset[str] | None:

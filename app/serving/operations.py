@@ -1,4 +1,4 @@
-"""What can be done to new rows with a fitted pipeline."""
+"""The operations that apply a fitted pipeline to new rows: predict, check, transform and inverse_transform."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -29,18 +29,18 @@ class Operation:
     query: ReadQuery
 
     def expected_columns(self, pipeline: FittedPipeline) -> Collection[str]:
-        """The columns that the rows must have."""
+        """Return the columns that the rows must have."""
         return pipeline.required
 
     def file_format(self, request: Request) -> FileFormat | None:
         return None
 
     def output_width(self, pipeline: FittedPipeline) -> int:
-        """About how many columns the answer has."""
+        """Estimate the number of columns in the response."""
         return 0
 
     def steps_per_row(self, loaded: LoadedPipeline) -> int:
-        """About how much arithmetic a row takes."""
+        """Estimate the steps of arithmetic that one row takes."""
         return loaded.n_parameters + loaded.model_steps
 
     def write(

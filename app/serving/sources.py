@@ -1,4 +1,4 @@
-"""Where a route's pipeline comes from. Each use asks the database, so a delete or a repoint counts on every replica."""
+"""Finding a route's pipeline. Every request asks the database, so that all replicas see a change at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-// Swagger UI, with what it gets wrong mended.
+// Swagger UI, with fixes for what it gets wrong.
 
 // It keeps one body for all content types, so a form would turn up as JSON, and JSON as a form.
 const forgetBodyOfOtherType = (original, system) => (payload) => {
@@ -33,7 +33,7 @@ const withRareOptionsFolded = (Original, { React }) => (props) => {
   );
 };
 
-const mends = () => ({
+const fixes = () => ({
   statePlugins: {
     oas3: {
       wrapActions: { setRequestContentType: forgetBodyOfOtherType },
@@ -47,7 +47,7 @@ const mends = () => ({
 SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#swagger-ui",
-  plugins: [mends],
+  plugins: [fixes],
   deepLinking: true,
   defaultModelsExpandDepth: 0,
   displayRequestDuration: true,

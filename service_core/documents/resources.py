@@ -52,9 +52,9 @@ class Job(Document):
     name: str | None = None
     """The name that it was given, or its dataset's."""
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
-    """Where it stands. The last three are final."""
+    """The job's state. `succeeded`, `failed` and `cancelled` are final."""
     progress: Progress
-    """How far it has come."""
+    """The job's stage, and the number of fits that are done."""
     dataset_id: str
     """The dataset. Rows that were sent with the job are stored as one."""
     test_dataset_id: str | None
@@ -68,11 +68,11 @@ class Job(Document):
     spec: dict[str, Any]
     """The spec with every default filled in."""
     error: ProblemDetails | None
-    """Why it failed."""
+    """The problem that made the job fail, or null."""
     links: dict[str, str]
     """The paths of this job and of its outputs."""
     result: JobResult | None
-    """What it found. Null until it has succeeded, and in lists."""
+    """The scores, diagnostics and warnings. Null until the job has succeeded, and in lists."""
 
 
 class JobList(Document):
@@ -90,7 +90,7 @@ class NamedPipeline(Document):
     name: str
     """The name."""
     version: int
-    """Its number, from 1."""
+    """The version's number, from 1. A name never reuses a number."""
     current: bool
     """Whether the name points at it."""
     job_id: str | None
@@ -100,7 +100,7 @@ class NamedPipeline(Document):
     updated_at: dt.datetime
     """When the name was last set."""
     links: dict[str, str]
-    """The paths of the name and of what it does."""
+    """The paths of the name, its versions and its operations."""
 
 
 class Repointed(NamedPipeline):
@@ -116,7 +116,7 @@ class NamedPipelineList(Document):
     """Named pipelines by name, or one name's versions."""
 
     items: list[NamedPipeline]
-    """All of them."""
+    """All the items."""
     next: str | None
     """Always null: the list is not paged."""
 

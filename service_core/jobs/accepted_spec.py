@@ -14,8 +14,7 @@ def changed_defaults(accepted: dict[str, Any], resolved: Spec) -> dict[str, Any]
 
     The accepted spec cannot simply be run whole: it sets every key, which would leave `search.auto` nothing to choose.
     """
-    earlier = {key: value for key, value in _BEFORE_THE_KEY_EXISTED.items() if key in Spec.model_fields}
     # Validating and dumping again gives both specs today's spelling, so that only real differences remain.
-    then = Spec.model_validate(earlier | accepted).model_dump(mode="json")
+    then = Spec.model_validate(_BEFORE_THE_KEY_EXISTED | accepted).model_dump(mode="json")
     now = Spec.model_validate(resolved.model_dump(mode="json")).model_dump(mode="json")
     return {key: value for key, value in then.items() if value != now.get(key)}

@@ -29,7 +29,7 @@ _JSON_FIELDS = [each.name for each in fields(Outcome) if each.name not in ("pred
 
 
 class Shard(NamedTuple):
-    """One worker's share of one wave of a spread job."""
+    """One worker's share of a wave, which is a batch of fits that do not depend on each other."""
 
     wave_number: int
     number: int
@@ -64,7 +64,8 @@ class JobInputs:
 
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
     checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    return make_plan(dataset.load(files), checked, test_dataset and test_dataset.load_as_test_part(files))
+    training = dataset.load_as_sent(files) if checked.reads_spelling else dataset.load(files)
+    return make_plan(training, checked, test_dataset and test_dataset.load_as_sent(files))
 
 
 def shards_folder(job_id: str) -> str:
@@ -73,7 +74,7 @@ def shards_folder(job_id: str) -> str:
 
 
 def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, processes: int) -> AttemptResult:
-    """Write all of a job's outputs. What its parts have not computed is computed here."""
+    """Run a job and write all of its outputs. Fits that its shards have already made are reused."""
     known = _outcomes_of_shards(job) if n_shards else Outcomes()
 
     def save(name: str, table: Table) -> None:
@@ -89,13 +90,13 @@ def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, proc
 
 
 def run_shard(job: JobInputs, shard: Shard, least_seconds: float, progress: Progress, processes: int) -> bool:
-    """False, with nothing done, if the next wave is under `least_seconds` of work."""
+    """Run and store one shard's fits. Return False, with nothing done, if the wave is under `least_seconds` of work."""
     plan = job.plan()
     wave = next_wave(plan, _outcomes_of_shards(job, before_wave=shard.wave_number))
     seconds = seconds_for_each(plan, wave)
     if not wave or (shard.wave_number and sum(seconds) < least_seconds):
         return False
-    # Dealt out from the slowest, so that the parts come out even.
+    # Assign the fits round-robin from the slowest, so that the shards take about equally long.
     own = [wave[position] for position in np.argsort(seconds, kind="stable")[::-1][shard.number :: shard.n_shards]]
     outcomes = run_tasks(plan, own, processes=processes, progress=progress)
     job.files.put(f"{shards_folder(job.job_id)}/{shard.wave_number}-{shard.number}.arrow", _pack(outcomes))
@@ -106,7 +107,7 @@ def _outcomes_of_shards(job: JobInputs, before_wave: float = math.inf) -> Outcom
     known = Outcomes()
     for stored in job.files.list(shards_folder(job.job_id)):
         wave_number = int(stored.key.rpartition("/")[2].partition("-")[0])
-        # A part that is running a second time may be writing its file just now.
+        # A shard that is running a second time may be writing its file just now.
         with suppress(pa.ArrowException, OSError):
             known |= _unpack(job.files.get(stored.key)) if wave_number < before_wave else {}
     return known

@@ -18,9 +18,9 @@ APPLICATION = "foldwise"
 # Change it only with the workflows' steps. Unfinished jobs of another version are queued anew.
 APPLICATION_VERSION = "2"
 LARGE_JOBS = "large"
-# Small jobs have places of their own, so that they never wait for long ones.
+# Small jobs have their own queue, so that they never wait for long ones.
 SMALL_JOBS = "small"
-# A job that is spread over workers waits for its parts here, so that it never holds a place that they need.
+# A job that is spread over workers waits for its shards in this queue, so that it never holds a slot that they need.
 SPREAD_JOBS = "spread"
 
 

@@ -13,7 +13,7 @@ _TICK_SECONDS = 0.1
 
 
 class Abandoned(Exception):
-    """Nobody wants the work any longer."""
+    """The work was cancelled, or its caller has disconnected."""
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Budget:
 
     @contextmanager
     def reserve(self, data_mb: float, processes: int, is_wanted: Callable[[], bool]) -> Iterator[Reservation]:
-        """Waits until there is room. The child gets the cores that are free, and at least one."""
+        """Wait until the budget has room, and reserve it. The child gets the free cores, and at least one."""
         wanted = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_FRACTION))
         while (reservation := self._try_to_reserve(wanted, processes)) is None:
             if not is_wanted():
@@ -71,7 +71,7 @@ class Budget:
         return sum(reservation.megabytes for reservation in reservations)
 
     def should_preempt(self, reservation: Reservation) -> bool:
-        """When estimates were too low, the child that is furthest over its own stops, and waits for more room."""
+        """Whether this child must stop and retry: the budget is exceeded, and it is furthest over its estimate."""
         with self._changed:
             is_over = sum(each.used_mb for each in self._reservations) > self.megabytes
             furthest = max(self._reservations, key=lambda each: each.used_mb - each.reserved_mb)

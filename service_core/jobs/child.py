@@ -1,6 +1,6 @@
-"""The one way in for work that is not surely small: a process of its own, within the budget, watched until it ends.
+"""Running work in a supervised child process, within limits on memory and time.
 
-Nothing but a process can be stopped inside numpy, or crash without taking the service along.
+Unlike a thread, a process can be stopped in the middle of a numpy call, and can crash without harming the service.
 """
 
 import logging
@@ -38,8 +38,8 @@ _logger = logging.getLogger("foldwise")
 @dataclass(frozen=True)
 class Work(Generic[T]):
     function: Callable[..., T]
-    megabytes: float  # a guess, from the size of its data
-    name: str  # as a sentence starts, for the message if it passes a limit
+    megabytes: float  # an estimate, from the size of its data
+    name: str  # the subject of the error message if it passes a limit, such as "The job"
     fix: str  # what the user can do then
     fits_models: bool = False  # then `function` also gets `progress` and `processes`
 
@@ -49,7 +49,7 @@ class _Preempted(Exception):
 
 
 def describe_bug(error: BaseException) -> str:
-    """The type and the stack, for the log. The message is left out, since it may quote a user's cells."""
+    """Format an exception's type and stack for the log. Its message is left out, since it may quote a user's cells."""
     return "".join([*traceback.format_tb(error.__traceback__), type(error).__qualname__])
 
 
@@ -65,7 +65,7 @@ class ChildRunner:
         self.budget = Budget(config.memory_mb, config.job_processes)
 
     def run(self, work: Work[T], watcher: Watcher) -> T:
-        """Raises `Abandoned` once the watcher no longer wants the work."""
+        """Run the work in a child process and return its result. Raise `Abandoned` if the watcher returns False."""
         megabytes = work.megabytes
         processes = self._config.job_processes if work.fits_models else 1
         # The child's temporary folder needs a little space, even if the work only loads a model.
@@ -136,7 +136,7 @@ class ChildRunner:
 
 
 def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
-    """A result or some progress. Anything else is raised."""
+    """Receive a result or a progress report from the child. Raise the error that it sends instead, if any."""
     try:
         kind, value = receiver.recv()
     except (EOFError, OSError):
@@ -150,7 +150,7 @@ def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
 
 
 def _megabytes(pid: int, rough_up_to: float) -> float | None:
-    """The memory of a process and those that it forked, or None if it has ended."""
+    """Measure the memory of a process and its children, or return None if it has ended."""
     try:
         leader = psutil.Process(pid)
         if leader.status() == psutil.STATUS_ZOMBIE:
@@ -162,7 +162,7 @@ def _megabytes(pid: int, rough_up_to: float) -> float | None:
         resident: float = sum(member.memory_info().rss for member in family) / 2**20
         if resident <= rough_up_to:
             return resident
-        # That counts shared pages once for each process. The exact figure is slow, so it waits until it matters.
+        # RSS counts shared pages once for each process. PSS is exact but slow, so it is read only near the limit.
         return float(sum(getattr(info := member.memory_full_info(), "pss", info.uss) for member in family) / 2**20)
     return 0
 

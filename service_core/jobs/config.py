@@ -58,7 +58,7 @@ class Config(BaseSettings):
 
     @property
     def scratch_dir(self) -> Path:
-        """Large bodies and downloads pass through here."""
+        """The folder for large request bodies and downloads in transit."""
         return self.data_dir.absolute() / "scratch"
 
     @property
@@ -71,5 +71,5 @@ class Config(BaseSettings):
 
     @property
     def memory_setting(self) -> str:
-        """The one that limits a single child."""
+        """The name of the setting that limits a single child's memory, for error messages."""
         return "FOLDWISE_JOB_MEMORY_MB" if self.max_job_mb < self.memory_mb else "FOLDWISE_MEMORY_MB"

@@ -18,7 +18,7 @@ _ENVIRONMENT = {
 
 
 def start_forkserver(modules: Sequence[str]) -> None:
-    """Children start with these modules imported."""
+    """Start the fork server, so that child processes begin with these modules already imported."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     multiprocessing.set_forkserver_preload([*modules, "service_core.jobs.preload"])

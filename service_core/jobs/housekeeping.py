@@ -18,7 +18,7 @@ _ENDED = ["SUCCESS", "ERROR", "CANCELLED", _GIVEN_UP]
 
 
 def requeue_orphaned_jobs(backend: Backend) -> None:
-    """A job whose workflow has ended, or is an earlier release's, would otherwise look alive for ever."""
+    """Queue again, or fail, each unfinished job whose workflow has ended or belongs to an earlier release."""
     unfinished = {workflow_id(job): job for job in jobs.unfinished(backend.engine)}
     if not unfinished:
         return

@@ -1,4 +1,4 @@
-"""Imported by the fork server alone, so that no child pays for these first uses."""
+"""Warming up the fork server, which alone imports this module, so that no child pays for slow first calls."""
 
 import gc
 from contextlib import suppress

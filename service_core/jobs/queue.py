@@ -1,4 +1,4 @@
-"""Jobs into the queue, and out of it again."""
+"""Queueing, cancelling and deleting jobs."""
 
 import json
 import time
@@ -22,7 +22,7 @@ _BYTES_PER_CELL = 8
 
 @dataclass(frozen=True)
 class Submission:
-    """A job as it was asked for."""
+    """A job request that has been parsed, but not yet checked against its data."""
 
     spec: Any
     dataset_id: str
@@ -34,7 +34,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Estimate:
-    """What the checks found out about a job."""
+    """A checked job's resolved spec and estimated size."""
 
     resolved_spec: str
     fits: int
@@ -43,7 +43,7 @@ class Estimate:
 
 
 def find_idempotent_job(backend: Backend, owner: str, key: str | None, submission: Submission) -> Record | None:
-    """The job that this Idempotency-Key has already made."""
+    """Return the job that this Idempotency-Key has already created, if there is one."""
     with backend.engine.connect() as connection:
         job = _with_key(connection, owner, key, submission)
         if job is None:
@@ -66,10 +66,10 @@ def live_workers(backend: Backend) -> int:
 
 
 def count_shards(backend: Backend, seconds: float, fits: int) -> int:
-    """0 for a job that one worker runs whole."""
+    """Return the number of shards to split a job into, or 0 if one worker should run all of it."""
     if seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
         return 0
-    # One part for each place, or a single worker could take them all.
+    # Make one shard for each slot, or a single worker could take them all.
     n_shards = min(n_workers * backend.config.concurrent_jobs, fits - 1)
     return n_shards if n_shards > 1 else 0
 
@@ -79,13 +79,13 @@ def workflow_id(job: Record) -> str:
 
 
 def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_shards: int) -> str:
-    """Returns the queue that it went to."""
+    """Enqueue a job's workflow in this transaction, and return the name of its queue."""
     is_small = job.seconds is not None and job.seconds < _SMALL_SECONDS
     queue = SPREAD_JOBS if n_shards else SMALL_JOBS if is_small else LARGE_JOBS
     options: EnqueueOptions = {
         "workflow_name": "spread_job" if n_shards else "run_job",
         "queue_name": queue,
-        # A free place goes to one of the waiting owners at random, however many jobs each has waiting.
+        # A free slot goes to one of the waiting owners at random, however many jobs each has waiting.
         "queue_partition_key": job.owner,
         "workflow_id": workflow_id(job),
         "app_version": APPLICATION_VERSION,
@@ -96,7 +96,7 @@ def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_s
 
 
 def enqueue(backend: Backend, owner: str, key: str | None, submission: Submission, estimate: Estimate) -> Record:
-    """The job, its new dataset and its workflow go into the database in one commit."""
+    """Insert the job, its new dataset and its workflow in one transaction."""
     n_shards = count_shards(backend, estimate.seconds, estimate.fits)
     with owners.locked(backend.engine, owner) as connection:
         # The same request may have been sent twice at once.
@@ -130,7 +130,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
 
 
 def cancel_job(backend: Backend, owner: str, job_id: str) -> Record:
-    """The worker that runs it, or that takes it later, sees the new state and stops. A finished job stays as it is."""
+    """Mark an unfinished job as cancelled. The worker that runs it sees the new state and stops."""
     jobs.find(backend.engine, owner, job_id)
     backend.reserve.make_room()
     jobs.cancel(backend.engine, job_id)

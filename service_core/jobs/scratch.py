@@ -1,4 +1,4 @@
-"""A folder for one process's passing files. It holds users' rows, so it must not outlive even a killed process."""
+"""A folder for one process's temporary files. It holds users' rows, so it must not outlive even a killed process."""
 
 import atexit
 import fcntl
@@ -13,7 +13,7 @@ _YOUNG_SECONDS = 2  # a folder is made just before it is locked
 
 
 def create_locked_folder(root: Path) -> Path:
-    """A new folder, locked for as long as this process lives."""
+    """Create a folder that stays locked for as long as this process lives."""
     root.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=root))
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
@@ -22,7 +22,7 @@ def create_locked_folder(root: Path) -> Path:
 
 
 def remove_abandoned(root: Path) -> None:
-    """The folders of processes that have ended. Replicas may share `root`."""
+    """Remove the folders of processes that have ended. Replicas may share `root`."""
     for path in root.iterdir():
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _YOUNG_SECONDS:

@@ -24,7 +24,7 @@ _logger = logging.getLogger("foldwise")
 
 
 def retry_on_outage(action: Callable[[], T]) -> T:
-    """Outlast a database outage: an accepted job must not fail for one."""
+    """Repeat an action until the database answers, so that an outage does not fail an accepted job."""
     while True:
         try:
             return action()
@@ -39,10 +39,10 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
         if done := _attempt(backend, job_id, partial(run_job, folder=folder, n_shards=n_shards), is_shard=False):
             retry_on_outage(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
     except Problem as problem:
-        # First, because on a full disk the failure cannot be recorded until there is room.
+        # Remove the files first, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
         retry_on_outage(partial(_record_failure, backend, job_id, problem))
-    # Asked anew, since a commit can succeed even though its answer was lost.
+    # Read the state again, since a commit can succeed even though its acknowledgement was lost.
     job = retry_on_outage(lambda: jobs.status(backend.engine, job_id))
     if job is None or job.outputs != folder:
         backend.files.discard(folder)
@@ -52,7 +52,7 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
 
 
 def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
-    """Whether there was a wave to share."""
+    """Run one shard of a job, and return whether its wave had enough work to be worth spreading."""
     had_work = False
     try:
         work = partial(run_shard, shard=shard, least_seconds=backend.config.spread_seconds / 4)
@@ -71,7 +71,7 @@ def _record_failure(backend: Backend, job_id: str, problem: Problem) -> None:
 
 
 def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_shard: bool) -> T | None:
-    """The function's result, or None if the job had ended or was cancelled."""
+    """Run the function in a child process, retrying storage outages. Return None if the job ended meanwhile."""
     failing_since = None
     while job := retry_on_outage(lambda: _claim(backend, job_id)):
         fix = "Use fewer rows, columns, folds, candidates or `bias_variance.rounds`"

@@ -1,4 +1,4 @@
-"""A worker: it takes jobs from the queues, and its heartbeat rescues those that nobody is running."""
+"""The worker, which runs jobs from the queues and takes over those of workers whose heartbeat has stopped."""
 
 import logging
 import threading
@@ -19,13 +19,13 @@ from service_core.storage.database import OUTAGES, new_id
 _CONNECTIONS = 6
 _SIGNED_OFF = 0.0
 _WAKE_CHECK_SECONDS = 0.05
-# For what the lookout cannot see: recovered jobs, and the parts of a spread job, which go to the large ones.
+# Polling finds what `_wake_queues_if_jobs_wait` cannot see: recovered jobs, and shards in the queue of large jobs.
 _POLL_SECONDS = {LARGE_JOBS: 0.25, SMALL_JOBS: 1.0, SPREAD_JOBS: 1.0}
 _logger = logging.getLogger("foldwise")
 
 
 class Worker:
-    """One for each process, since DBOS is global. The process must exit after `stop`, which ends its children."""
+    """A process can have only one worker, since DBOS is global. It must exit after `stop`, which ends its children."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -61,7 +61,7 @@ class Worker:
         self._send_heartbeat(time.time())
         DBOS.launch()
         slots = config.concurrent_jobs
-        # One owner cannot take the last place for small jobs, in case some of them were not so small after all.
+        # One owner cannot take the last slot for small jobs, in case some of them were not so small after all.
         for name, total in ((LARGE_JOBS, slots), (SMALL_JOBS, slots + 1), (SPREAD_JOBS, None)):
             DBOS.register_queue(
                 name,
@@ -72,21 +72,24 @@ class Worker:
         self._backend.wake_worker = DBOS.wake_queue
         self._every(_WAKE_CHECK_SECONDS, self._wake_queues_if_jobs_wait)
         self._every(config.lease_seconds / 5, self._heartbeat_and_recover)
-        self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend))
+        # The first round starts at once, because jobs that an earlier release queued are waiting for it.
+        self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend), at_once=True)
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
         _logger.info("Worker started", extra={"worker_id": self.id})
 
     def stop(self) -> None:
-        """Running jobs stay pending. Signing off lets another worker take them at once."""
+        """Stop taking jobs and sign off, so that another worker takes over the running jobs at once."""
         self._stopping.set()
         self._backend.wake_worker = lambda queue: None
         DBOS.destroy()
         with suppress(*OUTAGES):
             self._send_heartbeat(_SIGNED_OFF)
 
-    def _every(self, seconds: float, task: Callable[[], None]) -> None:
+    def _every(self, seconds: float, task: Callable[[], None], *, at_once: bool = False) -> None:
         def repeat() -> None:
-            while not self._stopping.wait(seconds):
+            delay = 0 if at_once else seconds
+            while not self._stopping.wait(delay):
+                delay = seconds
                 try:
                     task()
                 except Exception as error:  # the next round may work, and a dead thread never would
@@ -95,7 +98,7 @@ class Worker:
         threading.Thread(target=repeat, daemon=True).start()
 
     def _wake_queues_if_jobs_wait(self) -> None:
-        """The queues' own polls, if they were this frequent, would take a tenth of a core while there is no work."""
+        """Wake the queues when a job waits. Polling them this often would take a tenth of a core while idle."""
         with suppress(*OUTAGES):
             if jobs.any_queued(self._backend.engine):
                 for name in _POLL_SECONDS:
@@ -105,9 +108,10 @@ class Worker:
         workers.record_heartbeat(self._backend.engine, self.id, now)
 
     def _heartbeat_and_recover(self) -> None:
-        """Silence is timed on this process's own clock, and only while its own beats get through.
+        """Send a heartbeat, and take over the jobs of workers that have been silent for longer than the lease.
 
-        So clocks need not agree, and after an outage nobody is taken for dead who merely could not write.
+        Silence is timed on this process's clock, and only while its own heartbeats get through. So clocks need not
+        agree, and a database outage does not make the other workers look dead.
         """
         watched = self._silent_since
         self._silent_since = {}
@@ -131,7 +135,7 @@ class Worker:
                 DBOS.recover_workflows([worker_id])
 
     def _resume_stalled(self, claimed: set[str]) -> None:
-        """An error in the queue's own bookkeeping can leave a workflow claimed by this worker, with no thread."""
+        """Resume workflows that this worker has claimed but is not running, as after an error inside DBOS."""
         idle = claimed - self._running
         stalled = idle & self._stalled
         self._stalled = idle - stalled

@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.1
 
 
 def register_workflows(backend: Backend, running: set[str]) -> None:
-    """`running` holds the ids of the workflows that this process is really running."""
+    """Define the workflows. Each keeps its id in `running` for as long as this process runs it."""
 
     @contextmanager
     def marked_as_running() -> Iterator[None]:
@@ -48,7 +48,7 @@ def register_workflows(backend: Backend, running: set[str]) -> None:
 
     @DBOS.workflow(name="spread_job", max_recovery_attempts=MAX_RECOVERIES)
     def spread_job(job_id: str, owner: str, n_shards: int) -> None:
-        """Each turn spreads the next wave of fits, for as long as a wave is worth it."""
+        """Spread waves of fits over the workers while they are large enough, then finish the job on one worker."""
         with marked_as_running():
             for wave_number in count():
                 shards = [_enqueue(owner, run_shard, job_id, wave_number, shard, n_shards) for shard in range(n_shards)]

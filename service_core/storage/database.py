@@ -26,7 +26,7 @@ def database_unavailable(error: BaseException | None = None) -> Problem:
 
 
 def connect(url: str, *, connections: int = 10, wait_forever: bool = False) -> sa.Engine:
-    """A patient engine waits for statements however long they take, as migrations need."""
+    """Create an engine. With `wait_forever`, statements have no timeout, which migrations need."""
     # Parameters are hidden because error messages reach the logs, and parameters hold users' data.
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": connections, "pool_timeout": _TIMEOUT_SECONDS}
     if url.startswith("sqlite"):
@@ -43,7 +43,7 @@ def connect(url: str, *, connections: int = 10, wait_forever: bool = False) -> s
 
 
 def _read_only_is_an_outage(context: Any) -> None:
-    """The server may now be a standby, so its connections are dropped, and new ones find the primary."""
+    """Treat a read-only error as a lost connection. After a failover, new connections find the new primary."""
     error = context.original_exception
     if getattr(error, "sqlstate", None) == _READ_ONLY:
         context.is_disconnect = True
@@ -65,7 +65,7 @@ def _connect_with_deadlines(_dialect: Any, _record: Any, arguments: Any, options
 
 
 def _with_read_timeout(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """psycopg's exchange with the server, cut short by silence. A frozen server's kernel still answers TCP."""
+    """Time out psycopg's exchange with a silent server. TCP cannot, since a frozen server's kernel still answers."""
     heard = time.monotonic()
     try:
         wanted = next(exchange)
@@ -85,14 +85,14 @@ def upsert(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
 
 
 def purge_deleted(engine: sa.Engine) -> None:
-    """SQLite's log keeps old pages, with the names and the cells in them, until it is emptied."""
+    """Truncate SQLite's write-ahead log, whose old pages still hold the names and cells of deleted records."""
     if engine.name == "sqlite":
         with suppress(*OUTAGES), engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def new_id() -> str:
-    """Sorts by time of creation, so that lists page by id alone."""
+    """Return a random id that sorts by its time of creation, so that lists can be paged by id alone."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
 
 

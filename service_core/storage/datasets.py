@@ -14,11 +14,12 @@ from service_core.storage.database import purge_deleted
 from service_core.storage.files import Files
 from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, datasets, jobs
-from service_core.storage.tables import load_as_sent, load_dataset
+from service_core.storage.tables import dataset_rows_key, load_as_sent, load_dataset, load_page
+from service_core.table import Table, as_booleans
 
 
 class StoredDataset(NamedTuple):
-    """Enough to load a dataset in a process that has no database."""
+    """What a process needs to load a dataset from the file store, without the database."""
 
     id: str
     summary: DatasetSummary
@@ -34,12 +35,19 @@ class StoredDataset(NamedTuple):
     def load(self, files: Files) -> Dataset:
         return load_dataset(files, self.id, self.summary)
 
-    def load_as_test_part(self, files: Files) -> Dataset:
+    def load_page(self, files: Files, start: int, stop: int | None) -> tuple[Table, int]:
+        """Return a range of rows for output, and the dataset's row count."""
+        rows, total = load_page(files, dataset_rows_key(self.id), start, stop)
+        booleans = {column.name: as_booleans(rows[column.name]) for column in self.summary.columns if column.boolean}
+        return rows.updated(booleans), total
+
+    def load_as_sent(self, files: Files) -> Dataset:
+        """Load the dataset together with the original text of its numbers and dates."""
         return replace(self.load(files), as_sent=load_as_sent(files, self.id))
 
 
 class NewDataset(NamedTuple):
-    """One that is in the store, but not yet in the database."""
+    """A dataset whose files are in the store, but which is not yet in the database."""
 
     stored: StoredDataset
     n_bytes: int
@@ -76,7 +84,7 @@ def add(engine: sa.Engine, owner: str, new: NewDataset, quota_mb: float | None) 
 
 
 def lock_for_job(connection: sa.Connection, owner: str, dataset_id: str) -> None:
-    """Writing to the row locks it, so a delete either came first or waits and then sees the new job."""
+    """Lock a dataset's row by updating it. A concurrent delete then either comes first, or sees the new job."""
     touch = datasets.update().where(is_owned(datasets, owner, dataset_id)).values(used_at=time.time())
     if not connection.execute(touch).rowcount:
         raise not_found("dataset", dataset_id)

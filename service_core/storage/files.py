@@ -64,7 +64,7 @@ def _misconfigured(cause: str) -> Problem:
 
 @contextmanager
 def _as_problems() -> Iterator[None]:
-    """The store's own messages hold addresses and keys, so only their cause is passed on."""
+    """Convert the store's errors to problems. Its own messages hold addresses and keys, so they are not passed on."""
     try:
         yield
     except (BaseError, OSError) as error:
@@ -95,7 +95,7 @@ class Files:
         return self._remote(_TIMEOUT_SECONDS)
 
     def _remote(self, timeout_seconds: float) -> Any:
-        """A transfer may take any time, as long as it does not stall."""
+        """Connect to an object store. A transfer may take any time, as long as it does not stall."""
         if not self.url.startswith(("s3://", "s3a://", "gs://", "az://", "abfs://", "https://")):
             raise _misconfigured("must be a folder, or a URL such as s3://bucket/prefix")
         client: Any = {"connect_timeout": "3s", "read_timeout": f"{timeout_seconds}s", "timeout": "1day"}
@@ -118,7 +118,7 @@ class Files:
 
     @contextmanager
     def create(self, key: str) -> Iterator[IO[bytes]]:
-        """A new file. It need not appear all at once, since no record refers to it until it is whole."""
+        """Open a new file. The write need not be atomic, since no record refers to the file until it is complete."""
         with _as_problems():
             if path := self._local(key):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ class Files:
                 obstore.put(store, self._key(key), buffer)
 
     def check(self) -> None:
-        """Reading is enough once the marker exists, so a service with a full disk stays up to serve and to delete."""
+        """Check the store by reading a marker file, so that a service with a full disk is still ready."""
         try:
             self.get("marker")
         except Problem as problem:
@@ -143,7 +143,7 @@ class Files:
             self.put("marker", b"foldwise keeps its files here\n")
 
     def check_permissions(self) -> None:
-        """At start-up: whether files can be written and deleted."""
+        """Check that files can be written and deleted."""
         key = f"probe-{secrets.token_hex(8)}"
         self.put(key, b"")
         self.delete(key)
@@ -154,7 +154,7 @@ class Files:
 
     @contextmanager
     def open(self, key: str) -> Iterator[Any]:
-        """A path or a seekable file, so that a page of a large table reads only its own part."""
+        """Yield a path or a seekable file, so that a page of a large table can be read without the rest."""
         with _as_problems():
             yield self._local(key) or _RangeReader(self._store, self._key(key))
 

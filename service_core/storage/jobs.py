@@ -28,7 +28,7 @@ def find(engine: sa.Engine, owner: str, job_id: str) -> Record:
 
 
 def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
-    """The job's `id`, `name`, `state`, `error` and `outputs` alone."""
+    """Fetch only a job's `id`, `name`, `state`, `error` and `outputs`."""
     with engine.connect() as connection:
         job = connection.execute(_OUTPUTS, {"owner": owner, "id": without_nul(job_id)}).first()
         if job is None:
@@ -50,7 +50,7 @@ def insert(connection: sa.Connection, **values: Any) -> Record:
 
 
 def status(engine: sa.Engine, job_id: str) -> Record | None:
-    """The job's `state` and `outputs`, or None once it is deleted."""
+    """Fetch a job's `state` and `outputs`, or None if it has been deleted."""
     with engine.connect() as connection:
         return connection.execute(sa.select(jobs.c.state, jobs.c.outputs).where(jobs.c.id == job_id)).first()
 
@@ -61,7 +61,7 @@ def is_unfinished(engine: sa.Engine, job_id: str) -> bool:
 
 
 def _update_unfinished(engine: sa.Engine, job_id: str, **values: Any) -> Record | None:
-    """Every change of state comes through here, so a job ends once however many attempts try to end it."""
+    """Update a job unless it has ended. Every change of state comes through here, so a job ends only once."""
     update = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED)).values(values)
     with engine.begin() as connection:
         return connection.execute(update.returning(jobs)).first()
@@ -74,7 +74,7 @@ def claim(engine: sa.Engine, job_id: str) -> Record | None:
 
 
 def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, is_increment: bool) -> bool:
-    """Whether the job is still wanted. Parts add to one count, which one that runs twice must not push too far."""
+    """Record progress, and return whether the job is unfinished. The count is capped, since a shard may run twice."""
     count = jobs.c.done + fits if is_increment else sa.literal(fits)
     capped = sa.case((count > jobs.c.total, jobs.c.total), else_=count)
     return _update_unfinished(engine, job_id, stage=stage, done=capped) is not None
@@ -116,14 +116,14 @@ def any_queued(engine: sa.Engine) -> bool:
 
 
 def unfinished(engine: sa.Engine) -> list[Record]:
-    """Without their specs."""
+    """List the unfinished jobs, without their specs."""
     about = sa.select(jobs.c.id, jobs.c.owner, jobs.c.starts, jobs.c.seconds, jobs.c.total)
     with engine.connect() as connection:
         return list(connection.execute(about.where(jobs.c.state.in_(UNFINISHED))))
 
 
 def increment_starts(connection: sa.Connection, job: Record) -> Record | None:
-    """None if another worker has done so first."""
+    """Count one more start of a job. Return None if another worker has done so first."""
     update = jobs.update().where(jobs.c.id == job.id, jobs.c.starts == job.starts).values(starts=job.starts + 1)
     return connection.execute(update.returning(jobs)).first()
 
@@ -134,7 +134,7 @@ def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:
 
 
 def folders_in_use(engine: sa.Engine) -> set[str]:
-    """All of an unfinished job's folder, and a finished one's published attempt."""
+    """List the folders to keep: an unfinished job's whole folder, and a finished job's published attempt."""
     with engine.connect() as connection:
         found = connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs))
         return {job_folder(job.id) if job.state in UNFINISHED else job.outputs for job in found}

@@ -17,7 +17,7 @@ _MIGRATION_LOCK = 0x666F6C64
 
 
 def migrate(url: str) -> None:
-    """Safe when several replicas start together: one migrates while the others wait."""
+    """Apply the pending migrations. When several replicas start together, one migrates while the others wait."""
     engine = database.connect(url, wait_forever=True)
     try:
         with _migration_lock(engine):
@@ -30,7 +30,7 @@ def migrate(url: str) -> None:
 
 
 def check_revision(engine: sa.Engine) -> str:
-    """The schema's revision. Refuses one that a later release has made."""
+    """Return the schema's revision, and refuse one that a later release has made."""
     with engine.connect() as connection:
         revision = str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")) or "")
     if revision > REVISION:

@@ -12,14 +12,14 @@ from service_core.storage.schema import datasets, jobs, owners, pipeline_version
 
 @contextmanager
 def locked(engine: sa.Engine, owner: str) -> Iterator[sa.Connection]:
-    """A transaction that no other of this owner's runs beside."""
+    """Open a transaction that holds the owner's lock."""
     with engine.begin() as connection:
         upsert(connection, owners, id=owner)
         yield connection
 
 
 def require_within_quota(connection: sa.Connection, owner: str, quota_mb: float | None) -> None:
-    """Called after an insert, which a refusal takes back."""
+    """Refuse if the owner is over quota. Call this after an insert, which the refusal then rolls back."""
     if quota_mb is None:
         return
     sums = (

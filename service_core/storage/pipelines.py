@@ -28,7 +28,7 @@ _NUMBERED = _METADATA.where(_OF_NAME, versions.c.version == sa.bindparam("number
 
 
 class NameUpdate(NamedTuple):
-    """A name after it was set."""
+    """The versions that a name points at after and before a change."""
 
     current: Record
     previous: Record | None
@@ -51,7 +51,7 @@ def _require(connection: sa.Connection, owner: str, name: str, version: int | No
 
 
 def find(engine: sa.Engine, owner: str, name: str, version: int | None = None) -> Record:
-    """The current version by default, without its document."""
+    """Fetch a version's metadata, by default that of the current version."""
     with engine.connect() as connection:
         return _require(connection, owner, name, version)
 

@@ -22,7 +22,7 @@ def not_found(noun: str, name: str) -> Problem:
 
 
 def not_found_with_hint(connection: sa.Connection, table: sa.Table, owner: str, record_id: str) -> Problem:
-    """Ids of datasets and of jobs look alike, and are easily mixed up."""
+    """Build a 404 that says so if a dataset's id was sent for a job's, or the reverse."""
     other = datasets if table is jobs else jobs
     if connection.execute(sa.select(other.c.id).where(is_owned(other, owner, record_id))).first() is None:
         return not_found(table.name.removesuffix("s"), record_id)

@@ -46,9 +46,9 @@ jobs = sa.Table(
     sa.Column("started_at", sa.Double),
     sa.Column("finished_at", sa.Double),
     sa.Column("name", sa.Text),
-    sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),  # a guess, until the job has ended
+    sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),  # an estimate until the job ends
     sa.Column("cells", sa.BigInteger),  # about how many the encoded table has
-    sa.Column("seconds", sa.Double),  # a guess at its work for one core
+    sa.Column("seconds", sa.Double),  # the estimated work for one core
     sa.Column("starts", sa.Integer, nullable=False, server_default="0"),  # how many workflows it has been given
     sa.Index("jobs_by_owner", "owner", "id"),
     sa.Index("jobs_by_dataset", "dataset_id", "id"),

@@ -16,7 +16,7 @@ _GROUP_ROWS = 32_768
 
 def save_table(files: Files, key: str, table: Table) -> None:
     arrow = to_arrow(table, index=True)
-    # Measurements neither repeat nor compress, and trying costs more than all the rest of a quick job.
+    # Floats seldom repeat or compress, and trying to compress them would take most of a quick job's time.
     coded = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]
     compression = dict.fromkeys(arrow.column_names, "none") | dict.fromkeys(coded, "snappy")
     with files.create(key) as file:
@@ -32,7 +32,7 @@ def load_table(files: Files, key: str) -> Table:
 
 
 def load_page(files: Files, key: str, start: int, stop: int | None) -> tuple[Table, int]:
-    """Some rows, and how many there are in all. Only the row groups that hold them are read."""
+    """Return a range of rows and the table's row count. Only the row groups that hold the range are read."""
     with files.open(key) as source:
         file = pq.ParquetFile(source)
         total = file.metadata.num_rows

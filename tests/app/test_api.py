@@ -195,3 +195,14 @@ def test_a_cell_that_looks_like_rich_text_xml_stays_text_in_a_workbook(api):
     dataset = api.upload(pd.DataFrame({"note": cells, "n": [1, 2]}))
     workbook = api.get(f"/v1/datasets/{dataset}/data", params={"format": "xlsx"}).content
     assert pd.read_excel(io.BytesIO(workbook)).note.tolist() == cells
+
+
+def test_a_datasets_booleans_come_back_as_booleans(api):
+    dataset = ok(api.post("/v1/datasets", json=[{"paid": True, "n": 1}, {"paid": None, "n": 2}]))
+    assert api.get(dataset["links"]["data"]).text.count('"data":[[true,1.0],[null,2.0]]') == 1
+
+
+def test_a_pattern_rule_sees_a_stored_number_as_it_was_written(api):
+    dataset = ok(api.post("/v1/datasets", content="price,n\n1.50,1\n2.00,2\n3.25,3\n"))["id"]
+    job = api.run(dataset, {"expect": [{"method": "pattern", "columns": ["price"], "pattern": r"\d\.\d\d"}]})
+    assert job["result"]["expectations"][0]["passed"]

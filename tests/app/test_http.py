@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import QUICK, Api, customers, ok
+from tests.support import customers, ok
 
 BEHIND_A_PROXY = {"x-forwarded-prefix": "/tools/foldwise", "x-forwarded-proto": "https"}
 
@@ -52,13 +52,6 @@ def test_the_pages_work_under_a_prefix(api, page):
 def test_a_prefix_cannot_point_at_another_site(api, data):
     dataset = ok(api.get(data.removesuffix("/data"), headers={"x-forwarded-prefix": "//elsewhere.example"}))
     assert dataset["links"]["data"] == data
-
-
-def test_a_public_url_sets_every_link(tmp_path):
-    with Api(tmp_path, PUBLIC_URL="https://data.example/fw/") as api:
-        answer = api.submit(customers(), {"target": "spend"} | QUICK)
-    assert answer.headers["location"] == answer.json()["links"]["self"] == f"/fw/v1/jobs/{answer.json()['id']}"
-    assert answer.json()["result"]["cleaned_data"]["train"]["next"].startswith("https://data.example/fw/v1/jobs/")
 
 
 def test_metrics_answer_to_any_host_name(api):

@@ -51,7 +51,7 @@ def test_the_positive_class_does_not_flip(stored):
 def test_a_job_from_before_prediction_range_is_not_clipped(stored):
     given = {"target": "visits"}
     accepted = {key: value for key, value in accept(stored, given).items() if key != "prediction_range"}
-    assert spec_that_runs(stored, given, accepted).model_dump().get("prediction_range") is None
+    assert spec_that_runs(stored, given, accepted).prediction_range is None
 
 
 def test_a_models_changed_default_keeps_its_accepted_value(stored):

@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.support import LAB, QUICK, SALES, Api, bearer, customers, eventually, ok, refused
+from tests.support import LAB, QUICK, SALES, SALES_SPARE, Api, bearer, customers, eventually, ok, refused
 
 SLOW = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}} | QUICK
 
@@ -110,24 +110,66 @@ def test_a_deleted_dataset_leaves_no_trace_on_disk(keyed_api):
     assert not [path for path in files if b"a_telling_column_name" in path.read_bytes()]
 
 
-def test_the_quota_is_each_owners_own_and_is_freed_by_deleting(tmp_path):
-    with Api(tmp_path, API_KEYS=f"sales:{SALES},lab:{LAB}", MAX_STORAGE_MB=0.1) as api:
+@pytest.fixture(scope="module")
+def cramped(tmp_path_factory):
+    """A service with very little room, in a folder whose name needs escaping in a database URL."""
+    (folder := tmp_path_factory.mktemp("cramped") / "50%41 off? #1").mkdir()
+    settings = {"MAX_STORAGE_MB": 0.1, "MAX_UPLOAD_MB": 1, "PUBLIC_URL": "https://data.example/fw/"}
+    with Api(folder, API_KEYS=f"sales:{SALES},lab:{LAB},spare:{SALES_SPARE}", **settings) as api:
         api.headers.update(bearer(SALES))
-        csv = customers(1500).to_csv(index=False)
-        first = ok(api.post("/v1/datasets", content=csv))
-        refused(api.post("/v1/datasets", content=csv), 507, "quota")
-        assert len(list(tmp_path.rglob("rows.parquet"))) == 1
-        ok(api.post("/v1/datasets", content=csv, headers=bearer(LAB)))
-        api.delete(first["links"]["self"])
-        ok(api.post("/v1/datasets", content=csv))
+        yield api
 
 
-def test_a_time_out_in_an_upload_speaks_of_the_file(tmp_path):
-    with Api(tmp_path, JOB_TIMEOUT_SECONDS=0.05) as api:
-        csv = "when,size\n" + "".join(f"2024-01-01 {n % 24}:00,{n} kg\n" for n in range(400_000))
-        answer = api.post("/v1/datasets", content=csv)
-        refused(answer, 422, "time_limit", "Reading the file")
-        assert not list(tmp_path.rglob("*.parquet"))
+def test_the_quota_is_each_owners_own_and_is_freed_by_deleting(cramped):
+    def upload(key):
+        return cramped.post("/v1/datasets", content=customers(1500).to_csv(index=False), headers=bearer(key))
+
+    first = ok(upload(LAB))
+    stored = sorted(cramped.folder.rglob("rows.parquet"))
+    refused(upload(LAB), 507, "quota")
+    assert sorted(cramped.folder.rglob("rows.parquet")) == stored
+    ok(upload(SALES_SPARE))
+    cramped.delete(first["links"]["self"], headers=bearer(LAB))
+    ok(upload(LAB))
+
+
+def test_the_upload_limit_holds_while_streaming(cramped):
+    with socket.create_connection(("127.0.0.1", cramped.base_url.port), timeout=60) as connection:
+        head = f"POST /v1/datasets HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {SALES}\r\n"
+        head += "Transfer-Encoding: chunked\r\n\r\n"
+        # The body never ends, so an answer shows that the service did not wait for it.
+        connection.sendall(head.encode() + b"200000\r\n" + b"1" * (2**20 + 1))
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert not list(cramped.folder.glob("scratch/*/*"))
+
+
+def test_a_data_folder_may_have_any_name(cramped):
+    cramped.run(customers(20), {})
+    assert list(cramped.folder.parent.iterdir()) == [cramped.folder]
+
+
+def test_a_public_url_sets_every_link(cramped):
+    answer = cramped.submit(customers(), {"target": "spend"} | QUICK)
+    assert answer.headers["location"] == answer.json()["links"]["self"] == f"/fw/v1/jobs/{answer.json()['id']}"
+    assert answer.json()["result"]["cleaned_data"]["train"]["next"].startswith("https://data.example/fw/v1/jobs/")
+
+
+@pytest.fixture(scope="module")
+def hurried(tmp_path_factory):
+    with Api(tmp_path_factory.mktemp("hurried"), JOB_TIMEOUT_SECONDS=0.05) as api:
+        yield api
+
+
+def test_a_time_out_in_an_upload_speaks_of_the_file(hurried):
+    stored = sorted(hurried.folder.rglob("*.parquet"))
+    csv = "when,size\n" + "".join(f"2024-01-01 {n % 24}:00,{n} kg\n" for n in range(400_000))
+    refused(hurried.post("/v1/datasets", content=csv), 422, "time_limit", "Reading the file")
+    assert sorted(hurried.folder.rglob("*.parquet")) == stored
+
+
+def test_a_job_past_the_time_limit_is_stopped(hurried):
+    assert ok(hurried.submit(customers(1000), SLOW))["error"]["code"] == "time_limit"
+    eventually(lambda: not hurried.process.children(), seconds=8)
 
 
 def test_callers_are_answered_properly_at_shutdown(tmp_path):
@@ -146,10 +188,3 @@ def test_a_wrong_store_stops_the_start_with_its_cause(tmp_path):
     api = Api(tmp_path, STORAGE_URL="ftp://somewhere/files")
     assert api.process.popen.wait(120) == 1
     assert "s3://bucket/prefix" in json.loads(api.process.log.read_text().splitlines()[-1])["message"]
-
-
-def test_a_data_folder_may_have_any_name(tmp_path):
-    (folder := tmp_path / "50%41 off? #1").mkdir()
-    with Api(folder) as api:
-        api.run(customers(), {"target": "spend"} | QUICK)
-    assert [path.name for path in tmp_path.iterdir()] == [folder.name]

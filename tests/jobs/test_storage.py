@@ -107,24 +107,33 @@ def test_a_pipeline_of_format_1_still_transforms():
     assert rows.to_numpy().tolist() == [pytest.approx(row) for row in expected["transform"]["data"]]
 
 
-def test_a_data_folder_of_format_1_still_opens(tmp_path):
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    """A service on a data folder that version 0.1.0 wrote."""
+    folder = tmp_path_factory.mktemp("upgraded")
+    shutil.copytree(FORMAT_1 / "data", folder, dirs_exist_ok=True)
+    with Api(folder) as api:
+        yield api
+
+
+def test_a_data_folder_of_format_1_still_opens(upgraded):
     expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
-    shutil.copytree(FORMAT_1 / "data", tmp_path, dirs_exist_ok=True)
-    with Api(tmp_path) as api:
-        for path, answer in expected["get"].items():
-            assert answer.items() <= ok(api.get(path)).items(), path
-        job = ok(api.get(f"/v1/jobs/{expected['finished']}"))
-        assert job["result"]["cv"] == expected["cv"] and api.get(job["links"]["report"]).status_code == 200
-        page = ok(api.post("/v1/pipelines/rents/transform", content=(FORMAT_1 / "rows.csv").read_bytes()))
-        assert page["data"] == [pytest.approx(row) for row in expected["transform"]["data"]]
-        assert api.job({"id": expected["queued"]}, 60)["state"] == "succeeded"
+    for path, answer in expected["get"].items():
+        assert answer.items() <= ok(upgraded.get(path)).items(), path
+    job = ok(upgraded.get(f"/v1/jobs/{expected['finished']}"))
+    assert job["result"]["cv"] == expected["cv"] and upgraded.get(job["links"]["report"]).status_code == 200
+    page = ok(upgraded.post("/v1/pipelines/rents/transform", content=(FORMAT_1 / "rows.csv").read_bytes()))
+    assert page["data"] == [pytest.approx(row) for row in expected["transform"]["data"]]
 
 
-def test_a_dataset_of_format_1_can_be_a_test_dataset(tmp_path):
+def test_a_job_that_an_earlier_release_queued_runs_with_that_releases_defaults(upgraded):
+    job = upgraded.job({"id": json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))["queued"]}, 60)
+    assert job["state"] == "succeeded"
+    assert (job["spec"]["clean"], job["spec"]["prediction_range"]) == ({"method": "none"}, None)
+
+
+def test_a_dataset_of_format_1_can_be_a_test_dataset(upgraded):
     finished = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))["finished"]
-    shutil.copytree(FORMAT_1 / "data", tmp_path, dirs_exist_ok=True)
-    with Api(tmp_path) as api:
-        old = ok(api.get(f"/v1/jobs/{finished}"))["dataset_id"]
-        body = {"dataset_id": old, "test_dataset_id": old, "spec": {}}
-        job = ok(api.post("/v1/jobs", params={"wait": 60}, json=body))
-        assert job["result"]["rows"]["test"] == ok(api.get(f"/v1/datasets/{old}"))["n_rows"]
+    old = ok(upgraded.get(f"/v1/jobs/{finished}"))["dataset_id"]
+    job = upgraded.run(old, {}, test_dataset_id=old)
+    assert job["result"]["rows"]["test"] == ok(upgraded.get(f"/v1/datasets/{old}"))["n_rows"]
