@@ -72,8 +72,8 @@ def test_the_reported_loss_on_noise_is_above_the_winners_own():
             option.score for option in result.search.candidates
         ) / baseline
 
-    reported, flattered = np.mean([losses(seed) for seed in range(6)], axis=0)
-    assert flattered < 0.98 < reported
+    reported, optimistic = np.mean([losses(seed) for seed in range(6)], axis=0)
+    assert optimistic < 0.98 < reported
 
 
 def test_groups_are_honoured():

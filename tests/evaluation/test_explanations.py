@@ -7,6 +7,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
 
 from tests.support import LABELS, NUMBERS, QUICK, customers, peer, refusal, run
 
@@ -120,3 +121,16 @@ def test_a_feature_that_is_constant_in_each_group_can_matter():
         "bias_variance": {"rounds": 2},
     }
     assert run(rows, spec).result.importance[0].column == "height"
+
+
+def test_the_interval_of_importance_has_nadeau_and_bengios_correction():
+    # Two validation rows can only be permuted by swapping them, so each fold's increase is known exactly.
+    rows = customers(10, gaps=0)[["age", "visits", "spend"]]
+    increases = []
+    for train, validation in KFold(5, shuffle=True, random_state=0).split(rows):
+        line = np.polynomial.Polynomial.fit(rows.age[train], rows.spend[train], 1)
+        age, spend = rows.age[validation].to_numpy(), rows.spend[validation].to_numpy()
+        increases.append(np.mean((line(age[::-1]) - spend) ** 2 - (line(age) - spend) ** 2))
+    expected = stats.t.interval(0.95, 4, np.mean(increases), np.sqrt((1 / 5 + 2 / 8) * np.var(increases, ddof=1)))
+    spec = {"target": "spend", "features": ["age"], "model": {"method": "linear"}, "prediction_range": None}
+    assert run(rows, spec | FOLDS).result.importance[0].interval == pytest.approx(expected)

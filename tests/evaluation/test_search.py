@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 from sklearn import model_selection, neighbors
 
-from tests.support import LABELS, NUMBERS, QUICK, customers, peer, run
+from tests.support import LABELS, NUMBERS, QUICK, curve, customers, peer, run
 
 TABLE = customers()
 KFOLD = {"features": NUMBERS + LABELS, "split": {"strategy": "kfold"}} | QUICK
@@ -97,3 +97,12 @@ def test_a_candidate_that_cannot_be_fitted_on_the_inner_folds_never_wins_one():
     spec = {"target": "spend", "model": {"method": "knn"}, "search": {"grid": {"model.n_neighbors": [150, 1]}}}
     search = run(noise, KFOLD | spec).result.search
     assert (search.best, search.fold_winners) == ({"model.n_neighbors": 150}, [{"model.n_neighbors": 1}] * 5)
+
+
+def test_the_resolved_spec_is_the_winners():
+    spec = (
+        {"target": "y", "split": {"strategy": "kfold"}}
+        | QUICK
+        | {"search": {"grid": {"model": [{"method": "ridge"}, {"method": "knn"}]}}}
+    )
+    assert run(curve(np.cos, 0.1), spec).spec.model.method == "knn"

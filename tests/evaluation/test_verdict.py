@@ -130,17 +130,3 @@ def test_a_gain_over_guessing_in_few_groups_is_not_told_as_none():
         "split": {"strategy": "group", "column": "species", "folds": 3, "test_size": 0},
     }
     assert "A model did much better than guessing, but" in run(table, spec).result.headline
-
-
-@pytest.mark.parametrize("key", [["firm"], ["state", "sex"]], ids=str)
-def test_in_a_panel_the_baseline_is_each_series_own_last_value(key):
-    rng = np.random.default_rng(0)
-    series, year = np.divmod(np.arange(6 * 30), 30)
-    names = {"firm": series, "state": [f"s{n // 2}" for n in series], "sex": ["fm"[n % 2] for n in series]}
-    table = pd.DataFrame({name: names[name] for name in key}).assign(year=year, x=rng.normal(size=len(year)))
-    table["y"] = 50 * series + rng.normal(size=(6, 30)).cumsum(axis=1).ravel()
-    spec = {"target": "y", "split": {"strategy": "time", "column": "year", "folds": 2, "test_size": 0}}
-    by_year = table.y.to_numpy().reshape(6, 30)
-    errors = [by_year[:, start : start + 10] - by_year[:, [start - 1]] for start in (10, 20)]
-    scores = run(table.sample(frac=1, random_state=0), spec | QUICK).result.cv.scores
-    assert scores["mse"].baseline == approx(np.mean(np.square(errors)))

@@ -183,3 +183,16 @@ def test_a_held_out_value_that_overflows_a_polynomial_is_refused_by_name():
     table = pd.DataFrame({"x": [*np.linspace(0, 1, 39), 1e90], "y": np.arange(40.0)})
     with refusal("x^4", "too large"):
         run(table, {"polynomial": {"degree": 4}, "split": {"shuffle": False, "folds": None}})
+
+
+def test_the_thirty_first_of_february_is_no_date():
+    job = run(pd.DataFrame({"day": pd.date_range("2023-01-01", periods=40)}), {"scaler": {"method": "none"}})
+    parts = job.data()[:2].assign(day_month=2, day_day=[28, 31])
+    assert list(job.inverse_transform(parts).day.isna()) == [False, True]
+
+
+def test_a_pipeline_holds_only_the_texts_that_it_looks_up():
+    table = pd.DataFrame({"remark": ["as usual"] * 20 + [f"private remark {n}" for n in range(80)]})
+    job = run(table, {"features": ["remark"], "encode": {"method": "onehot", "min_frequency": 2}})
+    assert "private" not in job.pipeline.model_dump_json()
+    assert job.transform(table).equals(job.data())

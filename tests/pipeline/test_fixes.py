@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import QUICK, codes, customers, run
+from tests.support import QUICK, codes, curve, customers, run
 
 SPEND = {"target": "spend"} | QUICK
 
@@ -114,3 +114,36 @@ def test_a_clean_rule_that_drops_many_rows_is_reported(highest_age, severity):
 def test_a_clean_rule_that_drops_a_few_rows_is_not():
     rule = {"method": "range", "columns": ["age"], "max": 65, "action": "drop_rows"}
     assert "many_rows_dropped" not in codes(run(customers(gaps=0), {"clean": rule}).result.warnings)
+
+
+def only_warning(result, code):
+    (found,) = [item for item in result.warnings if item.code == code]
+    return found
+
+
+def test_a_target_of_a_few_whole_numbers_gets_a_warning_whose_fix_ends_it():
+    table = curve(np.abs, 0.3).assign(y=lambda rows: rows.y.round())
+    found = only_warning(run(table, {"target": "y"} | QUICK).result, "task_assumed")
+    assert found.severity == "warning"
+    assert "task_assumed" not in codes(run(table, {"target": "y"} | QUICK | found.fix).result.warnings)
+
+
+def test_a_code_for_missing_is_laid_at_the_source_of_a_derived_column():
+    table = customers()
+    table.loc[:9, "age"] = -999
+    spec = {"target": "spend", "derive": {"twice": "age * 2"}, "features": ["twice"]} | QUICK
+    found = only_warning(run(table, spec).result, "sentinel")
+    assert found.fix == {"columns": {"age": {"missing_values": [-999]}}}
+
+
+def test_the_fix_for_conflicting_rows_merges_them():
+    table = customers().assign(customer_id=np.r_[np.arange(195), np.arange(5)])
+    found = only_warning(run(table, {}).result, "conflicting_rows")
+    assert run(table, found.fix).result.rows.train == 195
+
+
+def test_missing_values_with_an_indicator_are_not_warned_about():
+    table = customers().assign(age=lambda rows: rows.age.mask(rows.index % 2 == 0))
+    spec = {"target": "spend", "features": ["age"]} | QUICK
+    assert "many_cells_filled" in codes(run(table, spec).result.warnings)
+    assert "many_cells_filled" not in codes(run(table, spec | {"impute": {"indicator": True}}).result.warnings)
