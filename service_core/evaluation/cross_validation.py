@@ -35,8 +35,9 @@ def cross_validated(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> Out
     folds = plan.folds.main
     if not outcomes.has(EachRowLeftOut(), candidate):
         return OutOfFold.of(plan, outcomes, candidate, folds, [Fold(number) for number in range(len(folds))])
-    predicted = outcomes.of(EachRowLeftOut(), candidate).require_predictions()
-    return OutOfFold(plan, folds, predicted, [outcomes.of(fold, candidate) for fold in training_scored_folds(plan)])
+    closed_form = outcomes.of(EachRowLeftOut(), candidate)
+    fits = [outcomes.of(fold, candidate) for fold in training_scored_folds(plan)]
+    return OutOfFold(plan, folds, closed_form.require_predictions(), fits, closed_form.unclipped)
 
 
 def summarise(out_of_fold: OutOfFold, *, is_nested: bool) -> CrossValidation:

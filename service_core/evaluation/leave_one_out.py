@@ -13,6 +13,7 @@ from service_core.models.solvers import left_out_predictions
 from service_core.pipeline.assignment import assign_inputs
 from service_core.pipeline.loop import fit_steps
 from service_core.problems import Problem
+from service_core.table import Array
 
 
 def has_closed_form(plan: Plan, candidate: Candidate) -> bool:
@@ -36,11 +37,21 @@ class EachRowLeftOut(ClosedForm):
     def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
         try:
             fit = fit_steps(candidate.spec, plan.parts_of(candidate).inputs, plan.context_of(candidate))
-            predictions = left_out_predictions(fit.ready, candidate.model.leave_one_out_penalty or 0)
-            # The formula is unstable for a row whose leverage is nearly 1, so such a row gets a real fit.
-            for row in np.flatnonzero(np.isnan(predictions)).tolist():
+            unclipped = left_out_predictions(fit.ready, candidate.model.leave_one_out_penalty or 0)
+            predictions = fit.steps.clip(unclipped).copy()
+            for row in np.flatnonzero(_needs_refit(plan, unclipped)).tolist():
                 (refitted,) = run_task(plan, FitTask(Fold(row), [candidate])).values()
                 predictions[row] = refitted.require_predictions()[0]
+                unclipped[row] = refitted.require_unclipped()[0]
         except Problem as problem:
             return Outcome(problem=problem.details)
-        return Outcome(predictions)
+        return Outcome(predictions, unclipped)
+
+
+def _needs_refit(plan: Plan, by_formula: Array) -> Array:
+    """Return a mask of the rows for which the formula does not equal a real fit."""
+    # The formula is unstable where the leverage is nearly 1.
+    needs_refit: Array = np.isnan(by_formula)
+    # Without the only negative target, the default `prediction_range` starts to clip at 0.
+    is_negative = plan.y < 0
+    return needs_refit | is_negative if is_negative.sum() == 1 else needs_refit

@@ -30,12 +30,16 @@ class OutOfFold:
     folds: Folds
     predicted: Array
     outcomes: Sequence[Outcome] = ()  # of the fits behind them, for training scores and warnings
+    unclipped: Array | None = None  # `predicted` before `prediction_range`; it may be None if they are equal
     is_dummy: bool = False  # the dummy baseline predicts the most frequent class, whatever the threshold
 
     @classmethod
     def joined(cls, plan: Plan, folds: Folds, outcomes: Sequence[Outcome]) -> "OutOfFold":
         """Join one outcome for each fold. Raises the problem of the first fit that failed."""
-        return cls(plan, folds, np.concatenate([outcome.require_predictions() for outcome in outcomes]), outcomes)
+        predicted = np.concatenate([outcome.require_predictions() for outcome in outcomes])
+        if all(outcome.unclipped is None for outcome in outcomes):
+            return cls(plan, folds, predicted, outcomes)
+        return cls(plan, folds, predicted, outcomes, np.concatenate([each.require_unclipped() for each in outcomes]))
 
     @classmethod
     def of(
@@ -43,6 +47,10 @@ class OutOfFold:
     ) -> "OutOfFold":
         """Join a candidate's outcomes on `resamples`, which must correspond to `folds`."""
         return cls.joined(plan, folds, [outcomes.of(resample, candidate) for resample in resamples])
+
+    @property
+    def before_clipping(self) -> Array:
+        return self.predicted if self.unclipped is None else self.unclipped
 
     @cached_property
     def rows(self) -> Array:

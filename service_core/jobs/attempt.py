@@ -25,7 +25,8 @@ from service_core.study.schedule import next_wave
 from service_core.table import Table
 
 _BYTES_PER_CELL = 32  # at the peak
-_JSON_FIELDS = [each.name for each in fields(Outcome) if each.name not in ("predictions", "notices", "problem")]
+_ARRAY_FIELDS = ("predictions", "unclipped")  # of the same shape
+_JSON_FIELDS = [each.name for each in fields(Outcome) if each.name not in (*_ARRAY_FIELDS, "notices", "problem")]
 
 
 class Shard(NamedTuple):
@@ -122,7 +123,8 @@ def _pack(outcomes: Outcomes) -> memoryview:
         problem = outcome.problem and outcome.problem.model_dump()
         figures = {name: getattr(outcome, name) for name in _JSON_FIELDS}
         facts.append(json.dumps([key, shape, notices, problem, figures]))
-        numbers.append(b"" if outcome.predictions is None else outcome.predictions.astype("<f8").tobytes())
+        arrays = [getattr(outcome, name) for name in _ARRAY_FIELDS]
+        numbers.append(b"".join(each.astype("<f8").tobytes() for each in arrays if each is not None))
     table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -134,9 +136,9 @@ def _unpack(data: bytes) -> Outcomes:
     outcomes = Outcomes()
     for row in pa.ipc.open_stream(data).read_all().to_pylist():
         key, shape, notices, problem, figures = json.loads(row["facts"])
-        predictions = None if shape is None else np.frombuffer(row["predictions"], "<f8").reshape(shape)
+        arrays = [] if shape is None else list(np.frombuffer(row["predictions"], "<f8").reshape(-1, *shape))
         outcomes[key] = Outcome(
-            predictions,
+            **dict(zip(_ARRAY_FIELDS, arrays, strict=False)),
             notices=[Notice(**item) for item in notices],
             problem=problem and ProblemDetails(**problem),
             **figures,

@@ -63,9 +63,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.output.booleans))
     if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
-        context.notices += extrapolation_notices(
-            plan, candidate, parts.test, positions, predicted.unclipped, "In the test part"
-        )
+        context.notices += extrapolation_notices(plan, candidate, parts.test, positions, predicted, "In the test part")
     return FinalFit(
         pipeline=pipeline,
         rows=_count_rows(parts, ready),

@@ -1,13 +1,14 @@
-"""Predictions far outside the range of the training targets. A single one can dominate a score."""
+"""Predictions that were clipped, or that lie far outside the training targets. One of them can dominate a score."""
 
 from typing import Any
 
 import numpy as np
 
-from service_core.documents.notices import Notice
+from service_core.documents.notices import Notice, Severity
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.plan import Plan
+from service_core.pipeline.predicting import Predicted
 from service_core.problems import counted, listed, notice, number_in_words, quoted
 from service_core.steps.statistics import quantile, sorted_present
 from service_core.table import Array, Table
@@ -22,52 +23,60 @@ class Extrapolation(Diagnostic):
 
     def notices(self) -> list[Notice]:
         train = self.plan.parts_of(self.winner).train
-        out_of_fold = self.out_of_fold
-        return extrapolation_notices(
-            self.plan, self.winner, train, out_of_fold.rows, out_of_fold.predicted, "In the folds"
-        )
+        predicted = Predicted(self.out_of_fold.predicted, self.out_of_fold.before_clipping)
+        return extrapolation_notices(self.plan, self.winner, train, self.out_of_fold.rows, predicted, "In the folds")
 
 
 def extrapolation_notices(
-    plan: Plan, candidate: Candidate, table: Table, positions: Array, predicted: Array, where: str
+    plan: Plan, candidate: Candidate, table: Table, positions: Array, predicted: Predicted, where: str
 ) -> list[Notice]:
-    """`positions` are the table's rows that were predicted. Far is over the target's whole range beyond either end."""
+    """Warn about the predictions for these `positions` of `table` that were clipped or are extreme.
+
+    A prediction is extreme if, before clipping, it lies beyond either end of the training targets by more than their
+    whole range. `where` starts the message.
+    """
     if plan.n_classes:
         return []
     low, high = plan.y.min(), plan.y.max()
-    excess = np.maximum(low - predicted, predicted - high)
-    is_wild = excess > high - low
-    if not is_wild.any():
-        return []
-    rows = table.take(positions)
-    if rows.target is not None:
-        # A trend may well leave the range, if the target goes along.
-        is_wild &= ~(abs(predicted - rows.y) < high - low)
-    if not is_wild.any():
-        return []
-    worst = int(np.where(is_wild, excess, 0).argmax())
-    wild_rows = np.unique(rows.index[is_wild]).tolist()
+    excess = np.maximum(low - predicted.unclipped, predicted.unclipped - high)
+    is_extreme = excess > high - low
+    actual = np.full(len(positions), np.nan) if table.target is None else table.y[positions]
+    # A trend may leave the training range for good reason, if the target follows it.
+    is_extreme &= ~(abs(predicted.unclipped - actual) < high - low)
+    row_numbers = table.index[positions]
+    n_clipped = len(np.unique(row_numbers[predicted.values != predicted.unclipped]))
+    clipping = f"`prediction_range` clipped the predictions of {counted(n_clipped, 'row')}"
+    if not is_extreme.any():
+        if not n_clipped:
+            return []
+        furthest = number_in_words(predicted.unclipped[abs(predicted.unclipped - predicted.values).argmax()])
+        message = f"{where}, {clipping}, of which the furthest was {furthest}. The scores are of the clipped values."
+        return [notice("wild_prediction", message, (), "info")]
+
+    worst = int(np.where(is_extreme, excess, 0).argmax())
     message = (
-        f"{where}, row {rows.index[worst]} is predicted at {number_in_words(predicted[worst])}, though the target "
-        f"runs from {number_in_words(low)} to {number_in_words(high)}."
+        f"{where}, row {row_numbers[worst]} is predicted at {number_in_words(predicted.unclipped[worst])}, though the "
+        f"target runs from {number_in_words(low)} to {number_in_words(high)}."
     )
-    if len(wild_rows) > 1:
-        message += f" {counted(len(wild_rows), 'row')} are that far out: {listed(wild_rows)}."
+    extreme_rows = np.unique(row_numbers[is_extreme]).tolist()
+    if len(extreme_rows) > 1:
+        message += f" {counted(len(extreme_rows), 'row')} are that far out: {listed(extreme_rows)}."
     train = plan.parts_of(candidate).train.only(candidate.spec.features or ())
-    name = _most_extreme_column(train, rows.take(np.array([worst])))
+    worst_row = table.take(positions[[worst]])
+    name = _most_extreme_column(train, worst_row)
     fix: dict[str, Any] = {}
     if name:
-        (value,) = rows[name].take(np.array([worst])).to_list()
-        message += f" Its {quoted(name)}, {value}, is the furthest from the other rows' values."
+        message += f" Its {quoted(name)}, {worst_row[name].to_list()[0]}, is the furthest from the other rows' values."
         if train[name].kind == "number":
             fix["outliers"] = [*_other_outlier_rules(candidate), {"method": "mad", "threshold": 5, "columns": [name]}]
-    errors = np.nan_to_num(predicted - rows.y) ** 2 if rows.target is not None else np.zeros(len(rows))
-    decides_score = errors[is_wild].sum() > errors.sum() / 2
-    if decides_score:
-        message += " That makes most of the loss, so the scores say little about other rows."
-    return [
-        notice("wild_prediction", message, [name] if name else [], "serious" if decides_score else "warning", **fix)
-    ]
+    if n_clipped:
+        message += f" {clipping}."
+    squared_errors = np.nan_to_num(predicted.values - actual) ** 2
+    severity: Severity = "warning"
+    if squared_errors[is_extreme].sum() > squared_errors.sum() / 2:
+        message += " The extreme rows make most of the loss, so the scores say little about other rows."
+        severity = "serious"
+    return [notice("wild_prediction", message, [name] if name else [], severity, **fix)]
 
 
 def _other_outlier_rules(candidate: Candidate) -> list[dict[str, Any]]:
@@ -75,7 +84,7 @@ def _other_outlier_rules(candidate: Candidate) -> list[dict[str, Any]]:
 
 
 def _most_extreme_column(train: Table, row: Table) -> str | None:
-    """The column in which the row lies furthest beyond the other rows or, if in none, furthest from their middle."""
+    """Return the column in which the row lies furthest outside the others' range, or else from their median."""
     distances = {}
     others = train.take(train.index != row.index[0])
     for name in others.names_of("number", "datetime"):

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from service_core.documents.notices import Notice
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.engine.tasks import (
@@ -40,6 +42,7 @@ class _MemberFit(NamedTuple):
     """The result of fitting a single model: a whole candidate, or one member of a blend."""
 
     validation: Array  # predictions
+    unclipped: Array  # the same before `prediction_range`
     train: Array | None  # predictions
     notices: list[Notice]
     model: TrainedModel | None  # kept only for a probe, since models can be large
@@ -113,8 +116,10 @@ def _fit_model(candidate: Candidate, rows: _Preprocessed, *, keep_model: bool) -
     context = replace(rows.context, notices=list(rows.context.notices))
     try:
         model = train_model(candidate.model, rows.steps, rows.train, context)
+        unclipped = model.predict_unclipped(rows.validation)
         return _MemberFit(
-            validation=model.predict(rows.validation),
+            validation=model.steps.clip(unclipped),
+            unclipped=unclipped,
             train=None if rows.scored_train is None else model.predict(rows.scored_train),
             notices=context.notices,
             model=model if keep_model else None,
@@ -150,6 +155,8 @@ def _candidate_outcome(plan: Plan, resample: Resample, rows: Rows, candidate: Ca
         outcome.train_scores = score(plan.predictions(plan.y[rows.train], blended(on_training)))
     if resample.is_reported:
         outcome.notices = [item for _, fit in members for item in fit.notices]
+        unclipped = blended((weight, fit.unclipped) for weight, fit in members)
+        outcome.unclipped = None if np.array_equal(unclipped, predictions) else unclipped
     return outcome
 
 

@@ -26,6 +26,7 @@ class Outcome:
     """What is kept of one candidate's fit on one resample."""
 
     predictions: Array | None = None  # of the validation rows, if the resample keeps them
+    unclipped: Array | None = None  # the same before `prediction_range`, if that changed a reported prediction
     scores: Scores | None = None  # of the validation rows, if the resample keeps no predictions
     train_scores: Scores | None = None
     notices: list[Notice] = field(default_factory=list)
@@ -38,6 +39,9 @@ class Outcome:
             raise Problem.of(self.problem)
         assert self.predictions is not None
         return self.predictions
+
+    def require_unclipped(self) -> Array:
+        return self.require_predictions() if self.unclipped is None else self.unclipped
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ _FIXED = (
     "positive_label",
     "threshold",
     "score_by",
+    "expect",
+    "prediction_range",
 )
 
 
@@ -54,7 +56,7 @@ def _path_errors(path: str, values: list[Any]) -> list[FieldError]:
     if key not in Spec.model_fields:
         message = f"The spec has no key {quoted(key)}. {did_you_mean(key, Spec.model_fields)}"
     elif key in _FIXED:
-        message = f"Candidates are compared on the same rows and folds, so `{key}` cannot vary."
+        message = f"Candidates are compared on the same rows, folds and scoring rules, so `{key}` cannot vary."
     elif not values:
         message = "List at least one value."
     return [FieldError(pointer=pointer_to("spec", "search", "grid", path), message=message)] if message else []

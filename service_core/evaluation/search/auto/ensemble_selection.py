@@ -50,6 +50,10 @@ class EnsembleSelector:
         """Return a blend's out-of-fold predictions at these positions."""
         return blended((weight, self._library[position].predicted[rows]) for position, weight in weights.items())
 
+    def unclipped(self, weights: Weights, rows: Array) -> Array:
+        """Return the same predictions before `prediction_range` clipped the members."""
+        return blended((weight, self._library[position].before_clipping[rows]) for position, weight in weights.items())
+
     def choose(self, without_fold: int | None = None) -> Weights:
         """Return the default, the best single candidate or the blend: the simplest that is not clearly beaten."""
         rows = np.flatnonzero(np.isin(self._default.fold_numbers, self._folds_to_use(without_fold)))

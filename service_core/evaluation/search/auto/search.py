@@ -204,10 +204,12 @@ class AutoSearch(Search):
     def _predictions(self, fold_weights: list[Weights]) -> OutOfFold:
         """Return the out-of-fold predictions of one choice for each fold."""
         selector = self._selector
-        by_fold = [selector.predicted(weights, selector.rows_of(fold)) for fold, weights in enumerate(fold_weights)]
+        choices = [(weights, selector.rows_of(fold)) for fold, weights in enumerate(fold_weights)]
+        predicted = np.concatenate([selector.predicted(*choice) for choice in choices])
+        unclipped = np.concatenate([selector.unclipped(*choice) for choice in choices])
         fits = [self.outcomes.of(task.resample, self._winner) for task in self._training_score_tasks(self._winner)]
         fits = fits or [fit for position in self._weights for fit in self._library[position].out_of_fold.outcomes]
-        return OutOfFold(self.plan, self.plan.folds.outer, np.concatenate(by_fold), fits)
+        return OutOfFold(self.plan, self.plan.folds.outer, predicted, fits, unclipped)
 
     @cached_property
     def _optimistic(self) -> OutOfFold:
