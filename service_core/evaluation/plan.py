@@ -104,6 +104,8 @@ class Plan:
 
     def inputs_of(self, candidate: Candidate) -> Table:
         inputs = self.parts_of(candidate).inputs
+        for name, value in candidate.blanked:
+            inputs = inputs.updated({name: inputs[name].blanked(inputs[name].values == value)})
         return inputs.without(candidate.hidden) if candidate.hidden else inputs
 
     def context_of(self, candidate: Candidate) -> Context:

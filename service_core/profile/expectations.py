@@ -103,7 +103,7 @@ def _without_sentinel(column: Column) -> Column:
     """Blank a code for missing, which must not stretch the range. A suspect 0 may be real, and stays."""
     if column.has_levels:
         return column
-    found = (find_date_sentinel if column.kind == "datetime" else find_sentinel)(column.values)
+    found = find_date_sentinel(column.values) if column.kind == "datetime" else find_sentinel(column.values)
     is_code = found is not None and (found[0] != 0 or column.kind == "datetime")
     return column.blanked(column.values == found[0]) if found and is_code else column
 

@@ -47,20 +47,29 @@ def find_leaks(prepared: Prepared) -> list[Leak]:
 
 def find_data_problems(prepared: Prepared, spec: Spec, leaks: list[Leak]) -> list[Finding]:
     """Report sentinels, similar labels, leaks and small classes, unless the spec already deals with them."""
-    target = prepared.target
-    used = prepared.roles.features + ([target.name] if target else [])
-    # A code for missing is fixed where it is read, and not in a column that is derived from it.
-    formulas = prepared.roles.formulas
-    rows = sample(prepared.table.only(dict.fromkeys(used + sources_of(formulas))).without(formulas))
+    found = [each for each, _ in find_sentinels(prepared)]
     with np.errstate(all="ignore"):
-        found = [*_sentinels(rows), *_date_sentinels(rows), *_similar_labels(prepared.table.only(used))]
-        if target:
+        found += _similar_labels(prepared.table.only(_used_columns(prepared)))
+        if prepared.target:
             found += _leaks(prepared, leaks, spec)
             found += _class_sizes(prepared, spec)
     return found
 
 
-def _sentinels(rows: Table) -> Iterator[Finding]:
+def _used_columns(prepared: Prepared) -> list[str]:
+    return prepared.roles.features + ([prepared.target.name] if prepared.target else [])
+
+
+def find_sentinels(prepared: Prepared) -> list[tuple[Finding, float]]:
+    """Return a finding for each code for missing in the features or the target, with the code's value."""
+    # Such a code is fixed where it is read, and not in a column that is derived from it.
+    formulas = prepared.roles.formulas
+    rows = sample(prepared.table.only(dict.fromkeys(_used_columns(prepared) + sources_of(formulas))).without(formulas))
+    with np.errstate(all="ignore"):
+        return [*_sentinels(rows), *_date_sentinels(rows)]
+
+
+def _sentinels(rows: Table) -> Iterator[tuple[Finding, float]]:
     by_value: dict[float, dict[str, tuple[int, float]]] = {}
     for name in rows.names_of("number"):
         if found := find_sentinel(rows[name].values, name):
@@ -72,10 +81,10 @@ def _sentinels(rows: Table) -> Iterator[Finding]:
             f"{quoted(name)}, whose nearest other value is {nearest:.10g}."
         )
         fix = {name: {"missing_values": [int(value) if value.is_integer() else value]} for name in columns}
-        yield finding("sentinel", "serious" if value else "warning", list(columns), message, columns=fix)
+        yield finding("sentinel", "serious" if value else "warning", list(columns), message, columns=fix), value
 
 
-def _date_sentinels(rows: Table) -> Iterator[Finding]:
+def _date_sentinels(rows: Table) -> Iterator[tuple[Finding, float]]:
     for name in rows.names_of("datetime"):
         if found := find_date_sentinel(rows[name].values):
             moment, count, nearest = found
@@ -85,7 +94,7 @@ def _date_sentinels(rows: Table) -> Iterator[Finding]:
                 f"{code} looks like a code for an open or unknown date in {quoted(name)}: it is "
                 f"{count / len(rows):.1%} of the column, whose nearest other date is {other}."
             )
-            yield finding("sentinel", "serious", [name], message, columns={name: {"missing_values": [code]}})
+            yield finding("sentinel", "serious", [name], message, columns={name: {"missing_values": [code]}}), moment
 
 
 def _similar_labels(table: Table) -> Iterator[Finding]:

@@ -17,11 +17,12 @@ from service_core.profile.findings import SAMPLE_ROWS, find_data_problems, find_
 from service_core.profile.missingness import describe_missingness
 from service_core.profile.summaries import summarise_column
 from service_core.steps.duplicates import first_copies
-from service_core.study.quick import dependence_findings
+from service_core.study.quick import dependence_findings, with_sentinel_effects
 from service_core.study.suggestion import Suggestion
 
 
 def build_profile(dataset: Dataset, target: str | None) -> Profile:
+    """Summarise the dataset, find its data problems, and suggest a spec and expectations."""
     table = dataset.table
     if target is not None and target not in table.columns:
         detail = f"The data has no column {quoted(target)}. {did_you_mean(target, table.columns)}"
@@ -32,7 +33,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         suggestion.adopt(findings, as_read.roles.features)
         prepared = as_read
         if suggestion.reasons:
-            # A sentinel can hide a leak or a trend, so look again once the first faults are mended.
+            # A sentinel can hide a leak or a trend, so look again once the first problems are fixed.
             prepared, again = _examine(dataset, suggestion)
             known = {(found.code, *found.columns) for found in findings}
             fresh = [found for found in again if (found.code, *found.columns) not in known]
@@ -43,6 +44,8 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         missingness = describe_missingness(sample(measured))
         suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
+        # This comes after the suggestion, which fixes a sentinel even where it leaves the score as it is.
+        findings = with_sentinel_effects(findings, as_read)
         expectations = suggest_expectations(dataset, prepared)
     classes = as_read.target.labels if as_read.target else []
     return Profile(
@@ -60,12 +63,14 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
 
 
 def _examine(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
+    """Prepare the rows under the spec suggested so far, and find the problems that remain."""
     prepared = _prepare(dataset, suggestion)
     findings = find_data_problems(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
     return prepared, findings + dependence_findings(prepared, suggestion.spec)
 
 
 def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
+    """Prepare the rows. If no column would be a feature, list them all in the suggested spec."""
     try:
         return prepare(dataset, Spec.model_validate(suggestion.spec))
     except Problem as problem:
@@ -78,7 +83,7 @@ def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
 
 
 def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
-    """What preparing the rows noticed, with the spec that states or mends it."""
+    """Turn the warnings from preparing the rows into findings, each with the spec that confirms or fixes it."""
     for item in prepared.notices:
         fix: dict[str, Any]
         if item.code == "conflicting_rows" or (item.code == "duplicate_rows" and item.severity != "info"):

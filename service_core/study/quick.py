@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from service_core.documents.profile import Finding
+from service_core.evaluation.diagnostics.sentinel_effect import SentinelCheck
 from service_core.evaluation.diagnostics.split_sensitivity import DependenceCheck
 from service_core.evaluation.engine.run_task import run_in_process
 from service_core.evaluation.engine.tasks import FitTask, Outcomes
@@ -39,6 +40,18 @@ def dependence_findings(prepared: Prepared, given: dict[str, Any]) -> list[Findi
     outcomes = Outcomes()
     run_in_process(plan, check.tasks(), outcomes)
     return [Finding(**dict(item)) for item in check.notices(outcomes)]
+
+
+def with_sentinel_effects(findings: list[Finding], prepared: Prepared) -> list[Finding]:
+    """Grade the sentinels among `findings` as a job on these rows would, by what their fix does to the score."""
+    has_sentinel = any(found.code == "sentinel" for found in findings)
+    plan = quick_plan(prepared, prepared.spec.model_dump(exclude_unset=True)) if has_sentinel else None
+    if plan is None or not plan.schemes:
+        return findings
+    check = SentinelCheck(plan, plan.candidates[0])
+    outcomes = Outcomes()
+    run_in_process(plan, check.tasks(), outcomes)
+    return check.graded(findings, outcomes)
 
 
 class QuickCV:

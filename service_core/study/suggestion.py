@@ -11,21 +11,26 @@ from service_core.profile.findings import SAMPLE_ROWS
 from service_core.profile.proposals import NO_CHANGE, Proposal, proposals
 from service_core.study.quick import QuickCV
 
-_FEW_ROWS = 30
+_FEW_ROWS = 30  # a test part of a smaller table would have under six rows
 
 
 class Suggestion:
+    """A spec that is built up one choice at a time."""
+
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.reasons: list[str] = []
 
     def adopt(self, findings: Sequence[Finding], features: Sequence[str]) -> None:
-        """Take the fixes that are safe without a person's judgement. Near names and zeros that may be real are not."""
+        """Apply the fixes of serious findings, and a panel's time split. The others need a person's judgement."""
         left = set(features)
-        for found in findings:
+        # A panel is forecast for its known groups, so its time split comes before any other.
+        for found in sorted(findings, key=lambda found: not _is_panel(found)):
             if found.code == "target_leak" and not left.difference(found.columns):
                 continue
-            if found.severity != "serious" or ("split" in found.fix and "split" in self.spec):
+            if (found.severity != "serious" and not _is_panel(found)) or (
+                "split" in found.fix and "split" in self.spec
+            ):
                 continue
             if found.code == "target_leak":
                 left.difference_update(found.columns)
@@ -64,7 +69,7 @@ class Suggestion:
             )
 
     def _try(self, proposal: Proposal, quick_cv: QuickCV, loss: float) -> float:
-        """Returns the spec's loss afterwards."""
+        """Add the proposal to the spec if it passes cross-validation, and return the spec's loss afterwards."""
         changed = proposal.added_to(self.spec)
         new_loss = quick_cv.loss(changed)
         change = new_loss / loss - 1 if loss else math.inf
@@ -79,3 +84,7 @@ class Suggestion:
         self.spec = changed
         self.reasons.append(f"{proposal.step}: {proposal.words}. It {effect}.")
         return new_loss
+
+
+def _is_panel(found: Finding) -> bool:
+    return found.code == "possible_groups" and found.fix["split"]["strategy"] == "time"

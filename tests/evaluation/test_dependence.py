@@ -43,9 +43,14 @@ def test_both_scores_are_those_of_the_two_splits():
 
 @pytest.mark.parametrize(
     "name, features, severity",
-    [("c7", ["dose"], "warning"), ("c7", ["dose", "height"], "serious"), ("patient", ["dose"], "serious")],
+    [
+        ("c7", ["dose"], "warning"),
+        ("c7", ["dose", "height"], "serious"),
+        ("patient", ["dose"], "warning"),
+        ("patient", ["dose", "patient"], "serious"),
+    ],
 )
-def test_groups_are_serious_if_the_model_can_recognise_them_or_they_are_entities(name, features, severity):
+def test_groups_are_serious_only_if_holding_them_out_changes_the_score(name, features, severity):
     spec = {"model": {"method": "tree"}, "features": features}
     assert warning(visits().rename(columns={"c7": name}), spec, "possible_groups").severity == severity
 

@@ -5,6 +5,7 @@ from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomp
 from service_core.evaluation.diagnostics.extrapolation import Extrapolation
 from service_core.evaluation.diagnostics.importance import PermutationImportance
 from service_core.evaluation.diagnostics.learning_curve import LearningCurve
+from service_core.evaluation.diagnostics.sentinel_effect import SentinelEffect
 from service_core.evaluation.diagnostics.split_sensitivity import SplitSensitivity
 from service_core.evaluation.diagnostics.trials import Trials
 from service_core.evaluation.diagnostics.verdict import VerdictAndAdvice
@@ -13,6 +14,7 @@ from service_core.evaluation.plan import Plan
 # Results are built in this order, so a diagnostic can read the fields of those above it.
 DIAGNOSTICS: list[type[Diagnostic]] = [
     SplitSensitivity,
+    SentinelEffect,
     Extrapolation,
     PermutationImportance,
     LearningCurve,

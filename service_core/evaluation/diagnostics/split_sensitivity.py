@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from service_core.documents.notices import Notice, Severity
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.base import Diagnostic
@@ -122,7 +124,9 @@ class _Comparison:
 
     def is_much_worse_than(self, optimistic: OutOfFold, min_ratio: float = 1) -> bool:
         share, ratio = self.increase_over(optimistic)
-        return (share > _LARGE_INCREASE and ratio > min_ratio) or (share > _SMALL_INCREASE and ratio > _LARGE_RATIO)
+        # A nearly perfect classifier triples its loss by missing a row or two more, so the ratio is for regression.
+        is_multiplied = not self.stricter.plan.n_classes and share > _SMALL_INCREASE and ratio > _LARGE_RATIO
+        return is_multiplied or (share > _LARGE_INCREASE and ratio > min_ratio)
 
 
 def _dependence_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
@@ -161,14 +165,38 @@ def _groups_notice(plan: Plan, found: Dependence, comparison: _Comparison | None
     if comparison:
         label, before, after = familiar_scores(comparison.own_split, comparison.stricter)
         message += f": {label} is {before:.2f} for new rows of these groups, and {after:.2f} for a new group"
-    message += ". That matters if new groups will come."
-    severity: Severity = "warning"
-    if names_an_entity(found.column) or (comparison and _features_identify_groups(plan, found, comparison)):
-        severity = "serious"
-    elif found.column in (plan.spec.features or ()) and _is_ordinary_feature(found, n_rows, comparison):
+    severity = _groups_severity(plan, found, comparison)
+    split: dict[str, Any] = {"strategy": "group", "column": found.column}
+    if found.panel_time and plan.split.time_column:
+        message += ". The same groups recur over time, so that matters only if new groups will come."
         severity = "info"
-    split = {"strategy": "group", "column": found.column}
+    elif found.panel_time and severity != "info":
+        message += (
+            f". The same groups recur in each {quoted(found.panel_time)}, so the table is a panel, and a time split "
+            f"scores forecasts for them. If you will predict new groups, split by {name} instead."
+        )
+        split = _time_split(plan, found.panel_time)
+    else:
+        message += ". That matters if new groups will come."
     return notice("possible_groups", message, [found.column], severity, split=split)
+
+
+def _groups_severity(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Severity:
+    """Groups are serious only if holding them out changes the score materially."""
+    if names_an_entity(found.column):
+        # New patients or customers will come, so the score for known ones misleads unless it is shown not to.
+        return "serious" if not comparison or comparison.is_much_worse_than(comparison.own_split) else "warning"
+    if comparison and _features_identify_groups(plan, found, comparison):
+        return "serious"
+    n_rows = len(plan.parts.prepared.table)
+    is_ordinary = found.column in (plan.spec.features or ()) and _is_ordinary_feature(found, n_rows, comparison)
+    return "info" if is_ordinary else "warning"
+
+
+def _time_split(plan: Plan, column: str) -> dict[str, Any]:
+    split: dict[str, Any] = {"strategy": "time", "column": column}
+    n_times = len(np.unique(plan.parts.prepared.table[column].present()))
+    return split | {"folds": n_times - 1} if n_times <= STRICTER_FOLDS else split
 
 
 def _time_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
@@ -182,7 +210,4 @@ def _time_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) 
         message += f": {label} is {before:.2f} between known times, and {after:.2f} for later ones"
         if comparison.is_much_worse_than(comparison.own_split, _TIME_RATIO):
             severity = "serious"
-    split: dict[str, Any] = {"strategy": "time", "column": found.column}
-    if found.n_values <= STRICTER_FOLDS:
-        split["folds"] = found.n_values - 1
-    return notice("time_order", message + ".", [found.column], severity, split=split)
+    return notice("time_order", message + ".", [found.column], severity, split=_time_split(plan, found.column))

@@ -1,0 +1,100 @@
+"""How much the score changes when a feature's sentinel, such as -999, is treated as missing.
+
+A sentinel is a data problem either way. It puts the scores in doubt, and so is serious, only if the fix changes them.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from service_core.documents.notices import Notice
+from service_core.documents.result import JobResult
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave
+from service_core.evaluation.out_of_fold import OutOfFold
+from service_core.evaluation.plan import Plan
+from service_core.evaluation.resampling.resamples import diagnostic_folds
+from service_core.pipeline.saved import FittedPipeline
+from service_core.problems import Problem
+from service_core.profile.findings import find_sentinels
+from service_core.steps.derive import sources_of
+
+N = TypeVar("N", bound=Notice)
+
+_MAX_MEASURED = 3  # each takes a cross-validation; any further sentinels stay serious
+_MATERIAL_CHANGE = 0.05  # of the model's loss, which is about the noise of a cross-validation on a thousand rows
+_NEGLIGIBLE_CHANGE = 0.002  # of the baseline's loss; between two nearly perfect fits, no ratio is material
+
+
+class SentinelEffect(Diagnostic):
+    """Lowers a `sentinel` from serious to a warning where its fix leaves the score as it is."""
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return True
+
+    @classmethod
+    def max_fits(cls, plan: Plan) -> int:
+        return (1 + _MAX_MEASURED) * len(plan.folds.diagnostic)
+
+    @cached_property
+    def _check(self) -> "SentinelCheck":
+        return SentinelCheck(self.plan, self.winner)
+
+    def waves(self) -> Iterator[Wave]:
+        yield self._check.tasks()
+
+    def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
+        warnings = self._check.graded(so_far.warnings, self.outcomes)
+        return {"warnings": sorted(warnings, key=lambda item: item.severity != "serious")}
+
+
+class SentinelCheck:
+    """The check itself, which the profile uses too."""
+
+    def __init__(self, plan: Plan, candidate: Candidate) -> None:
+        self._plan = plan
+        self._candidate = candidate
+        prepared = plan.parts_of(candidate).prepared
+        # In the target, the split's column or a formula's source, the fix changes more than one feature's cells.
+        plain_features = set(prepared.roles.features) - {plan.split.column, *sources_of(prepared.roles.formulas)}
+        measurable = [
+            (found, value)
+            for found, value in find_sentinels(prepared)
+            if found.severity == "serious" and plain_features.issuperset(found.columns)
+        ]
+        self._fixed_by_message = {
+            found.message: replace(candidate, blanked=frozenset((name, value) for name in found.columns))
+            for found, value in measurable[:_MAX_MEASURED]
+        }
+
+    def tasks(self) -> Wave:
+        if not self._fixed_by_message:
+            return []
+        candidates = [self._candidate, *self._fixed_by_message.values()]
+        return [FitTask(fold, candidates) for fold in diagnostic_folds(self._plan)]
+
+    def graded(self, notices: Sequence[N], outcomes: Outcomes) -> list[N]:
+        """Return the notices, with each measured sentinel's effect in its message and its severity."""
+        graded = list(notices)
+        for position, item in enumerate(notices):
+            if item.message in self._fixed_by_message:
+                with suppress(Problem):  # if a fit failed, the sentinel stays serious
+                    graded[position] = self._with_effect(item, outcomes)
+        return graded
+
+    def _with_effect(self, item: N, outcomes: Outcomes) -> N:
+        plan = self._plan
+        own, fixed = (
+            OutOfFold.of(plan, outcomes, candidate, plan.folds.diagnostic, diagnostic_folds(plan))
+            for candidate in (self._candidate, self._fixed_by_message[item.message])
+        )
+        change = fixed.loss - own.loss
+        if abs(change) <= max(_MATERIAL_CHANGE * own.loss, _NEGLIGIBLE_CHANGE * own.baseline.loss):
+            message = f"{item.message} Treating it as missing hardly changes the score."
+            return item.model_copy(update={"severity": "warning", "message": message})
+        effect = f"lowers the loss by {-change / own.loss:.0%}" if change < 0 else "raises the loss materially"
+        return item.model_copy(update={"message": f"{item.message} Treating it as missing {effect}."})
