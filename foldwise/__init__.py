@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from foldwise.client import Client, FoldwiseError
     from foldwise.transformer import Preprocessor
     from service_core.documents.analysis import BiasVariance, Diagnosis, Importance, SearchResult
-    from service_core.documents.checks import BatchCheck, ExpectationResult, JobComparison
+    from service_core.documents.checks import BatchCheck, ExpectationResult, JobComparison, VersionComparison
     from service_core.documents.datasets import DatasetSummary
     from service_core.documents.notices import FieldError, Notice, ProblemDetails
     from service_core.documents.profile import ColumnProfile, Finding, Missingness, Profile
@@ -67,6 +67,7 @@ __all__ = [
     "Run",
     "SearchResult",
     "Spec",
+    "VersionComparison",
     "__version__",
     "load",
     "profile",
@@ -82,7 +83,7 @@ _NAMES_BY_MODULE = {
     "foldwise.client": ["Client", "FoldwiseError"],
     "foldwise.transformer": ["Preprocessor"],
     "service_core.documents.analysis": ["BiasVariance", "Diagnosis", "Importance", "SearchResult"],
-    "service_core.documents.checks": ["BatchCheck", "ExpectationResult", "JobComparison"],
+    "service_core.documents.checks": ["BatchCheck", "ExpectationResult", "JobComparison", "VersionComparison"],
     "service_core.documents.datasets": ["DatasetSummary"],
     "service_core.documents.notices": ["FieldError", "Notice", "ProblemDetails"],
     "service_core.documents.profile": ["ColumnProfile", "Finding", "Missingness", "Profile"],

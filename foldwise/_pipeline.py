@@ -1,7 +1,7 @@
 """Applying a fitted pipeline to new rows in the caller's process."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from foldwise._reading import checked_options, raw_table, to_frame
-from service_core.documents.checks import BatchCheck
+from service_core.documents.checks import BatchCheck, VersionComparison
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.tables import OnInvalid, Stage
@@ -18,7 +18,9 @@ from service_core.formats.readers.records import load_json
 from service_core.pipeline import batch_check, predicting
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.pipeline.training_rows import TrainingRows
 from service_core.problems import counted
+from service_core.study import promotion
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +38,8 @@ class Pipeline:
     """
 
     pipeline: FittedPipeline
+    # A `Run` has the hashes of its training rows. They are not saved, so a loaded pipeline has none.
+    _training_rows: TrainingRows | None = field(default=None, kw_only=True)
 
     def transform(
         self,
@@ -145,7 +149,52 @@ class Pipeline:
             Whether it `passed`, each rule's outcome, each feature's population stability index, and the model's scores.
         """
         chosen = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
-        return batch_check.check(self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen)
+        return batch_check.check(
+            self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen, self._training_rows
+        )
+
+    def breaking_changes(self, current: "Pipeline") -> list[str]:
+        """List what would break for callers if this pipeline replaced another, by the rules of a named pipeline.
+
+        Parameters
+        ----------
+        current : Pipeline
+            The pipeline that is in use.
+
+        Returns
+        -------
+        list of str
+            One sentence for each change, such as a new input column or another target. Empty if there is none.
+        """
+        return promotion.breaking_changes(current.pipeline, self.pipeline)
+
+    def compare_on(
+        self, current: "Pipeline", data: Data, metric: str | None = None, **options: Any
+    ) -> VersionComparison:
+        """Test whether this model is better than another on labelled rows, leaving out those that either trained on.
+
+        Only a `Run` knows its training rows. For a loaded pipeline, the result warns that they could not be left out.
+
+        Parameters
+        ----------
+        current : Pipeline
+            The pipeline that is in use.
+        data : DataFrame, list of dicts, path or bytes
+            Rows that have the target.
+        metric : str, optional
+            Any metric of the task. The default is "mse" for regression, and "brier" for classification.
+        **options
+            Reading options, such as `encoding` or `sheet`.
+
+        Returns
+        -------
+        VersionComparison
+            Both scores and a paired 95% interval. `better` is true if the whole interval favours this model.
+        """
+        chosen = checked_options(NewRowsOptions, options)
+        versions = [promotion.Version(each.pipeline, each._training_rows) for each in (current, self)]
+        raw = raw_table(data, chosen, self.pipeline.required)
+        return promotion.compare_versions(versions[0], versions[1], raw, chosen, metric)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the pipeline to `path` as JSON, which `foldwise.load` reads and the service imports."""

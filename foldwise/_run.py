@@ -66,6 +66,7 @@ class Run(Pipeline):
     made: dt.datetime
     index: pd.Index | None
     test_index: pd.Index | None
+    _test_dataset_hash: str | None
 
     def data(self, part: Part = "all", stage: Stage = "model_ready") -> pd.DataFrame:
         """Return the job's own rows after preprocessing.
@@ -105,22 +106,25 @@ class Run(Pipeline):
         return self._labelled(frame, frame.get("part") == "test")
 
     def compare(self, other: "Run") -> JobComparison:
-        """Compare this run's cross-validation scores with another's, paired by fold.
+        """Compare this run's scores with another's, paired by fold or, if only their test table is shared, by row.
 
         Parameters
         ----------
         other : Run
-            A run on the same rows and folds.
+            A run on the same rows and folds, or with the same `test` table.
 
         Returns
         -------
         JobComparison
             For each metric, this run's score minus the other's, with a 95% interval.
         """
-        ours, theirs = (
-            Scored(run.spec.model_dump(), run.result, run.tables.get("predictions")) for run in (self, other)
+        return compare(self._as_scored(), other._as_scored())
+
+    def _as_scored(self) -> Scored:
+        seen = self._training_rows.test_rows_seen if self._training_rows else []
+        return Scored(
+            self.spec.model_dump(), self.result, self.tables.get("predictions"), self._test_dataset_hash, seen
         )
-        return compare(ours, theirs)
 
     def write_workbook(self, path: str | PathLike[str]) -> None:
         """Write the cleaned rows to `path` as xlsx, with their units shown and a second sheet of the changes."""
@@ -221,6 +225,8 @@ def run(
         made=dt.datetime.now(dt.UTC),
         index=dataset.index,
         test_index=test_dataset.index if test_dataset else None,
+        _test_dataset_hash=test_dataset.summary.sha256 if test_dataset else None,
+        _training_rows=finished.training_rows,
     )
 
 

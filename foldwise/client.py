@@ -18,7 +18,7 @@ from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.documents.new_rows import DEFAULT_LEVEL
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.profile import Profile
-from service_core.documents.resources import Dataset, Job, NamedPipeline, Repointed
+from service_core.documents.resources import Dataset, Job, NamedPipeline, RefusedPromotion, Repointed
 from service_core.documents.tables import OnInvalid, Part, Stage
 from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
 from service_core.problems import Problem
@@ -33,7 +33,8 @@ class FoldwiseError(Problem):
     Attributes
     ----------
     problem : ProblemDetails
-        The HTTP status, the stable `code`, and each error with a pointer to its place in the request.
+        The HTTP status, the stable `code`, and each error with a pointer to its place in the request. For
+        `not_better`, it also has the `comparison`.
     """
 
     def __init__(self, problem: ProblemDetails) -> None:
@@ -57,6 +58,13 @@ def _path(kind: str, record: Dataset | Job | str, *rest: str) -> str:
 
 def _pipeline_path(using: Job | str, *rest: str) -> str:
     return _path("jobs" if isinstance(using, Job) else "pipelines", using, *rest)
+
+
+def _new_rows(data: Data | Dataset, params: dict[str, Any]) -> dict[str, Any]:
+    """Return the request's arguments for new rows: a stored dataset's id, or any other table as the body."""
+    if isinstance(data, Dataset):
+        return {"params": params | {"dataset_id": data.id}}
+    return {"params": params, "content": file_bytes(data)}
 
 
 class Client:
@@ -111,19 +119,23 @@ class Client:
                 break
             time.sleep(int(response.headers["retry-after"]))
         if response.headers.get("content-type") == "application/problem+json":
-            raise FoldwiseError(_parse(ProblemDetails, response.json()))
+            problem = response.json()
+            raise FoldwiseError(_parse(RefusedPromotion if "comparison" in problem else ProblemDetails, problem))
         return response.raise_for_status()
 
     def _ask(self, kind: type[Answer], method: str, path: str, **request: Any) -> Answer:
         return _parse(kind, self._send(method, path, **request).json())
 
-    def _frame(self, path: str, params: dict[str, Any] | None = None, data: Data | None = None) -> pd.DataFrame:
+    def _frame(
+        self, path: str, params: dict[str, Any] | None = None, data: Data | Dataset | None = None
+    ) -> pd.DataFrame:
         params = (params or {}) | {"format": "parquet", "index": True}
         if data is None:
             response = self._send("GET", path, params=params)
         else:
-            response = self._send("POST", path, params=params, content=file_bytes(data))
-        frame = under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index_of(data))
+            response = self._send("POST", path, **_new_rows(data, params))
+        index = self._indexes.get(data.id) if isinstance(data, Dataset) else index_of(data)
+        frame = under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index)
         if version := response.headers.get("x-foldwise-version"):
             frame.attrs["version"] = int(version)
         return frame
@@ -351,7 +363,15 @@ class Client:
         """Write the fitted pipeline of `job` to the file `path`, which `foldwise.load` reads."""
         Path(path).write_bytes(self._send("GET", _path("jobs", job, "pipeline")).content)
 
-    def name_pipeline(self, name: str, source: Job | Document | dict[str, Any]) -> Repointed:
+    def name_pipeline(
+        self,
+        name: str,
+        source: Job | Document | dict[str, Any],
+        *,
+        force: bool = False,
+        if_better: Data | Dataset | None = None,
+        metric: str | None = None,
+    ) -> Repointed:
         """Serve a pipeline under a name, as that name's new current version.
 
         Parameters
@@ -360,17 +380,33 @@ class Client:
             The name, which is created if it does not exist.
         source : Job, FittedPipeline or dict
             A finished job, the `pipeline` of a `Run`, or an exported pipeline's JSON.
+        force : bool
+            Accept a version that would break the name's callers, such as one that needs a new input column.
+        if_better : Dataset, DataFrame, list of dicts, path or bytes, optional
+            Labelled rows on which a job's model must beat the current version. Rows that either was trained on are
+            left out. The table is uploaded first, unless it is a `Dataset`.
+        metric : str, optional
+            The metric for `if_better`. The default is "mse" for regression, and "brier" for classification.
 
         Returns
         -------
         Repointed
             The new version, and how it differs from the previous one.
+
+        Raises
+        ------
+        FoldwiseError
+            With the code `breaking_change`, `not_better` or `name_moved`, if the name stays where it is.
         """
         if isinstance(source, Job):
             source = {"job_id": source.id}
         elif isinstance(source, Document):
             source = source.model_dump(mode="json")
-        return self._ask(Repointed, "PUT", _path("pipelines", name), json=source)
+        if if_better is not None:
+            source = source | {"if_better": {"dataset_id": self._uploaded(if_better).id, "metric": metric}}
+        return self._ask(
+            Repointed, "PUT", _path("pipelines", name), params={"force": True} if force else {}, json=source
+        )
 
     def versions(self, name: str) -> Iterator[NamedPipeline]:
         """Iterate over the stored versions of the pipeline called `name`."""
@@ -383,7 +419,7 @@ class Client:
     def transform(
         self,
         using: Job | str,
-        data: Data,
+        data: Data | Dataset,
         *,
         stage: Stage = "model_ready",
         keep: Sequence[str] = (),
@@ -396,7 +432,7 @@ class Client:
         ----------
         using : Job or str
             A finished job, or the name of a pipeline.
-        data : DataFrame, list of dicts, path or bytes
+        data : Dataset, DataFrame, list of dicts, path or bytes
             The new rows. Columns are matched by name.
         stage : {"model_ready", "cleaned"}
             "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
@@ -435,7 +471,7 @@ class Client:
     def predict(
         self,
         using: Job | str,
-        data: Data,
+        data: Data | Dataset,
         *,
         level: float = DEFAULT_LEVEL,
         explain: bool = False,
@@ -449,7 +485,7 @@ class Client:
         ----------
         using : Job or str
             A finished job, or the name of a pipeline.
-        data : DataFrame, list of dicts, path or bytes
+        data : Dataset, DataFrame, list of dicts, path or bytes
             The new rows. Columns are matched by name.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
@@ -474,14 +510,14 @@ class Client:
             data,
         )
 
-    def check(self, using: Job | str, data: Data, **options: Any) -> BatchCheck:
+    def check(self, using: Job | str, data: Data | Dataset, **options: Any) -> BatchCheck:
         """Measure how far a batch of new rows has drifted from a pipeline's training rows.
 
         Parameters
         ----------
         using : Job or str
             A finished job, or the name of a pipeline.
-        data : DataFrame, list of dicts, path or bytes
+        data : Dataset, DataFrame, list of dicts, path or bytes
             The new rows. Those that have the target are also scored.
         **options
             Reading options, such as `encoding` or `sheet`. With a name, `version` pins one of its versions.
@@ -491,15 +527,15 @@ class Client:
         BatchCheck
             Each feature's population stability index, and the model's scores.
         """
-        return self._ask(BatchCheck, "POST", _pipeline_path(using, "check"), params=options, content=file_bytes(data))
+        return self._ask(BatchCheck, "POST", _pipeline_path(using, "check"), **_new_rows(data, options))
 
     def compare(self, job: Job | str, other: Job | str) -> JobComparison:
-        """Compare two jobs' cross-validation scores, paired by fold.
+        """Compare two jobs' scores, paired by fold or, if only their test dataset is shared, by row.
 
         Parameters
         ----------
         job, other : Job or str
-            Two finished jobs on the same rows and folds, or their ids.
+            Two finished jobs with the same folds or the same test dataset, or their ids.
 
         Returns
         -------

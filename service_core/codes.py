@@ -62,6 +62,7 @@ WarningCode = Literal[
     "zone_assumed",
     "not_invertible",
     "no_interval",
+    "overlap_unchecked",
 ]
 
 ProblemCode = Literal[
@@ -113,6 +114,9 @@ ProblemCode = Literal[
     "not_comparable",
     "dataset_in_use",
     "version_in_use",
+    "breaking_change",
+    "not_better",
+    "name_moved",
     "cancelled",
     # Limits
     "too_large",

@@ -1,6 +1,6 @@
 """Running a fitted pipeline on the rows of a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
@@ -10,15 +10,18 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.writing import FileFormat, check_json_size
 from service_core.jobs.child import Work
 from service_core.pipeline.loop import check_cells
+from service_core.problems import Problem
 
 from ..http.bodies import table_body
+from ..http.queries import StoredRowsQuery
 from ..http.responses import as_download
 from ..runtime.service import Caller, Headers, respond_from_memory
-from ..serving.operations import Operation
+from ..serving.operations import Check, Operation
 from ..serving.pipeline_cache import LoadedPipeline
 from ..serving.sources import JobSource, NamedSource, StoredPipeline, load
 from ..serving.text_cost import max_characters
 from .ingestion import Upload
+from .stored_rows import StoredRows, find_rows
 
 # Work is counted in steps of arithmetic. This many take some twenty milliseconds.
 _SMALL_STEPS = 2_000_000
@@ -39,9 +42,7 @@ class _Request:
 
     def rows(self, loaded: LoadedPipeline) -> RawTable:
         rows = self.upload.table(self.operation.query, self.operation.expected_columns(loaded.pipeline))
-        check_cells(rows.n_rows * len(loaded.pipeline.outputs), "")
-        if self.output_format is None:
-            check_json_size(rows.n_rows * self.operation.output_width(loaded.pipeline))
+        _check_size(self.operation, loaded, rows.n_rows, self.output_format)
         return rows
 
     def write(self, loaded: LoadedPipeline, rows: RawTable | None, file: IO[bytes]) -> Headers:
@@ -65,11 +66,24 @@ class _Request:
         return Work(write, megabytes + loaded.megabytes, "The work on these rows", "Send fewer rows at a time")
 
 
+def _check_size(operation: Operation, loaded: LoadedPipeline, n_rows: int, output_format: FileFormat | None) -> None:
+    check_cells(n_rows * len(loaded.pipeline.outputs), "")
+    if output_format is None:
+        check_json_size(n_rows * operation.output_width(loaded.pipeline))
+
+
 async def answer(caller: Caller, source: JobSource | NamedSource, operation: Operation) -> Response:
+    if isinstance(operation.query, StoredRowsQuery) and operation.query.dataset_id is not None:
+        return await _answer_for_dataset(caller, source, operation, operation.query.dataset_id)
     output_format = operation.file_format(caller.request)
     async with table_body(caller.request, caller.service) as upload:
         request = _Request(operation, upload, output_format)
-        stored, response = await caller.in_thread(partial(_at_once, caller, source, request))
+        if isinstance(operation, Check):
+            stored = await caller.in_thread(partial(source.find, caller))
+            request = replace(request, operation=await operation.with_training_rows(caller, stored))
+            response = None
+        else:
+            stored, response = await caller.in_thread(partial(_at_once, caller, source, request))
         if response is None:
             loaded = await load(caller, stored)
             if request.may_be_small:
@@ -86,3 +100,34 @@ def _at_once(
     stored = source.find(caller)
     loaded = caller.service.pipelines.get(stored.key)
     return stored, request.answer_if_small(loaded) if loaded and request.may_be_small else None
+
+
+async def _answer_for_dataset(
+    caller: Caller, source: JobSource | NamedSource, operation: Operation, dataset_id: str
+) -> Response:
+    async for chunk in caller.request.stream():
+        if chunk:
+            detail = "The rows were sent twice. Send either a body or `dataset_id`."
+            raise Problem("invalid_request", detail, pointer="/query/dataset_id")
+    output_format = operation.file_format(caller.request)
+    stored = await caller.in_thread(partial(source.find, caller))
+    rows = await find_rows(caller, dataset_id)
+    loaded = await load(caller, stored)
+    _check_size(operation, loaded, rows.n_rows, output_format)
+    if isinstance(operation, Check):
+        operation = await operation.with_training_rows(caller, stored)
+    megabytes = (
+        rows.megabytes + loaded.megabytes + rows.n_rows * len(loaded.pipeline.outputs) * _MEMORY_PER_CELL / 2**20
+    )
+    write = partial(_write_for_dataset, operation, loaded, rows, output_format)
+    work = Work(write, megabytes, "The work on this dataset", "Split it into smaller ones")
+    response = await caller.respond(work, is_small=False)
+    response.headers.update(stored.headers)
+    return as_download(response, rows.name or stored.name, operation.file_suffix, output_format)
+
+
+def _write_for_dataset(
+    operation: Operation, loaded: LoadedPipeline, rows: StoredRows, output_format: FileFormat | None, file: IO[bytes]
+) -> Headers:
+    raw, query = rows.read(operation.query)
+    return replace(operation, query=query).write(loaded.pipeline, raw, output_format, file)

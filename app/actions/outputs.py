@@ -12,10 +12,11 @@ from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
+from service_core.pipeline.training_rows import TrainingRows
 from service_core.problems import Problem
 from service_core.report.page import Origin, render_refusal, render_report
 from service_core.storage import jobs
-from service_core.storage.outputs import Outputs
+from service_core.storage.outputs import Outputs, read_row_hashes
 
 from ..http.queries import JobDataQuery, PageQuery
 from ..http.responses import JSON, StoredTable, accept_header, as_download, table_response, writing_work
@@ -48,16 +49,19 @@ async def held_out_predictions(caller: Caller, job_id: str, query: PageQuery) ->
 
 async def comparison(caller: Caller, job_id: str, other_id: str) -> Response:
     both = [await caller.query(jobs.find, each) for each in (job_id, other_id)]
-    sides = [(Outputs.of(caller.service.files, job), job.resolved_spec) for job in both]
-    n_cells = max(outputs.n_cells or 0 for outputs, _ in sides)
+    sides = [(Outputs.of(caller.service.files, job), job.resolved_spec, job.test_dataset_id) for job in both]
+    n_cells = max(outputs.n_cells or 0 for outputs, *_ in sides)
     return await caller.respond(writing_work(partial(_write_comparison, sides), n_cells), is_small=False)
 
 
-def _write_comparison(sides: list[tuple[Outputs, str]], file: IO[bytes]) -> dict[str, str]:
+def _write_comparison(sides: list[tuple[Outputs, str, str | None]], file: IO[bytes]) -> dict[str, str]:
     scored = []
-    for outputs, spec in sides:
+    for outputs, spec, test_dataset_id in sides:
         result = JobResult.model_validate_json(outputs.document("result"))
-        scored.append(Scored(json.loads(spec), result, outputs.predictions(0, None)[0] if result.cv else None))
+        predictions = outputs.predictions(0, None)[0] if result.cv or result.test else None
+        hashes = read_row_hashes(outputs.files, outputs.folder) if test_dataset_id else None
+        seen = TrainingRows.from_bytes(hashes).test_rows_seen if hashes else []
+        scored.append(Scored(json.loads(spec), result, predictions, test_dataset_id, seen))
     file.write(compare(*scored).model_dump_json().encode())
     return JSON
 

@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import ProblemDetails
-from service_core.documents.resources import FromJob, ToVersion
+from service_core.documents.resources import FromJob, RefusedPromotion, ToVersion
 from service_core.documents.tables import TablePage
 
 from ..actions.ingestion import JobRequest
@@ -104,8 +104,8 @@ _FORMS = {
 }
 
 
-def _body(description: str, content: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "description": description, "content": content}}
+def _body(description: str, content: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    return {"requestBody": {"required": required, "description": description, "content": content}}
 
 
 TABLE_BODY = _body(
@@ -121,6 +121,8 @@ TABLE_BODY = _body(
         "application/octet-stream": {"schema": _FILE},
     },
 )
+_TABLE = TABLE_BODY["requestBody"]
+NEW_ROWS_BODY = _body(f"{_TABLE['description']} With `dataset_id`, send no body.", _TABLE["content"], required=False)
 JOB_BODY = _body(
     "JSON with `spec` and either `dataset_id` or `data`; or a form with `file` and `spec`.",
     {
@@ -132,7 +134,7 @@ JOB_BODY = _body(
     },
 )
 PIPELINE_BODY = _body(
-    "A job's id, an earlier version's number, or the JSON that `GET /v1/jobs/{id}/pipeline` gave.",
+    "A job's id with an optional `if_better`, an earlier version's number, or an exported pipeline.",
     {
         "application/json": {
             "schema": {"oneOf": [_ref("FromJob"), _ref("ToVersion"), _ref("FittedPipeline")]},
@@ -178,7 +180,10 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
             license_info={"name": "MIT", "identifier": "MIT"},
             separate_input_output_schemas=False,
         )
-        models = [(model, "validation") for model in (JobRequest, FromJob, ToVersion, ProblemDetails, TablePage)]
+        models = [
+            (model, "validation")
+            for model in (JobRequest, FromJob, ToVersion, ProblemDetails, RefusedPromotion, TablePage)
+        ]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
         schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
         # The client reads a job's spec as plain JSON, so that it need not load the steps.

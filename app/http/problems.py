@@ -89,6 +89,6 @@ def as_problem(error: Exception) -> Problem:
     return internal_error()
 
 
-def problem_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    content = {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
+def problem_docs(*statuses: int, schema: str = "ProblemDetails") -> dict[int | str, dict[str, Any]]:
+    content = {PROBLEM_TYPE: {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}

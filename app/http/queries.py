@@ -55,6 +55,11 @@ class VersionQuery(Options):
     """One of the name's versions. Default: the current one."""
 
 
+class PromotionQuery(Options):
+    force: bool = False
+    """Accept a version that would break the name's callers, such as one that needs a new input column."""
+
+
 class ListQuery(Options):
     limit: int = Field(default=100, ge=1, le=1000)
     """The most items to return."""
@@ -96,15 +101,20 @@ class RowsQuery(FormatQuery, ReadQuery):
     pass
 
 
-class CheckQuery(NewRowsOptions, ReadQuery):
+class StoredRowsQuery(ReadQuery):
+    dataset_id: str | None = Field(default=None, max_length=64)
+    """Take the rows from this stored dataset, in place of a body."""
+
+
+class CheckQuery(NewRowsOptions, StoredRowsQuery):
     pass
 
 
-class TransformQuery(TransformOptions, RowsQuery):
+class TransformQuery(TransformOptions, RowsQuery, StoredRowsQuery):
     pass
 
 
-class PredictQuery(PredictOptions, RowsQuery):
+class PredictQuery(PredictOptions, RowsQuery, StoredRowsQuery):
     pass
 
 

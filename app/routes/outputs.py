@@ -7,7 +7,7 @@ from service_core.documents.checks import BatchCheck, JobComparison
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, outputs, pipelines
-from ..http.openapi import TABLE_BODY, table_responses
+from ..http.openapi import NEW_ROWS_BODY, TABLE_BODY, table_responses
 from ..http.problems import problem_docs
 from ..http.queries import (
     CheckQuery,
@@ -29,7 +29,7 @@ router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"], route_class=Qui
 _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)
 
 
-@router.post("/predict", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+@router.post("/predict", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
 async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuery, Query()]) -> Response:
     """Predict new rows with the model that this job scored. There is one output row for each input row, in order.
 
@@ -39,13 +39,15 @@ async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuer
     return await new_rows.answer(caller, JobSource(id), Predict(query))
 
 
-@router.post("/check", response_model=BatchCheck, responses=problem_docs(404, 409, 413, 415), openapi_extra=TABLE_BODY)
+@router.post(
+    "/check", response_model=BatchCheck, responses=problem_docs(404, 409, 413, 415), openapi_extra=NEW_ROWS_BODY
+)
 async def check(id: JobId, caller: CurrentCaller, query: Annotated[CheckQuery, Query()]) -> Response:
     """Check a batch of new rows: test the `expect` rules, measure drift, and score the rows that have the target."""
     return await new_rows.answer(caller, JobSource(id), Check(query))
 
 
-@router.post("/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+@router.post("/transform", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
 async def transform(id: JobId, caller: CurrentCaller, query: Annotated[TransformQuery, Query()]) -> Response:
     """Transform new rows with this job's training statistics. There is one output row for each input row, in order.
 
@@ -85,7 +87,7 @@ async def get_held_out_predictions(id: JobId, caller: CurrentCaller, query: Anno
 
 @router.get("/comparison", response_model=JobComparison, responses=problem_docs(404, 409))
 async def get_comparison(id: JobId, caller: CurrentCaller, query: Annotated[ComparisonQuery, Query()]) -> Response:
-    """This job's scores minus another's, fold by fold, with intervals. They must share their rows and folds."""
+    """Compare this job's scores with another's, with intervals. They must share their folds or their test dataset."""
     return await outputs.comparison(caller, id, query.other)
 
 

@@ -6,10 +6,17 @@ from service_core.documents.checks import BatchCheck
 from service_core.documents.resources import NamedPipelineList, Repointed
 from service_core.pipeline.saved import FittedPipeline
 
-from ..actions import new_rows, pipelines
-from ..http.openapi import PIPELINE_BODY, TABLE_BODY, table_responses
+from ..actions import new_rows, pipelines, promotion
+from ..http.openapi import NEW_ROWS_BODY, PIPELINE_BODY, TABLE_BODY, table_responses
 from ..http.problems import problem_docs
-from ..http.queries import NamedCheckQuery, NamedPredictQuery, NamedRowsQuery, NamedTransformQuery, VersionQuery
+from ..http.queries import (
+    NamedCheckQuery,
+    NamedPredictQuery,
+    NamedRowsQuery,
+    NamedTransformQuery,
+    PromotionQuery,
+    VersionQuery,
+)
 from ..http.quick_route import QuickRoute
 from ..runtime.service import CurrentCaller
 from ..serving.operations import Check, InverseTransform, Predict, Transform
@@ -20,6 +27,7 @@ Name = Annotated[
     str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$", description="Up to 100 letters, digits, `.`, `_` and `-`.")
 ]
 _CREATED = {201: {"model": Repointed, "description": "The name is new."}}
+_REFUSED = problem_docs(409, schema="RefusedPromotion")
 _COMPUTED = table_responses(404, 413, 415)
 
 
@@ -33,12 +41,16 @@ async def list_pipelines(caller: CurrentCaller) -> Response:
     "/{name}",
     response_model=Repointed,
     response_description="The name already existed, and now points at this version.",
-    responses=_CREATED | problem_docs(404, 409, 413, 507),
+    responses=_CREATED | _REFUSED | problem_docs(404, 413, 507),
     openapi_extra=PIPELINE_BODY,
 )
-async def put_pipeline(name: Name, caller: CurrentCaller) -> Response:
-    """Add a version to a name and point the name at it, or go back to an earlier one. Versions outlive their jobs."""
-    return await pipelines.put(caller, name)
+async def put_pipeline(name: Name, caller: CurrentCaller, query: Annotated[PromotionQuery, Query()]) -> Response:
+    """Add a version to a name and point the name at it, or go back to an earlier one. Versions outlive their jobs.
+
+    A version that would break the name's callers is refused with `breaking_change`, unless `force` is true. With
+    `if_better`, one that does not beat the current version on a dataset is refused with `not_better`.
+    """
+    return await promotion.put(caller, name, force=query.force)
 
 
 @router.get("/{name}", response_model=FittedPipeline, responses=problem_docs(404))
@@ -59,21 +71,21 @@ async def delete_pipeline(name: Name, caller: CurrentCaller, query: Annotated[Ve
     await pipelines.delete(caller, name, query.version)
 
 
-@router.post("/{name}/predict", responses=table_responses(404, 409, 413, 415), openapi_extra=TABLE_BODY)
+@router.post("/{name}/predict", responses=table_responses(404, 409, 413, 415), openapi_extra=NEW_ROWS_BODY)
 async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedPredictQuery, Query()]) -> Response:
     """Predict new rows. The header `X-Foldwise-Version` says which version answered."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Predict(query))
 
 
 @router.post(
-    "/{name}/check", response_model=BatchCheck, responses=problem_docs(404, 413, 415), openapi_extra=TABLE_BODY
+    "/{name}/check", response_model=BatchCheck, responses=problem_docs(404, 413, 415), openapi_extra=NEW_ROWS_BODY
 )
 async def check_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]) -> Response:
     """Check a batch of new rows: test the `expect` rules, measure drift, and score the rows that have the target."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Check(query))
 
 
-@router.post("/{name}/transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+@router.post("/{name}/transform", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
 async def transform_by_name(
     name: Name, caller: CurrentCaller, query: Annotated[NamedTransformQuery, Query()]
 ) -> Response:

@@ -1,7 +1,7 @@
 """The operations that apply a fitted pipeline to new rows: predict, check, transform and inverse_transform."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, ClassVar
 
 from fastapi import Request
@@ -13,12 +13,14 @@ from service_core.pipeline.batch_check import check
 from service_core.pipeline.predicting import predict
 from service_core.pipeline.saved import FittedPipeline, Transformed
 from service_core.pipeline.shapley import count_subsets
+from service_core.pipeline.training_rows import TrainingRows
 from service_core.problems import require_at_most
 
 from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
 from ..http.responses import JSON, file_format, write_download
-from ..runtime.service import Headers
+from ..runtime.service import Caller, Headers
 from .pipeline_cache import LoadedPipeline
+from .sources import StoredPipeline
 
 _PREDICTED_COLUMNS = 4
 
@@ -52,11 +54,16 @@ class Operation:
 @dataclass(frozen=True)
 class Check(Operation):
     query: CheckQuery
+    training_rows: TrainingRows | None = None
+
+    async def with_training_rows(self, caller: Caller, stored: StoredPipeline) -> "Check":
+        hashes = await caller.in_thread(stored.read_row_hashes)
+        return replace(self, training_rows=TrainingRows.from_bytes(hashes) if hashes else None)
 
     def write(
         self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
-        file.write(check(pipeline, rows, self.query).model_dump_json().encode())
+        file.write(check(pipeline, rows, self.query, self.training_rows).model_dump_json().encode())
         return JSON
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from service_core.jobs.child import Work
 from service_core.storage import jobs, pipelines
-from service_core.storage.outputs import outputs_folder
+from service_core.storage.outputs import outputs_folder, read_row_hashes
 from service_core.storage.records import Record
 
 from ..runtime.service import Caller, Headers
@@ -21,6 +21,7 @@ class StoredPipeline(NamedTuple):
 
     key: str
     read: Callable[[], bytes]
+    read_row_hashes: Callable[[], bytes | None]
     headers: Headers
     name: str | None
 
@@ -32,7 +33,8 @@ class JobSource:
     def find(self, caller: Caller) -> StoredPipeline:
         job = jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id)
         folder = outputs_folder(job)
-        return StoredPipeline(folder, partial(caller.service.files.get, f"{folder}/pipeline.json"), {}, job.name)
+        read = partial(caller.service.files.get, f"{folder}/pipeline.json")
+        return StoredPipeline(folder, read, partial(read_row_hashes, caller.service.files, folder), {}, job.name)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class NamedSource:
 
 def of_version(caller: Caller, record: Record) -> StoredPipeline:
     read = partial(pipelines.document, caller.backend.engine, record)
-    return StoredPipeline(record.id, read, {"x-foldwise-version": str(record.version)}, record.name)
+    read_hashes = partial(pipelines.row_hashes, caller.backend.engine, record)
+    return StoredPipeline(record.id, read, read_hashes, {"x-foldwise-version": str(record.version)}, record.name)
 
 
 async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:

@@ -69,13 +69,40 @@ class Difference(Document):
     """This job's score minus the other's."""
 
     difference: float | None
-    """The mean difference, fold by fold. Of the pooled scores, where no fold has one."""
+    """Over folds, the mean difference, or that of the pooled scores if no fold has one. Null if it is undefined."""
     interval: list[float] | None
-    """A corrected 95% interval. If it holds 0, the jobs may be equally good. Null if the folds do not vary."""
+    """A 95% confidence interval. If it contains 0, the jobs may be equally good. Null if nothing varies."""
 
 
 class JobComparison(Document):
-    """Two jobs on the same rows and folds."""
+    """A paired comparison of two jobs that share their folds, or their test dataset."""
 
     scores: dict[str, Difference]
-    """Each metric's difference."""
+    """The difference in each metric."""
+    paired_by: Literal["fold", "test_row"] = "fold"
+    """`fold` for jobs with the same rows and folds. `test_row` for other jobs that have the same test dataset."""
+    rows: int | None = optional()
+    """For `test_row`, the number of test rows that were scored. Rows that either job trained on are left out."""
+
+
+class VersionComparison(Document):
+    """A candidate model against the current one, on rows that neither was trained on."""
+
+    metric: str
+    """The metric that was compared."""
+    candidate: float | None
+    """The candidate's score. Null if the metric is undefined on these rows."""
+    current: float | None
+    """The current version's score."""
+    difference: float | None
+    """The candidate's score minus the current version's."""
+    interval: list[float] | None
+    """A 95% confidence interval of the difference, paired by row. Null if the difference does not vary."""
+    better: bool
+    """Whether the whole interval favours the candidate."""
+    rows: int
+    """The number of rows that were scored."""
+    rows_trained_on: int
+    """The number of rows that were left out because one of the two was trained on them."""
+    warnings: list[Notice]
+    """Limits of the comparison, such as training rows that could not be recognised."""

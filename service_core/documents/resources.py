@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
+from service_core.documents.checks import VersionComparison
 from service_core.documents.datasets import DatasetSummary
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.result import JobResult
@@ -104,12 +105,25 @@ class NamedPipeline(Document):
 
 
 class Repointed(NamedPipeline):
-    """The version that a name now points at, and how its transforms differ from those of the one before."""
+    """The version that a name now points at, and how it differs from the one before."""
 
     outputs_added: list[str]
-    """Columns that are new. They shift the positions of those after them."""
+    """Output columns that are new. They shift the positions of those after them."""
     outputs_removed: list[str]
-    """Columns that are gone."""
+    """Output columns that are gone."""
+    inputs_added: list[str] = []
+    """Columns that new rows must now have, and did not need before."""
+    inputs_removed: list[str] = []
+    """Columns that new rows no longer need."""
+    comparison: VersionComparison | None = None
+    """With `if_better`, the scores of both versions. Null if there was no other version to compare with."""
+
+
+class RefusedPromotion(ProblemDetails):
+    """The reason why a name was not moved."""
+
+    comparison: VersionComparison | None = optional()
+    """For `not_better`, the scores of both versions."""
 
 
 class NamedPipelineList(Document):
@@ -121,11 +135,22 @@ class NamedPipelineList(Document):
     """Always null: the list is not paged."""
 
 
+class IfBetter(Document):
+    """Move the name only if the job's model is significantly better than the current one on a dataset."""
+
+    dataset_id: str
+    """Labelled rows to score both models on. Rows that either was trained on are left out."""
+    metric: str | None = optional(max_length=100)
+    """Any metric of the task. Default: `mse` for regression, and `brier` for classification."""
+
+
 class FromJob(Document):
     """Take a finished job's pipeline."""
 
     job_id: str
     """The job."""
+    if_better: IfBetter | None = optional()
+    """A condition on moving the name. A name that does not exist yet is created without a comparison."""
 
 
 class ToVersion(Document):

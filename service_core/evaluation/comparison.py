@@ -1,5 +1,7 @@
-"""A paired comparison of two finished jobs that share their folds."""
+"""A paired comparison of two finished jobs that share their folds, or their test dataset."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +10,11 @@ from service_core.documents.checks import Difference, JobComparison
 from service_core.documents.result import JobResult
 from service_core.documents.scores import CrossValidation, MetricScores
 from service_core.evaluation.intervals import corrected_interval
+from service_core.evaluation.paired import paired_difference
+from service_core.formats.values.cells import as_text
+from service_core.metrics import METRICS, Predictions
 from service_core.problems import Problem
-from service_core.table import Table
+from service_core.table import Column, Table
 
 
 class Scored(NamedTuple):
@@ -18,19 +23,23 @@ class Scored(NamedTuple):
     spec: dict[str, Any]  # with its defaults resolved
     result: JobResult
     predictions: Table | None
+    test_dataset: str | None = None  # anything that identifies it, such as its id
+    test_rows_seen: Sequence[int] = ()  # the rows of the test dataset that the job was trained on
 
 
 def compare(ours: Scored, theirs: Scored) -> JobComparison:
-    """Return each metric's mean difference over the folds, ours minus theirs, with a corrected interval."""
+    """Return each metric's difference, ours minus theirs: by fold if the folds are shared, or else by test row."""
+    share_folds = bool(ours.result.cv and theirs.result.cv) and _folds(ours) == _folds(theirs)
+    if not share_folds and ours.test_dataset and ours.test_dataset == theirs.test_dataset:
+        return _compare_test_rows(ours, theirs)
     our_cv, their_cv = _cv(ours), _cv(theirs)
-    if _folds(ours) != _folds(theirs) or ours.result.task != theirs.result.task:
+    if not share_folds or ours.result.task != theirs.result.task:
         raise _not_comparable(
             "These jobs do not share their rows, target and folds. Run both on the same rows, with the same `target`, "
             "`task`, `split` and `seed`, and with rules that drop the same rows before the split. Under `loo`, a "
-            "search has ten folds, so use `kfold` to compare one."
+            "search has ten folds, so use `kfold` to compare one. Or give both the same `test_dataset_id`."
         )
-    if ours.spec["positive_label"] != theirs.spec["positive_label"]:
-        raise _not_comparable("These jobs' scores are about different classes. Give both one `positive_label`.")
+    _require_same_positive_class(ours, theirs)
     split = ours.spec["split"]
     n_folds = our_cv.n_folds / split["repeats"]
     # Under a time split, the folds train on one period, then on two, and so on.
@@ -39,6 +48,57 @@ def compare(ours: Scored, theirs: Scored) -> JobComparison:
     return JobComparison(
         scores={name: _difference(our_cv.scores[name], their_cv.scores[name], validation_ratio) for name in shared}
     )
+
+
+def _require_same_positive_class(ours: Scored, theirs: Scored) -> None:
+    if ours.spec["positive_label"] != theirs.spec["positive_label"]:
+        raise _not_comparable("These jobs' scores are about different classes. Give both one `positive_label`.")
+
+
+def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
+    seen = [*ours.test_rows_seen, *theirs.test_rows_seen]
+    our_rows, their_rows = _test_rows(ours, seen), _test_rows(theirs, seen)
+    if (
+        list(our_rows.columns) != list(their_rows.columns)
+        or our_rows["actual"].to_list() != their_rows["actual"].to_list()
+    ):
+        raise _not_comparable("These jobs share a test dataset, but their targets, tasks or classes differ.")
+    _require_same_positive_class(ours, theirs)
+    our_predictions, their_predictions = _as_predictions(ours, our_rows), _as_predictions(theirs, their_rows)
+    assert ours.result.test and theirs.result.test
+    shared = [name for name in ours.result.test.scores if name in theirs.result.test.scores]
+    scores = {name: paired_difference(METRICS[name], our_predictions, their_predictions) for name in shared}
+    return JobComparison(scores=scores, paired_by="test_row", rows=len(our_rows))
+
+
+def _test_rows(job: Scored, seen: list[int]) -> Table:
+    """Return the held-out predictions of the test rows that have a target and that neither job was trained on."""
+    if job.result.test is None or job.predictions is None:
+        raise _not_comparable("To compare by test row, both jobs need a `target` that the test dataset has too.")
+    rows = job.predictions
+    rows = rows.take(rows["fold"].missing() & ~rows["actual"].missing() & ~np.isin(rows.index, seen))
+    if not len(rows):
+        raise _not_comparable("One of these jobs was trained on every row of the test dataset.")
+    return rows
+
+
+def _as_predictions(job: Scored, rows: Table) -> Predictions:
+    """Rebuild the input of the metrics from the table of held-out predictions."""
+    columns = [name for name in rows.columns if name.startswith("probability=")]
+    if not columns:
+        return Predictions(rows["actual"].values, rows["predicted"].values)
+    codes = {name.removeprefix("probability="): code for code, name in enumerate(columns)}
+    y = np.array([codes[_class_label(value)] for value in rows["actual"].to_list()])
+    positive = codes[_class_label(job.spec["positive_label"])] if len(codes) == 2 else 1
+    return Predictions(y, rows.matrix(columns), positive, job.spec.get("threshold"))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _class_label(value: str | float | bool) -> str:
+    """Spell a class as the names of the probability columns do."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) else as_text(Column("number", np.array([float(value)]))).levels[0]
 
 
 def _cv(job: Scored) -> CrossValidation:

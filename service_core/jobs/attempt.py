@@ -18,6 +18,7 @@ from service_core.pipeline.spec import read_spec
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.jobs import job_folder
+from service_core.storage.outputs import row_hashes_key
 from service_core.storage.tables import save_table
 from service_core.study.planning import make_plan
 from service_core.study.run import Progress, run_study, run_tasks
@@ -87,6 +88,8 @@ def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, proc
     documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.sketches}
     for name, document in documents.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
+    if finished.training_rows:
+        job.files.put(row_hashes_key(folder), finished.training_rows.to_bytes())
     return AttemptResult(finished.spec.model_dump_json(), job.files.size_of(folder))
 
 

@@ -13,8 +13,10 @@ from service_core.formats.values.cells import as_text
 from service_core.metrics import Predictions, score
 from service_core.pipeline.drift import check_columns
 from service_core.pipeline.expectations import have_passed
-from service_core.pipeline.predicting import run_model, target_of
+from service_core.pipeline.predicting import model_of, run_model, target_of
+from service_core.pipeline.replay import NewRows
 from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.training_rows import TrainingRows, find_overlap, needs_every_column, overlap_notices
 from service_core.problems import counted, listed, notice, quoted
 from service_core.table import Array, Table
 
@@ -32,17 +34,21 @@ class LabelledRows(NamedTuple):
     notices: list[Notice]
 
 
-def check(pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions) -> BatchCheck:
+def check(
+    pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions, training_rows: TrainingRows | None = None
+) -> BatchCheck:
     """Compare new rows with the training rows, and score the model on those that have the target."""
-    new = pipeline.read(raw, options, enforce=False)
+    new = pipeline.read(raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=False)
     labelled = labelled_rows(pipeline, new.rows)
     notices = new.notices + labelled.notices
     scores = covered = None
     if pipeline.model and len(labelled.positions):
-        predicted = run_model(pipeline, pipeline.step_inputs(new.aligned).take(labelled.positions)).values
-        scores = score(Predictions(labelled.y, predicted, pipeline.model.positive, pipeline.model.threshold))
-        covered = coverage(pipeline, labelled.y, predicted)
-        notices += coverage_notices(covered, len(predicted), "these rows")
+        predictions = predictions_for(pipeline, new, labelled)
+        scores = score(predictions)
+        covered = coverage(pipeline, labelled.y, predictions.predicted)
+        notices += coverage_notices(covered, len(labelled.y), "these rows")
+    if pipeline.model:
+        notices += overlap_notices(find_overlap(training_rows, new.aligned), is_scored=scores is not None)
     return BatchCheck(
         rows=len(new.rows),
         passed=have_passed(new.expectations),
@@ -53,6 +59,13 @@ def check(pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions) -> B
         coverage=covered,
         warnings=notices,
     )
+
+
+def predictions_for(pipeline: FittedPipeline, new: NewRows, labelled: LabelledRows) -> Predictions:
+    """Predict the labelled rows, in the form that the metrics take."""
+    model = model_of(pipeline)
+    predicted = run_model(pipeline, pipeline.step_inputs(new.aligned).take(labelled.positions)).values
+    return Predictions(labelled.y, predicted, model.positive, model.threshold)
 
 
 def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:

@@ -59,13 +59,17 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     return replace(rows, target=y), notices
 
 
-def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
+def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
+    """Return a stored dataset's cells as they were sent, to be typed again, with the options of its upload."""
     read = dataset.summary.read
     sent = dataset.as_sent or AsSent({}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values))
     cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
     declared: dict[str, ColumnSchema] = {column.name: column for column in dataset.summary.columns}
-    raw = RawTable(cells, len(dataset.table), read, declared=declared)
+    return RawTable(cells, len(dataset.table), read, declared=declared), sent.options
 
+
+def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
+    raw, upload_options = as_raw_table(dataset)
     roles = prepared.roles
     formulas = prepared.spec.derive
     schemas = [_with_proven_day_order(each, raw) for name, each in prepared.schemas.items() if name not in formulas]
@@ -76,7 +80,7 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
     expected = Expected(schemas, required, checked, roles.ids, note_columns(prepared.table), ranges)
     sources = prepared.table.only(sources_of(formulas))
     spellings = FittedSteps({name: sources[name].seen_levels() for name in sources.names_of("category")})
-    options = NewRowsOptions(**sent.options.model_dump(include=set(ReadOptions.model_fields)), on_invalid="missing")
+    options = NewRowsOptions(**upload_options.model_dump(include=set(ReadOptions.model_fields)), on_invalid="missing")
     preparation = Preparation(
         expected,
         prepared.repairs,

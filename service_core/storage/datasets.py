@@ -1,6 +1,7 @@
 """Datasets in the database."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from service_core.documents.datasets import DatasetSummary
 from service_core.formats.dataset import Dataset
 from service_core.problems import Problem
 from service_core.storage import owners, records
-from service_core.storage.database import purge_deleted
+from service_core.storage.database import OUTAGES, purge_deleted
 from service_core.storage.files import Files
 from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, datasets, jobs
@@ -88,6 +89,12 @@ def lock_for_job(connection: sa.Connection, owner: str, dataset_id: str) -> None
     touch = datasets.update().where(is_owned(datasets, owner, dataset_id)).values(used_at=time.time())
     if not connection.execute(touch).rowcount:
         raise not_found("dataset", dataset_id)
+
+
+def mark_as_used(engine: sa.Engine, owner: str, dataset_id: str) -> None:
+    """Restart a dataset's retention period. Reading it must still work if the database cannot be written."""
+    with suppress(*OUTAGES), engine.begin() as connection:
+        lock_for_job(connection, owner, dataset_id)
 
 
 def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:

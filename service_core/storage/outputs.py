@@ -33,6 +33,20 @@ def outputs_folder(job: Record) -> str:
     raise Problem("no_result", detail, status=409)
 
 
+def row_hashes_key(folder: str) -> str:
+    return f"{folder}/training_rows.bin"
+
+
+def read_row_hashes(files: Files, folder: str) -> bytes | None:
+    """Read the hashes of a job's training rows. A job without a target, or of an earlier release, has none."""
+    try:
+        return files.get(row_hashes_key(folder))
+    except Problem as problem:
+        if problem.details.code != "not_found":
+            raise
+        return None
+
+
 @dataclass(frozen=True)
 class Outputs:
     files: Files

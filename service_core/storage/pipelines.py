@@ -1,6 +1,7 @@
 """Named pipelines in the database. A name points at one of its versions, which never change."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -25,6 +26,12 @@ _METADATA = sa.select(
 # Built once: constructing a query costs more than running it.
 _CURRENT = _METADATA.where(_OF_NAME, _IS_CURRENT)
 _NUMBERED = _METADATA.where(_OF_NAME, versions.c.version == sa.bindparam("number"))
+
+
+class NewVersion(NamedTuple):
+    pipeline: str  # as JSON
+    job_id: str | None = None  # None for an import
+    row_hashes: bytes | None = None
 
 
 class NameUpdate(NamedTuple):
@@ -56,6 +63,18 @@ def find(engine: sa.Engine, owner: str, name: str, version: int | None = None) -
         return _require(connection, owner, name, version)
 
 
+def find_if_exists(engine: sa.Engine, owner: str, name: str) -> Record | None:
+    with engine.connect() as connection:
+        return _find(connection, owner, name)
+
+
+def row_hashes(engine: sa.Engine, record: Record) -> bytes | None:
+    query = sa.select(versions.c.row_hashes).where(_OF_NAME, versions.c.id == record.id)
+    with engine.connect() as connection:
+        stored: bytes | None = connection.scalar(query, {"owner": record.owner, "name": record.name})
+        return stored
+
+
 def document(engine: sa.Engine, record: Record) -> bytes:
     query = sa.select(versions.c.pipeline).where(_OF_NAME, versions.c.id == record.id)
     with engine.connect() as connection:
@@ -80,21 +99,34 @@ def list_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
 
 
 def put(
-    engine: sa.Engine, owner: str, name: str, pipeline: str, job_id: str | None, quota_mb: float | None
+    engine: sa.Engine,
+    owner: str,
+    name: str,
+    new: NewVersion,
+    quota_mb: float | None = None,
+    may_replace: Callable[[Record | None], bool] = lambda current: True,
 ) -> NameUpdate:
-    """Setting a name to what it already holds makes no new version, so a request can be repeated."""
+    """Add a version and point the name at it.
+
+    Setting a name to what it already holds adds no version, so a request can be repeated. `may_replace` is called
+    under the lock with the current version, so that a caller can insist on the one that it has checked.
+    """
     key = {"owner": owner, "name": name}
     with owners.locked(engine, owner) as connection:
         previous = _find(connection, owner, name)
-        if previous and previous.job_id == job_id:
-            is_same = sa.select(versions.c.pipeline == pipeline).where(_OF_NAME, versions.c.id == previous.id)
+        if previous and previous.job_id == new.job_id:
+            is_same = sa.select(versions.c.pipeline == new.pipeline).where(_OF_NAME, versions.c.id == previous.id)
             if connection.scalar(is_same, key):
                 return NameUpdate(previous, previous)
+        if not may_replace(previous):
+            detail = f"Another request changed {quoted(name)} while this version was checked. Send the request again."
+            raise Problem("name_moved", detail, status=409)
         count = connection.scalar(sa.select(sa.func.count()).where(_OF_NAME), key) or 0
         require_at_most(count + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", "")
         number = _highest_number(connection, owner, name) + 1
-        fields = {"id": new_id(), "job_id": job_id, "created_at": time.time(), "stored_bytes": len(pipeline)}
-        connection.execute(versions.insert().values(**key, **fields, version=number, pipeline=pipeline))
+        n_bytes = len(new.pipeline) + len(new.row_hashes or b"")
+        fields = {"id": new_id(), "version": number, "created_at": time.time(), "stored_bytes": n_bytes}
+        connection.execute(versions.insert().values(**key, **fields, **new._asdict()))
         owners.require_within_quota(connection, owner, quota_mb)
         return NameUpdate(_set_current(connection, owner, name, number), previous)
 

@@ -21,6 +21,7 @@ from service_core.evaluation.search.selection import Search
 from service_core.pipeline.fixes import with_complete_fixes
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
+from service_core.pipeline.training_rows import TrainingRows
 from service_core.profile.findings import find_data_problems
 from service_core.report.wording import headline, target_unit
 from service_core.study.final_fit import FinalFit, SaveTable, calibrated, fit_final, within_size_limit
@@ -42,6 +43,7 @@ class Finished:
     result: JobResult
     pipeline: FittedPipeline
     sketches: Sketches
+    training_rows: TrainingRows | None  # None without a target
 
 
 def run_study(
@@ -85,7 +87,9 @@ def run_study(
         if plan.spec.target:
             save("predictions", held_out_table(plan, parts, out_of_fold, final.test_predictions))
         plots = sketches(parts, out_of_fold, final.distributions, final.categories)
-        return Finished(winner.spec, result, pipeline, plots)
+        separate_test = parts.test if parts.is_test_separate else None
+        training_rows = TrainingRows.of(pipeline, parts.train, separate_test) if plan.spec.target else None
+        return Finished(winner.spec, result, pipeline, plots, training_rows)
 
 
 def _data_notices(plan: Plan, winner: Candidate) -> list[Notice]:

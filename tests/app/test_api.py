@@ -98,7 +98,7 @@ def test_a_name_is_set_repointed_and_deleted(api, job):
     assert ok(api.post("/v1/pipelines/live/transform", content=CSV))["columns"] == ["id", "age"]
     exported = ok(api.get(job["links"]["pipeline"]))
     refused(api.put("/v1/pipelines/live", json=exported | {"outputs": []}), 422, "/outputs")
-    ok(api.put("/v1/pipelines/live", json=exported), 200)
+    ok(api.put("/v1/pipelines/live?force=true", json=exported), 200)
     assert ok(api.post("/v1/pipelines/live/transform", content=CSV)) == ok(
         api.post(job["links"]["transform"], content=CSV)
     )

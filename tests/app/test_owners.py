@@ -65,6 +65,8 @@ def test_another_owners_id_is_of_no_use_in_a_body_or_an_option(keyed_api, job, l
         ("POST", "/v1/jobs", own_dataset | {"test_dataset_id": job["dataset_id"]}),
         ("PUT", "/v1/pipelines/taken", {"job_id": job["id"]}),
         ("PUT", "/v1/pipelines/private", {"version": 1}),
+        ("PUT", "/v1/pipelines/taken", {"job_id": labs_job["id"], "if_better": {"dataset_id": job["dataset_id"]}}),
+        ("POST", f"/v1/jobs/{labs_job['id']}/predict?dataset_id={job['dataset_id']}", None),
         ("GET", f"/v1/jobs/{labs_job['id']}/comparison?with={job['id']}", None),
     ]
     for method, url, body in requests:

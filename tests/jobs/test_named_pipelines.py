@@ -20,7 +20,9 @@ def owner(request):
 
 def put(engine, owner, *documents):
     """Add a version to the name `churn` for each document, and return their numbers."""
-    return [pipelines.put(engine, owner, "churn", document, None, None).current.version for document in documents]
+    return [
+        pipelines.put(engine, owner, "churn", pipelines.NewVersion(document)).current.version for document in documents
+    ]
 
 
 def test_the_list_has_only_the_owners_names(engine, owner):
@@ -61,3 +63,12 @@ def test_the_current_version_cannot_be_deleted(engine, owner):
     put(engine, owner, "a")
     with refusal("current", status=409):
         pipelines.delete(engine, owner, "churn", 1)
+
+
+def test_a_name_that_moved_since_it_was_checked_stays(engine, owner):
+    put(engine, owner, "a")
+    checked = pipelines.find(engine, owner, "churn")
+    put(engine, owner, "b")
+    with refusal("name_moved", status=409):
+        pipelines.put(engine, owner, "churn", pipelines.NewVersion("c"), None, lambda now: now.id == checked.id)
+    assert [record.version for record in pipelines.list_versions(engine, owner, "churn")] == [2, 1]

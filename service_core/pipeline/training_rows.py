@@ -1,0 +1,150 @@
+"""Hashes of a model's training rows, which tell whether a batch holds rows that the model has already seen.
+
+They are stored beside a job and a named version. They are left out of the export, because anyone who has them can
+test whether a known person was in the training data.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from service_core.documents.notices import Notice
+from service_core.pipeline.saved import FittedPipeline
+from service_core.problems import counted, listed, notice
+from service_core.steps.duplicates import repeats_are_ordinary
+from service_core.table import Array, Column, Table
+
+# Columns identify the rows if at most this share of the training rows equal another one in all of them.
+_MAX_REPEATED_SHARE = 0.01
+_SIGNIFICANCE = 0.01  # at which a number of matching rows counts as more than chance
+# Saving and reading a file can change the last digits of a decimal. Dropping 20 of 52 bits keeps nine digits.
+_DROPPED_BITS = np.uint64(20)
+_MISSING = np.uint64(2**64 - 1)
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    columns: list[str]  # those that were hashed; empty if even whole rows repeat by chance
+    hashes: Array  # sorted and distinct
+    chance: float  # the probability that an unseen row equals a training row anyway
+    test_rows_seen: list[int]  # the rows of the job's own test dataset that were trained on
+
+    @classmethod
+    def of(cls, pipeline: FittedPipeline, train: Table, separate_test: Table | None) -> "TrainingRows":
+        """Hash the fewest columns that identify a row, since later batches may lack the others.
+
+        The target comes last. Leaving out rows because of their target would bias the scores of those that remain.
+        """
+        inputs = list(pipeline.required)
+        sent = [column for column in pipeline.inputs if column.name not in (pipeline.derive or {})]
+        with_ids = inputs + [column.name for column in sent if column.role == "id"]
+        without_target = inputs + [column.name for column in sent if column.role != "target"]
+        choices = (inputs, with_ids, without_target, without_target + [column.name for column in sent])
+        for columns in dict.fromkeys(tuple(dict.fromkeys(choice)) for choice in choices):
+            hashes, first, counts = np.unique(hash_rows(train, columns), return_index=True, return_counts=True)
+            # The share of rows that have a twin estimates how often a new row will have one (Good, 1953).
+            repeated_share = float(counts[counts > 1].sum() / len(train))
+            if repeated_share > _MAX_REPEATED_SHARE and repeats_are_ordinary(train.only(columns).take(first)):
+                continue
+            seen = []
+            if separate_test is not None and separate_test.columns.keys() >= set(columns):
+                seen = separate_test.index[_are_among(hash_rows(separate_test, columns), hashes)].tolist()
+            return cls(list(columns), hashes, min(repeated_share, _MAX_REPEATED_SHARE), seen)
+        return cls([], np.empty(0, np.uint64), 1.0, [])
+
+    def to_bytes(self) -> bytes:
+        header = {"columns": self.columns, "chance": self.chance, "test_rows_seen": self.test_rows_seen}
+        return json.dumps(header).encode() + b"\n" + self.hashes.astype("<u8").tobytes()
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "TrainingRows":
+        header, _, hashes = stored.partition(b"\n")
+        return cls(hashes=np.frombuffer(hashes, "<u8"), **json.loads(header))
+
+
+def hash_rows(table: Table, columns: Sequence[str]) -> Array:
+    """Return a 64-bit hash of each row. Stored hashes depend on this function, so its results must never change."""
+    hashes = np.zeros(len(table), np.uint64)
+    for name in columns:
+        hashes = _mix(hashes + _cell_bits(table[name]))
+    return hashes
+
+
+def _are_among(hashes: Array, sorted_hashes: Array) -> Array:
+    positions = sorted_hashes.searchsorted(hashes).clip(max=len(sorted_hashes) - 1)
+    return np.asarray(sorted_hashes[positions] == hashes)
+
+
+def _mix(bits: Array) -> Array:
+    """Scramble 64-bit integers with the SplitMix64 function (Steele, Lea and Flood, 2014)."""
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def _cell_bits(column: Column) -> Array:
+    if column.has_levels:
+        digests = b"".join(
+            hashlib.blake2b(level.encode(errors="replace"), digest_size=8).digest() for level in column.levels
+        )
+        # The code -1 of a missing value reads the last entry.
+        return np.asarray(np.append(np.frombuffer(digests, "<u8"), _MISSING)[column.values])
+    values = column.values + 0.0  # turns -0 into 0
+    exact = values.view(np.uint64)
+    rounded = (exact + (np.uint64(1) << (_DROPPED_BITS - np.uint64(1)))) >> _DROPPED_BITS << _DROPPED_BITS
+    # Whole numbers, such as long ids and timestamps, survive any file format and need all of their digits.
+    return np.where(np.isnan(values), _MISSING, np.where(values == np.floor(values), exact, rounded))
+
+
+class Overlap(NamedTuple):
+    is_seen: Array  # for each row, whether the model was trained on it
+    unchecked: str | None = None  # the reason, if that could not be found out
+
+
+def needs_every_column(pipeline: FittedPipeline, training_rows: TrainingRows | None) -> bool:
+    """Whether finding the overlap takes columns that predicting does not read."""
+    return training_rows is not None and not pipeline.required.keys() >= set(training_rows.columns)
+
+
+def find_overlap(training_rows: TrainingRows | None, rows: Table) -> Overlap:
+    """Find the rows that were trained on. A few matches that chance explains do not count."""
+    none = np.zeros(len(rows), dtype=bool)
+    if training_rows is None:
+        return Overlap(none, "the pipeline was loaded from an export, or fitted before foldwise 0.3")
+    if not training_rows.columns:
+        return Overlap(none, "different rows of this table are often equal by chance. Train with an id column")
+    if absent := [name for name in training_rows.columns if name not in rows.columns]:
+        return Overlap(none, f"it takes {listed(absent)} to tell the rows apart, which this batch lacks")
+    is_seen = _are_among(hash_rows(rows, training_rows.columns), training_rows.hashes)
+    n_seen = int(is_seen.sum())
+    is_beyond_chance = n_seen and scipy.special.bdtrc(n_seen - 1, len(rows), training_rows.chance) <= _SIGNIFICANCE
+    return Overlap(is_seen if is_beyond_chance else none)
+
+
+def unchecked_notice(overlap: Overlap, whose: str) -> Notice:
+    message = (
+        f"Overlap with the training rows of {whose} could not be checked: {overlap.unchecked}. "
+        "If it was trained on some of these rows, its scores are optimistic."
+    )
+    return notice("overlap_unchecked", message, (), "info")
+
+
+def overlap_notices(overlap: Overlap, *, is_scored: bool) -> list[Notice]:
+    """Warn that a checked batch holds training rows, or say that this is not known of rows that were scored."""
+    if overlap.unchecked:
+        return [unchecked_notice(overlap, "the model")] if is_scored else []
+    rows = np.flatnonzero(overlap.is_seen).tolist()
+    if not rows:
+        return []
+    effect = "the scores are optimistic and drift is understated" if is_scored else "drift is understated"
+    message = (
+        f"The model was trained on {len(rows):,} of these {counted(len(overlap.is_seen), 'row')} "
+        f"(rows {listed(rows)}), so {effect}. Leave them out to see how it does on new rows."
+    )
+    return [notice("train_test_overlap", message)]

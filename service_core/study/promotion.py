@@ -1,0 +1,178 @@
+"""Whether one fitted pipeline can replace another: what it would break for callers, and whether it predicts better."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from service_core.documents.checks import VersionComparison
+from service_core.documents.new_rows import NewRowsOptions
+from service_core.documents.notices import Notice
+from service_core.evaluation.paired import paired_difference
+from service_core.formats.raw_table import RawTable
+from service_core.labels import match_names
+from service_core.metrics import Metric, Predictions, metrics_for
+from service_core.pipeline.batch_check import labelled_rows, predictions_for
+from service_core.pipeline.inputs import InputColumn
+from service_core.pipeline.predicting import model_of, target_of
+from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.training_rows import TrainingRows, find_overlap, needs_every_column, unchecked_notice
+from service_core.problems import Problem, counted, did_you_mean, listed, number_in_words, quoted
+from service_core.table import Array
+
+MIN_ROWS = 30  # below this, the interval's normal approximation is too rough to promote on
+_DEFAULT_METRICS = {"regression": "mse", "classification": "brier"}
+_TYPE_NAMES = {"number": "a number", "datetime": "a date", "category": "a category", "text": "text"}
+
+
+class Version(NamedTuple):
+    pipeline: FittedPipeline
+    training_rows: TrainingRows | None
+
+
+def inputs_added(earlier: FittedPipeline, later: FittedPipeline) -> list[str]:
+    """List the columns that only the later pipeline requires. Names match as those of new rows do."""
+    matched = match_names(later.required, earlier.required)
+    return [name for name in later.required if name not in matched]
+
+
+def breaking_changes(current: FittedPipeline, candidate: FittedPipeline) -> list[str]:
+    """Describe each way in which a request that works with the current pipeline would fail or change its meaning."""
+    changes = []
+    if added := inputs_added(current, candidate):
+        changes.append(f"It needs {'a new input' if len(added) == 1 else 'new inputs'}: {listed(added, 10)}.")
+    earlier, later = ({column.name: column for column in each.inputs} for each in (current, candidate))
+    for name, earlier_name in match_names(candidate.required, current.required).items():
+        changes += _input_changes(earlier[earlier_name], later[name])
+    if current.model and not candidate.model:
+        return [*changes, "It has no model, so `predict` would fail."]
+    return changes + _target_changes(current, candidate)
+
+
+def _input_changes(earlier: InputColumn, later: InputColumn) -> list[str]:
+    # Any cell can be read as a label, so only a change to a stricter type makes requests fail.
+    if earlier.type != later.type and later.type in ("number", "datetime"):
+        return [f"It reads {quoted(later.name)} as {_TYPE_NAMES[later.type]}, not as {_TYPE_NAMES[earlier.type]}."]
+    if earlier.unit and later.unit and earlier.unit != later.unit:
+        return [f"It has {quoted(later.name)} in {quoted(later.unit)}, not in {quoted(earlier.unit)}."]
+    return []
+
+
+def _target_changes(current: FittedPipeline, candidate: FittedPipeline) -> list[str]:
+    if current.target_name is None:
+        return []
+    if not candidate.target_name or not match_names([candidate.target_name], [current.target_name]):
+        new_target = f"the target {quoted(candidate.target_name)}" if candidate.target_name else "no target"
+        return [f"It has {new_target}, where the current one has {quoted(current.target_name)}."]
+    if not current.model or not candidate.model:
+        return []
+    earlier, later = target_of(current), target_of(candidate)
+    if earlier.task != later.task:
+        return [f"Its task is {later.task}, not {earlier.task}."]
+    if earlier.task == "regression":
+        return _input_changes(*(next(c for c in each.inputs if c.role == "target") for each in (current, candidate)))
+    # Comparing the spelling tells the boolean True from the number 1 and from the label 'true'.
+    before, after = earlier.output_classes.to_list(), later.output_classes.to_list()
+    return [] if repr(before) == repr(after) else [f"Its classes are {listed(after, 20)}, not {listed(before, 20)}."]
+
+
+def chosen_metric(pipeline: FittedPipeline, name: str | None) -> tuple[str, Metric]:
+    """Look a metric up for a pipeline's task. The default is the loss that a search minimises."""
+    task = target_of(pipeline).task
+    name = name or _DEFAULT_METRICS[task]
+    metrics = metrics_for(task)
+    if name not in metrics:
+        detail = f"There is no metric {quoted(name)} for {task}. {did_you_mean(name, metrics)}"
+        raise Problem("invalid_request", detail, pointer="/if_better/metric")
+    return name, metrics[name]
+
+
+class _ScoredRows(NamedTuple):
+    positions: Array  # of the rows that have a target
+    predictions: Predictions
+    is_seen: Array  # for each of all rows
+    notices: list[Notice]
+
+
+def compare_versions(
+    current: Version, candidate: Version, raw: RawTable, options: NewRowsOptions, metric_name: str | None
+) -> VersionComparison:
+    """Score both models on the labelled rows that neither was trained on, and test whether the candidate is better."""
+    metric_name, metric = chosen_metric(candidate.pipeline, metric_name)
+    _require_same_target(current.pipeline, candidate.pipeline)
+    # Only the candidate's expectations are enforced: the current version's may be just what has gone out of date.
+    ours = _score_rows(candidate, raw, options, "the candidate", enforce=True)
+    theirs = _score_rows(current, raw, options, "the current version", enforce=False)
+    labelled = np.intersect1d(ours.positions, theirs.positions)
+    rows = labelled[~(ours.is_seen | theirs.is_seen)[labelled]]
+    if len(rows) < MIN_ROWS:
+        detail = (
+            f"A comparison needs {MIN_ROWS} rows that have the target {quoted(candidate.pipeline.target_name)} and "
+            f"that neither version was trained on. Of these {counted(raw.n_rows, 'row')}, {len(labelled):,} have the "
+            f"target, and {len(labelled) - len(rows):,} of those were trained on. Keep recent rows out of training."
+        )
+        raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
+    new = ours.predictions.take(ours.positions.searchsorted(rows))
+    old = _about_the_same_class(theirs.predictions.take(theirs.positions.searchsorted(rows)), new)
+    paired = paired_difference(metric, new, old)
+    interval = paired.interval
+    return VersionComparison(
+        metric=metric_name,
+        candidate=metric.of(new),
+        current=metric.of(old),
+        difference=paired.difference,
+        interval=interval,
+        better=interval is not None and (interval[0] > 0 if metric.higher_is_better else interval[1] < 0),
+        rows=len(rows),
+        rows_trained_on=len(labelled) - len(rows),
+        warnings=ours.notices + theirs.notices,
+    )
+
+
+def _require_same_target(current: FittedPipeline, candidate: FittedPipeline) -> None:
+    causes = _target_changes(current, candidate) if current.model else ["The current version has no model."]
+    if causes:
+        detail = f"The candidate's predictions cannot be compared with the current version's. {causes[0]}"
+        raise Problem("not_comparable", detail, pointer="/if_better")
+
+
+def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose: str, *, enforce: bool) -> _ScoredRows:
+    pipeline, training_rows = version
+    model_of(pipeline)
+    try:
+        new = pipeline.read(raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=enforce)
+    except Problem as problem:
+        raise problem.at("/if_better/dataset_id", f"The rows cannot be scored by {whose}. ") from None
+    labelled = labelled_rows(pipeline, new.rows)
+    if not len(labelled.positions):
+        detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
+        raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
+    overlap = find_overlap(training_rows, new.aligned)
+    notices = labelled.notices if enforce else []
+    notices += [unchecked_notice(overlap, whose)] if overlap.unchecked else []
+    return _ScoredRows(labelled.positions, predictions_for(pipeline, new, labelled), overlap.is_seen, notices)
+
+
+def _about_the_same_class(predictions: Predictions, like: Predictions) -> Predictions:
+    """Adopt the other model's positive class and costs, and keep this model's own decisions.
+
+    The default positive class is the rarer one, which can change from one training set to the next.
+    """
+    threshold = predictions.threshold
+    if threshold is not None and predictions.positive != like.positive:
+        threshold = 1 - threshold
+    return replace(like, y=predictions.y, predicted=predictions.predicted, threshold=threshold)
+
+
+def describe(comparison: VersionComparison) -> str:
+    """Put a comparison's figures into a sentence."""
+    if comparison.candidate is None or comparison.current is None:
+        return f"`{comparison.metric}` is undefined on these rows. Choose another metric, or use more rows."
+    scores = (
+        f"On {counted(comparison.rows, 'row')}, its `{comparison.metric}` is {number_in_words(comparison.candidate)}, "
+        f"against {number_in_words(comparison.current)} for the current version."
+    )
+    if comparison.interval is None:
+        return scores
+    low, high = map(number_in_words, comparison.interval)
+    return f"{scores} The 95% interval of the difference runs from {low} to {high}."
