@@ -133,6 +133,7 @@ def test_times_of_day_and_durations_are_quantities(cells, values, unit):
         ["3室1厅", "2室2厅"],
         ["0", "1", "2", "3+", "3+", "0"],
         ["1. Yes", "2. No", "1. Yes"],
+        ["1. Yes"] * 8 + ["2. Yes", "1"],
         ["non-stop", "1 stop", "2 stops", "1 stop"],
         ["Studio", "1 bed", "2 bed", "3 bed"],
         ["2. Middle Atlantic"],

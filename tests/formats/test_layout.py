@@ -30,6 +30,13 @@ CASES = {
         AD_HEADER, [], ADS,
         ["Total: Ads, --, --,1280,127.8", "Total: Account, --, --,1999,300", "Total: Display, --,Display,0,0"],
     ),
+    "more totals than rows": (AD_HEADER, [], ADS[:1], [f"Total: {part}, --, --,410,52.5" for part in ("Ads", "All")]),
+    "a total of distinct visitors": (
+        "page,visitors,views,cost", [",900,1553,77.35"], ["a,500,811,40.15", "b,420,602,30.1", "c,110,140,7.1"], []
+    ),
+    "facts over one series": (
+        "day,rate", [",Reference rate", "Decimals,4", "Unit,one"], [day[:12] for day in DAYS], [",Source: a bank"]
+    ),
     "totals of groups alone": (AD_HEADER, [], ADS, ["Total: Search,,Search,1130,83.7", "Total: Video,,Video,150,44.1"]),
     "a total and statistics": (VIDEO_HEADER, [], VIDEOS, ["Total,,1530,154.1,", "Min,,150,26.3,2.2", "Count,,4,4,4"]),
     "unlabelled extremes": (DAY_HEADER, [], DAYS, [",,", ",6,1.3", ",27,26.0"]),
@@ -100,6 +107,7 @@ def test_rows_that_may_be_data_are_kept(name):
     [
         (KEPT["a sum in one column of two"], "total_kept"),
         ([VIDEO_HEADER, "Total,,99,15,3.9", *VIDEOS], "total_kept"),
+        ([VIDEO_HEADER, *VIDEOS, ",,2999,215,3.9"], "total_kept"),
         (KEPT["one bad cell after an empty line"], "row_kept"),
         (["site,count,price", "Ann,unknown,not measured", *NAMED], "row_kept"),
         (["site,count,price", *NAMED, "Signed off"], "row_kept"),

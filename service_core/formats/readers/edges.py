@@ -46,12 +46,13 @@ def count_leading_notes(rows: Sequence[Row], header: Row, shape: Shape) -> int:
     """Count the rows between the header and the data. `rows` are the non-empty rows under the header."""
     count = 0
     for position, row in enumerate(rows[: min(_MOST_LEADING_NOTES, len(rows) - 1)]):
-        if _is_leading_note(row, header, shape, follows_note=0 < count == position) or (
-            _is_above_empty_line(rows, position) and shape.kinds and not shape.fit(row).good
-        ):
+        has_no_fitting_cell = bool(shape.kinds) and not shape.fit(row).good
+        is_set_apart = has_no_fitting_cell and _is_above_empty_line(rows, position)
+        is_labelled_fact = 0 in shape.kinds and kind_of(row.cell(0)) == "word"  # such as `Series id,1234` above dates
+        if is_set_apart or _is_leading_note(row, header, shape, follows_note=0 < count == position):
             count = position + 1
-        elif 0 not in shape.kinds or kind_of(row.cell(0)) != "word":
-            # Only a labelled fact, such as `Series id,1234` above dates, can stand above a later row that is skipped.
+        elif not (has_no_fitting_cell or is_labelled_fact):
+            # Rows of those two kinds prove nothing themselves, but are skipped if a sure note follows them.
             break
     return count
 
@@ -59,10 +60,11 @@ def count_leading_notes(rows: Sequence[Row], header: Row, shape: Shape) -> int:
 def _is_leading_note(row: Row, header: Row, shape: Shape, *, follows_note: bool) -> bool:
     if is_horizontal_rule(row) or is_row_of_units(row, shape) or _describes_columns(row, header, shape):
         return True
-    # Directly under another such row, less evidence is enough.
+    # One bad cell is enough directly under another such row, or if the row also lacks the date that all others have.
     good, bad = shape.fit(row)
     may_be_record = _has_own_name(row, shape) and len(_misplaced_words(row, shape)) < 2
-    return follows_note and bad > 0 and not good and not may_be_record
+    lacks_date = shape.kinds.get(0) == "date" and 0 in shape.never_blank and not row.cell(0)
+    return (follows_note or lacks_date) and bad > 0 and not good and not may_be_record
 
 
 def _is_above_empty_line(rows: Sequence[Row], position: int) -> bool:
@@ -144,12 +146,12 @@ def _is_stray_text(row: Row, shape: Shape) -> bool:
 
 
 def _reads_like_note(row: Row, shape: Shape) -> bool:
-    first = row.cell(0)
+    first = row.cell(0) or row.cell(1)
     if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.fit(row).good:
         return False
     # In a column of names, only a sentence stands out from a record whose other cells are missing.
     is_sentence = first.count(" ") > 4 or first.endswith(".") or ":" in first
-    is_misplaced = 0 in shape.kinds or (len(row.cells) < shape.width and is_sentence)
+    is_misplaced = bool(row.cell(0)) and (0 in shape.kinds or (len(row.cells) < shape.width and is_sentence))
     return _NOTE_START.match(first) is not None or (is_misplaced and first.count(" ") >= 2)
 
 

@@ -5,7 +5,7 @@ total and sums some rows. Matching a mean, a minimum or a maximum is never enoug
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -35,13 +35,14 @@ _CHANCE_IF_MARKED = 1e-2
 _CHANCE_AT_END = 1e-3
 _CHANCE_INSIDE = 1e-5
 
-_TOTAL = "(grand |sub-? ?)?total(s|e|es|t)?|totaal|sum|summe|gesamt(summe|ergebnis)?|insgesamt|итого|всего"
+_OTHER_WORDS = "sum|summe|suma|somme|gesamt(summe|ergebnis)?|insgesamt|toplam|razem|celkem|итого|итоговое|всего"
+_TOTAL = f"(grand |sub-? ?)?total(s|e|es|t)?|totaal|{_OTHER_WORDS}"
 _CJK_TOTAL = "合计|总计|小计|合計|総計|小計|합계"
 _TOTAL_LABEL = re.compile(
     rf"(?i)({_TOTAL})([ :(].{{0,60}})?|.{{1,60}} (sub-?)?total|all|overall|.{{0,20}}({_CJK_TOTAL})"
 )
 # A looser pattern that Arrow compiles quickly, to find the cells worth testing.
-_MAY_BE_TOTAL_LABEL = rf"(?i)tota[la]|^ *(summ?e?\b|(ins)?gesamt|(over)?all *$|итого|всего)|{_CJK_TOTAL}"
+_MAY_BE_TOTAL_LABEL = rf"(?i)tota[la]|^ *({_OTHER_WORDS}|(over)?all)([ :(]|$)|{_CJK_TOTAL}"
 _MAY_BE_A_NAME = re.compile(rf"(?i)({_TOTAL}) \w.*|all|overall")  # as in the film Total Recall
 _STATISTIC_LABEL = re.compile(r"(?i)(average|mean|avg|median|min(imum)?|max(imum)?|count|std|sd)\b.{0,20}")
 _MEAN_LABEL = re.compile(r"(?i)average|mean|avg")
@@ -63,7 +64,8 @@ class _Sums(NamedTuple):
 
 def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
     """Compare a row with the rows in `parts`, which has one column for each of the row's numbers."""
-    chances: list[tuple[Array, float]] = []
+    summed: list[tuple[Array, float]] = []  # for each column that adds up: its parts' shares, and their precision
+    chance = 1.0
     n_within_range = n_contradicting = 0
     for value, column in zip(total.tolist(), parts.T, strict=True):
         present = column[~np.isnan(column)]
@@ -73,15 +75,17 @@ def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
         # Beside one huge part, any others would seem to add up, so only parts above the tolerance count.
         n_parts = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING, 0.1 / len(present)))
         if value and error <= _ROUNDING * abs(value) and n_parts >= fewest_parts:
+            step = _resolution(present) / abs(value)
             shares = np.nan_to_num(column) / value
-            if not any(np.allclose(shares, other, rtol=0.02, atol=0.002 * abs(other).max()) for other, _ in chances):
-                chances.append((shares, (2 * error + _resolution(present)) / abs(value)))
+            if not any(abs(shares - other).max() <= (step + other_step) / 2 for other, other_step in summed):
+                summed.append((shares, step))
+                chance *= 2 * error / abs(value) + step
         elif present.min() <= value <= present.max():
             n_within_range += present.min() < present.max()
         else:
             is_row_number = len(present) > 2 and np.median(np.diff(present)) == 1
             n_contradicting += error > 0.02 * abs(value) and not is_row_number
-    return _Sums(len(chances), float(np.prod([chance for _, chance in chances])), n_within_range, n_contradicting)
+    return _Sums(len(summed), chance, n_within_range, n_contradicting)
 
 
 def _resolution(values: Array) -> float:
@@ -140,11 +144,21 @@ class _Search:
         suspects = zip(np.flatnonzero(is_suspect).tolist(), cells, strict=True)
         return {position: cell for position, cell in suspects if _TOTAL_LABEL.fullmatch(cell)}
 
+    @cached_property
+    def _key_columns(self) -> list[int]:
+        """The columns of labels and dates that the data rows fill, judged on rows from the middle of the table."""
+        parts = np.flatnonzero(self.is_part)
+        inner = parts[1:-1] if len(parts) > 2 else parts
+        start = max(0, len(inner) - _NEIGHBOURS) // 2
+        rows = [self.grid.row(position) for position in inner[start : start + _NEIGHBOURS].tolist()]
+        columns = [column for column in self.shape.counts if self.shape.kinds.get(column) != "number"]
+        return [column for column in columns if rows and all(kind_of(row.cell(column)) != "missing" for row in rows)]
+
     def is_marked(self, position: int) -> bool:
         """Whether a row differs from data in more than its numbers: it lacks a key, or has an unusual label."""
         row = self.grid.row(position)
         label = self.labels.get(position)
-        lacks_key = any(kind_of(row.cell(column)) == "missing" for column in self.shape.key_columns)
+        lacks_key = any(kind_of(row.cell(column)) == "missing" for column in self._key_columns)
         is_misplaced = any(row.cell(column) == label for column in self.shape.kinds)
         return lacks_key or is_misplaced or ":" in (label or "")
 
@@ -168,7 +182,18 @@ class _Search:
                 if len(parts) == 1 and _equals_where_present(self.numbers[position], parts[0]):
                     copies_of_one_row.add(position)
         # The subtotal of a single row equals that row. That is believed only where other totals add up.
-        return found | copies_of_one_row if found else found
+        return self._whole_categories(found | copies_of_one_row) if found else found
+
+    def _whole_categories(self, totals: set[int]) -> set[int]:
+        """Where one label recurs, as Total does beside Male and Female, treat all of its rows alike."""
+        by_label = defaultdict(set)
+        for position, label in self.labels.items():
+            by_label[label].add(position)
+        for positions in by_label.values():
+            if len(positions) > 2:
+                adds_up = len(positions & totals) >= 0.9 * len(positions)
+                totals = totals | positions if adds_up else totals - positions
+        return totals
 
     @cached_property
     def n_parts(self) -> int:
@@ -216,14 +241,19 @@ class _Search:
         if _STATISTIC_LABEL.fullmatch(label):
             # Max may be a person, and the oldest one.
             return bool(_MEAN_LABEL.match(label) or self.is_marked(position)) and _is_statistic(values, parts)
-        # Exports that list only their top rows still give the total of all rows, which exceeds the sum.
-        sums = np.nansum(parts, axis=0)
-        return len(parts) > 1 and self.is_marked(position) and bool(((values >= sums) & (sums > 0)).any())
+        return self.is_marked(position) and self.covers_the_rest(position)
+
+    def covers_the_rest(self, position: int) -> bool:
+        """Whether a row is at least the sum of the data rows. An export of the top rows still has the total of all."""
+        is_other = self.is_part.copy()
+        is_other[position] = False
+        values, sums = self.numbers[position], np.nansum(self.numbers[is_other], axis=0)
+        return bool(is_other.any() and (((values >= sums) & (sums > 0)).any() or _equals_where_present(values, sums)))
 
     def unlabelled_total(self, is_part: Array) -> tuple[int, bool] | None:
         """Find a row that sums all the others whatever it is called, and say whether the evidence is enough."""
         rows = np.flatnonzero(is_part)
-        if len(rows) < 4 or not (self.is_short or self._has_large_end(int(rows[0]), int(rows[-1]))):
+        if len(rows) < 3 or not self.is_worth_parsing:
             return None
         numbers = self.numbers[rows]
         # A total is half of its column's sum, which finds every candidate in one pass.
@@ -234,22 +264,34 @@ class _Search:
             return None
         best = int(is_half.sum(axis=1).argmax())
         position = int(rows[best])
-        sums = _compare(numbers[best], np.delete(numbers, best, axis=0), 3 if len(self.summed) > 1 else 4)
         is_marked = self.is_marked(position)
-        is_at_end = best in (0, len(rows) - 1)
-        worth_a_warning = _CHANCE_IF_MARKED if is_at_end else _CHANCE_INSIDE
-        if not sums.n_columns or sums.n_contradicting or sums.chance > worth_a_warning:
+        fewest_parts = 2 if is_marked else 3 if len(self.summed) > 1 else 4
+        sums = _compare(numbers[best], np.delete(numbers, best, axis=0), fewest_parts)
+        worth_a_warning = _CHANCE_IF_MARKED if best in (0, len(rows) - 1) else _CHANCE_INSIDE
+        # A count of distinct visitors is below the sum of its parts, so a minority of columns may disagree.
+        if sums.n_columns <= sums.n_contradicting or sums.chance > worth_a_warning:
             return None
         # With one sum beside ordinary values, the row may be a record that is simply very large.
-        is_ordinary_elsewhere = sums.n_columns == 1 and sums.n_within_range > 0
-        return position, is_marked or (sums.chance <= _CHANCE_AT_END and not is_ordinary_elsewhere)
+        is_in_doubt = sums.n_contradicting > 0 or (sums.n_columns == 1 and sums.n_within_range > 0)
+        return position, is_marked or (sums.chance <= _CHANCE_AT_END and not is_in_doubt)
 
-    def _has_large_end(self, first: int, last: int) -> bool:
-        """Whether the first or the last row exceeds the sum of its neighbours somewhere, as a total must."""
-        if last - first < _NEIGHBOURS:
+    @cached_property
+    def is_worth_parsing(self) -> bool:
+        """Whether the table is short, or has a first or last row that dwarfs its neighbours, as a total would."""
+        if self.is_short or self.labels:
             return True
-        ends = self._parse(first, _NEIGHBOURS), self._parse(last + 1 - _NEIGHBOURS, _NEIGHBOURS)[::-1]
+        ends = self._parse(0, _NEIGHBOURS), self._parse(len(self.grid) - _NEIGHBOURS, _NEIGHBOURS)[::-1]
         return any((abs(rows[0]) > 10 * np.nansum(abs(rows[1:]), axis=0) + 1).any() for rows in ends)
+
+    def doubt_about_end(self, position: int) -> str | None:
+        """Say why a first or last row that was not proven to be a total may still be one."""
+        label = self.labels.get(position, "")
+        if _TOTAL_LABEL.fullmatch(label) and (self.is_marked(position) or not _MAY_BE_A_NAME.fullmatch(label)):
+            return f"is labelled {quoted(label)}, but its numbers do not sum other rows"
+        has_blank = self.grid.row(position).filled < self.shape.filled and self.n_parts > 3
+        if has_blank and self.is_marked(position) and self.is_worth_parsing and self.covers_the_rest(position):
+            return "lacks a label and is larger than all other rows together, but is not their sum"
+        return None
 
     def statistics_set_apart(self) -> set[int]:
         """Find the rows after a last empty line, if each holds one statistic of the rows above in every column."""
@@ -296,7 +338,7 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     `keep_first` and `keep_last` say that the user has named that row as data. New rows are searched with
     `only_ends`, because callers match the answers to their rows by position.
     """
-    if len(grid) < 3 or "number" not in shape.kinds.values():
+    if len(grid) < 2 or "number" not in shape.kinds.values():
         return []
     search = _Search(grid, shape)
     downwards = range(len(grid))
@@ -319,9 +361,8 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     totals = at_top | at_bottom | (set() if only_ends else totals)
     protected = ({0} | at_top if keep_first else set()) | ({len(grid) - 1} | at_bottom if keep_last else set())
     for position in (0, len(grid) - 1):
-        label = search.labels.get(position, "")
-        if _TOTAL_LABEL.fullmatch(label) and (search.is_marked(position) or not _MAY_BE_A_NAME.fullmatch(label)):
-            doubts[position] = f"is labelled {quoted(label)}, but its numbers do not sum other rows"
+        if position not in totals and (reason := search.doubt_about_end(position)):
+            doubts.setdefault(position, reason)
     notices = [_kept(grid, position, why) for position, why in doubts.items() if position not in totals | protected]
     if len(totals) < len(grid):
         grid.skip(sorted(totals - protected), "totals")

@@ -20,6 +20,7 @@ _SUSPECT_DIGITS = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,}|[0-9]{2,}E[0-9]+)\s*$"
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
 _CHOICES = re.compile(r"[1-9](,[1-9])*")
 _DIGITS_WITH_LETTERS = re.compile(r"(?P<before>[A-Za-z]{0,3})-?(?P<digits>[0-9]{3,})-?(?P<after>[A-Za-z]{0,3})")
+_NUMBERED_LABEL = re.compile(r"[0-9]+\. [^\W\d]")
 _THREE_PAIRS = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _CODE_WORDS = frozenset({"code", "sortcode", "stockcode", "sku", "invoice", "ref", "reference", "no", "nr", "ticket"})
 _FEWEST_CODE_DIGITS = 4  # shorter whole numbers of like length are common among measurements
@@ -84,7 +85,7 @@ def _are_choices(sample: list[str], name: str, conventions: FileConventions) -> 
 
 
 def _are_short_lettered_codes(typed: Typed, sample: list[str]) -> bool:
-    """Recognise a few whole numbers with letters that may not be units, such as 5C and 3F, or `1. North` alone."""
+    """Recognise a few whole numbers with letters that may not be units, such as 5C and 3F, or `1. North`."""
     if typed.parsed.text is None:
         return False
     doubtful = [q for cell in set(sample) if (q := read_quantity(cell)) and q.unit and not is_surely_unit(q.unit)]
@@ -93,7 +94,8 @@ def _are_short_lettered_codes(typed: Typed, sample: list[str]) -> bool:
     if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in doubtful):
         return False
     has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in doubtful)
-    return len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
+    is_numbered_list = any(map(_NUMBERED_LABEL.match, sample))
+    return is_numbered_list or len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
 
 
 def _are_mostly_digit_codes(typed: Typed) -> bool:

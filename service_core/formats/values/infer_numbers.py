@@ -148,7 +148,8 @@ def _are_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) -> bool:
         return True
     if not all(map(units.may_be_status_flag, suffixes.units)):
         return False
-    sure = [unit for unit in suffixes.units if len(unit) == 1 and units.is_status_flag(unit)]
+    has_several = len(suffixes.units) > 1
+    sure = [unit for unit in suffixes.units if units.is_status_flag(unit) and (len(unit) == 1 or has_several)]
     # On whole numbers, 12b and 12 B are more likely addresses or labels.
     has_decimals = any(quantity and quantity.unit and quantity.with_point % 1 for quantity in quantities)
     is_lower_case = any(unit.islower() and unit in suffixes.spaced for unit in sure)
