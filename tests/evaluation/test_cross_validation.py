@@ -9,7 +9,6 @@ from sklearn import model_selection as ms
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.preprocessing import PolynomialFeatures
-from threadpoolctl import threadpool_limits
 
 from tests.support import LABELS, NUMBERS, QUICK, customers, peer, run
 
@@ -167,8 +166,7 @@ def test_boostings_parameters_mean_what_scikit_learns_do(settings):
     table = customers(1500)
     spec = KFOLD | {"target": "spend", "model": {"method": "boosting", "max_iter": 30} | settings}
     model = peer(ensemble.HistGradientBoostingRegressor(max_iter=30, **settings))
-    with threadpool_limits(1):  # OpenMP threads are very slow on a busy machine
-        theirs = ms.cross_val_score(model, table, table.spend, cv=FOLDS, scoring="neg_mean_squared_error")
+    theirs = ms.cross_val_score(model, table, table.spend, cv=FOLDS, scoring="neg_mean_squared_error")
     assert run(table, spec).result.cv.scores["mse"].mean == approx(-theirs.mean(), rel=0.02)
 
 

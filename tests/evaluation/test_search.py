@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -10,52 +12,55 @@ KFOLD = {"features": NUMBERS + LABELS, "split": {"strategy": "kfold"}} | QUICK
 NEIGHBOURS = [1, 5, 21, 120]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        ("spend", "mse", "neg_mean_squared_error"),
-        ("spend", "mae", "neg_mean_absolute_error"),
-        ("spend", "r2", "r2"),
-        ("left", "accuracy", "accuracy"),
-        ("left", "balanced_accuracy", "balanced_accuracy"),
-        ("left", "roc_auc", "roc_auc"),
-        ("left", "log_loss", "neg_log_loss"),
-    ],
-    ids=lambda case: case[1],
-)
-def searches(request):
-    """Our result, the metric, scikit-learn's fitted search, and the sign that turns its scores into ours."""
-    target, metric, scoring = request.param
-    search = {"grid": {"model.n_neighbors": NEIGHBOURS}, "metric": metric}
-    ours = run(TABLE, KFOLD | {"target": target, "model": {"method": "knn"}, "search": search}).result
+SCORERS = {
+    "spend": {"mse": "neg_mean_squared_error", "mae": "neg_mean_absolute_error", "r2": "r2"},
+    "left": {name: name for name in ("accuracy", "balanced_accuracy", "roc_auc")} | {"log_loss": "neg_log_loss"},
+}
+
+
+@cache
+def peer_searches(target):
+    """scikit-learn's `cv_results_` for all metrics at once: on all rows, then on each outer fold's training rows."""
     model = neighbors.KNeighborsRegressor() if target == "spend" else neighbors.KNeighborsClassifier()
     splitter = model_selection.KFold if target == "spend" else model_selection.StratifiedKFold
     grid = {f"{type(model).__name__.lower()}__n_neighbors": NEIGHBOURS}
     folds = splitter(5, shuffle=True, random_state=0)
-    theirs = model_selection.GridSearchCV(peer(model), grid, cv=folds, scoring=scoring).fit(TABLE, TABLE[target])
-    return ours, target, theirs, -1 if scoring.startswith("neg_") else 1
+    search = model_selection.GridSearchCV(peer(model), grid, cv=folds, scoring=SCORERS[target], refit=False)
+    tables = [TABLE, *(TABLE.iloc[train] for train, _ in folds.split(TABLE, TABLE[target]))]
+    return [search.fit(rows, rows[target]).cv_results_ for rows in tables]
+
+
+@pytest.fixture(scope="module", params=[(target, metric) for target in SCORERS for metric in SCORERS[target]], ids=str)
+def searches(request):
+    """Our result, and scikit-learn's: each candidate's score, the winner's position, and the nested fold scores."""
+    target, metric = request.param
+    search = {"grid": {"model.n_neighbors": NEIGHBOURS}, "metric": metric}
+    ours = run(TABLE, KFOLD | {"target": target, "model": {"method": "knn"}, "search": search}).result
+    results = peer_searches(target)
+    sign = -1 if SCORERS[target][metric].startswith("neg_") else 1
+    winner, *fold_winners = (each[f"rank_test_{metric}"].argmin() for each in results)
+    nested = [sign * results[0][f"split{fold}_test_{metric}"][best] for fold, best in enumerate(fold_winners)]
+    return ours, list(sign * results[0][f"mean_test_{metric}"]), winner, nested
 
 
 def test_candidates_score_as_in_scikit_learn(searches):
-    ours, _, theirs, sign = searches
-    assert [each.score for each in ours.search.candidates] == approx(list(sign * theirs.cv_results_["mean_test_score"]))
+    ours, scores, _, _ = searches
+    assert [each.score for each in ours.search.candidates] == approx(scores)
 
 
 def test_the_winner_is_scikit_learns(searches):
-    ours, _, theirs, _ = searches
-    assert ours.search.best == {"model.n_neighbors": NEIGHBOURS[theirs.best_index_]}
+    ours, _, winner, _ = searches
+    assert ours.search.best == {"model.n_neighbors": NEIGHBOURS[winner]}
 
 
 def test_the_jobs_own_scores_are_nested(searches):
-    ours, target, theirs, sign = searches
-    nested = model_selection.cross_val_score(theirs, TABLE, TABLE[target], cv=theirs.cv)
-    assert ours.cv.scores[ours.search.metric].folds == approx(list(sign * nested))
+    ours, _, _, nested = searches
+    assert ours.cv.nested and ours.cv.scores[ours.search.metric].folds == approx(nested)
 
 
-def test_a_difference_interval_is_centred_on_the_gap_to_the_winner(searches):
-    ours, _, theirs, _ = searches
-    first, winner = ours.search.candidates[0], ours.search.candidates[theirs.best_index_]
-    assert np.mean(first.difference_interval) == approx(first.score - winner.score)
+def test_a_difference_interval_is_centred_on_the_difference_from_the_winner(searches):
+    ours, scores, winner, _ = searches
+    assert np.mean(ours.search.candidates[0].difference_interval) == approx(scores[0] - scores[winner])
 
 
 def test_a_tie_goes_to_the_earlier_candidate():
