@@ -35,6 +35,7 @@ WarningCode = Literal[
     "target_leak",
     "possible_groups",
     "time_order",
+    "row_order",
     "expectation_failed",
     # Fitting
     "empty_column",
@@ -48,6 +49,8 @@ WarningCode = Literal[
     # Evaluation
     "nothing_scored",
     "wild_prediction",
+    "biased_total",
+    "class_never_predicted",
     "undefined_score",
     "unstable_interval",
     "candidate_failed",

@@ -195,7 +195,7 @@ _proportion = partial(Metric, task="classification", higher_is_better=True, lowe
 
 METRICS = {
     "mse": _regression_loss("Mean squared error", by_row=lambda p: p.squared_errors),
-    "rmse": _regression_loss("Typical error (RMSE)", formula=_rmse),
+    "rmse": _regression_loss("Root mean squared error", formula=_rmse),
     "mae": _regression_loss("Mean absolute error", by_row=_absolute_errors),
     "r2": Metric(
         "R²", "regression", higher_is_better=True, lowest=-math.inf, highest=1, formula=_r2, needs="targets that vary"

@@ -79,8 +79,8 @@ class Diagnosis(Document):
     reference_error: float
     """The best CV loss among the other fits and the baseline."""
     reference_model: str
-    """The fit with that loss: `linear`, `boosting`, `kernel`, `dummy`, `last_value`; or the job's own pipeline with a
-    `simpler` or `richer` model, or with a change in the step that is named."""
+    """The fit with that loss: `linear`, `boosting`, `kernel`, a baseline's name; or the job's own pipeline with a
+    `simpler` or `richer` model, or with a change in the key that is named."""
 
 
 class BiasVariance(Document):
@@ -117,6 +117,8 @@ class CandidateResult(Document):
     """The decomposition of the candidate's error."""
     difference_interval: list[float] | None = None
     """A corrected 95% interval for the score minus the winner's, fold by fold. If it holds 0, they may be equal."""
+    note: str | None = optional()
+    """For `auto`, why the candidate was ruled out whatever its score."""
     error: ProblemDetails | None = None
     """Why the candidate could not be fitted."""
 
@@ -149,10 +151,12 @@ class SearchResult(Document):
 
 
 class Importance(Document):
-    """How much the model relies on one feature. Features that can stand in for each other share their credit."""
+    """How much the model relies on one feature, or on a set of highly correlated features."""
 
     column: str
     """The feature, as it is in the file or was derived."""
+    permuted_with: list[str] | None = optional()
+    """Other features that are highly correlated with it. They were permuted together, and share this entry."""
     increase: float
     """The rise in the held-out squared error or Brier score when its values are shuffled."""
     interval: list[float] | None

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
+
+BaselineName = Literal["dummy", "last_value", "feature"]
 
 
 class MetricScores(Document):
@@ -20,7 +22,7 @@ class MetricScores(Document):
     """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
     baseline: float | None
     """The mean score of predicting the training mean, or the training class shares. Under a time split, of
-    predicting the last known value if that does better."""
+    repeating the last known value or one feature, if that does better."""
     pooled_baseline: float | None = None
     """The baseline's score on all rows at once."""
     interval: list[float] | None
@@ -107,8 +109,10 @@ class CrossValidation(ClassDetails):
     """The number of folds, over all repeats."""
     nested: bool
     """Whether each fold repeated the search on its own training rows. It is true for a grid, and false for `auto`."""
-    baseline: Literal["dummy", "last_value"] = "dummy"
-    """What the baseline predicts: the training mean or class shares, or the last known value."""
+    baseline: BaselineName = "dummy"
+    """What the baseline predicts: the training mean or class shares, the last known value, or one feature as it is."""
+    baseline_feature: str | None = optional()
+    """The feature that the baseline repeats, such as last week's value."""
     scores: dict[str, MetricScores]
     """Each metric's scores."""
     calibration: list[CalibrationBin] | None = None

@@ -1,6 +1,6 @@
 """Baselines: the predictions that need no model, and that a useful model has to beat.
 
-Each function predicts the validation rows of all folds, concatenated in fold order.
+Each baseline predicts the validation rows of all folds, concatenated in fold order.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from service_core.evaluation.resampling.splits import Folds
 from service_core.models.dummy import dummy_prediction
-from service_core.table import Array
+from service_core.table import Array, Table
 
 
 def dummy_baseline(y: Array, n_classes: int, folds: Folds) -> Array:
@@ -48,3 +48,17 @@ def _last_of_each_series(y: Array, times: Array, series: Array, last_time: int) 
     last = np.full(series.max() + 1, np.nan)
     last[seen] = y[latest_first[first]]
     return last
+
+
+def best_single_feature(features: Table, y: Array, fallback: Array) -> tuple[str, Array] | None:
+    """Return the numeric feature that is nearest to `y` as it is, such as a lag of the target, and its predictions.
+
+    `fallback` is predicted where the feature is missing. Returns None if no feature beats `fallback`.
+    """
+    best = None
+    lowest_loss = ((y - fallback) ** 2).mean()
+    for name in features.names_of("number"):
+        predicted = np.where(features[name].missing(), fallback, features[name].values)
+        if (loss := ((y - predicted) ** 2).mean()) < lowest_loss:
+            best, lowest_loss = (name, predicted), loss
+    return best

@@ -32,6 +32,7 @@ class Candidate:
     variant: int = 0  # the position in `Plan.variants` of the rows as this spec prepares them
     hidden: frozenset[str] = frozenset()  # features that it is fitted without
     blanked: frozenset[tuple[str, float]] = frozenset()  # pairs of a feature and a value that it treats as missing
+    categorical: frozenset[str] = frozenset()  # numeric features that it treats as categories
 
     # The other fields describe the candidate to the user, and have no effect on its fits.
     name: str = field(default="", compare=False)
@@ -48,7 +49,7 @@ class Candidate:
     @cached_property
     def steps_key(self) -> str:
         """A hash of everything but the model. Candidates with the same `steps_key` share their fitted steps."""
-        inputs = f"{self.variant}{sorted(self.hidden)}{sorted(self.blanked)}"
+        inputs = f"{self.variant}{sorted(self.hidden)}{sorted(self.blanked)}{sorted(self.categorical)}"
         return _digest(f"{inputs}{self.spec.model_dump_json(include=set(FITTED_STEPS))}")
 
     @cached_property

@@ -52,7 +52,8 @@ def summarise(out_of_fold: OutOfFold, *, is_nested: bool) -> CrossValidation:
     return CrossValidation(
         n_folds=len(out_of_fold.folds),
         nested=is_nested,
-        baseline=out_of_fold.baseline_name,
+        baseline=out_of_fold.baseline.baseline_name,
+        baseline_feature=out_of_fold.baseline.baseline_feature,
         scores={name: _metric_scores(out_of_fold, name) for name in out_of_fold.by_fold},
         calibration=calibration(predictions, repeats) if plan.n_classes == 2 else None,
         thresholds=thresholds(predictions) if plan.n_classes == 2 else None,

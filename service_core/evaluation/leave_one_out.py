@@ -21,7 +21,7 @@ def has_closed_form(plan: Plan, candidate: Candidate) -> bool:
     penalty = candidate.model.leave_one_out_penalty
     if not plan.folds.is_leave_one_out or plan.layout.groups is not None or penalty is None:
         return False
-    train = plan.parts_of(candidate).inputs
+    train = plan.inputs_of(candidate)
     assigned = assign_inputs(candidate.spec, train, plan.context_of(candidate))
     return all(
         rule.keeps_leave_one_out_exact(train, names, is_penalised=penalty > 0)
@@ -36,7 +36,7 @@ class EachRowLeftOut(ClosedForm):
 
     def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
         try:
-            fit = fit_steps(candidate.spec, plan.parts_of(candidate).inputs, plan.context_of(candidate))
+            fit = fit_steps(candidate.spec, plan.inputs_of(candidate), plan.context_of(candidate))
             unclipped = left_out_predictions(fit.ready, candidate.model.leave_one_out_penalty or 0)
             predictions = fit.steps.clip(unclipped).copy()
             for row in np.flatnonzero(_needs_refit(plan, unclipped)).tolist():

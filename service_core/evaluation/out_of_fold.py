@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from service_core.evaluation.baselines import dummy_baseline, last_value_baselines
+from service_core.documents.scores import BaselineName
+from service_core.evaluation.baselines import best_single_feature, dummy_baseline, last_value_baselines
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.engine.tasks import Outcome, Outcomes
 from service_core.evaluation.intervals import corrected_interval, mean_interval
@@ -31,7 +32,8 @@ class OutOfFold:
     predicted: Array
     outcomes: Sequence[Outcome] = ()  # of the fits behind them, for training scores and warnings
     unclipped: Array | None = None  # `predicted` before `prediction_range`; it may be None if they are equal
-    is_dummy: bool = False  # the dummy baseline predicts the most frequent class, whatever the threshold
+    baseline_name: BaselineName | None = None  # if these are the predictions of a baseline
+    baseline_feature: str | None = None  # the feature that a `feature` baseline repeats
 
     @classmethod
     def joined(cls, plan: Plan, folds: Folds, outcomes: Sequence[Outcome]) -> "OutOfFold":
@@ -74,7 +76,8 @@ class OutOfFold:
     @cached_property
     def predictions(self) -> Predictions:
         predictions = self.plan.predictions(self.plan.y[self.rows], self.predicted)
-        return replace(predictions, threshold=None) if self.is_dummy else predictions
+        # The dummy baseline predicts the most frequent class, whatever the threshold.
+        return replace(predictions, threshold=None) if self.baseline_name else predictions
 
     @cached_property
     def by_fold(self) -> dict[str, list[float | None]]:
@@ -142,21 +145,23 @@ class OutOfFold:
     def dummy(self) -> "OutOfFold":
         """The training mean or the training class shares, predicted on the same folds."""
         predicted = dummy_baseline(self.plan.y, self.plan.n_classes, self.folds)
-        return OutOfFold(self.plan, self.folds, predicted, is_dummy=True)
+        return OutOfFold(self.plan, self.folds, predicted, baseline_name="dummy")
 
     @cached_property
     def baseline(self) -> "OutOfFold":
-        """The dummy baseline or, for regression under a time split, a naive forecast if that does better."""
+        """The dummy baseline or, for regression under a time split, the best of it and the naive forecasts."""
         plan = self.plan
         if self.folds.layout.times is None or plan.n_classes:
             return self.dummy
         panel_keys = plan.parts.panel_keys if plan.split.time_column else []
-        naive = [OutOfFold(plan, self.folds, each) for each in last_value_baselines(plan.y, self.folds, panel_keys)]
-        return min([self.dummy, *naive], key=lambda each: each.mean("mse") or 0)
-
-    @property
-    def baseline_name(self) -> Literal["dummy", "last_value"]:
-        return "dummy" if self.baseline is self.dummy else "last_value"
+        forecasts = last_value_baselines(plan.y, self.folds, panel_keys)
+        naive = [OutOfFold(plan, self.folds, each, baseline_name="last_value") for each in forecasts]
+        best = min([self.dummy, *naive], key=lambda each: each.mean("mse") or 0)
+        features = plan.parts.train.only(plan.spec.features or ()).take(self.rows)
+        if found := best_single_feature(features, best.predictions.y, best.predicted):
+            name, predicted = found
+            return OutOfFold(plan, self.folds, predicted, baseline_name="feature", baseline_feature=name)
+        return best
 
     @cached_property
     def pooled_baseline(self) -> Scores:
@@ -166,7 +171,7 @@ class OutOfFold:
         # Holding a row out lowers its own class's training share, so pooled fold shares would rank classes backwards.
         y = self.predictions.y
         shares = np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))
-        return OutOfFold(self.plan, self.folds, shares, is_dummy=True).pooled
+        return OutOfFold(self.plan, self.folds, shares, baseline_name="dummy").pooled
 
 
 class Trial(NamedTuple):

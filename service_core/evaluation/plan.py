@@ -1,5 +1,6 @@
 """The plan of one job: its rows, its candidates and its folds. Every fit is determined by the plan alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from service_core.documents.notices import Notice
 from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.category_codes import as_category
 from service_core.evaluation.resampling.schemes import FoldSchemes
 from service_core.evaluation.resampling.splits import Layout
 from service_core.metrics import Predictions
@@ -61,7 +63,7 @@ class Plan:
     layout: Layout  # of the training part
     schemes: FoldSchemes | None  # None if the job has no cross-validation
     open_keys: frozenset[str] = frozenset()  # the keys that the user did not write, which `auto` may choose
-    with_text: Candidate | None = None  # for `auto`, the spec with the file's text columns among its features
+    other_features: Sequence[Candidate] = ()  # for `auto`, the spec with text columns, or with codes as categories
 
     @property
     def parts(self) -> Parts:
@@ -106,6 +108,7 @@ class Plan:
         inputs = self.parts_of(candidate).inputs
         for name, value in candidate.blanked:
             inputs = inputs.updated({name: inputs[name].blanked(inputs[name].values == value)})
+        inputs = inputs.updated({name: as_category(inputs[name]) for name in candidate.categorical})
         return inputs.without(candidate.hidden) if candidate.hidden else inputs
 
     def context_of(self, candidate: Candidate) -> Context:

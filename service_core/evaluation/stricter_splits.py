@@ -1,7 +1,7 @@
-"""Splits that respect groups or a time order which the job's own split ignores. Diagnostics compare the two."""
+"""Splits that respect groups, a time or a row order which the job's own split ignores. Diagnostics compare the two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -19,25 +19,32 @@ STRICTER_FOLDS = 5
 
 @dataclass(frozen=True)
 class StricterSplit:
-    """Folds that keep the groups of `column` together, or that validate on its later times.
+    """Folds that hold out whole groups, later times, or stretches of neighbouring rows.
 
     Candidates are fitted without the columns that leak the target, which would make every split look alike.
     """
 
-    strategy: Literal["group", "time"]
-    column: str
+    strategy: Literal["group", "time", "order"]
+    column: str | None  # the groups or the times; for `order`, a category to stratify by, if any
 
     def folds(self, plan: Plan) -> Folds:
         """Return the folds. There are none if the training part has too few groups or times."""
-        values = plan.parts.train[self.column].values
-        if self.strategy == "group":
-            layout = Layout(len(values), groups=values)
-        else:
-            # Rows without a time count as the earliest, so they are never scored.
-            layout = Layout(len(values), times=np.nan_to_num(values, nan=np.fmin.reduce(values)))
-        layout = layout.as_codes()
+        layout = self._layout(plan).as_codes()
         count = min(STRICTER_FOLDS, max_folds(layout))
-        return k_folds(layout, count, plan.spec.seed) if count >= 2 else Folds(layout, [])
+        if count < 2:
+            return Folds(layout, [])
+        return k_folds(layout, count, plan.spec.seed, shuffle=self.strategy != "order")
+
+    def _layout(self, plan: Plan) -> Layout:
+        n_rows = plan.layout.n_rows
+        values = plan.parts.train[self.column].values if self.column else np.zeros(n_rows)
+        if self.strategy == "group":
+            return Layout(n_rows, groups=values)
+        if self.strategy == "time":
+            # Rows without a time count as the earliest, so they are never scored.
+            return Layout(n_rows, times=np.nan_to_num(values, nan=np.fmin.reduce(values)))
+        levels = np.unique(values, return_inverse=True)[1]
+        return replace(plan.layout, strata=levels * plan.n_classes + plan.y if plan.n_classes else levels)
 
     def tasks(self, plan: Plan, candidates: Sequence[Candidate]) -> Wave:
         fitted = [without_leaks(plan, candidate) for candidate in candidates]

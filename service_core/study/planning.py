@@ -1,10 +1,18 @@
 """From a dataset and a spec to a job's plan. This runs every check that needs no fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.category_codes import (
+    MAX_SCREENED_ROWS,
+    convertible_features,
+    keys_for_categories,
+    likely_codes,
+)
 from service_core.evaluation.plan import Parts, Plan
 from service_core.evaluation.resampling.schemes import FoldSchemes
 from service_core.evaluation.resampling.splits import (
@@ -28,6 +36,7 @@ from service_core.pipeline.roles import free_text_names
 from service_core.pipeline.separate_test import read_test_dataset
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, quoted
+from service_core.profile.residuals import held_out_residuals, target_matrix
 from service_core.study.sizing import SpecSize
 from service_core.table import Array, Table
 
@@ -51,22 +60,47 @@ def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None
     else:
         _check_size(spec, variants.parts[0], folds)
         grid = [Candidate(spec)]
-    with_text = _with_text(given, prepared, variants) if given.search and given.search.auto else None
+    other_features = _other_features(given, variants) if given.search and given.search.auto else []
     open_keys = frozenset(Spec.model_fields.keys() - given.model_fields_set)
-    return Plan(spec, variants.parts, grid, layout, _schemes(folds, spec), open_keys, with_text)
+    return Plan(spec, variants.parts, grid, layout, _schemes(folds, spec), open_keys, other_features)
 
 
-def _with_text(given: Spec, prepared: Prepared, variants: "_Variants") -> Candidate | None:
-    """Return the spec with the free-text columns added to its features, if `auto` is free to try that."""
+def _other_features(given: Spec, variants: "_Variants") -> list[Candidate]:
+    """Return the spec with its free-text columns as features, with likely codes as categories, and with both."""
+    text = _keys_for_text(given, variants.parts[0].prepared)
+    codes = _keys_for_codes(given, variants.parts[0])
+    changes = {
+        "with text": text,
+        "with codes as categories": codes,
+        "with text and codes as categories": text | codes if text and codes else {},
+    }
+    candidates = []
+    for name, keys in changes.items():
+        if keys:
+            with suppress(Problem):
+                candidates.append(replace(variants.candidate(given.model_copy(update=keys)), name=name))
+    return candidates
+
+
+def _keys_for_text(given: Spec, prepared: Prepared) -> dict[str, Any]:
     if given.features or "encode" in given.model_fields_set:
-        return None
+        return {}
     texts = [name for name in free_text_names(prepared.table, given) if name not in prepared.roles.features]
-    if not texts:
-        return None
-    try:
-        return variants.candidate(given.model_copy(update={"features": prepared.roles.features + texts}))
-    except Problem:
-        return None
+    return {"features": prepared.roles.features + texts} if texts else {}
+
+
+def _keys_for_codes(given: Spec, parts: Parts) -> dict[str, Any]:
+    prepared = parts.prepared
+    convertible = convertible_features(prepared, given)
+    if not convertible or not prepared.target:
+        return {}
+    sample = parts.train.take(np.random.default_rng(0).permutation(len(parts.train))[:MAX_SCREENED_ROWS])
+    targets = target_matrix(sample.y, prepared.target.classes is not None)
+    # The columns in question stay out of this fit, since splines would absorb the effect of one with few values.
+    residuals = held_out_residuals(sample.only(prepared.roles.features).without(convertible), targets)
+    names = likely_codes(sample.only(convertible), residuals)
+    keys = keys_for_categories(given, parts.train, names) if names else {}
+    return {key: value for key, value in keys.items() if key == "columns" or key not in given.model_fields_set}
 
 
 def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from service_core.documents.profile import Finding
+from service_core.evaluation.diagnostics.biased_total import biases_total
 from service_core.evaluation.diagnostics.sentinel_effect import SentinelCheck
 from service_core.evaluation.diagnostics.split_sensitivity import DependenceCheck
 from service_core.evaluation.engine.run_task import run_in_process
@@ -74,7 +75,7 @@ class QuickCV:
             return None
 
     def loss(self, given: dict[str, Any]) -> float:
-        """Return the loss under the steps of this spec, or infinity if they cannot be fitted."""
+        """Return the loss under the steps of this spec, or infinity if they cannot be fitted or bias totals."""
         plan = self._plan
         spec = Spec.model_validate(given)
         candidate = plan.candidates[0].changed(**{step: getattr(spec, step) for step in FITTED_STEPS})
@@ -82,6 +83,7 @@ class QuickCV:
         outcomes = Outcomes()
         run_in_process(plan, [FitTask(fold, [candidate]) for fold in folds], outcomes)
         try:
-            return OutOfFold.of(plan, outcomes, candidate, plan.folds.outer, folds).loss
+            out_of_fold = OutOfFold.of(plan, outcomes, candidate, plan.folds.outer, folds)
         except Problem:
             return math.inf
+        return math.inf if biases_total(candidate, out_of_fold) else out_of_fold.loss

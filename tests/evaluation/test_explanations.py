@@ -1,6 +1,7 @@
 """Importance, calibration, thresholds, scores by column and comparisons."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import metrics
@@ -134,3 +135,18 @@ def test_the_interval_of_importance_has_nadeau_and_bengios_correction():
     expected = stats.t.interval(0.95, 4, np.mean(increases), np.sqrt((1 / 5 + 2 / 8) * np.var(increases, ddof=1)))
     spec = {"target": "spend", "features": ["age"], "model": {"method": "linear"}, "prediction_range": None}
     assert run(rows, spec | FOLDS).result.importance[0].interval == pytest.approx(expected)
+
+
+def test_correlated_features_are_permuted_together():
+    rng = np.random.default_rng(0)
+    base, small, signal, noise = rng.normal(size=(4, 400))
+    # The model needs large weights of opposite sign to get at the small difference between `gross` and `net`.
+    rows = pd.DataFrame({"gross": base + small / 20, "signal": signal, "net": base, "y": small + 2 * signal + noise})
+    first, second = run(rows, {"target": "y", "model": {"method": "linear"}} | FOLDS).result.importance
+    assert (first.column, first.permuted_with, second.column, second.permuted_with) == (
+        "signal",
+        None,
+        "gross",
+        ["net"],
+    )
+    assert second.increase == pytest.approx(2, rel=0.3)  # twice the variance that the pair explains

@@ -1,6 +1,8 @@
 """Permutation importance: the rise in validation loss when one feature's values are shuffled (Breiman, 2001).
 
-A feature is permuted before the preprocessing steps, so all columns that are made from it move together.
+A feature is permuted before the preprocessing steps, so all columns that are made from it move together. Highly
+correlated features are permuted together too. A linear model can give two such features large weights that cancel, and
+permuting one alone would then make it look dominant.
 """
 
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
 from service_core.documents.analysis import Importance
 from service_core.documents.result import JobResult
@@ -19,6 +22,7 @@ from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import Rows, diagnostic_folds
 from service_core.metrics import row_losses
 from service_core.pipeline.saved import FittedPipeline
+from service_core.steps.statistics import standardised
 from service_core.table import Table
 
 _MAX_FEATURES = 1_000
@@ -27,6 +31,7 @@ _MAX_ROWS = 2_000
 _MAX_PREDICTIONS = 100_000
 _MIN_ROWS_PER_FOLD = 10
 _OUTLYING_LOSS = 100  # as a multiple of the 90th percentile of the rows' losses
+_MIN_CORRELATION = 0.8
 _BATCH_CELLS = 1 << 20
 
 
@@ -48,14 +53,17 @@ class PermutationImportance(Diagnostic):
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         probe = _Permutations(self.winner)
         measured = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_folds(self.plan)]
-        by_fold = [increases for increases in measured if increases]
+        by_fold = [measurement for measurement in measured if measurement]
         if not by_fold:
             return {}
         ratio = self.plan.folds.diagnostic.validation_ratio
-        importance = [
-            Importance(column=name, increase=np.mean(increases), interval=corrected_interval(increases, ratio))
-            for name, increases in zip(self.winner.spec.features or (), zip(*by_fold, strict=True), strict=True)
-        ]
+        importance = []
+        for position, (first, *others) in enumerate(by_fold[0]["groups"]):
+            increases = [measurement["increases"][position] for measurement in by_fold]
+            interval = corrected_interval(increases, ratio)
+            importance.append(
+                Importance(column=first, permuted_with=others or None, increase=np.mean(increases), interval=interval)
+            )
         return {"importance": sorted(importance, key=lambda each: -each.increase)}
 
 
@@ -65,21 +73,38 @@ def importance_tasks(plan: Plan, candidate: Candidate) -> Wave:
 
 @dataclass(frozen=True)
 class _Permutations(Probe):
-    """Measures each feature's increase in loss on a sample of one fold's validation rows."""
+    """Measures the increase in loss for each group of features, on a sample of one fold's validation rows."""
 
-    def measure(self, plan: Plan, rows: Rows, trained: TrainedCandidate) -> list[float] | None:
+    def measure(self, plan: Plan, rows: Rows, trained: TrainedCandidate) -> dict[str, list[Any]] | None:
         features = self.candidate.spec.features or []
         if len(rows.validation) < 2 or len(features) > _MAX_FEATURES:
             return None
-        sample, donors = _sample_and_donors(plan, plan.inputs_of(self.candidate), rows, len(features))
-        predicted = np.concatenate([trained.predict(batch) for batch in _permuted_copies(sample, donors, features)])
-        n_copies = 1 + len(features)
+        inputs = plan.inputs_of(self.candidate)
+        groups = _correlated_groups(inputs.only(features))
+        sample, donors = _sample_and_donors(plan, inputs, rows, len(features))
+        predicted = np.concatenate([trained.predict(batch) for batch in _permuted_copies(sample, donors, groups)])
+        n_copies = 1 + len(groups)
         losses = row_losses(np.tile(sample.y, n_copies), predicted).reshape(n_copies, -1)
         if not plan.n_classes:
             # Permuting the cause of one extreme prediction removes its error, so the feature would look harmful.
             losses = losses[:, losses[0] <= _OUTLYING_LOSS * np.quantile(losses[0], 0.9)]
         means = losses.mean(axis=1)
-        return [*(means[1:] - means[0]).tolist()]
+        return {"groups": groups, "increases": (means[1:] - means[0]).tolist()}
+
+
+def _correlated_groups(features: Table) -> list[list[str]]:
+    """Cluster the features by single linkage on their absolute Pearson correlation. A category stays on its own."""
+    numeric = features.names_of("number", "datetime")
+    cluster_of: dict[str, int] = {}
+    if len(numeric) > 1:
+        sample = features.only(numeric).take(slice(None, None, 1 + len(features) // _MAX_ROWS))
+        z_scores = standardised(sample.matrix())
+        is_linked = abs(z_scores.T @ z_scores) > _MIN_CORRELATION * len(sample)
+        cluster_of = dict(zip(numeric, scipy.sparse.csgraph.connected_components(is_linked)[1].tolist(), strict=True))
+    groups: dict[int | str, list[str]] = {}
+    for name in features.columns:
+        groups.setdefault(cluster_of.get(name, name), []).append(name)
+    return list(groups.values())
 
 
 def _sample_and_donors(plan: Plan, inputs: Table, rows: Rows, n_features: int) -> tuple[Table, Table]:
@@ -93,17 +118,18 @@ def _sample_and_donors(plan: Plan, inputs: Table, rows: Rows, n_features: int) -
     return sample, sample.take(np.roll(np.arange(len(sample)), 1))
 
 
-def _permuted_copies(sample: Table, donors: Table, features: list[str]) -> Iterator[Table]:
-    """Yield the sample unchanged, and then one copy for each permuted feature.
+def _permuted_copies(sample: Table, donors: Table, groups: list[list[str]]) -> Iterator[Table]:
+    """Yield the sample unchanged, and then one copy for each permuted group of features.
 
     Several copies are stacked into each table, because every call of a model has a fixed cost.
     """
     n_rows = len(sample)
-    permuted = [None, *features]
+    permuted: list[list[str]] = [[], *groups]
     batch_size = max(1, _BATCH_CELLS // (n_rows * len(sample.columns)))
     for start in range(0, len(permuted), batch_size):
-        copy_of = {name: number for number, name in enumerate(permuted[start : start + batch_size])}
-        stack = sample.take(np.tile(np.arange(n_rows), len(copy_of)))
+        batch = permuted[start : start + batch_size]
+        copy_of = {name: number for number, group in enumerate(batch) for name in group}
+        stack = sample.take(np.tile(np.arange(n_rows), len(batch)))
         for name, column in donors.columns.items():
             # A note column, such as `price_note`, is permuted with the feature that it belongs to.
             (feature,) = sample.sources_of(name)

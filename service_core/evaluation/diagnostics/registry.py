@@ -2,9 +2,12 @@
 
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomposition
+from service_core.evaluation.diagnostics.biased_total import BiasedTotal
 from service_core.evaluation.diagnostics.extrapolation import Extrapolation
+from service_core.evaluation.diagnostics.forward_coverage import ForwardCoverage
 from service_core.evaluation.diagnostics.importance import PermutationImportance
 from service_core.evaluation.diagnostics.learning_curve import LearningCurve
+from service_core.evaluation.diagnostics.row_order import RowOrder
 from service_core.evaluation.diagnostics.sentinel_effect import SentinelEffect
 from service_core.evaluation.diagnostics.split_sensitivity import SplitSensitivity
 from service_core.evaluation.diagnostics.trials import Trials
@@ -16,9 +19,12 @@ DIAGNOSTICS: list[type[Diagnostic]] = [
     SplitSensitivity,
     SentinelEffect,
     Extrapolation,
+    BiasedTotal,
+    ForwardCoverage,
     PermutationImportance,
     LearningCurve,
     Trials,
+    RowOrder,
     BiasVarianceDecomposition,
     VerdictAndAdvice,
 ]

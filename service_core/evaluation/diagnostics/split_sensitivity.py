@@ -73,8 +73,8 @@ class DependenceCheck:
 
     def tasks(self) -> Wave:
         tasks = []
-        for split in self.splits.values():
-            compared = [self._candidate, self._candidate.hiding(split.column)]
+        for found, split in self.splits.items():
+            compared = [self._candidate, self._candidate.hiding(found.column)]
             tasks += [FitTask(fold, compared) for fold in diagnostic_folds(self._plan)]
             tasks += split.tasks(self._plan, [self._candidate])
         return tasks
@@ -113,7 +113,7 @@ class _Comparison:
     def of(cls, plan: Plan, outcomes: Outcomes, split: StricterSplit, candidate: Candidate) -> "_Comparison":
         own_split, without_column = (
             OutOfFold.of(plan, outcomes, each, plan.folds.diagnostic, diagnostic_folds(plan))
-            for each in (candidate, candidate.hiding(split.column))
+            for each in (candidate, candidate.hiding(split.column or ""))
         )
         return cls(own_split, without_column, split.out_of_fold(plan, outcomes, candidate))
 

@@ -5,18 +5,29 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from service_core.evaluation.candidate import TRIAL_LIMITS, Candidate
+from service_core.evaluation.category_codes import (
+    MAX_SCREENED_ROWS,
+    convertible_features,
+    keys_for_categories,
+    likely_codes,
+)
 from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.diagnostics.biased_total import biases_total
 from service_core.evaluation.engine.tasks import FitTask, Wave
 from service_core.evaluation.out_of_fold import OutOfFold, Trial
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, limit_training_rows
+from service_core.metrics import as_vectors
 from service_core.models.base import Model
 from service_core.models.boosting import Boosting
 from service_core.models.kernel import KernelRidge
 from service_core.pipeline.checks import check_job
+from service_core.pipeline.roles import with_notes
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model
-from service_core.problems import Problem
+from service_core.problems import Problem, listed
 
 MAX_TRIALS = 15
 # Values of `Model.cost`. Variations of a cheap model are always tried, and a costly richer model never is.
@@ -58,8 +69,9 @@ class Trials(Diagnostic):
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """The trials that could be fitted, other than the winner itself."""
-        return self._fitted([candidate for candidate in self._candidates if candidate.key != self.winner.key])
+        """The trials that could be fitted, other than the winner itself and any new transform that biases totals."""
+        fitted = self._fitted([candidate for candidate in self._candidates if candidate.key != self.winner.key])
+        return [trial for trial in fitted if not (trial.candidate.name == "target_transform" and biases_total(*trial))]
 
     @cached_property
     def _candidates(self) -> list[Candidate]:
@@ -68,10 +80,10 @@ class Trials(Diagnostic):
             return references  # the automatic search has already tried the variations
         others = [self.out_of_fold.baseline, *(trial.out_of_fold for trial in self._fitted(references))]
         is_beaten = any(other.loss < self.out_of_fold.loss for other in others)
-        if self.winner.model.cost > _CHEAP and not is_beaten:
-            return references
-        variations = [candidate for candidate in _variations(self.plan, self.winner) if _can_run(self.plan, candidate)]
-        return (references + variations)[:MAX_TRIALS]
+        variations = [*_codes_as_categories(self.winner, self.out_of_fold), *_without_dates(self.plan, self.winner)]
+        if self.winner.model.cost <= _CHEAP or is_beaten:
+            variations += _variations(self.plan, self.winner)
+        return (references + [each for each in variations if _can_run(self.plan, each)])[:MAX_TRIALS]
 
     def _fitted(self, candidates: list[Candidate]) -> list[Trial]:
         plan = self.plan
@@ -157,12 +169,40 @@ def _variations(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
             yield _trying(winner, step, advice, **{step: rule})
 
 
+def _codes_as_categories(winner: Candidate, out_of_fold: OutOfFold) -> Iterator[Candidate]:
+    """Yield the winner with those whole-number features as categories whose values explain its residuals."""
+    parts = out_of_fold.plan.parts_of(winner)
+    convertible = convertible_features(parts.prepared, winner.spec)
+    sample = np.random.default_rng(0).permutation(len(out_of_fold.rows) // out_of_fold.folds.repeats)[
+        :MAX_SCREENED_ROWS
+    ]
+    actual, predicted = as_vectors(out_of_fold.predictions.y[sample], out_of_fold.prior_corrected.predicted[sample])
+    if names := likely_codes(parts.train.only(convertible).take(out_of_fold.rows[sample]), actual - predicted):
+        advice = f"Treat {listed(names)} as {'a category' if len(names) == 1 else 'categories'}"
+        converted = replace(winner, categorical=frozenset(names))
+        yield _trying(converted, "columns", advice, **keys_for_categories(winner.spec, parts.train, names))
+
+
+def _without_dates(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
+    """Under a time split, yield the winner without its dates. Every forecast extrapolates in them."""
+    parts = plan.parts_of(winner)
+    features = winner.spec.features or []
+    dates = [name for name in features if name == plan.split.time_column or parts.train[name].kind == "datetime"]
+    kept = [name for name in features if name not in dates]
+    if plan.split.time_column and dates and kept:
+        hidden = replace(winner, hidden=frozenset(with_notes(dates, parts.prepared.roles.notes)))
+        yield _trying(hidden, "features", f"Leave {listed(dates)} out of the features", features=kept)
+
+
 def _trying(base: Candidate, name: str, advice: str, **keys: object) -> Candidate:
     return replace(base.changed(**keys), name=name, advice=advice)
 
 
 def _can_run(plan: Plan, candidate: Candidate) -> bool:
-    rows = plan.parts_of(candidate).inputs.only(candidate.spec.features or ())
+    consulted = {name for rule in candidate.spec.active_rules() for name in rule.consulted_columns().values()}
+    if consulted & candidate.hidden:
+        return False
+    rows = plan.inputs_of(candidate).only(candidate.spec.features or ())
     try:
         check_job(candidate.spec, rows, plan.context_of(candidate))
     except Problem:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from service_core.documents.analysis import Diagnosis, TrialResult, Verdict
 from service_core.documents.result import JobResult
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.diagnostics.row_order import RowOrder
 from service_core.evaluation.diagnostics.split_sensitivity import MAX_DEPENDENCES, SplitSensitivity
 from service_core.evaluation.diagnostics.trials import MAX_TRIALS, MIN_GAIN, Trials, helpful, how_trials_differ
 from service_core.evaluation.engine.tasks import Wave
@@ -22,6 +24,7 @@ from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, with_fix
 from service_core.steps.statistics import ranks
 
+AUTO_ADVICE = 'set {"search": {"auto": true}} and leave `model` out.'
 _MUCH_WORSE = 1.25  # as a multiple of the other loss
 _NEGLIGIBLE = 0.01  # a difference in loss, as a share of the baseline's
 _SIGNAL_CONFIDENCE = 0.99
@@ -31,11 +34,11 @@ _SIGNAL_Z_SCORE = 4  # of the rank correlation between targets and predictions
 class VerdictAndAdvice(Diagnostic):
     """Gives the result's `bias_variance.diagnosis`."""
 
-    needs = (Trials,)
+    needs = (Trials, RowOrder)
 
     @classmethod
     def max_fits(cls, plan: Plan) -> int:
-        return MAX_DEPENDENCES * MAX_TRIALS * STRICTER_FOLDS
+        return (MAX_DEPENDENCES + 1) * MAX_TRIALS * STRICTER_FOLDS
 
     def waves(self) -> Iterator[Wave]:
         # A trial may only be better at recognising groups or neighbours in time, so it is checked without them.
@@ -54,17 +57,24 @@ class VerdictAndAdvice(Diagnostic):
 
     @cached_property
     def _stricter_splits(self) -> list[StricterSplit]:
-        return list(self.evaluation.diagnostic(SplitSensitivity).check.splits.values())
+        if self.plan.split.time_column:
+            return []  # a forecast is for the groups that it was trained on, so knowing them is a real gain
+        splits = list(self.evaluation.diagnostic(SplitSensitivity).check.splits.values())
+        unshuffled = self.evaluation.diagnostic(RowOrder).confirmed_split
+        return [*splits, unshuffled] if unshuffled else splits
 
     def _gain_holds(self, candidate: Candidate) -> bool:
         for split in self._stricter_splits:
-            try:
-                theirs, ours = (split.out_of_fold(self.plan, self.outcomes, each) for each in (candidate, self.winner))
-            except Problem:
-                continue  # a failed fit says nothing against the trial
-            if theirs.prior_corrected.loss > (1 - MIN_GAIN) * ours.prior_corrected.loss:
-                return False
+            with suppress(Problem):  # a failed fit says nothing against the trial
+                theirs, ours = self._losses_under(split, candidate)
+                if theirs > (1 - MIN_GAIN) * ours:
+                    return False
         return True
+
+    def _losses_under(self, split: StricterSplit, candidate: Candidate) -> tuple[float, float]:
+        """Return the loss of the candidate and that of the winner under a stricter split."""
+        theirs, ours = (split.out_of_fold(self.plan, self.outcomes, each) for each in (candidate, self.winner))
+        return theirs.prior_corrected.loss, ours.prior_corrected.loss
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         assert so_far.bias_variance is not None
@@ -78,15 +88,17 @@ class VerdictAndAdvice(Diagnostic):
         verdict = "suspect" if serious else judge(own.prior_corrected, others)
         # While a serious warning puts the scores in doubt, it puts every gain in doubt too.
         recommended = [] if serious else self._recommended()
-        advice = [self._advice(trial) for trial in recommended]
+        advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, self.plan)]
+        if verdict == "underfit" and self.evaluation.selection.validation != "selection_adjusted":
+            advice.append(f"To have the model and its steps chosen for you, {AUTO_ADVICE}")
 
         baseline_loss = own.baseline.mean(metric) or 0.0
-        names = [own.baseline_name, *(trial.candidate.name for trial in self.trials)]
+        names = [own.baseline.baseline_name, *(trial.candidate.name for trial in self.trials)]
         losses = [baseline_loss, *(other.mean(metric) or 0.0 for other in others)]
         best = int(np.argmin(losses))
         return Diagnosis(
             verdict=verdict,
-            advice=serious or advice or [_advice_without_a_trial(verdict, self.plan)],
+            advice=serious or advice,
             trials=[self._trial_result(trial) for trial in recommended],
             trials_note=how_trials_differ(self.plan),
             loss=metric,
@@ -113,7 +125,12 @@ class VerdictAndAdvice(Diagnostic):
         result = self._trial_result(trial)
         change = json.dumps(result.change, ensure_ascii=False)
         now = self.out_of_fold.mean(self.plan.squared_loss) or 0.0
-        return f"{trial.candidate.advice}: with {change} the loss was {result.loss:,.5g}, against {now:,.5g} now."
+        advice = f"{trial.candidate.advice}: with {change} the loss was {result.loss:,.5g}, against {now:,.5g} now."
+        if split := self.evaluation.diagnostic(RowOrder).confirmed_split:
+            with suppress(Problem):
+                theirs, ours = self._losses_under(split, trial.candidate)
+                advice += f" On unshuffled folds it was {theirs:,.5g}, against {ours:,.5g}."
+        return advice
 
 
 def judge(own: OutOfFold, others: Sequence[OutOfFold]) -> Verdict:

@@ -14,6 +14,7 @@ import numpy as np
 from service_core import limits
 from service_core.documents.analysis import CandidateResult, SearchResult
 from service_core.evaluation.candidate import AUTO_LIMITS, Candidate
+from service_core.evaluation.diagnostics.biased_total import biases_total, total_ratio
 from service_core.evaluation.diagnostics.importance import importance_tasks
 from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave, seconds_per_fit
 from service_core.evaluation.out_of_fold import OutOfFold, Trial
@@ -50,7 +51,7 @@ class AutoSearch(Search):
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         super().__init__(plan, outcomes)
         self._chooses_model = "model" in plan.open_keys
-        self._variant = 0  # of the features that were chosen: with or without text columns
+        self._variant = 0  # of the features that were chosen in the first round
         self._started: list[Candidate] = []
         self._trials: list[Trial] = []
         self._failed: list[Candidate] = []
@@ -67,11 +68,10 @@ class AutoSearch(Search):
     def waves(self) -> Iterator[Wave]:
         plan = self.plan
         default = start = replace(plan.grid[0], name="linear" if self._chooses_model else "as written")
-        if plan.with_text:
-            with_text = replace(plan.with_text, name=f"{default.name}, with text", based_on=default.name)
-            yield from self._round([default, with_text])
-            if len(self._trials) == 2 and self._trials[1].out_of_fold.is_better_than(self._trials[0].out_of_fold):
-                start = with_text
+        if plan.other_features:
+            others = [replace(c, name=f"{default.name}, {c.name}", based_on=default.name) for c in plan.other_features]
+            yield from self._round([default, *others])
+            start = self._best_features() or default
         self._variant = start.variant
         shape = TableShape.of(plan, start)
         if self._chooses_model:
@@ -90,6 +90,14 @@ class AutoSearch(Search):
         if self._chooses_model:
             yield from self._lengthen_boosting(shape)
         yield self._training_score_tasks(self._winner)
+
+    def _best_features(self) -> Candidate | None:
+        """Return the best of the first round's sets of features, if it is clearly better than the default's."""
+        if not self._trials or self._trials[0].candidate.variant:
+            return None  # the default could not be fitted
+        default, *others = self._trials
+        better = [trial for trial in others if trial.out_of_fold.is_better_than(default.out_of_fold)]
+        return min(better, key=lambda trial: trial.out_of_fold.loss).candidate if better else None
 
     def _variations(self, trials: list[Trial], shape: TableShape) -> list[Candidate]:
         """Return variations of these candidates, interleaved so that a truncated round covers all of them."""
@@ -154,7 +162,13 @@ class AutoSearch(Search):
     @property
     def _library(self) -> list[Trial]:
         """The trials that can be chosen. The members of a blend must share their features."""
-        return [trial for trial in self._trials if trial.candidate.variant == self._variant]
+        return [
+            trial for trial in self._trials if trial.candidate.variant == self._variant and not self._is_biased(trial)
+        ]
+
+    def _is_biased(self, trial: Trial) -> bool:
+        """Whether the search itself gave this trial a target transform that biases totals."""
+        return "target_transform" in self.plan.open_keys and biases_total(*trial)
 
     def _leader(self) -> Trial:
         return min(self._library, key=lambda trial: trial.out_of_fold.loss)
@@ -247,7 +261,11 @@ class AutoSearch(Search):
         if len(weights) > 1:
             best_member = max(weights, key=lambda name: sign * (scores[name] or 0))
             trials.append(Trial(replace(self._winner, name="the blend", based_on=best_member), self._optimistic))
-        for candidate, out_of_fold in trials:
+        for trial in trials:
+            candidate, out_of_fold = trial
+            note = None
+            if self._is_biased(trial):
+                note = f"It could not be chosen: its predictions add up to {total_ratio(out_of_fold):.0%} of the total."
             score = self.score(out_of_fold)
             base_score = scores.get(candidate.based_on or "")
             yield CandidateResult(
@@ -258,6 +276,7 @@ class AutoSearch(Search):
                 gain=None if score is None or base_score is None else sign * (score - base_score),
                 weight=weights.get(candidate.name),
                 difference_interval=self.difference_interval(out_of_fold, self._optimistic),
+                note=note,
             )
         for candidate in self._failed:
             error = candidate.problem.details if candidate.problem else None
