@@ -40,7 +40,11 @@ class Entry(NamedTuple):
 
 def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches) -> list[Entry]:
     """The most important first, where that is known."""
-    ranks = {each.column: rank for rank, each in enumerate(result.importance or ())}
+    ranks = {
+        name: rank
+        for rank, each in enumerate(result.importance or ())
+        for name in (each.column, *(each.permuted_with or ()))
+    }
     numbers = {each.name: each for each in sketches.distributions}
     categories = {each.name: each for each in sketches.categories}
     steps = [step for step in pipeline.steps if spec.target or is_asked(spec, step.step, step.method)]

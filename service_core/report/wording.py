@@ -1,10 +1,11 @@
 """The result in plain words, for the top of the report and for the command line."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from service_core.documents.analysis import Diagnosis
 from service_core.documents.result import JobResult, StepSummary
-from service_core.evaluation.diagnostics.verdict import is_much_worse
+from service_core.evaluation.diagnostics.verdict import AUTO_ADVICE, is_much_worse
 from service_core.metrics import METRICS
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, Spec
@@ -61,21 +62,40 @@ def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | Non
     if any(item.severity == "serious" for item in result.warnings):
         return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result, unit)}"
     how_well = _how_well(spec, result, unit)
-    return verdict, f"{how_well} {_verdict_in_words(diagnosis, result)}" if diagnosis else how_well
+    if not diagnosis:
+        return None, how_well
+    return verdict, " ".join([how_well, *_verdict_in_words(diagnosis, result)])
 
 
-def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> str:
-    """A large gap that the test could not confirm is not to be told as no gap."""
+def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
+    """Yield sentences on the verdict, on the best trial if one helped, and on what to do about underfitting."""
     own = diagnosis.unbalanced_error or diagnosis.validation_error
-    guess = diagnosis.baseline_error
-    if diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, guess):
-        return f"Something else did much better, {_UNSURE}."
-    if diagnosis.verdict != "no_signal":
-        return VERDICTS[diagnosis.verdict]
-    baseline = "repeating it" if result.cv and result.cv.baseline == "last_value" else "guessing"
-    if is_much_worse(guess, min(own, diagnosis.reference_error), guess):
-        return f"A model did much better than {baseline}, {_UNSURE}."
-    return f"No model that was tried did clearly better than {baseline}."
+    baseline = diagnosis.baseline_error
+    # A large difference that the test could not confirm must not be reported as no difference.
+    if diagnosis.verdict == "no_signal":
+        how = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
+        if is_much_worse(baseline, min(own, diagnosis.reference_error), baseline):
+            yield f"A model did much better than {how}, {_UNSURE}."
+        else:
+            yield f"No model that was tried did clearly better than {how}."
+    elif diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, baseline):
+        yield f"Something else did much better, {_UNSURE}."
+    elif diagnosis.verdict != "good" or not diagnosis.trials:
+        yield VERDICTS[diagnosis.verdict]
+
+    if diagnosis.trials:
+        gain = 1 - diagnosis.trials[0].loss / diagnosis.validation_error
+        loss = "Brier score" if diagnosis.loss == "brier" else "squared error"
+        yield f"The best change that was tried lowered the {loss} by {min(gain, 0.99):.0%}: see the advice."
+    if diagnosis.verdict == "underfit" and not (result.search and result.search.method == "auto"):
+        yield f"To have a model chosen for you, {AUTO_ADVICE}"
+
+
+def _baseline_in_words(result: JobResult) -> str:
+    assert result.cv is not None
+    if result.cv.baseline == "feature":
+        return f"repeating {quoted(result.cv.baseline_feature)}"
+    return "repeating the last known value" if result.cv.baseline == "last_value" else "guessing the average"
 
 
 def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:
@@ -110,15 +130,11 @@ def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
     first, second = main_metrics(spec)
     ours, guess = shown_score(result, first), shown_baseline(result, first)
     if spec.task == "regression":
-        words = f"On unseen rows, predictions of {quoted(spec.target)} are typically off by {with_unit(ours, unit)}"
+        words = f"On unseen rows, predictions of {quoted(spec.target)} are off by {with_unit(ours, unit)} on average"
         if guess is None or ours is None:
             return f"{words}."
-        how = (
-            "repeating the last known value"
-            if result.cv and result.cv.baseline == "last_value"
-            else "guessing the average"
-        )
-        return f"{words}, {'against' if ours < guess else 'no better than'} {with_unit(guess, unit)} for {how}."
+        comparison = "against" if ours < guess else "no better than"
+        return f"{words}, {comparison} {with_unit(guess, unit)} for {_baseline_in_words(result)}."
     words = f"On unseen rows, {quoted(spec.target)} is predicted right {ours or 0:.1%} of the time"
     if guess is not None:
         words += f", against {guess:.1%} for guessing the commonest class"
@@ -127,7 +143,7 @@ def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
 
 
 def main_metrics(spec: Spec) -> tuple[str, str]:
-    return ("rmse", "r2") if spec.task == "regression" else ("accuracy", "roc_auc")
+    return ("mae", "r2") if spec.task == "regression" else ("accuracy", "roc_auc")
 
 
 def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]:

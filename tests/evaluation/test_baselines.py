@@ -34,3 +34,12 @@ def test_in_a_panel_the_baseline_is_each_series_own_last_value(key):
     errors = [by_year[:, start : start + 10] - by_year[:, [start - 1]] for start in (10, 20)]
     scores = run(table.sample(frac=1, random_state=0), spec | QUICK).result.cv.scores
     assert scores["mse"].baseline == approx(np.mean(np.square(errors)))
+
+
+def test_a_lag_column_can_be_the_baseline():
+    walk = np.random.default_rng(0).normal(size=121).cumsum()
+    table = pd.DataFrame({"day": np.arange(120), "yesterday": walk[:-1], "y": walk[1:]})
+    result = run(table, KFOLD | {"split": {"strategy": "time", "column": "day"}}).result
+    assert (result.cv.baseline, result.cv.baseline_feature) == ("feature", "yesterday")
+    assert result.cv.scores["mse"].pooled_baseline == approx((np.diff(walk)[20:] ** 2).mean())
+    assert "repeating 'yesterday'" in result.headline

@@ -103,9 +103,18 @@ def test_noise_is_never_good(seed):
 
 def test_the_headline_says_how_well_and_whether_another_did_better():
     result = run(WAVE, KFOLD).result
-    rmse = result.cv.scores["rmse"]
-    assert f"off by {rmse.pooled:.3f}, no better than {rmse.pooled_baseline:.3f}" in result.headline
+    mae = result.cv.scores["mae"]
+    assert f"off by {mae.pooled:.3f} on average, no better than {mae.pooled_baseline:.3f}" in result.headline
     assert "Something else did much better" in result.headline
+
+
+@pytest.mark.parametrize("table, verdict", [(WAVE, "underfit"), (curve(lambda x: 2 * x + 0.13 * x**2, 1), "good")])
+def test_the_headline_gives_the_best_trials_gain_and_only_underfitting_points_to_auto(table, verdict):
+    result = run(table, KFOLD).result
+    found = result.bias_variance.diagnosis
+    assert found.verdict == verdict and "No other model" not in result.headline
+    assert f"by {1 - found.trials[0].loss / found.validation_error:.0%}" in result.headline
+    assert ('"auto"' in result.headline) == ('"auto"' in found.advice[-1]) == (verdict == "underfit")
 
 
 def test_a_forecast_that_loses_to_the_last_value_is_not_good():
