@@ -1,7 +1,7 @@
 """The coverage of 90% prediction intervals on real tables, overall and in each fifth of the predictions.
 
-Each table is split in random halves. A default job is fitted on one half, and predicts the other. The reference is split
-conformal prediction with one width for all rows, calibrated on the same out-of-fold residuals.
+Each table is split in random halves. A default job is fitted on one half, and predicts the other. The reference is
+split conformal prediction with one width for all rows, calibrated on the same out-of-fold residuals.
 """
 
 import numpy as np

@@ -15,9 +15,10 @@ from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, Predi
 from service_core.documents.tables import OnInvalid, Stage
 from service_core.formats.frames import Data, index_of, under_index
 from service_core.formats.readers.records import load_json
-from service_core.pipeline import batch_check, predicting
+from service_core.pipeline import batch_check, predicting, transforming
+from service_core.pipeline.blocks import Transformed
 from service_core.pipeline.importing import import_pipeline
-from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.training_rows import TrainingRows
 from service_core.problems import counted
 from service_core.study import promotion
@@ -71,7 +72,7 @@ class Pipeline:
             The transformed rows, with the ids and the target if `data` has them.
         """
         options |= {"stage": stage, "keep": keep, "on_invalid": on_invalid}
-        return _with_warnings(transform_table(self.pipeline, data, options), data)
+        return _with_warnings(_transformed(self.pipeline, data, options), data)
 
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -87,7 +88,7 @@ class Pipeline:
             The original columns. Imputed and clipped cells keep their new values.
         """
         raw = raw_table(data, ReadOptions(), self.pipeline.outputs)
-        return _with_warnings(self.pipeline.inverse_transform(raw, ReadOptions()), data)
+        return _with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
 
     def predict(
         self,
@@ -123,7 +124,7 @@ class Pipeline:
             `probability=<class>` column for each class.
         """
         return _with_warnings(
-            predict_table(
+            _predicted(
                 self.pipeline,
                 data,
                 options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
@@ -227,14 +228,12 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     return Pipeline(import_pipeline(document))
 
 
-def transform_table(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    """Transform new rows into one of the core's tables, which the command line writes without going through pandas."""
+def _transformed(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
     chosen = checked_options(TransformOptions, options)
-    return pipeline.transform(raw_table(data, chosen, pipeline.required), chosen)
+    return transforming.transform(pipeline, raw_table(data, chosen, pipeline.required), chosen)
 
 
-def predict_table(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    """Predict new rows as one of the core's tables, which the command line writes without going through pandas."""
+def _predicted(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
     chosen = checked_options(PredictOptions, options)
     return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen)
 

@@ -67,6 +67,14 @@ class Column(NamedTuple):
             return self
         return self.with_values(np.where(rows, -1 if self.has_levels else np.nan, self.values))
 
+    def without_unused_levels(self) -> "Column":
+        """Drop the levels that these rows do not have. Steps work level by level, so unused ones cost time."""
+        if not self.has_levels:
+            return self
+        used = np.unique(self.present())
+        codes = np.where(self.missing(), -1, used.searchsorted(self.values)).astype(np.int32)
+        return self._replace(values=codes, levels=tuple(self.levels[code] for code in used))
+
     def level_counts(self) -> Array:
         """Return the number of rows for each level, in the order of `levels`."""
         if len(self.levels) <= _FEW_LEVELS and len(self.values) > _STACKED_CELLS:

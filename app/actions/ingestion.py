@@ -14,8 +14,9 @@ from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.documents.notices import FieldError
 from service_core.field_errors import field_errors_from
+from service_core.formats.blocks import may_have_blocks, read_blocks
 from service_core.formats.dataset import build_dataset
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import Blocks, RawTable
 from service_core.formats.readers.records import load_json, table_from_json
 from service_core.formats.source import FOR_JSON, check_options_apply, is_packed, read_source
 from service_core.jobs.attempt import load_plan
@@ -33,6 +34,7 @@ from ..http.queries import MAX_NAME_LENGTH
 from ..serving.text_cost import max_characters, pattern_steps
 
 _MEMORY_PER_BYTE = 8
+_SIGNATURE_BYTES = 1 << 16
 _SMALL_CHECKING_STEPS = 2_000_000
 _SMALL_CHARACTERS = 256_000
 _SMALL_STORED_BYTES = 256 << 10
@@ -68,6 +70,17 @@ class Upload:
 
     def table(self, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
         return read_source(self.read(), options, self.content_type, most_bytes=self.most_bytes, expected=expected)
+
+    def blocks(self, options: ReadOptions, expected: Collection[str]) -> Blocks:
+        return read_blocks(self.content, options, self.content_type, most_bytes=self.most_bytes, expected=expected)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether this is a large file that seems to be in a format which is read in blocks."""
+        if not isinstance(self.content, Path):
+            return False
+        with self.content.open("rb") as file:
+            return may_have_blocks(file.read(_SIGNATURE_BYTES), self.content_type)
 
 
 class InlineTable(Document):

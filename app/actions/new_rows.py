@@ -1,15 +1,15 @@
 """Running a fitted pipeline on the rows of a request."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
 from fastapi import Response
 
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import Blocks, RawTable
 from service_core.formats.writing import FileFormat, check_json_size
 from service_core.jobs.child import Work
-from service_core.pipeline.loop import check_cells
 from service_core.problems import Problem
 
 from ..http.bodies import table_body
@@ -28,6 +28,8 @@ _SMALL_STEPS = 2_000_000
 _STEPS_PER_ANSWERED_CELL = 10
 _BYTES_PER_SENT_CELL = 4
 _MEMORY_PER_CELL = 24
+# What a file takes that is read in blocks, whatever its size.
+_MEGABYTES_FOR_BLOCKS = 200
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,30 @@ class _Request:
     def may_be_small(self) -> bool:
         return self.upload.is_small and self.output_format != "xlsx"
 
-    def rows(self, loaded: LoadedPipeline) -> RawTable:
-        rows = self.upload.table(self.operation.query, self.operation.expected_columns(loaded.pipeline))
-        _check_size(self.operation, loaded, rows.n_rows, self.output_format)
-        return rows
+    def _whole_table(self, loaded: LoadedPipeline) -> RawTable:
+        return self.upload.table(self.operation.query, self.operation.expected_columns(loaded.pipeline))
 
     def write(self, loaded: LoadedPipeline, rows: RawTable | None, file: IO[bytes]) -> Headers:
-        return self.operation.write(loaded.pipeline, rows or self.rows(loaded), self.output_format, file)
+        """Answer for `rows`, if the body has been read already, and otherwise read it."""
+        if rows is None and self.operation.reads_blocks:
+            blocks = self.upload.blocks(self.operation.query, self.operation.expected_columns(loaded.pipeline))
+        else:
+            blocks = partial(iter, [rows or self._whole_table(loaded)])
+        return self.operation.write(
+            loaded.pipeline, partial(self._within_limits, loaded, blocks), self.output_format, file
+        )
+
+    def _within_limits(self, loaded: LoadedPipeline, blocks: Blocks) -> Iterator[RawTable]:
+        for rows in blocks():
+            _check_size(self.operation, loaded, rows.first_row + rows.n_rows, self.output_format)
+            yield rows
 
     def answer_if_small(self, loaded: LoadedPipeline) -> Response | None:
         """Answer in this thread if the work is sure to be small, by its characters and by its rows."""
         text_steps = max_characters(self.upload.read()) * loaded.character_steps
         if text_steps > _SMALL_STEPS:
             return None
-        rows = self.rows(loaded)
+        rows = self._whole_table(loaded)
         writing_steps = _STEPS_PER_ANSWERED_CELL * self.operation.output_width(loaded.pipeline)
         row_steps = rows.n_rows * (self.operation.steps_per_row(loaded) + writing_steps)
         is_small = text_steps + row_steps <= _SMALL_STEPS
@@ -62,12 +74,14 @@ class _Request:
     def as_work(self, loaded: LoadedPipeline) -> Work[Headers]:
         n_rows = self.upload.n_bytes / _BYTES_PER_SENT_CELL / max(len(loaded.pipeline.required), 1)
         megabytes = self.upload.megabytes + n_rows * len(loaded.pipeline.outputs) * _MEMORY_PER_CELL / 2**20
+        if self.operation.reads_blocks and self.output_format != "xlsx" and self.upload.has_blocks:
+            megabytes = min(megabytes, _MEGABYTES_FOR_BLOCKS)
         write = partial(self.write, loaded, None)
         return Work(write, megabytes + loaded.megabytes, "The work on these rows", "Send fewer rows at a time")
 
 
 def _check_size(operation: Operation, loaded: LoadedPipeline, n_rows: int, output_format: FileFormat | None) -> None:
-    check_cells(n_rows * len(loaded.pipeline.outputs), "")
+    operation.check_size(loaded.pipeline, n_rows)
     if output_format is None:
         check_json_size(n_rows * operation.output_width(loaded.pipeline))
 
@@ -130,4 +144,4 @@ def _write_for_dataset(
     operation: Operation, loaded: LoadedPipeline, rows: StoredRows, output_format: FileFormat | None, file: IO[bytes]
 ) -> Headers:
     raw, query = rows.read(operation.query)
-    return replace(operation, query=query).write(loaded.pipeline, raw, output_format, file)
+    return replace(operation, query=query).write(loaded.pipeline, partial(iter, [raw]), output_format, file)

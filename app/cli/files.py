@@ -4,17 +4,22 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 from rich.console import Console
 
 from foldwise._reading import read_options
+from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import Notice
-from service_core.formats.writing import FileFormat, write_file
-from service_core.pipeline.saved import Transformed
+from service_core.formats.blocks import read_blocks
+from service_core.formats.raw_table import Blocks
+from service_core.formats.writing import FileFormat, writer_for
+from service_core.pipeline.blocks import Remarks, RowOperation, write_in_blocks
+from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, with_fix
 
 _FORMATS_BY_SUFFIX: dict[str, FileFormat] = {".parquet": "parquet", ".xlsx": "xlsx"}
@@ -36,22 +41,37 @@ def refuse_to_overwrite(out: Path | None, inputs: Iterable[Path], *, force: bool
         raise Problem("would_overwrite", f"{out} exists. Pass --force, or choose another --out.")
 
 
-def write_rows(rows: Transformed, out: Path | None) -> None:
-    """Write in the format that the file's suffix names or, without a file, as CSV to standard output."""
-    if out is None:
-        write_file(rows.table, sys.stdout.buffer, "csv")
-    else:
-        with _whole_or_not_at_all(out) as file:
-            write_file(rows.table, file, _FORMATS_BY_SUFFIX.get(out.suffix.lower(), "csv"))
-    print_warnings(rows.notices, plain_console(stderr=True))
+@contextmanager
+def blocks_of(data: Path, options: ReadOptions, pipeline: FittedPipeline) -> Iterator[Blocks]:
+    """Open a file of new rows of any size. A pipe is first copied to disk, since a file may be read more than once."""
+    with ExitStack() as stack:
+        if not data.is_file():
+            copy = Path(stack.enter_context(TemporaryDirectory()), "rows")
+            with data.open("rb") as pipe, copy.open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+            data = copy
+        yield read_blocks(data, options, most_bytes=sys.maxsize, expected=pipeline.required)
+
+
+def write_rows(start: Callable[[], RowOperation[Remarks]], data: Path, out: Path | None) -> None:
+    """Run an operation on a file. Write in the format that the suffix of `out` names, or as CSV to standard output."""
+    operation = start()
+    file_format = _FORMATS_BY_SUFFIX.get(out.suffix.lower() if out else "", "csv")
+    with blocks_of(data, operation.options, operation.pipeline) as blocks, _whole_or_not_at_all(out) as file:
+        notices = write_in_blocks(start, blocks, writer_for(file, file_format))
+    print_warnings(notices, plain_console(stderr=True))
 
 
 @contextmanager
-def _whole_or_not_at_all(out: Path) -> Iterator[IO[bytes]]:
-    """Write to a temporary file and rename it, so that a scheduler's next step never finds half of a file."""
-    if out.exists() and not out.is_file():
-        with out.open("wb") as pipe:  # a device or a pipe must not be replaced
-            yield pipe
+def _whole_or_not_at_all(out: Path | None) -> Iterator[IO[bytes]]:
+    """Write to a temporary file first, so that a scheduler's next step never gets half of the output."""
+    if out is None or (out.exists() and not out.is_file()):
+        with TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            # A device or a pipe cannot be replaced by renaming.
+            with out.open("wb") if out else nullcontext(sys.stdout.buffer) as pipe:
+                shutil.copyfileobj(file, pipe)
         return
     final = out.resolve()
     final.parent.mkdir(parents=True, exist_ok=True)

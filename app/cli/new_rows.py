@@ -1,15 +1,21 @@
 """The `transform`, `predict` and `check` commands, which apply a saved pipeline to a file and need no server."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import foldwise
-from foldwise._pipeline import predict_table, transform_table
+from foldwise._reading import checked_options
 from service_core.documents.checks import BatchCheck
+from service_core.documents.new_rows import NewRowsOptions, PredictOptions, TransformOptions
 from service_core.metrics import METRICS
+from service_core.pipeline.batch_check import Checking
+from service_core.pipeline.blocks import run_in_blocks
+from service_core.pipeline.predicting import Predicting
+from service_core.pipeline.transforming import Transforming
 from service_core.problems import counted, listed
 
-from .files import parse_read_options, plain_console, print_warnings, refuse_to_overwrite, write_rows
+from .files import blocks_of, parse_read_options, plain_console, print_warnings, refuse_to_overwrite, write_rows
 
 
 def transform_file(
@@ -17,18 +23,23 @@ def transform_file(
 ) -> None:
     """Transform the rows of the file `data`, and write them to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    write_rows(transform_table(foldwise.load(pipeline).pipeline, data, parse_read_options(read) | options), out)
+    chosen = checked_options(TransformOptions, parse_read_options(read) | options)
+    write_rows(partial(Transforming, foldwise.load(pipeline).pipeline, chosen), data, out)
 
 
 def predict_file(pipeline: Path, data: Path, out: Path | None, read: list[str], *, force: bool, **options: Any) -> None:
     """Predict the rows of the file `data`, and write the predictions to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    write_rows(predict_table(foldwise.load(pipeline).pipeline, data, parse_read_options(read) | options), out)
+    chosen = checked_options(PredictOptions, parse_read_options(read) | options)
+    write_rows(partial(Predicting, foldwise.load(pipeline).pipeline, chosen), data, out)
 
 
 def check_file(pipeline: Path, data: Path, read: list[str], *, as_json: bool, **options: Any) -> BatchCheck:
     """Check the rows of the file `data`, and print the outcome."""
-    checked = foldwise.load(pipeline).check(data, **parse_read_options(read), **options)
+    fitted = foldwise.load(pipeline).pipeline
+    chosen = checked_options(NewRowsOptions, parse_read_options(read) | options)
+    with blocks_of(data, chosen, fitted) as blocks:
+        checked = run_in_blocks(partial(Checking, fitted, chosen), blocks)
     if as_json:
         print(checked.model_dump_json(indent=1, ensure_ascii=True))
     else:

@@ -1,16 +1,18 @@
 """The `run` and `profile` commands, which work on a file and need no server."""
 
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 import foldwise
-from foldwise._pipeline import predict_table
 from foldwise._run import rows_of, summary_lines
+from service_core.documents.new_rows import PredictOptions
 from service_core.formats.readers.records import load_json
 from service_core.formats.writing import write_file
 from service_core.pipeline.changes import readable_changes
+from service_core.pipeline.predicting import Predicting
 from service_core.problems import Problem, listed
 
 from .files import parse_read_options, plain_console, print_warnings, write_rows
@@ -72,7 +74,8 @@ def run_to_folder(
     _write_outputs(run, out)
     (out / "predictions.csv").unlink(missing_ok=True)
     if test and run.pipeline.model:
-        write_rows(predict_table(run.pipeline, test, options | {"on_invalid": "missing"}), out / "predictions.csv")
+        predicting = partial(Predicting, run.pipeline, PredictOptions(**options, on_invalid="missing"))
+        write_rows(predicting, test, out / "predictions.csv")
     cleaned = run.tables["train_cleaned"]
     if workbook or (workbook is None and len(cleaned) * len(cleaned.columns) <= _MAX_WORKBOOK_CELLS):
         run.write_workbook(out / "cleaned.xlsx")

@@ -15,11 +15,10 @@ from starlette.datastructures import URL
 
 from service_core.documents.notices import Notice
 from service_core.formats.sheets import WorkbookExtras
-from service_core.formats.writing import FileFormat, check_json_size, table_page, to_json, write_file
+from service_core.formats.writing import FileFormat, TableWriter, check_json_size, table_page, to_json, writer_for
 from service_core.jobs.child import Work
 from service_core.problems import Problem
 from service_core.storage.outputs import RowPage
-from service_core.table import Table
 
 from ..runtime.service import Caller, Headers, Writer
 from .queries import PAGE_ROWS, FormatQuery, PageQuery
@@ -77,25 +76,16 @@ def _preferred(accept: str) -> FileFormat | None:
     return best if rank(MEDIA_TYPES[best]) > rank("application/json") else None
 
 
-def write_download(
-    table: Table,
-    output_format: FileFormat,
-    query: FormatQuery,
-    notices: Sequence[Notice],
-    file: IO[bytes],
-    extras: WorkbookExtras | None = None,
-) -> dict[str, str]:
+def download_writer(
+    file: IO[bytes], output_format: FileFormat | None, query: FormatQuery, extras: WorkbookExtras | None = None
+) -> TableWriter:
+    """Return the writer for the format and the options of a request."""
     if output_format == "csv" and query.bom:
         file.write(codecs.BOM_UTF8)
-    write_file(
-        table,
-        file,
-        output_format,
-        index=query.index,
-        escape_formulas=query.escape_formulas,
-        notices=notices,
-        extras=extras,
-    )
+    return writer_for(file, output_format, index=query.index, escape_formulas=query.escape_formulas, extras=extras)
+
+
+def download_headers(output_format: FileFormat, notices: Sequence[Notice]) -> dict[str, str]:
     media_type = MEDIA_TYPES[output_format] + ("; charset=utf-8" if output_format == "csv" else "")
     headers = {"content-type": media_type}
     # Only the codes are sent, because the messages quote users' text, which is not safe in a header.
@@ -124,9 +114,10 @@ def write_stored(
     load: LoadRows, output_format: FileFormat | None, extras: LoadExtras, query: PageQuery, url: str, file: IO[bytes]
 ) -> dict[str, str]:
     if output_format:
-        return write_download(
-            load(0, None)[0], output_format, query, (), file, extras() if output_format == "xlsx" else None
-        )
+        writer = download_writer(file, output_format, query, extras() if output_format == "xlsx" else None)
+        writer.write(load(0, None)[0])
+        writer.finish(())
+        return download_headers(output_format, ())
     file.write(to_json(json_page(load, URL(url), query.offset, query.limit)))
     return JSON
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO, ClassVar
 
 from fastapi import Request
 
 from service_core import limits
-from service_core.formats.raw_table import RawTable
-from service_core.formats.writing import FileFormat, table_page, to_json
-from service_core.pipeline.batch_check import check
-from service_core.pipeline.predicting import predict
-from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import Blocks
+from service_core.formats.writing import FileFormat, TableWriter
+from service_core.pipeline.batch_check import Checking
+from service_core.pipeline.blocks import run_in_blocks, write_in_blocks
+from service_core.pipeline.loop import check_cells
+from service_core.pipeline.predicting import Predicting
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.shapley import count_subsets
 from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.transforming import Transforming, inverse_transform
 from service_core.problems import require_at_most
 
 from ..http.queries import CheckQuery, PredictQuery, ReadQuery, RowsQuery, TransformQuery
-from ..http.responses import JSON, file_format, write_download
+from ..http.responses import JSON, download_headers, download_writer, file_format
 from ..runtime.service import Caller, Headers
 from .pipeline_cache import LoadedPipeline
 from .sources import StoredPipeline
@@ -28,6 +33,7 @@ _PREDICTED_COLUMNS = 4
 @dataclass(frozen=True)
 class Operation:
     file_suffix: ClassVar[str] = ""  # in the name of a file
+    reads_blocks: ClassVar[bool] = True
     query: ReadQuery
 
     def expected_columns(self, pipeline: FittedPipeline) -> Collection[str]:
@@ -45,8 +51,12 @@ class Operation:
         """Estimate the steps of arithmetic that one row takes."""
         return loaded.n_parameters + loaded.model_steps
 
+    def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
+        """Refuse a request that has reached this many rows, if that is past a limit."""
+        check_cells(n_rows * len(pipeline.outputs), "")
+
     def write(
-        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+        self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
         raise NotImplementedError
 
@@ -61,9 +71,10 @@ class Check(Operation):
         return replace(self, training_rows=TrainingRows.from_bytes(hashes) if hashes else None)
 
     def write(
-        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+        self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
-        file.write(check(pipeline, rows, self.query, self.training_rows).model_dump_json().encode())
+        checked = run_in_blocks(partial(Checking, pipeline, self.query, self.training_rows), blocks)
+        file.write(checked.model_dump_json().encode())
         return JSON
 
 
@@ -74,18 +85,15 @@ class _TableOperation(Operation):
     def file_format(self, request: Request) -> FileFormat | None:
         return file_format(request, self.query)
 
-    def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
+    def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
+        """Write the answer, and return its warnings."""
         raise NotImplementedError
 
     def write(
-        self, pipeline: FittedPipeline, rows: RawTable, output_format: FileFormat | None, file: IO[bytes]
+        self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
-        result = self.run(pipeline, rows)
-        if output_format:
-            return write_download(result.table, output_format, self.query, result.notices, file)
-        page = table_page(result.table, notices=result.notices)
-        file.write(to_json(page if result.changed is None else page | {"changed": result.changed}))
-        return JSON
+        notices = self.run(pipeline, blocks, download_writer(file, output_format, self.query))
+        return download_headers(output_format, notices) if output_format else JSON
 
 
 @dataclass(frozen=True)
@@ -102,11 +110,14 @@ class Predict(_TableOperation):
         n_predictions = count_subsets(len(loaded.pipeline.features)) if self.query.explain else 1
         return n_predictions * super().steps_per_row(loaded)
 
-    def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
+    def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
+        super().check_size(pipeline, n_rows)
         if self.query.explain:
             what = "For `explain`, the number of rows in a request"
-            require_at_most(rows.n_rows, limits.EXPLAINED_ROWS, what, "Send fewer at a time.", "/query/explain")
-        return predict(pipeline, rows, self.query)
+            require_at_most(n_rows, limits.EXPLAINED_ROWS, what, "Send fewer at a time.", "/query/explain")
+
+    def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
+        return write_in_blocks(partial(Predicting, pipeline, self.query), blocks, writer)
 
 
 @dataclass(frozen=True)
@@ -120,12 +131,13 @@ class Transform(_TableOperation):
     def steps_per_row(self, loaded: LoadedPipeline) -> int:
         return loaded.n_parameters
 
-    def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
-        return pipeline.transform(rows, self.query)
+    def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
+        return write_in_blocks(partial(Transforming, pipeline, self.query), blocks, writer)
 
 
 class InverseTransform(_TableOperation):
     file_suffix = "restored"
+    reads_blocks = False
 
     def expected_columns(self, pipeline: FittedPipeline) -> Collection[str]:
         return pipeline.outputs
@@ -136,5 +148,9 @@ class InverseTransform(_TableOperation):
     def steps_per_row(self, loaded: LoadedPipeline) -> int:
         return loaded.n_parameters
 
-    def run(self, pipeline: FittedPipeline, rows: RawTable) -> Transformed:
-        return pipeline.inverse_transform(rows, self.query)
+    def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
+        (rows,) = blocks()
+        restored = inverse_transform(pipeline, rows, self.query)
+        writer.write(restored.table)
+        writer.finish(restored.notices)
+        return restored.notices

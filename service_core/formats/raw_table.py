@@ -1,11 +1,13 @@
 """The result that the readers of all formats share."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from service_core.documents.datasets import ColumnSchema, ReadReport
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import Cells
+from service_core.table import Column
 
 
 class LabelledCodes(NamedTuple):
@@ -25,6 +27,33 @@ class RawTable:
     notices: list[Notice] = field(default_factory=list)
     declared: dict[str, ColumnSchema] = field(default_factory=dict)  # the types that the format itself declares
     labelled: dict[str, LabelledCodes] = field(default_factory=dict)
+    first_row: int = 0  # if this is one block of a longer file, the position of its first row
+    is_last: bool = True
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.is_last and not self.first_row
+
+    def split(self, max_rows: int) -> Iterator["RawTable"]:
+        """Yield the rows in blocks of at most this size. The warnings go with the last block."""
+        if self.n_rows <= max_rows:
+            yield self
+            return
+        for start in range(0, self.n_rows, max_rows):
+            rows = slice(start, min(start + max_rows, self.n_rows))
+            is_last = rows.stop == self.n_rows
+            yield replace(
+                self,
+                columns={name: _sliced(cells, rows) for name, cells in self.columns.items()},
+                n_rows=rows.stop - start,
+                notices=self.notices if is_last else [],
+                labelled={
+                    name: LabelledCodes(*(_sliced(cells, rows) for cells in both))
+                    for name, both in self.labelled.items()
+                },
+                first_row=self.first_row + start,
+                is_last=self.is_last and is_last,
+            )
 
     def cells_as(self, name: str, schema: ColumnSchema) -> Cells:
         """Return a column of new rows in the form that training used.
@@ -34,6 +63,14 @@ class RawTable:
         if name not in self.labelled:
             return self.columns[name]
         return self.labelled[name].codes if schema.type == "number" else self.labelled[name].labels
+
+
+# Each call starts a new pass over a file, and yields at least one block.
+Blocks = Callable[[], Iterator[RawTable]]
+
+
+def _sliced(cells: Cells, rows: slice) -> Cells:
+    return cells.take(rows).without_unused_levels() if isinstance(cells, Column) else cells[rows]
 
 
 def boolean_schema(name: str) -> ColumnSchema:

@@ -30,14 +30,18 @@ class WorkbookExtras:
     changes: Table | None = None
 
 
+def check_sheet_size(n_rows: int, n_columns: int, longest_text: int = 0) -> None:
+    if n_rows > _MOST_ROWS or n_columns > _MOST_COLUMNS or longest_text > _MOST_CHARACTERS:
+        detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
+        raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
+
+
 def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookExtras) -> None:
     if index:
         rows = Column("number", np.where(table.index == SYNTHETIC_ROW, np.nan, table.index))
         table = table.with_columns({claim_name("_row", set(table.columns)): rows} | table.columns)
     longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
-    if len(table) > _MOST_ROWS or len(table.columns) > _MOST_COLUMNS or longest > _MOST_CHARACTERS:
-        detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
-        raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
+    check_sheet_size(len(table), len(table.columns), longest)
     with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
         _write_sheet(book, DATA_SHEET, table, {schema.name: schema for schema in extras.schemas})
         if extras.changes is not None:

@@ -1,30 +1,30 @@
 """From a file's bytes to its raw table, whatever the format."""
 
+import io
 import re
 from collections.abc import Collection
-from email.message import Message
 
 from service_core import limits
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import FieldError
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers import signatures
-from service_core.formats.readers.compressed import gunzip, unzip_table, zip_content
+from service_core.formats.readers.compressed import unpack, zip_content
 from service_core.formats.readers.delimited import read_delimited
 from service_core.formats.readers.parquet import read_feather, read_parquet
 from service_core.formats.readers.records import read_json
 from service_core.formats.readers.statistical import read_statistical
 from service_core.formats.readers.workbook import read_workbook
-from service_core.problems import Problem, quoted, refuse_if_any
+from service_core.formats.text import Utf8Converter, encoding_of
+from service_core.problems import Problem, refuse_if_any
 
 _FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
-_ENCODING_FIX = "Name its encoding with the `encoding` option, such as gb18030, cp1252 or utf-16, or save it as UTF-8."
-_FOR_CELLS = {"decimal", "day_first", "missing_values"}
+FOR_CELLS = {"decimal", "day_first", "missing_values"}
 _FOR_LINES = {"header", "first_row", "last_row", "keep_footer"}
-FOR_JSON = _FOR_CELLS | {"encoding"}
-_FOR_SHEETS = _FOR_CELLS | _FOR_LINES | {"sheet"}
-_FOR_TEXT = _FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
+FOR_JSON = FOR_CELLS | {"encoding"}
+_FOR_SHEETS = FOR_CELLS | _FOR_LINES | {"sheet"}
+FOR_TEXT = FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
 
 
 def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
@@ -57,9 +57,9 @@ def read_source(
     `most_bytes` limits the unpacked size. For new rows, `expected` holds the names of the pipeline's inputs.
     """
     if data.startswith(signatures.GZIP):
-        compression, data = "gzip", gunzip(data, most_bytes)
-    elif data.startswith(signatures.ZIP) and zip_content(data) == "files":
-        compression, data = "zip", unzip_table(data, most_bytes)
+        compression, data = "gzip", unpack(data, most_bytes)
+    elif data.startswith(signatures.ZIP) and zip_content(io.BytesIO(data)) == "files":
+        compression, data = "zip", unpack(data, most_bytes)
     else:
         return _read(data, options, content_type, most_bytes, expected)
     table = _read(data, options, content_type, most_bytes, expected)
@@ -69,53 +69,32 @@ def read_source(
 
 def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]) -> RawTable:
     if data.startswith(signatures.PARQUET):
-        check_options_apply(options, _FOR_CELLS, "Parquet")
+        check_options_apply(options, FOR_CELLS, "Parquet")
         return read_parquet(data, most_bytes)
     if data.startswith(signatures.FEATHER):
-        check_options_apply(options, _FOR_CELLS, "Feather")
+        check_options_apply(options, FOR_CELLS, "Feather")
         return read_feather(data, most_bytes)
     if found := signatures.statistical_format(data):
-        check_options_apply(options, _FOR_CELLS | {"encoding"}, f"a {found.title} file")
+        check_options_apply(options, FOR_CELLS | {"encoding"}, f"a {found.title} file")
         return read_statistical(data, found, options, most_bytes)
-    zipped = zip_content(data) if data.startswith(signatures.ZIP) else None
+    zipped = zip_content(io.BytesIO(data)) if data.startswith(signatures.ZIP) else None
     if zipped in ("excel", "ods") or data.startswith(signatures.XLS):
         check_options_apply(options, _FOR_SHEETS, "a workbook")
         return read_workbook(data, options, expected, most_bytes, is_ods=zipped == "ods")
     signatures.refuse_other_formats(data)
-    encoding = options.encoding or _charset(content_type) or "utf-8"
-    data = _as_utf8(data, encoding)
+    encoding = encoding_of(options, content_type)
+    data = Utf8Converter(encoding).convert(data)
     if fenced := _FENCE.fullmatch(data):  # pasted from a chat or a README
         data = fenced[1]
     if not data or data.isspace():
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
-    if _JSON_START.match(data) or "json" in content_type:
+    if is_json(data, content_type):
         check_options_apply(options, FOR_JSON, "JSON")
         return read_json(data, encoding)
-    check_options_apply(options, _FOR_TEXT, "delimited text")
+    check_options_apply(options, FOR_TEXT, "delimited text")
     return read_delimited(data, options, encoding, expected)
 
 
-def _charset(content_type: str) -> str | None:
-    if "charset" not in content_type.lower():
-        return None
-    header = Message()
-    header["content-type"] = content_type
-    return header.get_content_charset()
-
-
-def _as_utf8(data: bytes, encoding: str) -> bytes:
-    try:
-        is_ready = encoding == "utf-8" and data.isascii()  # saves two copies of a large file
-        text = data if is_ready else data.decode(encoding).removeprefix("\ufeff").encode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        detail = f"Line {line} of the file is not {encoding} text. {_ENCODING_FIX}"
-        raise Problem("wrong_encoding", detail, pointer="/query/encoding") from error
-    except (LookupError, ValueError) as error:
-        detail = f"{quoted(encoding)} is not a text encoding. {_ENCODING_FIX}"
-        raise Problem("wrong_encoding", detail, pointer="/query/encoding") from error
-    if (position := text.find(b"\0")) >= 0:
-        line = text.count(b"\n", 0, position) + 1
-        detail = f"Line {line} holds a NUL byte, so the file is damaged or is not {encoding} text. {_ENCODING_FIX}"
-        raise Problem("wrong_encoding", detail, pointer="/query/encoding")
-    return text
+def is_json(start: bytes, content_type: str) -> bool:
+    """Whether UTF-8 text that starts with these bytes is JSON or JSON Lines."""
+    return _JSON_START.match(start) is not None or "json" in content_type

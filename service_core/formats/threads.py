@@ -1,6 +1,6 @@
 """Sharing a long table's work between threads. Arrow does that work, outside the interpreter's lock."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,3 +17,16 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_rows: int) 
         return [function(item) for item in items]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(function, items))
+
+
+def prefetched(items: Iterator[T], is_last: Callable[[T], bool]) -> Iterator[T]:
+    """Yield each item while a thread produces the next. A single item needs no thread."""
+    item = next(items, None)
+    if item is not None and not is_last(item):
+        with ThreadPoolExecutor(1) as pool:
+            while item is not None and not is_last(item):
+                following = pool.submit(next, items, None)
+                yield item
+                item = following.result()
+    if item is not None:
+        yield item

@@ -1,4 +1,4 @@
-"""Tables out: JSON, CSV, Parquet and xlsx, with users' text staying text."""
+"""Writing tables as JSON, CSV, Parquet or xlsx, whole or block by block. Users' text never becomes a formula."""
 
 import re
 from collections.abc import Sequence
@@ -14,16 +14,16 @@ import pyarrow.parquet as pq
 from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.arrow import to_arrow, to_plain_arrow
-from service_core.formats.sheets import WorkbookExtras, write_workbook
+from service_core.formats.output_types import OutputType, OutputTypes
+from service_core.formats.sheets import WorkbookExtras, check_sheet_size, write_workbook
 from service_core.formats.threads import map_in_threads
 from service_core.problems import require_at_most
-from service_core.table import SYNTHETIC_ROW, Column, Table
+from service_core.table import SYNTHETIC_ROW, Column, Table, join_columns
 
 FileFormat = Literal["csv", "parquet", "xlsx"]
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
-_DAY = 86_400e6
 _PIECE_CELLS = 1 << 16
 _FEWEST_PIECE_ROWS = 128
 _PIECES_IN_MEMORY = 32
@@ -32,17 +32,23 @@ _PIECES_IN_MEMORY = 32
 def table_page(
     table: Table, total: int | None = None, next_page: str | None = None, notices: Sequence[Notice] = ()
 ) -> dict[str, Any]:
-    """A TablePage as plain values: validating a million cells again would cost more than computing them."""
-    # Numbers skip `to_list`, since `to_json` writes NaN as null anyway.
-    lists = [c.values.tolist() if c.kind == "number" else c.to_list() for c in table.columns.values()]
+    """Return a `TablePage` as plain values, since validating a million cells would cost more than computing them."""
     return {
         "columns": list(table.columns),
         "index": _index_list(table),
-        "data": list(zip(*lists, strict=True)) if lists else [()] * len(table),
+        "data": _rows(table),
         "total": len(table) if total is None else total,
         "next": next_page,
         "warnings": [item.model_dump() for item in notices],
     }
+
+
+def _rows(table: Table) -> list[tuple[Any, ...]]:
+    # Numbers skip `to_list`, since `to_json` writes NaN as null anyway.
+    lists = [
+        column.values.tolist() if column.kind == "number" else column.to_list() for column in table.columns.values()
+    ]
+    return list(zip(*lists, strict=True)) if lists else [()] * len(table)
 
 
 def to_json(value: Any) -> bytes:
@@ -63,14 +69,161 @@ def write_file(
     notices: Sequence[Notice] = (),
     extras: WorkbookExtras | None = None,
 ) -> None:
+    """Write a table that is held whole."""
+    writer = writer_for(file, file_format, index=index, escape_formulas=escape_formulas, extras=extras)
+    writer.write(table)
+    writer.finish(notices)
+
+
+def writer_for(
+    file: IO[bytes],
+    file_format: FileFormat | None,
+    *,
+    index: bool = False,
+    escape_formulas: bool = True,
+    extras: WorkbookExtras | None = None,
+) -> "TableWriter":
+    """Return the writer for a format. None stands for the JSON of a `TablePage`."""
     if file_format == "csv":
-        _write_csv(table, file, index, escape_formulas)
-    elif file_format == "xlsx":
-        write_workbook(table, file, index, extras or WorkbookExtras())
-    else:
+        return _CsvWriter(file, index, escape_formulas)
+    if file_format == "parquet":
+        return _ParquetWriter(file, index)
+    if file_format == "xlsx":
+        return _WorkbookWriter(file, index, extras or WorkbookExtras())
+    return _JsonWriter(file, index)
+
+
+class TableWriter:
+    """Writes a table block by block to a file that can be rewound.
+
+    If a block needs a wider type for some column than the earlier blocks were written with, `needs_restart` becomes
+    true. The caller then offers the remaining blocks, calls `restart`, and writes them all again.
+    """
+
+    def __init__(self, file: IO[bytes], index: bool) -> None:
+        self._file = file
+        self._index = index
+        self._origin = file.tell()
+        self._types = OutputTypes()
+        self._n_blocks = 0
+
+    @property
+    def needs_restart(self) -> bool:
+        return self._types.were_widened
+
+    def write(self, table: Table) -> None:
+        table = self._types.conform(table)
+        if not self.needs_restart:
+            self._write(table)
+            self._n_blocks += 1
+
+    def restart(self) -> None:
+        """Discard what was written. The column types are kept."""
+        self._file.seek(self._origin)
+        self._file.truncate()
+        self._types.were_widened = False
+        self._n_blocks = 0
+
+    def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
+        """Complete the file. The formats that have a place for the warnings get them."""
+
+    def _write(self, table: Table) -> None:
+        raise NotImplementedError
+
+
+class _JsonWriter(TableWriter):
+    """For new rows, whose positions are consecutive from 0."""
+
+    _n_rows = 0
+
+    def write(self, table: Table) -> None:
+        # Every JSON value carries its own type, so the blocks need not agree.
+        if not self._n_blocks:
+            self._file.write(b'{"columns":%b,"data":[' % to_json(list(table.columns)))
+            self._n_rows = 0
+        check_json_size((self._n_rows + len(table)) * len(table.columns))
+        if len(table):
+            self._file.write(b"," * bool(self._n_rows) + to_json(_rows(table))[1:-1])
+        self._n_rows += len(table)
+        self._n_blocks += 1
+
+    def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
+        rest = {
+            "index": np.arange(self._n_rows),
+            "total": self._n_rows,
+            "next": None,
+            "warnings": [item.model_dump() for item in notices],
+        }
+        rest |= {} if changed is None else {"changed": changed}
+        self._file.write(b"]," + orjson.dumps(rest, option=orjson.OPT_SERIALIZE_NUMPY)[1:])
+
+
+class _ParquetWriter(TableWriter):
+    _writer: Any = None
+
+    def _write(self, table: Table) -> None:
+        arrow = to_plain_arrow(table, index=self._index)
+        if self._writer is None:
+            # With a stored Arrow schema, readers would ignore the warnings, which are added at the end.
+            self._writer = pq.ParquetWriter(self._file, arrow.schema, store_schema=False)
+        self._writer.write_table(arrow)
+
+    def restart(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+        super().restart()
+
+    def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
         # pandas reads this key into `DataFrame.attrs`.
-        about = {"PANDAS_ATTRS": to_json({"warnings": [item.model_dump() for item in notices]})}
-        pq.write_table(to_plain_arrow(table, index=index).replace_schema_metadata(about), file)
+        about = to_json({"warnings": [item.model_dump() for item in notices]})
+        self._writer.add_key_value_metadata({"PANDAS_ATTRS": about})
+        self._writer.close()
+
+
+class _WorkbookWriter(TableWriter):
+    """A column's format depends on all of its cells, so the blocks are collected. A sheet's size bounds them."""
+
+    def __init__(self, file: IO[bytes], index: bool, extras: WorkbookExtras) -> None:
+        super().__init__(file, index)
+        self._extras = extras
+        self._blocks: list[Table] = []
+
+    def _write(self, table: Table) -> None:
+        self._blocks[self._n_blocks :] = [table]
+        check_sheet_size(sum(map(len, self._blocks)), len(table.columns))
+
+    def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
+        columns = {name: join_columns([block[name] for block in self._blocks]) for name in self._blocks[0].columns}
+        table = Table(columns, np.concatenate([block.index for block in self._blocks]))
+        write_workbook(table, self._file, self._index, self._extras)
+
+
+class _CsvWriter(TableWriter):
+    def __init__(self, file: IO[bytes], index: bool, escape_formulas: bool) -> None:
+        super().__init__(file, index)
+        self._escape_formulas = escape_formulas
+
+    def _write(self, table: Table) -> None:
+        if self._escape_formulas:
+            table = table.with_columns({name: _escaped_column(column) for name, column in table.columns.items()})
+        arrow = to_arrow(table, index=self._index)
+        for name in table.names_of("datetime"):
+            text = _iso_text(arrow[name], self._types.by_column[name])
+            arrow = arrow.set_column(arrow.column_names.index(name), name, text)
+        if arrow.num_columns == 1:
+            # A lone missing cell would be an empty line, which most readers skip.
+            arrow = pa.table([arrow.column(0).cast(pa.string()).fill_null("")], arrow.column_names)
+        if self._escape_formulas:
+            arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
+        _write_lines(arrow, self._file, with_header=not self._n_blocks)
+
+
+def _iso_text(moments: pa.ChunkedArray, precision: OutputType) -> pa.ChunkedArray:
+    if precision == "date":
+        return moments.cast(pa.date32())
+    exact = moments if precision == "microsecond" else moments.cast(pa.timestamp("s"))
+    return pc.replace_substring(exact.cast(pa.string()), " ", "T")
 
 
 def _escaped(text: Any) -> Any:
@@ -85,33 +238,13 @@ def _escaped_column(column: Column) -> Column:
     return column._replace(levels=tuple(map(_escaped, column.levels)))
 
 
-def _write_csv(table: Table, file: IO[bytes], index: bool, escape_formulas: bool) -> None:
-    if escape_formulas:
-        table = table.with_columns({name: _escaped_column(column) for name, column in table.columns.items()})
-    arrow = to_arrow(table, index=index)
-    for name in table.names_of("datetime"):
-        moments = table[name].present()
-        if not (moments % _DAY).any():
-            text = arrow[name].cast(pa.date32())
-        else:
-            exact = arrow[name] if (moments % 1e6).any() else arrow[name].cast(pa.timestamp("s"))
-            text = pc.replace_substring(exact.cast(pa.string()), " ", "T")
-        arrow = arrow.set_column(arrow.column_names.index(name), name, text)
-    if arrow.num_columns == 1:
-        # A lone missing cell would be an empty line, which most readers skip.
-        arrow = pa.table([arrow.column(0).cast(pa.string()).fill_null("")], arrow.column_names)
-    if escape_formulas:
-        arrow = arrow.rename_columns([_escaped(name) for name in arrow.column_names])
-    _write_lines(arrow, file)
-
-
-def _write_lines(arrow: pa.Table, file: IO[bytes]) -> None:
-    """Arrow's writer has one thread, and turning numbers into text is most of a large transform."""
+def _write_lines(arrow: pa.Table, file: IO[bytes], *, with_header: bool) -> None:
+    """Format pieces in several threads. Arrow's writer has one, and formatting numbers is most of a large transform."""
     step = max(_FEWEST_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
 
     def piece(start: int) -> pa.Buffer:
         sink = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=start == 0, batch_size=4096)
+        options = pyarrow.csv.WriteOptions(include_header=with_header and start == 0, batch_size=4096)
         pyarrow.csv.write_csv(arrow.slice(start, step), sink, options)
         return sink.getvalue()
 

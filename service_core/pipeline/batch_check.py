@@ -1,5 +1,6 @@
 """Checking a batch of new rows: the expectations, each column's drift, and the model's scores."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,16 @@ from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values.cells import as_text
 from service_core.metrics import Predictions, score
-from service_core.pipeline.drift import check_columns
+from service_core.pipeline.batch import BatchSummary
+from service_core.pipeline.blocks import RowOperation, run_in_blocks
+from service_core.pipeline.drift import DriftCounts
 from service_core.pipeline.expectations import have_passed
 from service_core.pipeline.predicting import model_of, run_model, target_of
 from service_core.pipeline.replay import NewRows
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.training_rows import TrainingRows, find_overlap, needs_every_column, overlap_notices
-from service_core.problems import counted, listed, notice, quoted
+from service_core.pipeline.training_rows import OverlapCount, TrainingRows, needs_every_column
+from service_core.problems import counted, notice, quoted
+from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.table import Array, Table
 
 _MEASURED_LEVELS = (0.8, 0.9, 0.95)
@@ -31,34 +35,59 @@ class LabelledRows(NamedTuple):
 
     positions: Array
     y: Array
-    notices: list[Notice]
+    warnings: list[RowWarning]
 
 
 def check(
     pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions, training_rows: TrainingRows | None = None
 ) -> BatchCheck:
     """Compare new rows with the training rows, and score the model on those that have the target."""
-    new = pipeline.read(raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=False)
-    labelled = labelled_rows(pipeline, new.rows)
-    notices = new.notices + labelled.notices
-    scores = covered = None
-    if pipeline.model and len(labelled.positions):
-        predictions = predictions_for(pipeline, new, labelled)
-        scores = score(predictions)
-        covered = coverage(pipeline, labelled.y, predictions.predicted)
-        notices += coverage_notices(covered, len(labelled.y), "these rows")
-    if pipeline.model:
-        notices += overlap_notices(find_overlap(training_rows, new.aligned), is_scored=scores is not None)
-    return BatchCheck(
-        rows=len(new.rows),
-        passed=have_passed(new.expectations),
-        expectations=new.expectations,
-        columns=check_columns(pipeline.monitored, new.aligned, pipeline.derive or {}),
-        scores=scores,
-        scored_rows=len(labelled.positions),
-        coverage=covered,
-        warnings=notices,
-    )
+    return run_in_blocks(lambda: Checking(pipeline, options, training_rows), lambda: iter([raw]))
+
+
+class Checking(RowOperation[BatchCheck]):
+    """One pass of `check` over a file. Scores such as ROC AUC need all targets and predictions, so those are kept."""
+
+    reports_checks = True
+
+    def __init__(
+        self, pipeline: FittedPipeline, options: NewRowsOptions, training_rows: TrainingRows | None = None
+    ) -> None:
+        super().__init__(pipeline, options, every_column=needs_every_column(pipeline, training_rows))
+        self._overlap = OverlapCount(training_rows)
+        self._warnings = MergedWarnings()
+        self._actual: list[Array] = []
+        self._predicted: list[Array] = []
+
+    def compute(self, new: NewRows) -> Table:
+        labelled = labelled_rows(self.pipeline, new.rows)
+        self._warnings.add(labelled.warnings)
+        if self.pipeline.model:
+            self._overlap.add(new.aligned)
+        if len(labelled.positions):
+            self._predicted.append(predictions_for(self.pipeline, new, labelled).predicted)
+            self._actual.append(labelled.y)
+        return new.rows.only(())
+
+    def result(self, summary: BatchSummary, drift: DriftCounts) -> BatchCheck:
+        notices = summary.notices + self._warnings.notices()
+        scores = covered = None
+        if (model := self.pipeline.model) and self._actual:
+            actual, predicted = np.concatenate(self._actual), np.concatenate(self._predicted)
+            scores = score(Predictions(actual, predicted, model.positive, model.threshold))
+            covered = coverage(self.pipeline, actual, predicted)
+            notices += coverage_notices(covered, len(predicted), "these rows")
+        notices += self._overlap.notices(is_scored=scores is not None)
+        return BatchCheck(
+            rows=summary.n_rows,
+            passed=have_passed(summary.expectations),
+            expectations=summary.expectations,
+            columns=drift.column_checks(),
+            scores=scores,
+            scored_rows=sum(map(len, self._actual)),
+            coverage=covered,
+            warnings=notices,
+        )
 
 
 def predictions_for(pipeline: FittedPipeline, new: NewRows, labelled: LabelledRows) -> Predictions:
@@ -76,15 +105,18 @@ def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:
     target = target_of(pipeline)
     y = target.encode(rows[name])
     is_labelled = ~rows[name].missing()
-    notices = []
+    warnings = []
     if target.classes and (is_new_class := is_labelled & (y < 0)).any():
-        message = (
-            f"Training had no class {listed(as_text(rows[name].take(is_new_class)).seen_levels())} in {quoted(name)}, "
-            f"so {counted(int(is_new_class.sum()), 'row')} could not be scored."
-        )
-        notices.append(notice("unseen_level", message, [name]))
+        affected = AffectedRows.at(rows.index[is_new_class], as_text(rows[name].take(is_new_class)))
+        warnings.append(RowWarning("unseen class", affected, partial(_unseen_classes, name)))
         is_labelled &= ~is_new_class
-    return LabelledRows(np.flatnonzero(is_labelled), y[is_labelled], notices)
+    return LabelledRows(np.flatnonzero(is_labelled), y[is_labelled], warnings)
+
+
+def _unseen_classes(name: str, rows: AffectedRows) -> Notice:
+    unscored = counted(rows.n_rows, "row")
+    message = f"Training had no class {rows.values()} in {quoted(name)}, so {unscored} could not be scored."
+    return notice("unseen_level", message, [name])
 
 
 def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[str, float] | None:

@@ -80,14 +80,12 @@ class ChangeLog:
     def summaries(self) -> list[StepSummary]:
         return [StepSummary(**asdict(tally)) for tally in self._tallies.values()]
 
-    def cell_counts(self) -> dict[str, dict[str, int]]:
-        """Count the changed cells, by step and column."""
-        counts: dict[str, dict[str, int]] = {}
+    def add_cell_counts(self, counts: dict[str, dict[str, int]]) -> None:
+        """Add the numbers of changed cells to `counts`, by step and column."""
         for entry in self.entries:
             if entry.column is not None and entry.kind != "parsed":
                 by_column = counts.setdefault(entry.step, {})
                 by_column[entry.column] = by_column.get(entry.column, 0) + len(entry.rows)
-        return counts
 
     def table(self, skipped: Sequence[Learned] = (), booleans: Collection[str] = ()) -> Table:
         """Return the differences between the file and the `cleaned` stage, in the form in which they are stored.

@@ -13,6 +13,7 @@ from service_core.documents.notices import Notice
 from service_core.formats.values.cells import Cells, as_text
 from service_core.formats.values.numbers import Decimal, decimal_shown, read_quantity
 from service_core.formats.values.parsing import Parsed, parse_column
+from service_core.pipeline.reading_choices import Choice, Evidence
 from service_core.problems import notice, number_in_words, quoted
 from service_core.table import Array
 
@@ -37,11 +38,17 @@ class Range(NamedTuple):
 
 
 class Marked(NamedTuple):
-    """A column that was parsed with one decimal mark."""
+    """A column of one block, parsed under the block's own choice of format."""
 
-    schema: ColumnSchema  # with the mark that was used
+    choice: Choice
     parsed: Parsed
-    notices: Sequence[Notice] = ()
+
+    @classmethod
+    def of(cls, cells: Cells, schema: ColumnSchema, evidence: Evidence) -> "Marked":
+        return cls(Choice(schema, evidence), parse_column(cells, schema))
+
+    def with_evidence(self, evidence: Evidence, *notices: Notice) -> "Marked":
+        return Marked(Choice(self.choice.schema, evidence, notices), self.parsed)
 
 
 def changed_mark(schemas: Sequence[ColumnSchema], shown: Mapping[str, Decimal | None]) -> Decimal | None:
@@ -53,19 +60,27 @@ def changed_mark(schemas: Sequence[ColumnSchema], shown: Mapping[str, Decimal | 
     return marks.pop() if len(marks) == 1 else None
 
 
-def read_numbers(cells: Cells, schema: ColumnSchema, trained: Range | None) -> Marked:
-    """Parse a column with the schema's mark, unless a cell proves the other mark or only that one is plausible."""
-    usual = Marked(schema, parse_column(cells, schema))
-    is_doubtful = trained is not None and _has_ambiguous_cell(
-        cells, trained.misses_by(usual.parsed.column.values, _SUSPICIOUS_FACTOR)
-    )
+def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row: int) -> Marked:
+    """Parse a column with the default mark, unless a cell proves the other mark or only that one is plausible."""
+    schema = default.schema
+    usual = Marked.of(cells, schema, default.evidence)
+    values = usual.parsed.column.values
+    is_doubtful = trained is not None and _has_ambiguous_cell(cells, trained.misses_by(values, _SUSPICIOUS_FACTOR))
     # Cells that were read at Arrow's speed have no text, and all agree with the mark.
     if usual.parsed.text is None and not is_doubtful:
         return usual
     shown = decimal_shown(map(read_quantity, as_text(cells).levels))
     if shown:
-        return usual if shown == (schema.decimal or ".") else _with_other_mark(cells, schema)
-    return _likelier(usual, _with_other_mark(cells, schema), trained) if trained and is_doubtful else usual
+        return (usual if shown == (schema.decimal or ".") else _with_other_mark(cells, schema)).with_evidence(
+            Evidence.PROVEN
+        )
+    return _likelier(usual, _with_other_mark(cells, schema), trained, first_row) if trained and is_doubtful else usual
+
+
+def is_implausible(other: Parsed, usual: Parsed, trained: Range) -> bool:
+    """Whether some cell that the two marks read differently is far from the training range under the `other` mark."""
+    differs = abs(usual.column.values - other.column.values) > 0
+    return bool(trained.misses_by(other.column.values[differs], _SUSPICIOUS_FACTOR).any())
 
 
 def _has_ambiguous_cell(cells: Cells, mask: Array) -> bool:
@@ -78,20 +93,23 @@ def _has_ambiguous_cell(cells: Cells, mask: Array) -> bool:
 
 def _with_other_mark(cells: Cells, schema: ColumnSchema) -> Marked:
     other = schema.model_copy(update={"decimal": "." if schema.decimal == "," else ","})
-    return Marked(other, parse_column(cells, other))
+    return Marked.of(cells, other, Evidence.NONE)
 
 
-def _likelier(usual: Marked, other: Marked, trained: Range) -> Marked:
+def _likelier(usual: Marked, other: Marked, trained: Range, first_row: int) -> Marked:
     """Choose between the two readings of a column in which no cell proves the mark, by the training range."""
     rows = np.flatnonzero(abs(usual.parsed.column.values - other.parsed.column.values) > 0)
-    as_usual, as_other = (each.parsed.column.values[rows] for each in (usual, other))
-    if not len(rows) or trained.misses_by(as_other, _SUSPICIOUS_FACTOR).any():
+    if not len(rows) or is_implausible(other.parsed, usual.parsed, trained):
         return usual
-    taken, rejected = (other, usual) if trained.misses_by(as_usual, _IMPLAUSIBLE_FACTOR).any() else (usual, other)
+    is_usual_implausible = trained.misses_by(usual.parsed.column.values[rows], _IMPLAUSIBLE_FACTOR).any()
+    taken, rejected = (other, usual) if is_usual_implausible else (usual, other)
     read, unread = (number_in_words(each.parsed.column.values[rows[0]]) for each in (taken, rejected))
+    name = usual.choice.schema.name
     message = (
-        f"No cell of {quoted(usual.schema.name)} shows its decimal mark. Row {rows[0]} was read as {read}, but may be "
+        f"No cell of {quoted(name)} shows its decimal mark. Row {first_row + rows[0]} was read as {read}, but may be "
         f"{unread}; training ran from {number_in_words(trained.low)} to {number_in_words(trained.high)}. "
-        f"For the other reading, send `decimal={rejected.schema.decimal or '.'}`."
+        f"For the other reading, send `decimal={rejected.choice.schema.decimal or '.'}`."
     )
-    return taken._replace(notices=[notice("ambiguous_number", message, [usual.schema.name])])
+    return taken.with_evidence(
+        max(usual.choice.evidence, Evidence.PLAUSIBLE), notice("ambiguous_number", message, [name])
+    )

@@ -1,5 +1,6 @@
 """Data drift: whether a batch of new rows is distributed like the training rows, column by column."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from service_core.documents.notices import Notice
 from service_core.pipeline.inputs import InputColumn, bin_counts
 from service_core.problems import listed, notice
 from service_core.steps.derive import Formulas, needed_for, sources_of
-from service_core.table import Array, Column, Table
+from service_core.table import Array, Table
 
 # A smaller batch has too few rows in each bin for a chi-square test.
 MIN_DRIFT_ROWS = 50
@@ -53,20 +54,23 @@ class BinCounts(NamedTuple):
         return BinCounts(*(np.array([counts[:-1].sum(), counts[-1]]) for counts in self))
 
 
-def _count_in_bins(known: InputColumn, column: Column) -> BinCounts | None:
+def _common_levels(known: InputColumn) -> list[str]:
+    levels = known.levels or {}
+    return sorted(levels, key=levels.__getitem__)[-_COMPARED_LEVELS:]
+
+
+def _with_training_counts(known: InputColumn, new: Array) -> BinCounts | None:
     """Return None if the column had no values in training."""
     if known.spread:
-        return BinCounts(np.array(known.spread.counts), bin_counts(column, known.spread.edges))
+        return BinCounts(np.array(known.spread.counts), new)
     if known.levels is None or not (known.levels or known.unlisted):
         return None
-    common = sorted(known.levels, key=known.levels.__getitem__)[-_COMPARED_LEVELS:]
-    n_missing = int(column.missing().sum())
-    if known.gaps is None and n_missing < len(column.values):
+    if known.gaps is None and new[:-1].any():
         # Format 1 did not count a category's missing values, so only a wholly missing column can be compared.
-        n_missing = 0
-    training = _level_bins(known.levels, common, known.gaps or 0)
+        new = np.append(new[:-1], 0)
+    training = _level_bins(known.levels, _common_levels(known), known.gaps or 0)
     training[-2] += known.unlisted or 0
-    return BinCounts(training, _level_bins(column.seen_levels(), common, n_missing))
+    return BinCounts(training, new)
 
 
 def _level_bins(counts: dict[str, int], common: list[str], n_missing: int) -> Array:
@@ -81,50 +85,72 @@ def _is_later_period(known: InputColumn, counts: BinCounts | None) -> bool:
     return bool(counts.new[-2] > counts.new[:-1].sum() / 2)
 
 
-def _compare(columns: Sequence[InputColumn], table: Table, formulas: Formulas) -> dict[str, BinCounts | None]:
-    """Count each column in its bins.
+class DriftCounts:
+    """The new rows of each column, counted in its training bins, over the blocks of a file."""
 
-    New rows are expected to come from a later period. Such dates, and the columns that are derived from them, are
-    therefore compared only in their share of missing values.
-    """
-    found = {known.name: _count_in_bins(known, table[known.name]) for known in columns}
-    later = {known.name for known in columns if _is_later_period(known, found[known.name])}
-    for name, counts in found.items():
-        if counts and later.intersection([name, *sources_of(needed_for([name], formulas))]):
-            found[name] = counts.missing_or_present()
-    return found
+    def __init__(self, columns: Sequence[InputColumn], formulas: Formulas) -> None:
+        self._columns = columns
+        self._formulas = formulas
+        self._n_rows = 0
+        self._counts: dict[str, Array] = {}
+        self._n_unseen: Counter[str] = Counter()
 
+    @staticmethod
+    def is_enough(n_rows: int) -> bool:
+        """Whether a batch of this size can be tested for drift."""
+        return n_rows >= MIN_DRIFT_ROWS
 
-def drift_notices(columns: Sequence[InputColumn], table: Table, formulas: Formulas) -> list[Notice]:
-    """Return one warning that names every drifted column, or none."""
-    if len(table) < MIN_DRIFT_ROWS:
-        return []
-    compared = _compare(columns, table, formulas)
-    drifted = [name for name, counts in compared.items() if counts and counts.has_drifted(len(columns))]
-    message = f"These rows are distributed unlike the training rows in {listed(drifted)}. Consider retraining."
-    return [notice("drift", message, drifted)] if drifted else []
+    def add(self, table: Table) -> None:
+        self._n_rows += len(table)
+        for known in self._columns:
+            column = table[known.name]
+            if column.has_levels:
+                levels = column.seen_levels()
+                counts = _level_bins(levels, _common_levels(known), len(table) - sum(levels.values()))
+                self._n_unseen[known.name] += sum(n for level, n in levels.items() if level not in (known.levels or ()))
+            else:
+                counts = bin_counts(column, known.spread.edges if known.spread else [])
+            self._counts[known.name] = self._counts.get(known.name, 0) + counts
 
+    def _compared(self) -> dict[str, BinCounts | None]:
+        """Pair each column's counts with those of training.
 
-def check_columns(columns: Sequence[InputColumn], table: Table, formulas: Formulas) -> list[ColumnCheck]:
-    """Measure the drift of each column, and return the most changed first."""
-    compared = _compare(columns, table, formulas)
-    checks = []
-    for known in columns:
-        column = table[known.name]
-        counts = compared[known.name]
-        training_missing = None
-        if counts and known.training_missing is not None:
-            training_missing = known.training_missing / counts.training.sum()
-        unseen = None
-        if known.levels is not None and not known.unlisted:
-            unseen = sum(n for level, n in column.seen_levels().items() if level not in known.levels) / len(table)
-        check = ColumnCheck(
-            name=known.name,
-            psi=counts.psi if counts else None,
-            missing=column.missing().mean(),
-            training_missing=training_missing,
-            unseen=unseen,
-            drifted=counts is not None and counts.has_drifted(len(columns)),
-        )
-        checks.append(check)
-    return sorted(checks, key=lambda check: -(check.psi or 0))
+        New rows are expected to come from a later period. Such dates, and the columns that are derived from them, are
+        therefore compared only in their share of missing values.
+        """
+        found = {known.name: _with_training_counts(known, self._counts[known.name]) for known in self._columns}
+        later = {known.name for known in self._columns if _is_later_period(known, found[known.name])}
+        for name, counts in found.items():
+            if counts and later.intersection([name, *sources_of(needed_for([name], self._formulas))]):
+                found[name] = counts.missing_or_present()
+        return found
+
+    def notices(self) -> list[Notice]:
+        """Return one warning that names every drifted column, or none."""
+        if not self.is_enough(self._n_rows):
+            return []
+        compared = self._compared()
+        drifted = [name for name, counts in compared.items() if counts and counts.has_drifted(len(self._columns))]
+        message = f"These rows are distributed unlike the training rows in {listed(drifted)}. Consider retraining."
+        return [notice("drift", message, drifted)] if drifted else []
+
+    def column_checks(self) -> list[ColumnCheck]:
+        """Measure the drift of each column, and return the most changed first."""
+        compared = self._compared()
+        checks = []
+        for known in self._columns:
+            counts = compared[known.name]
+            training_missing = None
+            if counts and known.training_missing is not None:
+                training_missing = known.training_missing / counts.training.sum()
+            lists_all_levels = known.levels is not None and not known.unlisted
+            check = ColumnCheck(
+                name=known.name,
+                psi=counts.psi if counts else None,
+                missing=self._counts[known.name][-1] / self._n_rows,
+                training_missing=training_missing,
+                unseen=self._n_unseen[known.name] / self._n_rows if lists_all_levels else None,
+                drifted=counts is not None and counts.has_drifted(len(self._columns)),
+            )
+            checks.append(check)
+        return sorted(checks, key=lambda check: -(check.psi or 0))

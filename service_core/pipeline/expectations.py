@@ -1,19 +1,21 @@
 """Testing the spec's `expect` rules on a job's rows or on new rows, and refusing the rows that fail."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.notices import FieldError, Notice
-from service_core.problems import counted, listed, notice, pointer_to, quoted, refuse_if_any
+from service_core.pipeline.seen_rows import SeenRows
+from service_core.problems import counted, notice, pointer_to, quoted, refuse_if_any
+from service_core.row_warnings import AffectedRows
 from service_core.steps.derive import Formulas, needed_for, sources_of
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.expect import CheckedRows, ExpectRule
 from service_core.table import Array
 
-_LISTED_ROWS = 10
 _EXAMPLE_COLUMNS = 5
 _EXAMPLE_CHARACTERS = 200
 
@@ -44,62 +46,88 @@ def check_types(rules: Sequence[ExpectRule], rows: CheckedRows) -> None:
     refuse_if_any("invalid_spec", errors)
 
 
-def is_testable(rule: ExpectRule, rows: CheckedRows, *, counts_rows: bool) -> bool:
-    """New rows may lack the target, and `transform` and `predict` take any number of rows."""
-    if rule.method == "row_count":
-        return counts_rows
-    return rule.method not in ("formula", "unique") or all(name in rows.table.columns for name in rule.names)
+class ExpectationTally:
+    """Counts the rows that break each rule, over the blocks of a file."""
 
+    def __init__(self, rules: Sequence[ExpectRule], *, counts_rows: bool) -> None:
+        """`counts_rows` says whether `row_count` is tested. `transform` and `predict` take any number of rows."""
+        self._rules = rules
+        self._counts_rows = counts_rows
+        self._n_rows: int | None = None
+        self._tested: set[int] = set()
+        self._failures: dict[int, AffectedRows] = {}
+        self._examples: dict[int, dict[str, str | None]] = {}
+        self._earlier_keys: defaultdict[int, SeenRows] = defaultdict(SeenRows)
 
-def all_rows_pass(rules: Sequence[ExpectRule], rows: CheckedRows) -> bool:
-    """Whether no row breaks any rule. This is the usual case, and is found without building any result."""
-    testable = (rule for rule in rules if is_testable(rule, rows, counts_rows=False))
-    return not any(np.count_nonzero(rule.failures(rows)) for rule in testable)
+    def _testable(self, rows: CheckedRows) -> Iterator[tuple[int, ExpectRule]]:
+        """New rows may lack the target. A rule about single cells then tests its other columns."""
+        for position, rule in enumerate(self._rules):
+            needs = all if rule.method in ("formula", "unique") else any
+            if rule.method != "row_count" and needs(map(rows.table.columns.__contains__, rule.names)):
+                yield position, rule
 
+    def needs_no_tally(self, rows: CheckedRows) -> bool:
+        """Whether only failures are of interest and there are none, which is the usual case."""
+        if self._counts_rows:
+            return False
+        return not any(np.count_nonzero(rule.failures(rows)) for _, rule in self._testable(rows))
 
-def evaluate_rules(rules: Sequence[ExpectRule], rows: CheckedRows, *, counts_rows: bool) -> list[ExpectationResult]:
-    """Return one result for each rule, in order."""
-    results = []
-    for rule in rules:
-        if not is_testable(rule, rows, counts_rows=counts_rows):
-            results.append(_result(rule, "It does not apply to these rows."))
-        elif rule.method == "row_count":
-            n_rows = len(rows.table)
+    def add(self, rows: CheckedRows, *, is_whole_file: bool) -> None:
+        self._n_rows = (self._n_rows or 0) + len(rows.table)
+        for position, rule in self._testable(rows):
+            self._tested.add(position)
+            is_failing = rule.failures(rows)
+            if rule.method == "unique" and not is_whole_file:
+                key, is_known = rule.key_of(rows)
+                is_failing |= is_known & self._earlier_keys[position].add(key)
+            if not is_failing.any():
+                continue
+            failing = AffectedRows.at(rows.table.index[is_failing])
+            if position in self._failures:
+                self._failures[position] = self._failures[position].followed_by(failing)
+            else:
+                self._failures[position] = failing
+                self._examples[position] = _example(rule, rows, np.flatnonzero(is_failing)[:1])
+
+    def results(self) -> list[ExpectationResult]:
+        """Return one result for each rule, in order, or none at all if no block needed a tally."""
+        if self._n_rows is None:
+            return []
+        return [self._result(position, rule, self._n_rows) for position, rule in enumerate(self._rules)]
+
+    def _result(self, position: int, rule: ExpectRule, n_rows: int) -> ExpectationResult:
+        if rule.method == "row_count" and self._counts_rows:
             off_by = rule.rows_out_of_bounds(n_rows)
-            results.append(_result(rule, f"It is {n_rows:,}.", failed=off_by, passed=not off_by))
-        else:
-            results.append(_result_for_rows(rule, rows))
-    return results
+            return _described(rule, f"It is {n_rows:,}.", failed=off_by, passed=not off_by)
+        if position not in self._tested:
+            return _described(rule, "It does not apply to these rows.")
+        if position not in self._failures:
+            return _described(rule, "Every row passes.")
+        return _described_failure(rule, self._failures[position], self._examples[position], n_rows)
 
 
-def _result(rule: ExpectRule, finding: str, *, failed: int = 0, passed: bool = True) -> ExpectationResult:
+def _described(rule: ExpectRule, finding: str, *, failed: int = 0, passed: bool = True) -> ExpectationResult:
     message = f"{rule.description()}. {finding}"
     return ExpectationResult(
         passed=passed, failed=failed, rows=[], severity=rule.severity, columns=rule.names, message=message
     )
 
 
-def _result_for_rows(rule: ExpectRule, rows: CheckedRows) -> ExpectationResult:
-    failing = np.flatnonzero(rule.failures(rows))
-    if not len(failing):
-        return _result(rule, "Every row passes.")
-    n_rows = len(rows.table)
-    first_rows = rows.table.index[failing[:_LISTED_ROWS]].tolist()
-    example = _example(rule, rows, failing[:1])
-    shown = ", ".join(
-        f"{quoted(name)} is {'missing' if cell is None else quoted(cell)}" for name, cell in example.items()
+def _described_failure(
+    rule: ExpectRule, failing: AffectedRows, example: dict[str, str | None], n_rows: int
+) -> ExpectationResult:
+    finding = (
+        f"This fails in {failing.n_rows:,} of {counted(n_rows, 'row')} (rows {failing.positions()}, counted from 0)."
     )
-    finding = f"This fails in {len(failing):,} of {counted(n_rows, 'row')} (rows {listed(first_rows, _LISTED_ROWS)}"
-    finding += ", …" if len(failing) > _LISTED_ROWS else ""
-    finding += ", counted from 0)."
-    if shown:
-        finding += f" In row {first_rows[0]}, {shown}."
+    if example:
+        cells = (f"{quoted(name)} is {'missing' if cell is None else quoted(cell)}" for name, cell in example.items())
+        finding += f" In row {failing.first[0]}, {', '.join(cells)}."
     if rule.tolerance:
         finding += f" The tolerance is {100 * rule.tolerance:g}% of the rows."
     # The small addition keeps 0.29 × 100 from being just under 29.
-    passed = len(failing) <= rule.tolerance * n_rows + 1e-9
-    result = _result(rule, finding, failed=len(failing), passed=passed)
-    return result.model_copy(update={"rows": first_rows, "example": example})
+    passed = failing.n_rows <= rule.tolerance * n_rows + 1e-9
+    result = _described(rule, finding, failed=failing.n_rows, passed=passed)
+    return result.model_copy(update={"rows": failing.first, "example": example})
 
 
 def _example(rule: ExpectRule, rows: CheckedRows, row: Array) -> dict[str, str | None]:

@@ -18,6 +18,7 @@ from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.predicting import model_of, predict, run_model
 from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.transforming import transform
 from service_core.problems import Problem, listed, quoted, refuse_if_any
 from service_core.steps.derive import derive, formula_errors
 from service_core.steps.expect import CheckedRows
@@ -73,7 +74,7 @@ def _try_steps_and_model(pipeline: FittedPipeline) -> None:
     cells = {column.name: _trial_cells(column) for column in pipeline.inputs if column.name in pipeline.required}
     trial = RawTable(cells, MIN_DRIFT_ROWS, ReadReport(format="json"))
     with _refusing("The pipeline's steps do not fit its inputs or each other", "/steps"):
-        produced = list(pipeline.transform(trial, TransformOptions()).table.columns)
+        produced = list(transform(pipeline, trial, TransformOptions()).table.columns)
     if produced != pipeline.outputs or len({column.name for column in pipeline.inputs}) < len(pipeline.inputs):
         detail = f"The inputs and steps produce {listed(produced)}, which is not what `outputs` lists. Export it again."
         raise Problem("invalid_pipeline", detail, pointer="/outputs")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,15 @@ from service_core.formats.values.cells import Cells, as_text, sample_text
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import Decimal, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
-from service_core.formats.values.typed import unread_notices
+from service_core.formats.values.typed import cells_and_rows, unread_warnings
 from service_core.labels import fold_value, match_names
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.decimal_marks import Range, changed_mark, read_numbers
+from service_core.pipeline.decimal_marks import Marked, Range, changed_mark, is_implausible, read_numbers
+from service_core.pipeline.percentages import BareFractions
+from service_core.pipeline.reading_choices import Choice, Evidence, ReadingChoices
 from service_core.pipeline.retyping import log_reading
-from service_core.problems import Problem, listed, notice, pointer_to, quoted
+from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
+from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.steps.expect import CellsAsRead
 from service_core.table import Array, Column, Table
 
@@ -38,24 +42,17 @@ class Expected:
     passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the number columns in training
-
-
-class _ReadColumn(NamedTuple):
-    schema: ColumnSchema  # with this batch's formats
-    cells: Cells
-    parsed: Parsed
-    notices: Sequence[Notice] = ()
+    checks_percentages: bool = True  # format 1 checks them in workbooks only
 
 
 class ReadRows(NamedTuple):
-    """New rows with their training types."""
+    """A block of new rows with their training types."""
 
     table: Table
-    notices: list[Notice]
+    warnings: list[RowWarning]
     sent_names: dict[str, str]  # the name under which each column was sent, which may differ in case and spacing
     unread: dict[str, Column]  # for columns that are only passed along, the cells that do not fit the column's type
     as_read: dict[str, CellsAsRead]
-    errors: list[FieldError]  # for unreadable cells, which are missing in `table` and which the caller must refuse
 
     def with_unread_cells(self, table: Table) -> Table:
         """Put the unreadable cells of ids and unused columns back as they were written, so that nothing is lost."""
@@ -66,65 +63,113 @@ class ReadRows(NamedTuple):
         return table.updated(restored)
 
 
-def read_new_rows(raw: RawTable, expected: Expected, options: NewRowsOptions, log: ChangeLog) -> ReadRows:
-    """Match the columns by name, and read each with the type and format that it had in training."""
-    sources = match_names((schema.name for schema in expected.schemas), raw.columns)
-    if absent := [name for name in (*expected.required, *expected.checked) if name not in sources]:
-        raise _absent_columns(
-            list(dict.fromkeys(absent)), [name for name in raw.columns if name not in sources.values()]
-        )
-    present = [schema for schema in expected.schemas if schema.name in sources]
-    numbers = {each.name: raw.cells_as(sources[each.name], each) for each in present if each.type == "number"}
-    shown = FileConventions.of({name: c for name, c in numbers.items() if not _is_typed(c)}, options, None).shown
-    files_mark = changed_mark(present, shown) if shown else None
+class RowReader:
+    """Reads the blocks of one file. Unreadable cells become missing, and are refused together at the end."""
 
-    def read(schema: ColumnSchema) -> _ReadColumn:
-        source = sources[schema.name]
-        cells = raw.cells_as(source, schema)
-        if options.missing_values or not _is_typed(cells):
-            schema = _with_batch_formats(schema, cells, options, shown.get(schema.name) or files_mark)
-        is_mark_known = bool(options.decimal or shown.get(schema.name))
-        return _read_column(cells, schema, raw.declared.get(source), expected, is_mark_known=is_mark_known)
+    def __init__(self, expected: Expected, options: NewRowsOptions, choices: ReadingChoices) -> None:
+        self.choices = choices
+        self._expected = expected
+        self._options = options
+        self._invalid_cells = MergedWarnings()
+        self._percentages = BareFractions(expected.schemas, expected.ranges, expected.checks_percentages)
 
-    index = np.arange(raw.n_rows)
-    columns = {}
-    notices: list[Notice] = []
-    errors = []
-    unread = {}
-    as_read = {}
-    for schema, cells, parsed, doubts in map_in_threads(read, present, raw.n_rows):
-        name = schema.name
-        columns[name] = parsed.column
-        as_read[name] = CellsAsRead(cells, parsed)
-        notices += doubts
-        if name in expected.notes:
-            columns[expected.notes[name]] = parsed.notes(name)
-        if schema.zone and name in expected.required:
-            notices += _zone_notices(schema, cells, raw.declared.get(sources[name]))
-        if parsed.text is None:
-            continue
-        invalid = _invalid_rows(parsed, schema)
-        if invalid.any() and name in expected.passed_along and name not in expected.required:
-            unread[name] = parsed.text.blanked(~invalid)
-            continue
-        if invalid.any() and name in expected.required and options.on_invalid == "error":
-            errors.append(FieldError(pointer=pointer_to("columns", name), message=_refusal(parsed, schema, invalid)))
-        notices += unread_notices(parsed, schema)
-        log_reading(log, name, index, parsed)
-    return ReadRows(Table(columns, index), notices, sources, unread, as_read, errors)
+    def read(self, raw: RawTable, log: ChangeLog) -> ReadRows:
+        """Match the columns by name, and read each with the type and format that it had in training."""
+        expected = self._expected
+        sources = match_names((schema.name for schema in expected.schemas), raw.columns)
+        if absent := [name for name in (*expected.required, *expected.checked) if name not in sources]:
+            spare = [name for name in raw.columns if name not in sources.values()]
+            raise _absent_columns(list(dict.fromkeys(absent)), spare)
+        present = [schema for schema in expected.schemas if schema.name in sources]
+        as_read = self._parse_columns(raw, present, sources)
+        self._percentages.add(as_read, is_sheet=raw.report.format == "xlsx")
 
+        index = np.arange(raw.first_row, raw.first_row + raw.n_rows)
+        columns = {}
+        warnings: list[RowWarning] = []
+        unread: dict[str, Column] = {}
+        for schema in present:
+            name = schema.name
+            cells, parsed = as_read[name]
+            columns[name] = parsed.column
+            if name in expected.notes:
+                columns[expected.notes[name]] = parsed.notes(name)
+            if schema.zone and name in expected.required:
+                warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sources[name])))
+            if parsed.text is None:
+                continue
+            invalid = _invalid_rows(parsed, schema)
+            if name in expected.passed_along and name not in expected.required:
+                # Nothing is computed from this column, so a cell that cannot be read is simply returned as written.
+                unread |= {name: parsed.text.blanked(~invalid)} if invalid.any() else {}
+            else:
+                warnings += unread_warnings(parsed, schema, raw.first_row)
+            if invalid.any() and name in expected.required and self._options.on_invalid == "error":
+                rows = parsed.affected(invalid, raw.first_row)
+                self._invalid_cells.add([RowWarning(name, rows, partial(_refusal, schema))])
+            log_reading(log, name, index, parsed, ignored=invalid if name in unread else None)
+        return ReadRows(Table(columns, index), warnings, sources, unread, as_read)
 
-def _read_column(
-    cells: Cells, schema: ColumnSchema, declared: ColumnSchema | None, expected: Expected, *, is_mark_known: bool
-) -> _ReadColumn:
-    if schema.boolean:
-        return _ReadColumn(schema, cells, _parse_booleans(cells, schema))
-    if declared and declared.notation == "percent" and schema.unit == "%":
-        cells = _as_shown_in_percent(cells)
-    if schema.type != "number" or is_mark_known or _is_typed(cells):
-        return _ReadColumn(schema, cells, parse_column(cells, schema))
-    marked = read_numbers(cells, schema, expected.ranges.get(schema.name))
-    return _ReadColumn(marked.schema, cells, marked.parsed, marked.notices)
+    def refuse_invalid_cells(self) -> None:
+        """Raise one problem for the unreadable cells of all blocks, if there are any."""
+        found = self._invalid_cells.notices()
+        errors = [FieldError(pointer=pointer_to("columns", *item.columns), message=item.message) for item in found]
+        refuse_if_any("invalid_cell", errors + self._percentages.errors())
+
+    def _parse_columns(
+        self, raw: RawTable, schemas: list[ColumnSchema], sources: dict[str, str]
+    ) -> dict[str, CellsAsRead]:
+        sent = {schema.name: raw.cells_as(sources[schema.name], schema) for schema in schemas}
+        number_texts = {
+            each.name: sent[each.name] for each in schemas if each.type == "number" and not _is_typed(sent[each.name])
+        }
+        shown = FileConventions.of(number_texts, self._options, None).shown
+        files_mark = changed_mark(schemas, shown) if shown else None
+
+        def parse(schema: ColumnSchema) -> CellsAsRead:
+            cells = sent[schema.name]
+            if self._options.missing_values:
+                schema = schema.model_copy(
+                    update={"missing_values": schema.missing_values + self._options.missing_values}
+                )
+            declared = raw.declared.get(sources[schema.name])
+            if declared and declared.notation == "percent" and schema.unit == "%":
+                cells = _as_shown_in_percent(cells)
+            if schema.boolean:
+                return CellsAsRead(cells, _parse_booleans(cells, schema))
+            if _is_typed(cells) or schema.type not in ("number", "datetime"):
+                return CellsAsRead(cells, parse_column(cells, schema))
+            if schema.type == "datetime":
+                own = Marked.of(cells, *_day_order(schema, cells, self._options))
+            else:
+                own = self._with_own_mark(cells, schema, shown.get(schema.name), files_mark, raw.first_row)
+            return CellsAsRead(cells, self._as_in_whole_file(cells, own))
+
+        return dict(zip(sent, map_in_threads(parse, schemas, raw.n_rows), strict=True))
+
+    def _with_own_mark(
+        self, cells: Cells, schema: ColumnSchema, shown: Decimal | None, files_mark: Decimal | None, first_row: int
+    ) -> Marked:
+        """An option always wins. After it comes a mark that the column proves, and then one that others switched to."""
+        proven = self._options.decimal or shown
+        if (proven or files_mark) not in (None, schema.decimal):
+            schema = schema.model_copy(update={"decimal": proven or files_mark})
+        if proven:
+            return Marked.of(cells, schema, Evidence.PROVEN)
+        default = Choice(schema, Evidence.OTHER_COLUMNS if files_mark else Evidence.NONE)
+        return read_numbers(cells, default, self._expected.ranges.get(schema.name), first_row)
+
+    def _as_in_whole_file(self, cells: Cells, own: Marked) -> Parsed:
+        """Offer the block's own choice of format, and parse the cells again if another block has a better one."""
+        settled = self.choices.offer(own.choice)
+        if settled.reads_like(own.choice):
+            return own.parsed
+        parsed = parse_column(cells, settled.schema)
+        trained = self._expected.ranges.get(settled.schema.name)
+        if settled.evidence == Evidence.PLAUSIBLE and trained and is_implausible(parsed, own.parsed, trained):
+            self.choices.offer(Choice(own.choice.schema, Evidence.ONLY_PLAUSIBLE))
+            return own.parsed
+        return parsed
 
 
 def _parse_booleans(cells: Cells, schema: ColumnSchema) -> Parsed:
@@ -151,23 +196,15 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
     return Problem("missing_column", detail, errors=errors)
 
 
-def _with_batch_formats(schema: ColumnSchema, cells: Cells, options: ReadOptions, mark: Decimal | None) -> ColumnSchema:
-    """Adapt a stored schema to this batch.
-
-    An explicit option always wins. A decimal mark that the new cells prove overrides the stored one, whereas a stored
-    day order is kept.
-    """
-    changes: dict[str, object] = {}
-    if options.missing_values:
-        changes["missing_values"] = schema.missing_values + options.missing_values
-    if schema.type == "number" and (decimal := options.decimal or mark) not in (None, schema.decimal):
-        changes["decimal"] = decimal
-    if schema.type == "datetime" and options.day_first is not None:
-        changes |= {"day_first": options.day_first, "format": None}
-    elif schema.type == "datetime" and schema.day_first is None and not schema.format:
+def _day_order(schema: ColumnSchema, cells: Cells, options: ReadOptions) -> tuple[ColumnSchema, Evidence]:
+    """An option always wins, and a day order from training is kept. Without either, the cells may prove one."""
+    if options.day_first is not None:
+        return schema.model_copy(update={"day_first": options.day_first, "format": None}), Evidence.PROVEN
+    if schema.day_first is None and not schema.format:
         proven = dates.proven_day_orders(dates.numeric_dates(as_text(cells).levels))
-        changes["day_first"] = proven.pop() if len(proven) == 1 else None
-    return schema.model_copy(update=changes) if changes else schema
+        if len(proven) == 1:
+            return schema.model_copy(update={"day_first": proven.pop()}), Evidence.PROVEN
+    return schema, Evidence.NONE
 
 
 def _as_shown_in_percent(cells: Cells) -> Column:
@@ -179,26 +216,6 @@ def _as_shown_in_percent(cells: Cells) -> Column:
         for level, fraction in zip(text.levels, fractions, strict=True)
     ]
     return text.relabelled(shown)
-
-
-def refuse_percent_fractions(expected: Expected, rows: Table, log: ChangeLog, *, is_sheet: bool) -> None:
-    """Refuse bare fractions in a column that was trained in percent.
-
-    A spreadsheet shows 25% but stores 0.25. In other files, fractions are refused only if training had no value under
-    1%.
-    """
-    written_with_units = {entry.column for entry in log.entries if entry.source == log.source}
-    for schema in expected.schemas:
-        trained = expected.ranges.get(schema.name) if schema.unit == "%" else None
-        is_percent = trained and (trained.high if is_sheet else trained.low) > 1
-        is_bare = is_percent and schema.name in rows.columns and schema.name not in written_with_units
-        if is_bare and 0 < abs(rows[schema.name].present()).max(initial=0) <= 1:
-            fix = "Save the sheet as CSV, which writes the cells as they are shown." if is_sheet else "Add the % sign."
-            detail = (
-                f"{quoted(schema.name)} was trained in percent, but these rows hold only fractions: a cell that "
-                f"shows 25% in a spreadsheet stores 0.25. {fix}"
-            )
-            raise Problem("invalid_cell", detail, pointer=pointer_to("columns", schema.name))
 
 
 def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | None) -> list[Notice]:
@@ -229,12 +246,13 @@ def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
     return parsed.text.per_row(is_new, False)
 
 
-def _refusal(parsed: Parsed, schema: ColumnSchema, invalid: Array) -> str:
+def _refusal(schema: ColumnSchema, rows: AffectedRows) -> Notice:
     wanted = f"a number in {quoted(schema.unit)}" if schema.unit else f"a {schema.type}"
     if schema.boolean:
         wanted = "true or false"
     order = " Write dates as 2024-04-03, or set `day_first` for 03/04/2024." if schema.type == "datetime" else ""
-    return (
-        f"{quoted(schema.name)} needs {wanted}, but has {parsed.where(invalid)}.{order} "
+    message = (
+        f"{quoted(schema.name)} needs {wanted}, but has {cells_and_rows(rows)}.{order} "
         "Correct the cells, or send `on_invalid=missing` to fill them."
     )
+    return notice("unparsed_cell", message, [schema.name])

@@ -9,14 +9,20 @@ from service_core.documents.new_rows import PredictOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
 from service_core.metrics import predicted_classes
+from service_core.pipeline.batch import BatchSummary
+from service_core.pipeline.blocks import Remarks, RowOperation, Transformed, run_in_memory
+from service_core.pipeline.drift import DriftCounts
 from service_core.pipeline.intervals import highest_level
 from service_core.pipeline.output_columns import with_leading_columns
+from service_core.pipeline.replay import NewRows
 from service_core.pipeline.roles import Target
-from service_core.pipeline.saved import FittedPipeline, Transformed
+from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.saved_model import SavedModel
+from service_core.pipeline.sent_columns import kept_columns
 from service_core.pipeline.shapley import shapley_values
 from service_core.pipeline.training import blended
-from service_core.problems import Problem, counted, listed, notice, number_in_words, require_at_most
+from service_core.problems import Problem, counted, notice, number_in_words, require_at_most
+from service_core.row_warnings import AffectedRows
 from service_core.table import Array, Column, Table, label_column
 
 
@@ -66,21 +72,39 @@ def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = Non
 
 def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) -> Transformed:
     """Return one row for each input row: the ids, the prediction, and its interval or the class probabilities."""
-    model = model_of(pipeline)
-    new = pipeline.read(raw, options, every_column=bool(options.keep))
-    inputs = pipeline.step_inputs(new.aligned)
-    predicted = run_model(pipeline, inputs)
-    notices = new.notices
-    if model.classes:
-        columns = _classification_columns(pipeline, predicted.values)
-    else:
-        columns = _regression_columns(pipeline, predicted.values, options.level)
-        notices = notices + _interval_notices(model, options.level) + _range_notices(model, predicted, new.rows.index)
-    if options.explain:
-        columns |= _contribution_columns(pipeline, inputs, predicted.values)
-    ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
-    leading = ids.columns | pipeline.kept_columns(options.keep, raw, new)
-    return Transformed(with_leading_columns(Table(columns, new.rows.index), leading), notices)
+    return run_in_memory(Predicting(pipeline, options), raw)
+
+
+class Predicting(RowOperation[Remarks]):
+    """One pass of `predict` over a file."""
+
+    options: PredictOptions
+
+    def __init__(self, pipeline: FittedPipeline, options: PredictOptions) -> None:
+        super().__init__(pipeline, options, every_column=bool(options.keep))
+        self._model = model_of(pipeline)
+        self._out_of_range = _OutOfRange(self._model)
+
+    def compute(self, new: NewRows) -> Table:
+        pipeline = self.pipeline
+        kept = kept_columns(self.options.keep, new, pipeline.output)
+        inputs = pipeline.step_inputs(new.aligned)
+        predicted = run_model(pipeline, inputs)
+        if self._model.classes:
+            columns = _classification_columns(pipeline, predicted.values)
+        else:
+            columns = _regression_columns(pipeline, predicted.values, self.options.level)
+            self._out_of_range.add(predicted.unclipped, new.rows.index)
+        if self.options.explain:
+            columns |= _contribution_columns(pipeline, inputs, predicted.values)
+        ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
+        return with_leading_columns(Table(columns, new.rows.index), ids.columns | kept)
+
+    def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
+        if self._model.classes:
+            return Remarks(summary.notices)
+        about_intervals = _interval_notices(self._model, self.options.level)
+        return Remarks(summary.notices + about_intervals + self._out_of_range.notices())
 
 
 def _classification_columns(pipeline: FittedPipeline, probabilities: Array) -> dict[str, Column]:
@@ -122,8 +146,7 @@ def _contribution_columns(pipeline: FittedPipeline, inputs: Table, predicted: Ar
     reference = {column.name: column.typical_cell() for column in pipeline.features}
     reference |= {column.note: label_column([None], "note") for column in pipeline.features if column.note}
     features = [[column.name, column.note] if column.note else [column.name] for column in pipeline.features]
-    width = max(len(member.features or pipeline.outputs) for member in model.members)
-    baseline, contributions = shapley_values(explained_value, inputs, reference, features, width)
+    baseline, contributions = shapley_values(explained_value, inputs, reference, features, pipeline.encoded_width)
     columns = {"reference": Column("number", baseline)}
     for feature, values in zip(pipeline.features, contributions.T, strict=True):
         columns[f"contribution={feature.name}"] = Column("number", np.ascontiguousarray(values))
@@ -147,27 +170,41 @@ def _interval_notices(model: SavedModel, level: float) -> list[Notice]:
     return []
 
 
-def _range_notices(model: SavedModel, predicted: Predicted, index: Array) -> list[Notice]:
-    """Warn about predictions that were clipped, or that lie far outside the range of the training targets."""
-    if not model.target_range:
-        return []
-    low, high = model.target_range
-    unclipped = predicted.unclipped
-    is_clipped = model.prediction_range.excludes(unclipped) if model.prediction_range else np.zeros(len(index), bool)
-    is_far = (unclipped < low - (high - low)) | (unclipped > high + (high - low))
-    is_negative = (unclipped < 0) & (low >= 0)
-    rows = np.flatnonzero(is_clipped | is_far | is_negative)
-    if not len(rows):
-        return []
-    worst = rows[np.maximum(low - unclipped[rows], unclipped[rows] - high).argmax()]
-    message = (
-        f"The model predicted {counted(len(rows), 'row')} out of range (rows {listed(index[rows].tolist())}). The "
-        f"training targets run from {number_in_words(low)} to {number_in_words(high)}, and the most extreme "
-        f"prediction is {number_in_words(unclipped[worst])}."
-    )
-    if is_clipped.any():
-        return [notice("wild_prediction", f"{message} `prediction_range` clipped {int(is_clipped.sum()):,} of them.")]
-    if is_negative.any():
-        message += ' With `"prediction_range": "auto"`, negative predictions are clipped to 0.'
-        return [notice("wild_prediction", message, prediction_range="auto")]
-    return [notice("wild_prediction", message)]
+class _OutOfRange:
+    """Counts the predictions that were clipped, or that lie far outside the range of the training targets."""
+
+    def __init__(self, model: SavedModel) -> None:
+        self._bounds = model.prediction_range
+        self._low, self._high = model.target_range or (-np.inf, np.inf)
+        self._rows = AffectedRows(0, [], [])
+        self._n_clipped = 0
+        self._has_negative = False
+        self._extremes: list[float] = []
+
+    def add(self, unclipped: Array, index: Array) -> None:
+        low, high = self._low, self._high
+        is_clipped = self._bounds.excludes(unclipped) if self._bounds else np.zeros(len(index), dtype=bool)
+        is_far = (unclipped < low - (high - low)) | (unclipped > high + (high - low))
+        is_negative = (unclipped < 0) & (low >= 0)
+        rows = np.flatnonzero(is_clipped | is_far | is_negative)
+        if len(rows):
+            self._rows = self._rows.followed_by(AffectedRows.at(index[rows]))
+            self._n_clipped += int(is_clipped.sum())
+            self._has_negative |= bool(is_negative.any())
+            self._extremes += [unclipped[rows].min(), unclipped[rows].max()]
+
+    def notices(self) -> list[Notice]:
+        if not self._rows.n_rows:
+            return []
+        worst = max(self._extremes, key=lambda value: max(self._low - value, value - self._high))
+        message = (
+            f"The model predicted {counted(self._rows.n_rows, 'row')} out of range (rows {self._rows.positions()}). "
+            f"The training targets run from {number_in_words(self._low)} to {number_in_words(self._high)}, and the "
+            f"most extreme prediction is {number_in_words(worst)}."
+        )
+        if self._n_clipped:
+            return [notice("wild_prediction", f"{message} `prediction_range` clipped {self._n_clipped:,} of them.")]
+        if self._has_negative:
+            message += ' With `"prediction_range": "auto"`, negative predictions are clipped to 0.'
+            return [notice("wild_prediction", message, prediction_range="auto")]
+        return [notice("wild_prediction", message)]

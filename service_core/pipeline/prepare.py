@@ -15,9 +15,9 @@ from service_core.labels import names_an_entity, with_sorted_levels
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.checks import check_columns
 from service_core.pipeline.expectations import (
+    ExpectationTally,
     StoredDuplicates,
     check_types,
-    evaluate_rules,
     failure_notices,
     refuse_failures,
 )
@@ -27,9 +27,10 @@ from service_core.pipeline.retyping import retype
 from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, feature_names, with_notes
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, counted, notice, quoted
+from service_core.row_warnings import as_notices
 from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
-from service_core.steps.derive import derive, needed_for, sources_of, undefined_notices
+from service_core.steps.derive import derive, needed_for, sources_of, undefined_warnings
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.steps.expect import CheckedRows
 from service_core.table import Array, Table, as_booleans
@@ -147,7 +148,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         table = replace(table, target=target.encode(table[target.name]))
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
-    notices += _conflict_notices(table, spec) + roles.notices + undefined_notices(table, spec.derive)
+    notices += _conflict_notices(table, spec) + roles.notices + as_notices(undefined_warnings(table, spec.derive))
     return Prepared(
         spec=spec,
         table=_with_sorted_texts(table, roles),
@@ -166,7 +167,9 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
 
 def _enforce_expectations(spec: Spec, rows: CheckedRows) -> list[ExpectationResult]:
     check_types(spec.expect_rules(), rows)
-    results = evaluate_rules(spec.expect_rules(), rows, counts_rows=True)
+    tally = ExpectationTally(spec.expect_rules(), counts_rows=True)
+    tally.add(rows, is_whole_file=True)
+    results = tally.results()
     refuse_failures(results)
     return results
 

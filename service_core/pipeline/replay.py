@@ -1,35 +1,28 @@
-"""Repeating on new rows what a job did before its split: reading the cells, the `clean` rules, the formulas and
-the expectations.
+"""Repeating on new rows what a job did before its split: the `clean` rules, the formulas, and finding duplicates.
 
 New rows for a stored pipeline and a job's separate test dataset both come through `replay`. It never drops a row.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from service_core.documents.checks import ExpectationResult
-from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
-from service_core.formats.values.cells import Cells, as_text
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.expectations import (
-    StoredDuplicates,
-    all_rows_pass,
-    evaluate_rules,
-    failure_notices,
-    have_passed,
-)
+from service_core.pipeline.expectations import StoredDuplicates
 from service_core.pipeline.loop import FittedSteps, apply_all
-from service_core.pipeline.new_rows import Expected, ReadRows, read_new_rows, refuse_percent_fractions
-from service_core.problems import counted, listed, notice, refuse_if_any
+from service_core.pipeline.new_rows import Expected, ReadRows
+from service_core.pipeline.seen_rows import SeenRows
+from service_core.problems import listed, notice
+from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps.clean import Repair
-from service_core.steps.derive import Formulas, computable, derive, needed_for, undefined_notices
-from service_core.steps.expect import CheckedRows, ExpectRule
-from service_core.table import Array, Column, Table, claim_name
+from service_core.steps.derive import Formulas, computable, derive, needed_for, undefined_warnings
+from service_core.steps.expect import ExpectRule
+from service_core.table import Array, Table
 
 
 @dataclass(frozen=True)
@@ -40,100 +33,71 @@ class Preparation:
     repairs: Sequence[Repair]
     formulas: Formulas
     spellings: FittedSteps  # gives labels their training spelling
-    checks_percentages: bool = True  # format 1 checks them in workbooks only
     expect: Sequence[ExpectRule] = ()
     duplicates: StoredDuplicates | None = None
 
 
 class NewRows(NamedTuple):
-    """New rows, up to the point where the fitted steps take over."""
+    """A block of new rows, up to the point where the fitted steps take over."""
 
+    raw: RawTable
+    read: ReadRows
     rows: Table  # every column that was read or derived
     aligned: Table  # the same columns, with labels spelt as in training
-    read: ReadRows
-    notices: list[Notice]
+    is_dropped: Array  # the rows that a `clean` rule would drop from a job
+    warnings: list[RowWarning]
     log: ChangeLog
-    expectations: list[ExpectationResult]  # may be empty if no row fails, unless every result was asked for
 
 
-def replay(
-    preparation: Preparation, raw: RawTable, options: NewRowsOptions, log: ChangeLog, *, every_result: bool = False
-) -> NewRows:
-    """Read new rows with the training types, apply the `clean` rules, compute the formulas, and test the expectations.
-
-    The caller decides what a failed expectation leads to. With `every_result`, `row_count` is tested too.
-    """
-    read = read_new_rows(raw, preparation.expected, options, log)
-    is_sheet = raw.report.format == "xlsx"
-    if is_sheet or preparation.checks_percentages:
-        refuse_percent_fractions(preparation.expected, read.table, log, is_sheet=is_sheet)
-    rows, is_dropped, notices = _replay_repairs(preparation.repairs, read.table, log)
+def replay(preparation: Preparation, raw: RawTable, read: ReadRows, log: ChangeLog) -> NewRows:
+    """Apply the `clean` rules, and compute the derived columns."""
+    rows, is_dropped, warnings = _replay_repairs(preparation.repairs, read.table, log)
     aligned = preparation.spellings.align(rows, log)
     if formulas := computable(preparation.formulas, aligned.columns):
         aligned = preparation.spellings.align(derive(aligned, formulas, is_training=False), log)
         rows = rows.updated(aligned.only(formulas).columns)
-        notices += undefined_notices(aligned, formulas)
-    checked = CheckedRows(rows, read.as_read, is_training=False)
-    results = []
-    if preparation.expect and (every_result or not all_rows_pass(preparation.expect, checked)):
-        kept = checked._replace(table=_rows_that_a_job_keeps(preparation, rows.take(~is_dropped)))
-        results = evaluate_rules(preparation.expect, kept, counts_rows=every_result)
-    # Failed expectations are reported first, since they cover all of the rows' errors at once.
-    if have_passed(results):
-        refuse_if_any("invalid_cell", read.errors)
-    return NewRows(rows, aligned, read, read.notices + notices + failure_notices(results), log, results)
+        warnings += undefined_warnings(aligned, formulas)
+    return NewRows(raw, read, rows, aligned, is_dropped, read.warnings + warnings, log)
 
 
-def _rows_that_a_job_keeps(preparation: Preparation, rows: Table) -> Table:
-    """Drop or merge repeated rows as the job did."""
-    stored = preparation.duplicates
-    if stored is None or len(rows) < 2 or not all(name in rows.columns for name in stored.rule.key or ()):
-        return rows
-    keys = needed_for(stored.rule.key or (), preparation.formulas)
-    unique = stored.rule.run(rows.without(preparation.formulas.keys() - keys), stored.ids or ()).table
-    return rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
-
-
-def _replay_repairs(repairs: Sequence[Repair], rows: Table, log: ChangeLog) -> tuple[Table, Array, list[Notice]]:
+def _replay_repairs(repairs: Sequence[Repair], rows: Table, log: ChangeLog) -> tuple[Table, Array, list[RowWarning]]:
     """Apply the `clean` rules, and mark the rows that a job would drop. Their offending cells become missing."""
     is_dropped = np.zeros(len(rows), dtype=bool)
-    notices = []
-    for repair in repairs:
+    warnings = []
+    for position, repair in enumerate(repairs):
         is_broken = repair.rows_to_drop(rows)
         if is_broken is not None and is_broken.any():
             is_dropped |= is_broken
-            broken = np.flatnonzero(is_broken).tolist()
-            message = (
-                f"The '{repair.method}' rule on {listed(repair.checked_columns())} is broken in "
-                f"{counted(len(broken), 'row')} (rows {listed(broken)}). New rows are never dropped, so those cells "
-                "were treated as missing."
-            )
-            notices.append(notice("rule_broken", message, repair.checked_columns()))
+            broken = AffectedRows.at(rows.index[is_broken])
+            warnings.append(RowWarning(("rule_broken", position), broken, partial(_rule_broken, repair)))
         rows = apply_all([repair], rows, log)
-    return rows, is_dropped, notices
+    return rows, is_dropped, warnings
 
 
-def in_sent_order(table: Table, raw: RawTable, read: ReadRows) -> Table:
-    """Order the columns as they were sent, and add those that the pipeline does not know, unchanged.
+def _rule_broken(repair: Repair, rows: AffectedRows) -> Notice:
+    message = (
+        f"The '{repair.method}' rule on {listed(repair.checked_columns())} is broken in {rows.in_words()}. New rows "
+        "are never dropped, so those cells were treated as missing."
+    )
+    return notice("rule_broken", message, repair.checked_columns())
 
-    Each note column follows its own column. Derived columns and indicators come last.
+
+def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenRows | None) -> Table:
+    """Drop the rows that a `clean` rule drops, and drop or merge repeated rows as the job did.
+
+    `earlier` remembers the other blocks of the file, if it has any.
     """
-    name_of = {sent: name for name, sent in read.sent_names.items()}
-    note_of = {table[note].sources[0]: note for note in table.names_of("note")}
-    taken = set(table.columns)
-    columns: dict[str, Column] = {}
-    for sent, cells in raw.columns.items():
-        if sent in name_of:
-            own = [name for name in (name_of[sent], note_of.get(name_of[sent])) if name in table.columns]
-            columns |= table.only(filter(None, own)).columns
-        else:
-            columns[claim_name(sent, taken)] = as_sent(cells)
-    return table.with_columns(columns | table.columns)
-
-
-def as_sent(cells: Cells) -> Column:
-    """Typed values stay typed and text stays text, since guessing a type would depend on the rest of the batch."""
-    if isinstance(cells, Column) and not cells.has_levels:
-        return cells
-    text = as_text(cells)
-    return text.relabelled([level or None for level in text.levels])
+    rows = new.rows.take(~new.is_dropped)
+    stored = preparation.duplicates
+    if stored is None or not len(rows) or not all(name in rows.columns for name in stored.rule.key or ()):
+        return rows
+    compared = rows.without(preparation.formulas.keys() - needed_for(stored.rule.key or (), preparation.formulas))
+    if earlier:
+        repeats = np.flatnonzero(earlier.add(compared.only(stored.rule.key or compared.columns).columns.values()))
+        # A copy of each such row goes first, and stands in for the earlier row that it repeats.
+        stand_ins = -2 - np.arange(len(repeats))
+        with_copies = compared.take(np.concatenate([repeats, np.arange(len(rows))]))
+        compared = replace(with_copies, index=np.concatenate([stand_ins, rows.index]))
+    unique = stored.rule.run(compared, stored.ids or ()).table if len(compared) > 1 else compared
+    unique = unique.take(unique.index >= 0)
+    return rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)

@@ -96,11 +96,11 @@ def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after:
         log.rule("columns", "missing_values").cells(name, "changed", index, blanked, before, after)
 
 
-def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed) -> None:
-    """Log the cells that were converted, noted or parsed when a column was read."""
+def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed, ignored: Array | None = None) -> None:
+    """Log the cells that were converted, noted or parsed when a column was read, other than the `ignored` rows."""
     for kind, readings in _CHANGE_KINDS.items():
         if parsed.text is not None and parsed.levels_read_as(*readings).any():
-            rows = np.flatnonzero(parsed.rows(*readings))
+            rows = np.flatnonzero(parsed.rows(*readings) if ignored is None else parsed.rows(*readings) & ~ignored)
             log.rule("columns", "read").cells(name, kind, index, rows, parsed.text, parsed.column)
 
 

@@ -1,47 +1,35 @@
 """The fitted pipeline: readable JSON that transforms new rows with training statistics, and holds the model."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from service_core import limits
 from service_core.documents.base import Document, optional
-from service_core.documents.datasets import ColumnSchema, ReadOptions
-from service_core.documents.new_rows import NewRowsOptions, TransformOptions
-from service_core.documents.notices import FieldError, Notice
+from service_core.documents.new_rows import NewRowsOptions
+from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
-from service_core.labels import match_names
+from service_core.pipeline.batch import Batch
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import Range
-from service_core.pipeline.drift import drift_notices
+from service_core.pipeline.drift import DriftCounts
 from service_core.pipeline.expectations import StoredDuplicates, checked_inputs, refuse_failures
 from service_core.pipeline.inputs import InputColumn, Role, training_summary
 from service_core.pipeline.learned import LearnedStep
-from service_core.pipeline.loop import FittedSteps, known_levels, require_finite
-from service_core.pipeline.new_rows import Expected, read_new_rows
-from service_core.pipeline.output_columns import OutputColumns, with_leading_columns
+from service_core.pipeline.loop import FittedSteps, known_levels
+from service_core.pipeline.new_rows import Expected
+from service_core.pipeline.output_columns import OutputColumns
 from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.replay import NewRows, Preparation, as_sent, in_sent_order, replay
+from service_core.pipeline.reading_choices import ReadingChoices
+from service_core.pipeline.replay import NewRows, Preparation
 from service_core.pipeline.roles import note_columns, with_notes
 from service_core.pipeline.saved_model import SavedModel
-from service_core.pipeline.unseen_values import missing_input_notices, unseen_value_notices
-from service_core.problems import did_you_mean, notice, quoted, refuse_if_any
+from service_core.pipeline.unseen_values import missing_input_warnings, unseen_value_warnings
+from service_core.row_warnings import RowWarning, as_notices
 from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
 from service_core.steps.derive import needed_for, sources_of
 from service_core.steps.expect import ExpectRule
-from service_core.table import Column, Table
-
-
-@dataclass
-class Transformed:
-    """The answer for new rows."""
-
-    table: Table
-    notices: list[Notice]
-    changed: dict[str, dict[str, int]] | None = None  # the number of changed cells, by step and column
+from service_core.table import Table
 
 
 class FittedPipeline(Document):
@@ -175,117 +163,58 @@ class FittedPipeline(Document):
             self._names("id", "other"),
             notes={column.name: column.note for column in schemas if column.note},
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
+            checks_percentages=self.format_version > 1,
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]
-        return Preparation(
-            expected,
-            repairs,
-            formulas,
-            self.fitted_steps,
-            checks_percentages=self.format_version > 1,
-            expect=self.expect or (),
-            duplicates=self.duplicates,
-        )
+        return Preparation(expected, repairs, formulas, self.fitted_steps, self.expect or (), self.duplicates)
+
+    def preparation_for(self, raw: RawTable, *, every_column: bool) -> Preparation:
+        """Return the steps before the split for a file that starts with this block."""
+        # Expectations skip repeated rows, which are compared in all of their columns.
+        may_repeat = self.duplicates is not None and (raw.n_rows > 1 or not raw.is_whole_file)
+        return self._full_preparation if every_column or may_repeat else self._model_preparation
 
     def read(
         self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False, enforce: bool = True
     ) -> NewRows:
-        """Take new rows up to the fitted steps, with warnings about how they differ from the training rows.
-
-        Rows that fail an expectation are refused. Without `enforce`, every rule's outcome is returned instead.
-        """
-        # Expectations skip repeated rows, which are compared in all of their columns.
-        may_repeat = self.duplicates is not None and raw.n_rows > 1
-        preparation = self._full_preparation if every_column or may_repeat else self._model_preparation
-        new = replay(preparation, raw, options, ChangeLog(), every_result=not enforce)
+        """Take a whole table up to the fitted steps. With `enforce`, rows that fail an expectation are refused."""
+        batch = Batch(self.preparation_for(raw, every_column=every_column), options, ReadingChoices())
+        new = batch.read(raw, ChangeLog())
+        summary = batch.finish()
         if enforce:
-            refuse_failures(new.expectations)
-        return new._replace(notices=raw.notices + new.notices + self.compare_with_training(new.aligned))
+            refuse_failures(summary.expectations)
+        return new
 
     def step_inputs(self, aligned: Table) -> Table:
         """Select the columns that the fitted steps take."""
         return aligned.only(self._step_inputs)
 
-    def compare_with_training(self, aligned: Table) -> list[Notice]:
-        """Warn about unseen values, missing inputs and drift."""
-        notices = unseen_value_notices(self.monitored, aligned)
-        for step in self._extrapolating_steps:
-            # A column gets one such warning, however many of a blend's members clip it.
-            warned = [item.columns for item in notices if item.code == "out_of_range"]
-            notices += [item for item in step.clipping_notices(aligned) if item.columns not in warned]
-        notices += missing_input_notices(self._sent_inputs, aligned)
-        return notices + drift_notices(self.monitored, aligned, self._needed_formulas)
-
-    def transform(self, raw: RawTable, options: TransformOptions) -> Transformed:
-        """Transform new rows with the training statistics. There is one output row for each input row, in order."""
-        new = self.read(raw, options, every_column=options.stage == "cleaned" or bool(options.keep))
-        inputs = self.step_inputs(new.aligned)
-        with np.errstate(all="ignore"):
-            if options.stage == "cleaned":
-                table = self.output.cleaned(new.rows, self.fitted_steps.cleaned_stage(inputs, new.log))
-                table = in_sent_order(table, raw, new.read)
-            else:
-                features = self.fitted_steps.shape(self.fitted_steps.clean(inputs, new.log))
-                table = self.output.model_ready(new.rows, features)
-        require_finite(table.only(name for name in table.columns if name in self._computed_columns))
-        table = new.read.with_unread_cells(table)
-        # The `cleaned` stage has every column already, so there the names are only checked.
-        kept = self.kept_columns(options.keep, raw, new)
-        if kept and options.stage != "cleaned":
-            table = with_leading_columns(table, {name: kept[name] for name in kept if name not in self._passed_along})
-        return Transformed(table, new.notices, new.log.cell_counts())
-
     @cached_property
-    def _passed_along(self) -> set[str | None]:
-        return {*self.output.ids, self.target_name}
-
-    def kept_columns(self, names: list[str], raw: RawTable, new: NewRows) -> dict[str, Column]:
-        """Return the input columns that `keep` asks for, in their training types and before any rule changed them."""
-        if not names:
-            return {}
-        typed = new.read.with_unread_cells(self.output.copied(new.read.table))
-        known = {sent: typed[name] for name, sent in new.read.sent_names.items()}
-        sent_names = match_names(names, raw.columns)
-        errors = [
-            FieldError(
-                pointer="/query/keep",
-                message=f"The rows have no column {quoted(name)} to keep. {did_you_mean(name, raw.columns)}",
-            )
-            for name in names
-            if name not in sent_names
-        ]
-        refuse_if_any("missing_column", errors)
-        return {name: known.get(sent_names[name]) or as_sent(raw.columns[sent_names[name]]) for name in names}
-
-    @cached_property
-    def _computed_columns(self) -> set[str]:
+    def computed_columns(self) -> set[str]:
+        """The columns that the fitted steps take or make."""
         return {*self._step_inputs, *self.outputs}
 
-    def inverse_transform(self, raw: RawTable, options: ReadOptions) -> Transformed:
-        """Return model-ready rows to their original units and labels, as far as the steps can be inverted."""
-        encoded = {name for learned in self.steps for name in learned.encoded_columns()}
-        unencoded = {c.name: c for c in self.inputs if c.type != "number" and c.name not in encoded}
-        schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in self.outputs]
-        schemas += [column for column in self.inputs if column.role in ("id", "target")]
-        strict = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
-        read = read_new_rows(raw, Expected(schemas, self.outputs, passed_along=self._names("id")), strict, ChangeLog())
-        refuse_if_any("invalid_cell", read.errors)
-        table = read.table.only(self.outputs)
-        with np.errstate(all="ignore"):
-            for learned in reversed(self.steps):
-                table = learned.invert(table)
-        require_finite(table)
-        in_order = [name for name in self._names("feature") if name in table.columns]
-        restored = self.output.model_ready(read.table, table.only(dict.fromkeys([*in_order, *table.columns])))
-        return Transformed(read.with_unread_cells(restored), read.notices + self._not_invertible_notices())
+    @cached_property
+    def encoded_width(self) -> int:
+        """The most columns that the model, or a member of a blend, gets."""
+        members = self.model.members if self.model else []
+        return max([len(self.outputs), *(len(member.features or ()) for member in members)])
 
-    def _not_invertible_notices(self) -> list[Notice]:
-        lossy = dict.fromkeys(f"{step.step} ({step.method})" for step in self.steps if not step.is_reversible)
-        message = (
-            f"These steps cannot be undone: {', '.join(lossy)}. Repaired, imputed and clipped cells keep their new "
-            "values, dropped columns stay absent, and frequency and target codes stay numbers."
-        )
-        return [notice("not_invertible", message, (), "info")] if lossy else []
+    def unseen_value_warnings(self, aligned: Table) -> list[RowWarning]:
+        """Warn about unseen levels, values outside the training range, and missing inputs."""
+        # A column gets one warning about clipping, however many of a blend's members clip it.
+        clipped = {each.key: each for step in self._extrapolating_steps for each in step.clipping_warnings(aligned)}
+        unseen = unseen_value_warnings(self.monitored, aligned)
+        return [*unseen, *clipped.values(), *missing_input_warnings(self._sent_inputs, aligned)]
+
+    def drift_counts(self) -> DriftCounts:
+        return DriftCounts(self.monitored, self._needed_formulas)
+
+    def compare_with_training(self, aligned: Table) -> list[Notice]:
+        """Warn about unseen values, missing inputs and drift in a table that is held whole."""
+        drift = self.drift_counts()
+        drift.add(aligned)
+        return as_notices(self.unseen_value_warnings(aligned)) + drift.notices()
 
 
 def _describe_inputs(prepared: Prepared, train: Table, steps: list[Learned]) -> list[InputColumn]:

@@ -14,12 +14,14 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.values import dates
 from service_core.formats.values.cells import as_text
 from service_core.labels import match_names
+from service_core.pipeline.batch import Batch, BatchSummary
 from service_core.pipeline.decimal_marks import Range
 from service_core.pipeline.expectations import checked_inputs, refuse_failures
 from service_core.pipeline.loop import FittedSteps
 from service_core.pipeline.new_rows import Expected
 from service_core.pipeline.prepare import Prepared
-from service_core.pipeline.replay import NewRows, Preparation, replay
+from service_core.pipeline.reading_choices import ReadingChoices
+from service_core.pipeline.replay import NewRows, Preparation
 from service_core.pipeline.roles import note_columns
 from service_core.problems import Problem, counted, listed, notice, quoted
 from service_core.steps.derive import sources_of
@@ -33,12 +35,12 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     The table's `target` is NaN or -1 where a row has none, and is None if no row has one.
     """
     try:
-        new = _read_as_new_rows(dataset, prepared)
+        new, summary = _read_as_new_rows(dataset, prepared)
     except Problem as problem:
         raise problem.at("/test_dataset_id", "The test dataset: ") from None
-    refuse_failures(new.expectations, "In the test dataset: ")
+    refuse_failures(summary.expectations, "In the test dataset: ")
     rows = _with_unread_cells_as_text(new)
-    notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in new.notices]
+    notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in summary.notices]
     notices += _overlap(prepared.table, rows)
 
     target = prepared.target
@@ -68,7 +70,7 @@ def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
     return RawTable(cells, len(dataset.table), read, declared=declared), sent.options
 
 
-def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
+def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, BatchSummary]:
     raw, upload_options = as_raw_table(dataset)
     roles = prepared.roles
     formulas = prepared.spec.derive
@@ -89,7 +91,8 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> NewRows:
         expect=prepared.spec.expect_rules(),
         duplicates=prepared.duplicates,
     )
-    return replay(preparation, raw, options, prepared.log.of_test_dataset())
+    batch = Batch(preparation, options, ReadingChoices())
+    return batch.read(raw, prepared.log.of_test_dataset()), batch.finish()
 
 
 def _with_unread_cells_as_text(new: NewRows) -> Table:

@@ -111,7 +111,7 @@ def _mixed_rows(
     rows: Table, reference: Mapping[str, Column], features: Sequence[Sequence[str]], subsets: Array
 ) -> Table:
     """Repeat each row once for each subset, with the reference values for the features outside that subset."""
-    compact = rows.with_columns({name: _without_unused_levels(column) for name, column in rows.columns.items()})
+    compact = rows.with_columns({name: column.without_unused_levels() for name, column in rows.columns.items()})
     own_rows = np.arange(len(rows)).repeat(len(subsets))
     mixed: dict[str, Column] = {}
     for names, has_own_value in zip(features, subsets.T, strict=True):
@@ -120,12 +120,3 @@ def _mixed_rows(
         mixed |= {name: join_columns([compact[name], reference[name]]).take(sources) for name in names}
     unmixed = compact.without(mixed).take(own_rows)
     return unmixed.with_columns({name: mixed.get(name) or unmixed[name] for name in rows.columns})
-
-
-def _without_unused_levels(column: Column) -> Column:
-    """Text is encoded level by level, so a block must not carry the texts of the whole batch."""
-    if not column.has_levels:
-        return column
-    used = np.unique(column.present())
-    codes = np.where(column.missing(), -1, used.searchsorted(column.values)).astype(np.int32)
-    return column._replace(values=codes, levels=tuple(column.levels[code] for code in used))

@@ -16,6 +16,7 @@ import scipy
 from service_core.documents.notices import Notice
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import counted, listed, notice
+from service_core.row_warnings import AffectedRows
 from service_core.steps.duplicates import repeats_are_ordinary
 from service_core.table import Array, Column, Table
 
@@ -114,6 +115,19 @@ def needs_every_column(pipeline: FittedPipeline, training_rows: TrainingRows | N
 
 def find_overlap(training_rows: TrainingRows | None, rows: Table) -> Overlap:
     """Find the rows that were trained on. A few matches that chance explains do not count."""
+    overlap = _matching_rows(training_rows, rows)
+    if _is_beyond_chance(training_rows, int(overlap.is_seen.sum()), len(rows)):
+        return overlap
+    return overlap._replace(is_seen=np.zeros(len(rows), dtype=bool))
+
+
+def _is_beyond_chance(training_rows: TrainingRows | None, n_matching: int, n_rows: int) -> bool:
+    if training_rows is None or not n_matching:
+        return False
+    return bool(scipy.special.bdtrc(n_matching - 1, n_rows, training_rows.chance) <= _SIGNIFICANCE)
+
+
+def _matching_rows(training_rows: TrainingRows | None, rows: Table) -> Overlap:
     none = np.zeros(len(rows), dtype=bool)
     if training_rows is None:
         return Overlap(none, "the pipeline was loaded from an export, or fitted before foldwise 0.3")
@@ -121,10 +135,7 @@ def find_overlap(training_rows: TrainingRows | None, rows: Table) -> Overlap:
         return Overlap(none, "different rows of this table are often equal by chance. Train with an id column")
     if absent := [name for name in training_rows.columns if name not in rows.columns]:
         return Overlap(none, f"it takes {listed(absent)} to tell the rows apart, which this batch lacks")
-    is_seen = _are_among(hash_rows(rows, training_rows.columns), training_rows.hashes)
-    n_seen = int(is_seen.sum())
-    is_beyond_chance = n_seen and scipy.special.bdtrc(n_seen - 1, len(rows), training_rows.chance) <= _SIGNIFICANCE
-    return Overlap(is_seen if is_beyond_chance else none)
+    return Overlap(_are_among(hash_rows(rows, training_rows.columns), training_rows.hashes))
 
 
 def unchecked_notice(overlap: Overlap, whose: str) -> Notice:
@@ -135,16 +146,28 @@ def unchecked_notice(overlap: Overlap, whose: str) -> Notice:
     return notice("overlap_unchecked", message, (), "info")
 
 
-def overlap_notices(overlap: Overlap, *, is_scored: bool) -> list[Notice]:
-    """Warn that a checked batch holds training rows, or say that this is not known of rows that were scored."""
-    if overlap.unchecked:
-        return [unchecked_notice(overlap, "the model")] if is_scored else []
-    rows = np.flatnonzero(overlap.is_seen).tolist()
-    if not rows:
-        return []
-    effect = "the scores are optimistic and drift is understated" if is_scored else "drift is understated"
-    message = (
-        f"The model was trained on {len(rows):,} of these {counted(len(overlap.is_seen), 'row')} "
-        f"(rows {listed(rows)}), so {effect}. Leave them out to see how it does on new rows."
-    )
-    return [notice("train_test_overlap", message)]
+class OverlapCount:
+    """Counts the training rows in a checked batch, over its blocks."""
+
+    def __init__(self, training_rows: TrainingRows | None) -> None:
+        self._training_rows = training_rows
+        self._n_rows = 0
+        self._seen = AffectedRows(0, [], [])
+        self._unchecked: list[Notice] = []
+
+    def add(self, rows: Table) -> None:
+        overlap = _matching_rows(self._training_rows, rows)
+        self._n_rows += len(rows)
+        self._seen = self._seen.followed_by(AffectedRows.at(rows.index[overlap.is_seen]))
+        self._unchecked = [unchecked_notice(overlap, "the model")] if overlap.unchecked else []
+
+    def notices(self, *, is_scored: bool) -> list[Notice]:
+        """Warn that the batch holds training rows, or say that this is not known of rows that were scored."""
+        if not _is_beyond_chance(self._training_rows, self._seen.n_rows, self._n_rows):
+            return self._unchecked if is_scored else []
+        effect = "the scores are optimistic and drift is understated" if is_scored else "drift is understated"
+        message = (
+            f"The model was trained on {self._seen.n_rows:,} of these {counted(self._n_rows, 'row')} "
+            f"(rows {self._seen.positions()}), so {effect}. Leave them out to see how it does on new rows."
+        )
+        return [notice("train_test_overlap", message)]

@@ -18,6 +18,7 @@ from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice, Severity
 from service_core.problems import Problem, listed, notice, quoted
+from service_core.row_warnings import RowWarning
 from service_core.table import Array, Column, Table
 
 REQUIRED: Any = object()
@@ -161,7 +162,7 @@ class Learned(Document):
         """Whether `apply` clips new values that the user did not ask to have clipped, and so must report them."""
         return False
 
-    def clipping_notices(self, inputs: Table) -> list[Notice]:
+    def clipping_warnings(self, inputs: Table) -> list[RowWarning]:
         """Warn about the cells of new rows that `apply` clips to their training range."""
         return []
 

@@ -1,13 +1,14 @@
 """New columns by formula. Each row's value comes from that row alone, so they are made before the split."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from service_core.documents.notices import FieldError, Notice
 from service_core.labels import with_sorted_levels
-from service_core.problems import Problem, counted, did_you_mean, listed, notice, pointer_to, quoted
+from service_core.problems import Problem, counted, did_you_mean, notice, pointer_to, quoted
+from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps.formulas.functions import FUNCTIONS, UnreadableLabels, Unsuited
 from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references
 from service_core.table import Column, Table, label_column
@@ -138,18 +139,22 @@ def _evaluate(node: Node, table: Table, is_training: bool) -> Column:
             arguments = [error.readable if column is error.column else column for column in arguments]
 
 
-def undefined_notices(table: Table, formulas: Formulas) -> list[Notice]:
-    """Gaps that a formula made of whole rows, as a division by 0 does."""
-    notices = []
+def undefined_warnings(table: Table, formulas: Formulas) -> list[RowWarning]:
+    """Warn about rows in which a formula has no value although its inputs do, as after a division by 0."""
+    warnings = []
     for name, formula in formulas.items():
         is_undefined = table[name].missing()
         for source in columns_read(formula):
             is_undefined = is_undefined & ~table[source].missing()
         if is_undefined.any():
-            rows = table.index[is_undefined].tolist()
-            message = (
-                f"The formula of {quoted(name)} has no value in {counted(len(rows), 'row')} (rows {listed(rows)}), as "
-                "for a division by 0, the logarithm of 0 or a pattern that is not found. Those cells are gaps."
-            )
-            notices.append(notice("undefined_value", message, [name]))
-    return notices
+            rows = AffectedRows.at(table.index[is_undefined])
+            warnings.append(RowWarning(("undefined_value", name), rows, partial(_undefined_value, name)))
+    return warnings
+
+
+def _undefined_value(name: str, rows: AffectedRows) -> Notice:
+    message = (
+        f"The formula of {quoted(name)} has no value in {rows.in_words()}, as for a division by 0, the logarithm of 0 "
+        "or a pattern that is not found. Those cells are missing."
+    )
+    return notice("undefined_value", message, [name])

@@ -20,7 +20,7 @@ from service_core.labels import aligned_levels
 from service_core.problems import listed, number_in_words, quoted
 from service_core.steps.base import REQUIRED, Method, SpecError
 from service_core.steps.derive import check_formula, columns_read, evaluate
-from service_core.steps.duplicates import first_of_key
+from service_core.steps.duplicates import first_copies
 from service_core.steps.formulas.parsing import FormulaError, parse
 from service_core.table import Array, Column, Table, as_booleans, join_columns
 
@@ -30,7 +30,7 @@ _ON_COLUMNS = {"columns": REQUIRED, "tolerance": 0.0}
 
 
 class CellsAsRead(NamedTuple):
-    """One column of a file before any rule changed it, with one cell for each source row."""
+    """One column of a file, or of a block of it, before any rule changed a cell or dropped a row."""
 
     written: Cells
     parsed: Parsed
@@ -42,6 +42,11 @@ class CheckedRows(NamedTuple):
     table: Table  # after `clean`, `derive` and `duplicates`
     as_read: Mapping[str, CellsAsRead]  # derived columns are absent
     is_training: bool
+    first_row: int = 0  # the position in the file of the first cell of `as_read`
+
+    @property
+    def _positions(self) -> Array:
+        return self.table.index - self.first_row
 
     def may_be_unreadable(self, name: str) -> bool:
         """False for a column that was typed already, or whose cells were all plain values."""
@@ -51,7 +56,7 @@ class CheckedRows(NamedTuple):
         """Return a mask of the cells that had content, but could not be read as their column's type."""
         if not self.may_be_unreadable(name):
             return np.zeros(len(self.table), dtype=bool)
-        was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self.table.index]
+        was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self._positions]
         return np.asarray(was_unreadable & self.table[name].missing())
 
     def text(self, name: str) -> Column:
@@ -62,8 +67,8 @@ class CheckedRows(NamedTuple):
         written, parsed = self.as_read[name]
         is_as_read = self.unreadable(name)
         if not column.has_levels:
-            is_as_read = is_as_read | (parsed.column.values[self.table.index] == column.values)
-        spelt = _plain_text(written.take(self.table.index))
+            is_as_read = is_as_read | (parsed.column.values[self._positions] == column.values)
+        spelt = _plain_text(written.take(self._positions))
         spelt = spelt.relabelled([level.strip() for level in spelt.levels])
         if is_as_read.all():
             return spelt
@@ -237,9 +242,20 @@ class ExpectRule(Method):
         """The first row with a key passes, and every later row with that key fails."""
         if len(rows.table) < 2:
             return np.zeros(len(rows.table), dtype=bool)
-        # An id such as A-17 among numbers has no value, but can be repeated all the same.
-        as_written = {name: rows.text(name) for name in self.names if rows.unreadable(name).any()}
-        return np.asarray(first_of_key(rows.table.updated(as_written), self.names) != np.arange(len(rows.table)))
+        key, is_known = self.key_of(rows)
+        return np.asarray(is_known & (first_copies(key) != np.arange(len(rows.table))))
+
+    def key_of(self, rows: CheckedRows) -> tuple[list[Column], Array]:
+        """For `unique`, return the columns to compare, and a mask of the rows that have all of their key."""
+        key = []
+        is_known = np.ones(len(rows.table), dtype=bool)
+        for name in self.names:
+            # An id such as A-17 among numbers has no value, but can be repeated all the same.
+            is_unreadable = rows.unreadable(name)
+            no_text = Column("text", np.full(len(rows.table), -1, dtype=np.int32))
+            key += [rows.table[name], rows.text(name).blanked(~is_unreadable) if is_unreadable.any() else no_text]
+            is_known &= is_unreadable | ~rows.table[name].missing()
+        return key, is_known
 
     def _formula_failures(self, rows: CheckedRows) -> Array:
         result = as_booleans(evaluate(self.formula, rows.table, is_training=rows.is_training))

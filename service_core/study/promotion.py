@@ -18,6 +18,7 @@ from service_core.pipeline.predicting import model_of, target_of
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.training_rows import TrainingRows, find_overlap, needs_every_column, unchecked_notice
 from service_core.problems import Problem, counted, did_you_mean, listed, number_in_words, quoted
+from service_core.row_warnings import as_notices
 from service_core.table import Array
 
 MIN_ROWS = 30  # below this, the interval's normal approximation is too rough to promote on
@@ -148,7 +149,7 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
         detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
     overlap = find_overlap(training_rows, new.aligned)
-    notices = labelled.notices if enforce else []
+    notices = as_notices(labelled.warnings) if enforce else []
     notices += [unchecked_notice(overlap, whose)] if overlap.unchecked else []
     return _ScoredRows(labelled.positions, predictions_for(pipeline, new, labelled), overlap.is_seen, notices)
 

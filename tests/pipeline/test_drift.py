@@ -46,7 +46,7 @@ def test_a_month_that_training_never_saw_is_clipped_and_reported():
     job = run(daily_sales("2024-01-01", 182), {"scaler": {"method": "none"}})
     rows = job.transform(daily_sales("2024-10-01", 1))
     assert list(rows.day_month) == [6]
-    assert warned(rows, "out_of_range") == [["day"]]
+    assert any(item["message"].startswith("The month of 'day' is outside") for item in rows.attrs["warnings"])
 
 
 def test_the_year_is_not_clipped():

@@ -22,13 +22,13 @@ from service_core.table import LARGEST_EXACT_INTEGER, Column
 _EXTENSION_NAME, _EXTENSION_FACTS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 
 
-def table_from_arrow(table: pa.Table, report: ReadReport, uuids: Collection[str] = ()) -> RawTable:
+def table_from_arrow(table: pa.Table, report: ReadReport, uuids: Collection[str] = (), first_row: int = 0) -> RawTable:
     """Convert every column. `uuids` names the binary columns that the file declares to be UUIDs."""
-    table = _with_pandas_index(table)
+    table = _with_pandas_index(table, first_row)
     if not table.num_rows or not table.num_columns:
         raise Problem("no_rows", "The table has no rows.")
     names, notices = column_names(table.column_names)
-    raw = RawTable({}, table.num_rows, report, notices)
+    raw = RawTable({}, table.num_rows, report, notices, first_row=first_row)
     has_numbers = any(map(_is_number, table.schema.types))
     for name, field, array in zip(names, table.schema, table.columns, strict=True):
         array = _without_extension(field, array, is_uuid=field.name in uuids)
@@ -38,12 +38,12 @@ def table_from_arrow(table: pa.Table, report: ReadReport, uuids: Collection[str]
     return raw
 
 
-def _with_pandas_index(table: pa.Table) -> pa.Table:
+def _with_pandas_index(table: pa.Table, first_row: int) -> pa.Table:
     """Keep a pandas index as a column only if it has a name. A RangeIndex is stored only in the metadata."""
     with suppress(KeyError, TypeError, ValueError):
         for index in (table.schema.pandas_metadata or {})["index_columns"]:
             if isinstance(index, dict) and index["name"] is not None:
-                positions = index["start"] + index["step"] * np.arange(table.num_rows)
+                positions = index["start"] + index["step"] * np.arange(first_row, first_row + table.num_rows)
                 table = table.add_column(0, str(index["name"]), pa.array(positions))
     return table.select([n for n, name in enumerate(table.column_names) if not name.startswith("__index_level_")])
 

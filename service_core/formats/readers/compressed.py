@@ -6,9 +6,13 @@ import lzma
 import re
 import zipfile
 import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Literal
 
+from service_core.formats.readers import signatures
 from service_core.problems import Problem, listed, unpacks_too_far
 
 _BLOCK_BYTES = 1 << 22
@@ -21,18 +25,39 @@ _NOT_DATA = re.compile(
 _DOCUMENTS = {"word": "a Word document", "ppt": "a PowerPoint presentation", "Index": "an Apple Numbers document"}
 
 
-def gunzip(data: bytes, most_bytes: int) -> bytes:
+def unpack(data: bytes, most_bytes: int) -> bytes:
+    """Return the content of a gzip file, or of the only data file in a zip archive."""
+    return b"".join(unpacked_parts(partial(io.BytesIO, data), _BLOCK_BYTES, most_bytes))
+
+
+def unpacked_parts(
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]], part_bytes: int, most_bytes: int
+) -> Generator[bytes, None, None]:
+    """Yield a file's content in parts of this size. A gzip file, or a zip archive of one table, is unpacked."""
+    with open_file() as file:
+        signature = file.read(len(signatures.ZIP))
+        is_archive = signature == signatures.ZIP and zip_content(file) == "files"
+        file.seek(0)
+        if is_archive:
+            yield from _zipped_parts(file, part_bytes, most_bytes)
+        elif signature.startswith(signatures.GZIP):
+            yield from _gzipped_parts(file, part_bytes, most_bytes)
+        else:
+            yield from iter(partial(file.read, part_bytes), b"")
+
+
+def _gzipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator[bytes]:
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            return _read_at_most(file, most_bytes)
+        with gzip.GzipFile(fileobj=file, mode="rb") as content:
+            yield from _parts_up_to(content, part_bytes, most_bytes)
     except _READ_ERRORS as error:
         raise Problem("unreadable_file", "The gzip file is damaged or cut short. Compress it again.") from error
 
 
-def zip_content(data: bytes) -> Literal["excel", "ods", "files"]:
+def zip_content(file: IO[bytes]) -> Literal["excel", "ods", "files"]:
     """Tell a workbook, which is a zip archive too, from an archive of ordinary files."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with zipfile.ZipFile(file) as archive:
             names = archive.namelist()
     except (*_READ_ERRORS, NotImplementedError) as error:
         detail = "The workbook or zip file is damaged or cut short. Save it again, or send the table as CSV."
@@ -49,10 +74,10 @@ def zip_content(data: bytes) -> Literal["excel", "ods", "files"]:
     return "files"
 
 
-def unzip_table(data: bytes, most_bytes: int) -> bytes:
-    """Return the content of the archive's only data file."""
+def _zipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator[bytes]:
+    """Yield the content of the archive's only data file."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with zipfile.ZipFile(file) as archive:
             names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
             tables = [name for name in names if not _NOT_DATA.search(name)]
             if not tables:
@@ -60,8 +85,8 @@ def unzip_table(data: bytes, most_bytes: int) -> bytes:
             if len(tables) > 1:
                 detail = f"The zip file holds several files: {listed(tables)}. Unpack it, and send one of them."
                 raise Problem("several_tables", detail)
-            with archive.open(tables[0]) as file:
-                return _read_at_most(file, most_bytes)
+            with archive.open(tables[0]) as content:
+                yield from _parts_up_to(content, part_bytes, most_bytes)
     except RuntimeError as error:  # zipfile's error for both cases
         detail = "The zip file has a password, or an unsupported compression method. Unpack it, and send the table."
         raise Problem("unreadable_file", detail) from error
@@ -69,12 +94,10 @@ def unzip_table(data: bytes, most_bytes: int) -> bytes:
         raise Problem("unreadable_file", "The zip file is damaged or cut short. Compress it again.") from error
 
 
-def _read_at_most(file: IO[bytes] | gzip.GzipFile, most_bytes: int) -> bytes:
-    parts = []
+def _parts_up_to(content: IO[bytes] | gzip.GzipFile, part_bytes: int, most_bytes: int) -> Iterator[bytes]:
     size = 0
-    while part := file.read(_BLOCK_BYTES):
-        parts.append(part)
+    while part := content.read(part_bytes):
         size += len(part)
         if size > most_bytes:
             raise unpacks_too_far(most_bytes)
-    return b"".join(parts)
+        yield part

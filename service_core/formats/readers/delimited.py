@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from service_core.formats.readers.grid import Grid
 from service_core.formats.readers.header import Start
 from service_core.formats.readers.layout import RowSource, find_table
 from service_core.formats.readers.shape import Row
+from service_core.formats.text import offset_of_line
 
 _BLOCK_BYTES = 1 << 20
 # Exports write ="00123" to keep a spreadsheet from dropping the leading zeros.
@@ -24,48 +26,57 @@ _FORMULA_TEXT = r'^="(.*)"$'
 
 def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: Collection[str]) -> RawTable:
     """Read a CSV file or the like. `data` has been converted to UTF-8 from its original `encoding`."""
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n")
-        # Where lines end with a line feed, an occasional carriage return is part of a cell that was not quoted.
-        data = data.replace(b"\r", b" " if data.count(b"\n") > 10 * data.count(b"\r") else b"\n")
-    data, dialect = sniff(data, options, expected)
-    has_formulas = b'="' in data[:100_000]
+    text = DelimitedText.sniffed(data, options, expected)
+    report = ReadReport(format="delimited", encoding=encoding, delimiter=text.dialect.delimiter)
+    return find_table(RowSource(text.rows, text.grid, counts_line_breaks=True), options, report, expected).table
 
-    def rows() -> Iterator[Row]:
-        for row in read_rows(data, dialect):
-            yield (
-                row._replace(cells=[re.sub(_FORMULA_TEXT, r"\1", cell) for cell in row.cells]) if has_formulas else row
-            )
 
-    def grid(start: Start, last_line: int | None) -> Grid:
-        body = _lines(data, start.first_line, last_line)
-        found = _regular_grid(body, dialect, start.width, start.first_line)
+def with_line_feeds(data: bytes) -> bytes:
+    if b"\r" not in data:
+        return data
+    data = data.replace(b"\r\n", b"\n")
+    # Where lines end with a line feed, an occasional carriage return is part of a cell that was not quoted.
+    return data.replace(b"\r", b" " if data.count(b"\n") > 10 * data.count(b"\r") else b"\n")
+
+
+@dataclass(frozen=True)
+class DelimitedText:
+    """Complete lines of a delimited file, with standard quotes and line feeds."""
+
+    data: bytes
+    dialect: Dialect
+    has_formulas: bool
+    first_line: int = 1
+
+    @classmethod
+    def sniffed(cls, data: bytes, options: ReadOptions, expected: Collection[str]) -> "DelimitedText":
+        """Detect the dialect of a file that starts with `data`."""
+        data, dialect = sniff(with_line_feeds(data), options, expected)
+        return cls(data, dialect, has_formulas=b'="' in data[:100_000])
+
+    def rows(self) -> Iterator[Row]:
+        for row in read_rows(self.data, self.dialect, self.first_line):
+            if self.has_formulas:
+                row = row._replace(cells=[re.sub(_FORMULA_TEXT, r"\1", cell) for cell in row.cells])
+            yield row
+
+    def grid(self, start: Start, last_line: int | None) -> Grid:
+        body = self._lines(start.first_line, last_line)
+        found = _regular_grid(body, self.dialect, start.width, start.first_line)
         if found is None:
-            found = Grid.from_rows(read_rows(body.to_pybytes(), dialect, start.first_line, check_quotes=True))
-        if has_formulas:
+            found = Grid.from_rows(read_rows(body.to_pybytes(), self.dialect, start.first_line, check_quotes=True))
+        if self.has_formulas:
             found.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in found.columns]
         return found
 
-    report = ReadReport(format="delimited", encoding=encoding, delimiter=dialect.delimiter)
-    return find_table(RowSource(rows, grid, counts_line_breaks=True), options, report, expected).table
-
-
-def _lines(data: bytes, first: int, last: int | None) -> pa.Buffer:
-    """Return a view of these lines of the file, without trailing line breaks."""
-    start = _offset_of(data, first)
-    end = len(data) if last is None else max(start, _offset_of(data, last + 1))
-    while end > start and data[end - 1] == ord("\n"):
-        end -= 1
-    return pa.py_buffer(data).slice(start, end - start)
-
-
-def _offset_of(data: bytes, line: int) -> int:
-    offset = 0
-    for _ in range(line - 1):
-        offset = data.find(b"\n", offset) + 1
-        if not offset:
-            return len(data)
-    return offset
+    def _lines(self, first: int, last: int | None) -> pa.Buffer:
+        """Return a view of these lines of the file, without trailing line breaks."""
+        data = self.data
+        start = offset_of_line(data, first - self.first_line + 1)
+        end = len(data) if last is None else max(start, offset_of_line(data, last - self.first_line + 2))
+        while end > start and data[end - 1] == ord("\n"):
+            end -= 1
+        return pa.py_buffer(data).slice(start, end - start)
 
 
 def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int) -> Grid | None:

@@ -35,6 +35,18 @@ class Dialect(NamedTuple):
     quote: str = '"'
 
 
+class UnclosedQuote(Problem):
+    """A quote that opens on `line` would swallow the rows after it."""
+
+    def __init__(self, line: int) -> None:
+        detail = (
+            f"A quote that opens on line {line} is not closed at the end of its cell, or the cell is over 131,072 "
+            'characters long. Check that the file is complete, close the quote, and write a quote inside a cell as "".'
+        )
+        super().__init__("unclosed_quote", detail)
+        self.line = line
+
+
 def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[bytes, Dialect]:
     """Detect the dialect. Also returns the data with non-standard quoting repaired, and line numbers unchanged."""
     delimiter = _ALIASES.get(options.delimiter or "", options.delimiter)
@@ -47,12 +59,16 @@ def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple
     if delimiter == options.decimal and not options.delimiter and not re.match(b"[^\n]*,", data):
         delimiter = ";"  # one column of numbers with decimal commas
     dialect = Dialect(delimiter, quote)
-    data = _with_doubled_quotes(data, dialect)
-    if dialect == Dialect("\t"):
-        data = _with_literal_quotes(data)
+    data = with_standard_quotes(data, dialect)
     if not options.header and _lacks_name_for_row_names(data, dialect):
         data = b'"rownames"' + (b" " if delimiter == WHITESPACE else delimiter.encode()) + data
     return data, dialect
+
+
+def with_standard_quotes(data: bytes, dialect: Dialect) -> bytes:
+    """Repair backslash-escaped quotes, and the literal quotes of a tab-separated file."""
+    data = _with_doubled_quotes(data, dialect)
+    return _with_literal_quotes(data) if dialect == Dialect("\t") else data
 
 
 def _lines(data: bytes, dialect: Dialect) -> Iterator[str]:
@@ -93,11 +109,7 @@ def read_rows(data: bytes, dialect: Dialect, first_line: int = 1, *, check_quote
             source_lines.clear()
         else:
             return
-    raise Problem(
-        "unclosed_quote",
-        f"A quote that opens on line {line} is not closed at the end of its cell, or the cell is over 131,072 "
-        'characters long. Check that the file is complete, close the quote, and write a quote inside a cell as "".',
-    )
+    raise UnclosedQuote(line)
 
 
 def _are_joined_rows(lines: list[str], cells: list[str], dialect: Dialect) -> bool:

@@ -50,6 +50,17 @@ class Grid:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def take(self, rows: slice) -> "Grid":
+        return Grid([column[rows] for column in self.columns], self.lines[rows], self.lengths[rows])
+
+    def column(self, position: int) -> pa.ChunkedArray:
+        """Return a column, which is empty if no row is long enough to reach it."""
+        return (
+            self.columns[position]
+            if position < len(self.columns)
+            else pa.chunked_array([pa.nulls(len(self), pa.string())])
+        )
+
     def rows(self, start: int, stop: int) -> list[Row]:
         by_column = [column.slice(start, stop - start).to_pylist() for column in self.columns]
         return [

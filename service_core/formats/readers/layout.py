@@ -1,9 +1,9 @@
 """From the rows of a text file or a sheet to its table: the header, the data rows, and a report of what was skipped."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from service_core.formats.readers.shape import Row, kind_of
 from service_core.formats.readers.totals import skip_totals
 from service_core.formats.values.cells import rows_equal
 from service_core.problems import Problem, counted, listed, notice, quoted
+from service_core.row_warnings import AffectedRows, RowWarning, as_notices
 from service_core.table import Array
 
 _MOST_TABLES_LISTED = 12
@@ -52,34 +53,53 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     notices = []
     # In a single column, an empty line between values is how spreadsheets save a missing value.
     if len(grid.columns) > 1 or len(start.names) > 1:
-        comments = _skip_separators(grid, start)
+        comments = skip_separators(grid, start)
         _refuse_several_tables(source, options, head, start, grid, comments, is_new_rows=bool(expected))
         notices = _skip_other_rows(grid, start, options, is_new_rows=bool(expected))
     if not len(grid):
-        raise Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
-    check_density(len(grid), max(len(start.names), len(grid.columns)), int(grid.lengths.sum()))
-    if start.header:
-        notices += _check_lengths(grid, start.names)
-    elif not options.header:
-        message = (
-            f"Line {start.first_line} looks like data, so the columns were named column_1, column_2... "
-            f"If it is the header, send `header={start.first_line}`."
-        )
-        notices.append(notice("no_header", message))
+        raise no_rows()
+    width = max(len(start.names), len(grid.columns))
+    check_density(len(grid), width, int(grid.lengths.sum()))
+    notices += as_notices(check_lengths(grid, start)) + no_header_notices(start, options)
 
-    blank = pa.chunked_array([pa.nulls(len(grid), pa.string())])
-    columns = grid.columns + [blank] * (len(start.names) - len(grid.columns))
-    header = _with_expected_unnamed(start.names, columns, expected)
-    pairs = enumerate(zip_longest(header, columns, fillvalue=""))
-    kept = [position for position, (name, column) in pairs if name or not rows_equal(column, "").all()]
-    names, renamed = column_names([_name_at(header, position, number) for number, position in enumerate(kept, 1)])
-    skipped = _skipped_lines(grid, start)
-    notices += renamed + _skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
-    n_skipped = sum(map(len, skipped.values()))
+    kept, renamed = name_columns(start, width, filled_nameless_columns(grid, start), expected)
+    skipped = lines_above_data(start) | skipped_lines(grid)
+    notices += renamed + skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
+    n_skipped = sum(lines.n_rows for lines in skipped.values())
     header_line = start.header.line if start.header else "none"
     report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped})
-    cells = {name: columns[position] for name, position in zip(names, kept, strict=True)}
-    return FoundTable(RawTable(dict(cells), len(grid), report, notices), grid.lines, kept)
+    cells = {name: grid.column(position) for name, position in kept.items()}
+    return FoundTable(RawTable(dict(cells), len(grid), report, notices), grid.lines, list(kept.values()))
+
+
+def no_rows() -> Problem:
+    return Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
+
+
+def no_header_notices(start: Start, options: ReadOptions) -> list[Notice]:
+    message = (
+        f"Line {start.first_line} looks like data, so the columns were named column_1, column_2... "
+        f"If it is the header, send `header={start.first_line}`."
+    )
+    return [] if start.header or options.header else [notice("no_header", message)]
+
+
+def filled_nameless_columns(grid: Grid, start: Start) -> set[int]:
+    """Return the positions of the columns that have no name in the header, but do have a value."""
+    pairs = enumerate(zip(chain(start.names, repeat("")), grid.columns, strict=False))
+    return {position for position, (name, column) in pairs if not name and not rows_equal(column, "").all()}
+
+
+def name_columns(
+    start: Start, width: int, filled: Collection[int], expected: Collection[str]
+) -> tuple[dict[str, int], list[Notice]]:
+    """Return the position of each column under its name. A column with neither a name nor a value is left out."""
+    header = _with_expected_unnamed(start.names, filled, expected)
+    kept = [
+        position for position in range(width) if position in filled or (position < len(header) and header[position])
+    ]
+    names, renamed = column_names([_name_at(header, position, number) for number, position in enumerate(kept, 1)])
+    return dict(zip(names, kept, strict=True)), renamed
 
 
 def _name_at(header: list[str], position: int, number: int) -> str:
@@ -88,7 +108,7 @@ def _name_at(header: list[str], position: int, number: int) -> str:
     return header[position] if position < len(header) else ""
 
 
-def _with_expected_unnamed(header: list[str], columns: list[pa.ChunkedArray], expected: Collection[str]) -> list[str]:
+def _with_expected_unnamed(header: list[str], filled: Collection[int], expected: Collection[str]) -> list[str]:
     """Give the nameless columns of new rows the names that they had in training.
 
     Those names hold a position, which shifts when the target column is left out. The order stays the same.
@@ -98,7 +118,7 @@ def _with_expected_unnamed(header: list[str], columns: list[pa.ChunkedArray], ex
     # A nameless first column is a saved index, unless training used it too.
     first = 0 if "unnamed_1" in wanted else 1
     nameless = [position for position, name in enumerate(header) if not name and position >= first] if wanted else []
-    empty = [position for position in nameless if rows_equal(columns[position], "").all()]
+    empty = [position for position in nameless if position not in filled]
     while len(nameless) > len(wanted) and empty:
         nameless.remove(empty.pop())
     if len(nameless) != len(wanted):
@@ -107,7 +127,7 @@ def _with_expected_unnamed(header: list[str], columns: list[pa.ChunkedArray], ex
     return [renamed.get(position, name) for position, name in enumerate(header)]
 
 
-def _skip_separators(grid: Grid, start: Start) -> dict[int, str]:
+def skip_separators(grid: Grid, start: Start) -> dict[int, str]:
     """Skip empty lines, horizontal rules and comments. Returns the text of the comments, by line number."""
     grid.skip(grid.rows_equal_to([]), EMPTY)
     if not len(grid):
@@ -149,14 +169,11 @@ def _horizontal_rules(grid: Grid) -> list[int]:
 
 def _skip_other_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
     """Skip repeated headers, notes and totals. Returns warnings about the doubtful rows that were kept."""
-    # Under names such as 1, 2, 3, a row with those values is data.
-    if len(grid) and any(kind_of(name) == "word" for name in start.names):
-        grid.skip(grid.rows_equal_to(start.names), "the header again")
+    skip_repeated_headers(grid, start)
     if options.keep_footer or not len(grid):
         return []
+    skip_trailing_notes(grid, start, options)
     keep_first, keep_last = options.first_row is not None, options.last_row is not None
-    if not keep_last:
-        grid.skip(range(len(grid) - edges.count_trailing_notes(grid, start.shape), len(grid)), "notes")
     notices = skip_totals(grid, start.shape, keep_first=keep_first, keep_last=keep_last, only_ends=is_new_rows)
     # New rows get more exact messages about bad and missing cells when they are parsed.
     if not is_new_rows and not keep_first:
@@ -164,6 +181,27 @@ def _skip_other_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_r
     if not is_new_rows and not keep_last:
         notices += edges.doubtful_last_rows(grid, start.shape)
     return notices
+
+
+def skip_repeated_headers(grid: Grid, start: Start) -> None:
+    # Under names such as 1, 2, 3, a row with those values is data.
+    if len(grid) and any(kind_of(name) == "word" for name in start.names):
+        grid.skip(grid.rows_equal_to(start.names), "the header again")
+
+
+def skip_trailing_notes(grid: Grid, start: Start, options: ReadOptions) -> None:
+    if not options.keep_footer and options.last_row is None:
+        grid.skip(range(len(grid) - edges.count_trailing_notes(grid, start.shape), len(grid)), "notes")
+
+
+def possible_titles(comments: dict[int, str], head: list[Row], start: Start) -> dict[int, str]:
+    """Select the comments that may be the title of a new table.
+
+    Where whole files were concatenated, their opening comments recur, and those are no titles.
+    """
+    top = start.header.line if start.header else start.first_line
+    opening = {row.cell(0) for row in head if row.line < top}
+    return {line: text for line, text in comments.items() if text not in opening}
 
 
 def _refuse_several_tables(
@@ -179,9 +217,7 @@ def _refuse_several_tables(
     top = start.header.line if start.header else start.first_line
     is_top_known = options.header or options.first_row or is_new_rows
     above = [] if is_top_known else list(sections.headers_above(head, start))
-    # Where whole files were concatenated, their opening comments recur. Those are not titles of new tables.
-    opening = {row.cell(0) for row in head if row.line < top}
-    titles = {line: text for line, text in comments.items() if text not in opening}
+    titles = possible_titles(comments, head, start)
     below = [] if options.last_row else list(sections.headers_below(grid, start, titles))
     if not above and not below:
         return
@@ -204,7 +240,7 @@ def _describe_table(source: RowSource, line: int, end: int | None, *, has_header
     options = ReadOptions(header=str(line), last_row=end) if has_header else ReadOptions(last_row=end)
     start = find_start(head_of(source.rows(), options), options)
     grid = source.grid(start, end)
-    _skip_separators(grid, start)
+    skip_separators(grid, start)
     _skip_other_rows(grid, start, ReadOptions(), is_new_rows=False)
     if not len(grid):
         return []
@@ -215,25 +251,34 @@ def _describe_table(source: RowSource, line: int, end: int | None, *, has_header
     return [f"`{query}` for {counted(len(grid), 'row')}{names}"]
 
 
-def _skipped_lines(grid: Grid, start: Start) -> dict[str, list[int]]:
+def lines_above_data(start: Start) -> dict[str, AffectedRows]:
+    """Return the lines that were skipped above the header and under it."""
     top = start.header.line if start.header else start.first_line
-    above = {_ABOVE: list(range(1, top)), _UNDER_HEADER: list(start.lines_under_header)}
-    return {reason: lines for reason, lines in (above | grid.skipped).items() if lines}
+    return _by_reason({_ABOVE: range(1, top), _UNDER_HEADER: start.lines_under_header})
 
 
-def _skipped_notices(skipped: dict[str, list[int]], *, shifts_answers: bool) -> list[Notice]:
+def skipped_lines(grid: Grid) -> dict[str, AffectedRows]:
+    return _by_reason(grid.skipped)
+
+
+def _by_reason(skipped: Mapping[str, Sequence[int]]) -> dict[str, AffectedRows]:
+    return {reason: AffectedRows.at(np.sort(lines)) for reason, lines in skipped.items() if lines}
+
+
+def skipped_notices(skipped: dict[str, AffectedRows], *, shifts_answers: bool) -> list[Notice]:
     """Report the skipped lines. For new rows this is a warning, since callers match answers to rows by position."""
     if not skipped:
         return []
-    total = counted(sum(map(len, skipped.values())), "line")
-    reasons = "; ".join(f"{reason}: {listed(lines)}" for reason, lines in skipped.items())
+    total = counted(sum(lines.n_rows for lines in skipped.values()), "line")
+    in_file_order = sorted(skipped, key=lambda reason: skipped[reason].first)
+    reasons = "; ".join(f"{reason}: {skipped[reason].positions()}" for reason in in_file_order)
     sentences = [f"Skipped {total} ({reasons})."]
     if shifts_answers:
         sentences.append("The answer has no rows for them.")
     if _ABOVE in skipped:
         sentences.append("If the table starts higher up, set `header` to its line.")
     if _UNDER_HEADER in skipped:
-        sentences.append(f"To keep the rows under the header, send `first_row={skipped[_UNDER_HEADER][0]}`.")
+        sentences.append(f"To keep the rows under the header, send `first_row={skipped[_UNDER_HEADER].first[0]}`.")
     if kinds := [reason for reason in ("totals", "notes") if reason in skipped]:
         sentences.append(f"To keep the {' and '.join(kinds)}, send `keep_footer=true`.")
     if shifts_answers and EMPTY in skipped:
@@ -241,8 +286,11 @@ def _skipped_notices(skipped: dict[str, list[int]], *, shifts_answers: bool) -> 
     return [notice("rows_skipped", " ".join(sentences), (), "warning" if shifts_answers else "info")]
 
 
-def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
+def check_lengths(grid: Grid, start: Start) -> list[RowWarning]:
     """Refuse rows with more fields than the header, and warn of rows with fewer."""
+    if not start.header:
+        return []
+    header = start.names
     n_named = max(position for position, name in enumerate(header, 1) if name)
     for position, column in enumerate(grid.columns[n_named:], n_named):
         # A column without a name is data if the header has a field for it. In a longer row, a cell has slipped.
@@ -257,8 +305,12 @@ def _check_lengths(grid: Grid, header: list[str]) -> list[Notice]:
     is_short = grid.lengths < n_named
     if n_named == 1 or not is_short.any():
         return []
+    return [RowWarning("short_rows", AffectedRows.at(grid.lines[is_short]), _short_rows)]
+
+
+def _short_rows(lines: AffectedRows) -> Notice:
     message = (
-        f"{counted(int(is_short.sum()), 'line')} had fewer fields than the header, so the last cells were read "
-        f"as missing (lines {listed(grid.lines[is_short].tolist())}). Check that the file is complete."
+        f"{counted(lines.n_rows, 'line')} had fewer fields than the header, so the last cells were read "
+        f"as missing (lines {lines.positions()}). Check that the file is complete."
     )
-    return [notice("short_rows", message)]
+    return notice("short_rows", message)

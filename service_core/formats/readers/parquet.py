@@ -1,6 +1,10 @@
 """Reading Parquet, which is also how DataFrames arrive, and Feather (the Arrow IPC format)."""
 
 import io
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,20 +15,48 @@ from service_core.formats.readers.arrow_columns import table_from_arrow
 from service_core.formats.readers.names import check_width
 from service_core.problems import Problem, unpacks_too_far
 
+_BUFFER_BYTES = 1 << 16
 _READ_ERRORS = (pa.ArrowException, OSError, ValueError, OverflowError)
 
 
 def read_parquet(data: bytes, most_bytes: int) -> RawTable:
-    try:
-        # As nanoseconds, the old INT96 times would overflow after the year 2262.
-        file = pq.ParquetFile(io.BytesIO(data), coerce_int96_timestamp_unit="us")
-        about = file.metadata
-        check_width(about.num_columns)
-        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        # Runs of equal values compress to nothing, so every cell counts for at least a byte.
-        if max(unpacked, about.num_rows * about.num_columns) > most_bytes:
-            raise unpacks_too_far(most_bytes)
+    with _refusing_damaged_parquet():
+        file = _open_parquet(io.BytesIO(data), most_bytes)
         return table_from_arrow(file.read(), ReadReport(format="parquet"), _uuid_columns(file))
+
+
+def parquet_blocks(
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]], block_cells: int, most_bytes: int
+) -> Iterator[RawTable]:
+    """Yield the file's rows in blocks of about this many cells."""
+    with open_file() as source, _refusing_damaged_parquet():
+        # With a buffer, Arrow reads a row group piece by piece, however large it is.
+        file = _open_parquet(source, most_bytes, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        n_rows = file.metadata.num_rows
+        batches = file.iter_batches(max(1, block_cells // max(file.metadata.num_columns, 1)))
+        first_row = 0
+        for batch in batches if n_rows else [file.schema_arrow.empty_table()]:
+            raw = table_from_arrow(pa.table(batch), ReadReport(format="parquet"), _uuid_columns(file), first_row)
+            first_row += raw.n_rows
+            yield replace(raw, is_last=first_row >= n_rows)
+
+
+def _open_parquet(source: IO[bytes], most_bytes: int, **options: Any) -> pq.ParquetFile:
+    # As nanoseconds, the old INT96 times would overflow after the year 2262.
+    file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
+    about = file.metadata
+    check_width(about.num_columns)
+    unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    # Runs of equal values compress to nothing, so every cell counts for at least a byte.
+    if max(unpacked, about.num_rows * about.num_columns) > most_bytes:
+        raise unpacks_too_far(most_bytes)
+    return file
+
+
+@contextmanager
+def _refusing_damaged_parquet() -> Iterator[None]:
+    try:
+        yield
     except _READ_ERRORS as error:
         raise Problem("unreadable_file", "The Parquet file is damaged or cut short. Write it again.") from error
 

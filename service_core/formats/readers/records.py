@@ -1,12 +1,15 @@
 """Reading JSON and JSON Lines, as records or in the layouts that pandas and common APIs write."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pydantic_core
 
 from service_core.documents.datasets import ReadReport
 from service_core.formats.raw_table import RawTable, boolean_schema
-from service_core.formats.readers.names import check_density, column_names
+from service_core.formats.readers.names import check_density, check_width, column_names
+from service_core.formats.text import Chunk
 from service_core.formats.values.cells import are_booleans, cell_text, cells_from_values
 from service_core.problems import Problem, quoted
 
@@ -29,10 +32,57 @@ def read_json(data: bytes, encoding: str) -> RawTable:
     except Problem as problem:
         if "trailing characters" not in str(problem):
             raise
-        lines = enumerate(data.splitlines(), 1)
-        records = [load_json(line, f"Line {number}") for number, line in lines if line.strip()]
-        return table_from_json(records, ReadReport(format="jsonl", encoding=encoding))
+        return table_from_json(_records_on(data.splitlines(), 1), ReadReport(format="jsonl", encoding=encoding))
     return table_from_json(value, ReadReport(format="json", encoding=encoding))
+
+
+def _records_on(lines: list[bytes], first_line: int) -> list[dict[str, Any]]:
+    records = []
+    for number, line in enumerate(lines, first_line):
+        if line.strip():
+            record = load_json(line, f"Line {number}")
+            if not isinstance(record, dict):
+                raise Problem("not_a_table", f"Line {number} is {quoted(record)}, not an object. {_SHAPES}")
+            records.append(record)
+    return records
+
+
+def starts_as_json_lines(start: bytes) -> bool:
+    """Whether the first line is a whole JSON object. In a longer text, that makes it JSON Lines."""
+    try:
+        return isinstance(load_json(start.lstrip().partition(b"\n")[0]), dict)
+    except Problem:
+        return False
+
+
+class JsonLines:
+    """A JSON Lines file of several chunks. `chunks` starts a new pass over it."""
+
+    def __init__(self, chunks: Callable[[], Iterator[Chunk]], encoding: str) -> None:
+        self._chunks = chunks
+        self._report = ReadReport(format="jsonl", encoding=encoding)
+        # A record may leave out any key, so the columns are known only after a pass over the whole file.
+        self._keys: dict[str, Any] = {}
+        for records, _ in self._records():
+            for record in records:
+                self._keys.update(record)
+            check_width(len(self._keys))
+
+    def _records(self) -> Iterator[tuple[list[dict[str, Any]], bool]]:
+        first_line = 1
+        for chunk in self._chunks():
+            lines = chunk.data.splitlines()
+            yield _records_on(lines, first_line), chunk.is_last
+            first_line += len(lines)
+
+    def blocks(self) -> Iterator[RawTable]:
+        first_row = 0
+        for records, is_last in self._records():
+            if records:
+                # The first record sets the order of the columns.
+                records[0] = dict.fromkeys(self._keys) | records[0]
+                yield replace(table_from_json(records, self._report), first_row=first_row, is_last=is_last)
+                first_row += len(records)
 
 
 def table_from_json(value: Any, report: ReadReport) -> RawTable:

@@ -17,8 +17,8 @@ import pyarrow as pa
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.shape import Shape, kind_of
-from service_core.formats.values.cells import rows_equal, sample_text
+from service_core.formats.readers.shape import Row, Shape, kind_of
+from service_core.formats.values.cells import cell_text, rows_equal, sample_text
 from service_core.formats.values.numbers import Decimal, decimal_shown, plain_numbers, read_quantity
 from service_core.formats.values.parsing import parse_column
 from service_core.problems import notice, quoted
@@ -28,6 +28,7 @@ _MOST_SUMMED_COLUMNS = 20
 _LABEL_COLUMNS = 3  # labels are searched for in this many leading columns
 _SHORT_TABLE_ROWS = 5_000  # in a longer table, a total without a label is looked for only at the ends
 _NEIGHBOURS = 30
+_SUMMED_GROUPS = 4  # a sum needs several parts to be believed
 _MOST_UNPROVEN = 50  # after this many labelled rows that sum nothing, the word is just common in this table
 _ROUNDING = 1e-3  # the share by which a total may differ from the sum of its rounded parts
 # The highest acceptable probability that the sums are a coincidence. It is lower for rows that look more like data.
@@ -278,7 +279,10 @@ class _Search:
     @cached_property
     def is_worth_parsing(self) -> bool:
         """Whether the table is short, or has a first or last row that dwarfs its neighbours, as a total would."""
-        if self.is_short or self.labels:
+        return self.is_short or bool(self.labels) or self.has_large_end()
+
+    def has_large_end(self) -> bool:
+        if len(self.grid) < _NEIGHBOURS:
             return True
         ends = self._parse(0, _NEIGHBOURS), self._parse(len(self.grid) - _NEIGHBOURS, _NEIGHBOURS)[::-1]
         return any((abs(rows[0]) > 10 * np.nansum(abs(rows[1:]), axis=0) + 1).any() for rows in ends)
@@ -367,6 +371,29 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     if len(totals) < len(grid):
         grid.skip(sorted(totals - protected), "totals")
     return notices
+
+
+def may_have_total_at_end(grid: Grid, shape: Shape) -> bool:
+    """Whether the first or the last of these rows is worth comparing with the sums of a whole long file."""
+    if len(grid) < 3 or "number" not in shape.kinds.values():
+        return False
+    search = _Search(grid, shape)
+    return 0 in search.labels or len(grid) - 1 in search.labels or search.has_large_end()
+
+
+def summed_rows(grid: Grid, shape: Shape) -> list[Row]:
+    """Replace many rows by a few that have the same sums. Rows that are labelled as totals are left out."""
+    if not len(grid):
+        return []
+    search = _Search(grid, shape)
+    rows = []
+    for group in filter(len, np.array_split(np.flatnonzero(search.is_part), _SUMMED_GROUPS)):
+        row = grid.row(int(group[0]))
+        cells = row.cells + [""] * (len(grid.columns) - len(row.cells))
+        for column, total in zip(search.summed, np.nansum(search.numbers[group], axis=0), strict=True):
+            cells[column] = cell_text(float(total)).replace(".", search.decimal)
+        rows.append(row._replace(cells=cells))
+    return rows
 
 
 def _kept(grid: Grid, position: int, reason: str) -> Notice:

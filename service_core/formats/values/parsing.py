@@ -23,7 +23,7 @@ from service_core.formats.values.cells import (
 from service_core.formats.values.durations import read_duration
 from service_core.formats.values.numbers import Quantity, plain_numbers, read_quantity, split_remark
 from service_core.labels import fold_label, with_sorted_levels
-from service_core.problems import listed
+from service_core.row_warnings import AffectedRows
 from service_core.table import Array, Column
 
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
@@ -66,8 +66,9 @@ class Parsed:
             return []
         return [self.text.levels[code].strip() for code in np.unique(self.text.values[rows])]
 
-    def where(self, rows: Array) -> str:
-        return f"{listed(self.cells(rows), 3)} (rows {listed(np.flatnonzero(rows).tolist())}, counted from 0)"
+    def affected(self, mask: Array, first_row: int = 0) -> AffectedRows:
+        """Describe the masked rows, with their cells as written."""
+        return AffectedRows.at(first_row + np.flatnonzero(mask), self.text and self.text.take(mask))
 
     def notes(self, source: str) -> Column:
         """Build the note column: the original text of each cell that holds more than its value."""

@@ -1,16 +1,19 @@
 """A typed column, and the rule that tells values with some words among them from labels."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
+from service_core.codes import WarningCode
 from service_core.documents.datasets import ColumnSchema
-from service_core.documents.notices import Notice
+from service_core.documents.notices import Notice, Severity
 from service_core.formats.values import units
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import NOTED, Parsed, Reading, note_kind, parse_column
 from service_core.problems import counted, notice, quoted
+from service_core.row_warnings import AffectedRows, RowWarning, as_notices
 
 FEW_VALUES = 12
 _FEW_WORDS = 5
@@ -33,25 +36,34 @@ def typed_as(cells: Cells, schema: ColumnSchema, parsed: Parsed | None = None) -
     words = parsed.cells(parsed.rows(Reading.WORD))[:_MOST_PLACEHOLDERS]
     schema = schema.model_copy(update={"placeholders": words, "foreign_units": sorted(foreign)})
     advice = f" A job keeps them as written in {quoted(schema.name + '_note')}."
-    return Typed(schema, parsed, unread_notices(parsed, schema, advice))
+    return Typed(schema, parsed, as_notices(unread_warnings(parsed, schema, advice=advice)))
 
 
-def unread_notices(parsed: Parsed, schema: ColumnSchema, advice: str = "") -> list[Notice]:
-    def message(reading: Reading, what: str) -> str:
-        rows = parsed.rows(reading)
-        return f"In {quoted(schema.name)}, {counted(int(rows.sum()), 'cell')} {what}: {parsed.where(rows)}.{advice}"
+def unread_warnings(parsed: Parsed, schema: ColumnSchema, first_row: int = 0, advice: str = "") -> list[RowWarning]:
+    """Warn about the cells that held more than their value. `first_row` is the position of the column's first cell."""
 
-    found = []
-    if parsed.rows(Reading.WORD).any():
-        what = f"could not be read as a {schema.type} and became missing"
-        found.append(notice("unparsed_cell", message(Reading.WORD, what), [schema.name]))
-    if parsed.rows(Reading.FOREIGN).any():
-        what = f"could not be converted to {quoted(schema.unit)} and became missing"
-        found.append(notice("mixed_units", message(Reading.FOREIGN, what), [schema.name]))
-    if parsed.rows(Reading.REMARKED).any():
-        what = "had a remark beside the number, and gave the number alone"
-        found.append(notice("unparsed_cell", message(Reading.REMARKED, what), [schema.name], "info"))
-    return found
+    def describe(code: WarningCode, severity: Severity, what: str, rows: AffectedRows) -> Notice:
+        message = f"In {quoted(schema.name)}, {counted(rows.n_rows, 'cell')} {what}: {cells_and_rows(rows)}.{advice}"
+        return notice(code, message, [schema.name], severity)
+
+    kinds: dict[Reading, tuple[WarningCode, Severity, str]] = {
+        Reading.WORD: ("unparsed_cell", "warning", f"could not be read as a {schema.type} and became missing"),
+        Reading.FOREIGN: (
+            "mixed_units",
+            "warning",
+            f"could not be converted to {quoted(schema.unit)} and became missing",
+        ),
+        Reading.REMARKED: ("unparsed_cell", "info", "had a remark beside the number, and gave the number alone"),
+    }
+    return [
+        RowWarning((reading, schema.name), parsed.affected(mask, first_row), partial(describe, *kind))
+        for reading, kind in kinds.items()
+        if (mask := parsed.rows(reading)).any()
+    ]
+
+
+def cells_and_rows(rows: AffectedRows) -> str:
+    return f"{rows.values(3)} (rows {rows.positions()}, counted from 0)"
 
 
 def has_many_values(parsed: Parsed) -> bool:

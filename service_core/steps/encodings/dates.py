@@ -1,13 +1,13 @@
 """Encoding a date as its calendar parts: year, month, day, weekday and hour."""
 
 import math
+from functools import partial
 from typing import Literal
-
-import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.documents.notices import Notice
-from service_core.problems import counted, listed, notice, quoted
+from service_core.problems import notice, quoted
+from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps import calendar
 from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import collapse, expand
@@ -64,21 +64,17 @@ class CalendarParts(Learned):
     def clips_to_training_range(self) -> bool:
         return any(span.bounds for spans in self.columns.values() for span in spans.values())
 
-    def clipping_notices(self, inputs: Table) -> list[Notice]:
-        notices = []
+    def clipping_warnings(self, inputs: Table) -> list[RowWarning]:
+        warnings = []
         for name, spans in self.columns.items():
             parts = calendar.split(inputs[name].values)
-            # The difference is NaN for a missing date, which is not above 0.
-            moved = {span.part: abs(span.clipped(parts[span.part]) - parts[span.part]) > 0 for span in spans.values()}
-            if clipped_parts := [part for part, is_moved in moved.items() if is_moved.any()]:
-                rows = inputs.index[np.any(list(moved.values()), axis=0)].tolist()
-                message = (
-                    f"The {' and '.join(clipped_parts)} of {quoted(name)} is outside its training range in "
-                    f"{counted(len(rows), 'row')} (rows {listed(rows)}). The model gets the nearest value that "
-                    "training had."
-                )
-                notices.append(notice("out_of_range", message, [name]))
-        return notices
+            for span in spans.values():
+                # The difference is NaN for a missing date, which is not above 0.
+                is_moved = abs(span.clipped(parts[span.part]) - parts[span.part]) > 0
+                if is_moved.any():
+                    rows = AffectedRows.at(inputs.index[is_moved])
+                    warnings.append(RowWarning(("clipped", name, span.part), rows, partial(_clipped, name, span.part)))
+        return warnings
 
     def in_words(self, name: str, show: Show) -> str | None:
         return f"Split into {', '.join(span.part for span in self.columns[name].values())}"
@@ -96,6 +92,14 @@ class CalendarParts(Learned):
     @property
     def is_reversible(self) -> bool:
         return not self.clips_to_training_range
+
+
+def _clipped(name: str, part: str, rows: AffectedRows) -> Notice:
+    message = (
+        f"The {part} of {quoted(name)} is outside its training range in {rows.in_words()}. The model gets the nearest "
+        "value that training had."
+    )
+    return notice("out_of_range", message, [name])
 
 
 def spans_for(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:

@@ -1,0 +1,66 @@
+"""One file of new rows on its way to the fitted steps, block by block. A small file is a single block."""
+
+from typing import NamedTuple
+
+from service_core.documents.checks import ExpectationResult
+from service_core.documents.new_rows import NewRowsOptions
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import RawTable
+from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.expectations import ExpectationTally, failure_notices, have_passed
+from service_core.pipeline.new_rows import RowReader
+from service_core.pipeline.reading_choices import ReadingChoices
+from service_core.pipeline.replay import NewRows, Preparation, replay, rows_that_a_job_keeps
+from service_core.pipeline.seen_rows import SeenRows
+from service_core.row_warnings import MergedWarnings, RowWarning
+from service_core.steps.expect import CheckedRows
+
+
+class BatchSummary(NamedTuple):
+    """What is known about a file once all of its blocks have been read."""
+
+    n_rows: int
+    notices: list[Notice]
+    expectations: list[ExpectationResult]
+
+
+class Batch:
+    """Prepares the blocks of one file, and adds up their warnings, their errors and their failed expectations."""
+
+    def __init__(
+        self, preparation: Preparation, options: NewRowsOptions, choices: ReadingChoices, *, counts_rows: bool = False
+    ) -> None:
+        """With `counts_rows`, `row_count` is tested too, and the summary lists the rules that passed as well."""
+        self.warnings = MergedWarnings()
+        self._preparation = preparation
+        self._reader = RowReader(preparation.expected, options, choices)
+        self._expectations = ExpectationTally(preparation.expect, counts_rows=counts_rows)
+        self._earlier_rows = SeenRows()
+        self._n_rows = 0
+
+    def read(self, raw: RawTable, log: ChangeLog) -> NewRows:
+        """Read the next block, and apply the `clean` rules and the formulas to it."""
+        new = replay(self._preparation, raw, self._reader.read(raw, log), log)
+        self._n_rows += raw.n_rows
+        self.warnings.add(map(RowWarning.about_file, raw.notices))
+        self.warnings.add(new.warnings)
+        if self._preparation.expect:
+            self._test_expectations(new)
+        return new
+
+    def _test_expectations(self, new: NewRows) -> None:
+        rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
+        # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
+        if new.raw.is_whole_file and self._expectations.needs_no_tally(rows):
+            return
+        kept = rows_that_a_job_keeps(self._preparation, new, None if new.raw.is_whole_file else self._earlier_rows)
+        self._expectations.add(rows._replace(table=kept), is_whole_file=new.raw.is_whole_file)
+
+    def finish(self) -> BatchSummary:
+        """Refuse unreadable cells, and summarise the file. The caller decides what a failed expectation leads to."""
+        results = self._expectations.results()
+        # Failed expectations are reported first, since they cover all of the rows' errors at once.
+        if have_passed(results):
+            self._reader.refuse_invalid_cells()
+        self.warnings.add(map(RowWarning.about_file, self._reader.choices.notices() + failure_notices(results)))
+        return BatchSummary(self._n_rows, self.warnings.notices(), results)

@@ -1,0 +1,138 @@
+"""Running `transform`, `predict` or `check` over the blocks of a file, so that memory does not grow with its size."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from service_core.documents.new_rows import NewRowsOptions
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import Blocks, RawTable
+from service_core.formats.threads import prefetched
+from service_core.formats.writing import TableWriter
+from service_core.pipeline.batch import Batch, BatchSummary
+from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.drift import DriftCounts
+from service_core.pipeline.expectations import have_passed, refuse_failures
+from service_core.pipeline.reading_choices import ReadingChoices
+from service_core.pipeline.replay import NewRows
+from service_core.pipeline.saved import FittedPipeline
+from service_core.problems import Problem
+from service_core.table import Table
+
+Result = TypeVar("Result")
+# A block is split further if encoding would give it more cells than this, as text and one-hot columns can.
+_MAX_ENCODED_CELLS = 8_000_000
+
+
+class Remarks(NamedTuple):
+    """What accompanies the rows of an answer."""
+
+    notices: list[Notice]
+    changed: dict[str, dict[str, int]] | None = None  # the number of changed cells, by step and column
+
+
+@dataclass
+class Transformed:
+    """The answer for new rows that are held in memory."""
+
+    table: Table
+    notices: list[Notice]
+
+
+class RowOperation(Generic[Result]):
+    """One pass of an operation over a file. It computes each block's output rows, and then a result for the file."""
+
+    # Whether failed expectations and each column's drift are part of the result, instead of a refusal and a warning.
+    reports_checks: ClassVar[bool] = False
+
+    def __init__(self, pipeline: FittedPipeline, options: NewRowsOptions, *, every_column: bool = False) -> None:
+        self.pipeline = pipeline
+        self.options = options
+        self.every_column = every_column  # whether to read the columns that no model or rule needs, too
+
+    def compute(self, new: NewRows) -> Table:
+        raise NotImplementedError
+
+    def result(self, summary: BatchSummary, drift: DriftCounts) -> Result:
+        raise NotImplementedError
+
+
+def run_in_blocks(
+    start: Callable[[], RowOperation[Result]], blocks: Blocks, writer: TableWriter | None = None
+) -> Result:
+    """Run an operation on every block, and pass the output rows to `writer`.
+
+    The first block sets the decimal marks and the output types. In the rare case that a later block overrules one of
+    them, the file is read again, so that the output is what one block of the whole file would give.
+    """
+    choices = ReadingChoices()
+    while True:
+        choices.were_overruled = False
+        current = _Pass(start(), choices)
+        for raw in _small_enough(prefetched(blocks(), lambda raw: raw.is_last), current.operation.pipeline):
+            table = current.add(raw)
+            if writer and table is not None:
+                writer.write(table)
+        if not choices.were_overruled:
+            result = current.finish()
+            if not (writer and writer.needs_restart):
+                return result
+        if writer:
+            writer.restart()
+
+
+def write_in_blocks(start: Callable[[], RowOperation[Remarks]], blocks: Blocks, writer: TableWriter) -> list[Notice]:
+    """Write an operation's whole answer, and return its warnings."""
+    remarks = run_in_blocks(start, blocks, writer)
+    writer.finish(remarks.notices, remarks.changed)
+    return remarks.notices
+
+
+def run_in_memory(operation: RowOperation[Remarks], raw: RawTable) -> Transformed:
+    """Run an operation on a table that is in memory already, as a single block."""
+    current = _Pass(operation, ReadingChoices())
+    table = current.add(raw)
+    notices = current.finish().notices
+    assert table is not None
+    return Transformed(table, notices)
+
+
+def _small_enough(blocks: Iterator[RawTable], pipeline: FittedPipeline) -> Iterator[RawTable]:
+    for raw in blocks:
+        yield from raw.split(max(1, _MAX_ENCODED_CELLS // max(pipeline.encoded_width, 1)))
+
+
+class _Pass(Generic[Result]):
+    def __init__(self, operation: RowOperation[Result], choices: ReadingChoices) -> None:
+        self.operation = operation
+        self._choices = choices
+        self._batch: Batch | None = None
+        self._drift = operation.pipeline.drift_counts()
+        self._problem: Problem | None = None
+
+    def add(self, raw: RawTable) -> Table | None:
+        """Return the block's output rows, or None once a step has refused a row."""
+        operation, pipeline = self.operation, self.operation.pipeline
+        if self._batch is None:
+            preparation = pipeline.preparation_for(raw, every_column=operation.every_column)
+            self._batch = Batch(preparation, operation.options, self._choices, counts_rows=operation.reports_checks)
+        new = self._batch.read(raw, ChangeLog())
+        self._batch.warnings.add(pipeline.unseen_value_warnings(new.aligned))
+        if operation.reports_checks or not raw.is_whole_file or DriftCounts.is_enough(raw.n_rows):
+            self._drift.add(new.aligned)
+        if self._problem is None and (raw.n_rows or raw.is_whole_file):
+            try:
+                return operation.compute(new)
+            except Problem as problem:
+                # A failed expectation, or a cell that was misread, may be the cause. Both are known only at the end.
+                self._problem = problem
+        return None
+
+    def finish(self) -> Result:
+        assert self._batch is not None, "every reader gives at least one block"
+        summary = self._batch.finish()
+        if not self.operation.reports_checks:
+            refuse_failures(summary.expectations)
+        if self._problem and have_passed(summary.expectations):
+            raise self._problem
+        return self.operation.result(summary._replace(notices=summary.notices + self._drift.notices()), self._drift)

@@ -1,0 +1,90 @@
+"""Transforming new rows with a fitted pipeline, and transforming model-ready rows back."""
+
+import numpy as np
+
+from service_core.documents.datasets import ColumnSchema, ReadOptions
+from service_core.documents.new_rows import NewRowsOptions, TransformOptions
+from service_core.documents.notices import Notice
+from service_core.formats.raw_table import RawTable
+from service_core.pipeline.batch import BatchSummary
+from service_core.pipeline.blocks import Remarks, RowOperation, Transformed, run_in_memory
+from service_core.pipeline.changes import ChangeLog
+from service_core.pipeline.drift import DriftCounts
+from service_core.pipeline.loop import require_finite
+from service_core.pipeline.new_rows import Expected, RowReader
+from service_core.pipeline.output_columns import with_leading_columns
+from service_core.pipeline.reading_choices import ReadingChoices
+from service_core.pipeline.replay import NewRows
+from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.sent_columns import in_sent_order, kept_columns
+from service_core.problems import notice
+from service_core.row_warnings import as_notices
+from service_core.table import Table
+
+
+def transform(pipeline: FittedPipeline, raw: RawTable, options: TransformOptions) -> Transformed:
+    """Transform new rows with the training statistics. There is one output row for each input row, in order."""
+    return run_in_memory(Transforming(pipeline, options), raw)
+
+
+class Transforming(RowOperation[Remarks]):
+    """One pass of `transform` over a file."""
+
+    options: TransformOptions
+
+    def __init__(self, pipeline: FittedPipeline, options: TransformOptions) -> None:
+        super().__init__(pipeline, options, every_column=options.stage == "cleaned" or bool(options.keep))
+        self._changed: dict[str, dict[str, int]] = {}
+
+    def compute(self, new: NewRows) -> Table:
+        output, steps = self.pipeline.output, self.pipeline.fitted_steps
+        inputs = self.pipeline.step_inputs(new.aligned)
+        with np.errstate(all="ignore"):
+            if self.options.stage == "cleaned":
+                table = in_sent_order(output.cleaned(new.rows, steps.cleaned_stage(inputs, new.log)), new)
+            else:
+                table = output.model_ready(new.rows, steps.shape(steps.clean(inputs, new.log)))
+        require_finite(table.only(name for name in table.columns if name in self.pipeline.computed_columns))
+        new.log.add_cell_counts(self._changed)
+        table = new.read.with_unread_cells(table)
+        kept = kept_columns(self.options.keep, new, output)
+        # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
+        if not kept or self.options.stage == "cleaned":
+            return table
+        return with_leading_columns(
+            table, {name: kept[name] for name in kept if name not in (*output.ids, output.target)}
+        )
+
+    def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
+        return Remarks(summary.notices, self._changed)
+
+
+def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOptions) -> Transformed:
+    """Return model-ready rows to their original units and labels, as far as the steps can be inverted."""
+    encoded = {name for learned in pipeline.steps for name in learned.encoded_columns()}
+    unencoded = {each.name: each for each in pipeline.inputs if each.type != "number" and each.name not in encoded}
+    schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in pipeline.outputs]
+    schemas += [column for column in pipeline.inputs if column.role in ("id", "target")]
+    strict = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
+    reader = RowReader(Expected(schemas, pipeline.outputs, passed_along=pipeline.output.ids), strict, ReadingChoices())
+    read = reader.read(raw, ChangeLog())
+    reader.refuse_invalid_cells()
+
+    table = read.table.only(pipeline.outputs)
+    with np.errstate(all="ignore"):
+        for learned in reversed(pipeline.steps):
+            table = learned.invert(table)
+    require_finite(table)
+    in_order = [column.name for column in pipeline.features if column.name in table.columns]
+    restored = pipeline.output.model_ready(read.table, table.only(dict.fromkeys([*in_order, *table.columns])))
+    notices = reader.choices.notices() + as_notices(read.warnings) + _not_invertible_notices(pipeline)
+    return Transformed(read.with_unread_cells(restored), notices)
+
+
+def _not_invertible_notices(pipeline: FittedPipeline) -> list[Notice]:
+    lossy = dict.fromkeys(f"{step.step} ({step.method})" for step in pipeline.steps if not step.is_reversible)
+    message = (
+        f"These steps cannot be undone: {', '.join(lossy)}. Repaired, imputed and clipped cells keep their new "
+        "values, dropped columns stay absent, and frequency and target codes stay numbers."
+    )
+    return [notice("not_invertible", message, (), "info")] if lossy else []

@@ -1,0 +1,87 @@
+"""Warnings about some of a file's rows, in a form that can be added up over the blocks in which the file is read."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from service_core.codes import WarningCode
+from service_core.documents.notices import Notice
+from service_core.problems import counted, quoted
+from service_core.table import Array, Column
+
+_KEPT_POSITIONS = 10
+_LISTED = 5
+_CODE_ORDER = {code: position for position, code in enumerate(get_args(WarningCode))}
+
+
+class AffectedRows(NamedTuple):
+    """The number of rows that have something in common, with the first of them and some example values."""
+
+    n_rows: int
+    first: list[int]
+    examples: list[str]  # distinct, in order of appearance
+    max_examples: int = _LISTED + 1  # one more than is listed, which tells that there are others
+
+    @classmethod
+    def at(cls, positions: Array, cells: Column | None = None) -> "AffectedRows":
+        """Describe the rows at these positions. `cells` holds their labels, from which the examples are taken."""
+        examples = []
+        if cells is not None:
+            first_of_each = np.sort(np.unique(cells.values, return_index=True)[1])[: 10 * _LISTED]
+            examples = [*dict.fromkeys(label.strip() for label in cells.take(first_of_each).to_list())]
+        return cls(len(positions), positions[:_KEPT_POSITIONS].tolist(), examples[: _LISTED + 1])
+
+    def followed_by(self, later: "AffectedRows") -> "AffectedRows":
+        first = (self.first + later.first)[:_KEPT_POSITIONS]
+        examples = [*dict.fromkeys(self.examples + later.examples)][: self.max_examples]
+        return AffectedRows(self.n_rows + later.n_rows, first, examples, self.max_examples)
+
+    def positions(self, most: int = _LISTED) -> str:
+        """List the first positions, as in `3, 8, 21, 22, 40 and 7 more`."""
+        shown = ", ".join(map(str, self.first[:most]))
+        return f"{shown} and {self.n_rows - most:,} more" if self.n_rows > most else shown
+
+    def in_words(self) -> str:
+        """Count and list the rows, as in `2 rows (rows 3, 8)`."""
+        return f"{counted(self.n_rows, 'row')} (rows {self.positions()})"
+
+    def values(self, most: int = _LISTED) -> str:
+        """List the first example values, as in `'a', 'b' and others`."""
+        shown = ", ".join(map(quoted, self.examples[:most]))
+        return f"{shown} and others" if len(self.examples) > most else shown
+
+
+class RowWarning(NamedTuple):
+    """A warning whose message is written only when all of its rows are known."""
+
+    key: Hashable  # equal for the same warning in another block
+    rows: AffectedRows
+    describe: Callable[[AffectedRows], Notice]
+
+    @classmethod
+    def about_file(cls, item: Notice) -> "RowWarning":
+        """Wrap a warning that names no rows, so that it is given once however many blocks raise it."""
+        return cls((item.code, item.message), AffectedRows(0, [], []), lambda _: item)
+
+
+def as_notices(warnings: Iterable[RowWarning]) -> list[Notice]:
+    return [warning.describe(warning.rows) for warning in warnings]
+
+
+class MergedWarnings:
+    """The warnings of all blocks so far."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Hashable, RowWarning] = {}
+
+    def add(self, warnings: Iterable[RowWarning]) -> None:
+        for warning in warnings:
+            earlier = self._by_key.get(warning.key)
+            rows = earlier.rows.followed_by(warning.rows) if earlier else warning.rows
+            self._by_key[warning.key] = (earlier or warning)._replace(rows=rows)
+
+    def notices(self) -> list[Notice]:
+        """Return the warnings in an order that does not depend on the block in which each first appeared."""
+        notices = as_notices(self._by_key.values())
+        return sorted(notices, key=lambda item: (_CODE_ORDER[item.code], item.columns, item.message))
