@@ -1,4 +1,4 @@
-"""How often jobs find groups, time order and leaks in real tables, and how often they cry wolf.
+"""How often jobs find groups, time order and leaks in real tables, and how often they raise a false alarm.
 
 Rows are shuffled, and a group column is renamed, so that neither the order nor the name gives the answer away.
 python benchmarks/real_warnings.py [tuning]
@@ -6,8 +6,10 @@ python benchmarks/real_warnings.py [tuning]
 
 import sys
 
+import numpy as np
 import warning_cases
 from joblib import Parallel, delayed
+from planted_leaks import PLANTERS
 from real_tables import real_table
 
 import foldwise
@@ -25,10 +27,15 @@ def marks_groups(rows, name):
     return rows.groupby("c7")[name].nunique().max() == 1 and rows[name].nunique() > 0.8 * rows.c7.nunique()
 
 
-def examine(code, line):
+def load(line):
+    """Return a case's table, its target, and a list of the column at fault, which is empty for a plain table."""
     case, _, dropped = line.partition(" - ")
     name, target, *column = case.split()
-    rows = real_table(name).drop(columns=dropped.split())
+    return real_table(name).drop(columns=dropped.split()), target, column
+
+
+def examine(code, line):
+    rows, target, column = load(line)
     # The first rows keep their groups whole.
     rows = rows[:MOST_ROWS] if code == "possible_groups" else rows
     rows = rows.sample(min(len(rows), MOST_ROWS), random_state=0)
@@ -40,6 +47,39 @@ def examine(code, line):
         # Another column counts only if it marks the same groups, as a name does beside its number.
         doubts = [item for item in doubts if item.code != code or marks_groups(rows, item.columns[0])]
     return result.bias_variance.diagnosis.verdict, doubts
+
+
+def leaking_columns(rows, target):
+    """Return a job's task, and the columns that it names as leaks. The leak tests need no folds."""
+    result = foldwise.run(rows, {"target": target, "split": {"folds": None}}, processes=1).result
+    return result.task, [name for item in result.warnings if item.code == "target_leak" for name in item.columns]
+
+
+def plant_leaks(line, seed):
+    """Return whether the table raises a false alarm as it is, and whether each kind of planted leak is found."""
+    rows, target, _ = load(line)
+    rows = rows.dropna(subset=target)
+    rows = rows.sample(min(len(rows), MOST_ROWS), random_state=0).reset_index(drop=True)
+    task, false_alarms = leaking_columns(rows, target)
+    outcomes = [("none", bool(false_alarms))]
+    for planter in PLANTERS[task]:
+        leak = planter(rows.drop(columns=target), rows[target], np.random.default_rng(seed))
+        if leak is not None:
+            outcomes.append((planter.__name__, "c8" in leaking_columns(rows.assign(c8=leak), target)[1]))
+    return outcomes
+
+
+def print_planted_leaks(half):
+    """Leaks are planted in every table that has none of its own, whether or not it has groups."""
+    lines = (warning_cases.PLAIN[half] + warning_cases.GROUPED[half].lstrip()).strip().splitlines()
+    found = {}
+    for outcomes in Parallel(-1)(delayed(plant_leaks)(line, seed) for seed, line in enumerate(lines)):
+        for kind, is_found in outcomes:
+            found.setdefault(kind, []).append(is_found)
+    found["any"] = [is_found for kind, results in found.items() if kind != "none" for is_found in results]
+    print("\n| Planted leak | Tables | `target_leak` |\n|---|---|---|")
+    for kind, results in found.items():
+        print(f"| {kind.replace('_', ' ')} | {len(results)} | {sum(results)} |")
 
 
 if __name__ == "__main__":
@@ -55,3 +95,4 @@ if __name__ == "__main__":
         summary.append(f"| {code} | {len(lines)} | {found} | {suspect} |")
     print("\n| Truth | Tables | Warned of it, or of any of the three | Called `suspect` |\n|---|---|---|---|")
     print(*summary, sep="\n")
+    print_planted_leaks(half)
