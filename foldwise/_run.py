@@ -26,7 +26,7 @@ from service_core.pipeline.parts import both_parts_order, stack
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import no_target
 from service_core.report.page import Origin, render_report
-from service_core.report.wording import key_figures, target_unit
+from service_core.report.wording import error_figures, key_figures, target_unit
 from service_core.study.planning import make_plan
 from service_core.study.run import run_study
 from service_core.study.schedule import most_fits
@@ -243,5 +243,5 @@ def rows_of(run: Run, part: Part, stage: Stage) -> Table:
 
 def summary_lines(run: Run) -> list[str]:
     """Return the key figures as indented lines, for a run's repr and for the command line."""
-    figures = key_figures(run.spec, run.result, target_unit(run.pipeline))
-    return [f"  {figure.label}: {figure.value} ({figure.note})" for figure in figures]
+    figures = key_figures(run.spec, run.result, target_unit(run.pipeline)) + error_figures(run.result)
+    return [f"  {label}: {value}" + (f" ({note})" if note else "") for label, value, note in figures]

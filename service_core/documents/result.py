@@ -118,6 +118,17 @@ class LevelCounts(Document):
     after: dict[str, int]  # after the cleaning steps
 
 
+class ColumnFacts(Document):
+    """What the report says about any column of the file, whether or not it is a feature."""
+
+    name: str
+    type: str
+    unit: str | None = None
+    missing: float  # the share of missing values, before imputation
+    sentinel: str | None = None  # a value that looks like a code for missing
+    sentinel_share: float = 0
+
+
 class Sketches(Document):
     """What the report draws beside the result. Stored with the job, which may outlive its dataset."""
 
@@ -125,6 +136,7 @@ class Sketches(Document):
     distributions: list[Distribution]
     categories: list[LevelCounts] = []
     left_out: dict[str, str] = {}  # the columns that are not features, each with the reason
+    columns: list[ColumnFacts] = []  # every column, for a job without a target; absent before version 0.3
     n_numbers: int
     actual: list[float]  # a sample of out-of-fold predictions, for regression
     predicted: list[float]

@@ -75,6 +75,7 @@ def _sentinels(rows: Table) -> Iterator[tuple[Finding, float]]:
         if found := find_sentinel(rows[name].values, name):
             by_value.setdefault(found[0], {})[name] = found[1:]
     for value, columns in by_value.items():
+        columns = dict(sorted(columns.items(), key=lambda item: -item[1][0]))  # the worst column first
         name, (count, nearest) = next(iter(columns.items()))
         message = (
             f"{value:.10g} looks like a code for missing in {listed(columns)}: it is {count / len(rows):.1%} of "

@@ -1,107 +1,147 @@
-"""Each feature's entry in the report: its values before and after the steps, and what they learned about it."""
+"""Each column's entry in the report: its values before and after the steps, and what the steps learned about it."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from service_core.documents.profile import Histogram
-from service_core.documents.result import Distribution, JobResult, LevelCounts, Sketches
-from service_core.pipeline.inputs import InputColumn
+from service_core.documents.result import ColumnFacts, Distribution, JobResult, LevelCounts, Sketches
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.spec import FITTED_STEPS, Spec
-from service_core.problems import number_in_words, quoted
-from service_core.report.wording import is_asked, steps_of_users_file, unit_text
+from service_core.pipeline.spec import Spec
+from service_core.problems import quoted
+from service_core.report.formulas import formulas
+from service_core.report.numbers import exact, unit_text
+from service_core.report.wording import changed_columns, is_asked, visible_steps
 from service_core.steps.base import Learned, Show
+from service_core.steps.power import PowerCurves
 from service_core.table import Column
 
-MOST_ENTRIES = 1_000
-_ALIKE = 0.12  # of the tallest bar
-_KINDS = {"number": "number", "category": "category", "datetime": "date", "text": "text"}
+MAX_ENTRIES = 1_000
+_MAX_LINEAR_SHARE = 0.5  # beside a bar with more of the rows than this, the others would be too low to see
+_TYPE_NAMES = {"datetime": "date", "note": "words found among numbers"}
 
 
 class Bars(NamedTuple):
+    """A histogram, ready to draw."""
+
     title: str
     heights: list[float]  # from 0 to 1
     low: str
     high: str
-    fences: list[float]  # from 0 to 1, along the bars
+    fences: list[float]  # the positions of the outlier limits, from 0 to 1
+    is_square_root: bool  # whether the heights are the square roots of the counts
+
+
+class StepWords(NamedTuple):
+    """What one step does to a column: in words, or as formulas that each turn x into a new x."""
+
+    title: str
+    words: str | None = None
+    formulas: Sequence[str] = ()
 
 
 class Entry(NamedTuple):
-    name: str
+    facts: ColumnFacts
     kind: str
-    missing: float
     changed: int
     histograms: list[Bars]
     levels: LevelCounts | None
-    learned: list[tuple[str, str]]  # each step's name, and its words
+    steps: list[StepWords]
 
 
 def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches) -> list[Entry]:
-    """The most important first, where that is known."""
-    ranks = {
-        name: rank
-        for rank, each in enumerate(result.importance or ())
-        for name in (each.column, *(each.permuted_with or ()))
-    }
-    numbers = {each.name: each for each in sketches.distributions}
+    """Return the features, the most important first or, without a target, all columns, the worst first."""
+    facts = sketches.columns or [
+        ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=sketches.missing.get(each.name, 0))
+        for each in pipeline.features
+    ]
+    changed = changed_columns(spec, result)
+    if spec.target:
+        ranked = [name for each in result.importance or () for name in (each.column, *(each.permuted_with or ()))]
+        ranks = {name: rank for rank, name in enumerate(ranked)}
+        facts = sorted(facts, key=lambda column: ranks.get(column.name, 0))
+    else:
+        n_rows = max(result.rows.read, 1)
+        facts = sorted(facts, key=lambda c: -(c.sentinel_share + max(c.missing, changed[c.name] / n_rows)))
+
+    distributions = {each.name: each for each in sketches.distributions}
     categories = {each.name: each for each in sketches.categories}
     steps = [step for step in pipeline.steps if spec.target or is_asked(spec, step.step, step.method)]
-    changes = [step.cells_changed for step in steps_of_users_file(spec, result)]
+    # Scaling only shifts and stretches a histogram. Imputing, clipping and power transforms change its shape.
+    reshaped = {name for step in steps if isinstance(step, PowerCurves) for name in step.columns}
+    for summary in visible_steps(spec, result):
+        reshaped.update(summary.cells_changed if summary.step in ("outliers", "impute") else ())
+    after_title = "As the model gets it" if spec.target else "After the steps"
     found = []
-    for column in sorted(pipeline.features, key=lambda column: ranks.get(column.name, 0))[:MOST_ENTRIES]:
-        name = column.name
-        show = partial(_shown, column)
-        learned = [("derive", pipeline.derive[name])] if pipeline.derive and name in pipeline.derive else []
-        learned += _learned(name, steps, show)
-        is_shaped = spec.target is not None or any(step.step in FITTED_STEPS for step in steps)
+    for column in facts[:MAX_ENTRIES]:
+        distribution = distributions.get(column.name)
+        show = partial(shown_value, column.type, column.unit)
+        histograms = [_bars("Before the steps", distribution.before, show, distribution.fences)] if distribution else []
+        if distribution and distribution.after and column.name in reshaped:
+            in_own_units = not spec.target and not any(_is_power_of(step, column.name) for step in steps)
+            histograms.append(_bars(after_title, distribution.after, show if in_own_units else _scaled_value, []))
         entry = Entry(
-            name=name,
-            kind=_KINDS[column.type] + (f" in {unit_text(column.unit)}" if column.unit else ""),
-            missing=sketches.missing.get(name, 0),
-            changed=sum(cells.get(name, 0) for cells in changes),
-            histograms=_histograms(numbers[name], show, with_after=is_shaped) if name in numbers else [],
-            levels=categories.get(name),
-            learned=learned,
+            facts=column,
+            kind=_TYPE_NAMES.get(column.type, column.type) + (f" in {unit_text(column.unit)}" if column.unit else ""),
+            changed=changed[column.name],
+            histograms=histograms,
+            levels=categories.get(column.name),
+            steps=_step_words(column, steps, pipeline.derive or {}, distribution),
         )
         found.append(entry)
     return found
 
 
-def _learned(name: str, steps: list[Learned], show: Show) -> list[tuple[str, str]]:
+def _is_power_of(step: Learned, name: str) -> bool:
+    return isinstance(step, PowerCurves) and name in step.columns
+
+
+def _step_words(
+    column: ColumnFacts, steps: list[Learned], derived: dict[str, str], distribution: Distribution | None
+) -> list[StepWords]:
+    name = column.name
     covering = [step for step in steps if name in getattr(step, "columns", ())]
-    described = [
-        (": ".join(dict.fromkeys([step.step, step.method])).replace("_", " "), step.in_words(name, show))
-        for step in covering
-    ]
-    return [(title, words) for title, words in described if words]
+    arithmetic = {}
+    if distribution and column.type == "number":
+        edges = np.array(distribution.before.edges)
+        arithmetic = formulas(name, covering, edges + _half_bin(distribution.before) * np.sign(edges.mean() - edges))
+    found = [StepWords("derive", derived[name])] if name in derived else []
+    for position, step in enumerate(covering):
+        title = ": ".join(dict.fromkeys([step.step, step.method])).replace("_", " ")
+        if position in arithmetic:
+            found.append(StepWords(title, formulas=arithmetic[position]))
+        elif words := step.in_words(name, partial(shown_value, column.type, column.unit)):
+            found.append(StepWords(title, words))
+    return found
 
 
-def _shown(column: InputColumn, value: float | str) -> str:
+def shown_value(column_type: str, unit: str | None, value: float | str) -> str:
+    """Format one of a column's values: a label in quotes, a date, or a number with its unit."""
     if isinstance(value, str):
         return quoted(value)
-    if column.type == "datetime":
+    if column_type == "datetime":
         (moment,) = Column("datetime", np.array([value])).to_list()
         return str(moment)[:16].replace("T", " ").removesuffix(" 00:00")
-    return number_in_words(value) + (f" {unit_text(column.unit)}" if column.unit else "")
+    return exact(value) + (f" {unit_text(unit)}" if unit else "")
 
 
-def _histograms(column: Distribution, show: Show, *, with_after: bool) -> list[Bars]:
-    """One, if the steps only moved and stretched the values."""
-    before = _bars("As read", column.before, show, column.fences)
-    if column.after is None or not with_after:
-        return [before]
-    after = _bars("As the model gets it", column.after, lambda value: f"{value:.3g}", [])
-    is_alike = len(after.heights) == len(before.heights) and np.allclose(after.heights, before.heights, atol=_ALIKE)
-    return [before] if is_alike else [before, after]
+def _scaled_value(value: float | str) -> str:
+    return exact(float(value), 3)
+
+
+def _half_bin(histogram: Histogram) -> float:
+    """Return 0.5 if each bin is centred on one whole number, so that the edges lie outside the data. Otherwise 0."""
+    low, high = histogram.edges[0], histogram.edges[-1]
+    return 0.5 if high - low == len(histogram.counts) and low % 1 == 0.5 else 0
 
 
 def _bars(title: str, histogram: Histogram, show: Show, fences: list[float]) -> Bars:
     low, high = histogram.edges[0], histogram.edges[-1]
-    places = [(fence - low) / (high - low) for fence in fences if low < fence < high]
-    if high - low == len(histogram.counts) and low % 1 == 0.5:
-        # Each bar is one whole number.
-        low, high = low + 0.5, high - 0.5
-    tallest = max(histogram.counts) or 1
-    return Bars(title, [count / tallest for count in histogram.counts], show(low), show(high), places)
+    positions = [(fence - low) / (high - low) for fence in fences if low < fence < high]
+    counts = np.array(histogram.counts, dtype=float)
+    is_square_root = len(counts) > 2 and counts.max() > _MAX_LINEAR_SHARE * counts.sum()
+    heights = (counts / (counts.max() or 1)) ** (0.5 if is_square_root else 1)
+    inset = _half_bin(histogram)
+    return Bars(title, heights.tolist(), show(low + inset), show(high - inset), positions, bool(is_square_root))

@@ -1,8 +1,9 @@
-"""Filling in the report's template."""
+"""Rendering the report's templates."""
 
 import datetime as dt
 import json
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,19 +14,21 @@ from service_core.documents.result import JobResult, Sketches, StepSummary
 from service_core.formats.values.cells import cell_text
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.problems import counted, listed, with_fix
-from service_core.report import charts, search
+from service_core.problems import counted, listed
+from service_core.report import charts, commentary, search
 from service_core.report.columns import entries
+from service_core.report.numbers import growth, number, percent
 from service_core.report.plot import Plot
 from service_core.report.wording import (
     METRIC_NAMES,
-    headline,
+    Figure,
+    headline_sentences,
     is_pooled,
     key_figures,
     main_metrics,
-    number,
-    steps_of_users_file,
+    metric_in_sentence,
     target_unit,
+    visible_steps,
 )
 
 
@@ -42,14 +45,15 @@ def _templates() -> Environment:
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters |= {"number": number, "percent": _percent, "json": _json, "counted": counted, "listed": listed}
-    templates.filters |= {"with_code": _with_code, "with_fix": with_fix}
+    templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
+    templates.filters |= {"with_code": _with_code, "growth": growth, "in_sentence": metric_in_sentence}
     return templates
 
 
 def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches, origin: Origin) -> str:
+    """Return a job's report as one self-contained HTML page."""
     unit = target_unit(pipeline)
-    verdict, sentence = headline(spec, result, unit)
+    verdict, sentences = headline_sentences(spec, result, unit)
     plots = _plots(spec, result, sketches, unit)
     loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
     trade_off = search.trade_off(result.search, loss) if result.search else {}
@@ -65,8 +69,8 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             origin=origin,
             unit=unit,
             verdict=verdict,
-            sentence=sentence,
-            figures=key_figures(spec, result, unit),
+            sentences=sentences,
+            figures=key_figures(spec, result, unit) + _table_figures(sketches),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
             is_pooled=is_pooled(result),
@@ -74,24 +78,23 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             plots=plots,
             trade_off=trade_off,
             candidates=search.rows(result.search) if result.search else [],
+            search_explanation=search.explanation(result.search) if result.search else None,
+            test_comment=commentary.on_test_scores(spec, result),
+            bias_comment=commentary.on_bias_and_noise(result),
+            threshold_advice=commentary.on_threshold(spec, result),
             columns=entries(spec, result, pipeline, sketches),
+            n_file_columns=len(sketches.columns),
             left_out=left_out,
-            steps=[(step, text) for step in steps_of_users_file(spec, result) if (text := _effect(step))],
+            steps=[(step, text) for step in visible_steps(spec, result) if (text := _effect(step))],
             n_outputs=len(pipeline.outputs),
             spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
         )
     )
 
 
-def render_refusal(problem: ProblemDetails) -> str:
-    """In place of the report of a job that has none."""
-    return _templates().get_template("refusal.html").render(problem=problem)
-
-
-def _percent(share: float | None) -> str:
-    if share is None:
-        return "–"
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+def render_refusal(problem: ProblemDetails, name: str | None = None) -> str:
+    """Return the page that a browser gets in place of a report. `name` is the job's file, if the job exists."""
+    return _templates().get_template("refusal.html").render(problem=problem, name=name)
 
 
 def _json(value: Any) -> str:
@@ -99,9 +102,26 @@ def _json(value: Any) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    """Messages mark names and pieces of spec with backticks and braces. Each piece is escaped on its own."""
+    """Wrap a message's `names` and JSON objects in <code> tags. All of the text is escaped."""
     pieces = re.split(r'`([^`]+)`|(\{".*\})', text)
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 3 else p for n, p in enumerate(pieces) if p)
+
+
+def _table_figures(sketches: Sketches) -> list[Figure]:
+    """Return the key figures of a job without a target that only its sketches know."""
+    if not sketches.columns:
+        return []
+    incomplete = [column.missing for column in sketches.columns if column.missing]
+    share = sum(incomplete) / len(sketches.columns)
+    where = (
+        f"in {counted(len(incomplete), 'column')}, before any imputation" if incomplete else "every cell has a value"
+    )
+    suspect = sum(column.sentinel is not None for column in sketches.columns)
+    if suspect:
+        where = f"not counting the code for missing in {counted(suspect, 'column')}"
+    types = Counter("date" if column.type == "datetime" else column.type for column in sketches.columns)
+    kinds = ", ".join(f"{count:,} {name}" for name, count in types.most_common())
+    return [Figure("Columns", f"{len(sketches.columns):,}", kinds), Figure("Missing cells", percent(share), where)]
 
 
 def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:
@@ -119,13 +139,17 @@ def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) 
         plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", loss)
     if curve := result.training_curve:
         epochs = range(1, len(curve.train) + 1)
-        lines = {"set aside": curve.validation, "training": curve.train}
+        lines = {"validation": curve.validation, "training": curve.train}
         plots["training"] = charts.curves(epochs, lines, "Epoch", METRIC_NAMES.get(curve.loss, "Cross-entropy"))
     return plots
 
 
 def _effect(step: StepSummary) -> str:
+    """Say what one step changed, or return an empty string if it changed nothing."""
     effects = []
+    if step.cells_parsed:
+        cells = counted(sum(step.cells_parsed.values()), "cell")
+        effects.append(f"rewrote {cells} in {listed(step.cells_parsed, 4)} as plain values")
     if step.cells_changed:
         effects.append(
             f"changed {counted(sum(step.cells_changed.values()), 'cell')} in {listed(step.cells_changed, 4)}"

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from service_core.report.numbers import exact
+
 LEFT, RIGHT, TOP, BOTTOM = 62, 428, 10, 186
 _TICKS = 5
 _MARGIN = 0.06
@@ -14,7 +16,7 @@ class Series(NamedTuple):
     label: str  # in the legend, unless it is empty
     colour: str
     look: Literal["line", "dashes", "dots", "cloud", "ring", "band"]
-    x: Sequence[float]  # without any, it runs across the whole plot
+    x: Sequence[float]  # if empty, the series is a horizontal line or band across the whole plot
     y: Sequence[float]
 
 
@@ -39,7 +41,7 @@ class Axis:
 
     @classmethod
     def of_ratios(cls, title: str, values: Sequence[float]) -> "Axis":
-        """For positive values that span decades."""
+        """Return a logarithmic axis, for positive values that span several powers of ten."""
         low, high = min(values) / 1.3, max(values) * 1.3
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         places = [factor * 10.0**power for power in powers for factor in ((1, 3) if len(powers) < 6 else (1,))]
@@ -52,31 +54,32 @@ class Axis:
         return cls(title, -0.5, len(labels) - 0.5, dict(list(enumerate(labels))[::step]))
 
     def share(self, value: float) -> float:
+        """Return a value's position along the axis, from 0 to 1."""
         if self.is_logarithmic:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
 
 def tick_text(value: float) -> str:
-    for size, letter in ((1e12, "T"), (1e9, "bn"), (1e6, "M"), (1e3, "k")):
+    for size, letter in ((1e12, "tn"), (1e9, "bn"), (1e6, "M"), (1e3, "k")):
         if max(size, 1e4) <= abs(value) < 1000 * size:
             return f"{value / size:.6g}{letter}".replace("-", "−")
-    return f"{value:.6g}".replace("-", "−")
+    return exact(value, 6)
 
 
 @dataclass(frozen=True)
 class Plot:
     description: str
-    across: Axis
-    up: Axis
+    x_axis: Axis
+    y_axis: Axis
     series: Sequence[Series]
     box: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
 
     def x(self, value: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * self.across.share(value), 1)
+        return round(LEFT + (RIGHT - LEFT) * self.x_axis.share(value), 1)
 
     def y(self, value: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * self.up.share(value), 1)
+        return round(BOTTOM - (BOTTOM - TOP) * self.y_axis.share(value), 1)
 
     def points(self, series: Series) -> list[tuple[float, float]]:
         if not series.x:

@@ -1,6 +1,7 @@
 """The result in plain words, for the top of the report and for the command line."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from service_core.documents.analysis import Diagnosis
@@ -8,8 +9,9 @@ from service_core.documents.result import JobResult, StepSummary
 from service_core.evaluation.diagnostics.verdict import AUTO_ADVICE, is_much_worse
 from service_core.metrics import METRICS
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.spec import FITTED_STEPS, Spec
+from service_core.pipeline.spec import FITTED_STEPS, SHAPING_STEPS, Spec
 from service_core.problems import counted, quoted
+from service_core.report.numbers import number, percent, unit_text, with_unit
 
 METRIC_NAMES = {name: metric.label for name, metric in METRICS.items()} | {"zero_one": "Error rate"}
 VERDICTS = {
@@ -23,30 +25,17 @@ _SMALL_FOLD_ROWS = 100
 
 
 class Figure(NamedTuple):
+    """A number with its label, and a few words under it."""
+
     label: str
     value: str
     note: str
 
 
-def number(value: float | None) -> str:
-    """Three or four digits, which is all that an estimate deserves."""
-    if value is None:
-        return "–"
-    if value and not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.2e}".replace("-", "−")
-    for size, word in ((1e9, "bn"), (1e6, "M")):
-        if abs(value) >= max(size, 1e7):
-            return f"{value / size:.4g} {word}".replace("-", "−")
-    digits = 0 if abs(value) >= 1000 or value == 0 else 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 3
-    return f"{value:,.{digits + (0 < abs(value) < 0.1)}f}".replace("-", "−")
-
-
-def with_unit(value: float | None, unit: str | None) -> str:
-    return f"{number(value)} {unit}" if unit and value is not None else number(value)
-
-
-def unit_text(unit: str) -> str:
-    return unit.replace("^2", "²").replace("^3", "³")
+def metric_in_sentence(metric: str) -> str:
+    """Return a metric's label with a small first letter, unless it is a name or an abbreviation."""
+    label = METRIC_NAMES[metric]
+    return label if label.startswith(("Brier", "ROC", "R²", "F1", "RMSE")) else label[0].lower() + label[1:]
 
 
 def target_unit(pipeline: FittedPipeline) -> str | None:
@@ -54,17 +43,22 @@ def target_unit(pipeline: FittedPipeline) -> str | None:
 
 
 def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, str]:
-    """The verdict, if there is one. Then in words: how well the model predicts, and whether another did better."""
+    """Return the verdict or None, and sentences on how well the model predicts and whether another did better."""
+    verdict, sentences = headline_sentences(spec, result, unit)
+    return verdict, " ".join(sentences)
+
+
+def headline_sentences(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, list[str]]:
+    """Return the headline in pieces, the most important first."""
     if not spec.target:
-        return _cleaning_headline(result)
-    diagnosis = result.bias_variance and result.bias_variance.diagnosis
-    verdict = diagnosis.verdict if diagnosis else None
-    if any(item.severity == "serious" for item in result.warnings):
-        return "suspect", f"{VERDICTS['suspect']} {_how_well(spec, result, unit)}"
+        return _cleaning_headline(spec, result)
     how_well = _how_well(spec, result, unit)
+    if any(item.severity == "serious" for item in result.warnings):
+        return "suspect", [VERDICTS["suspect"], how_well]
+    diagnosis = result.bias_variance and result.bias_variance.diagnosis
     if not diagnosis:
-        return None, how_well
-    return verdict, " ".join([how_well, *_verdict_in_words(diagnosis, result)])
+        return None, [how_well]
+    return diagnosis.verdict, [how_well, *_verdict_in_words(diagnosis, result)]
 
 
 def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
@@ -98,15 +92,49 @@ def _baseline_in_words(result: JobResult) -> str:
     return "repeating the last known value" if result.cv.baseline == "last_value" else "guessing the average"
 
 
-def _cleaning_headline(result: JobResult) -> tuple[str | None, str]:
+def _cleaning_headline(spec: Spec, result: JobResult) -> tuple[str | None, list[str]]:
+    """Say what a job without a target changed, after any serious problem that the table still has."""
     serious = [item for item in result.warnings if item.severity == "serious"]
     if serious:
-        return "suspect", f"The cleaned table still has {counted(len(serious), 'serious fault')}. {serious[0].message}"
-    return None, "The table was cleaned."
+        return "suspect", [f"The table has {counted(len(serious), 'serious problem')}.", serious[0].message]
+    steps = visible_steps(spec, result)
+    n_changed = sum(sum(step.cells_changed.values()) for step in steps)
+    n_parsed = sum(sum(step.cells_parsed.values()) for step in steps)
+    n_added = sum(len(step.columns_added) for step in steps if step.step not in SHAPING_STEPS)
+    shaped = {name for step in steps if step.step in SHAPING_STEPS for name in _columns_shaped(step)}
+    effects = [
+        (n_changed, f"changed {counted(n_changed, 'cell')} in {counted(len(changed_columns(spec, result)), 'column')}"),
+        (n_parsed, f"rewrote {counted(n_parsed, 'cell')} as plain values"),
+        (_rows_removed(result), f"removed {counted(_rows_removed(result), 'row')}"),
+        (n_added, f"added {counted(n_added, 'column')}"),
+        (len(shaped), f"transformed {counted(len(shaped), 'column')}"),
+    ]
+    done = [words for count, words in effects if count]
+    return None, [f"Cleaning {and_list(done)}." if done else "No cell was changed, and no row was removed."]
+
+
+def _columns_shaped(step: StepSummary) -> list[str]:
+    return step.columns_transformed + step.columns_removed
+
+
+def _rows_removed(result: JobResult) -> int:
+    return result.rows.duplicates + result.rows.missing_target + result.rows.dropped
+
+
+def and_list(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def changed_columns(spec: Spec, result: JobResult) -> Counter[str]:
+    """Count the changed cells of each column."""
+    counts: Counter[str] = Counter()
+    for step in visible_steps(spec, result):
+        counts.update(step.cells_changed)
+    return counts
 
 
 def shown_score(result: JobResult, metric: str) -> float | None:
-    """The mean of small folds is unsteady, so then all of their rows are scored at once."""
+    """Return the score to quote: the mean over folds or, since that is unsteady for small folds, the pooled score."""
     if not result.cv:
         return result.test.scores[metric] if result.test else None
     scores = result.cv.scores[metric]
@@ -147,29 +175,45 @@ def main_metrics(spec: Spec) -> tuple[str, str]:
 
 
 def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]:
+    """Return the few numbers that stand at the top of the report."""
     first, second = main_metrics(spec)
     units = {first: unit if spec.task == "regression" else None, second: None}
     figures = []
     for metric in (first, second) if result.cv else ():
-        note = f"cross-validated; guessing gives {number(shown_baseline(result, metric))}"
+        note = f"cross-validated; the baseline gives {number(shown_baseline(result, metric))}"
         figures.append(Figure(METRIC_NAMES[metric], with_unit(shown_score(result, metric), units[metric]), note))
     if result.test:
         value = with_unit(result.test.scores[first], units[first])
-        figures.append(
-            Figure(METRIC_NAMES[first], value, f"on {counted(result.test.rows or result.rows.test, 'test row')}")
-        )
-    changed = sum(sum(step.cells_changed.values()) for step in steps_of_users_file(spec, result))
-    removed = result.rows.duplicates + result.rows.missing_target + result.rows.dropped
-    note = f"{removed:,} removed; {counted(changed, 'cell')} changed"
+        rows = counted(result.test.rows or result.rows.test, "row")
+        figures.append(Figure(f"Test {metric_in_sentence(first)}", value, f"on {rows} kept aside"))
+    note = f"{_rows_removed(result):,} removed; {counted(changed_columns(spec, result).total(), 'cell')} changed"
     return [*figures, Figure("Rows read", f"{result.rows.read:,}", note)]
 
 
-def steps_of_users_file(spec: Spec, result: JobResult) -> list[StepSummary]:
-    """Without a target, the file that users get back has only what the spec asked for."""
+def error_figures(result: JobResult) -> list[Figure]:
+    """Return the verdict, the bias and the variance, for the command line."""
+    if not result.bias_variance:
+        return []
+    figures = []
+    if diagnosis := result.bias_variance.diagnosis:
+        figures.append(
+            Figure("Verdict", diagnosis.verdict, diagnosis.advice[0].rstrip(".") if diagnosis.trials else "")
+        )
+    loss = metric_in_sentence(result.bias_variance.loss)
+    if parts := result.bias_variance.decomposition:
+        for label, value in (("Bias² + noise", parts.bias_squared_plus_noise), ("Variance", parts.variance)):
+            share = f"{percent(value / parts.error)} of the {loss}" if parts.error else loss
+            figures.append(Figure(label, number(value), share))
+    return figures
+
+
+def visible_steps(spec: Spec, result: JobResult) -> list[StepSummary]:
+    """Return the steps whose effect the user gets. Without a target, default imputation and scaling are not applied."""
     return [step for step in result.steps if spec.target or is_asked(spec, step.step, step.method)]
 
 
 def is_asked(spec: Spec, step: str, method: str) -> bool:
+    """Whether the user asked for this rule, as opposed to it being a fitted step's default."""
     if step not in FITTED_STEPS:
         return True
     return any(rule.method == method and spec.asks_for(step, rule) for rule in spec.rules(step))

@@ -20,7 +20,7 @@ from service_core.pipeline.training import TrainedModel, train_model
 from service_core.problems import notice
 from service_core.steps.base import Context
 from service_core.study.holdout import run_test_part
-from service_core.study.plot_data import distributions, level_counts
+from service_core.study.plot_data import cleaning_plots, distributions, level_counts
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
 SaveTable = Callable[[str, Table], None]
@@ -53,7 +53,11 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
     shown = steps.cleaned_stage(prepared.inputs(source)) if steps.skipped_when_cleaning else cleaned
     save("train_cleaned", prepared.output.cleaned(source, shown))
-    categories = level_counts(parts.inputs, cleaned)
+    if prepared.target:
+        histograms = distributions(parts.inputs, ready, steps)
+        categories = level_counts(parts.inputs, cleaned)
+    else:
+        histograms, categories = cleaning_plots(parts.train, source.updated(shown.columns), ready, steps)
     del cleaned, shown
     model = _fit_model(plan, candidate, steps, ready, context) if prepared.target else None
     pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
@@ -69,7 +73,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         rows=_count_rows(parts, ready),
         steps=prepared.log.summaries(),
         notices=context.notices,
-        distributions=distributions(parts.inputs, ready, pipeline),
+        distributions=histograms,
         categories=categories,
         training_curve=context.training_curve,
         test_predictions=None if predicted is None else predicted.values,

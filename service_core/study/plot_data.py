@@ -1,23 +1,28 @@
 """The data behind the report's plots: each feature before and after the steps, and a sample of predictions."""
 
-from service_core.documents.result import Distribution, LevelCounts, Sketches
+import numpy as np
+
+from service_core.documents.result import ColumnFacts, Distribution, LevelCounts, Sketches
 from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Parts
-from service_core.pipeline.saved import FittedPipeline
+from service_core.pipeline.loop import FittedSteps
+from service_core.profile.findings import find_sentinels
 from service_core.profile.summaries import histogram
 from service_core.steps.outliers import Fenced
-from service_core.table import Table
+from service_core.steps.power import PowerCurves
+from service_core.table import Column, Table
 
 _MAX_COLUMNS = 1_000  # of each kind
 _MAX_ROWS = 20_000
 _MAX_LEVELS = 8
+_MAX_LEVEL_CHARACTERS = 200
 _MAX_PREDICTIONS = 600
 _BINS = 32  # so that each hour, and each day of the month, gets a bin of its own
 
 
-def distributions(before: Table, ready: Table, pipeline: FittedPipeline) -> list[Distribution]:
+def distributions(before: Table, ready: Table, steps: FittedSteps) -> list[Distribution]:
     """Return histograms of each numeric feature before and after the steps, with its outlier fences."""
-    fences = {name: f for step in pipeline.steps if isinstance(step, Fenced) for name, f in step.columns.items()}
+    fences = {name: f for step in steps.cleaning if isinstance(step, Fenced) for name, f in step.columns.items()}
     rows = slice(None, None, 1 + len(before) // _MAX_ROWS)
     found = []
     for name in before.names_of("number", "datetime")[:_MAX_COLUMNS]:
@@ -30,18 +35,50 @@ def distributions(before: Table, ready: Table, pipeline: FittedPipeline) -> list
 
 
 def level_counts(before: Table, cleaned: Table) -> list[LevelCounts]:
-    """Count the most frequent levels of each category before and after cleaning."""
-    found = []
-    for name in [name for name in before.names_of("category") if name in cleaned.columns][:_MAX_COLUMNS]:
-        first = before[name].seen_levels()
-        second = cleaned[name].seen_levels()
-        shown = sorted(second, key=lambda level: -second[level])[:_MAX_LEVELS]
-        counts = {
-            "before": {level: first.get(level, 0) for level in shown},
-            "after": {level: second[level] for level in shown},
-        }
-        found.append(LevelCounts(name=name, n_levels=len(second), **counts))
-    return found
+    """Count the most frequent values of each column of labels or text, before and after cleaning."""
+    names = [name for name in before.names_of("category", "text", "note") if name in cleaned.columns]
+    return [_level_counts(name, before[name], cleaned[name]) for name in names[:_MAX_COLUMNS]]
+
+
+def _level_counts(name: str, before: Column, cleaned: Column) -> LevelCounts:
+    counts = cleaned.level_counts()
+    # A text that occurs once, such as a name, says nothing about its column and may be private.
+    min_count = 1 if before.kind == "category" else 2
+    frequent = [code for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS] if counts[code] >= min_count]
+    after = {cleaned.levels[code]: int(counts[code]) for code in frequent}
+    earlier = after if before is cleaned else before.seen_levels()
+    return LevelCounts(
+        name=name,
+        n_levels=int(np.count_nonzero(counts)),
+        before={level[:_MAX_LEVEL_CHARACTERS]: earlier.get(level, 0) for level in after},
+        after={level[:_MAX_LEVEL_CHARACTERS]: count for level, count in after.items()},
+    )
+
+
+def _column_facts(parts: Parts) -> list[ColumnFacts]:
+    """Describe every column of the table, with the share that any code for missing has in it."""
+    prepared = parts.prepared
+    sentinels = {name: (found, value) for found, value in find_sentinels(prepared) for name in found.columns}
+    facts = []
+    for name, column in prepared.table.columns.items():
+        schema = prepared.schemas.get(name)
+        known = ColumnFacts(name=name, type=column.kind, unit=schema and schema.unit, missing=column.missing().mean())
+        if name in sentinels:
+            found, value = sentinels[name]
+            (code,) = found.fix["columns"][name]["missing_values"]
+            share = float((column.values == value).mean())
+            known = known.model_copy(update={"sentinel": str(code), "sentinel_share": share})
+        facts.append(known)
+    return facts
+
+
+def cleaning_plots(
+    before: Table, cleaned: Table, ready: Table, steps: FittedSteps
+) -> tuple[list[Distribution], list[LevelCounts]]:
+    """For a job without a target, compare every column with its cleaned form, or with its power transform."""
+    transformed = [name for step in steps.shaping if isinstance(step, PowerCurves) for name in step.columns]
+    after = cleaned.updated({name: ready[name] for name in transformed if name in ready.columns})
+    return distributions(before, after, steps), level_counts(before, cleaned)
 
 
 def sketches(
@@ -58,6 +95,7 @@ def sketches(
         distributions=histograms,
         categories=categories,
         left_out=parts.prepared.roles.left_out,
+        columns=[] if parts.prepared.target else _column_facts(parts),
         n_numbers=len(features.names_of("number")),
         actual=actual,
         predicted=predicted,

@@ -1,0 +1,106 @@
+"""Sentences that interpret the report's figures, so that no two of them seem to contradict each other."""
+
+from typing import NamedTuple
+
+from service_core.documents.result import JobResult
+from service_core.documents.scores import ThresholdScores
+from service_core.formats.values.cells import cell_text
+from service_core.metrics import METRICS
+from service_core.pipeline.spec import Spec
+from service_core.problems import counted
+from service_core.report.numbers import number, percent
+from service_core.report.wording import and_list, main_metrics, metric_in_sentence
+
+_MIN_F1_GAIN = 0.02  # the best of a dozen thresholds is about this much better by chance
+_SHOWN_FLAGGED = (0.001, 0.8)  # nobody would choose a threshold that flags almost no row, or almost all
+
+
+class ThresholdAdvice(NamedTuple):
+    """What to choose, and the rows of the table, each with a tag or an empty string."""
+
+    text: str
+    rows: list[tuple[ThresholdScores, str]]
+
+
+def on_test_scores(spec: Spec, result: JobResult) -> str | None:
+    """Explain a test score that lies outside the interval of its cross-validated mean."""
+    if not result.cv or not result.test:
+        return None
+    worse: list[str] = []
+    better: list[str] = []
+    for metric in dict.fromkeys([*main_metrics(spec), *(["rmse"] if spec.task == "regression" else [])]):
+        score, interval = result.test.scores[metric], result.cv.scores[metric].interval
+        if score is not None and interval and not interval[0] <= score <= interval[1]:
+            is_better = (score > interval[1]) == METRICS[metric].higher_is_better
+            (better if is_better else worse).append(metric)
+    outside = worse or better
+    if not outside:
+        return None
+    names = and_list([metric_in_sentence(metric) for metric in outside])
+    rows = counted(result.test.rows or result.rows.test, "row")
+    text = (
+        f"The test part's {names} {'are' if len(outside) > 1 else 'is'} {'worse' if worse else 'better'} than the "
+        f"interval. That interval is for the mean over all folds, and a single sample of {rows} varies more."
+    )
+    if spec.split and spec.split.time_column:
+        return f"{text} The test rows are also the latest, so they are the better guide to what comes next."
+    if "rmse" in worse and "mae" not in worse:
+        return f"{text} The mean absolute error is not worse, so a few large errors account for the difference."
+    return text
+
+
+def on_bias_and_noise(result: JobResult) -> str | None:
+    """Say what is known about the part of the error that is not variance, in agreement with the verdict."""
+    parts = result.bias_variance and result.bias_variance.decomposition
+    if not result.bias_variance or not parts:
+        return None
+    if parts.bias_squared_at_least:
+        bias = number(parts.bias_squared_at_least)
+        return f"Noise is at most {number(parts.noise_at_most)}, so bias² is at least {bias}."
+    # The bound on the noise is then above the quantity that it would split, and is not worth quoting.
+    text = "These rows are not enough to separate bias from noise with confidence."
+    diagnosis = result.bias_variance.diagnosis
+    if not diagnosis or diagnosis.verdict == "suspect":
+        return text
+    own = diagnosis.unbalanced_error or diagnosis.validation_error
+    if own and (diagnosis.trials or diagnosis.verdict in ("underfit", "overfit")):
+        gain = percent(max(0, 1 - diagnosis.reference_error / own))
+        return f"{text} The best other fit had {gain} less error, so not all of the error is noise."
+    if diagnosis.verdict == "good":
+        return (
+            f"{text} No other fit was clearly better, so much of it may be noise, which only new features can reduce."
+        )
+    return text
+
+
+def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
+    """Say what the model's threshold does, which other one may suit better, and how to set it."""
+    if not result.cv or not result.cv.thresholds:
+        return None
+    threshold = spec.threshold or 0.5
+    scores = {name: result.cv.scores[name].pooled or 0 for name in ("recall", "precision", "f1")}
+    positive = f"{spec.target} = {cell_text(spec.positive_label)}"
+    sentences = [
+        f"The model predicts {positive} from a probability of {threshold:.3g}. It then finds "
+        f"{percent(scores['recall'])} of such rows and misses {percent(1 - scores['recall'])}"
+        + (f", and {percent(scores['precision'])} of the rows that it flags are right." if scores["recall"] else ".")
+    ]
+    best = max(result.cv.thresholds, key=lambda row: row.f1 or 0)
+    is_worth_changing = (best.f1 or 0) >= scores["f1"] + _MIN_F1_GAIN
+    if is_worth_changing:
+        sentences.append(
+            f"To balance misses against false alarms, use {best.threshold:g}: it finds {percent(best.recall)}, and "
+            f'{percent(best.precision)} of its flags are right. Set `"threshold": {best.threshold:g}` in the spec.'
+        )
+    else:
+        sentences.append("No other threshold balances misses and false alarms clearly better, by F1.")
+    sentences.append(
+        "If you know what each error costs, let that decide: "
+        '`"costs": {"false_positive": 1, "false_negative": 5}` means that a miss costs five false alarms.'
+    )
+    rows = []
+    for row in result.cv.thresholds:
+        tag = "in use" if row.threshold == threshold else "best F1" if row is best and is_worth_changing else ""
+        if tag or _SHOWN_FLAGGED[0] < row.flagged < _SHOWN_FLAGGED[1]:
+            rows.append((row, tag))
+    return ThresholdAdvice(" ".join(sentences), rows)

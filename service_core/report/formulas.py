@@ -1,0 +1,96 @@
+"""The arithmetic of the `power` and `scaler` steps on one column, as formulas that a reader can recompute."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from service_core.documents.base import Document
+from service_core.report.numbers import exact
+from service_core.steps.base import Learned
+from service_core.steps.curves import Curve, forward
+from service_core.steps.power import PowerCurves
+from service_core.steps.scaler import Scaled
+from service_core.table import Array
+
+Parameters = TypeVar("Parameters", bound=Document)
+_DIGITS = range(4, 16)
+_MAX_ROUNDING_ERROR = 2e-4  # as a share of the range of the results
+
+
+def formulas(name: str, steps: Sequence[Learned], values: Array) -> dict[int, list[str]]:
+    """Return the formulas of the steps that have any, by the step's position. Each formula turns x into a new x.
+
+    `values` span the column's range. The parameters get the fewest digits that reproduce the results for them, since
+    a scaler can magnify the rounding of a power.
+    """
+    arithmetic = {position: step for position, step in enumerate(steps) if _has_formula(step, name)}
+    with np.errstate(all="ignore"):
+        results = _results(name, list(arithmetic.values()), values, _DIGITS[-1])
+        tolerance = _MAX_ROUNDING_ERROR * np.ptp(results[np.isfinite(results)]) if np.isfinite(results).any() else 0
+        for digits in _DIGITS:
+            if not (abs(_results(name, list(arithmetic.values()), values, digits) - results) > tolerance).any():
+                break
+        found = {}
+        for position, step in arithmetic.items():
+            if isinstance(step, PowerCurves):
+                found[position] = _curve_formulas(step.method, step.columns[name], values, digits)
+            elif isinstance(step, Scaled):
+                found[position] = [_standardising(step.columns[name].center, step.columns[name].scale, digits)]
+            values = _results(name, [step], values, digits)
+    return found
+
+
+def _has_formula(step: Learned, name: str) -> bool:
+    return isinstance(step, PowerCurves | Scaled) and step.method != "quantile" and name in step.columns
+
+
+def _results(name: str, steps: Sequence[Learned], values: Array, digits: int) -> Array:
+    """Apply the steps with their parameters rounded to `digits` significant digits."""
+    for step in steps:
+        if isinstance(step, PowerCurves):
+            values = forward(step.method, _rounded(step.columns[name], digits), values)
+        elif isinstance(step, Scaled):
+            scaling = _rounded(step.columns[name], digits)
+            values = (values - scaling.center) / scaling.scale
+    return values
+
+
+def _rounded(parameters: Parameters, digits: int) -> Parameters:
+    numbers = {key: float(f"{value:.{digits}g}") for key, value in parameters if isinstance(value, float)}
+    return parameters.model_copy(update=numbers)
+
+
+def _standardising(center: float, scale: float, digits: int) -> str:
+    if not center:
+        return f"x / {exact(scale, digits)}"
+    return f"(x {'−' if center > 0 else '+'} {exact(abs(center), digits)}) / {exact(scale, digits)}"
+
+
+def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> list[str]:
+    found = []
+    if curve.scale:
+        found.append(_standardising(curve.center or 0, curve.scale, digits))
+        values = (values - (curve.center or 0)) / curve.scale
+    if method == "log":
+        return [*found, "ln(x)"]
+    power = _rounded(curve, digits).power
+    if method == "exponent":
+        return [*found, f"{exact(curve.factor, digits)} × x^{_operand(power, digits)}"]
+    if method == "box_cox":
+        return [*found, _box_cox("x", power, digits)]
+    positive = _box_cox("(x + 1)", power, digits)
+    if not (values < 0).any():
+        return [*found, positive]
+    return [*found, f"{positive} if x ≥ 0, else −{_box_cox('(1 − x)', 2 - power, digits + 1)}"]
+
+
+def _box_cox(base: str, power: float, digits: int) -> str:
+    if not power:
+        return f"ln({base.strip('()')})"
+    return f"({base}^{_operand(power, digits)} − 1) / {_operand(power, digits)}"
+
+
+def _operand(value: float, digits: int) -> str:
+    text = exact(value, digits)
+    return f"({text})" if value < 0 or "×" in text else text
