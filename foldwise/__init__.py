@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from foldwise._run import Report, Run, run
     from foldwise.client import Client, FoldwiseError
     from foldwise.transformer import Preprocessor
-    from service_core.documents.analysis import BiasVariance, Diagnosis, Importance, SearchResult
+    from service_core.documents.analysis import BiasVariance, Diagnosis, Effect, Importance, SearchResult
     from service_core.documents.checks import BatchCheck, ExpectationResult, JobComparison, VersionComparison
     from service_core.documents.datasets import DatasetSummary
     from service_core.documents.notices import FieldError, Notice, ProblemDetails
@@ -42,6 +42,7 @@ __all__ = [
     "Dataset",
     "DatasetSummary",
     "Diagnosis",
+    "Effect",
     "ExpectationResult",
     "FieldError",
     "Finding",
@@ -82,7 +83,7 @@ _NAMES_BY_MODULE = {
     "foldwise._run": ["Report", "Run", "run"],
     "foldwise.client": ["Client", "FoldwiseError"],
     "foldwise.transformer": ["Preprocessor"],
-    "service_core.documents.analysis": ["BiasVariance", "Diagnosis", "Importance", "SearchResult"],
+    "service_core.documents.analysis": ["BiasVariance", "Diagnosis", "Effect", "Importance", "SearchResult"],
     "service_core.documents.checks": ["BatchCheck", "ExpectationResult", "JobComparison", "VersionComparison"],
     "service_core.documents.datasets": ["DatasetSummary"],
     "service_core.documents.notices": ["FieldError", "Notice", "ProblemDetails"],

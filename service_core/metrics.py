@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from service_core.documents.scores import Costs
 from service_core.table import Array
 
 Task = Literal["regression", "classification"]
@@ -18,7 +19,7 @@ Scores = dict[str, float | None]
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def predicted_classes(probabilities: Array, positive: int, threshold: float | None) -> Array:
+def predicted_classes(probabilities: Array, positive: int, threshold: float | Array | None) -> Array:
     """Return the most probable class or, with a threshold, the positive class wherever its probability reaches it."""
     if threshold is None:
         return np.asarray(probabilities.argmax(axis=1))
@@ -32,14 +33,20 @@ class Predictions:
     y: Array
     predicted: Array  # numbers, or one column of probabilities for each class
     positive: int = 1
-    threshold: float | None = None
+    threshold: float | Array | None = None  # an array has one for each row, since tuned thresholds differ by fold
+    costs: Costs | None = None
 
     @property
     def task(self) -> Task:
         return "regression" if self.predicted.ndim == 1 else "classification"
 
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.predicted.ndim == 1 else int(self.predicted.shape[1])
+
     def take(self, rows: Array | slice) -> "Predictions":
-        return replace(self, y=self.y[rows], predicted=self.predicted[rows])
+        threshold = self.threshold[rows] if isinstance(self.threshold, np.ndarray) else self.threshold
+        return replace(self, y=self.y[rows], predicted=self.predicted[rows], threshold=threshold)
 
     @cached_property
     def squared_errors(self) -> Array:
@@ -53,7 +60,7 @@ class Predictions:
     @cached_property
     def confusion(self) -> Array:
         """The confusion matrix, with actual classes as rows and predicted classes as columns."""
-        n_classes = self.predicted.shape[1]
+        n_classes = self.n_classes
         return np.bincount(self.y * n_classes + self.classes, minlength=n_classes**2).reshape(n_classes, n_classes)
 
     @cached_property
@@ -79,8 +86,18 @@ class Metric:
     # For a proportion, the effective number of observations behind it, for Wilson's interval.
     sample_size: Callable[[Predictions], float] | None = None
     needs: str = "more rows"  # completes the message "<label> needs ..." where it is undefined
+    needs_two_classes: bool = False
+    needs_costs: bool = False
+    is_objective: bool = True  # false if it describes the predictions without saying how good they are
+
+    def applies(self, n_classes: int, *, has_costs: bool) -> bool:
+        """Whether the metric is reported for a target with this many classes, where regression has 0."""
+        is_for_task = (self.task == "classification") == (n_classes > 0)
+        return is_for_task and (n_classes == 2 or not self.needs_two_classes) and (has_costs or not self.needs_costs)
 
     def of(self, predictions: Predictions) -> float | None:
+        if not self.applies(predictions.n_classes, has_costs=predictions.costs is not None):
+            return None
         if self.formula:
             value = float(self.formula(predictions))
         else:
@@ -108,6 +125,20 @@ def _log_losses(p: Predictions) -> Array:
 
 def _balanced_accuracy(p: Predictions) -> float:
     return float(np.nanmean(p.rates["recall"]))
+
+
+def _costs(p: Predictions) -> Array:
+    assert p.costs is not None
+    cost_if_wrong = np.where(p.y == p.positive, p.costs.false_negative, p.costs.false_positive)
+    return np.where(p.classes == p.y, 0.0, cost_if_wrong)
+
+
+def _n_negatives(p: Predictions) -> float:
+    return float(p.confusion[1 - p.positive].sum())
+
+
+def _false_positive_rate(p: Predictions) -> float:
+    return float(p.confusion[1 - p.positive, p.positive] / _n_negatives(p)) if _n_negatives(p) else math.nan
 
 
 def _rate(name: str) -> Callable[[Predictions], float]:
@@ -192,6 +223,7 @@ def _ranked_pairs(confusion: Array) -> Array:
 _regression_loss = partial(Metric, task="regression", higher_is_better=False, lowest=0, highest=math.inf)
 _classification_loss = partial(Metric, task="classification", higher_is_better=False, lowest=0, highest=math.inf)
 _proportion = partial(Metric, task="classification", higher_is_better=True, lowest=0, highest=1)
+_two_class_rate = partial(_proportion, higher_is_better=False, needs_two_classes=True)
 
 METRICS = {
     "mse": _regression_loss("Mean squared error", by_row=lambda p: p.squared_errors),
@@ -222,20 +254,36 @@ METRICS = {
     ),
     "log_loss": _classification_loss("Log loss", by_row=_log_losses),
     "brier": _classification_loss("Brier score", by_row=lambda p: p.squared_errors),
+    "selection_rate": _two_class_rate(
+        "Selection rate",
+        by_row=lambda p: 1.0 * (p.classes == p.positive),
+        sample_size=lambda p: len(p.y),
+        is_objective=False,
+    ),
+    "false_positive_rate": _two_class_rate(
+        "False positive rate", formula=_false_positive_rate, sample_size=_n_negatives, needs="an actual negative"
+    ),
+    "cost": _classification_loss("Mean cost", by_row=_costs, needs_two_classes=True, needs_costs=True),
 }
 
 
 def metrics_for(task: Task) -> dict[str, Metric]:
-    return {name: metric for name, metric in METRICS.items() if metric.task == task}
+    """Return the metrics by which models for this task can be ranked."""
+    return {name: metric for name, metric in METRICS.items() if metric.task == task and metric.is_objective}
+
+
+def _reported_metrics(predictions: Predictions) -> dict[str, Metric]:
+    has_costs = predictions.costs is not None
+    return {name: each for name, each in METRICS.items() if each.applies(predictions.n_classes, has_costs=has_costs)}
 
 
 def score(predictions: Predictions) -> Scores:
-    return {name: metric.of(predictions) for name, metric in metrics_for(predictions.task).items()}
+    return {name: metric.of(predictions) for name, metric in _reported_metrics(predictions).items()}
 
 
 def score_folds(predictions: Predictions, sizes: Sequence[int]) -> dict[str, list[float | None]]:
     """Score each fold on each metric. `predictions` has the folds' rows in order, and `sizes` their counts."""
-    metrics = metrics_for(predictions.task)
+    metrics = _reported_metrics(predictions)
     if len(sizes) == len(predictions.y):
         # Leave-one-out has as many folds as rows, and only some metrics mean anything for one row.
         undefined: list[float | None] = [None] * len(sizes)

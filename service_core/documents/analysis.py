@@ -163,6 +163,25 @@ class Importance(Document):
     """A corrected 95% interval over the folds. If it holds 0, the feature may not matter."""
 
 
+Direction = Literal["increasing", "decreasing", "mixed"]
+
+
+class Effect(Document):
+    """The partial dependence of the stored model on one feature. It describes the model, and not causes."""
+
+    column: str
+    """The feature."""
+    values: list[float | str | bool]
+    """Values of the feature, in its own units or labels. Dates are in ISO 8601."""
+    predictions: list[float]
+    """For each value, the mean prediction over a sample of training rows that are all given this value."""
+    direction: Direction | None
+    """How the predictions move as the value grows. Null for a category, and if they do not move."""
+    label: str | None = optional()
+    """For classification, the class whose probability `predictions` holds: the positive class or, among three or
+    more, the one that this feature moves most."""
+
+
 class CurvePoint(Document):
     """The loss at one training size, averaged over folds."""
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from service_core.documents.analysis import BiasVariance, CurvePoint, Importance, SearchResult, TrainingCurve
+from service_core.documents.analysis import BiasVariance, CurvePoint, Effect, Importance, SearchResult, TrainingCurve
 from service_core.documents.base import Document, optional
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnSchema
@@ -86,6 +86,11 @@ class JobResult(Document):
     """Where the error comes from, and the verdict."""
     importance: list[Importance] | None = optional()
     """Permutation importance, the largest first. Absent without folds, with `rounds` 0, and past 1,000 features."""
+    effects: list[Effect] | None = optional()
+    """How the predictions depend on each of the ten most important features. Absent whenever `importance` is."""
+    threshold: float | None = optional()
+    """The probability from which the stored model predicts the positive class, on the probabilities that it serves.
+    Absent if it predicts the likelier class."""
     search: SearchResult | None = None
     """The search's candidates."""
     learning_curve: list[CurvePoint] | None = None

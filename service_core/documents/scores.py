@@ -2,9 +2,25 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from service_core.documents.base import Document, optional
 
 BaselineName = Literal["dummy", "last_value", "feature"]
+
+
+class Costs(Document):
+    """What each kind of wrong decision costs, in any unit. A right decision costs nothing."""
+
+    false_positive: float = Field(ge=1e-9, le=1e12)
+    """The cost of predicting the positive class for a negative row."""
+    false_negative: float = Field(ge=1e-9, le=1e12)
+    """The cost of predicting the negative class for a positive row."""
+
+    @property
+    def threshold(self) -> float:
+        """The probability from which predicting the positive class has the lower expected cost."""
+        return self.false_positive / (self.false_positive + self.false_negative)
 
 
 class MetricScores(Document):
@@ -22,7 +38,8 @@ class MetricScores(Document):
     """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
     baseline: float | None
     """The mean score of predicting the training mean, or the training class shares. Under a time split, of
-    repeating the last known value or one feature, if that does better."""
+    repeating the last known value or one feature, if that does better. With `costs`, of the cheaper constant
+    decision."""
     pooled_baseline: float | None = None
     """The baseline's score on all rows at once."""
     interval: list[float] | None
@@ -89,6 +106,8 @@ class ThresholdScores(Document):
     """The share of the negative rows that are flagged."""
     f1: float | None
     """The harmonic mean of precision and recall."""
+    cost: float | None = optional()
+    """With `costs`, the mean cost for each row."""
 
 
 class GroupScores(Document):

@@ -33,20 +33,13 @@ def calibration(predictions: Predictions, repeats: int) -> list[CalibrationBin]:
     return found
 
 
-def thresholds(predictions: Predictions) -> list[ThresholdScores]:
-    """Return the scores at a fixed set of thresholds, and at the job's own."""
-    own = () if predictions.threshold is None else (predictions.threshold,)
+def thresholds(predictions: Predictions, own: float | None) -> list[ThresholdScores]:
+    """Return the scores at a fixed set of thresholds, and at the stored model's own."""
     found = []
-    for threshold in sorted({*_THRESHOLDS, *own}):
+    for threshold in _THRESHOLDS if own is None else sorted({*_THRESHOLDS, own}):
         cut = replace(predictions, threshold=threshold)
-        negatives = cut.confusion[1 - cut.positive]
-        row = ThresholdScores(
-            threshold=threshold,
-            flagged=cut.confusion[:, cut.positive].sum() / len(cut.y),
-            false_positive_rate=negatives[cut.positive] / negatives.sum() if negatives.any() else None,
-            **{name: METRICS[name].of(cut) for name in ("precision", "recall", "f1")},
-        )
-        found.append(row)
+        scores = {name: METRICS[name].of(cut) for name in ("precision", "recall", "false_positive_rate", "f1", "cost")}
+        found.append(ThresholdScores(threshold=threshold, flagged=METRICS["selection_rate"].of(cut), **scores))
     return found
 
 

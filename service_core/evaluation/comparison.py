@@ -1,6 +1,6 @@
 """A paired comparison of two finished jobs that share their folds, or their test dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from service_core.documents.checks import Difference, JobComparison
 from service_core.documents.result import JobResult
-from service_core.documents.scores import CrossValidation, MetricScores
+from service_core.documents.scores import Costs, CrossValidation, MetricScores
 from service_core.evaluation.intervals import corrected_interval
 from service_core.evaluation.paired import paired_difference
 from service_core.formats.values.cells import as_text
@@ -44,10 +44,18 @@ def compare(ours: Scored, theirs: Scored) -> JobComparison:
     n_folds = our_cv.n_folds / split["repeats"]
     # Under a time split, the folds train on one period, then on two, and so on.
     validation_ratio = 2 / (n_folds + 1) if split["strategy"] == "time" else 1 / (n_folds - 1)
-    shared = [name for name in our_cv.scores if name in their_cv.scores]
+    shared = _shared_metrics(ours, theirs, our_cv.scores, their_cv.scores)
     return JobComparison(
         scores={name: _difference(our_cv.scores[name], their_cv.scores[name], validation_ratio) for name in shared}
     )
+
+
+def _shared_metrics(
+    ours: Scored, theirs: Scored, our_names: Collection[str], their_names: Collection[str]
+) -> list[str]:
+    """Return the metrics that both jobs have. `cost` means the same in both only under the same `costs`."""
+    have_same_costs = ours.spec.get("costs") == theirs.spec.get("costs")
+    return [name for name in our_names if name in their_names and (have_same_costs or not METRICS[name].needs_costs)]
 
 
 def _require_same_positive_class(ours: Scored, theirs: Scored) -> None:
@@ -66,7 +74,7 @@ def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
     _require_same_positive_class(ours, theirs)
     our_predictions, their_predictions = _as_predictions(ours, our_rows), _as_predictions(theirs, their_rows)
     assert ours.result.test and theirs.result.test
-    shared = [name for name in ours.result.test.scores if name in theirs.result.test.scores]
+    shared = _shared_metrics(ours, theirs, ours.result.test.scores, theirs.result.test.scores)
     scores = {name: paired_difference(METRICS[name], our_predictions, their_predictions) for name in shared}
     return JobComparison(scores=scores, paired_by="test_row", rows=len(our_rows))
 
@@ -90,7 +98,10 @@ def _as_predictions(job: Scored, rows: Table) -> Predictions:
     codes = {name.removeprefix("probability="): code for code, name in enumerate(columns)}
     y = np.array([codes[_class_label(value)] for value in rows["actual"].to_list()])
     positive = codes[_class_label(job.spec["positive_label"])] if len(codes) == 2 else 1
-    return Predictions(y, rows.matrix(columns), positive, job.spec.get("threshold"))
+    # Results that version 0.2 stored have their threshold only in the spec.
+    threshold = job.spec.get("threshold") if job.result.threshold is None else job.result.threshold
+    costs = Costs(**job.spec["costs"]) if job.spec.get("costs") else None
+    return Predictions(y, rows.matrix(columns), positive, threshold, costs)
 
 
 @lru_cache(maxsize=256, typed=True)

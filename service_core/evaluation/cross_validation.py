@@ -40,8 +40,8 @@ def cross_validated(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> Out
     return OutOfFold(plan, folds, closed_form.require_predictions(), fits, closed_form.unclipped)
 
 
-def summarise(out_of_fold: OutOfFold, *, is_nested: bool) -> CrossValidation:
-    """Return the `cv` part of a job's result."""
+def summarise(out_of_fold: OutOfFold, threshold: float | None, *, is_nested: bool) -> CrossValidation:
+    """Return the `cv` part of a job's result. `threshold` is that of the stored model."""
     plan = out_of_fold.plan
     predictions = out_of_fold.predictions
     repeats = out_of_fold.folds.repeats
@@ -56,7 +56,7 @@ def summarise(out_of_fold: OutOfFold, *, is_nested: bool) -> CrossValidation:
         baseline_feature=out_of_fold.baseline.baseline_feature,
         scores={name: _metric_scores(out_of_fold, name) for name in out_of_fold.by_fold},
         calibration=calibration(predictions, repeats) if plan.n_classes == 2 else None,
-        thresholds=thresholds(predictions) if plan.n_classes == 2 else None,
+        thresholds=thresholds(predictions, threshold) if plan.n_classes == 2 else None,
         by=by_column or None,
         **dict(class_details(plan, predictions)),
     )

@@ -14,7 +14,9 @@ from service_core.evaluation.engine.tasks import Outcome, Outcomes
 from service_core.evaluation.intervals import corrected_interval, mean_interval
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import Resample
+from service_core.evaluation.resampling.schemes import MAX_DIAGNOSTIC_FOLDS
 from service_core.evaluation.resampling.splits import Folds
+from service_core.evaluation.thresholds import with_priors
 from service_core.metrics import Predictions, Scores, score, score_folds
 from service_core.models.dummy import dummy_prediction
 from service_core.table import Array
@@ -32,6 +34,7 @@ class OutOfFold:
     predicted: Array
     outcomes: Sequence[Outcome] = ()  # of the fits behind them, for training scores and warnings
     unclipped: Array | None = None  # `predicted` before `prediction_range`; it may be None if they are equal
+    thresholds: Array | None = None  # for each prediction, if the folds were predicted by different candidates
     baseline_name: BaselineName | None = None  # if these are the predictions of a baseline
     baseline_feature: str | None = None  # the feature that a `feature` baseline repeats
 
@@ -75,9 +78,44 @@ class OutOfFold:
 
     @cached_property
     def predictions(self) -> Predictions:
-        predictions = self.plan.predictions(self.plan.y[self.rows], self.predicted)
-        # The dummy baseline predicts the most frequent class, whatever the threshold.
-        return replace(predictions, threshold=None) if self.baseline_name else predictions
+        """The input of the metrics. Each fold's decisions use a threshold that was chosen without its rows."""
+        plan = self.plan
+        threshold: float | Array | None
+        if self.baseline_name:
+            threshold = self._constant_decision_threshold()
+        elif self.thresholds is not None:
+            threshold = self.thresholds
+        else:
+            threshold = self._cross_fitted_thresholds() if plan.learns_threshold else self.threshold
+        return plan.predictions_at(plan.y[self.rows], self.predicted, threshold)
+
+    @cached_property
+    def threshold(self) -> float | None:
+        """The threshold that all of these predictions choose, which is the one to store with their model."""
+        return self.threshold_from(slice(None))
+
+    def threshold_from(self, positions: Array | slice) -> float | None:
+        return self.plan.threshold_for(self.plan.y[self.rows[positions]], self.predicted[positions])
+
+    def _cross_fitted_thresholds(self) -> Array:
+        """Return each prediction's threshold, from the other folds of its repeat. Many folds are pooled into ten."""
+        repeats = self.folds.repeat_numbers[self.fold_numbers]
+        blocks = self.fold_numbers % MAX_DIAGNOSTIC_FOLDS
+        thresholds = np.empty(len(self.rows))
+        for repeat in range(self.folds.repeats):
+            in_repeat = np.flatnonzero(repeats == repeat)
+            for block in np.unique(blocks[in_repeat]):
+                is_own = blocks[in_repeat] == block
+                thresholds[in_repeat[is_own]] = self.threshold_from(in_repeat[~is_own])
+        return thresholds
+
+    def _constant_decision_threshold(self) -> float | None:
+        """Return the threshold at which the dummy baseline makes the best constant decision."""
+        spec = self.plan.spec
+        if spec.costs:
+            return spec.costs.threshold
+        # Flagging every row has the best F1. Otherwise the most frequent class is predicted.
+        return 0.0 if spec.threshold == "f1" else None
 
     @cached_property
     def by_fold(self) -> dict[str, list[float | None]]:
@@ -134,11 +172,10 @@ class OutOfFold:
 
         It may not, because balancing barely shifts the probabilities of a model that memorises its training rows.
         """
-        plan = self.plan
-        if not any(rule.shifts_classes for each in plan.candidates for rule in each.spec.active_rules()):
+        if not self.plan.balances_classes:
             return self
-        weighted = self.predicted * np.bincount(plan.y, minlength=plan.n_classes)
-        restored = replace(self, predicted=weighted / weighted.sum(axis=1, keepdims=True))
+        priors = np.bincount(self.plan.y, minlength=self.plan.n_classes)
+        restored = replace(self, predicted=with_priors(self.predicted, priors), thresholds=None)
         return min(self, restored, key=lambda each: each.loss)
 
     @cached_property

@@ -11,6 +11,7 @@ from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.category_codes import as_category
 from service_core.evaluation.resampling.schemes import FoldSchemes
 from service_core.evaluation.resampling.splits import Layout
+from service_core.evaluation.thresholds import cost_threshold_after_balancing, tuned_threshold
 from service_core.metrics import Predictions
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
@@ -114,8 +115,37 @@ class Plan:
     def context_of(self, candidate: Candidate) -> Context:
         return self.parts_of(candidate).prepared.context(candidate.spec)
 
+    @property
+    def balances_classes(self) -> bool:
+        """Whether some candidate trains on other class shares than the real ones."""
+        return any(rule.shifts_classes for each in self.candidates for rule in each.spec.active_rules())
+
+    @property
+    def learns_threshold(self) -> bool:
+        """Whether `threshold_for` depends on the rows that it is given."""
+        return isinstance(self.spec.threshold, str) or bool(self.spec.costs and self.balances_classes)
+
+    def threshold_for(self, y: Array, probabilities: Array) -> float | None:
+        """Return the decision threshold that the spec asks for, given one model's predictions."""
+        spec = self.spec
+        if isinstance(spec.threshold, str):
+            return tuned_threshold(y == self._positive, probabilities[:, self._positive], spec.threshold)
+        if spec.costs and self.balances_classes:
+            return cost_threshold_after_balancing(spec.costs, np.bincount(self.y), self._positive, y, probabilities)
+        return spec.costs.threshold if spec.costs else spec.threshold
+
     def predictions(self, y: Array, predicted: Array) -> Predictions:
-        """Pair targets with predictions for scoring, under the job's positive class and threshold."""
+        """Pair targets with predictions for scoring, with a threshold that is chosen on these same rows.
+
+        That suits training scores, and comparisons within a search. Reported scores use `predictions_at`.
+        """
+        return self.predictions_at(y, predicted, self.threshold_for(y, predicted))
+
+    def predictions_at(self, y: Array, predicted: Array, threshold: float | Array | None) -> Predictions:
+        return Predictions(y, predicted, self._positive, threshold, self.spec.costs)
+
+    @property
+    def _positive(self) -> int:
         target = self.parts.prepared.target
         assert target is not None
-        return Predictions(y, predicted, target.positive, self.spec.threshold)
+        return target.positive

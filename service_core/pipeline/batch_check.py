@@ -74,7 +74,7 @@ class Checking(RowOperation[BatchCheck]):
         scores = covered = None
         if (model := self.pipeline.model) and self._actual:
             actual, predicted = np.concatenate(self._actual), np.concatenate(self._predicted)
-            scores = score(Predictions(actual, predicted, model.positive, model.threshold))
+            scores = score(Predictions(actual, predicted, model.positive, model.threshold, model.costs))
             covered = coverage(self.pipeline, actual, predicted)
             notices += coverage_notices(covered, len(predicted), "these rows")
         notices += self._overlap.notices(is_scored=scores is not None)
@@ -94,7 +94,7 @@ def predictions_for(pipeline: FittedPipeline, new: NewRows, labelled: LabelledRo
     """Predict the labelled rows, in the form that the metrics take."""
     model = model_of(pipeline)
     predicted = run_model(pipeline, pipeline.step_inputs(new.aligned).take(labelled.positions)).values
-    return Predictions(labelled.y, predicted, model.positive, model.threshold)
+    return Predictions(labelled.y, predicted, model.positive, model.threshold, model.costs)
 
 
 def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:

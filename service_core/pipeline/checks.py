@@ -18,7 +18,7 @@ from service_core.table import Array, Table
 
 _KINDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
 _LARGEST_INPUT = 1e100
-_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "threshold", "score_by")
+_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "threshold", "costs", "score_by")
 
 
 def check_columns(spec: Spec, table: Table) -> None:
@@ -157,12 +157,31 @@ def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
         return
     if spec.split.folds is None and (spec.search or spec.learning_curve or spec.score_by):
         yield _error("/spec/split/folds", "A search, a learning curve and `score_by` need `folds`.")
-    if spec.threshold is not None and context.n_classes != 2:
-        yield _error("/spec/threshold", "`threshold` is for a target of two classes.")
+    yield from _decision_errors(spec, context)
     if (spec.bias_variance.loss == "mse") != (spec.task == "regression"):
         yield _error("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
-    if spec.search and spec.search.metric and METRICS[spec.search.metric].task != spec.task:
-        yield _error("/spec/search/metric", f"'{spec.search.metric}' is no metric for {spec.task}.")
+    if spec.search and spec.search.metric:
+        yield from _search_metric_errors(spec, spec.search.metric, context)
+
+
+def _decision_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
+    for key in ("threshold", "costs"):
+        if getattr(spec, key) is not None and context.n_classes != 2:
+            yield _error(f"/spec/{key}", f"`{key}` is for a target of two classes.")
+    if spec.costs and spec.threshold is not None:
+        yield _error("/spec/threshold", "`costs` sets the threshold, so give `costs` or `threshold`, but not both.")
+    if isinstance(spec.threshold, str) and spec.split and spec.split.folds is None:
+        yield _error("/spec/threshold", "A threshold is tuned on out-of-fold predictions, so it needs `split.folds`.")
+
+
+def _search_metric_errors(spec: Spec, name: str, context: Context) -> Iterator[FieldError]:
+    metric = METRICS[name]
+    if metric.task != spec.task:
+        yield _error("/spec/search/metric", f"'{name}' is no metric for {spec.task}.")
+    elif not metric.is_objective:
+        yield _error("/spec/search/metric", f"'{name}' does not measure how good a model is, so it cannot choose one.")
+    elif not metric.applies(context.n_classes, has_costs=spec.costs is not None):
+        yield _error("/spec/search/metric", f"'{name}' needs {'`costs`' if metric.needs_costs else 'two classes'}.")
 
 
 def _model_errors(spec: Spec, model: Model, context: Context) -> Iterator[FieldError]:

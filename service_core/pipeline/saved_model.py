@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from service_core import limits
 from service_core.documents.base import Document, optional
+from service_core.documents.scores import Costs
 from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.intervals import (
     MAX_RESIDUALS,
@@ -56,6 +57,8 @@ class SavedModel(Document):
     """For two classes, the position of the positive class."""
     threshold: float | None = optional(ge=0, le=1)
     """The probability at or above which the positive class is predicted. Without it, the likelier class is."""
+    costs: Costs | None = optional()
+    """The costs of errors, with which labelled new rows are scored."""
     target_range: list[float] | None = optional(min_length=2, max_length=2)
     """For regression, the smallest and the largest training target."""
     prediction_range: PredictionRange | None = optional()
@@ -74,8 +77,8 @@ class SavedModel(Document):
             raise ValueError("The members' weights must add up to 1.")
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("A class is listed twice.")
-        if self.threshold is not None and len(self.classes or ()) != 2:
-            raise ValueError("`threshold` is for two classes.")
+        if (self.threshold is not None or self.costs) and len(self.classes or ()) != 2:
+            raise ValueError("`threshold` and `costs` are for two classes.")
         if self.classes and self.prediction_range:
             raise ValueError("`prediction_range` is for regression.")
         if self.residuals and sorted(self.residuals) != self.residuals:

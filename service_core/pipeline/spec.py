@@ -18,6 +18,7 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.documents.datasets import ColumnType
 from service_core.documents.notices import FieldError
+from service_core.documents.scores import Costs
 from service_core.field_errors import field_errors_from
 from service_core.metrics import Task
 from service_core.models.base import Model
@@ -78,6 +79,13 @@ R = TypeVar("R")
 OneOrMore = Annotated[
     Annotated[R, Tag("<one>")] | Annotated[list[R], Tag("<list>")],
     Discriminator(lambda value: "<list>" if isinstance(value, list) else "<one>"),
+]
+
+
+Threshold = Annotated[
+    Annotated[float, Field(ge=0, le=1), Tag("<number>")]
+    | Annotated[Literal["f1", "accuracy", "balanced_accuracy"], Tag("<metric>")],
+    Discriminator(lambda value: "<metric>" if isinstance(value, str) and value[:1].isalpha() else "<number>"),
 ]
 
 
@@ -207,8 +215,11 @@ class Spec(_FittedSteps, _BeforeFitting):
     positive_label: str | float | bool | None = None
     """For two classes, the one that precision, recall and F1 refer to. Default: 1, true or yes if that is a class,
     and otherwise the rarer class."""
-    threshold: float | None = Field(default=None, ge=0, le=1)
-    """Of two classes, the probability from which the positive one is predicted. Default: whichever is likelier."""
+    threshold: Threshold | None = None
+    """For two classes, the probability from which the positive one is predicted, or a metric for which to tune that
+    probability on out-of-fold predictions. Default: the likelier class is predicted."""
+    costs: Costs | None = optional()
+    """For two classes, what each kind of error costs. It sets the threshold, and adds the metric `cost`."""
     score_by: list[str] | None = Field(default=None, min_length=1, max_length=20)
     """Columns to break the out-of-fold scores down by."""
     seed: int = Field(default=0, ge=0, lt=2**32)

@@ -164,9 +164,18 @@ def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
         fix = {"clean": [rule]} if is_enough else {"split": {"strategy": "kfold", "folds": max(2, min(rare.values()))}}
         yield finding("rare_class", "warning", [target.name], message, **fix)
     rarest = min(counts, key=counts.__getitem__)
-    if counts[rarest] < _MAX_RARE_CLASS_RATIO * max(counts.values()) and spec.is_off("balance"):
+    is_handled = not spec.is_off("balance") or spec.threshold is not None or spec.costs is not None
+    if counts[rarest] < _MAX_RARE_CLASS_RATIO * max(counts.values()) and not is_handled:
         message = (
             f"{quoted(rarest)} is only {counts[rarest] / len(prepared.table):.1%} of {quoted(target.name)}, so "
             "accuracy will look better than the model is. Judge by balanced accuracy, recall or ROC AUC."
         )
-        yield finding("imbalance", "warning", [target.name], message, balance={"method": "class_weight"})
+        if len(counts) > 2:
+            message += " Class weights would predict it more often, but would overstate its probability."
+            yield finding("imbalance", "warning", [target.name], message, balance={"method": "class_weight"})
+            return
+        message += " A tuned `threshold`, or `costs`, predicts it more often and keeps the probabilities true."
+        # F1 is about the positive class, so it does nothing for a rare negative class.
+        tuned: dict[str, Any] = {"threshold": "f1" if rarest == target.labels[target.positive] else "balanced_accuracy"}
+        tuned |= {} if split.folds else {"split": {"folds": 5}}
+        yield finding("imbalance", "warning", [target.name], message, **tuned)

@@ -11,8 +11,8 @@ from service_core.documents.notices import Notice
 from service_core.documents.result import Distribution, LevelCounts, RowCounts, StepSummary
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.extrapolation import extrapolation_notices
-from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Parts, Plan
+from service_core.evaluation.search.selection import Selection
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.saved_model import SavedMember, SavedModel
@@ -99,11 +99,17 @@ def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Tabl
         method=candidate.model.method,
         classes=target.classes.to_list() if target.classes else None,
         positive=target.positive if target.n_classes == 2 else 1,
-        threshold=plan.spec.threshold,
+        threshold=_threshold_without_folds(plan),
+        costs=plan.spec.costs,
         target_range=None if target.classes else [plan.y.min(), plan.y.max()],
         prediction_range=steps.prediction_range,
         members=members,
     )
+
+
+def _threshold_without_folds(plan: Plan) -> float | None:
+    """Return the threshold as far as it is known without predictions. If the job has folds, `calibrated` sets it."""
+    return None if isinstance(plan.spec.threshold, str) else plan.threshold_for(np.empty(0), np.empty((0, 2)))
 
 
 def _saved_member(weight: float, trained: TrainedModel) -> SavedMember:
@@ -111,10 +117,14 @@ def _saved_member(weight: float, trained: TrainedModel) -> SavedMember:
     return SavedMember(weight=weight, classes=classes, fitted=trained.predictor.saved())
 
 
-def calibrated(pipeline: FittedPipeline, out_of_fold: OutOfFold) -> FittedPipeline:
-    """Return a regression's pipeline with prediction intervals, which come from the out-of-fold residuals."""
-    if pipeline.model is None or pipeline.model.classes:
-        return pipeline
+def calibrated(pipeline: FittedPipeline, selection: Selection) -> FittedPipeline:
+    """Add what is learned from the out-of-fold predictions: the decision threshold, or prediction intervals."""
+    assert pipeline.model is not None
+    if pipeline.model.classes:
+        return pipeline.model_copy(
+            update={"model": pipeline.model.model_copy(update={"threshold": selection.threshold})}
+        )
+    out_of_fold = selection.out_of_fold
     # Only the first repeat is used, so that each row counts once.
     first = out_of_fold.predictions.take(slice(len(out_of_fold.rows) // out_of_fold.folds.repeats))
     model = pipeline.model.calibrated(first.y, first.predicted, pipeline.fitted_steps)

@@ -55,7 +55,8 @@ def score_test_part(
     is_scored = _scored_rows(plan, parts)
     if parts.test is None or predicted is None or not is_scored.any():
         return None, _nothing_scored_notices(plan, parts)
-    predictions = plan.predictions(parts.test.y[is_scored], predicted[is_scored])
+    assert pipeline.model is not None
+    predictions = plan.predictions_at(parts.test.y[is_scored], predicted[is_scored], pipeline.model.threshold)
     scores = score(predictions)
     notices = undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
     covered = coverage(pipeline, predictions.y, predictions.predicted)

@@ -73,7 +73,7 @@ def run_study(
 
         progress("summarising", 0)
         out_of_fold = evaluation.selection.out_of_fold if evaluation else None
-        pipeline = calibrated(final.pipeline, out_of_fold) if out_of_fold else final.pipeline
+        pipeline = calibrated(final.pipeline, evaluation.selection) if evaluation else final.pipeline
         result = _result(plan, winner, data_hash, final, pipeline, notices)
         if search and evaluation:
             result = _with_evaluation(result, search, evaluation, pipeline)
@@ -85,7 +85,7 @@ def run_study(
 
         parts = plan.parts_of(winner)
         if plan.spec.target:
-            save("predictions", held_out_table(plan, parts, out_of_fold, final.test_predictions))
+            save("predictions", held_out_table(plan, parts, out_of_fold, final.test_predictions, result.threshold))
         plots = sketches(parts, out_of_fold, final.distributions, final.categories)
         separate_test = parts.test if parts.is_test_separate else None
         training_rows = TrainingRows.of(pipeline, parts.train, separate_test) if plan.spec.target else None
@@ -110,6 +110,7 @@ def _result(
         steps=final.steps,
         expectations=plan.parts.prepared.expectations or None,
         test=test,
+        threshold=pipeline.model.threshold if pipeline.model else None,
         training_curve=final.training_curve,
         warnings=[],
         versions=library_versions(),
@@ -125,7 +126,7 @@ def _with_evaluation(result: JobResult, search: Search, evaluation: Evaluation, 
     notices = [item for diagnostic in diagnostics for item in diagnostic.notices()]
     notices += cv_notices(selection.out_of_fold, result.warnings) + selection.notices
     result = _with_warnings(evaluation.plan, result, notices)
-    cv = summarise(selection.out_of_fold, is_nested=selection.validation == "nested")
+    cv = summarise(selection.out_of_fold, selection.threshold, is_nested=selection.validation == "nested")
     result = result.model_copy(update={"cv": cv, "search": search.result()})
     for diagnostic in diagnostics:
         result = result.model_copy(update=diagnostic.result(result, pipeline))

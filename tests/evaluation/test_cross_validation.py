@@ -98,6 +98,9 @@ def test_every_metric_equals_scikit_learn(target):
             metrics.log_loss(held.actual, chances),
             metrics.brier_score_loss(held.actual, chances),
         ]
+        if target == "left":
+            is_flagged = held.predicted == "yes"
+            expected += [is_flagged.mean(), is_flagged[held.actual == "no"].mean()]
         assert job.result.cv.confusion_matrix.counts == metrics.confusion_matrix(*pair).tolist()
     assert list(held.actual) == list(TABLE[target])
     assert [scores.pooled for scores in job.result.cv.scores.values()] == approx(expected)

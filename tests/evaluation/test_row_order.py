@@ -52,6 +52,10 @@ def test_it_is_found_within_the_blocks_of_a_visible_category():
     assert "row_order" in codes(run(table, SPEC).result.warnings)
 
 
+def test_a_feature_that_counts_up_within_each_group_does_not_hide_it():
+    assert "row_order" in codes(run(recordings().assign(take=np.arange(300) % 10 * 1.5), SPEC).result.warnings)
+
+
 WAVE = curve(np.cos, 0.3)
 REGIONS = WAVE.assign(region=np.repeat(list("abcde"), 60), y=WAVE.y + np.repeat([0, 5, 1, 9, 3], 60) * (1 + WAVE.x))
 
@@ -64,8 +68,9 @@ REGIONS = WAVE.assign(region=np.repeat(list("abcde"), 60), y=WAVE.y + np.repeat(
         WAVE.assign(y=WAVE.y > 0).sort_values("y"),
         WAVE.sort_values("x"),
         REGIONS,
+        REGIONS.sort_values(["region", "x"]),
     ],
-    ids=["shuffled", "by the target", "by class", "by a number", "by a category"],
+    ids=["shuffled", "by the target", "by class", "by a number", "by a category", "by both"],
 )
 def test_an_order_that_hides_nothing_is_not_reported(table):
     assert "row_order" not in codes(run(table, SPEC).result.warnings)

@@ -166,10 +166,10 @@ class BiasVarianceDecomposition(Diagnostic):
         if (variance := self._by_formula(candidate)) is not None:
             return variance, "leverage"
         if self._loss == "zero_one":
-            variance = self._rounds.net_variance(candidate)
+            variance = self._rounds.net_variance(candidate, out_of_fold.threshold)
         else:
             variance = self._rounds.variance(candidate)
-        halves = _compare_halves(self.plan, self.outcomes, candidate)
+        halves = _compare_halves(self.plan, self.outcomes, trial)
         if variance is None or halves is None:
             return variance, "bootstrap"
         return _corrected_by_halves(variance, halves, out_of_fold), "bootstrap_and_halves"
@@ -375,12 +375,12 @@ class _BootstrapRounds:
         squares, n_rows = self._variance_by_round(candidate)
         return float(squares.sum() / n_rows.sum()) if n_rows.any() else None
 
-    def net_variance(self, candidate: Candidate) -> float | None:
+    def net_variance(self, candidate: Candidate, threshold: float | None) -> float | None:
         """Return Domingos's net variance for zero-one loss: one fit's error minus the error of the majority vote."""
         plan = self._plan
         votes = np.zeros((len(plan.y), plan.n_classes))
         for rows, predicted, _ in self._fitted(candidate):
-            votes[rows, plan.predictions(plan.y[rows], predicted).classes] += 1
+            votes[rows, plan.predictions_at(plan.y[rows], predicted, threshold).classes] += 1
         has_votes = votes.sum(axis=1) > 1
         if not has_votes.any():
             return None
@@ -476,8 +476,9 @@ def _halves(plan: Plan) -> list[Half]:
     return [Half(fold, side) for fold in range(_n_halved_folds(plan)) for side in (0, 1)]
 
 
-def _compare_halves(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> _AtHalfSize | None:
+def _compare_halves(plan: Plan, outcomes: Outcomes, trial: Trial) -> _AtHalfSize | None:
     """Decompose the error from pairs of fits that share no training row. Returns None if there are no such pairs."""
+    candidate, out_of_fold = trial
     form = _thinned(plan, candidate)
     if not outcomes.has(Half(0, 0), form if form.is_thinned else candidate):
         return None
@@ -493,7 +494,8 @@ def _compare_halves(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> _At
     rows, one, other, excess = map(np.concatenate, zip(*pairs, strict=True))
     y = plan.y[rows]
     if plan.spec.bias_variance.loss == "zero_one":
-        return _compare_votes(rows, y, plan.predictions(y, one).classes, plan.predictions(y, other).classes)
+        votes = [plan.predictions_at(y, each, out_of_fold.threshold).classes for each in (one, other)]
+        return _compare_votes(rows, y, *votes)
     actual, first = as_vectors(y, one)
     _, second = as_vectors(y, other)
     variance = ((first - second) ** 2).sum(axis=1).mean() / 2 - excess.mean()

@@ -3,10 +3,12 @@
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomposition
 from service_core.evaluation.diagnostics.biased_total import BiasedTotal
+from service_core.evaluation.diagnostics.effects import Effects
 from service_core.evaluation.diagnostics.extrapolation import Extrapolation
 from service_core.evaluation.diagnostics.forward_coverage import ForwardCoverage
 from service_core.evaluation.diagnostics.importance import PermutationImportance
 from service_core.evaluation.diagnostics.learning_curve import LearningCurve
+from service_core.evaluation.diagnostics.neglected_classes import NeglectedClasses
 from service_core.evaluation.diagnostics.row_order import RowOrder
 from service_core.evaluation.diagnostics.sentinel_effect import SentinelEffect
 from service_core.evaluation.diagnostics.split_sensitivity import SplitSensitivity
@@ -21,7 +23,9 @@ DIAGNOSTICS: list[type[Diagnostic]] = [
     Extrapolation,
     BiasedTotal,
     ForwardCoverage,
+    NeglectedClasses,
     PermutationImportance,
+    Effects,
     LearningCurve,
     Trials,
     RowOrder,

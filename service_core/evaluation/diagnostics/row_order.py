@@ -21,6 +21,7 @@ from service_core.evaluation.plan import Plan
 from service_core.evaluation.stricter_splits import STRICTER_FOLDS, StricterSplit, familiar_scores
 from service_core.metrics import as_vectors
 from service_core.problems import Problem, notice, quoted
+from service_core.steps.statistics import ranks
 from service_core.table import Array, Column
 
 _MIN_ROWS = 50
@@ -30,7 +31,7 @@ _MIN_INCREASE = 0.05
 # The extra fits are made only if the residuals of neighbouring rows are this correlated, beyond chance.
 _MIN_AUTOCORRELATION = 0.1
 _MIN_Z_SCORE = 3
-_SORTED_SHARE = 0.9  # of the steps between neighbouring rows that go the same way; a few rows may be out of place
+_SORTED_CORRELATION = 0.995  # between the ranks and their sorted order; a few rows may be out of place
 _MAX_BLOCKS = 10  # a column with so few runs is an ordinary category that the file happens to be sorted by
 
 
@@ -89,21 +90,22 @@ class RowOrder(Diagnostic):
             return None
         if plan.parts.leaking_columns:
             return None  # the unshuffled fits leave leaks out, so the two losses would not be comparable
-        if not plan.n_classes and _is_sorted(plan.y):
-            return None
         train = plan.parts.train
         for found in self.evaluation.diagnostic(SplitSensitivity).check.splits:
             if _count_runs(train[found.column]) < len(train) / 2 or _is_sorted(train[found.column].values):
                 return None  # `possible_groups` or `time_order` names the column behind the order
 
-        # Holding out one end of a sorted feature tests extrapolation, which is another matter.
         features = train.only(plan.spec.features or ())
         runs = {name: _count_runs(column) for name, column in features.columns.items()}
-        ordered = features.names_of("number", "datetime")
-        if any(runs[name] > _MAX_BLOCKS and _is_sorted(features[name].values) for name in ordered):
+        blocked = max((name for name in runs if 1 < runs[name] <= _MAX_BLOCKS), key=runs.__getitem__, default=None)
+        # Holding out one end of a sorted feature or target tests extrapolation, which is another matter.
+        numeric = [
+            features[name].values for name in features.names_of("number", "datetime") if runs[name] > _MAX_BLOCKS
+        ]
+        blocks = np.unique(features[blocked].values, return_inverse=True)[1] if blocked else None
+        if any(_is_sorted(values, blocks) for values in ([] if plan.n_classes else [plan.y]) + numeric):
             return None
-        blocked = [name for name, count in runs.items() if 1 < count <= _MAX_BLOCKS]
-        return StricterSplit("order", max(blocked, key=runs.__getitem__, default=None))
+        return StricterSplit("order", blocked)
 
     @cached_property
     def _much_worse_unshuffled(self) -> OutOfFold | None:
@@ -132,10 +134,15 @@ def _neighbours_are_alike(out_of_fold: OutOfFold) -> bool:
     return bool(correlation > max(_MIN_AUTOCORRELATION, _MIN_Z_SCORE / len(centred) ** 0.5))
 
 
-def _is_sorted(values: Array) -> bool:
-    steps = np.diff(values)
-    rises, falls = (steps > 0).sum(), (steps < 0).sum()
-    return bool(max(rises, falls) > _SORTED_SHARE * (rises + falls))
+def _is_sorted(values: Array, blocks: Array | None = None) -> bool:
+    """Whether the values ascend or descend, either throughout or within each of the `blocks`."""
+    if blocks is not None:
+        return _is_sorted(values) or all(_is_sorted(values[blocks == block]) for block in np.unique(blocks))
+    in_file = ranks(values[~np.isnan(values)])
+    if len(in_file) < 2 or np.ptp(in_file) == 0:
+        return True
+    ascending = np.sort(in_file)
+    return any(np.corrcoef(in_file, order)[0, 1] > _SORTED_CORRELATION for order in (ascending, ascending[::-1]))
 
 
 def _count_runs(column: Column) -> int:

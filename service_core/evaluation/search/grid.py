@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from service_core.documents.analysis import CandidateResult, SearchResult
 from service_core.documents.notices import Notice
 from service_core.evaluation.candidate import Candidate
@@ -19,6 +21,7 @@ from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, d
 from service_core.evaluation.search.selection import Search, Selection
 from service_core.metrics import METRICS
 from service_core.problems import Problem, counted, notice
+from service_core.table import Array
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,23 @@ class GridSearch(Search):
         return super().known_tasks() + [FitTask(fold, self.plan.candidates) for fold in self._outer_folds + inner]
 
     def select(self) -> Selection:
-        winner = self._winner.candidate
+        winner, own = self._winner
         chosen = zip(self._outer_folds, self._fold_winners, strict=True)
-        fits = [self.outcomes.of(fold, candidate) for fold, candidate in chosen]
+        fits = [self.outcomes.of(fold, trial.candidate) for fold, trial in chosen]
         nested = OutOfFold.joined(self.plan, self.plan.folds.outer, fits)
-        return Selection(winner, "nested", nested, self._trials, notices=self._failure_notices())
+        if self.plan.learns_threshold:
+            nested = replace(nested, thresholds=np.repeat(self._fold_thresholds(), nested.sizes))
+        return Selection(winner, "nested", nested, self._trials, own.threshold, notices=self._failure_notices())
+
+    def _fold_thresholds(self) -> Array:
+        """Return each outer fold's threshold, from its own winner's predictions for the other rows.
+
+        Thresholds cannot be shared between folds, because their winners' probabilities may be on different scales.
+        """
+        thresholds = []
+        for (_, own), rows in zip(self._fold_winners, self.plan.folds.outer.validation, strict=True):
+            thresholds.append(own.threshold_from(~np.isin(own.rows, rows)))
+        return np.array(thresholds)
 
     def result(self) -> SearchResult:
         winner = self._winner.candidate
@@ -56,7 +71,7 @@ class GridSearch(Search):
             metric=self.metric,
             best=winner.params,
             best_spec=winner.spec.model_dump(exclude={"search"}),
-            fold_winners=[candidate.params for candidate in self._fold_winners],
+            fold_winners=[trial.candidate.params for trial in self._fold_winners],
             candidates=[self._candidate_result(point) for point in self._points],
         )
 
@@ -98,12 +113,12 @@ class GridSearch(Search):
         return self._best([self.score(trial.out_of_fold) for trial in self._trials])
 
     @cached_property
-    def _fold_winners(self) -> list[Candidate]:
+    def _fold_winners(self) -> list[Trial]:
         """The candidate that each outer fold chooses from its own training rows."""
         winners = []
         for outer in range(len(self._outer_folds)):
             folds = self._inner_folds(outer)
-            winners.append(self._best([self._inner_score(trial, folds) for trial in self._trials]).candidate)
+            winners.append(self._best([self._inner_score(trial, folds) for trial in self._trials]))
         return winners
 
     def _inner_score(self, trial: Trial, folds: Sequence[Resample]) -> float | None:

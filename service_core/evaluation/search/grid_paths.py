@@ -23,6 +23,7 @@ _FIXED = (
     "learning_curve",
     "positive_label",
     "threshold",
+    "costs",
     "score_by",
     "expect",
     "prediction_range",

@@ -27,6 +27,7 @@ class Selection:
     validation: Validation
     out_of_fold: OutOfFold  # the predictions that the job reports
     compared: list[Trial]  # the candidates whose bias and variance are reported: a grid's, or else the winner
+    threshold: float | None  # to store with the winner
     optimistic: OutOfFold | None = None  # the winner's own predictions, if advice has to beat those too
     notices: list[Notice] = field(default_factory=list)
 
@@ -57,7 +58,7 @@ class Search:
         """Choose the winner, once all waves have run. Raises a problem if no candidate could be fitted."""
         (candidate,) = self.plan.candidates
         out_of_fold = cross_validated(self.plan, self.outcomes, candidate)
-        return Selection(candidate, "plain", out_of_fold, [Trial(candidate, out_of_fold)])
+        return Selection(candidate, "plain", out_of_fold, [Trial(candidate, out_of_fold)], out_of_fold.threshold)
 
     def result(self) -> SearchResult | None:
         """Describe every candidate for the job's result, once all waves have run."""

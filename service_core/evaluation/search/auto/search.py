@@ -233,7 +233,8 @@ class AutoSearch(Search):
     def select(self) -> Selection:
         adjusted = self._predictions(self._fold_weights)
         compared = [Trial(self._winner, adjusted)]
-        return Selection(self._winner, "selection_adjusted", adjusted, compared, optimistic=self._optimistic)
+        own = self._optimistic
+        return Selection(self._winner, "selection_adjusted", adjusted, compared, own.threshold, optimistic=own)
 
     def result(self) -> SearchResult:
         spec = self.plan.spec

@@ -1,0 +1,51 @@
+"""Classes that the model hardly ever predicts. Accuracy can look good while the class of interest is never found."""
+
+from typing import Any
+
+import numpy as np
+
+from service_core.documents.notices import Notice
+from service_core.evaluation.diagnostics.base import Diagnostic
+from service_core.evaluation.plan import Plan
+from service_core.problems import counted, listed, notice, quoted
+
+_MIN_ROWS = 5  # a smaller class gets `rare_class`, and no threshold could be tuned for it
+_MIN_PREDICTED = 0.1  # the rows that are predicted as a class, as a share of those that belong to it
+
+
+class NeglectedClasses(Diagnostic):
+    """Raises `class_never_predicted`."""
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.n_classes > 0
+
+    def notices(self) -> list[Notice]:
+        target = self.plan.parts.prepared.target
+        assert target is not None
+        confusion = self.out_of_fold.predictions.confusion / self.out_of_fold.folds.repeats
+        actual, predicted = confusion.sum(axis=1), confusion.sum(axis=0)
+        neglected = np.flatnonzero((actual >= _MIN_ROWS) & (predicted < _MIN_PREDICTED * actual))
+        if not len(neglected):
+            return []
+        labels = [target.labels[code] for code in neglected]
+        n_actual, n_predicted = round(actual[neglected].sum()), round(predicted[neglected].sum())
+        message = (
+            f"In the folds, {quoted(target.name)} is {listed(labels)} in {counted(n_actual, 'row')}, but "
+            f"{'that is' if len(labels) == 1 else 'those are'} predicted for {n_predicted or 'none'}. "
+        )
+        advice, fix = self._remedy(is_positive=neglected[0] == target.positive)
+        return [notice("class_never_predicted", message + advice, [target.name], **fix)]
+
+    def _remedy(self, *, is_positive: bool) -> tuple[str, dict[str, Any]]:
+        spec = self.plan.spec
+        if self.plan.n_classes > 2:
+            return "Another class is nearly always likelier. Decide from the probabilities, or merge rare classes.", {}
+        if spec.costs:
+            return "At these `costs`, the model is hardly ever sure enough for that decision to pay.", {}
+        # F1 is about the positive class, so it does nothing for a neglected negative class.
+        metric = "f1" if is_positive else "balanced_accuracy"
+        if spec.threshold in (metric, "balanced_accuracy"):
+            return "Even a tuned threshold cannot separate the classes.", {}
+        advice = "A tuned `threshold`, or `costs`, moves the decision and leaves the probabilities as they are."
+        return advice, {"threshold": metric}
