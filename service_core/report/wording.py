@@ -7,6 +7,7 @@ from typing import NamedTuple
 from service_core.documents.analysis import Diagnosis
 from service_core.documents.result import JobResult, StepSummary
 from service_core.evaluation.diagnostics.verdict import AUTO_ADVICE, is_much_worse
+from service_core.formats.values.cells import cell_text
 from service_core.metrics import METRICS
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import FITTED_STEPS, SHAPING_STEPS, Spec
@@ -163,15 +164,46 @@ def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
             return f"{words}."
         comparison = "against" if ours < guess else "no better than"
         return f"{words}, {comparison} {with_unit(guess, unit)} for {_baseline_in_words(result)}."
+    if spec.costs or spec.threshold is not None:
+        return _decisions_in_words(spec, result)
     words = f"On unseen rows, {quoted(spec.target)} is predicted right {ours or 0:.1%} of the time"
     if guess is not None:
         words += f", against {guess:.1%} for guessing the commonest class"
     ranking = shown_score(result, second)
-    return f"{words}." if ranking is None else f"{words}; ROC AUC is {ranking:.2f}, where chance gives 0.5."
+    words += "." if ranking is None else f"; ROC AUC is {ranking:.2f}, where chance gives 0.5."
+    if any(item.code == "class_never_predicted" for item in result.warnings):
+        words += " A class is hardly ever predicted, which accuracy does not show: see the warning."
+    return words
+
+
+def _decisions_in_words(spec: Spec, result: JobResult) -> str:
+    """Describe decisions at a threshold, for which accuracy is the wrong measure."""
+    label = quoted(cell_text("" if spec.positive_label is None else spec.positive_label))
+    precision, recall = shown_score(result, "precision"), shown_score(result, "recall")
+    # Results that version 0.2 stored have their threshold only in the spec.
+    threshold = spec.threshold if result.threshold is None else result.threshold
+    words = f"On unseen rows, predicting {label} from a probability of {threshold:.3g}"
+    if precision is None:
+        words += " flags no row."
+    else:
+        words += f" has a precision of {precision:.0%}" + ("." if recall is None else f" and a recall of {recall:.0%}.")
+    cost, constant = (shown_score(result, "cost"), shown_baseline(result, "cost")) if spec.costs else (None, None)
+    if cost is not None:
+        words += f" The mean cost is {number(cost)} a row"
+        if constant is not None:
+            comparison = "against" if cost < constant else "no better than"
+            words += f", {comparison} {number(constant)} for the cheaper of flagging every row or none"
+        words += "."
+    return words
 
 
 def main_metrics(spec: Spec) -> tuple[str, str]:
-    return ("mae", "r2") if spec.task == "regression" else ("accuracy", "roc_auc")
+    """Return the two metrics that the headline and the report lead with."""
+    if spec.task == "regression":
+        return "mae", "r2"
+    if spec.costs:
+        return "cost", "roc_auc"
+    return ("accuracy", "roc_auc") if spec.threshold is None else ("recall", "precision")
 
 
 def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]:
