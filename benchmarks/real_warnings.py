@@ -1,6 +1,7 @@
 """How often jobs find groups, time order and leaks in real tables, and how often they raise a false alarm.
 
-Rows are shuffled, and a group column is renamed, so that neither the order nor the name gives the answer away.
+In the first table, rows are shuffled and a group column is renamed, so that neither gives the answer away. The second
+has leaks planted in tables without one, and the third has dependence that shows only in the order of the rows.
 python benchmarks/real_warnings.py [tuning]
 """
 
@@ -15,6 +16,7 @@ from real_tables import real_table
 import foldwise
 
 MOST_ROWS = 8_000
+MOST_ORDERED_ROWS = 2_000
 KINDS = {
     "possible_groups": warning_cases.GROUPED,
     "time_order": warning_cases.TIMED,
@@ -82,6 +84,50 @@ def print_planted_leaks(half):
         print(f"| {kind.replace('_', ' ')} | {len(results)} | {sum(results)} |")
 
 
+def measured_five_times(rows, rng):
+    """Repeat each of 300 rows five times in a row with a little noise, as recordings of one subject are."""
+    repeated = rows.sample(min(len(rows), 300), random_state=0).reset_index(drop=True)
+    repeated = repeated.loc[repeated.index.repeat(5)].reset_index(drop=True)
+    for name in repeated.select_dtypes("number"):
+        if repeated[name].nunique() > 10:
+            repeated[name] = repeated[name] + rng.normal(0, 0.05 * repeated[name].std(), len(repeated))
+    return repeated
+
+
+def order_cases(half):
+    """Yield a kind of row order, a table in that order, and its target."""
+    for line in warning_cases.PLAIN[half].strip().splitlines():
+        rows, target, _ = load(line)
+        rows = rows.dropna(subset=target)[:MOST_ORDERED_ROWS]
+        yield "plain, in the file's order", rows, target
+        yield (
+            "plain, sorted by the target",
+            rows.sample(frac=1, random_state=0).sort_values(target, kind="stable"),
+            target,
+        )
+        yield "each row measured five times", measured_five_times(rows, np.random.default_rng(0)), target
+    for line in warning_cases.GROUPED[half].strip().splitlines():
+        rows, target, (group,) = load(line)
+        rows = rows.sort_values(group, kind="stable")[:MOST_ORDERED_ROWS]
+        yield "real groups, without their column", rows.drop(columns=group), target
+
+
+def order_warnings(kind, rows, target):
+    warnings = foldwise.run(rows, {"target": target}, processes=1).result.warnings
+    return kind, {item.code for item in warnings if item.severity != "info"}
+
+
+def print_row_order(half):
+    found = {}
+    for kind, codes in Parallel(-1)(delayed(order_warnings)(*case) for case in order_cases(half)):
+        found.setdefault(kind, []).append(codes)
+    print("\n| Order of the rows | Tables | `row_order` | That, `possible_groups` or `time_order` |\n|---|---|---|---|")
+    for kind, results in found.items():
+        in_order = sum("row_order" in codes for codes in results)
+        dependent = sum(bool(codes & {"row_order", "possible_groups", "time_order"}) for codes in results)
+        print(f"| {kind} | {len(results)} | {in_order} | {dependent} |")
+
+
 if __name__ == "__main__":
     half = sys.argv[1] if sys.argv[1:] else "reported"
     summary = []
@@ -96,3 +142,4 @@ if __name__ == "__main__":
     print("\n| Truth | Tables | Warned of it, or of any of the three | Called `suspect` |\n|---|---|---|---|")
     print(*summary, sep="\n")
     print_planted_leaks(half)
+    print_row_order(half)

@@ -20,7 +20,7 @@ from service_core.table import Column
 
 MAX_ENTRIES = 1_000
 _MAX_LINEAR_SHARE = 0.5  # beside a bar with more of the rows than this, the others would be too low to see
-_TYPE_NAMES = {"datetime": "date", "note": "words found among numbers"}
+_TYPE_NAMES = {"datetime": "date", "note": "added, with the cells that could not be read"}
 
 
 class Bars(NamedTuple):
@@ -63,8 +63,7 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
         ranks = {name: rank for rank, name in enumerate(ranked)}
         facts = sorted(facts, key=lambda column: ranks.get(column.name, 0))
     else:
-        n_rows = max(result.rows.read, 1)
-        facts = sorted(facts, key=lambda c: -(c.sentinel_share + max(c.missing, changed[c.name] / n_rows)))
+        facts = sorted(facts, key=lambda column: -_affected_share(column, changed[column.name], result.rows.read))
 
     distributions = {each.name: each for each in sketches.distributions}
     categories = {each.name: each for each in sketches.categories}
@@ -92,6 +91,13 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
         )
         found.append(entry)
     return found
+
+
+def _affected_share(column: ColumnFacts, n_changed: int, n_rows: int) -> float:
+    """Estimate the share of a column's cells that are missing, suspect or changed. Imputed cells count once."""
+    if column.type == "note":
+        return -1  # such a column is empty wherever its number could be read, so it comes last
+    return column.sentinel_share + max(column.missing, n_changed / max(n_rows, 1))
 
 
 def _is_power_of(step: Learned, name: str) -> bool:

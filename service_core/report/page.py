@@ -31,6 +31,8 @@ from service_core.report.wording import (
     visible_steps,
 )
 
+_PLURAL_TYPES = {"number": "numbers", "category": "labels", "datetime": "dates"}
+
 
 class Origin(NamedTuple):
     """What a report is about."""
@@ -109,19 +111,17 @@ def _with_code(text: str) -> Markup:
 
 def _table_figures(sketches: Sketches) -> list[Figure]:
     """Return the key figures of a job without a target that only its sketches know."""
-    if not sketches.columns:
+    columns = [column for column in sketches.columns if column.type != "note"]  # a note column is not the file's own
+    if not columns:
         return []
-    incomplete = [column.missing for column in sketches.columns if column.missing]
-    share = sum(incomplete) / len(sketches.columns)
-    where = (
-        f"in {counted(len(incomplete), 'column')}, before any imputation" if incomplete else "every cell has a value"
-    )
-    suspect = sum(column.sentinel is not None for column in sketches.columns)
-    if suspect:
-        where = f"not counting the code for missing in {counted(suspect, 'column')}"
-    types = Counter("date" if column.type == "datetime" else column.type for column in sketches.columns)
-    kinds = ", ".join(f"{count:,} {name}" for name, count in types.most_common())
-    return [Figure("Columns", f"{len(sketches.columns):,}", kinds), Figure("Missing cells", percent(share), where)]
+    n_incomplete = sum(column.missing > 0 for column in columns)
+    note = f"in {counted(n_incomplete, 'column')}, before any imputation" if n_incomplete else "every cell has a value"
+    if suspect := sum(column.sentinel_share for column in columns) / len(columns):
+        note = f"another {percent(suspect)} may hold a code for missing"
+    missing = sum(column.missing for column in columns) / len(columns)
+    types = Counter(column.type for column in columns).most_common()
+    kinds = ", ".join(f"{count:,} of {_PLURAL_TYPES.get(name, name)}" for name, count in types)
+    return [Figure("Columns", f"{len(columns):,}", kinds), Figure("Missing cells", percent(missing), note)]
 
 
 def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:

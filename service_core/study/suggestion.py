@@ -28,9 +28,8 @@ class Suggestion:
         for found in sorted(findings, key=lambda found: not _is_panel(found)):
             if found.code == "target_leak" and not left.difference(found.columns):
                 continue
-            if (found.severity != "serious" and not _is_panel(found)) or (
-                "split" in found.fix and "split" in self.spec
-            ):
+            is_second_split = "split" in found.fix and "split" in self.spec
+            if is_second_split or not (found.severity == "serious" or _is_panel(found)):
                 continue
             if found.code == "target_leak":
                 left.difference_update(found.columns)
@@ -74,6 +73,9 @@ class Suggestion:
         new_loss = quick_cv.loss(changed)
         change = new_loss / loss - 1 if loss else math.inf
         if not math.isfinite(change):
+            if proposal.step == "target_transform" and loss:
+                reason = "Its predictions did not add up to the true total, or it could not be fitted."
+                self.reasons.append(f"{proposal.step}: not {proposal.words}. {reason}")
             return loss
         effect = f"{'lowered' if change < 0 else 'raised'} the loss by {abs(change):.1%}"
         if abs(change) < NO_CHANGE:
