@@ -32,7 +32,7 @@ test-newest:
 	.venv-newest/bin/pytest -n 2 --dist loadfile --ignore tests/browser --ignore tests/cluster \
 		--ignore tests/app/test_openapi.py $(ARGS)
 
-# Needs PostgreSQL's server programs; the tests start their own server.
+# Needs PostgreSQL's server programs and docker-compose; the tests start their own server.
 test-cluster: $(INSTALLED_DEV)
 	$(BIN)/pytest -m cluster $(ARGS)
 

@@ -6,6 +6,7 @@ x-foldwise: &foldwise
   depends_on:
     database:
       condition: service_healthy
+  # Through this volume, the API and the workers also share one budget for the machine's memory.
   volumes:
     - files:/data
 
@@ -17,6 +18,8 @@ x-settings: &settings
 services:
   database:
     image: postgres:17
+    # The API holds up to 12 connections and each worker up to 18, so the default of 100 would allow only four workers.
+    command: ["postgres", "-c", "max_connections=400"]
     restart: unless-stopped
     environment:
       POSTGRES_USER: foldwise

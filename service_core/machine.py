@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _OWN_GROUPS = Path("/proc/self/cgroup")
 
 
@@ -21,6 +23,16 @@ def usable_cores() -> int:
 def usable_megabytes() -> float:
     limits = [*_numbers("", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
     return float(min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]) / 2**20)
+
+
+def has_own_memory() -> bool:
+    """Whether a cgroup limits this process to less than the machine's memory, as a container's limit does."""
+    return bool(usable_megabytes() < psutil.virtual_memory().total / 2**20)
+
+
+def machine_id() -> str:
+    """Return a name that is the same for all processes on this machine, also across its containers."""
+    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else platform.node()
 
 
 def _numbers(controller: str, *file_names: str) -> Iterator[list[int]]:

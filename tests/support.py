@@ -135,7 +135,7 @@ def free_port():
 
 def environment(folder, **settings):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FOLDWISE_", "AWS_"))}
-    names = {name: name if name.startswith("AWS_") else f"FOLDWISE_{name}" for name in settings}
+    names = {name: name if name.startswith(("AWS_", "PG")) else f"FOLDWISE_{name}" for name in settings}
     return inherited | {"FOLDWISE_DATA_DIR": str(folder)} | {names[name]: str(v) for name, v in settings.items()}
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from service_core.jobs.neighbours import Neighbours
+
 _CHILD_MB = 60  # what a child needs of its own before it has any data
 _SMALL_MB = 2 * _CHILD_MB
 # Large work leaves this much of the budget, so that small work can always start.
@@ -30,7 +32,9 @@ class Reservation:
 
 
 class Budget:
-    def __init__(self, megabytes: float, cores: int) -> None:
+    def __init__(self, megabytes: float, cores: int, neighbours: Neighbours | None = None) -> None:
+        """With `neighbours`, the memory is shared with the children of other processes too."""
+        self._neighbours = neighbours
         self.megabytes = megabytes
         self._cores = cores
         self._reservations: list[Reservation] = []
@@ -48,6 +52,7 @@ class Budget:
         finally:
             with self._changed:
                 self._reservations.remove(reservation)
+                self._publish()
                 self._changed.notify_all()
 
     def _try_to_reserve(self, megabytes: float, processes: int) -> Reservation | None:
@@ -57,14 +62,25 @@ class Budget:
             free_cores = self._cores - sum(other.processes for other in self._reservations)
             reservation = Reservation(megabytes, max(1, min(processes, free_cores)))
             self._reservations.append(reservation)
+            self._publish()
             return reservation
 
+    def _publish(self) -> None:
+        if self._neighbours:
+            self._neighbours.publish((each.reserved_mb, each.used_mb) for each in self._reservations)
+
+    def _all_reservations(self) -> list[Reservation]:
+        others = self._neighbours.children() if self._neighbours else []
+        return self._reservations + [Reservation(reserved, 0, used) for reserved, used in others]
+
     def _has_room(self, megabytes: float) -> bool:
-        if megabytes <= _SMALL_MB:
-            return not self._reservations or self._taken(self._reservations) + megabytes <= self.megabytes
-        large = [reservation for reservation in self._reservations if reservation.reserved_mb > _SMALL_MB]
+        if megabytes <= _SMALL_MB and not self._reservations:
+            return True
+        reservations = self._all_reservations()
+        large = [reservation for reservation in reservations if reservation.reserved_mb > _SMALL_MB]
         fits_beside_large = self._taken(large) + megabytes <= self.megabytes * (1 - _SPARE_FRACTION)
-        return fits_beside_large and self._taken(self._reservations) + megabytes <= self.megabytes
+        fits = self._taken(reservations) + megabytes <= self.megabytes
+        return fits and (megabytes <= _SMALL_MB or fits_beside_large)
 
     @staticmethod
     def _taken(reservations: list[Reservation]) -> float:
@@ -73,6 +89,8 @@ class Budget:
     def should_preempt(self, reservation: Reservation) -> bool:
         """Whether this child must stop and retry: the budget is exceeded, and it is furthest over its estimate."""
         with self._changed:
-            is_over = sum(each.used_mb for each in self._reservations) > self.megabytes
-            furthest = max(self._reservations, key=lambda each: each.used_mb - each.reserved_mb)
-            return is_over and reservation is furthest and len(self._reservations) > 1
+            self._publish()
+            reservations = self._all_reservations()
+            is_over = sum(each.used_mb for each in reservations) > self.megabytes
+            furthest = max(reservations, key=lambda each: each.used_mb - each.reserved_mb)
+            return is_over and reservation is furthest and len(reservations) > 1

@@ -23,6 +23,7 @@ import psutil
 
 from service_core.jobs.budget import Abandoned, Budget, Reservation
 from service_core.jobs.config import Config
+from service_core.jobs.neighbours import Neighbours
 from service_core.problems import Problem
 from service_core.storage.files import disk_full, is_disk_full
 from service_core.storage.reserve import DiskReserve
@@ -62,7 +63,8 @@ class ChildRunner:
         self._config = config
         self._scratch = scratch
         self._disk_reserve = disk_reserve
-        self.budget = Budget(config.memory_mb, config.job_processes)
+        neighbours = Neighbours(scratch) if config.shares_memory else None
+        self.budget = Budget(config.memory_mb, config.job_processes, neighbours)
 
     def run(self, work: Work[T], watcher: Watcher) -> T:
         """Run the work in a child process and return its result. Raise `Abandoned` if the watcher returns False."""

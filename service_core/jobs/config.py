@@ -8,7 +8,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service_core import limits
-from service_core.machine import usable_cores, usable_megabytes
+from service_core.machine import has_own_memory, usable_cores, usable_megabytes
 
 _OWN_MB = 500  # the service's own process, and the one that children are forked from
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):(.*)(?=@[^@]*$)", re.DOTALL)
@@ -64,6 +64,11 @@ class Config(BaseSettings):
     @property
     def max_upload_bytes(self) -> int:
         return int(self.max_upload_mb * 2**20)
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether `memory_mb` stands for the whole machine's memory, which other foldwise processes may use too."""
+        return "memory_mb" not in self.model_fields_set and not has_own_memory()
 
     @property
     def max_job_mb(self) -> float:

@@ -21,6 +21,18 @@ def create_locked_folder(root: Path) -> Path:
     return folder
 
 
+def is_in_use(folder: Path) -> bool:
+    """Whether the process that created this folder is still alive."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def remove_abandoned(root: Path) -> None:
     """Remove the folders of processes that have ended. Replicas may share `root`."""
     for path in root.iterdir():

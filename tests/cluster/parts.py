@@ -37,7 +37,7 @@ def _signal_all(processes, number):
 class Postgres:
     def __init__(self, folder):
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        self.bin, self.folder, self.port = Path(found).parent, folder, free_port()
+        self.bin, self.folder, self.port = Path(found).resolve().parent, folder, free_port()
         # PostgreSQL refuses to run as root.
         self.user = "postgres" if os.geteuid() == 0 else None
         if self.user:
@@ -49,8 +49,8 @@ class Postgres:
         command = [self.bin / program, "-D", f"{self.folder}/data", *arguments]
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
-    def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+    def start(self, *settings):
+        options = " ".join([f"-p {self.port} -h 127.0.0.1 -k {self.folder}", *settings])
         self._run("pg_ctl", "--wait", "-l", f"{self.folder}/log", "-o", options, "start")
 
     def crash(self):

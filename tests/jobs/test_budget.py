@@ -3,10 +3,11 @@
 import pytest
 import sqlalchemy as sa
 
-from foldwise_server.serving.pipeline_cache import LoadedPipeline, PipelineCache
 from service_core import machine
+from service_core.jobs import scratch
 from service_core.jobs.budget import Abandoned, Budget
 from service_core.jobs.config import Config
+from service_core.jobs.neighbours import Neighbours
 
 
 def take(budget, megabytes, processes=1):
@@ -18,6 +19,40 @@ def test_large_work_waits_for_room():
     budget = Budget(1000, cores=2)
     with take(budget, 500), pytest.raises(Abandoned), take(budget, 500):
         pass
+
+
+def neighbouring_budgets(root):
+    return [Budget(1000, 2, Neighbours(scratch.create_locked_folder(root))) for _ in range(2)]
+
+
+def test_large_work_waits_for_the_work_of_another_process_on_the_machine(tmp_path):
+    ours, theirs = neighbouring_budgets(tmp_path)
+    with take(theirs, 500), pytest.raises(Abandoned), take(ours, 500):
+        pass
+    with take(ours, 700) as reservation:
+        assert reservation.reserved_mb > 700
+
+
+def test_the_child_that_overdraws_a_shared_budget_is_the_one_that_stops(tmp_path):
+    ours, theirs = neighbouring_budgets(tmp_path)
+    with take(ours, 300) as modest, take(theirs, 300) as greedy:
+        modest.used_mb, greedy.used_mb = 350, 800
+        assert [ours.should_preempt(modest), theirs.should_preempt(greedy), ours.should_preempt(modest)] == [
+            False,
+            True,
+            False,
+        ]
+
+
+def test_the_reservations_of_a_dead_process_do_not_count(tmp_path):
+    (tmp_path / "unlocked").mkdir()
+    Neighbours(tmp_path / "unlocked").publish([(900, 900)])
+    with take(neighbouring_budgets(tmp_path)[0], 700) as reservation:
+        assert reservation.reserved_mb > 700
+
+
+def test_an_explicit_budget_is_not_shared():
+    assert not Config(memory_mb=500).shares_memory
 
 
 def test_room_comes_back_when_work_ends():
@@ -77,11 +112,3 @@ def test_a_containers_limits_are_seen(tmp_path, monkeypatch, own_groups, files):
 def test_a_password_may_be_pasted_as_it_is(written):
     url = sa.make_url(Config(database_url=f"postgres://me:{written}@db:5432/foldwise").database)
     assert (url.password, url.host) == ("p@ss/1", "db")
-
-
-def test_the_pipeline_cache_drops_the_least_recently_used():
-    cache = PipelineCache(megabytes=10)
-    for name in "abc":
-        cache.get("a")
-        cache.keep(name, LoadedPipeline(None, 4, 0, 0))
-    assert [name for name in "abc" if cache.get(name)] == ["a", "c"]
