@@ -14,8 +14,9 @@ from service_core.documents.profile import Profile
 from service_core.field_errors import field_errors_from
 from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
-from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_index
+from service_core.formats.frames import Data, arrow_table, by_source_row, file_bytes, index_of, under_index
 from service_core.formats.raw_table import RawTable
+from service_core.formats.readers.arrow_columns import empty_table
 from service_core.formats.source import read_source
 from service_core.problems import counted, refuse_if_any
 from service_core.study.profile import build_profile
@@ -124,6 +125,9 @@ def checked_options(kind: type[Options], options: dict[str, Any], pointer: str =
 
 def raw_table(data: Data, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
     """Find the table's cells without typing them. The `expected` column names help to locate a file's header."""
+    if expected and isinstance(data, pd.DataFrame) and not len(data):
+        # Engines such as Dask pass empty partitions, and learn the output's columns from one.
+        return empty_table(arrow_table(data))
     return read_source(file_bytes(data), options, most_bytes=_NO_SIZE_LIMIT, expected=expected)
 
 

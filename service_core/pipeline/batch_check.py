@@ -20,7 +20,7 @@ from service_core.pipeline.predicting import model_of, run_model, target_of
 from service_core.pipeline.replay import NewRows
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.training_rows import OverlapCount, TrainingRows, needs_every_column
-from service_core.problems import counted, notice, quoted
+from service_core.problems import Problem, counted, notice, quoted
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.table import Array, Table
 
@@ -42,6 +42,8 @@ def check(
     pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions, training_rows: TrainingRows | None = None
 ) -> BatchCheck:
     """Compare new rows with the training rows, and score the model on those that have the target."""
+    if not raw.n_rows:
+        raise Problem("no_rows", "The table has no rows.")
     return run_in_blocks(lambda: Checking(pipeline, options, training_rows), lambda: iter([raw]))
 
 

@@ -55,6 +55,9 @@ def target_of(pipeline: FittedPipeline) -> Target:
 def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = None) -> Predicted:
     """Run the fitted steps and the model. Pass the rows' `model_ready` features as `ready` if they are at hand."""
     model = model_of(pipeline)
+    if not len(inputs):
+        nothing = np.empty((0, len(model.classes)) if model.classes else 0)
+        return Predicted(nothing, nothing)
     by_member = []
     with np.errstate(all="ignore"):
         for member in model.members:

@@ -30,7 +30,7 @@ class TrainedModel:
     def predict_unclipped(self, ready: Table) -> Array:
         """Return the predictions before `prediction_range` is applied."""
         predictions = self.steps.restore_target(self.predictor.predict(ready))
-        if not abs(predictions).max(initial=0) < 1e150:
+        if not abs(predictions).max() < 1e150:
             raise too_large(ready.names_of("number"))
         if len(self.classes) == self.n_classes:
             return predictions

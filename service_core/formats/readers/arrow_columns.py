@@ -27,6 +27,15 @@ def table_from_arrow(table: pa.Table, report: ReadReport, uuids: Collection[str]
     table = _with_pandas_index(table, first_row)
     if not table.num_rows or not table.num_columns:
         raise Problem("no_rows", "The table has no rows.")
+    return _converted(table, report, uuids, first_row)
+
+
+def empty_table(table: pa.Table) -> RawTable:
+    """Convert a table that has columns but no rows."""
+    return _converted(table, ReadReport(format="parquet"), (), 0)
+
+
+def _converted(table: pa.Table, report: ReadReport, uuids: Collection[str], first_row: int) -> RawTable:
     names, notices = column_names(table.column_names)
     raw = RawTable({}, table.num_rows, report, notices, first_row=first_row)
     has_numbers = any(map(_is_number, table.schema.types))
