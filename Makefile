@@ -9,7 +9,7 @@ LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" !=
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
 .PHONY: run test test-floors test-newest test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
-	bench-nothing-lost bench-accuracy openapi lock
+	bench-nothing-lost bench-matching bench-accuracy openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
@@ -71,6 +71,14 @@ bench-warnings: $(INSTALLED_DEV)
 
 bench-nothing-lost: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/nothing_lost.py $(ARGS)
+
+bench-matching: $(INSTALLED_DEV) .venv-splink/.installed
+	PYTHONPATH=. $(BIN)/python benchmarks/matching.py --peer-python .venv-splink/bin/python $(ARGS)
+
+.venv-splink/.installed:
+	$(PYTHON) -m venv .venv-splink
+	.venv-splink/bin/python -m pip install -q splink==5.0.0 recordlinkage==0.14 pandas pyarrow
+	touch $@
 
 bench-accuracy: $(INSTALLED_DEV) .venv-autogluon/.installed
 	$(BIN)/python benchmarks/accuracy.py --peer-python .venv-autogluon/bin/python $(ARGS)

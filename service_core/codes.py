@@ -26,6 +26,7 @@ WarningCode = Literal[
     "rows_left_out",
     "undefined_value",
     "duplicate_rows",
+    "similar_rows",
     "conflicting_rows",
     "similar_labels",
     "train_test_overlap",

@@ -5,15 +5,18 @@ from importlib import import_module
 # The service loads these at start, because its threads need them to check small jobs and to transform new rows.
 FOR_REQUESTS = (
     "pandas",
+    "scipy.cluster.hierarchy",
     "scipy.interpolate",
     "scipy.linalg",
     "scipy.sparse",
+    "scipy.sparse.csgraph",
     "scipy.special",
     "sklearn.feature_extraction.text",
     "sklearn.impute",
     "sklearn.metrics",
     "sklearn.model_selection",
     "sklearn.neighbors",
+    "sparse_dot_topn",
 )
 FOR_FITS = (
     *FOR_REQUESTS,

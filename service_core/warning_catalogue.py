@@ -87,6 +87,10 @@ _DATA: dict[WarningCode, Explanation] = {
         "Rows are repeated. The message says whether they were dropped, or kept together in one fold.",
         "To decide yourself, set `duplicates.action`.",
     ),
+    "similar_rows": Explanation(
+        "Many rows are near copies of others in their names or addresses.",
+        "Apply the fix, which groups them and deletes nothing.",
+    ),
     "conflicting_rows": Explanation(
         "Rows with the same key disagree in other columns.", "Correct them, or merge them with the fix."
     ),

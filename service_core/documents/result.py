@@ -6,6 +6,7 @@ from service_core.documents.analysis import BiasVariance, CurvePoint, Effect, Im
 from service_core.documents.base import Document, optional
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnSchema
+from service_core.documents.duplicates import NearDuplicates
 from service_core.documents.notices import Notice
 from service_core.documents.profile import Histogram
 from service_core.documents.scores import CrossValidation, HoldOutScores
@@ -78,6 +79,8 @@ class JobResult(Document):
     """What each step changed, counted by column."""
     expectations: list[ExpectationResult] | None = optional()
     """The outcome of each `expect` rule on the job's rows. Absent if the spec has none."""
+    near_duplicates: NearDuplicates | None = optional()
+    """The threshold, the groups and the borderline pairs of `duplicates.similarity`. Absent without it."""
     cv: CrossValidation | None = None
     """Cross-validation on the training part."""
     test: HoldOutScores | None = None

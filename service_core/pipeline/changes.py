@@ -199,6 +199,15 @@ class RuleLog:
         self.tally.columns_added = [name for name in after.columns if name not in before.columns]
         self.tally.columns_removed = [name for name in before.columns if name not in after.columns]
 
+    def duplicates(self, before: Table, after: Table, kept_rows: Array) -> None:
+        """Record removed duplicates. `kept_rows` gives, for each row of `before`, the source row that stays for it."""
+        is_removed = ~np.isin(before.index, after.index)
+        self.tally.rows_removed += int(is_removed.sum())
+        kept = Column("number", kept_rows[is_removed].astype(float))
+        self.log.entries.append(
+            LogEntry(self.log.source, self.tally.step, "removed", before.index[is_removed], after=kept)
+        )
+
     def rows(self, before: Table, after: Table) -> None:
         """Record the rows that were removed or added between two tables."""
         if after.index is before.index:

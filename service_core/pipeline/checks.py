@@ -83,8 +83,10 @@ def _role_errors(spec: Spec) -> Iterator[FieldError]:
             yield _error("/spec/columns", f"The target {quoted(name)} takes no `role`.")
         elif options.role in ("id", "ignore") and name in features:
             yield _error("/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it.")
-    if spec.duplicates.action == "group" and spec.duplicates.key and spec.split and spec.split.column:
-        message = "A `key` for `group` would clash with the split's own `column`. Use one of them."
+    if spec.duplicates.groups_by_key and spec.split and spec.split.column:
+        message = (
+            "A `key` for `group` would clash with the split's own `column`. Use one of them, or the `action` keep."
+        )
         yield _error("/spec/duplicates", message)
 
 

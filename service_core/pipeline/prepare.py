@@ -9,6 +9,7 @@ import numpy as np
 
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnSchema
+from service_core.documents.duplicates import NearDuplicates
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
 from service_core.labels import names_an_entity, with_sorted_levels
@@ -24,7 +25,15 @@ from service_core.pipeline.expectations import (
 from service_core.pipeline.loop import dropped_rows_notices
 from service_core.pipeline.output_columns import OutputColumns
 from service_core.pipeline.retyping import retype
-from service_core.pipeline.roles import Roles, Target, assign_roles, describe_target, feature_names, with_notes
+from service_core.pipeline.roles import (
+    Roles,
+    Target,
+    assign_roles,
+    describe_target,
+    feature_names,
+    list_columns,
+    with_notes,
+)
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, counted, notice, quoted
 from service_core.row_warnings import as_notices
@@ -33,7 +42,7 @@ from service_core.steps.clean import CleanRule, Repair
 from service_core.steps.derive import derive, needed_for, sources_of, undefined_warnings
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.steps.expect import CheckedRows
-from service_core.table import Array, Table, as_booleans
+from service_core.table import Array, Column, Table, as_booleans, claim_name
 
 # Specs that agree on these keys share their prepared rows.
 PREPARING_KEYS = {
@@ -77,6 +86,8 @@ class Prepared:
     repairs: list[Repair]
     copies: Array | None  # rows with equal values here must share a fold
     units: Array | None  # by source row: the group, time or set of copies that the split keeps together
+    near_duplicates: NearDuplicates | None
+    duplicate_groups: Array | None  # by source row, if rows were matched by similarity
     removed: Removed
     expectations: list[ExpectationResult]
     notices: list[Notice]
@@ -92,7 +103,20 @@ class Prepared:
 
     @property
     def duplicates(self) -> StoredDuplicates:
-        return StoredDuplicates(rule=self.spec.duplicates, ids=_declared_ids(self.spec) or None)
+        rule = self.spec.duplicates.for_new_rows(self.near_duplicates)
+        return StoredDuplicates(rule=rule, ids=_declared_ids(self.spec) or None)
+
+    def with_duplicate_group(self, cleaned: Table, *, is_test_dataset: bool = False) -> Table:
+        """Add the column `duplicate_group` to the job's `cleaned` stage, if rows were matched by similarity."""
+        if self.duplicate_groups is None:
+            return cleaned
+        if is_test_dataset:
+            # A separate test dataset is not matched, so each of its rows is a group of its own.
+            numbers = self.duplicate_groups.max() + 1 + cleaned.index
+        else:
+            numbers = self.duplicate_groups[cleaned.index]
+        name = claim_name("duplicate_group", {*cleaned.columns, *self.table.columns})
+        return cleaned.updated({name: Column("number", numbers)})
 
     def inputs(self, rows: Table) -> Table:
         """Select the columns that the fitted steps take."""
@@ -107,6 +131,7 @@ class Prepared:
             helpers=frozenset(self.roles.helpers),
             reserved=frozenset([*self.roles.ids, spec.target or ""]),
             schemas=self.schemas,
+            list_columns=list_columns(spec),
             scaled=not spec.is_off("scaler"),
             units=self.units,
             units_are_times=bool(spec.split and spec.split.time_column),
@@ -158,6 +183,8 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         repairs=repairs,
         copies=copies,
         units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
+        near_duplicates=unique.near_duplicates,
+        duplicate_groups=_group_numbers(repaired, unique),
         removed=removed,
         expectations=expectations,
         notices=notices,
@@ -198,10 +225,18 @@ def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
     unique = spec.duplicates.run(table, _declared_ids(spec))
     if len(unique.table) < len(table):
         entry = log.rule("duplicates", spec.duplicates.action)
-        entry.rows(table, unique.table)
+        assert unique.first is not None
+        entry.duplicates(table, unique.table, table.index[unique.first])
         if spec.duplicates.action == "merge":
             entry.columns(table.take(np.isin(table.index, unique.table.index)), unique.table)
     return unique
+
+
+def _group_numbers(matched: Table, unique: Deduplicated) -> Array | None:
+    """Number the groups of near-duplicates from 0, in the order of their first rows."""
+    if unique.near_duplicates is None or unique.first is None:
+        return None
+    return by_source_row(matched, np.unique(unique.first, return_inverse=True)[1].astype(np.int64))
 
 
 def _rows_with(name: str | None, table: Table, step: str, log: ChangeLog, notices: list[Notice]) -> Table:

@@ -75,6 +75,12 @@ def feature_names(table: Table, spec: Spec) -> list[str]:
     return [name for name, column in table.columns.items() if _role_of(name, column, spec)[0] == "feature"]
 
 
+def list_columns(spec: Spec) -> frozenset[str]:
+    """Return the columns that an `encode` rule splits into items. Their many combinations can look like free text."""
+    rules = (rule for member in spec.shares() for rule in member.spec.rules("encode"))
+    return frozenset(name for rule in rules if rule.splits_lists for name in rule.columns or ())
+
+
 def free_text_names(table: Table, spec: Spec) -> list[str]:
     """Return the text columns that are not ids by their name, and to which the spec gives no role."""
     spoken_for = {spec.target, spec.split and spec.split.column}
@@ -91,6 +97,8 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
         return "feature", None
     if options.role == "id" or (spec.split and name == spec.split.group_column):
         return "id", None
+    if column.kind == "text" and not spec.features and name in list_columns(spec):
+        return "feature", None
     if options.type not in ("category", "number") and name not in spec.derive and is_identifier(name, column):
         return "id", "they identify rows"
     if spec.features:

@@ -28,6 +28,7 @@ from service_core.row_warnings import RowWarning, as_notices
 from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
 from service_core.steps.derive import needed_for, sources_of
+from service_core.steps.encodings.multi_label import MultiLabel
 from service_core.steps.expect import ExpectRule
 from service_core.table import Table
 
@@ -144,6 +145,11 @@ class FittedPipeline(Document):
         return [step for step in steps if step.clips_to_training_range]
 
     @cached_property
+    def _list_steps(self) -> list[MultiLabel]:
+        steps = self.steps + (self.model.member_steps if self.model else [])
+        return [step for step in steps if isinstance(step, MultiLabel)]
+
+    @cached_property
     def _model_preparation(self) -> Preparation:
         """Reads only the columns that the model and the expectations need, which is faster on wide files."""
         named = [name for rule in self.expect or () for name in rule.names]
@@ -204,7 +210,10 @@ class FittedPipeline(Document):
         """Warn about unseen levels, values outside the training range, and missing inputs."""
         # A column gets one warning about clipping, however many of a blend's members clip it.
         clipped = {each.key: each for step in self._extrapolating_steps for each in step.clipping_warnings(aligned)}
-        unseen = unseen_value_warnings(self.monitored, aligned)
+        # A new combination of known items is ordinary, so a column of lists is checked item by item.
+        lists = {name: step for step in self._list_steps for name in step.encoded_columns()}
+        unseen = unseen_value_warnings([column for column in self.monitored if column.name not in lists], aligned)
+        unseen += [warning for name, step in lists.items() for warning in step.unseen_warnings(name, aligned)]
         return [*unseen, *clipped.values(), *missing_input_warnings(self._sent_inputs, aligned)]
 
     def drift_counts(self) -> DriftCounts:

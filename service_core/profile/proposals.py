@@ -8,6 +8,7 @@ from service_core.documents.profile import ColumnProfile, Finding, Missingness
 from service_core.labels import is_whole
 from service_core.pipeline.prepare import Prepared
 from service_core.problems import listed
+from service_core.profile.lists import list_separator
 from service_core.profile.summaries import summarise_column
 from service_core.steps.target_transform import TargetRule
 from service_core.table import Table
@@ -59,9 +60,21 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
     why = "with an indicator, since many values are missing, or not at random"
     yield from _for_columns("impute", "median", marked, why, indicator=True)
 
-    many = [name for name in table.names_of("category") if len(table[name].seen_levels()) > _MAX_ONE_HOT_LEVELS]
+    lists = dict(list_proposals(table.only(table.names_of("category"))))
+    yield from lists.values()
+
+    categories = [name for name in table.names_of("category") if name not in lists]
+    many = [name for name in categories if len(table[name].seen_levels()) > _MAX_ONE_HOT_LEVELS]
     method = "target" if prepared.target else "frequency"
     yield from _for_columns("encode", method, many, "with too many levels for one-hot")
+
+
+def list_proposals(table: Table) -> Iterator[tuple[str, Proposal]]:
+    """Propose `multi_label` for each of these columns of labels whose cells are lists, along with its name."""
+    for name, column in table.columns.items():
+        if separator := list_separator(column):
+            why = f"whose cells are lists separated by {separator!r}"
+            yield name, next(_for_columns("encode", "multi_label", [name], why, separator=separator))
 
 
 def _may_be_code(column: ColumnProfile, table: Table) -> bool:

@@ -36,6 +36,7 @@ class Context:
     helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
+    list_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
     scaled: bool = True
     units: Array | None = None  # by source row: its group or its time, if the split goes by either
     units_are_times: bool = False
@@ -221,6 +222,11 @@ class Rule(Method):
     @property
     def needs_own_units(self) -> bool:
         """Whether earlier shaping steps, such as the scaler, must skip the columns that this rule names."""
+        return False
+
+    @property
+    def splits_lists(self) -> bool:
+        """Whether the columns that it names hold lists. Those are features however varied, and a blank is no list."""
         return False
 
     @property

@@ -1,4 +1,4 @@
-"""Repairs by rule: spellings, mappings, ranges and comparisons. They run before the split and learn no statistic."""
+"""The `clean` rules: spellings, mappings, patterns, ranges and comparisons. They run before the split."""
 
 import math
 import operator
@@ -7,14 +7,16 @@ from functools import partial
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
+from service_core import limits
 from service_core.documents.base import optional
 from service_core.formats.values.dates import read_date
 from service_core.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
+from service_core.steps import patterns
 from service_core.steps.base import REQUIRED, Learned, Method, Show
-from service_core.table import Array, Column, Table
+from service_core.table import Array, Column, Table, label_column
 
 Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
 _OPERATORS = {
@@ -23,12 +25,12 @@ _OPERATORS = {
 
 
 class Repair(Learned):
-    """A `clean` rule, as it is replayed."""
+    """A `clean` rule in the form in which it is stored and replayed on new rows."""
 
     changes_cells = True
 
     def rows_to_drop(self, table: Table) -> Array | None:
-        """The rows that it drops from a job's data, or None if it only changes cells."""
+        """Return a mask of the rows that a job drops, or None if this rule only changes cells."""
         return None
 
     def checked_columns(self) -> list[str]:
@@ -36,7 +38,7 @@ class Repair(Learned):
 
     @property
     def is_idle(self) -> bool:
-        """Whether it can never change a cell."""
+        """Whether this rule can never change a cell."""
         return False
 
     @property
@@ -66,7 +68,7 @@ class Relabelled(Repair):
 
     def in_words(self, name: str, show: Show) -> str | None:
         pairs = [
-            f"{quoted(old)} becomes {quoted(new) if new else 'a gap'}"
+            f"{quoted(old)} becomes {quoted(new) if new else 'missing'}"
             for old, new in self.columns[name].items()
             if old != new
         ]
@@ -85,6 +87,42 @@ def _replaced(column: Column, replacements: dict[str, str | None], exact: bool) 
     folded = {} if exact else {fold_label(old): new for old, new in replacements.items()}
     labels = [replacements.get(level, folded.get(fold_label(level), level)) for level in column.levels]
     return with_sorted_levels(column.relabelled(labels))
+
+
+class Replaced(Repair):
+    """A regular expression whose matches are replaced."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    step: Literal["clean"]
+    """The step."""
+    method: Literal["replace"]
+    """The method."""
+    pattern: str = Field(max_length=limits.FORMULA_CHARACTERS)
+    """The regular expression, in RE2's syntax."""
+    replacement: str = Field(alias="with", max_length=limits.FORMULA_CHARACTERS, description="What each match becomes.")
+    columns: list[str]
+    """The columns that it covers."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_pattern(self.pattern, self.replacement)
+        return self
+
+    def apply(self, table: Table) -> Table:
+        changed = {}
+        for name in self.columns:
+            if name in table.columns and table[name].has_levels:
+                changed[name] = with_sorted_levels(patterns.replaced(table[name], self.pattern, self.replacement))
+        return table.updated(changed)
+
+    def in_words(self, name: str, show: Show) -> str | None:
+        return f"Matches of {quoted(self.pattern)} become {quoted(self.replacement)}"
+
+
+def _check_pattern(pattern: str, replacement: str) -> None:
+    """Raise `PatternError`, which is a ValueError, unless RE2 accepts both."""
+    patterns.replaced(label_column([]), pattern, replacement)
 
 
 class Bounded(Repair):
@@ -174,24 +212,32 @@ class Compared(Repair):
 class CleanRule(Method):
     """Repair inconsistent values. All rules run, in the order listed, and are replayed on new rows."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-    learns: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Bounded, Compared)
+    model_config = ConfigDict(coerce_numbers_to_str=True, serialize_by_alias=True)
+    learns: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Replaced, Bounded, Compared)
     parameters = {
         "none": {"columns": None},
         "labels": {"columns": None},
         "map": {"columns": None, "values": REQUIRED},
+        "replace": {"columns": None, "pattern": REQUIRED, "with": REQUIRED},
         "range": {"columns": None, "min": None, "max": None, "action": "missing"},
         "compare": {"left": REQUIRED, "op": REQUIRED, "right": REQUIRED, "action": "missing"},
     }
 
-    method: Literal["none", "labels", "map", "range", "compare"]
+    method: Literal["none", "labels", "map", "replace", "range", "compare"]
     """`labels` gives variants in case, spacing and width their commonest spelling. Unless it names its
-    `columns`, it spares short labels such as AA and Aa, and columns with case inside words. `map` replaces values;
-    `range` and `compare` state what must be true."""
+    `columns`, it spares short labels such as AA and Aa, and columns with case inside words. `map` replaces whole
+    values, and `replace` the matches of a pattern. `range` and `compare` state what must be true."""
     columns: list[str] | None = optional(min_length=1)
     """The columns to cover. Default: the features that the method suits."""
     values: dict[str, str | None] = optional()
     """`map`: what each value becomes. Null makes it missing."""
+    pattern: str = optional(min_length=1, max_length=limits.FORMULA_CHARACTERS)
+    """`replace`: a regular expression in RE2's syntax. Start it with `(?i)` to ignore case."""
+    replacement: str = optional(
+        alias="with",
+        max_length=limits.FORMULA_CHARACTERS,
+        description="`replace`: what each match becomes. `\\1` is the first group. An emptied cell is missing.",
+    )
     min: float | str | None = optional()
     """`range`: the least allowed number, or ISO date."""
     max: float | str | None = optional()
@@ -203,12 +249,14 @@ class CleanRule(Method):
     right: str = optional()
     """`compare`: the column on the right."""
     action: Literal["missing", "clip", "drop_rows"] = optional()
-    """`range`, `compare`: what to do with a violation. Default `missing`; `clip` is for `range` alone."""
+    """`range`, `compare`: what to do with a violation. Default `missing`; `clip` is only for `range`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.method == "compare" and self.action == "clip":
             raise ValueError("A comparison's `action` is `missing` or `drop_rows`.")
+        if self.method == "replace":
+            _check_pattern(self.pattern, self.replacement)
         if self.method == "range":
             bounds = self._limits()
             if not bounds or not all(map(math.isfinite, bounds.values())):
@@ -252,6 +300,8 @@ class CleanRule(Method):
         if self.method == "range":
             bounds = dict.fromkeys(names, self._limits())
             return Bounded(step="clean", method="range", action=self.action, columns=bounds)
+        if self.method == "replace":
+            return Replaced.model_validate(self.model_dump() | {"step": "clean", "columns": names})
         if self.method == "map":
             return Relabelled(step="clean", method="map", columns=dict.fromkeys(names, self.values))
         if self.method == "labels" and self.columns:
@@ -278,7 +328,7 @@ def _sure_spellings(column: Column) -> dict[str, str | None]:
 
 
 def commonest_spellings(column: Column, key: Callable[[str], str]) -> dict[str, str | None]:
-    """Each rarer spelling of a label, with the commonest one. Ties go to the first in sorted order."""
+    """Map each rarer spelling of a label to the commonest one. Ties go to the first in sorted order."""
     keys = {level: key(level) for level in column.levels}
     if len(set(keys.values())) == len(keys):
         return {}

@@ -1,4 +1,4 @@
-"""New columns by formula. Each row's value comes from that row alone, so they are made before the split."""
+"""The `derive` step: new columns by formula. A value depends only on its own row, so this runs before the split."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
@@ -11,13 +11,14 @@ from service_core.problems import Problem, counted, did_you_mean, notice, pointe
 from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps.formulas.functions import FUNCTIONS, UnreadableLabels, Unsuited
 from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references
+from service_core.steps.patterns import PatternError
 from service_core.table import Column, Table, label_column
 
 Formulas = Mapping[str, str]
 
 
 def formula_errors(formulas: Formulas, column_names: Collection[str], target: str | None) -> Iterator[FieldError]:
-    """All that can be told without the cells."""
+    """Yield the errors that can be found without looking at any cell."""
     known = dict.fromkeys(column_names)
     for name, formula in formulas.items():
         pointer = pointer_to("spec", "derive", name)
@@ -59,13 +60,13 @@ def _check_call(call: Call) -> None:
         raise FormulaError(
             call.place, f"There is no function {quoted(call.function)}. {did_you_mean(call.function, named)}"
         )
-    _, fewest, most = FUNCTIONS[call.function]
+    _, fewest, most, takes_pattern = FUNCTIONS[call.function]
     if not fewest <= len(call.arguments) <= most:
         wanted = counted(fewest, "argument") + (" or more" if most > fewest else "")
         raise FormulaError(call.place, f"{quoted(call.function)} takes {wanted}.")
-    last = call.arguments[-1]
-    if call.function == "extract" and not (isinstance(last, Constant) and isinstance(last.value, str)):
-        raise FormulaError(last.place, "The pattern goes in quotes.")
+    for what, argument in zip(("pattern", "replacement"), call.arguments[1:] if takes_pattern else (), strict=False):
+        if not (isinstance(argument, Constant) and isinstance(argument.value, str)):
+            raise FormulaError(argument.place, f"The {what} goes in quotes.")
 
 
 @lru_cache(maxsize=1024)
@@ -75,7 +76,7 @@ def columns_read(formula: str) -> tuple[str, ...]:
 
 
 def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
-    """The formulas that these columns come from, in order."""
+    """Return the formulas that are needed to compute these columns, in order."""
     wanted = set(names)
     for name in reversed(list(formulas)):
         if name in wanted:
@@ -84,7 +85,7 @@ def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
 
 
 def sources_of(formulas: Formulas) -> list[str]:
-    """The file's own columns that they read."""
+    """Return the input columns that these formulas read, leaving out derived ones."""
     read = [name for formula in formulas.values() for name in columns_read(formula)]
     return [name for name in dict.fromkeys(read) if name not in formulas]
 
@@ -112,6 +113,8 @@ def derive(table: Table, formulas: Formulas, *, is_training: bool = True) -> Tab
                 "invalid_spec", f"{quoted(name)}: {error}", pointer=pointer_to("spec", "derive", name)
             ) from None
         column = Column("category" if column.has_levels else column.kind, column.values, column.levels)
+        if "" in column.levels:
+            column = column.relabelled([level or None for level in column.levels])
         table = table.updated({name: with_sorted_levels(column) if column.has_levels else column})
     return table
 
@@ -133,6 +136,8 @@ def _evaluate(node: Node, table: Table, is_training: bool) -> Column:
     while True:
         try:
             return FUNCTIONS[node.function].run(*arguments)
+        except PatternError as error:
+            raise FormulaError(node.place, f"{quoted(node.function)} cannot use this pattern. {error}") from None
         except Unsuited as error:
             if is_training or not isinstance(error, UnreadableLabels):
                 raise FormulaError(node.place, f"{quoted(node.function)} {error}") from None

@@ -1,17 +1,19 @@
-"""Repeated rows. A copy on each side of a split makes any model look better than it is."""
+"""The `duplicates` step. A copy of a row on each side of a split makes any model's scores optimistic."""
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from service_core.documents.base import Document, optional
+from service_core.documents.duplicates import NearDuplicates
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import cell_text
 from service_core.labels import distinct_share, is_identifier, is_named_like_id
 from service_core.problems import counted, listed, notice
+from service_core.steps.matching.near_duplicates import find_near_duplicates
 from service_core.table import Array, Column, Table
 
 _FEW_ROWS = 20
@@ -23,51 +25,101 @@ _OUTCOMES = {
     "drop_rows": _DROPPED,
     "merge": "They were merged into one row for each key.",
     "group": "They were kept, and each shares a fold with its copies.",
-    "keep": "They were kept, so copies can fall on both sides of a split and flatter the scores.",
+    "keep": "They were kept, so copies can fall on both sides of a split and make the scores optimistic.",
 }
 
 
 class Deduplicated(NamedTuple):
     table: Table
-    groups: Array | None  # for `group`: the rows that must share a fold
+    groups: Array | None  # rows with equal values here must share a fold
     notices: list[Notice]
+    first: Array | None = None  # for each input row, the position of the first row of its set of duplicates
+    near_duplicates: NearDuplicates | None = None
 
 
 class Duplicates(Document):
-    """What to do with rows that repeat."""
+    """What to do with rows that repeat, exactly or nearly."""
 
     action: Literal["auto", "drop_rows", "keep", "group", "merge"] = "auto"
     """`auto` drops a copy only if an identifier repeats with it, and keeps likely copies in one fold, as `group` does.
-    `merge` makes one row for each `key`, from each column's commonest value, then its last."""
+    With `similarity`, it means `group`. `merge` makes one row for each `key`, from each column's commonest value, or
+    the last one on a tie."""
     key: list[str] | None = optional(min_length=1)
     """The columns that identify a row. Default: all of the file's columns."""
+    similarity: Literal["auto"] | Annotated[float, Field(ge=0.1, le=1, strict=True)] | None = optional()
+    """Rows whose `key` columns are at least this similar are duplicates, by the cosine of their trigram TF-IDF
+    vectors. `auto` chooses the threshold from the data. The job's `cleaned` stage gains `duplicate_group`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.action == "merge" and not self.key:
-            raise ValueError("`merge` needs a `key`: the columns that say which rows describe the same thing.")
+        if not self.key and (self.action == "merge" or self.similarity):
+            needer = "similarity" if self.similarity else "merge"
+            raise ValueError(f"`{needer}` needs a `key`: the columns that say which rows describe the same thing.")
         return self
 
+    @property
+    def groups_by_key(self) -> bool:
+        """Whether rows that match on the `key` must share a fold."""
+        return bool(self.key) and (self.action == "group" or (self.action == "auto" and self.similarity is not None))
+
+    def for_new_rows(self, found: NearDuplicates | None) -> "Duplicates":
+        """Return the rule that removes from a batch of new rows what this one removed from the job's rows."""
+        if found is None:
+            return self
+        if self.action in ("drop_rows", "merge"):
+            return self.model_copy(update={"similarity": found.threshold})
+        return Duplicates(action="keep")
+
     def run(self, table: Table, declared_ids: Sequence[str]) -> Deduplicated:
+        """Find the duplicates and apply the action. `declared_ids` are the columns that the spec calls identifiers."""
         if self.action == "auto" and not self.key:
             return _by_evidence(table, declared_ids)
-        first = first_of_key(table, self.key) if self.key else first_copies(list(table.columns.values()))
+        action = "group" if self.groups_by_key else self.action
+        summary = None
+        if self.key and self.similarity:
+            first, summary = find_near_duplicates(table, list(dict.fromkeys(self.key)), self.similarity)
+            notices = _near_duplicate_notices(table, first, summary, action)
+        else:
+            first = first_of_key(table, self.key) if self.key else first_copies(list(table.columns.values()))
+            notices = self._exact_notices(table, first)
         is_first = first == np.arange(len(table))
-        if is_first.all():
-            return Deduplicated(table, None, [])
-        notices = conflict_notices(table, self.key, first, merged=self.action == "merge") if self.key else []
-        message = f"Found {counted(int((~is_first).sum()), 'repeated row')}. {_OUTCOMES[self.action]}"
-        notices.append(notice("duplicate_rows", message, self.key or ()))
-        if self.action in ("keep", "group"):
-            return Deduplicated(table, first if self.action == "group" else None, notices)
-        if self.action == "merge":
+        if is_first.all() or action == "keep":
+            return Deduplicated(table, None, notices, first, summary)
+        if action == "group":
+            return Deduplicated(table, first, notices, first, summary)
+        if action == "merge":
             table = table.with_columns({name: _merged(column, first) for name, column in table.columns.items()})
-        return Deduplicated(table.take(is_first), None, notices)
+        return Deduplicated(table.take(is_first), None, notices, first, summary)
+
+    def _exact_notices(self, table: Table, first: Array) -> list[Notice]:
+        n_repeats = int((first != np.arange(len(table))).sum())
+        if not n_repeats:
+            return []
+        conflicts = conflict_notices(table, self.key, first, merged=self.action == "merge") if self.key else []
+        message = f"Found {counted(n_repeats, 'repeated row')}. {_OUTCOMES[self.action]}"
+        return [*conflicts, notice("duplicate_rows", message, self.key or ())]
+
+
+def _near_duplicate_notices(table: Table, first: Array, found: NearDuplicates, action: str) -> list[Notice]:
+    if found.automatic and found.threshold == 1:
+        how = "The data shows no clear threshold for near copies, so only case, accents and punctuation were ignored."
+    else:
+        how = f"The similarity threshold is {found.threshold:g}{', chosen from the data' if found.automatic else ''}."
+    if not found.groups:
+        return [notice("duplicate_rows", f"No rows match in {listed(found.key)}. {how}", found.key, "info")]
+    message = (
+        f"Found {counted(found.grouped_rows - found.groups, 'repeated row')} in {counted(found.groups, 'group')} of "
+        f"similar {listed(found.key)}; the largest has {found.largest_group:,} rows. {how} {_OUTCOMES[action]}"
+    )
+    # The keys are expected to differ, so only the other columns can conflict.
+    conflicts = conflict_notices(table, found.key, first, merged=True, ignored=found.key) if action == "merge" else []
+    return [*conflicts, notice("duplicate_rows", message, found.key)]
 
 
 def _by_evidence(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
-    """Two rows can be equal and both be real, so only an identifier proves that one is a copy."""
-    distinct = table.take(first_copies(list(table.columns.values())) == np.arange(len(table)))
+    """Apply the `auto` action. Two equal rows can both be real, so only a shared identifier proves a copy."""
+    first = first_copies(list(table.columns.values()))
+    distinct = table.take(first == np.arange(len(table)))
     ids = [name for name, column in distinct.columns.items() if name in declared_ids or _is_code(name, column)]
     notices = []
     if keys := [name for name in ids if len(distinct) < len(table) and _is_key(distinct[name], len(table))]:
@@ -83,11 +135,11 @@ def _by_evidence(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
     elif not ids and len(distinct) == len(table):
         return Deduplicated(table, None, [])
     groups, found = _likely_copies(table, ids)
-    return Deduplicated(table, groups, notices + found)
+    return Deduplicated(table, groups, notices + found, first)
 
 
 def _is_code(name: str, column: Column) -> bool:
-    """An identifier that was handed out, as opposed to a name or a sentence, which two rows may share by chance."""
+    """Whether a column is an assigned identifier, rather than a name or a sentence that rows may share by chance."""
     if column.kind == "text" and not is_named_like_id(name):
         is_coded = all(" " not in level and any(map(str.isdigit, level)) for level in column.levels[:100])
         return is_coded and is_identifier(name, column)
@@ -95,7 +147,7 @@ def _is_code(name: str, column: Column) -> bool:
 
 
 def _is_key(distinct: Column, n_rows: int) -> bool:
-    """Whether an id stands for one row. A subject's or a product's stands for several, which may well be equal."""
+    """Whether an id identifies one row. A subject's or a product's id covers several rows, which may be equal."""
     return distinct_share(distinct) >= 0.9 and 2 * len(distinct.values) >= n_rows
 
 
@@ -129,7 +181,7 @@ def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Not
 
 
 def repeats_are_ordinary(distinct: Table) -> bool:
-    """Where many rows differ in one column alone, rows that differ in none are to be expected."""
+    """Whether equal rows are expected by chance, because many other rows differ in only one column."""
     if len(distinct) < _FEW_ROWS:
         return True
     hashes = [_hashed(column, position) for position, column in enumerate(distinct.columns.values())]
@@ -144,20 +196,20 @@ def repeats_are_ordinary(distinct: Table) -> bool:
 
 
 def _hashed(column: Column, seed: int) -> Array:
-    """A random 64-bit number for each value, so that a sum over columns stands for their cells together."""
+    """Map each value to a random 64-bit number, so that a sum over columns is a hash of the row (Zobrist hashing)."""
     values, codes = np.unique(_comparable(column), return_inverse=True)
     return np.random.default_rng(seed).integers(2**64, size=len(values), dtype=np.uint64)[codes]
 
 
 def _comparable(column: Column) -> Array:
-    """Integers that are equal where the cells are: NaN equals NaN, and -0 equals 0."""
+    """Return integers that are equal where the cells are. NaN equals NaN, and -0 equals 0."""
     if column.has_levels:
         return column.values
     return np.where(np.isnan(column.values), np.nan, column.values + 0.0).view(np.int64)
 
 
 def first_copies(columns: Sequence[Column]) -> Array:
-    """For each row, the position of the first row that equals it in all these columns."""
+    """Return, for each row, the position of the first row that equals it in all these columns."""
     first = np.arange(len(columns[0].values))
     rows = first.copy()
     groups = np.zeros(len(first), dtype=np.int64)
@@ -182,12 +234,14 @@ def first_of_key(table: Table, key: list[str]) -> Array:
     return np.where(unknown, np.arange(len(table)), first_copies(columns))
 
 
-def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool = False) -> list[Notice]:
-    """Report keys that have two different values in some column. A gap conflicts with nothing."""
+def conflict_notices(
+    table: Table, key: list[str], first: Array, *, merged: bool = False, ignored: Sequence[str] = ()
+) -> list[Notice]:
+    """Report keys that have two different values in some column. A missing value conflicts with nothing."""
     repeated = np.flatnonzero(np.bincount(first)[first] > 1)
     names = []
     keys = set()
-    for name, column in table.take(repeated).columns.items():
+    for name, column in table.without(ignored).take(repeated).columns.items():
         known = ~column.missing()
         order = np.argsort(first[repeated][known], kind="stable")
         groups = first[repeated][known][order]
@@ -199,7 +253,9 @@ def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool
     if not names:
         return []
     examples = map(cell_text, table[key[0]].take(np.array(sorted(keys)[:3])).to_list())
-    fix = "The commonest value was kept, then the last." if merged else "If they are slips, merging resolves them."
+    fix = (
+        "The commonest value was kept, then the last." if merged else "If they are entry errors, merging resolves them."
+    )
     message = (
         f"Rows with the same {listed(key)} disagree on {listed(names)}, for {counted(len(keys), 'key')} "
         f"such as {listed(examples)}. {fix}"
@@ -210,7 +266,7 @@ def conflict_notices(table: Table, key: list[str], first: Array, *, merged: bool
 
 
 def entered_twice_notices(table: Table, key: str) -> list[Notice]:
-    """Conflicts under a column that only looks like a key. Repeated measurements of a subject are no conflict."""
+    """Report conflicts under a column that looks like a key, unless the rows are repeated measurements."""
     first = first_of_key(table, [key])
     later = np.flatnonzero(first != np.arange(len(table)))
     if not 0 < len(later) <= 0.4 * len(table):
@@ -219,12 +275,12 @@ def entered_twice_notices(table: Table, key: str) -> list[Notice]:
         (_comparable(column.take(later)) != _comparable(column.take(first[later]))).mean()
         for column in table.columns.values()
     )
-    is_slip = len(later) <= 0.1 * len(table) or differences <= max(2, len(table.columns) / 3)
-    return conflict_notices(table, [key], first) if is_slip else []
+    is_entry_error = len(later) <= 0.1 * len(table) or differences <= max(2, len(table.columns) / 3)
+    return conflict_notices(table, [key], first) if is_entry_error else []
 
 
 def _merged(column: Column, first: Array) -> Column:
-    """The column with each group's chosen value in the group's first row."""
+    """Put each group's commonest value, or its last on a tie, in the group's first row."""
     rows = np.flatnonzero(~column.missing() & (np.bincount(first)[first] > 1))
     codes = np.unique(column.values[rows], return_inverse=True)[1]
     _, pairs, counts = np.unique(first[rows] * len(rows) + codes, return_inverse=True, return_counts=True)

@@ -1,4 +1,4 @@
-"""Categories, text and dates as numbers."""
+"""The `encode` step, which turns categories, text and dates into numbers."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -13,6 +13,7 @@ from service_core.steps.encodings.codes import LevelCodes, Lookup, target_lookup
 from service_core.steps.encodings.cycles import Cycles, cycles_for, period_of
 from service_core.steps.encodings.dates import CalendarParts, spans_for
 from service_core.steps.encodings.indicators import NoteFlags, OneHot, indicators_for, note_flags_for
+from service_core.steps.encodings.multi_label import MultiLabel, count_items, items_for, likely_separator
 from service_core.steps.encodings.text import TextTopics, topics_for
 from service_core.table import MISSING_LABEL, Column, Table
 
@@ -23,11 +24,12 @@ class EncodeRule(Rule):
     """Turn categories, text and dates into numbers."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
-    learns = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags)
+    learns = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags, MultiLabel)
     encodes = True
     parameters = {
         "none": {},
         "onehot": {"max_levels": 50, "min_frequency": None},
+        "multi_label": {"separator": None, "max_levels": 50, "min_frequency": None},
         "ordinal": {"order": None},
         "frequency": {},
         "target": {},
@@ -38,16 +40,19 @@ class EncodeRule(Rule):
     }
     default_method = "onehot"
 
-    method: Literal["none", "onehot", "ordinal", "frequency", "target", "calendar", "cyclic", "tfidf", "notes"] = (
-        "onehot"
-    )
+    method: Literal[
+        "none", "onehot", "multi_label", "ordinal", "frequency", "target", "calendar", "cyclic", "tfidf", "notes"
+    ] = "onehot"
     """`target` is cross-fitted on training rows. `calendar` is the default for dates; `cyclic` is for dates too, and
     for the times of day and other numbers that it names. `tfidf` is the default for free text. `notes` gives a flag
-    for each kind of word or remark among a column's numbers."""
+    for each kind of word or remark among a column's numbers. `multi_label` gives a flag for each item in cells such as
+    `email; phone`, in the `columns` that it names."""
+    separator: str | None = optional(min_length=1, max_length=20)
+    """`multi_label`: the text between two items. Default: the commonest of `;`, `|`, `,` and a line break."""
     max_levels: int = optional(ge=2)
-    """`onehot`: the most output columns for one category (50). The rarest levels share `<name>=other`."""
+    """`onehot`, `multi_label`: the most output columns for one input (50). The rarest levels share `<name>=other`."""
     min_frequency: float | None = optional(gt=0)
-    """`onehot`: also pool levels with fewer training rows than this count, or this share if it is below 1."""
+    """`onehot`, `multi_label`: also pool levels with fewer training rows than this count, or this share if below 1."""
     order: list[str] | None = optional(min_length=1)
     """`ordinal`: the levels from lowest to highest. Default: the order that the file declares, or else sorted."""
     period: float | None = optional(gt=0)
@@ -73,7 +78,13 @@ class EncodeRule(Rule):
     def needs_own_units(self) -> bool:
         return self.method == "cyclic"
 
+    @property
+    def splits_lists(self) -> bool:
+        return self.method == "multi_label"
+
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
+        if self.splits_lists and not self.columns:
+            yield SpecError("columns", "Name the `columns` whose cells are lists.")
         if self.method == "cyclic" and not self.period:
             numbers = [
                 name
@@ -112,6 +123,9 @@ class EncodeRule(Rule):
     def added_width(self, rows: Table, names: list[str]) -> int:
         if self.method == "tfidf":
             return len(names) * (min(self.n_components, len(rows)) - 1)
+        if self.method == "multi_label":
+            items = [count_items(rows[name], self.separator or likely_separator(rows[name])) for name in names]
+            return sum(min(len(each), self.max_levels) - 1 for each in items)
         if self.method != "onehot":
             return 0
         return sum(min(len(rows[name].levels), self.max_levels) - 1 for name in names)
@@ -137,6 +151,12 @@ class EncodeRule(Rule):
             message = "The rarest levels of {columns} share one column, `other`. `max_levels` sets how many are kept."
             context.warn("levels_pooled", [name for name in names if columns[name].other], message, "info")
             return OneHot(step="encode", method="onehot", columns=columns)
+        if self.method == "multi_label":
+            settings = (self.separator, self.max_levels, self.min_frequency or 0)
+            items = {name: items_for(name, train[name], *settings, taken) for name in names}
+            message = "The rarest items of {columns} share one column, `other`. `max_levels` sets how many are kept."
+            context.warn("levels_pooled", [name for name in names if items[name].other], message, "info")
+            return MultiLabel(step="encode", method="multi_label", columns=items)
         if self.method == "calendar":
             spans = {name: spans_for(name, train[name], taken, context.scaled) for name in names}
             return CalendarParts(step="encode", method="calendar", columns=spans)
@@ -164,7 +184,7 @@ class EncodeRule(Rule):
         return Lookup(levels={level: count / len(column.values) for level, count in counts.items()}, unseen=0)
 
     def _ranks(self, name: str, levels: list[str], declared: list[str] | None = None) -> dict[str, float]:
-        """Gaps that were given a level of their own have no rank, unless `order` lists it."""
+        """Rank the levels. The level `missing`, which imputation adds, has no rank unless `order` lists it."""
         levels = [level for level in levels if level != MISSING_LABEL]
         order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}

@@ -231,7 +231,9 @@ class ImputeRule(Rule):
         for name in names:
             column = train[name]
             n_missing[name] = int(np.count_nonzero(column.missing()))
-            fill = self._statistic(column)
+            # A blank among ticked answers means that none was ticked, which the commonest list would contradict.
+            is_unanswered = self.method == "mode_or_level" and name in context.list_columns
+            fill = None if is_unanswered else self._statistic(column)
             if fill is None:
                 fill = MISSING_LABEL if column.has_levels else 0.0
             is_marked = self.indicator and (self.columns or n_missing[name])

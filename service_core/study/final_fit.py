@@ -52,7 +52,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     is_whole = len(cleaned) == len(parts.train)
     source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
     shown = steps.cleaned_stage(prepared.inputs(source)) if steps.skipped_when_cleaning else cleaned
-    save("train_cleaned", prepared.output.cleaned(source, shown))
+    save("train_cleaned", prepared.with_duplicate_group(prepared.output.cleaned(source, shown)))
     if prepared.target:
         histograms = distributions(parts.inputs, ready, steps)
         categories = level_counts(parts.inputs, cleaned)

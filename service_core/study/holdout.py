@@ -27,7 +27,8 @@ def run_test_part(
     aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
     notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), parts.is_test_separate)
     cleaned = steps.clean(aligned, log)
-    save("test_cleaned", pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned)))
+    shown = pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned))
+    save("test_cleaned", parts.prepared.with_duplicate_group(shown, is_test_dataset=parts.is_test_separate))
     ready = steps.shape(cleaned)
     save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
     return run_model(pipeline, aligned, ready) if pipeline.model else None, notices

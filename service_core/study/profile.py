@@ -15,6 +15,7 @@ from service_core.problems import Problem, did_you_mean, quoted
 from service_core.profile.expectations import suggest_expectations
 from service_core.profile.findings import SAMPLE_ROWS, find_data_problems, find_leaks, sample
 from service_core.profile.missingness import describe_missingness
+from service_core.profile.similar_rows import similar_rows_findings
 from service_core.profile.summaries import summarise_column
 from service_core.steps.duplicates import first_copies
 from service_core.study.quick import dependence_findings, with_sentinel_effects
@@ -29,6 +30,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         raise Problem("unknown_column", detail, pointer="/query/target")
     with single_threaded():
         suggestion = Suggestion({} if target is None else {"target": target})
+        suggestion.split_long_lists(table)
         as_read, findings = _examine(dataset, suggestion)
         suggestion.adopt(findings, as_read.roles.features)
         prepared = as_read
@@ -46,6 +48,8 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
         # This comes after the suggestion, which fixes a sentinel even where it leaves the score as it is.
         findings = with_sentinel_effects(findings, as_read)
+        has_split_column = "column" in suggestion.spec.get("split", {})
+        findings += similar_rows_findings(table, target, has_split_column=has_split_column)
         expectations = suggest_expectations(dataset, prepared)
     classes = as_read.target.labels if as_read.target else []
     return Profile(

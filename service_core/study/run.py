@@ -109,6 +109,7 @@ def _result(
         rows=final.rows,
         steps=final.steps,
         expectations=plan.parts.prepared.expectations or None,
+        near_duplicates=plan.parts.prepared.near_duplicates,
         test=test,
         threshold=pipeline.model.threshold if pipeline.model else None,
         training_curve=final.training_curve,

@@ -9,6 +9,8 @@ from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, require_at_most
 
+_RULES_FOR_SIMILARITY = 2_000  # matching a row by similarity takes about as long as this many rules
+
 
 class SpecSize(NamedTuple):
     """The counts that a job's cost grows with."""
@@ -32,6 +34,8 @@ class SpecSize(NamedTuple):
         # A formula has at most one operation for every two characters.
         n_rules += sum(map(len, spec.derive.values())) // 2
         n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // 2
+        n_rules += sum(len(rule.pattern or "") for rule in spec.clean_rules()) // 2
+        n_rules += _RULES_FOR_SIMILARITY if spec.duplicates.similarity else 0
         if not spec.target or not split.folds:
             return cls(n_candidates, n_rules, 0, 1)
         # Leave-one-out may have a closed form that needs one fit, so its own fits are counted later, from the plan.

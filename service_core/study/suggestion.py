@@ -8,8 +8,9 @@ from service_core.documents.profile import Finding, Missingness
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import default_model
 from service_core.profile.findings import SAMPLE_ROWS
-from service_core.profile.proposals import NO_CHANGE, Proposal, proposals
+from service_core.profile.proposals import NO_CHANGE, Proposal, list_proposals, proposals
 from service_core.study.quick import QuickCV
+from service_core.table import Table
 
 _FEW_ROWS = 30  # a test part of a smaller table would have under six rows
 
@@ -42,6 +43,16 @@ class Suggestion:
             self.spec |= {key: value for key, value in found.fix.items() if key not in ("columns", "clean")}
             self.reasons.append(f"{next(iter(found.fix))}: {found.message}")
 
+    def split_long_lists(self, table: Table) -> None:
+        """Encode the lists whose many combinations were read as free text. That also makes them features."""
+        texts = [name for name in table.names_of("text") if name != self.spec.get("target")]
+        for _, proposal in list_proposals(table.only(texts)):
+            self._add(proposal)
+
+    def _add(self, proposal: Proposal) -> None:
+        self.spec = proposal.added_to(self.spec)
+        self.reasons.append(f"{proposal.step}: {proposal.words}.")
+
     def choose_steps(self, prepared: Prepared, missingness: Missingness, findings: Sequence[Finding]) -> None:
         """With a target, a step is kept only if it does no harm in a quick cross-validation."""
         n_rows = len(prepared.table)
@@ -57,8 +68,7 @@ class Suggestion:
             if quick_cv:
                 loss = self._try(proposal, quick_cv, loss)
             else:
-                self.spec = proposal.added_to(self.spec)
-                self.reasons.append(f"{proposal.step}: {proposal.words}.")
+                self._add(proposal)
         if prepared.target and quick_cv:
             model = default_model(prepared.target.task).method
             rows = f"a sample of {SAMPLE_ROWS:,} training rows" if quick_cv.is_sampled else "the training rows"

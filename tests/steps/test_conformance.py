@@ -14,6 +14,8 @@ from tests.support import customers, run
 NEEDED = {
     "constant": {"value": 1},
     "tfidf": {"columns": ["city"]},
+    "multi_label": {"columns": ["city"], "separator": "o"},
+    "replace": {"columns": ["city"], "pattern": "^(C|O)", "with": "\\1\\1"},
     "map": {"values": {"Cork": "Oslo"}},
     "range": {"columns": ["age"], "max": 60},
     "compare": {"left": "visits", "op": "<", "right": "age"},
@@ -26,6 +28,8 @@ RULES = [
     *(("outliers", {"method": "iqr", "action": action}) for action in ("missing", "flag", "drop_rows")),
     ("impute", {"method": "mean", "by": "city", "indicator": True}),
     ("derive", {"rate": "income / age", "initial": "extract(city, '.')", "days": "joined - '2023-01-01'"}),
+    ("derive", {"place": "concat(upper(coalesce(city, plan)), trim(lower(plan)))", "has_o": "contains(city, 'o')"}),
+    ("derive", {"short": "replace(city, '[aeiou]', '')"}),
     ("encode", {"method": "cyclic", "columns": ["age"], "period": 12}),
     ("encode", {"method": "onehot", "max_levels": 3}),
     ("power", {"method": "quantile", "output_distribution": "normal"}),

@@ -244,12 +244,13 @@ class _Search:
             return bool(_MEAN_LABEL.match(label) or self.is_marked(position)) and _is_statistic(values, parts)
         return self.is_marked(position) and self.covers_the_rest(position)
 
-    def covers_the_rest(self, position: int) -> bool:
+    def covers_the_rest(self, position: int, fewest_columns: int = 1) -> bool:
         """Whether a row is at least the sum of the data rows. An export of the top rows still has the total of all."""
         is_other = self.is_part.copy()
         is_other[position] = False
         values, sums = self.numbers[position], np.nansum(self.numbers[is_other], axis=0)
-        return bool(is_other.any() and (((values >= sums) & (sums > 0)).any() or _equals_where_present(values, sums)))
+        n_covering = np.count_nonzero((values >= sums) & (sums > 0))
+        return bool(is_other.any() and (n_covering >= fewest_columns or _equals_where_present(values, sums)))
 
     def unlabelled_total(self, is_part: Array) -> tuple[int, bool] | None:
         """Find a row that sums all the others whatever it is called, and say whether the evidence is enough."""
@@ -293,7 +294,8 @@ class _Search:
         if _TOTAL_LABEL.fullmatch(label) and (self.is_marked(position) or not _MAY_BE_A_NAME.fullmatch(label)):
             return f"is labelled {quoted(label)}, but its numbers do not sum other rows"
         has_blank = self.grid.row(position).filled < self.shape.filled and self.n_parts > 3
-        if has_blank and self.is_marked(position) and self.is_worth_parsing and self.covers_the_rest(position):
+        most = len(self.summed) // 2 + 1
+        if has_blank and self.is_marked(position) and self.is_worth_parsing and self.covers_the_rest(position, most):
             return "lacks a label and is larger than all other rows together, but is not their sum"
         return None
 

@@ -1,4 +1,4 @@
-"""A number for each level: its rank, its frequency or its mean target."""
+"""Ordinal, frequency and target encoding, which replace each level by a number."""
 
 import math
 from collections.abc import Iterable
@@ -70,9 +70,9 @@ class LevelCodes(Learned):
             for output, target in zip(self.columns[name], targets, strict=True):
                 values = np.empty(len(train))
                 for fold in range(folds.max() + 1):
-                    held = folds == fold
-                    means = _shrunk_means(column.take(~held), target[~held])
-                    values[held] = column.take(held).per_row(means, math.nan)
+                    in_fold = folds == fold
+                    means = _shrunk_means(column.take(~in_fold), target[~in_fold])
+                    values[in_fold] = column.take(in_fold).per_row(means, math.nan)
                 encoded[output] = Column("encoded", values, sources=train.sources_of(name))
             return encoded
 
@@ -107,15 +107,15 @@ def target_vectors(train: Table, context: Context) -> list[Array]:
 
 
 def _shrunk_means(column: Column, target: Array) -> Array:
-    """Each level's mean target, pulled to the overall mean by empirical Bayes: TargetEncoder's `smooth="auto"`."""
+    """Shrink each level's mean target to the overall mean by empirical Bayes, as TargetEncoder's `smooth="auto"`."""
     codes = column.values + 1
     size = len(column.levels) + 1
     counts = np.bincount(codes, minlength=size)
     with np.errstate(invalid="ignore"):
         means = np.bincount(codes, target, size) / counts
         within = np.bincount(codes, (target - means[codes]) ** 2, size) / counts
-        trust = target.var() * counts / (target.var() * counts + within)
-    shrunk: Array = np.where(np.isnan(trust), target.mean(), trust * means + (1 - trust) * target.mean())[1:]
+        weight = target.var() * counts / (target.var() * counts + within)
+    shrunk: Array = np.where(np.isnan(weight), target.mean(), weight * means + (1 - weight) * target.mean())[1:]
     return shrunk
 
 

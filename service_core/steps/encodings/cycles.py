@@ -64,7 +64,7 @@ class Cycles(Learned):
 
 
 def period_of(name: str, context: Context) -> float | None:
-    """A number column's own cycle, if it was read as a time of day."""
+    """Return the period 24 for a number column that was read as a time of day, and otherwise None."""
     schema = context.schemas.get(name)
     return 24 if schema and schema.notation == "h:mm" else None
 

@@ -1,4 +1,4 @@
-"""A 0/1 column for each level, or for each kind of note."""
+"""One-hot encoding of categories, and of the kinds of notes that stood among a column's numbers."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -13,7 +13,7 @@ from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, claim_name, label_column
 
 OTHER = "other"
-_ABSENT = -2  # the code of no row
+_ABSENT = -2  # a code that no row has, for a level that these rows lack
 _MOST_NOTE_FLAGS = 10
 
 
@@ -35,8 +35,14 @@ class Indicators(Document):
 
 
 def indicators_for(name: str, column: Column, max_levels: int, min_frequency: float, taken: set[str]) -> Indicators:
-    counts = column.seen_levels()
-    fewest = min_frequency * len(column.values) if min_frequency < 1 else min_frequency
+    return indicators_for_counts(name, column.seen_levels(), len(column.values), max_levels, min_frequency, taken)
+
+
+def indicators_for_counts(
+    name: str, counts: dict[str, int], n_rows: int, max_levels: int, min_frequency: float, taken: set[str]
+) -> Indicators:
+    """Name an output column for each level, and pool the rarest levels. `taken` holds the names that are in use."""
+    fewest = min_frequency * n_rows if min_frequency < 1 else min_frequency
     kept = [level for level, count in counts.items() if count >= fewest]
     n_outputs = len(kept) if len(kept) == len(counts) else len(kept) + 1
     if n_outputs > max_levels:

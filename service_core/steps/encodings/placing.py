@@ -1,4 +1,4 @@
-"""Putting encoded columns where their source stood, and back."""
+"""Replacing a column by its encoded columns in the same position, and the reverse."""
 
 from collections.abc import Callable, Mapping
 

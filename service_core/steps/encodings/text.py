@@ -1,4 +1,4 @@
-"""Free text as a few numbers: TF-IDF of its character n-grams, reduced by a singular value decomposition."""
+"""Encoding free text by latent semantic analysis: TF-IDF of character n-grams, reduced by a truncated SVD."""
 
 from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, Self
@@ -19,7 +19,7 @@ _MOST_GRAMS = 6_000
 _MOST_CHARACTERS = 5_000
 _MOST_FITTED_TEXTS = 5_000
 _FEW_TEXTS = 200
-_SPREAD = 0.25  # of a typical output, which is then about that of a one-hot column
+_SPREAD = 0.25  # the standard deviation of a typical output, which is about that of a one-hot column
 _DIGITS = 5  # more would only make the pipeline larger
 
 
@@ -29,7 +29,7 @@ class Topics(Document):
     grams: list[int]
     """The buckets, by scikit-learn's `HashingVectorizer`, of the commonest runs of 1 to 4 characters."""
     idf: list[float]
-    """Each one's weight. A text is the vector of (1 + log count) × weight, scaled to length 1."""
+    """Each n-gram's inverse document frequency. A text is the vector of (1 + log count) × idf, scaled to length 1."""
     components: dict[str, list[float]]
     """Each output column's weights on that vector."""
 
@@ -89,7 +89,7 @@ def _hasher() -> Any:
 
 
 def _count(texts: tuple[str, ...]) -> Any:
-    """With an empty last row, which is the one that a gap's code of -1 reads."""
+    """Count the n-grams of each text, and add an empty last row for the code -1 of a missing value."""
     counts = _hasher().transform([*(fold_label(text[:_MOST_CHARACTERS]) for text in texts), ""])
     counts.data = 1 + np.log(counts.data)
     return counts

@@ -1,4 +1,4 @@
-"""What each function and operator does to whole columns. A constant is a column of one row."""
+"""The functions and operators of formulas. Each works on whole columns, and a constant is a column of one row."""
 
 import math
 from collections.abc import Callable
@@ -6,14 +6,12 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from service_core.formats.values.cells import as_text
 from service_core.formats.values.dates import FIRST, LAST, read_date
 from service_core.formats.values.numbers import read_quantity
 from service_core.labels import spelling_key
 from service_core.steps import calendar
+from service_core.steps.formulas import text
 from service_core.table import Array, Column, join_columns
 
 _DAY = 86_400e6
@@ -22,7 +20,7 @@ _KINDS = {"number": "a number", "datetime": "a date"}
 
 
 class Unsuited(Exception):
-    """Arguments that a function cannot take. The message goes on from the function's name."""
+    """A function cannot take these arguments. The message is a sentence without its subject, the function's name."""
 
 
 class UnreadableLabels(Unsuited):
@@ -38,6 +36,7 @@ class Function(NamedTuple):
     run: Callable[..., Column]
     fewest_arguments: int
     most_arguments: float
+    takes_pattern: bool = False  # if so, all arguments after the first must be text in quotes
 
 
 def _described(*columns: Column) -> str:
@@ -45,9 +44,9 @@ def _described(*columns: Column) -> str:
 
 
 def _number(values: Array, *arguments: Column) -> Column:
-    """A gap in gives a gap out, as does a result that is no finite number."""
-    is_gap = reduce(np.logical_or, [argument.missing() for argument in arguments], ~np.isfinite(values))
-    return Column("number", np.where(is_gap, np.nan, values))
+    """Wrap a result as a number column. Missing arguments and results that are not finite give missing values."""
+    is_missing = reduce(np.logical_or, [argument.missing() for argument in arguments], ~np.isfinite(values))
+    return Column("number", np.where(is_missing, np.nan, values))
 
 
 def _date(values: Array) -> Column:
@@ -79,7 +78,7 @@ def _numeric(operation: Any, *given: Column) -> Column:
 
 
 def _with_dates_read(*arguments: Column) -> list[Column]:
-    """Beside a date, labels such as '2024-01-31' are dates."""
+    """If any argument is a date, read the labels among the others, such as '2024-01-31', as dates too."""
     if not any(argument.kind == "datetime" for argument in arguments):
         return list(arguments)
     return [_as_date(argument) if argument.has_levels else argument for argument in arguments]
@@ -106,6 +105,7 @@ def _subtract(left: Column, right: Column) -> Column:
 
 
 def _alike(*arguments: Column) -> list[Column]:
+    """Convert the arguments to one type, or raise `Unsuited`."""
     columns = _with_dates_read(*arguments)
     message = f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
     if any(column.kind == "number" for column in columns):
@@ -159,31 +159,15 @@ def _as_number(column: Column) -> Column:
     return _number(column.per_row([found.with_point if found else math.nan for found in quantities], math.nan))
 
 
-def _length(column: Column) -> Column:
-    text = as_text(column)
-    return _number(text.per_row([len(level) for level in text.levels], math.nan))
-
-
-def _extract(column: Column, pattern: Column) -> Column:
-    """The pattern's first group, or all that it matches. RE2 takes linear time, whatever the pattern."""
-    (expression,) = pattern.levels
-    text = as_text(column)
-    texts = pa.array([*text.levels, ""], pa.large_string())
-    try:
-        is_found = pc.match_substring_regex(texts, expression)
-        found = _first_group(texts, expression)
-    except pa.ArrowInvalid as error:
-        raise Unsuited(f"cannot use this pattern. {error}. The syntax is RE2's, which has no look-around.") from None
-    labels = [label or None for label in pc.if_else(is_found, found, None).to_pylist()[:-1]]
-    return text.relabelled(labels)._replace(kind="category")
-
-
-def _first_group(texts: Any, expression: str) -> Any:
-    whole = f"^(?s:.*?)({expression})(?s:.*)$"
-    try:
-        return pc.replace_substring_regex(texts, whole, r"\2")
-    except pa.ArrowInvalid:
-        return pc.replace_substring_regex(texts, whole, r"\1")
+def _coalesce(*arguments: Column) -> Column:
+    """Take each row's first value that is not missing."""
+    columns = _alike(*arguments)
+    joined = join_columns(columns)
+    ends = np.cumsum([len(column.values) for column in columns])
+    values, *fallbacks = np.split(joined.values, ends[:-1])
+    for fallback in fallbacks:
+        values = np.where(joined.with_values(values).missing(), fallback, values)
+    return joined.with_values(values)
 
 
 def _all(*conditions: Array) -> Array:
@@ -217,6 +201,13 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(_where, 3, 3),
     "missing": Function(lambda column: _number(column.missing()), 1, 1),
     "number": Function(_as_number, 1, 1),
-    "length": Function(_length, 1, 1),
-    "extract": Function(_extract, 2, 2),
+    "coalesce": Function(_coalesce, 2, math.inf),
+    "length": Function(text.length, 1, 1),
+    "lower": Function(text.lower, 1, 1),
+    "upper": Function(text.upper, 1, 1),
+    "trim": Function(text.trim, 1, 1),
+    "concat": Function(text.concat, 2, math.inf),
+    "extract": Function(text.extract, 2, 2, takes_pattern=True),
+    "contains": Function(text.contains, 2, 2, takes_pattern=True),
+    "replace": Function(text.replace, 3, 3, takes_pattern=True),
 }

@@ -1,4 +1,4 @@
-"""A formula's text as a tree. Python's parser gives the tree, of which only a few kinds of node are allowed."""
+"""Parsing a formula into a tree. Python's parser does the work, and only a few kinds of node are accepted."""
 
 import ast
 import re
@@ -81,13 +81,13 @@ def references(node: Node) -> list[Reference]:
 
 
 class _Source(NamedTuple):
-    """Python's parser counts in bytes."""
+    """A formula as UTF-8, because Python's parser gives positions in bytes."""
 
     text: bytes
     indent: int
 
     def masked(self) -> bytes:
-        """Quoted parts become fillers of their length, so that backticks parse and a pattern's backslashes stay."""
+        """Replace quoted parts by filler of the same length, so that backticks parse and backslashes are kept."""
 
         def filler(match: re.Match[bytes]) -> bytes:
             inside = b"_" * (len(match[0]) - 2)

@@ -1,0 +1,39 @@
+"""What matching rows by similarity found."""
+
+from pydantic import Field
+
+from service_core.documents.base import Document
+
+
+class SimilarPair(Document):
+    """Two rows and the similarity of their keys."""
+
+    rows: list[int] = Field(min_length=2, max_length=2)
+    """The two rows' positions in the dataset, from 0."""
+    similarity: float
+    """The cosine similarity, up to 1."""
+    values: list[list[str | None]]
+    """For each of the two rows, its cells in the `key` columns."""
+
+
+class NearDuplicates(Document):
+    """The groups that `duplicates.similarity` formed, and the borderline pairs by which to judge its threshold."""
+
+    key: list[str]
+    """The columns that were compared."""
+    threshold: float
+    """The similarity from which two rows match. If `auto` finds no sign of near-duplicates, it is 1, and rows match
+    only if they are equal apart from case, accents and punctuation."""
+    automatic: bool
+    """Whether the threshold was chosen from the data."""
+    groups: int
+    """The number of groups with two or more rows."""
+    grouped_rows: int
+    """The number of rows in those groups."""
+    largest_group: int
+    """The number of rows in the largest group."""
+    weakest_accepted: list[SimilarPair]
+    """The ten least similar pairs that hold a group together, weakest first. If they differ, raise the threshold."""
+    strongest_rejected: list[SimilarPair]
+    """The ten most similar pairs that are in different groups, strongest first. If they match, lower the threshold.
+    A pair above the threshold was rejected because it would have chained different groups together."""

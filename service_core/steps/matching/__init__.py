@@ -1,0 +1,1 @@
+"""Near-duplicate detection for `duplicates.similarity`: vectors, neighbours, the threshold, and the groups."""

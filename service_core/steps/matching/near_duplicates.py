@@ -1,0 +1,111 @@
+"""Finding the rows of a table that describe the same thing in slightly different words."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from service_core import limits
+from service_core.documents.duplicates import NearDuplicates, SimilarPair
+from service_core.formats.values.cells import as_text
+from service_core.problems import require_at_most
+from service_core.steps.matching.clustering import without_long_chains, without_vague_bridges
+from service_core.steps.matching.neighbours import Pairs, components, nearest_pairs, spanning_tree
+from service_core.steps.matching.threshold import choose_threshold
+from service_core.steps.matching.vectors import MOST_CELL_CHARACTERS, Records, distinct_records, vectorise
+from service_core.table import Array, Column, Table
+
+_SHOWN_PAIRS = 10
+_NUMBER_CHARACTERS = 10  # a typical length for a number or a date, which saves writing them out just to count
+_POINTER = "/spec/duplicates/similarity"
+_NO_PAIRS = Pairs(np.array([], dtype=int), np.array([], dtype=int), np.array([]))
+
+
+class Matches(NamedTuple):
+    first: Array  # for each row, the position of the first row of its group
+    summary: NearDuplicates
+
+
+class _Links(NamedTuple):
+    threshold: float
+    candidates: Pairs  # every pair that was compared, most similar first
+    accepted: Pairs
+
+
+def find_near_duplicates(table: Table, key: list[str], similarity: float | Literal["auto"]) -> Matches:
+    """Group the rows whose `key` columns are at least this similar."""
+    check_size(table, key)
+    records = distinct_records([table[name] for name in key])
+    links = _link(records, similarity)
+    group_of_record = components(links.accepted, len(records)) if len(records) else np.array([], dtype=int)
+    has_key = records.of_row >= 0
+    first = np.arange(len(table))
+    first[has_key] = first[has_key][_first_occurrences(group_of_record[records.of_row[has_key]])]
+
+    sizes = np.bincount(first, minlength=1)
+    weakest = spanning_tree(links.accepted, len(records)) if len(records) else _NO_PAIRS
+    summary = NearDuplicates(
+        key=key,
+        threshold=links.threshold,
+        automatic=similarity == "auto",
+        groups=int((sizes > 1).sum()),
+        grouped_rows=int(sizes[sizes > 1].sum()),
+        largest_group=int(sizes.max()),
+        weakest_accepted=_shown(weakest.take(np.arange(len(weakest.left))[::-1]), table.only(key), records),
+        strongest_rejected=_shown(_between_groups(links.candidates, group_of_record), table.only(key), records),
+    )
+    return Matches(first, summary)
+
+
+def check_size(table: Table, key: list[str]) -> None:
+    """Refuse a table that is too large to match, before any work is done."""
+    fix = "Split the table by a column such as the region, or match exactly by leaving out `similarity`."
+    require_at_most(len(table), limits.SIMILARITY_ROWS, "The number of rows for `similarity`", fix, _POINTER)
+    n_characters = sum(_count_characters(table[name]) for name in key)
+    fix = "Use fewer or shorter `key` columns, or fewer rows."
+    require_at_most(n_characters, limits.SIMILARITY_CHARACTERS, "The number of characters in the keys", fix, _POINTER)
+
+
+def _count_characters(column: Column) -> int:
+    if not column.has_levels:
+        return _NUMBER_CHARACTERS * len(column.values)
+    return int(column.per_row([min(len(level), MOST_CELL_CHARACTERS) for level in column.levels], 0).sum())
+
+
+def _link(records: Records, similarity: float | Literal["auto"]) -> _Links:
+    if len(records) < 2:
+        return _Links(1.0 if similarity == "auto" else similarity, _NO_PAIRS, _NO_PAIRS)
+    vectors = vectorise(records)
+    candidates = nearest_pairs(vectors.matrix)
+    if similarity != "auto":
+        return _Links(similarity, candidates, without_vague_bridges(candidates.at_least(similarity), vectors))
+    threshold = choose_threshold(spanning_tree(candidates, len(records)), records)
+    # Different texts can have the same trigrams, as `1211` and `1121` nearly do. Without evidence, they stay apart.
+    accepted = without_vague_bridges(candidates.at_least(threshold), vectors) if threshold < 1 else _NO_PAIRS
+    return _Links(threshold, candidates, without_long_chains(accepted, vectors, threshold))
+
+
+def _first_occurrences(labels: Array) -> Array:
+    """Return, for each element, the position of the first element with the same label."""
+    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    positions: Array = first[inverse]
+    return positions
+
+
+def _between_groups(pairs: Pairs, groups: Array) -> Pairs:
+    """Keep the most similar pair between each two different groups."""
+    left, right = groups[pairs.left].astype(np.int64), groups[pairs.right]
+    is_first = _first_occurrences(np.minimum(left, right) * len(groups) + np.maximum(left, right)) == np.arange(
+        len(left)
+    )
+    return pairs.take(is_first & (left != right))
+
+
+def _shown(pairs: Pairs, keys: Table, records: Records) -> list[SimilarPair]:
+    """Describe the first few pairs by their source rows and their cells."""
+    shown = []
+    for left, right, similarity in zip(*(array[:_SHOWN_PAIRS] for array in pairs), strict=True):
+        rows = keys.take(np.sort([np.argmax(records.of_row == record) for record in (left, right)]))
+        by_column = [as_text(column).to_list() for column in rows.columns.values()]
+        values = [[cell and cell[:MOST_CELL_CHARACTERS] for cell in cells] for cells in zip(*by_column, strict=True)]
+        shown.append(SimilarPair(rows=rows.index.tolist(), similarity=round(similarity, 4), values=values))
+    return shown
