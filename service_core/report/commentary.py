@@ -1,18 +1,24 @@
 """Sentences that interpret the report's figures, so that no two of them seem to contradict each other."""
 
+import math
 from typing import NamedTuple
 
 from service_core.documents.result import JobResult
-from service_core.documents.scores import ThresholdScores
+from service_core.documents.scores import GroupScores, ThresholdScores
 from service_core.formats.values.cells import cell_text
 from service_core.metrics import METRICS
 from service_core.pipeline.spec import Spec
-from service_core.problems import counted
-from service_core.report.numbers import number, percent
+from service_core.problems import counted, quoted
+from service_core.report.numbers import exact, number, percent
 from service_core.report.wording import and_list, main_metrics, metric_in_sentence
 
 _MIN_F1_GAIN = 0.02  # the best of a dozen thresholds is about this much better by chance
 _SHOWN_FLAGGED = (0.001, 0.8)  # nobody would choose a threshold that flags almost no row, or almost all
+_MIN_GROUP_ROWS = 30  # a smaller group's rates differ from the others' by ten points or more by chance
+_COSTS_ADVICE = (
+    "If you know what each error costs, let that decide: "
+    '`"costs": {"false_positive": 1, "false_negative": 5}` means that a miss costs five false alarms.'
+)
 
 
 class ThresholdAdvice(NamedTuple):
@@ -77,30 +83,66 @@ def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
     """Say what the model's threshold does, which other one may suit better, and how to set it."""
     if not result.cv or not result.cv.thresholds:
         return None
-    threshold = spec.threshold or 0.5
-    scores = {name: result.cv.scores[name].pooled or 0 for name in ("recall", "precision", "f1")}
-    positive = f"{spec.target} = {cell_text(spec.positive_label)}"
+    # Results that version 0.2 stored have their threshold only in the spec.
+    given = spec.threshold if isinstance(spec.threshold, float | int) else 0.5
+    threshold = given if result.threshold is None else result.threshold
+    recall, precision, f1 = (result.cv.scores[name].pooled or 0 for name in ("recall", "precision", "f1"))
     sentences = [
-        f"The model predicts {positive} from a probability of {threshold:.3g}. It then finds "
-        f"{percent(scores['recall'])} of such rows and misses {percent(1 - scores['recall'])}"
-        + (f", and {percent(scores['precision'])} of the rows that it flags are right." if scores["recall"] else ".")
+        f"The model predicts {spec.target} = {cell_text(spec.positive_label)} from a probability of {threshold:.3g}.",
+        f"It then finds {percent(recall)} of such rows and misses {percent(1 - recall)}"
+        + (f", and {percent(precision)} of the rows that it flags are right." if recall else "."),
     ]
-    best = max(result.cv.thresholds, key=lambda row: row.f1 or 0)
-    is_worth_changing = (best.f1 or 0) >= scores["f1"] + _MIN_F1_GAIN
-    if is_worth_changing:
+    best: ThresholdScores | None = None
+    if spec.costs:
         sentences.append(
-            f"To balance misses against false alarms, use {best.threshold:g}: it finds {percent(best.recall)}, and "
-            f'{percent(best.precision)} of its flags are right. Set `"threshold": {best.threshold:g}` in the spec.'
+            f"Keep it: this threshold has the least expected cost when a miss costs {exact(spec.costs.false_negative)} "
+            f"and a false alarm {exact(spec.costs.false_positive)}. Another row may be a little cheaper by chance."
         )
+    elif isinstance(spec.threshold, str):
+        sentences.append(f"It was tuned for the best {metric_in_sentence(spec.threshold)}. {_COSTS_ADVICE}")
     else:
-        sentences.append("No other threshold balances misses and false alarms clearly better, by F1.")
-    sentences.append(
-        "If you know what each error costs, let that decide: "
-        '`"costs": {"false_positive": 1, "false_negative": 5}` means that a miss costs five false alarms.'
-    )
+        best = max(result.cv.thresholds, key=lambda row: row.f1 or 0)
+        if (best.f1 or 0) >= f1 + _MIN_F1_GAIN and best.threshold != threshold:
+            sentences.append(
+                f"To balance misses against false alarms, use {best.threshold:g}: it finds {percent(best.recall)}, and "
+                f'{percent(best.precision)} of its flags are right. Set `"threshold": {best.threshold:g}` in the spec, '
+                'or `"threshold": "f1"` to have it tuned.'
+            )
+        else:
+            best = None
+            sentences.append("No other threshold balances misses and false alarms clearly better, by F1.")
+        sentences.append(_COSTS_ADVICE)
     rows = []
     for row in result.cv.thresholds:
-        tag = "in use" if row.threshold == threshold else "best F1" if row is best and is_worth_changing else ""
+        tag = "in use" if math.isclose(row.threshold, threshold) else "best F1" if row is best else ""
         if tag or _SHOWN_FLAGGED[0] < row.flagged < _SHOWN_FLAGGED[1]:
             rows.append((row, tag))
     return ThresholdAdvice(" ".join(sentences), rows)
+
+
+def on_groups(spec: Spec, result: JobResult) -> dict[str, str]:
+    """Name the groups with the highest and the lowest error rates, for each column of `score_by`."""
+    comments = {}
+    for name, groups in ((result.cv and result.cv.by) or {}).items():
+        large = [group for group in groups if group.rows >= _MIN_GROUP_ROWS]
+        has_rates = any("false_positive_rate" in group.scores for group in groups)
+        metrics = ["recall", "false_positive_rate"] if has_rates else main_metrics(spec)[:1]
+        sentences = [_range_over_groups(large, metric, as_percent=has_rates) for metric in metrics]
+        if len(large) < len(groups):
+            sentences.append(f"Groups of under {_MIN_GROUP_ROWS} rows are too small to compare.")
+        comments[name] = " ".join(filter(None, sentences))
+    return comments
+
+
+def _range_over_groups(groups: list[GroupScores], metric: str, *, as_percent: bool) -> str | None:
+    scores = {group.value: score for group in groups if (score := group.scores[metric]) is not None}
+    if len(scores) < 2:
+        return None
+    show = percent if as_percent else number
+    lowest, highest = min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)
+    if show(scores[lowest]) == show(scores[highest]):
+        return f"The {metric_in_sentence(metric)} is {show(scores[lowest])} in each group."
+    low, high = (
+        f"{show(scores[each])} for {'missing' if each is None else quoted(each)}" for each in (lowest, highest)
+    )
+    return f"The {metric_in_sentence(metric)} runs from {low} to {high}."

@@ -17,6 +17,7 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed
 from service_core.report import charts, commentary, search
 from service_core.report.columns import entries
+from service_core.report.effects import effect_cards, relative_importance
 from service_core.report.numbers import growth, number, percent
 from service_core.report.plot import Plot
 from service_core.report.wording import (
@@ -49,6 +50,7 @@ def _templates() -> Environment:
     )
     templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
     templates.filters |= {"with_code": _with_code, "growth": growth, "in_sentence": metric_in_sentence}
+    templates.globals["relative_importance"] = relative_importance
     return templates
 
 
@@ -78,6 +80,8 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             is_pooled=is_pooled(result),
             positive=None if spec.positive_label is None else cell_text(spec.positive_label),
             plots=plots,
+            effects=effect_cards(spec, result, pipeline, unit),
+            group_comments=commentary.on_groups(spec, result),
             trade_off=trade_off,
             candidates=search.rows(result.search) if result.search else [],
             search_explanation=search.explanation(result.search) if result.search else None,
@@ -94,9 +98,9 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
     )
 
 
-def render_refusal(problem: ProblemDetails, name: str | None = None) -> str:
+def render_refusal(problem: ProblemDetails, name: str | None = None, job_id: str | None = None) -> str:
     """Return the page that a browser gets in place of a report. `name` is the job's file, if the job exists."""
-    return _templates().get_template("refusal.html").render(problem=problem, name=name)
+    return _templates().get_template("refusal.html").render(problem=problem, name=name, job_id=job_id)
 
 
 def _json(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from service_core.report.numbers import exact
 
-LEFT, RIGHT, TOP, BOTTOM = 62, 428, 10, 186
+_BOX = (62, 428, 10, 186)
 _TICKS = 5
 _MARGIN = 0.06
 
@@ -29,12 +29,14 @@ class Axis:
     is_logarithmic: bool = False
 
     @classmethod
-    def of_numbers(cls, title: str, values: Sequence[float], *, are_whole: bool = False) -> "Axis":
+    def of_numbers(
+        cls, title: str, values: Sequence[float], *, are_whole: bool = False, n_ticks: int = _TICKS
+    ) -> "Axis":
         least, greatest = min(values), max(values)
         span = max(greatest - least, 1e-4 * abs(greatest), 1e-300) if greatest or least else 1
         low, high = least - _MARGIN * span, greatest + _MARGIN * span
-        size = 10 ** math.floor(math.log10((high - low) / _TICKS))
-        step = next(size * factor for factor in (1, 2, 5, 10) if (high - low) / (size * factor) <= _TICKS + 1)
+        size = 10 ** math.floor(math.log10((high - low) / n_ticks))
+        step = next(size * factor for factor in (1, 2, 5, 10) if (high - low) / (size * factor) <= n_ticks + 1)
         step = max(step, 1) if are_whole else step
         places = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
         return cls(title, low, high, {place: tick_text(place) for place in places})
@@ -73,15 +75,17 @@ class Plot:
     x_axis: Axis
     y_axis: Axis
     series: Sequence[Series]
-    box: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
+    box: tuple[int, int, int, int] = _BOX  # the left, right, top and bottom of the area inside the axes
 
     def x(self, value: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * self.x_axis.share(value), 1)
+        left, right, _, _ = self.box
+        return round(left + (right - left) * self.x_axis.share(value), 1)
 
     def y(self, value: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * self.y_axis.share(value), 1)
+        _, _, top, bottom = self.box
+        return round(bottom - (bottom - top) * self.y_axis.share(value), 1)
 
     def points(self, series: Series) -> list[tuple[float, float]]:
         if not series.x:
-            return [(LEFT, self.y(series.y[0])), (RIGHT, self.y(series.y[-1]))]
+            return [(self.box[0], self.y(series.y[0])), (self.box[1], self.y(series.y[-1]))]
         return [(self.x(x), self.y(y)) for x, y in zip(series.x, series.y, strict=True)]

@@ -219,3 +219,30 @@ def test_a_printed_run_has_the_verdict_the_bias_and_the_variance():
         f"Variance: {number(parts.variance)}",
     ]
     assert [line for line in lines if line not in repr(job)] == []
+
+
+def test_each_effect_has_a_sentence_on_its_direction():
+    table = customers(600, gaps=0).drop(columns="spend")
+    table["calm"] = -table.pop("visits").round()
+    text = text_of(report(table, {"target": "left", "bias_variance": {"rounds": 2}}))
+    assert re.search(r"ageFrom [\d.]+ to [\d.]+, the probability of left = yes rises", text)
+    assert re.search(r"calmFrom −\d+ to −\d+, the probability of left = yes falls", text)
+    assert "is highest for 'Oslo'" in text
+
+
+@pytest.mark.parametrize(
+    "decision, words",
+    [
+        ({"costs": {"false_positive": 1, "false_negative": 4}}, "from a probability of 0.2. .* a miss costs 4"),
+        ({"threshold": "f1"}, "tuned for the best F1"),
+    ],
+)
+def test_a_chosen_threshold_is_explained_and_not_second_guessed(decision, words):
+    text = text_of(report(customers(), {"target": "left"} | QUICK | decision))
+    assert re.search(words, text) and "in use" in text and "To balance" not in text
+
+
+def test_error_rates_by_group_name_the_extremes():
+    job = run(customers(600), {"target": "left", "score_by": ["plan"]} | QUICK)
+    (low, worst), (high, best) = sorted((group.scores["recall"], group.value) for group in job.result.cv.by["plan"])
+    assert f"recall runs from {low:.0%} for '{worst}' to {high:.0%} for '{best}'" in text_of(job.report())

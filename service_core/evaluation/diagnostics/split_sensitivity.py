@@ -132,6 +132,8 @@ class _Comparison:
 def _dependence_notice(plan: Plan, found: Dependence, comparison: _Comparison | None) -> Notice:
     describe = _groups_notice if found.strategy == "group" else _time_notice
     item = describe(plan, found, comparison)
+    if comparison and plan.parts.leaking_columns:
+        item = item.model_copy(update={"message": f"{item.message} Both scores are without the leaking columns."})
     if plan.split.column and item.severity == "serious":
         # A split can respect groups or time but not both, so the user could never clear this warning.
         return item.model_copy(update={"severity": "warning"})
