@@ -9,7 +9,7 @@ LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" !=
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
 
 .PHONY: run test test-floors test-newest test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
-	bench-nothing-lost bench-matching bench-accuracy openapi lock
+	bench-expectations bench-nothing-lost bench-matching bench-accuracy openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
@@ -68,6 +68,9 @@ bench-bias-variance: $(INSTALLED_DEV)
 
 bench-warnings: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/real_warnings.py $(ARGS)
+
+bench-expectations: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/expectations.py $(ARGS)
 
 bench-nothing-lost: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/nothing_lost.py $(ARGS)

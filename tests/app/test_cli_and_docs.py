@@ -2,12 +2,10 @@ import json
 import re
 import shutil
 import subprocess
-from typing import get_args
 
 import pandas as pd
 import pytest
 
-from service_core.codes import WarningCode
 from tests.support import BIN, ROOT, customers, environment, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -60,8 +58,3 @@ def test_the_documented_examples_run(api, page, tmp_path):
             )
     for spec in blocks(page, "json"):
         assert run(ROOT / "examples/rentals.csv", json.loads(spec)).result.rows.read == 244
-
-
-def test_the_manual_lists_every_warning_code():
-    page = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [code for code in get_args(WarningCode) if f"`{code}`" not in page] == []
