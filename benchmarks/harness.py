@@ -138,3 +138,14 @@ def peak_megabytes(client, action):
         samples.append(used())
         time.sleep(0.01)
     return max(samples) - idle
+
+
+def peak_megabytes_of_command(command, folder):
+    """Run a command, and return the most memory that its process held."""
+    process, peak = psutil.Popen(command, cwd=folder), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    assert process.returncode == 0
+    return peak / 1e6

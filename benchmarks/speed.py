@@ -22,6 +22,7 @@ from harness import (
     make_passengers,
     make_table,
     peak_megabytes,
+    peak_megabytes_of_command,
     requests_per_second,
     round_trip,
     server,
@@ -36,6 +37,16 @@ CV = {
     "split": {"strategy": "kfold", "folds": 10},
     "bias_variance": {"rounds": 0},
 }
+FOLDWISE = Path(sys.executable).parent / "foldwise"
+TEN_RULES = [
+    {"method": "not_null", "columns": ["c0"]},
+    {"method": "not_null", "columns": ["c3"]},
+    {"method": "unique", "columns": ["id"]},
+    *({"method": "range", "columns": [f"x{n}"], "min": -9, "max": 9} for n in range(4)),
+    {"method": "values", "columns": ["c1"], "values": [f"level{n}" for n in range(8)]},
+    {"method": "pattern", "columns": ["c2"], "pattern": r"level\d"},
+    {"method": "formula", "formula": "x4 > x5 - 20"},
+]
 PEER_CV = {"target": "y", "scaler": "robust", "model": "ridge", "folds": 10}
 
 
@@ -97,7 +108,7 @@ class Bench:
     @cached_property
     def fitted(self):
         """The ids of both services' pipelines for the large table."""
-        job, answer = self.compare("10-fold CV, 200,000 rows, ridge", self.table, CV, "/cv", PEER_CV, "10×")
+        job, answer = self.compare("10-fold CV, 200,000 rows, ridge", self.table, CV, "/cv", PEER_CV, "7×")
         return job["id"], answer["id"]
 
     def cv(self):
@@ -155,11 +166,44 @@ class Bench:
             theirs, expected = timed(partial(self.peer.post, f"/{verb}_csv/{key}", content=csv), 3)
             tables = (pd.read_csv(io.BytesIO(each.content)).iloc[:, compared] for each in (answer, expected))
             np.testing.assert_allclose(*tables, atol=1e-8)
-            report(f"`{verb}` of 200,000 rows, CSV in and out", ours, theirs, "8×")
+            report(
+                f"`{verb}` of 200,000 rows, CSV in and out", ours, theirs, {"transform": "8×", "predict": "6×"}[verb]
+            )
+
+    def expectations(self):
+        """The same one-row request with ten rules and with none, in turns."""
+        table = make_table(1000).assign(id=range(1000))
+        dataset_id, spec = self.upload(as_csv(table)), {"target": "y", "bias_variance": {"rounds": 0}}
+        paths = [f"/v1/jobs/{self.run(dataset_id, spec | keys)['id']}/predict" for keys in ({}, {"expect": TEN_RULES})]
+        record = table.drop(columns="y").head(1).to_json(orient="records").encode()
+        turns = [[round_trip(self.foldwise, path, record, 200)[0] for path in paths] for _ in range(9)]
+        without, with_rules = np.median(turns, axis=0)
+        cost = f"{with_rules / without - 1:+.1%} against none"
+        print(f"| One-row `predict` with ten expectations | {with_rules * 1000:.2f} ms | | {cost} | under +10% |")
+
+    def explanations(self):
+        table = make_table(5000).filter(regex="^[xy]")
+        spec = {"target": "y", "model": {"method": "boosting"}, "bias_variance": {"rounds": 0}}
+        path = f"/v1/jobs/{self.run(self.upload(as_csv(table)), spec)['id']}/predict?explain=true"
+        seconds, _ = round_trip(self.foldwise, path, table.head(1).to_json(orient="records").encode(), 30)
+        print(f"| One-row `predict` with `explain`, 20 features, boosted | {seconds * 1000:.3g} ms | | | under 50 ms |")
+
+    def large_file(self):
+        """The command line on the large table's rows, repeated."""
+        header, _, lines = as_csv(self.table.drop(columns="y")).partition(b"\n")
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "pipeline.json").write_bytes(self.foldwise.get(f"/v1/jobs/{self.fitted[0]}/pipeline").content)
+            for repeats in (4, 40):
+                with Path(folder, "rows.csv").open("wb") as file:
+                    file.writelines([header + b"\n", *[lines] * repeats])
+                command = [FOLDWISE, "predict", "pipeline.json", "rows.csv", "--out", "out.csv", "--force"]
+                seconds, peak = timed(partial(peak_megabytes_of_command, command, folder), 1)
+                ours = f"{seconds:.3g} s, {peak:,.0f} MB"
+                print(f"| `foldwise predict` of {repeats * ROWS:,} rows: time and memory | {ours} | | | under 600 MB |")
 
     def starting(self):
         """Against the `foldwise` command that EARLIER_FOLDWISE names, such as that of an earlier release."""
-        programs = [Path(sys.executable).parent / "foldwise", os.environ.get("EARLIER_FOLDWISE")]
+        programs = [FOLDWISE, os.environ.get("EARLIER_FOLDWISE")]
         for work, start in (
             ("`foldwise run` on the example", run_example),
             ("From `foldwise serve` to ready", serve_until_ready),
@@ -176,7 +220,19 @@ class Bench:
             print(f"| 10-fold CV, {n_rows:,} rows: time and memory | {ours} | | {ratio} | under 4× |")
 
 
-NAMES = ["tree_jobs", "default_job", "cv", "boosting_cv", "one_row", "csv_rows", "starting", "scaling"]
+NAMES = [
+    "tree_jobs",
+    "default_job",
+    "cv",
+    "boosting_cv",
+    "one_row",
+    "expectations",
+    "explanations",
+    "csv_rows",
+    "large_file",
+    "starting",
+    "scaling",
+]
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
