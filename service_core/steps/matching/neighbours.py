@@ -11,7 +11,7 @@ _NEIGHBOURS = 20
 _LOWEST_SIMILARITY = 0.1  # pairs below this matter neither as matches nor as background
 _DIGITS = 5  # float32 sums are not more exact than this, and equal records must come out at exactly 1
 # The search visits at most about this many pairs of a record and another record with one of its trigrams.
-_SEARCH_BUDGET = 1_000_000_000
+_SEARCH_BUDGET = 300_000_000
 _FEWEST_SEARCHED_TRIGRAMS = 4
 _BATCH_PAIRS = 100_000
 
@@ -48,7 +48,7 @@ def _rarest_trigrams(matrix: Any) -> Any:
     """Keep as many of each record's rarest trigrams as its share of the search budget allows.
 
     This is prefix filtering: common trigrams cost the most to look up, and say the least about which record is
-    nearest. A table of up to about 20,000 short records keeps them all.
+    nearest. A table of up to about 10,000 short records keeps them all.
     """
     n_records = matrix.shape[0]
     cost = np.bincount(matrix.indices, minlength=matrix.shape[1])[matrix.indices]
