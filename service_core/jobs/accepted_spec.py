@@ -14,7 +14,12 @@ def changed_defaults(accepted: dict[str, Any], resolved: Spec) -> dict[str, Any]
 
     The accepted spec cannot simply be run whole: it sets every key, which would leave `search.auto` nothing to choose.
     """
-    # Validating and dumping again gives both specs today's spelling, so that only real differences remain.
-    then = Spec.model_validate(_BEFORE_THE_KEY_EXISTED | accepted).model_dump(mode="json")
-    now = Spec.model_validate(resolved.model_dump(mode="json")).model_dump(mode="json")
+    then = _in_todays_spelling(_BEFORE_THE_KEY_EXISTED | accepted)
+    now = _in_todays_spelling(resolved.model_dump(mode="json"))
     return {key: value for key, value in then.items() if value != now.get(key)}
+
+
+def _in_todays_spelling(resolved: dict[str, Any]) -> dict[str, Any]:
+    """Validate and dump a resolved spec, so that only real differences between two of them remain."""
+    # A cleaning job on text alone resolves to no features, but a spec may not list none.
+    return Spec.model_validate(resolved | {"features": resolved.get("features") or None}).model_dump(mode="json")

@@ -9,7 +9,7 @@ from service_core.documents.datasets import ReadOptions
 from service_core.jobs.accepted_spec import changed_defaults
 from service_core.jobs.attempt import JobInputs, load_plan
 from service_core.storage.files import Files
-from tests.support import customers
+from tests.support import customers, run
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +59,9 @@ def test_a_models_changed_default_keeps_its_accepted_value(stored):
     accepted = accept(stored, given)
     accepted["model"]["l2_regularization"] = 0.0
     assert spec_that_runs(stored, given, accepted).model.l2_regularization == 0
+
+
+def test_a_cleaning_job_without_any_feature_has_no_changed_defaults():
+    resolved = run(("name\n" + "".join(f"Person {n}\n" for n in range(30))).encode(), {}).spec
+    assert not resolved.features
+    assert changed_defaults(resolved.model_dump(mode="json"), resolved) == {}
