@@ -38,6 +38,9 @@ HALVES = {
         Case("modeldata/lending_club", "Class"),
         Case("AER/CPS1988", "wage"),
         Case("ggplot2/diamonds", "price"),
+        Case("mosaicData/Births", "births", ("date",)),
+        Case("Ecdat/DoctorContacts", "mdu"),
+        Case("nycflights13/weather", "temp", ("dewp", "time_hour")),
     ],
     "reported": [
         Case("AER/HousePrices", "price"),
@@ -52,6 +55,11 @@ HALVES = {
         Case("modeldata/deliveries", "time_to_delivery"),
         Case("modeldata/hotel_rates", "avg_price_per_room", ("arrival_date",)),
         Case("Ecdat/HI", "whi"),
+        Case("modeldata/mlc_churn", "churn"),
+        Case("ggplot2/txhousing", "median", ("volume",)),
+        Case("dplyr/storms", "pressure", ("name",)),
+        Case("Ecdat/BudgetFood", "wfood"),
+        Case("DAAG/nassCDS", "dead", ("injSeverity", "caseid")),
     ],
 }
 THREE_PARTS_UP_TO = 2_000  # rows; a larger table is tested on one third alone
@@ -75,12 +83,12 @@ def kind_of(target):
 
 def loss(actual, predicted):
     """Squared error, or the Brier score as foldwise gives it."""
-    chances = predicted.filter(like="probability=")
-    if chances.empty:
+    probabilities = predicted.filter(like="probability=")
+    if probabilities.empty:
         return np.mean((actual.to_numpy() - predicted.prediction.to_numpy()) ** 2)
-    labels = chances.columns.str.removeprefix("probability=").to_numpy(object)
+    labels = probabilities.columns.str.removeprefix("probability=").to_numpy(object)
     is_class = actual.astype(str).to_numpy(object)[:, None] == labels
-    return ((is_class - chances.to_numpy()) ** 2).sum(axis=1).mean() / (2 if len(labels) == 2 else 1)
+    return ((is_class - probabilities.to_numpy()) ** 2).sum(axis=1).mean() / (2 if len(labels) == 2 else 1)
 
 
 def run_peer(python, folder, case, train, unseen):
