@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -47,9 +48,9 @@ def _set_forked_plan(plan: Plan) -> None:
     _forked_plan = plan
 
 
-def _run_forked(tasks: Wave) -> Outcomes:
+def _run_forked(pickled_tasks: bytes) -> Outcomes:
     outcomes = Outcomes()
-    for task in tasks:
+    for task in pickle.loads(pickled_tasks):
         outcomes |= run_task(_forked_plan, task)
     return outcomes
 
@@ -89,7 +90,9 @@ class FitPool:
             context = multiprocessing.get_context("fork")
             self._pool = ProcessPoolExecutor(self._processes, context, _set_forked_plan, initargs=(self._plan,))
         if self._pool:
-            self._submitted |= {self._pool.submit(_run_forked, chunk): chunk for chunk in _chunks(todo, seconds)}
+            for chunk in _chunks(todo, seconds):
+                # The pool would pickle on another thread, and fail if this one cached a candidate's property meanwhile.
+                self._submitted[self._pool.submit(_run_forked, pickle.dumps(chunk))] = chunk
         else:
             self._waiting += todo
 
