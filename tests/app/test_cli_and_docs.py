@@ -42,13 +42,17 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "(?:bash|python|json)")], ids=lambda page: page.name
 )
 def test_the_documented_examples_run(api, page, tmp_path):
-    """`bash` and `python` blocks run in order, and `json` blocks are specs. `console` blocks are only shown."""
+    """`bash` and `python` blocks run in order, and must print the lines of the `output` blocks.
+
+    `json` blocks are specs for the example table. `console` blocks are only shown.
+    """
     if "curl" in "".join(blocks(page, "bash")) and not shutil.which("curl"):
         pytest.skip("needs curl")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     env = environment(tmp_path) | {"no_proxy": "127.0.0.1"}
     env["PATH"] = f"{BIN}:{env['PATH']}"
     strict = 'set -euo pipefail; curl() { command curl --fail-with-body "$@"; }\n'
+    printed = ""
     for language, command in (("bash", ["bash", "-c"]), ("python", [BIN / "python", "-c"])):
         if script := "".join(blocks(page, language)).replace("127.0.0.1:8000", api.base_url.netloc.decode()):
             script = strict + script if language == "bash" else script
@@ -56,5 +60,8 @@ def test_the_documented_examples_run(api, page, tmp_path):
             assert done.returncode == 0 and '"state":"failed"' not in done.stdout, (
                 done.stdout[-1000:] + done.stderr[-2000:]
             )
+            printed += " ".join(done.stdout.split())
+    shown = [" ".join(line.split()) for block in blocks(page, "output") for line in block.splitlines()]
+    assert [line for line in shown if line not in printed] == [], printed[-3000:]
     for spec in blocks(page, "json"):
         assert run(ROOT / "examples/rentals.csv", json.loads(spec)).result.rows.read == 244
