@@ -40,7 +40,7 @@ test-cluster: $(INSTALLED_DEV)
 test-disk: $(INSTALLED_DEV)
 	unshare --map-root-user --mount $(BIN)/pytest -m disk $(ARGS)
 
-# Needs `chromium` on PATH.
+# Needs `chromium`, and `firefox-esr` or `firefox`, on PATH.
 test-browser: $(INSTALLED_DEV)
 	$(BIN)/pytest -m browser $(ARGS)
 

@@ -60,6 +60,10 @@ def _pipeline_path(using: Job | str, *rest: str) -> str:
     return _path("jobs" if isinstance(using, Job) else "pipelines", using, *rest)
 
 
+def _with_filters(path: str, **filters: str) -> str:
+    return str(httpx.URL(path, params={name: value for name, value in filters.items() if value}))
+
+
 def _new_rows(data: Data | Dataset, params: dict[str, Any]) -> dict[str, Any]:
     """Return the request's arguments for new rows: a stored dataset's id, or any other table as the body."""
     if isinstance(data, Dataset):
@@ -172,9 +176,9 @@ class Client:
     def _uploaded(self, data: Data | Dataset) -> Dataset:
         return data if isinstance(data, Dataset) else self.upload(data)
 
-    def datasets(self) -> Iterator[Dataset]:
-        """Iterate over your stored datasets, the newest first, fetching pages as needed."""
-        return self._items(Dataset, "/v1/datasets")
+    def datasets(self, search: str = "") -> Iterator[Dataset]:
+        """Iterate over your stored datasets, the newest first, or over those whose name contains `search`."""
+        return self._items(Dataset, _with_filters("/v1/datasets", search=search))
 
     def rows(self, dataset: Dataset | str) -> pd.DataFrame:
         """Return the typed rows of `dataset`, a `Dataset` or its id, as a DataFrame."""
@@ -239,9 +243,18 @@ class Client:
         """
         return self._ask(Job, "GET", _path("jobs", job), params={"wait": wait})
 
-    def jobs(self) -> Iterator[Job]:
-        """Iterate over your jobs, the newest first and without their results, fetching pages as needed."""
-        return self._items(Job, "/v1/jobs")
+    def jobs(self, dataset: Dataset | str = "", search: str = "") -> Iterator[Job]:
+        """Iterate over your jobs, the newest first and without their results, fetching pages as needed.
+
+        Parameters
+        ----------
+        dataset : Dataset or str, optional
+            List only the jobs on this dataset.
+        search : str, optional
+            List only the jobs whose name contains this text.
+        """
+        dataset_id = dataset if isinstance(dataset, str) else dataset.id
+        return self._items(Job, _with_filters("/v1/jobs", dataset_id=dataset_id, search=search))
 
     def wait(self, job: Job | str, timeout: float = float("inf")) -> Job:
         """Wait until a job has succeeded.
@@ -302,6 +315,10 @@ class Client:
     def cancel(self, job: Job | str) -> Job:
         """Stop `job`, a queued or running `Job` or its id, and return its new state."""
         return self._ask(Job, "POST", _path("jobs", job, "cancel"))
+
+    def rename(self, record: Dataset | Job, name: str) -> None:
+        """Give `record`, a dataset or a job, a new `name` in the service."""
+        self._send("PATCH", _path("jobs" if isinstance(record, Job) else "datasets", record), json={"name": name})
 
     def delete(self, record: Dataset | Job | NamedPipeline) -> None:
         """Delete `record` from the service: a dataset, a job, or a named pipeline with all of its versions."""

@@ -6,6 +6,7 @@ from typing import IO, TypeVar
 from fastapi import Response
 from starlette.requests import ClientDisconnect
 
+from service_core.documents.resources import Renaming
 from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs import queue
 from service_core.jobs.child import Work
@@ -17,12 +18,12 @@ from service_core.storage.files import Files
 from service_core.storage.tables import dataset_folder
 from service_core.study.profile import build_profile
 
-from ..http.bodies import table_body
-from ..http.queries import ListQuery, PageQuery, UploadQuery
+from ..http.bodies import json_body, table_body
+from ..http.queries import DatasetListQuery, PageQuery, UploadQuery
 from ..http.resources import dataset_json
 from ..http.responses import JSON, StoredTable, json_response, list_response, table_response
 from ..runtime.service import Caller
-from .ingestion import DatasetSlot, Upload, store_upload
+from .ingestion import DatasetSlot, Upload, printable_name, store_upload
 
 T = TypeVar("T")
 _PROFILE_MEMORY_PER_CELL = 32
@@ -58,8 +59,8 @@ async def upload(caller: Caller, query: UploadQuery) -> Response:
     return json_response(dataset, 201, dataset["links"]["self"])
 
 
-async def list_newest(caller: Caller, query: ListQuery) -> Response:
-    page = await caller.query(datasets.list_newest, query.limit, query.before)
+async def list_newest(caller: Caller, query: DatasetListQuery) -> Response:
+    page = await caller.query(datasets.list_newest, query.limit, query.before, query.search, query.sha256)
     return list_response(
         caller.request, [dataset_json(record, caller.prefix) for record in page.records], page.has_more
     )
@@ -67,6 +68,18 @@ async def list_newest(caller: Caller, query: ListQuery) -> Response:
 
 async def show(caller: Caller, dataset_id: str) -> Response:
     return json_response(dataset_json(await caller.query(datasets.find, dataset_id), caller.prefix))
+
+
+async def read_new_name(caller: Caller) -> str:
+    name = printable_name((await json_body(caller.request, Renaming)).name.strip())
+    if not name:
+        raise Problem("invalid_request", "A name needs at least one visible character.", pointer="/name")
+    return name
+
+
+async def rename(caller: Caller, dataset_id: str) -> Response:
+    record = await caller.query(datasets.rename, dataset_id, await read_new_name(caller))
+    return json_response(dataset_json(record, caller.prefix))
 
 
 async def delete(caller: Caller, dataset_id: str) -> None:

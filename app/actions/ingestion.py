@@ -134,10 +134,10 @@ def _store(slot: DatasetSlot, raw: RawTable, options: ReadOptions, name: str | N
     dataset = build_dataset(raw, options)
     save_dataset(slot.files, slot.dataset_id, dataset)
     n_bytes = slot.files.size_of(dataset_folder(slot.dataset_id))
-    return NewDataset(StoredDataset(slot.dataset_id, dataset.summary), n_bytes, _printable(name))
+    return NewDataset(StoredDataset(slot.dataset_id, dataset.summary), n_bytes, printable_name(name))
 
 
-def _printable(name: str | None) -> str | None:
+def printable_name(name: str | None) -> str | None:
     return "".join(filter(str.isprintable, name or ""))[:MAX_NAME_LENGTH] or None
 
 
@@ -190,7 +190,7 @@ def _submission(given: _Envelope, new: NewDataset | None) -> Submission:
     meaning = [given.spec, new.stored.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
     request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
     dataset_id = new.stored.id if new else given.dataset_id or ""
-    return Submission(given.spec, dataset_id, given.test_dataset_id, request_hash, new, _printable(given.name))
+    return Submission(given.spec, dataset_id, given.test_dataset_id, request_hash, new, printable_name(given.name))
 
 
 def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None, n_bytes: int) -> bool:

@@ -23,12 +23,12 @@ from service_core.storage.records import Record
 from service_core.storage.schema import UNFINISHED
 
 from ..http.bodies import form_body, is_multipart, raw_body
-from ..http.queries import JobQuery, ListQuery, SubmitQuery
+from ..http.queries import JobListQuery, JobQuery, SubmitQuery
 from ..http.resources import job_json
 from ..http.responses import JSON, is_small_page, json_page, list_response, writing_work
 from ..runtime.service import Caller
 from . import ingestion
-from .datasets import discard, new_slot, reading_work
+from .datasets import discard, new_slot, read_new_name, reading_work
 from .ingestion import DatasetSlot
 
 _CHECK_MEMORY_PER_CELL = 24
@@ -49,14 +49,19 @@ async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Respons
     return response
 
 
-async def list_newest(caller: Caller, query: ListQuery) -> Response:
-    page = await caller.query(jobs.list_newest, query.limit, query.before)
+async def list_newest(caller: Caller, query: JobListQuery) -> Response:
+    page = await caller.query(jobs.list_newest, query.limit, query.before, query.search, query.dataset_id)
     return list_response(caller.request, [job_json(record, caller.prefix) for record in page.records], page.has_more)
 
 
 async def show(caller: Caller, job_id: str, query: JobQuery) -> Response:
     job = await _until_ended(caller, await caller.query(jobs.find, job_id), query.wait)
     return await _job_response(caller, job, query)
+
+
+async def rename(caller: Caller, job_id: str) -> Response:
+    job = await caller.query(jobs.rename, job_id, await read_new_name(caller))
+    return await _job_response(caller, job, JobQuery(limit=0))
 
 
 async def cancel(caller: Caller, job_id: str) -> Response:

@@ -4,7 +4,6 @@ from functools import partial
 from typing import IO
 
 from fastapi import Response
-from fastapi.responses import HTMLResponse
 
 from service_core.documents.result import JobResult, Sketches
 from service_core.evaluation.comparison import Scored, compare
@@ -13,13 +12,14 @@ from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.pipeline.training_rows import TrainingRows
-from service_core.problems import Problem
-from service_core.report.page import Origin, render_refusal, render_report
-from service_core.storage import jobs
+from service_core.report.page import Origin, render_report
+from service_core.storage import datasets, jobs
+from service_core.storage import review as storage_review
+from service_core.storage.datasets import StoredDataset
 from service_core.storage.outputs import Outputs, read_row_hashes
 
-from ..http.queries import JobDataQuery, PageQuery
-from ..http.responses import JSON, StoredTable, accept_header, as_download, table_response, writing_work
+from ..http.queries import JobDataQuery, PageQuery, ReviewQuery
+from ..http.responses import JSON, StoredTable, as_download, table_response, writing_work
 from ..runtime.service import Caller
 
 
@@ -38,6 +38,22 @@ async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
 async def changes(caller: Caller, job_id: str, query: PageQuery) -> Response:
     outputs = await _outputs(caller, job_id)
     return await table_response(caller, StoredTable(outputs.changes, outputs.n_cells, outputs.name, "changes"), query)
+
+
+async def review(caller: Caller, job_id: str, query: ReviewQuery) -> Response:
+    job = await caller.query(jobs.find, job_id)
+    outputs = Outputs.of(caller.service.files, job)
+    record = await caller.query(datasets.find_if_exists, job.dataset_id)
+    write = partial(_write_review, outputs, StoredDataset.of(record) if record else None, query)
+    return await caller.respond(writing_work(write, outputs.n_cells), is_small=False)
+
+
+def _write_review(
+    outputs: Outputs, dataset: StoredDataset | None, query: ReviewQuery, file: IO[bytes]
+) -> dict[str, str]:
+    page = storage_review.review(outputs, dataset, query.rows, query.column, query.offset, query.limit)
+    file.write(page.model_dump_json().encode())
+    return JSON
 
 
 async def held_out_predictions(caller: Caller, job_id: str, query: PageQuery) -> Response:
@@ -68,13 +84,7 @@ def _write_comparison(sides: list[tuple[Outputs, str, str | None]], file: IO[byt
 
 async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     job = await caller.query(jobs.find, job_id)
-    try:
-        outputs = Outputs.of(caller.service.files, job)
-    except Problem as problem:
-        # Only a browser that opens the link asks for XHTML. It gets the error as a page.
-        if "application/xhtml" not in accept_header(caller.request):
-            raise
-        return HTMLResponse(await caller.in_thread(partial(render_refusal, problem.details)), problem.details.status)
+    outputs = Outputs.of(caller.service.files, job)
     origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)
     write = partial(_write_report, outputs, job.resolved_spec, origin)
     response = await caller.respond(Work(write, 0, "The report", "Use fewer columns"), is_small=False)

@@ -4,18 +4,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from anyio import to_thread
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from service_core.problems import Problem, listed, pointer_to, quoted
+from service_core import limits
+from service_core.field_errors import field_errors_from
+from service_core.formats.readers.records import load_json
+from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any
 
 from ..actions.ingestion import Upload
 from ..runtime.service import Service
 
+Body = TypeVar("Body", bound=BaseModel)
 _MAX_BYTES_IN_MEMORY = 128 << 10
 _WRITE_BYTES = 2 << 20
 _MAX_FIELD_BYTES = 4 << 20
@@ -62,6 +67,21 @@ async def raw_body(request: Request, service: Service) -> AsyncIterator[Upload]:
             spool.buffer += chunk
             await spool.flush_if_full()
         yield await spool.upload(request.headers.get("content-type", ""))
+
+
+async def json_body(request: Request, kind: type[Body]) -> Body:
+    """Read a small JSON body, under any content type."""
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > limits.SPEC_MB * 2**20:
+            raise Problem("too_large", f"The body of this request is limited to {limits.SPEC_MB} MB.", status=413)
+    given = await to_thread.run_sync(load_json, bytes(content))
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), given, kind, ""))
+        raise
 
 
 @dataclass

@@ -7,13 +7,14 @@ import secrets
 import time
 
 from starlette.datastructures import URL, Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service_core.problems import Problem, quoted
 
 from ..runtime.metrics import Metrics
 from ..runtime.settings import Settings
-from .problems import problem_response, shutting_down
+from .problems import problem_response, report_refusal, shutting_down
 from .proxies import public_scope
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
@@ -77,7 +78,7 @@ class RequestMiddleware:
         except Exception as error:
             if status:
                 raise
-            await problem_response(error)(scope, receive, marked_send)
+            await _error_response(error, scope, headers)(scope, receive, marked_send)
         finally:
             seconds = time.perf_counter() - started
             self._metrics.observe(method, getattr(scope.get("route"), "path", "other"), status, seconds)
@@ -109,6 +110,15 @@ class RequestMiddleware:
         if size > self._max_bytes:
             detail = f"The body is over the limit of {self._max_bytes / 2**20:g} MB (FOLDWISE_MAX_UPLOAD_MB)."
             raise Problem("too_large", detail, status=413)
+
+
+def _error_response(error: Exception, scope: Scope, headers: Headers) -> Response:
+    if getattr(scope.get("route"), "name", None) == "get_report":
+        scope["varies_with_accept"] = True
+        # Only a browser that opens the link asks for XHTML.
+        if "application/xhtml" in headers.get("accept", ""):
+            return report_refusal(error, scope["path_params"]["id"])
+    return problem_response(error)
 
 
 def _is_cross_site(headers: Headers, host: str) -> bool:

@@ -1,5 +1,6 @@
 """The OpenAPI document. Routes read their own bodies, so those are described here."""
 
+import keyword
 from typing import Any
 
 from fastapi import FastAPI
@@ -8,8 +9,10 @@ from pydantic.json_schema import models_json_schema
 
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.notices import ProblemDetails
-from service_core.documents.resources import FromJob, RefusedPromotion, ToVersion
+from service_core.documents.resources import FromJob, RefusedPromotion, Renaming, ToVersion
+from service_core.documents.review import SpecBody
 from service_core.documents.tables import TablePage
+from service_core.steps.formulas.functions import FUNCTIONS
 
 from ..actions.ingestion import JobRequest
 from .problems import problem_docs
@@ -31,6 +34,8 @@ Each route has a *Try it out* button. With a file of your own:
 With no file at hand, start at 3: its other examples run as they stand.
 """
 
+# Bodies and responses that no route declares to FastAPI.
+_UNDECLARED_MODELS = (JobRequest, FromJob, ToVersion, Renaming, SpecBody, ProblemDetails, RefusedPromotion, TablePage)
 _BINARY = {"type": "string", "format": "binary"}
 # Without an example, Swagger UI would send the word `string`.
 _FILE = _BINARY | {
@@ -133,6 +138,8 @@ JOB_BODY = _body(
         "multipart/form-data": {"schema": _ref("JobForm")},
     },
 )
+RENAMING_BODY = _body("The new name.", {"application/json": {"schema": _ref("Renaming")}})
+SPEC_BODY = _body("The spec to try.", {"application/json": {"schema": _ref("SpecBody"), "example": {"spec": {}}}})
 PIPELINE_BODY = _body(
     "A job's id with an optional `if_better`, an earlier version's number, or an exported pipeline.",
     {
@@ -180,14 +187,13 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
             license_info={"name": "MIT", "identifier": "MIT"},
             separate_input_output_schemas=False,
         )
-        models = [
-            (model, "validation")
-            for model in (JobRequest, FromJob, ToVersion, ProblemDetails, RefusedPromotion, TablePage)
-        ]
+        models = [(model, "validation") for model in _UNDECLARED_MODELS]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
         schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
         # The client reads a job's spec as plain JSON, so that it need not load the steps.
         schemas["Job"]["properties"]["spec"] = _ref("Spec") | {"description": "The spec with every default filled in."}
+        functions = [name for name in FUNCTIONS if name.isidentifier() and not keyword.iskeyword(name)]
+        schemas["Spec"]["properties"]["derive"]["x-functions"] = sorted(functions)
         _spell_choices_as_enums(schemas)
         _mark_options(document["paths"])
         document["components"]["schemas"] = dict(sorted(schemas.items()))

@@ -2,9 +2,11 @@
 
 import logging
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
@@ -13,6 +15,7 @@ from service_core.codes import ProblemCode
 from service_core.documents.notices import FieldError
 from service_core.jobs.child import describe_bug, internal_error
 from service_core.problems import Problem, pointer_to
+from service_core.report.page import render_refusal
 from service_core.storage.database import OUTAGES, database_unavailable
 from service_core.storage.files import disk_full, is_disk_full
 
@@ -47,6 +50,20 @@ def problem_response(error: Exception) -> Response:
     details = as_problem(error).details
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(details.status)
     return Response(details.model_dump_json(), details.status, headers, PROBLEM_TYPE)
+
+
+def report_refusal(error: Exception, job_id: str) -> Response:
+    """Answer a browser that followed a link to a report with a page that says what to do."""
+    details = as_problem(error).details
+    advice = {
+        401: "This service needs an API key, which a link cannot carry. The workbench asks for it.",
+        404: "No run has this address. It may have been deleted, or the link may be cut short.",
+    }
+    page = render_refusal(details.model_copy(update={"detail": advice.get(details.status, details.detail)}))
+    # The link is relative, so that it works under a proxy's prefix.
+    address = "../../../" if details.status == 404 else f"../../../#run={quote(job_id, safe='')}"
+    link = f'<p><a href="{address}">Open the workbench</a></p></section>'
+    return HTMLResponse(page.replace("</section>", link, 1), details.status, _HEADERS.get(details.status))
 
 
 async def handle_error(request: Request, error: Exception) -> Response:

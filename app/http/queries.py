@@ -9,6 +9,7 @@ from service_core.documents.base import Document
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.new_rows import NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.notices import FieldError
+from service_core.documents.review import RowFilter
 from service_core.documents.tables import Part, Stage
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
@@ -65,6 +66,32 @@ class ListQuery(Options):
     """The most items to return."""
     before: str | None = Field(default=None, pattern="^[0-9a-f]{1,64}$")
     """Start after the item with this id. `next` sets it."""
+    search: str | None = Field(default=None, max_length=MAX_NAME_LENGTH)
+    """List only the items whose name contains this text, in any case."""
+
+
+class DatasetListQuery(ListQuery):
+    sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """List only the datasets with this hash, which have the same columns and values."""
+
+
+class JobListQuery(ListQuery):
+    dataset_id: str | None = Field(default=None, max_length=64)
+    """List only the jobs on this dataset."""
+
+
+class ShortPageQuery(Options):
+    limit: int = Field(default=50, ge=0, le=500)
+    """The most items in the page."""
+    offset: int = Field(default=0, ge=0, le=2**53)
+    """How many items to skip before the page."""
+
+
+class ReviewQuery(ShortPageQuery):
+    rows: RowFilter = "all"
+    """`changed` selects the rows with a changed cell, and `removed` those that the job removed. `all` has both."""
+    column: str | None = None
+    """Count a row as changed only if this column changed."""
 
 
 class ProfileQuery(Options):

@@ -9,7 +9,7 @@ import orjson
 from service_core.storage.records import Record
 
 _OPERATIONS = ("predict", "check", "transform", "inverse_transform")
-_JOB_OUTPUTS = ("data", "pipeline", *_OPERATIONS, "changes", "held_out_predictions", "report")
+_JOB_OUTPUTS = ("data", "pipeline", *_OPERATIONS, "changes", "review", "held_out_predictions", "report")
 
 
 def _timestamp(seconds: float | None) -> dt.datetime | None:
@@ -36,6 +36,7 @@ def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) 
         "test_dataset_id": record.test_dataset_id,
         **{name: _timestamp(getattr(record, name)) for name in ("created_at", "started_at", "finished_at")},
         "spec": orjson.Fragment(record.resolved_spec),
+        "given_spec": orjson.Fragment(record.given_spec),
         "error": record.error and orjson.Fragment(record.error),
         "links": _links(f"{prefix}/v1/jobs/{record.id}", "cancel", *_JOB_OUTPUTS),
         "result": result,

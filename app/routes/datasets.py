@@ -4,11 +4,12 @@ from fastapi import APIRouter, Path, Query, Response
 
 from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, DatasetList
+from service_core.documents.review import DuplicateGroups, Preview
 
-from ..actions import datasets
-from ..http.openapi import TABLE_BODY, table_responses
+from ..actions import datasets, previews
+from ..http.openapi import RENAMING_BODY, SPEC_BODY, TABLE_BODY, table_responses
 from ..http.problems import problem_docs
-from ..http.queries import ListQuery, PageQuery, ProfileQuery, UploadQuery
+from ..http.queries import DatasetListQuery, PageQuery, ProfileQuery, ShortPageQuery, UploadQuery
 from ..runtime.service import CurrentCaller
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
@@ -24,7 +25,7 @@ async def upload_dataset(caller: CurrentCaller, query: Annotated[UploadQuery, Qu
 
 
 @router.get("", response_model=DatasetList)
-async def list_datasets(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_datasets(caller: CurrentCaller, query: Annotated[DatasetListQuery, Query()]) -> Response:
     """List your datasets, the newest first."""
     return await datasets.list_newest(caller, query)
 
@@ -33,6 +34,12 @@ async def list_datasets(caller: CurrentCaller, query: Annotated[ListQuery, Query
 async def get_dataset(id: DatasetId, caller: CurrentCaller) -> Response:
     """Get a dataset's columns, and how its file was read."""
     return await datasets.show(caller, id)
+
+
+@router.patch("/{id}", response_model=Dataset, responses=problem_docs(404, 413), openapi_extra=RENAMING_BODY)
+async def rename_dataset(id: DatasetId, caller: CurrentCaller) -> Response:
+    """Rename a dataset. Its jobs keep their own names."""
+    return await datasets.rename(caller, id)
 
 
 @router.delete("/{id}", status_code=204, responses=problem_docs(404, 409))
@@ -51,3 +58,17 @@ async def get_dataset_data(id: DatasetId, caller: CurrentCaller, query: Annotate
 async def get_profile(id: DatasetId, caller: CurrentCaller, query: Annotated[ProfileQuery, Query()]) -> Response:
     """Summarise a dataset's columns, find its data problems, and suggest a spec that is ready to run."""
     return await datasets.profile(caller, id, query.target)
+
+
+@router.post("/{id}/preview", response_model=Preview, responses=problem_docs(404, 413), openapi_extra=SPEC_BODY)
+async def preview_spec(id: DatasetId, caller: CurrentCaller) -> Response:
+    """Try a spec without running a job: validate it, and get each column's type and role, and the formulas' results."""
+    return await previews.columns(caller, id)
+
+
+@router.post(
+    "/{id}/duplicates", response_model=DuplicateGroups, responses=problem_docs(404, 413), openapi_extra=SPEC_BODY
+)
+async def find_duplicates(id: DatasetId, caller: CurrentCaller, query: Annotated[ShortPageQuery, Query()]) -> Response:
+    """List the groups of rows that a spec's `duplicates` rule finds, to look through before they are merged."""
+    return await previews.duplicates(caller, id, query)

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from service_core.documents.resources import Job, JobList
 
 from ..actions import jobs
-from ..http.openapi import JOB_BODY
+from ..http.openapi import JOB_BODY, RENAMING_BODY
 from ..http.problems import problem_docs
-from ..http.queries import JobQuery, ListQuery, SubmitQuery
+from ..http.queries import JobListQuery, JobQuery, SubmitQuery
 from ..runtime.service import CurrentCaller
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -38,7 +38,7 @@ async def create_job(
 
 
 @router.get("", response_model=JobList)
-async def list_jobs(caller: CurrentCaller, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_jobs(caller: CurrentCaller, query: Annotated[JobListQuery, Query()]) -> Response:
     """List your jobs, the newest first, without their results."""
     return await jobs.list_newest(caller, query)
 
@@ -47,6 +47,12 @@ async def list_jobs(caller: CurrentCaller, query: Annotated[ListQuery, Query()])
 async def get_job(id: JobId, caller: CurrentCaller, query: Annotated[JobQuery, Query()]) -> Response:
     """Get a job's progress and, once it has succeeded, its result."""
     return await jobs.show(caller, id, query)
+
+
+@router.patch("/{id}", response_model=Job, responses=problem_docs(404, 413), openapi_extra=RENAMING_BODY)
+async def rename_job(id: JobId, caller: CurrentCaller) -> Response:
+    """Rename a job. Its report and its downloads take the new name."""
+    return await jobs.rename(caller, id)
 
 
 @router.post("/{id}/cancel", response_model=Job, responses=problem_docs(404))

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
 
 from service_core.documents.checks import BatchCheck, JobComparison
+from service_core.documents.review import Review
 from service_core.pipeline.saved import FittedPipeline
 
 from ..actions import new_rows, outputs, pipelines
@@ -16,6 +17,7 @@ from ..http.queries import (
     JobDataQuery,
     PageQuery,
     PredictQuery,
+    ReviewQuery,
     RowsQuery,
     TransformQuery,
 )
@@ -77,6 +79,12 @@ async def get_changes(id: JobId, caller: CurrentCaller, query: Annotated[PageQue
     Steps that change whole columns, such as scaling, are in the pipeline's parameters instead.
     """
     return await outputs.changes(caller, id, query)
+
+
+@router.get("/review", response_model=Review, responses=problem_docs(404, 409))
+async def review_job_data(id: JobId, caller: CurrentCaller, query: Annotated[ReviewQuery, Query()]) -> Response:
+    """Page through the cleaned table with each row's changes, or through only its changed or removed rows."""
+    return await outputs.review(caller, id, query)
 
 
 @router.get("/held_out_predictions", responses=_STORED)

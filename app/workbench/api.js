@@ -27,20 +27,22 @@ function askForKey() {
   return askingForKey;
 }
 
-export async function send(path, { query = {}, body, method = body ? "POST" : "GET" } = {}) {
+export async function send(path, { query = {}, body, method = body ? "POST" : "GET", signal } = {}) {
   const url = new URL(path, document.baseURI);
   for (const [name, value] of Object.entries(query)) {
     for (const each of [value ?? []].flat()) url.searchParams.append(name, each);
   }
   const key = localStorage.getItem(KEY);
   const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  if (typeof body === "string") headers["Content-Type"] = "application/json";
-  const response = await fetch(url, { method, headers, body }).catch(() => {
+  const isJson = body && !(body instanceof FormData);
+  if (isJson) headers["Content-Type"] = "application/json";
+  const response = await fetch(url, { method, headers, signal, body: isJson ? JSON.stringify(body) : body }).catch(() => {
+    signal?.throwIfAborted();
     throw { detail: "The service did not answer, or the file could not be sent. Check both, and try again.", isPassing: true };
   });
   if (response.status === 401) {
     if (key === localStorage.getItem(KEY)) await askForKey();
-    return send(path, { query, body, method });
+    return send(path, { query, body, method, signal });
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: `The service answered with status ${response.status}.` }));
@@ -54,6 +56,11 @@ export function asForm(file) {
   form.append("file", file);
   return form;
 }
+
+// Ids and names come from the address, so they are escaped.
+export const pathTo = (kind, id, ...rest) => ["v1", kind, encodeURIComponent(id), ...rest].join("/");
+
+export const getJob = (id, options = {}) => ask(pathTo("jobs", id), { ...options, query: { limit: 0, ...options.query } });
 
 // A plain link could not carry the key.
 export async function download(path, options) {

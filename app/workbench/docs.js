@@ -44,7 +44,7 @@ const fixes = () => ({
   wrapComponents: { parameters: withRareOptionsFolded, contentType: keepingItsChoice },
 });
 
-SwaggerUIBundle({
+const ui = SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#swagger-ui",
   plugins: [fixes],
@@ -57,11 +57,15 @@ SwaggerUIBundle({
 });
 
 // Links in the description lead to routes on this page, which it would open in a new tab.
-document.addEventListener("click", (event) => {
+document.addEventListener("click", async (event) => {
   const route = /^#\/([^/]+)\/(\w+)$/.exec(event.target.closest(".info a")?.getAttribute("href") ?? "");
   if (!route) return;
   event.preventDefault();
-  const block = document.getElementById(`operations-${decodeURIComponent(route[1]).replaceAll(" ", "_")}-${route[2]}`);
+  const group = decodeURIComponent(route[1]);
+  // The routes of a collapsed group are not in the page until it is opened.
+  ui.layoutActions.show(["operations-tag", group], true);
+  let block;
+  while (!(block = document.getElementById(`operations-${group.replaceAll(" ", "_")}-${route[2]}`))) await new Promise(requestAnimationFrame);
   if (!block.classList.contains("is-open")) block.querySelector(".opblock-summary-control").click();
   block.scrollIntoView();
 });

@@ -4,21 +4,34 @@ export const $ = (id) => document.getElementById(id);
 
 export function h(tag, properties = {}, ...children) {
   const element = document.createElement(tag);
+  fill(element, ...children);
   for (const [name, value] of Object.entries(properties)) {
+    if (value === undefined) continue;
     if (name.includes("-") || name === "role") element.setAttribute(name, value);
     else element[name] = value;
   }
-  fill(element, ...children);
   return element;
 }
 
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === ""));
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
 }
+
+export const soft = (...children) => h("p", { className: "soft" }, children);
+
+export const button = (label, onclick, className = "") => h("button", { type: "button", className, onclick }, label);
+
+// A small button in a row of a list. Its accessible name says which row it acts on.
+export const rowAction = (label, subject, onclick) => h("button", { type: "button", className: "link", "aria-label": `${label} ${subject}`, onclick }, label);
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export const words = (key) => key.charAt(0).toUpperCase() + key.slice(1).replaceAll("_", " ");
+
+export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export const contains = (text, part) => text.toLowerCase().includes(part.trim().toLowerCase());
 
 export function number(value, digits = 4) {
   if (value === null || value === undefined) return "–";
@@ -26,63 +39,57 @@ export function number(value, digits = 4) {
   return value.toLocaleString("en", isWhole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 
-// Messages mark names with backticks.
-export const withCode = (text = "") => text.split("`").map((piece, n) => (n % 2 ? h("code", {}, piece) : piece));
-
-const placeOf = ({ pointer }) => pointer.startsWith("/spec/") && h("b", {}, `${words(pointer.slice(6).replaceAll("/", " › "))}: `);
-
-export function showError(element, error) {
-  const faults = error?.errors?.length > 1 ? error.errors : [];
-  const list = h("ul", {}, faults.map((fault) => h("li", {}, placeOf(fault), withCode(fault.message))));
-  fill(element, error && h("div", { className: "error" }, faults.length ? list : withCode(error.detail ?? error.message)));
+export function debounced(work, milliseconds = 300) {
+  let timer;
+  return (...given) => {
+    clearTimeout(timer);
+    timer = setTimeout(work, milliseconds, ...given);
+  };
 }
 
-// Runs a part of the page's work, with a status while it lasts and its error in its own place.
-export async function attempt(part, status, work) {
-  showError($(`${part}-error`), null);
-  const line = $(`${part}-status`);
-  if (line) line.textContent = status;
-  try {
-    return await work();
-  } catch (error) {
-    showError($(`${part}-error`), error);
-  } finally {
-    if (line) line.textContent = "";
-  }
+export function searchBox(label, onSearch, value = "") {
+  return h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput: (event) => onSearch(event.target.value) });
 }
 
-export function noticeRow(tag, message, action) {
-  return h("div", { className: `notice ${tag}` }, h("span", { className: "tag" }, tag), h("div", {}, withCode(message)), action);
+// A folded part whose content is built when it is first opened.
+export function folded(summary, build, properties = {}) {
+  const body = h("div", { className: "fold-body" });
+  const ontoggle = () => element.open && !body.hasChildNodes() && fill(body, build());
+  const element = h("details", { className: "fold", ontoggle, ...properties }, h("summary", {}, summary), body);
+  return element;
 }
 
-// Notes are folded away, so that what needs attention stands alone.
-export function noticeList(notices, actionFor = () => null) {
-  const row = (notice) => noticeRow(notice.severity, notice.message, actionFor(notice));
-  const urgent = notices.filter((notice) => notice.severity !== "info").slice(0, 5);
-  const others = notices.filter((notice) => !urgent.includes(notice));
-  return [urgent.map(row), others.length && h("details", {}, h("summary", {}, counted(others.length, "note")), others.map(row))];
+// `links` holds [label, address, whether it is the current one].
+export function tabs(label, links, className = "tabs") {
+  const link = ([text, href, isCurrent]) => h("a", { href, "aria-current": isCurrent ? "page" : undefined }, text);
+  return h("nav", { className, "aria-label": label }, links.filter(Boolean).map(link));
 }
 
-function cell(value, className, digits) {
-  if (value === null) return h("td", { className: `${className} soft` }, "–");
-  if (typeof value !== "number") return h("td", {}, value.replace(/T00:00:00$/, ""));
-  return h("td", { className: "num" }, Number.isInteger(value) ? String(value) : String(Number(value.toPrecision(digits))));
+export function pageHead({ above, title, facts, actions }) {
+  const text = h("div", {}, above && h("p", { className: "above" }, above), h("h1", { tabIndex: -1 }, title), facts && soft(facts));
+  return h("div", { className: "page-head" }, text, actions && h("div", { className: "buttons" }, actions));
 }
 
-export function rowsTable(label, columns, rows, { captions = [], digits = 8 } = {}) {
-  const classes = columns.map((_, n) => (rows.some((row) => typeof row[n] === "number") ? "num" : ""));
-  const head = columns.map((name, n) => h("th", { className: classes[n], scope: "col" }, name, captions[n] && h("small", {}, captions[n])));
-  const body = rows.map((row) => h("tr", {}, row.map((value, n) => cell(value, classes[n], digits))));
-  const table = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
-  return h("div", { className: "scroll", tabIndex: 0, role: "region", "aria-label": label }, table);
+export function snippet(label, text) {
+  const code = h("pre", { tabIndex: 0, role: "region", "aria-label": label }, text);
+  const copy = async ({ target }) => {
+    // Browsers offer the clipboard only on HTTPS and localhost. Elsewhere the text is selected instead.
+    const isCopied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+    if (!isCopied) getSelection().selectAllChildren(code);
+    target.textContent = isCopied ? "Copied" : "Selected";
+    setTimeout(() => (target.textContent = "Copy"), 2000);
+  };
+  return h("div", { className: "snippet" }, h("div", { className: "row" }, h("b", {}, label), rowAction("Copy", label, copy)), code);
 }
 
-export function onFile(zone, input, take) {
-  input.onchange = () => {
+export function dropZone(label, title, hint, take) {
+  const onchange = () => {
     const [file] = input.files;
     input.value = ""; // or the same file could not be chosen again
     if (file) take(file);
   };
+  const input = h("input", { type: "file", "aria-label": label, onchange });
+  const zone = h("label", { className: "drop" }, input, h("b", {}, title), hint && h("span", { className: "soft" }, hint));
   zone.ondragover = (event) => {
     event.preventDefault();
     zone.classList.add("over");
@@ -93,4 +100,5 @@ export function onFile(zone, input, take) {
     zone.classList.remove("over");
     if (event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
   };
+  return zone;
 }

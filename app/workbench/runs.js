@@ -1,165 +1,110 @@
-// Part 3: running a job, reading it, and comparing it with the table's other runs.
+// A table's runs, and how two of them differ.
 
-import { ask, download, send } from "./api.js";
-import { $, attempt, counted, fill, h, noticeRow, number, showError } from "./dom.js";
-import { showPredicting } from "./predict.js";
-import { fixButton, hasBrokenText } from "./spec.js";
-import { current, datasetId, remember } from "./state.js";
+import { go, href, note, reload } from "./address.js";
+import { ask, getJob, pathTo, send } from "./api.js";
+import { askToDelete, askToRename } from "./dialogs.js";
+import { button, contains, fill, h, number, rowAction, searchBox, soft, when, words } from "./dom.js";
+import { differences, storedDraft, storeDraft, tidy } from "./draft.js";
+import { plainTable } from "./grid.js";
+import { load, loading, sentence } from "./messages.js";
 
-const MOST_RUNS = 12;
-const METRICS = { regression: ["rmse", "Typical error", -1], classification: ["roc_auc", "ROC AUC", 1] };
-const finished = new Map();
+const PAGE_SIZE = 15;
+// By metric: its label, and 1 if higher is better.
+export const METRICS = { rmse: ["RMSE", -1], mae: ["Mean absolute error", -1], r2: ["R²", 1], roc_auc: ["ROC AUC", 1], accuracy: ["Accuracy", 1], brier: ["Brier score", -1], cost: ["Cost for each row", -1] };
 
-const getJob = (id, wait = 0) => ask(`v1/jobs/${id}`, { query: { wait, limit: 0 } });
-const isUnfinished = (job) => ["queued", "running"].includes(job.state);
-
-export function startRuns() {
-  $("run").onclick = run;
-  $("cancel").onclick = () => send(`v1/jobs/${current().runningId}/cancel`, { method: "POST" }).catch((error) => showError($("run-error"), error));
+// A run has its table's name until it is renamed, so until then it is called by what it does.
+export function titleOf(job, dataset) {
+  if (job.name && job.name !== dataset?.name) return job.name;
+  return job.spec.target ? `Predicting ${job.spec.target}` : "Cleaning";
 }
 
-export async function showRuns() {
-  $("result").hidden = $("predict").hidden = true;
-  showProgress(null);
-  showError($("run-error"), null);
-  const { jobId, runningId } = current();
-  if (jobId) await attempt("result", "", () => showResult(jobId));
-  if (runningId) await attempt("run", "", () => follow(runningId));
+export function modelOf({ spec, given_spec: given, state }) {
+  if (!spec.target) return "No model";
+  if (!given.search?.auto) return words(spec.model.method);
+  return state === "succeeded" ? `${words(spec.model.method)}, chosen automatically` : "Chosen automatically";
 }
 
-async function run() {
-  if (current().runningId) return;
-  if (hasBrokenText()) return showError($("run-error"), { detail: "Correct the spec's JSON first." });
-  const body = JSON.stringify({ dataset_id: datasetId(), spec: current().spec });
-  $("run").disabled = true;
-  await attempt("run", "Checking the spec…", async () => {
-    const job = await ask("v1/jobs", { query: { wait: 0, limit: 0 }, body });
-    remember({ runningId: job.id });
-    showProgress(job);
-    $("cancel").focus();
-    await follow(job.id);
+// Opens the set-up page with these settings, where the difference from `before` is shown.
+export function editSettings(job, spec = job.given_spec, before = storedDraft(job.dataset_id)?.spec) {
+  storeDraft(job.dataset_id, spec, before && tidy(before));
+  go({ table: job.dataset_id });
+}
+
+export function runActions(job, dataset, afterDelete) {
+  const [path, title] = [pathTo("jobs", job.id), titleOf(job, dataset)];
+  const remove = () => send(path, { method: "DELETE" }).then(afterDelete);
+  return [
+    dataset && rowAction("Use its settings", `from ${title}`, () => editSettings(job)),
+    rowAction("Rename", title, () => askToRename("run", path, title, reload)),
+    rowAction("Delete", title, () => askToDelete(title, "The run's results will be deleted. Its table and named models stay.", remove)),
+  ];
+}
+
+async function scoreOf(job) {
+  const { result } = await getJob(job.id);
+  const metric = result.task === "regression" ? "rmse" : "roc_auc";
+  const score = result.cv?.scores[metric];
+  return score ? `${metric === "rmse" ? "RMSE" : "ROC AUC"} ${number(score.mean ?? score.pooled)}` : "Done";
+}
+
+export function runList(dataset, jobs, place) {
+  if (!jobs.length) return h("section", {}, soft("This table has not been run yet."), h("a", { href: href({ table: dataset.id }) }, "Set up its first run"));
+  const list = h("div");
+  const comparison = h("div");
+  const chosen = (place.compare ?? "").split(",").filter((id) => jobs.some((job) => job.id === id));
+  const scores = new Map();
+  const label = (job) => `#${jobs.length - jobs.indexOf(job)} ${titleOf(job, dataset)}`;
+  const showComparison = () => {
+    for (const box of list.querySelectorAll("input")) box.checked = chosen.includes(box.value);
+    const [later, earlier] = jobs.filter((job) => chosen.includes(job.id));
+    load(fill(comparison), "", () => earlier && compared(earlier, later, label));
+  };
+  const onchange = ({ target }) => {
+    if (target.checked) chosen.push(target.value);
+    if (chosen.length > 2 || !target.checked) chosen.splice(target.checked ? 0 : chosen.indexOf(target.value), 1);
+    note({ compare: chosen.join(",") });
+    showComparison();
+  };
+  const row = (job) => {
+    const hasScore = job.state === "succeeded" && job.spec.target;
+    if (!scores.has(job)) scores.set(job, hasScore ? loading("", () => scoreOf(job)) : h("span", { className: job.state }, job.state === "succeeded" ? "Done" : words(job.state)));
+    const box = h("input", { type: "checkbox", value: job.id, checked: chosen.includes(job.id), "aria-label": `Compare ${label(job)}`, onchange });
+    const name = h("span", { className: "switch" }, jobs.length > 1 && box, h("a", { href: href({ run: job.id }) }, label(job)));
+    return [name, modelOf(job), scores.get(job), when(job.created_at), runActions(job, dataset, reload)];
+  };
+  const showList = (search, count = PAGE_SIZE) => {
+    const found = jobs.filter((job) => contains(`${label(job)} ${modelOf(job)}`, search));
+    const more = found.length > count && button("Show more", () => showList(search, count + PAGE_SIZE));
+    fill(list, found.length ? plainTable("Runs", ["Run", "Model", "Result", "Started", ""], found.slice(0, count).map(row)) : soft("No run matches."), more);
+  };
+  showList("");
+  showComparison();
+  const hint = soft(jobs.length > 1 && "Tick two runs to see how they differ.");
+  return [h("section", { "aria-label": "Runs" }, h("div", { className: "row" }, hint, searchBox("Search the runs", showList)), list), comparison];
+}
+
+function compared(earlier, later, label) {
+  // After a search, the resolved spec holds what was chosen.
+  const changes = differences(tidy(earlier.spec), tidy(later.spec));
+  const settings = changes.length ? plainTable("Settings that differ", ["Setting", label(earlier), label(later)], changes) : soft("Their settings are the same.");
+  const haveScores = [earlier, later].every((job) => job.state === "succeeded" && job.spec.target);
+  return h("section", {}, h("h2", {}, "How they differ"), haveScores && loading("Comparing the scores…", () => pairedScores(earlier, later, label)), settings);
+}
+
+async function pairedScores(earlier, later, label) {
+  const paired = await ask(pathTo("jobs", later.id, "comparison"), { query: { with: earlier.id } }).catch((error) => {
+    if (error.code !== "not_comparable") throw error;
   });
-  showProgress(null);
+  if (!paired) return soft(sentence("Their scores cannot be compared fairly, because they differ in their target, their rows or their folds."));
+  const results = await Promise.all([earlier, later].map(async (job) => (await getJob(job.id)).result));
+  const scoreIn = (result, name) => (paired.paired_by === "fold" ? (result.cv.scores[name].mean ?? result.cv.scores[name].pooled) : result.test.scores[name]);
+  const rows = Object.keys(METRICS).filter((name) => name in paired.scores).map((name) => [METRICS[name][0], ...results.map((result) => number(scoreIn(result, name))), verdict(paired.scores[name], METRICS[name][1])]);
+  return plainTable("Scores", ["Score", label(earlier), label(later), "The later run is"], rows);
 }
 
-function showProgress(job) {
-  $("run").disabled = Boolean(job);
-  $("cancel").hidden = $("progress").hidden = !job;
-  if (!job) return;
-  Object.assign($("progress"), { max: job.progress.total, value: job.progress.done });
-  $("run-status").textContent = job.state === "queued" ? "Waiting for a worker…" : `${counted(job.progress.done, "fit")} done, of at most ${job.progress.total}`;
-}
-
-async function follow(id) {
-  let job;
-  do {
-    try {
-      job = await getJob(id, 0.5);
-    } catch (error) {
-      if (!error.isPassing) {
-        remember({ runningId: null });
-        throw error;
-      }
-      $("run-status").textContent = "The service does not answer. Trying again…";
-      await new Promise((resolve) => setTimeout(resolve, 2000));
-      continue;
-    }
-    if (current().runningId !== id) return; // another table was opened meanwhile
-    showProgress(job);
-  } while (!job || isUnfinished(job));
-  remember({ runningId: null });
-  showProgress(null);
-  if (job.state !== "succeeded") {
-    $("run").focus();
-    throw job.state === "cancelled" ? { detail: "The run was cancelled." } : { detail: `The run failed. ${job.error.detail}` };
-  }
-  await showResult(id);
-  $("result-title").focus({ preventScroll: true });
-  $("result").scrollIntoView();
-}
-
-async function finishedJob(id) {
-  if (!finished.has(id)) finished.set(id, await getJob(id));
-  return finished.get(id);
-}
-
-async function showResult(id) {
-  const job = await finishedJob(id);
-  const report = await (await send(`v1/jobs/${id}/report`)).text();
-  if (job.dataset_id !== datasetId()) return;
-  if (id !== current().jobId) remember({ jobId: id, predictions: null });
-  $("report").srcdoc = report;
-  showAdvice(job.result);
-  const button = (label, path, query) => h("button", { onclick: () => attempt("result", "", () => download(`v1/jobs/${id}/${path}`, { query })) }, label);
-  fill(
-    $("downloads"),
-    h("span", { className: "soft" }, "Download"),
-    button("Cleaned CSV", "data", { stage: "cleaned", format: "csv", bom: true }),
-    button("Cleaned workbook", "data", { stage: "cleaned", format: "xlsx" }),
-    button("Report", "report", { download: true }),
-    button("Pipeline", "pipeline", { download: true }),
-  );
-  $("result").hidden = false;
-  showPredicting(job);
-  await listRuns(job);
-}
-
-function showAdvice({ warnings, bias_variance: parts }) {
-  const serious = warnings.filter((notice) => notice.severity === "serious");
-  const trials = parts?.diagnosis?.trials ?? [];
-  const advice = trials.slice(0, 3).map((trial, n) => {
-    const gain = Math.round(100 * (1 - trial.loss / parts.diagnosis.validation_error));
-    const text = `${parts.diagnosis.advice[n].split(":")[0]}: on the same folds, that lowered the loss by ${gain}%.`;
-    return noticeRow("advice", text, fixButton(trial.change, "Apply"));
-  });
-  fill($("advice"), serious.map((notice) => noticeRow("serious", notice.message, fixButton(notice.fix))), advice);
-}
-
-async function listRuns(shown) {
-  const { items } = await ask("v1/jobs", { query: { limit: 200 } });
-  const own = items.filter((job) => job.dataset_id === shown.dataset_id && job.state === "succeeded").reverse();
-  const first = Math.max(0, own.length - MOST_RUNS);
-  const jobs = await Promise.all(own.slice(first).map((job) => finishedJob(job.id)));
-  if (current().jobId !== shown.id) return;
-  const rows = jobs.map((job, n) => runRow(job, first + n + 1, shown)).reverse();
-  const head = ["Run", "Spec", "Score", "Against the run that is shown"].map((name) => h("th", { scope: "col" }, name));
-  fill($("runs"), jobs.length > 1 && h("table", { className: "runs" }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows)));
-}
-
-function runRow(job, position, shown) {
-  const [metric, label] = METRICS[job.result.task] ?? [];
-  const score = job.result.cv?.scores[metric];
-  const isShown = job.id === shown.id;
-  const onclick = () => attempt("result", "", () => showResult(job.id));
-  const verdict = h("td", { className: "soft" }, isShown && "Shown below");
-  if (!isShown && score && shown.result.cv) comparison(job, shown).then((text) => fill(verdict, text));
-  return h(
-    "tr",
-    { className: isShown ? "shown" : "" },
-    h("td", {}, isShown ? h("b", {}, `Run ${position}`) : h("button", { className: "link", onclick }, `Run ${position}`)),
-    h("td", {}, differences(job, shown)),
-    h("td", {}, score ? `${label} ${number(score.mean ?? score.pooled)}` : "–"),
-    verdict,
-  );
-}
-
-function differences(job, shown) {
-  if (!job.spec.target) return "Cleaning only";
-  const model = `${job.spec.search?.auto ? "auto: " : ""}${job.spec.model.method}`;
-  const keys = Object.keys(job.spec).filter((key) => !["model", "search"].includes(key) && JSON.stringify(job.spec[key]) !== JSON.stringify(shown.spec[key]));
-  if (job.spec.target !== shown.spec.target) return `${model}, for ${job.spec.target}`;
-  return keys.length ? `${model}; differs in ${keys.join(", ").replaceAll("_", " ")}` : model;
-}
-
-async function comparison(job, shown) {
-  const [metric, , sign] = METRICS[job.result.task];
-  try {
-    const { difference, interval } = (await ask(`v1/jobs/${job.id}/comparison`, { query: { with: shown.id } })).scores[metric];
-    if (!difference) return "The same";
-    const direction = `${sign * difference > 0 ? "Better" : "Worse"} by ${number(Math.abs(difference), 2)}`;
-    if (!interval) return direction;
-    return interval[0] * interval[1] > 0 ? `${direction}, beyond chance` : `${direction}, which may be chance`;
-  } catch (error) {
-    return error.code === "not_comparable" ? "Other rows or folds, so not comparable" : error.detail;
-  }
+function verdict({ difference, interval }, sign) {
+  if (!difference) return "The same";
+  const direction = sign * difference > 0 ? "Better" : "Worse";
+  if (!interval) return direction;
+  return interval[0] * interval[1] > 0 ? h("b", { className: direction.toLowerCase() }, `${direction}, beyond chance`) : `${direction}, but that may be chance`;
 }

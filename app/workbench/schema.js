@@ -5,8 +5,19 @@ import { ask } from "./api.js";
 let openapi;
 
 export async function loadSchema() {
-  openapi = await ask("openapi.json");
+  openapi ??= await ask("openapi.json");
 }
+
+let settingNames;
+
+// Whether a word is the name of a reading option, or of a key anywhere in a spec.
+export function isSetting(name) {
+  const namesIn = (fields) => Object.entries(fields).flatMap(([key, schema]) => [key, ...objectsOf(schema).flatMap((each) => Object.keys(each.properties))]);
+  settingNames ??= new Set(openapi ? namesIn({ ...specFields(), ...readingOptions() }) : []);
+  return settingNames.has(name);
+}
+
+export const columnOptions = () => openapi.components.schemas.ColumnOptions.properties;
 
 export const specFields = () => openapi.components.schemas.Spec.properties;
 
@@ -26,6 +37,9 @@ export function variants(schema) {
 export const choicesOf = (schema) => variants(schema).flatMap((each) => each.enum ?? ("const" in each ? [each.const] : []));
 
 export const objectsOf = (schema) => variants(schema).filter((each) => each.properties);
+
+// Whether null is a choice of its own, as "no folds" is, and not just another way to ask for the default.
+export const offersNull = (schema) => (schema.default ?? null) !== null && Boolean(schema.anyOf?.some((each) => each.type === "null"));
 
 export const takesList = (schema) => variants(schema).some((each) => each.type === "array");
 

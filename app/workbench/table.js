@@ -1,95 +1,52 @@
-// Part 1: the file, and how it was read.
+// A table's page: its rows, the settings of the next run, and its earlier runs.
 
-import { asForm, ask } from "./api.js";
-import { $, attempt, counted, fill, h, noticeList, onFile, rowsTable } from "./dom.js";
-import { fieldList } from "./fields.js";
-import { readingOptions } from "./schema.js";
-import { chooseDataset, current, datasetId } from "./state.js";
+import { go, href, reload } from "./address.js";
+import { ask, pathTo } from "./api.js";
+import { columnHeading, columnList } from "./columns.js";
+import { h, pageHead, tabs } from "./dom.js";
+import { Draft, storedDraft, storeDraft } from "./draft.js";
+import { grid, pager, rowNumber } from "./grid.js";
+import { load, noticeList } from "./messages.js";
+import { howRead, rereading } from "./reading.js";
+import { runList } from "./runs.js";
+import { setup } from "./setup.js";
+import { nameOf, runsOf, tableActions } from "./tables.js";
 
-const FORMATS = { delimited: "text", xlsx: "a workbook", parquet: "Parquet", json: "JSON", jsonl: "JSON Lines" };
-const MOST_COLUMNS = 200;
-let lastFile = null;
-let shownFile = null;
-let options = {};
-let onOpened;
+const PAGE_SIZE = 5;
 
-export async function startTable(whenOpened) {
-  onOpened = whenOpened;
-  onFile($("data-drop"), $("data-file"), upload);
-  $("read-again").onclick = () => (lastFile ? upload(lastFile) : $("data-file").click());
-  showOptions();
-  await listEarlier();
-  if (datasetId()) await attempt("data", "Opening…", () => open(datasetId()));
-}
-
-function showOptions() {
-  fill($("reading-fields"), fieldList(readingOptions(), options, (given) => (options = given)));
-}
-
-async function upload(file) {
-  const isAgain = !lastFile || file.name === lastFile.name;
-  // One file's options would misread the next.
-  if (!isAgain) options = {};
-  showOptions();
-  const spec = file === shownFile ? current().spec : undefined;
-  lastFile = file;
-  $("reading").hidden = false;
-  const dataset = await attempt("data", `Reading ${file.name}…`, async () => {
-    const read = await ask("v1/datasets", { query: options, body: asForm(file) }).catch((error) => {
-      throw { ...error, detail: `${file.name} was not read. ${error.detail}` };
-    });
-    shownFile = file;
-    await open(read.id, spec);
-    return read;
-  });
-  $("reading").open = !dataset;
-}
-
-async function open(id, spec) {
-  const dataset = await ask(`v1/datasets/${id}`).catch((error) => {
-    if (error.status === 404) chooseDataset(null);
-    throw error;
-  });
-  const rows = await ask(`v1/datasets/${id}/data`, { query: { limit: 6 } });
-  chooseDataset(id, spec);
-  const shown = dataset.columns.slice(0, MOST_COLUMNS);
-  const captions = shown.map((column) => [column.type, column.unit, column.missing && `${column.missing} missing`].filter(Boolean).join(" · "));
-  fill(
-    $("data-view"),
-    h("p", {}, h("b", {}, dataset.name ?? "Unnamed"), " ", h("span", { className: "soft" }, howRead(dataset))),
-    rowsTable("The first rows", shown.map((column) => column.name), rows.data.map((row) => row.slice(0, MOST_COLUMNS)), { captions }),
-    noticeList(dataset.warnings),
-  );
-  $("data-drop").classList.add("small");
-  $("reading").hidden = false;
-  onOpened(dataset);
-  await listEarlier();
-}
-
-function howRead({ n_rows, columns, read }) {
-  const facts = [
-    `Read as ${FORMATS[read.format]}`,
-    read.sheet && `sheet “${read.sheet}”`,
-    read.encoding && `in ${read.encoding}`,
-    read.delimiter && `split at ${read.delimiter === "\t" ? "tabs" : `“${read.delimiter}”`}`,
-    read.decimal === "," && "with decimal commas",
-    read.header > 1 && `header on line ${read.header}`,
-    read.day_first !== null && (read.day_first ? "days first" : "months first"),
+export async function tablePage(place, signal) {
+  const [dataset, jobs] = await Promise.all([ask(pathTo("datasets", place.table)), runsOf(place.table)]);
+  const showsRuns = place.view === "runs";
+  const head = [
+    pageHead({ above: h("a", { href: "#" }, "Tables"), title: nameOf(dataset), facts: howRead(dataset), actions: tableActions(dataset, reload, () => go({})) }),
+    tabs("This table", [
+      ["Set up a run", href({ table: dataset.id }), !showsRuns],
+      [`Runs (${jobs.length})`, href({ table: dataset.id, view: "runs" }), showsRuns],
+    ]),
   ];
-  return `${counted(n_rows, "row")}, ${counted(columns.length, "column")}. ${facts.filter(Boolean).join(", ")}.`;
+  if (showsRuns) return [head, runList(dataset, jobs, place)];
+  // In another tab or browser, the settings start from those of the last run.
+  const stored = storedDraft(dataset.id);
+  const draft = new Draft(dataset, stored?.spec ?? jobs[0]?.given_spec ?? {}, signal);
+  if (stored) storeDraft(dataset.id, stored.spec);
+  return [head, await dataSection(draft), setup(draft, stored?.before)];
 }
 
-async function listEarlier() {
-  const { items } = await ask("v1/datasets", { query: { limit: 30 } });
-  const others = items.filter((dataset) => dataset.id !== datasetId());
-  const option = (dataset) => {
-    const when = new Date(dataset.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-    return h("option", { value: dataset.id }, `${dataset.name ?? "Unnamed"} · ${when}`);
-  };
-  const onchange = (event) => {
-    lastFile = shownFile = null;
-    attempt("data", "Opening…", () => open(event.target.value));
-  };
-  const first = h("option", { value: "" }, "Open an earlier file…");
-  fill($("earlier-files"), others.length && h("select", { "aria-label": "Earlier files", onchange }, first, others.map(option)));
+async function dataSection(draft) {
+  const { dataset } = draft;
+  const rows = h("div");
+  const headings = dataset.columns.map((column) => columnHeading(draft, column));
+  const showRows = (offset) => load(rows, "", async () => {
+    const page = await ask(pathTo("datasets", dataset.id, "data"), { query: { limit: PAGE_SIZE, offset } });
+    pages.update(offset, page.total);
+    const numbered = page.data.map((values, n) => ({ number: rowNumber(dataset, page.index[n]), values }));
+    return grid("The table as it was read", page.columns, numbered, { heading: (_, n) => headings[n] });
+  });
+  const pages = pager(PAGE_SIZE, "row", showRows);
+  await showRows(0);
+  const { readWith, element: options } = rereading(dataset, (again) => {
+    storeDraft(again.id, draft.spec);
+    go({ table: again.id });
+  });
+  return h("section", { "aria-label": "The data" }, rows, pages, noticeList(dataset.warnings, { dataset, readWith }), columnList(draft), options);
 }

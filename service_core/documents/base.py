@@ -5,10 +5,14 @@ import inspect
 import sys
 from functools import cache
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, WithJsonSchema
 from pydantic_core import CoreSchema
+
+# Strings with a meaning that the schema states, so that a form can offer the dataset's columns for them.
+ColumnName = Annotated[str, WithJsonSchema({"type": "string", "x-holds": "column"})]
+Formula = Annotated[str, WithJsonSchema({"type": "string", "x-holds": "formula"})]
 
 
 class Document(BaseModel):

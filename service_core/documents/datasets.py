@@ -58,6 +58,9 @@ class ReadReport(Document):
     """The extra missing markers that were asked for."""
     skipped_rows: int = 0
     """How many lines were skipped as titles, blanks, comments, totals or notes."""
+    row_numbers: list[list[int]] | None = optional()
+    """How a spreadsheet numbers the rows, as pairs of a row's position and its number. Numbers rise by one until the
+    next pair. Absent for formats without lines, and past 1,000 pairs."""
 
 
 ColumnType = Literal["number", "category", "datetime", "text"]

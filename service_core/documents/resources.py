@@ -68,6 +68,8 @@ class Job(Document):
     """When it ended."""
     spec: dict[str, Any]
     """The spec with every default filled in."""
+    given_spec: dict[str, Any] = {}
+    """The spec as it was sent."""
     error: ProblemDetails | None
     """The problem that made the job fail, or null."""
     links: dict[str, str]
@@ -158,6 +160,13 @@ class ToVersion(Document):
 
     version: int = Field(ge=1, le=2**31 - 1, strict=True)
     """The version's number."""
+
+
+class Renaming(Document):
+    """A new name for a dataset or a job."""
+
+    name: str = Field(min_length=1, max_length=200)
+    """The name."""
 
 
 class Health(Document):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from service_core.documents.base import optional
+from service_core.documents.base import ColumnName, optional
 from service_core.models.base import Fitted, Link, Model, link_for, through_link
 from service_core.models.tree_arrays import OneTree, TreeArrays, join_trees, sum_in_order
 from service_core.problems import Problem
@@ -177,7 +177,7 @@ class Boosting(Model):
     """The maximum number of bins that a column is divided into."""
     early_stopping: bool | None = optional()
     """Stop when a tenth of the training rows, set aside, no longer improves. Default: on over 10,000 rows."""
-    monotone: dict[str, Literal["increasing", "decreasing"]] | None = optional()
+    monotone: dict[ColumnName, Literal["increasing", "decreasing"]] | None = optional()
     """Features in which the prediction may only rise, or only fall. For two classes, the prediction is the probability
     of the positive class."""
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from service_core.documents.analysis import Loss
-from service_core.documents.base import Document, optional
+from service_core.documents.base import ColumnName, Document, optional
 from service_core.metrics import METRICS
 from service_core.table import Array
 
@@ -33,7 +33,7 @@ class Split(Document):
     stratify: bool | None = optional()
     """Whether every part gets the same distribution of the target. Default: true for classification. For regression,
     the target's quantile bins are used."""
-    column: str | None = optional()
+    column: ColumnName | None = optional()
     """The column that holds the groups or the times."""
     gap: int | None = optional(ge=0, le=10**9)
     """For `time`, the number of distinct times that are left out between the training rows and the scored rows."""

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from service_core import limits
-from service_core.documents.base import Document, optional
+from service_core.documents.base import ColumnName, Document, Formula, optional
 from service_core.documents.datasets import ColumnType
 from service_core.documents.notices import FieldError
 from service_core.documents.scores import Costs
@@ -118,18 +118,18 @@ class _Keys(Document):
 
 
 class _BeforeFitting(_Keys):
-    target: str | None = None
+    target: ColumnName | None = None
     """The column to predict. Without one, the job only cleans the table and fits the steps."""
     task: Literal["regression", "classification"] | None = None
     """The kind of prediction. Default: classification if the target has labels or two distinct values, and otherwise
     regression."""
-    features: list[str] | None = Field(default=None, min_length=1)
+    features: list[ColumnName] | None = Field(default=None, min_length=1)
     """The columns to learn from. Default: every column, derived ones included, except identifiers and free text."""
     columns: dict[str, ColumnOptions] = Field(default={})
     """Options that override how a column is read and used, by column name."""
     clean: OneOrMore[CleanRule] = CleanRule(method="labels")
     """Rules that repair values. Default: labels that differ only in case, spacing or character width are merged."""
-    derive: dict[str, str] = Field(default={}, max_length=limits.FORMULAS)
+    derive: dict[str, Formula] = Field(default={}, max_length=limits.FORMULAS)
     """New columns by formula, in order, such as `{"age": "sold - built"}`. New rows get them too."""
     duplicates: Duplicates = Duplicates()
     """What to do with repeated rows."""
@@ -220,7 +220,7 @@ class Spec(_FittedSteps, _BeforeFitting):
     probability on out-of-fold predictions. Default: the likelier class is predicted."""
     costs: Costs | None = optional()
     """For two classes, what each kind of error costs. It sets the threshold, and adds the metric `cost`."""
-    score_by: list[str] | None = Field(default=None, min_length=1, max_length=20)
+    score_by: list[ColumnName] | None = Field(default=None, min_length=1, max_length=20)
     """Columns to break the out-of-fold scores down by."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """The random seed. The same data, spec and seed give the same result."""

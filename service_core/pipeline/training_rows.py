@@ -6,8 +6,9 @@ test whether a known person was in the training data.
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from service_core.row_warnings import AffectedRows
 from service_core.steps.duplicates import repeats_are_ordinary
 from service_core.table import Array, Column, Table
 
-# Columns identify the rows if at most this share of the training rows equal another one in all of them.
-_MAX_REPEATED_SHARE = 0.01
+# Columns identify a row if an unseen row has at most this probability of equalling a training row in all of them.
+_RARE_CHANCE = 0.01
+_MAX_CHANCE = 0.6  # past this, leaving out the matching rows would leave too few, and untypical ones
 _SIGNIFICANCE = 0.01  # at which a number of matching rows counts as more than chance
 # Saving and reading a file can change the last digits of a decimal. Dropping 20 of 52 bits keeps nine digits.
 _DROPPED_BITS = np.uint64(20)
@@ -30,7 +32,7 @@ _MISSING = np.uint64(2**64 - 1)
 
 @dataclass(frozen=True)
 class TrainingRows:
-    columns: list[str]  # those that were hashed; empty if even whole rows repeat by chance
+    columns: list[str]  # those that were hashed; empty if most rows repeat by chance
     hashes: Array  # sorted and distinct
     chance: float  # the probability that an unseen row equals a training row anyway
     test_rows_seen: list[int]  # the rows of the job's own test dataset that were trained on
@@ -45,18 +47,36 @@ class TrainingRows:
         sent = [column for column in pipeline.inputs if column.name not in (pipeline.derive or {})]
         with_ids = inputs + [column.name for column in sent if column.role == "id"]
         without_target = inputs + [column.name for column in sent if column.role != "target"]
-        choices = (inputs, with_ids, without_target, without_target + [column.name for column in sent])
-        for columns in dict.fromkeys(tuple(dict.fromkeys(choice)) for choice in choices):
-            hashes, first, counts = np.unique(hash_rows(train, columns), return_index=True, return_counts=True)
-            # The share of rows that have a twin estimates how often a new row will have one (Good, 1953).
-            repeated_share = float(counts[counts > 1].sum() / len(train))
-            if repeated_share > _MAX_REPEATED_SHARE and repeats_are_ordinary(train.only(columns).take(first)):
-                continue
-            seen = []
-            if separate_test is not None and separate_test.columns.keys() >= set(columns):
-                seen = separate_test.index[_are_among(hash_rows(separate_test, columns), hashes)].tolist()
-            return cls(list(columns), hashes, min(repeated_share, _MAX_REPEATED_SHARE), seen)
-        return cls([], np.empty(0, np.uint64), 1.0, [])
+        whole = without_target + [column.name for column in sent]
+        choices = dict.fromkeys(tuple(dict.fromkeys(names)) for names in (inputs, with_ids, without_target, whole))
+        hashed = []
+        for columns in choices:
+            hashed.append(cls._of_columns(train, list(columns)))
+            if hashed[-1].chance <= _RARE_CHANCE:
+                return hashed[-1]._with_test_rows(separate_test)
+        # No columns identify a row. Many training rows in a batch still show as far more matches than chance gives.
+        usable = [
+            each for each in hashed if each.chance <= _MAX_CHANCE and len(each.columns) >= len(set(without_target))
+        ]
+        return usable[0]._with_test_rows(separate_test) if usable else cls([], np.empty(0, np.uint64), 1.0, [])
+
+    @classmethod
+    def _of_columns(cls, train: Table, columns: list[str]) -> "TrainingRows":
+        hashes, first, counts = np.unique(hash_rows(train, columns), return_index=True, return_counts=True)
+        # The share of rows that have a twin estimates how often a new row will have one (Good, 1953). Two standard
+        # errors are added, in which twins count in pairs.
+        n_repeated = int(counts[counts > 1].sum())
+        chance = (n_repeated + 2 * math.sqrt(2 * n_repeated)) / len(train)
+        if chance > _RARE_CHANCE and not repeats_are_ordinary(train.only(columns).take(first)):
+            chance = _RARE_CHANCE  # the repeats are copies, and say nothing about chance
+        return cls(columns, hashes, chance, [])
+
+    def _with_test_rows(self, test: Table | None) -> "TrainingRows":
+        return (
+            self
+            if test is None
+            else replace(self, test_rows_seen=test.index[find_overlap(self, test).is_seen].tolist())
+        )
 
     def to_bytes(self) -> bytes:
         header = {"columns": self.columns, "chance": self.chance, "test_rows_seen": self.test_rows_seen}
@@ -132,7 +152,7 @@ def _matching_rows(training_rows: TrainingRows | None, rows: Table) -> Overlap:
     if training_rows is None:
         return Overlap(none, "the pipeline was loaded from an export, or fitted before foldwise 0.3")
     if not training_rows.columns:
-        return Overlap(none, "different rows of this table are often equal by chance. Train with an id column")
+        return Overlap(none, "different rows of this table are mostly equal by chance. Train with an id column")
     if absent := [name for name in training_rows.columns if name not in rows.columns]:
         return Overlap(none, f"it takes {listed(absent)} to tell the rows apart, which this batch lacks")
     return Overlap(_are_among(hash_rows(rows, training_rows.columns), training_rows.hashes))

@@ -14,7 +14,7 @@ from pydantic_core import CoreSchema
 
 from service_core.codes import WarningCode
 from service_core.documents.analysis import TrainingCurve
-from service_core.documents.base import Document, optional
+from service_core.documents.base import ColumnName, Document, optional
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice, Severity
 from service_core.problems import Problem, listed, notice, quoted
@@ -67,7 +67,7 @@ class Method(Document):
 
     method: str
     """The method."""
-    columns: list[str] | None = optional(min_length=1)
+    columns: list[ColumnName] | None = optional(min_length=1)
     """The columns to cover. Default: every feature that the method suits and no other rule names."""
 
     @model_validator(mode="before")

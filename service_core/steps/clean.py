@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from service_core import limits
-from service_core.documents.base import optional
+from service_core.documents.base import ColumnName, optional
 from service_core.formats.values.dates import read_date
 from service_core.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
@@ -227,7 +227,7 @@ class CleanRule(Method):
     """`labels` gives variants in case, spacing and width their commonest spelling. Unless it names its
     `columns`, it spares short labels such as AA and Aa, and columns with case inside words. `map` replaces whole
     values, and `replace` the matches of a pattern. `range` and `compare` state what must be true."""
-    columns: list[str] | None = optional(min_length=1)
+    columns: list[ColumnName] | None = optional(min_length=1)
     """The columns to cover. Default: the features that the method suits."""
     values: dict[str, str | None] = optional()
     """`map`: what each value becomes. Null makes it missing."""
@@ -242,11 +242,11 @@ class CleanRule(Method):
     """`range`: the least allowed number, or ISO date."""
     max: float | str | None = optional()
     """`range`: the greatest allowed number, or ISO date."""
-    left: str = optional()
+    left: ColumnName = optional()
     """`compare`: the column on the left."""
     op: Comparison = optional()
     """`compare`: the relation that good rows satisfy."""
-    right: str = optional()
+    right: ColumnName = optional()
     """`compare`: the column on the right."""
     action: Literal["missing", "clip", "drop_rows"] = optional()
     """`range`, `compare`: what to do with a violation. Default `missing`; `clip` is only for `range`."""

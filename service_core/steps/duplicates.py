@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from service_core.documents.base import Document, optional
+from service_core.documents.base import ColumnName, Document, optional
 from service_core.documents.duplicates import NearDuplicates
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import cell_text
@@ -44,7 +44,7 @@ class Duplicates(Document):
     """`auto` drops a copy only if an identifier repeats with it, and keeps likely copies in one fold, as `group` does.
     With `similarity`, it means `group`. `merge` makes one row for each `key`, from each column's commonest value, or
     the last one on a tie."""
-    key: list[str] | None = optional(min_length=1)
+    key: list[ColumnName] | None = optional(min_length=1)
     """The columns that identify a row. Default: all of the file's columns."""
     similarity: Literal["auto"] | Annotated[float, Field(ge=0.1, le=1, strict=True)] | None = optional()
     """Rows whose `key` columns are at least this similar are duplicates, by the cosine of their trigram TF-IDF

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from service_core import limits
-from service_core.documents.base import optional
+from service_core.documents.base import ColumnName, Formula, optional
 from service_core.formats.values.cells import Cells, as_text, cell_text
 from service_core.formats.values.dates import read_date
 from service_core.formats.values.numbers import read_quantity
@@ -102,7 +102,7 @@ class ExpectRule(Method):
 
     method: Literal["not_null", "unique", "range", "values", "pattern", "formula", "row_count"]
     """What is expected. `unique` is over the listed columns together. `row_count` is tested by jobs and `check`."""
-    columns: list[str] | None = optional(min_length=1)
+    columns: list[ColumnName] | None = optional(min_length=1)
     """The columns to test. A row fails if any of them does."""
     min: float | str | None = optional()
     """`range`: the lowest allowed number or ISO date. `row_count`: the fewest rows."""
@@ -112,7 +112,7 @@ class ExpectRule(Method):
     """`values`: the allowed values. Labels match whatever their case and spacing."""
     pattern: str = optional(max_length=limits.FORMULA_CHARACTERS)
     """`pattern`: a regular expression in RE2's syntax that must match the whole cell, as it is written."""
-    formula: str = optional()
+    formula: Formula = optional()
     """`formula`: a condition such as `end >= start`, in the language of `derive`."""
     tolerance: float = optional(ge=0, lt=1)
     """The share of the rows that may fail. Default 0."""

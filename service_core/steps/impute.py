@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from service_core import limits
-from service_core.documents.base import Document, optional
+from service_core.documents.base import ColumnName, Document, optional
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.dates import read_date
 from service_core.problems import require_at_most
@@ -165,7 +165,7 @@ class ImputeRule(Rule):
     `drop_rows` drops the training rows that have a missing value, and gives all other rows the median or the mode."""
     indicator: bool = optional()
     """Add a 0/1 column `<name>_missing` for each column that the rule names, or that has missing values in training."""
-    by: str | None = optional()
+    by: ColumnName | None = optional()
     """`mean`, `median`, `mode`: take the statistic within each value of this column."""
     value: float | str = optional()
     """`constant`: a number for number columns, a label for categories, or an ISO date for dates."""

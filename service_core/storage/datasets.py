@@ -59,8 +59,22 @@ def find(engine: sa.Engine, owner: str, dataset_id: str) -> Record:
     return records.find(engine, datasets, owner, dataset_id)
 
 
-def list_newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
-    return records.list_newest(engine, datasets, owner, limit, before)
+def find_if_exists(engine: sa.Engine, owner: str, dataset_id: str) -> Record | None:
+    with engine.connect() as connection:
+        return connection.execute(datasets.select().where(is_owned(datasets, owner, dataset_id))).first()
+
+
+def list_newest(
+    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, sha256: str | None
+) -> RecordPage:
+    has_hash = datasets.c.summary.contains(f'"sha256":"{sha256}"') if sha256 else sa.true()
+    return records.list_newest(
+        engine, datasets, owner, limit, before, records.name_contains(datasets, search), has_hash
+    )
+
+
+def rename(engine: sa.Engine, owner: str, dataset_id: str, name: str) -> Record:
+    return records.rename(engine, datasets, owner, dataset_id, name)
 
 
 def insert(connection: sa.Connection, owner: str, new: NewDataset) -> Record:

@@ -36,8 +36,15 @@ def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
     return job
 
 
-def list_newest(engine: sa.Engine, owner: str, limit: int, before: str | None) -> RecordPage:
-    return records.list_newest(engine, jobs, owner, limit, before)
+def list_newest(
+    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, dataset_id: str | None
+) -> RecordPage:
+    of_dataset = jobs.c.dataset_id == without_nul(dataset_id) if dataset_id else sa.true()
+    return records.list_newest(engine, jobs, owner, limit, before, records.name_contains(jobs, search), of_dataset)
+
+
+def rename(engine: sa.Engine, owner: str, job_id: str, name: str) -> Record:
+    return records.rename(engine, jobs, owner, job_id, name)
 
 
 def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Record | None:

@@ -75,25 +75,26 @@ class Outputs:
     def document(self, name: Literal["result", "pipeline", "sketches"]) -> bytes:
         return self.files.get(f"{self.folder}/{name}.json")
 
-    def _key(self, name: str) -> str:
+    def key(self, name: str) -> str:
+        """Return the key of one of the job's tables in the file store."""
         return f"{self.folder}/{name}.parquet"
 
     def changes(self, start: int, stop: int | None) -> RowPage:
-        rows, total = load_page(self.files, self._key("changes"), start, stop)
+        rows, total = load_page(self.files, self.key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
 
     def workbook_extras(self) -> WorkbookExtras:
-        changes = changes_in_cleaned(load_table(self.files, self._key("changes")))
+        changes = changes_in_cleaned(load_table(self.files, self.key("changes")))
         schemas = Sketches.model_validate_json(self.document("sketches")).measured
         return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
 
     def predictions(self, start: int, stop: int | None) -> RowPage:
         if not self.has_target:
             raise no_target()
-        return load_page(self.files, self._key("predictions"), start, stop)
+        return load_page(self.files, self.key("predictions"), start, stop)
 
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> RowPage:
-        train, test = self._key(f"train_{stage}"), self._key(f"test_{stage}")
+        train, test = self.key(f"train_{stage}"), self.key(f"test_{stage}")
         if part == "test":
             return (
                 load_page(self.files, test, start, stop)

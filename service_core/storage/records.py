@@ -50,8 +50,24 @@ def find(engine: sa.Engine, table: sa.Table, owner: str, record_id: str) -> Reco
     return record
 
 
-def list_newest(engine: sa.Engine, table: sa.Table, owner: str, limit: int, before: str | None) -> RecordPage:
-    query = table.select().where(table.c.owner == owner).order_by(table.c.id.desc()).limit(limit + 1)
+def rename(engine: sa.Engine, table: sa.Table, owner: str, record_id: str, name: str) -> Record:
+    update = table.update().where(is_owned(table, owner, record_id)).values(name=name).returning(table)
+    with engine.begin() as connection:
+        record = connection.execute(update).first()
+        if record is None:
+            raise not_found_with_hint(connection, table, owner, record_id)
+    return record
+
+
+def name_contains(table: sa.Table, text: str | None) -> sa.ColumnElement[bool]:
+    """Match part of a name in any case. SQLite ignores the case of ASCII letters only."""
+    return table.c.name.icontains(without_nul(text), autoescape=True) if text else sa.true()
+
+
+def list_newest(
+    engine: sa.Engine, table: sa.Table, owner: str, limit: int, before: str | None, *conditions: sa.ColumnElement[bool]
+) -> RecordPage:
+    query = table.select().where(table.c.owner == owner, *conditions).order_by(table.c.id.desc()).limit(limit + 1)
     if before:
         query = query.where(table.c.id < before)
     with engine.connect() as connection:

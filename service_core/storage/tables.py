@@ -46,6 +46,19 @@ def load_page(files: Files, key: str, start: int, stop: int | None) -> tuple[Tab
         return from_arrow(rows.slice(start - (ends[first - 1] if first else 0), stop - start)), total
 
 
+def load_rows(files: Files, key: str, positions: Array) -> Table:
+    """Return the rows at these increasing positions. Only the row groups that hold them are read."""
+    with files.open(key) as source:
+        file = pq.ParquetFile(source)
+        starts = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
+        groups = starts.searchsorted(positions, "right") - 1
+        pieces = [
+            file.read_row_group(group).take(positions[groups == group] - starts[group])
+            for group in np.unique(groups).tolist()
+        ]
+        return from_arrow(pa.concat_tables(pieces) if pieces else file.schema_arrow.empty_table())
+
+
 def load_index(files: Files, key: str) -> Array:
     with files.open(key) as source:
         file = pq.ParquetFile(source)

@@ -34,7 +34,8 @@ def send(api, job, method, path, **options):
     """Send a well-formed request for the job, its dataset or its name."""
     url = path.format(id=job["dataset_id"] if path.startswith("/v1/datasets") else job["id"], name="private")
     params = {"with": job["id"]} if path.endswith("/comparison") else {}
-    content = {"POST": ROWS, "PATCH": '{"name": "renamed"}'}.get(method)
+    takes_a_spec = path.startswith("/v1/datasets/")
+    content = {"POST": '{"spec": {}}' if takes_a_spec else ROWS, "PATCH": '{"name": "renamed"}'}.get(method)
     return api.request(method, url, params=params, content=content, **options)
 
 

@@ -116,3 +116,11 @@ def test_the_report_downloads_with_keys_on(page, tmp_path):
             download.value.suggested_filename == "report.html"
             and "Predicting spend" in download.value.path().read_text()
         )
+
+
+def test_a_link_in_the_introduction_opens_a_collapsed_group(page, api):
+    page.goto(f"{api.base_url}/docs")
+    page.locator("#operations-tag-datasets").click()
+    expect(page.locator("#operations-datasets-upload_dataset")).to_have_count(0)
+    page.get_by_role("link", name="POST /v1/datasets", exact=True).click()
+    expect(page.locator("#operations-datasets-upload_dataset.is-open")).to_be_in_viewport()

@@ -1,136 +1,401 @@
-"""The workbench, from a file to a prediction."""
+"""The workbench, used as people do: several files in one visit, two tabs, a fresh browser, a phone, a keyboard."""
 
+import io
 import json
+import zlib
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import HOSTILE, ROOT, Api, customers, ok
+from tests.browser.workbench import Workbench
+from tests.support import HOSTILE, QUICK, ROOT, SALES, customers, eventually, ok
 
 pytestmark = pytest.mark.browser
-KEY = "k" * 20
+RENTALS, NEW_RENTALS = ((ROOT / "examples" / name).read_bytes() for name in ("rentals.csv", "new_rentals.csv"))
 
 
-def choose(page, table, part="data", encoding="utf-8"):
-    content = table.to_csv(index=False).encode(encoding)
-    page.set_input_files(f"#{part}-file", {"name": "people.csv", "mimeType": "text/csv", "buffer": content})
+@pytest.fixture
+def bench(page, api):
+    return Workbench(page, api)
 
 
-def open_page(page, api):
-    page.goto(str(api.base_url))
-    page.wait_for_selector("body[data-ready]", state="attached")
+@pytest.fixture
+def table(request):
+    """Rows that no other test has, since a file that is already stored opens with its runs."""
+    return customers(seed=zlib.crc32(request.node.name.encode()))
 
 
-def start(page, api, table=None, target="spend"):
-    open_page(page, api)
-    choose(page, customers() if table is None else table)
-    page.get_by_label("Column to predict").select_option(label=target)
+def from_file_to_prediction(bench):
+    bench.drop(RENTALS, name="rentals.csv")
+    bench.shows("244 rows")
+    bench.field("Column to predict").select_option(label="rent")
+    bench.page.get_by_label("Choose automatically").uncheck()
+    bench.run()
+    assert bench.report_is_painted("Predicting rent")
+    bench.follow("Cleaned data")
+    bench.shows("was 388 sq ft")
+    bench.follow("New rows")
+    bench.drop(NEW_RENTALS, "New rows", "new_rentals.csv")
+    expect(bench.page.get_by_role("row", name="F0241")).to_contain_text("Hills")
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+def test_from_a_file_to_a_prediction_on_a_phone(bench):
+    bench.page.set_viewport_size({"width": 360, "height": 740})
+    from_file_to_prediction(bench.open())
+    saved = bench.download("Download the predictions")
+    predictions = pd.read_csv(saved.path())
+    assert saved.suggested_filename == "new_rentals-predictions.csv"
+    assert list(predictions) == [*NEW_RENTALS.decode("utf-8-sig").split()[0].split(";"), "prediction", "lower", "upper"]
+    for link in ("Cleaned data", "Use it elsewhere", "Runs", "Set up a run", "Tables"):
+        bench.follow(link)
+        bench.wait_until_still()
+        assert bench.page.evaluate("document.documentElement.scrollWidth") == 360, link
 
 
-def spec_of(page):
-    return json.loads(page.get_by_role("textbox", name="The spec").input_value())
+def test_from_a_file_to_a_prediction_in_firefox(firefox, new_page, api):
+    from_file_to_prediction(Workbench(new_page(firefox), api).open())
 
 
-def downloaded(page, button):
-    with page.expect_download() as download:
-        press(page, button)
-    return download.value
-
-
-def from_file_to_prediction(page):
-    page.set_input_files("#data-file", ROOT / "examples/rentals.csv")
-    expect(page.locator("#data-view")).to_contain_text("244 rows")
-    page.get_by_label("Column to predict").select_option(label="rent")
-    press(page, "Run")
-    expect(page.frame_locator("#report").get_by_role("heading", name="Predicting rent")).to_be_visible()
-    cleaned = downloaded(page, "Cleaned CSV")
-    assert (cleaned.suggested_filename, len(pd.read_csv(cleaned.path()))) == ("rentals-cleaned.csv", 240)
-    page.set_input_files("#predict-file", ROOT / "examples/new_rentals.csv")
-    predictions = pd.read_csv(downloaded(page, "Download the predictions").path())
-    assert list(predictions) == ["flat_id", "prediction", "lower", "upper"]
-
-
-def test_from_a_file_to_a_prediction_on_a_phone(page, api):
-    page.set_viewport_size({"width": 360, "height": 740})
-    open_page(page, api)
-    from_file_to_prediction(page)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-def test_with_keys_it_asks_once(page, tmp_path):
-    with Api(tmp_path, API_KEYS=f"team:{KEY}") as api:
-        page.goto(str(api.base_url))
-        page.get_by_label("API key").fill("a wrong one")
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("not accepted")).to_be_visible()
-        page.get_by_label("API key").fill(KEY)
-        page.keyboard.press("Enter")
-        from_file_to_prediction(page)
-        page.reload()
-        expect(page.locator("#predictions")).to_contain_text("F0241")
-        assert KEY not in page.content()
-
-
-def test_a_fix_is_applied_by_its_button(page, api):
-    table = customers(gaps=0)
-    table.loc[:19, "age"] = -999
-    start(page, api, table)
-    page.locator(".notice", has_text="-999").get_by_role("button").click()
-    assert spec_of(page) == {"target": "spend", "columns": {"age": {"missing_values": [-999]}}}
-
-
-def test_the_form_offers_what_the_schema_has_and_works_by_keyboard(page, api):
-    start(page, api)
-    page.locator("summary", has_text="Outliers").focus()
+def test_with_keys_it_asks_once(page, keyed_api):
+    page.goto(str(keyed_api.base_url))
+    page.get_by_label("API key").fill("a wrong one")
     page.keyboard.press("Enter")
-    method = page.get_by_label("Outliers method")
-    schemas = ok(api.get("/openapi.json"))["components"]["schemas"]
-    expect(method.locator("option")).to_have_text(["Default", *schemas["OutlierRule"]["properties"]["method"]["enum"]])
-    page.keyboard.press("Tab")
-    page.keyboard.type("iqr")
-    page.get_by_label("Factor").fill("2.5")
-    assert spec_of(page)["outliers"] == {"method": "iqr", "factor": 2.5}
-    expect(page.locator("#curl")).to_contain_text('"factor": 2.5')
-
-
-def test_runs_are_compared(page, api):
-    start(page, api)
-    press(page, "Run")
-    expect(page.locator("#result")).to_be_visible()
-    page.get_by_role("textbox", name="The spec").fill('{"target": "spend", "model": {"method": "dummy"}}')
-    press(page, "Run")
-    expect(page.locator("#runs tr", has_text="ridge")).to_contain_text("beyond chance")
-
-
-def test_a_run_outlives_a_reload_and_can_be_cancelled(page, api):
-    start(page, api, customers(1500))
-    slow = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}}
-    page.get_by_role("textbox", name="The spec").fill(json.dumps(slow))
-    press(page, "Run")
-    expect(page.get_by_role("progressbar")).to_be_visible()
+    expect(page.get_by_text("not accepted")).to_be_visible()
+    page.get_by_label("API key").fill(SALES)
+    page.keyboard.press("Enter")
+    from_file_to_prediction(Workbench(page, keyed_api))
     page.reload()
-    press(page, "Cancel")
-    expect(page.locator("#run-error")).to_contain_text("cancelled")
-    assert spec_of(page) == slow
+    expect(page.get_by_role("row", name="F0241")).to_be_visible()
+    assert SALES not in page.content()
 
 
-def test_a_file_in_another_encoding_is_read_again(page, api):
-    open_page(page, api)
-    choose(page, customers().replace("Oslo", "Tromsø"), encoding="cp1252")
-    expect(page.locator("#data-error")).to_contain_text("encoding")
-    page.get_by_label("Encoding").fill("cp1252")
-    press(page, "Read again")
-    expect(page.locator("#data-view")).to_contain_text("Tromsø")
+def test_the_second_files_report_is_painted(bench, table):
+    for name, rows, target in (("first.csv", table, "spend"), ("second.csv", table[:150], "left")):
+        bench.start(rows, target, name)
+        bench.run()
+        assert bench.report_is_painted(f"Predicting {target}")
 
 
-def test_users_text_stays_text(page, api):
+def test_reading_options_belong_to_one_file(bench, table):
+    bench.open().drop(table.assign(city="上海"), encoding="gb18030")
+    bench.shows("people.csv was not read")
+    bench.field("Encoding").fill("gb18030")
+    bench.press("Read again")
+    bench.shows("上海")
+    bench.follow("Tables")
+    bench.drop(table.assign(city="München"))
+    bench.shows("München")
+
+
+def test_an_option_that_a_message_names_is_a_button(bench):
+    bench.open().drop(b"7,8,9\n1,2,3\n4,5,6\n")
+    bench.press("Header: 1")
+    bench.shows("2 rows")
+
+
+def test_a_late_answer_is_not_shown_under_another_run(bench, api, table):
+    dataset = api.upload(table)
+    first, second = (api.run(dataset, {"target": target} | QUICK) for target in ("spend", "left"))
+    waiting = []
+    bench.page.route(f"**/{first['id']}/predict*", lambda route: waiting.append(route))
+    bench.open(f"run={first['id']}&view=new").drop(table[:5], "New rows")
+    eventually(lambda: bench.page.wait_for_timeout(50) or waiting)
+    bench.open(f"run={second['id']}&view=new")
+    bench.shows("Predicting left")
+    waiting[0].continue_()
+    bench.drop(table[:7], "New rows")
+    bench.shows("chance of yes")
+    assert "lower" not in bench.main.inner_text()
+
+
+def test_a_fresh_browser_and_the_same_file_find_the_runs_and_their_settings(bench, browser, new_page, table):
+    bench.start(table, "spend")
+    bench.run()
+    other = Workbench(new_page(browser), bench.api)
+    other.start(table)
+    other.shows("Runs (1)")
+    assert other.spec == {"target": "spend"}
+    other.page.goto(bench.page.url)
+    assert other.report_is_painted("Predicting spend")
+
+
+def test_two_tabs_keep_their_own_settings(bench, table):
+    bench.start(table, "spend")
+    other = Workbench(bench.page.context.new_page(), bench.api)
+    other.start(table, "left")
+    bench.page.reload()
+    expect(bench.field("Column to predict").locator("option:checked")).to_have_text("spend")
+
+
+def test_old_tables_are_found_renamed_and_deleted(bench, api):
+    oldest, *_ = (
+        ok(api.post("/v1/datasets", params={"name": f"Shop {n:02}"}, content=f"a,b\n{n},1\n")) for n in range(35)
+    )
+    job = api.run(oldest["id"], {})
+    bench.open().field("Search the tables").fill("shop")
+    for _ in range(2):
+        bench.wait_until_still()
+        expect(bench.page.get_by_role("row").nth(1)).to_contain_text("Shop 34")
+        bench.press("Show more")
+    bench.press("Rename Shop 00")
+    bench.field("Name").fill("Old shop")
+    bench.page.keyboard.press("Enter")
+    bench.field("Search the tables").fill("old shop")
+    bench.press("Delete Old shop")
+    bench.shows("its 1 run will be deleted")
+    bench.press("Delete")
+    bench.shows("No table has that")
+    assert api.get(job["links"]["self"]).status_code == 404
+    bench.open(f"table={oldest['id']}").shows("no longer here")
+
+
+def test_auto_is_on_once_a_target_is_chosen(bench, table):
+    bench.start(table)
+    bench.field("Column to predict").select_option(label="spend")
+    assert bench.spec == {"target": "spend", "search": {"auto": True}}
+
+
+def test_a_fix_keeps_the_users_settings_and_shows_what_changed(bench, table):
+    table.loc[:19, "age"] = -999
+    bench.start(table, "spend")
+    bench.unfold("Model and scoring", "Test split and folds")
+    bench.field("Folds").fill("10")
+    bench.page.locator(".notice", has_text="-999").get_by_role("button").click()
+    bench.shows("Columns › age › Missing values: -999")
+    assert bench.spec == {"target": "spend", "split": {"folds": 10}, "columns": {"age": {"missing_values": [-999]}}}
+    bench.press("Undo")
+    assert bench.spec == {"target": "spend", "split": {"folds": 10}}
+
+
+def test_another_method_keeps_the_rules_columns(bench, table):
+    bench.start(table)
+    bench.unfold("Cleaning steps", "Outliers")
+    bench.press("Add a rule")
+    bench.tick_columns("age", "income")
+    schemas = ok(bench.api.get("/openapi.json"))["components"]["schemas"]
+    expect(bench.field("Outliers method").locator("option")).to_have_text(
+        schemas["OutlierRule"]["properties"]["method"]["enum"]
+    )
+    bench.field("Outliers method").select_option(label="iqr")
+    bench.field("Factor").fill("2,5")
+    assert bench.spec == {"outliers": [{"method": "iqr", "columns": ["age", "income"], "factor": 2.5}]}
+
+
+def test_a_percentage_is_understood_and_an_error_is_shown_at_its_field(bench, table):
+    bench.start(table, "spend")
+    bench.unfold("Model and scoring", "Test split and folds")
+    bench.field("Test size").fill("25%")
+    assert bench.spec["split"] == {"test_size": 0.25}
+    bench.field("Test size").fill("a fifth")
+    bench.unfold("Model and scoring")
+    bench.press("Run")
+    expect(bench.field("Test size")).to_be_focused()
+    expect(bench.page.locator("label", has=bench.field("Test size"))).to_contain_text("Enter a number.")
+    assert "/spec" not in bench.main.inner_text()
+
+
+def test_two_of_eighty_columns_are_left_out_with_two_clicks(bench):
+    bench.start(pd.DataFrame(np.random.default_rng(0).normal(size=(30, 80))).add_prefix("x"))
+    bench.unfold("All 80 columns: types, roles and missing values")
+    for name in ("x7", "x71"):
+        bench.page.get_by_role("checkbox", name=f"Use {name}", exact=True).click()
+    assert bench.spec == {"columns": {"x7": {"role": "ignore"}, "x71": {"role": "ignore"}}}
+
+
+def test_a_column_is_edited_from_its_header(bench, table):
+    bench.start(table)
+    bench.page.get_by_role("button", name="plan category").click()
+    bench.field("Missing values").fill("basic")
+    bench.press("Done")
+    expect(bench.page.get_by_role("columnheader", name="plan")).to_contain_text(
+        f"{(table.plan == 'basic').sum()} missing"
+    )
+
+
+def test_a_formula_is_checked_as_it_is_typed(bench, table):
+    bench.start(table.rename(columns={"visits": "shop visits"}))
+    bench.unfold("Cleaning steps", "Formulas")
+    bench.press("Add a formula")
+    bench.field("New column").fill("double")
+    bench.field("Formula").fill("2 * incme")
+    bench.shows("Did you mean 'income'?")
+    bench.field("Formula").fill("2 * ")
+    bench.unfold("Insert a column or a function")
+    bench.press("shop visits")
+    bench.shows(f"double starts with {2 * table.visits[0]:.4g}")
+    assert bench.spec == {"derive": {"double": "2 * `shop visits`"}}
+
+
+def test_a_mapping_is_shown_in_the_cleaned_table_under_the_spreadsheets_row(bench, table):
+    table.loc[150, "plan"] = "Plüs plan"
+    bench.start(b"Customers\n\n" + table.to_csv(index=False).encode())
+    bench.unfold("Cleaning steps", "Repairs and mappings")
+    bench.press("Add a rule")
+    bench.field("Repairs and mappings method").select_option(label="map")
+    bench.tick_columns("plan")
+    bench.press("Add a mapping")
+    bench.field("From").fill("Plüs plan")
+    bench.field("To").fill("plüs")
+    bench.run()
+    bench.press("Changed (1)")
+    expect(bench.page.get_by_role("row", name="was Plüs plan · repaired").get_by_role("rowheader")).to_have_text("154")
+    bench.press("All rows (200)")
+    bench.press("Next")
+    bench.shows("26–50 of 200 rows")
+    assert bench.download("Download CSV").path().read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_groups_of_duplicates_are_looked_through_before_they_are_merged(bench, table):
+    bench.start(table)
+    bench.unfold("Cleaning steps", "Duplicates")
+    bench.field("Action").select_option(label="merge")
+    bench.tick_columns("plan")
+    bench.press("Look through the groups")
+    bench.shows("200 rows form 2 groups")
+    bench.press("Done")
+    bench.run()
+    bench.press("Removed (198)")
+    bench.shows("removed · duplicate")
+
+
+def test_an_expectation_from_the_form_stops_new_rows_and_drift_is_shown(bench, table):
+    bench.start(table, "spend")
+    bench.unfold("Cleaning steps", "Expectations")
+    bench.press("Add a rule")
+    bench.field("Expectations method").select_option(label="range")
+    bench.tick_columns("visits")
+    bench.field("Max").fill("30")
+    bench.run()
+    bench.follow("New rows")
+    bench.drop(table.assign(visits=table.visits.where(table.index != 3, 99), age=table.age + 30), "New rows")
+    bench.shows("This file fails the run's expectations.")
+    bench.shows("In row 5,")
+    bench.follow("Check")
+    bench.shows("1 of 1 expectation failed. 1 column drifted")
+    expect(bench.page.get_by_role("row", name="Drifted")).to_contain_text("age")
+
+
+def test_a_predictions_reasons_add_up_to_it(bench, api, table):
+    job = api.run(table, {"target": "spend", "features": ["age", "visits", "plan"]} | QUICK)
+    bench.open(f"run={job['id']}&view=new").drop(
+        pd.DataFrame({"age": ["90", "old"], "visits": 15, "plan": "plus"}), "New rows"
+    )
+    bench.press("Treat those cells as missing")
+    bench.press("Why? Row 2")
+    (prediction, *_), *_ = ok(api.post(job["links"]["predict"], json=[{"age": 90, "visits": 15, "plan": "plus"}]))[
+        "data"
+    ]
+    bench.shows(f"The prediction of spend is {prediction:.4g}")
+    expect(bench.page.get_by_role("table", name="Reasons").get_by_role("row").nth(1)).to_contain_text("age")
+
+
+def test_new_rows_are_read_like_the_training_file(bench, api, table):
+    def workbook(rows):
+        with pd.ExcelWriter(file := io.BytesIO()) as writer:
+            rows.rename(columns=str.upper).add_prefix("other ").to_excel(writer, sheet_name="Summary", index=False)
+            rows.to_excel(writer, sheet_name="Data", index=False)
+        return file.getvalue()
+
+    table["city"] = table.city.replace("Oslo", "上海")
+    for options, name, as_file in (
+        ({"encoding": "gb18030"}, "new.csv", lambda rows: rows.to_csv(index=False).encode("gb18030")),
+        ({"sheet": "Data"}, "new.xlsx", workbook),
+    ):
+        job = api.run(ok(api.post("/v1/datasets", params=options, content=as_file(table)))["id"], {})
+        bench.open(f"run={job['id']}&view=new").shows("Drop a file of new rows")
+        bench.drop(as_file(table[:20]), "New rows", name)
+        expect(bench.page.get_by_role("region", name="The cleaned rows")).to_contain_text("上海")
+
+
+def test_runs_are_compared_and_their_settings_brought_back(bench, api, table):
+    dataset = api.upload(table)
+    for spec in ({"model": {"method": "dummy"}}, {}):
+        api.run(dataset, {"target": "spend"} | QUICK | spec)
+    bench.open(f"table={dataset}&view=runs")
+    for number in (1, 2):
+        bench.page.get_by_label(f"Compare #{number}").check()
+    expect(bench.page.get_by_role("row", name="R²")).to_contain_text("Better, beyond chance")
+    expect(bench.page.get_by_role("table", name="Settings that differ")).to_contain_text("dummy")
+    bench.press("Use its settings from Predicting spend")
+    bench.shows("Column to predict")
+    assert bench.spec == {"target": "spend", "model": {"method": "dummy"}} | QUICK
+
+
+def test_a_model_is_named_replaced_and_taken_back(bench, api, table):
+    dataset = api.upload(table)
+    for features in (["age"], ["age", "visits"]):
+        job = api.run(dataset, {"target": "spend", "features": features} | QUICK)
+        bench.open(f"run={job['id']}&view=name").field("Name").fill("in-browser")
+        bench.press("Save under this name")
+        bench.shows("a new input: 'visits'" if "visits" in features else "/v1/pipelines/in-browser/predict")
+    bench.press("Replace it anyway")
+    bench.press("Go back (version 1)")
+    bench.press("Use it")
+    bench.shows("Version 1 has been in use")
+    bench.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    bench.press("Copy In Python")
+    assert 'client.predict("in-browser"' in bench.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_a_run_outlives_a_second_enter_and_a_reload_and_can_be_cancelled(bench):
+    bench.start(customers(1500, seed=7))
+    slow = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}}
+    bench.unfold("As JSON and curl")
+    bench.field("The spec").fill(json.dumps(slow))
+    bench.page.get_by_role("button", name="Run", exact=True).focus()
+    for _ in range(2):
+        bench.page.keyboard.press("Enter")
+    expect(bench.page.get_by_role("progressbar")).to_be_visible()
+    bench.page.keyboard.press("Enter")
+    bench.page.reload()
+    bench.press("Cancel")
+    bench.press("Change the settings")
+    bench.shows("Runs (1)")
+    assert bench.spec == slow
+
+
+def test_the_keyboard_reaches_run_and_no_focused_field_is_covered(bench, table):
+    bench.start(table, "spend")
+    bench.unfold("Model and scoring", "Test split and folds", "More settings")
+    bench.wait_until_still()
+    bench.page.get_by_role("heading", level=1).focus()
+    is_visible = """() => {
+        const { x, y, width, height } = document.activeElement.getClientRects()[0];
+        return document.activeElement.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+    }"""
+    for _ in range(100):
+        bench.page.keyboard.press("Tab")
+        assert bench.page.evaluate(is_visible), bench.page.evaluate("document.activeElement.outerHTML")
+        if bench.page.evaluate("document.activeElement.textContent") == "Run with these settings":
+            break
+    bench.page.keyboard.press("Enter")
+    assert bench.report_is_painted("Predicting spend")
+
+
+def test_no_page_has_an_accessibility_violation(bench, api, table):
+    spec = {"target": "left", "derive": {"d": "age * 2"}, "outliers": {"method": "iqr"}} | QUICK
+    dataset = api.upload(table)
+    first, second = (api.run(dataset, spec)["id"] for _ in range(2))
+    ok(api.put("/v1/pipelines/accessible", json={"job_id": first}))
+    new_rows = f"run={first}&view=new&file={dataset}"
+    addresses = ["", f"table={dataset}&view=runs&compare={first},{second}", "models", "model=accessible", "run=none"]
+    addresses += [f"run={first}", f"run={first}&view=data", f"run={first}&view=name", new_rows, f"{new_rows}&do=check"]
+    for address in [*addresses, f"table={dataset}"]:
+        bench.page.goto("about:blank")
+        bench.open(address).wait_until_still()
+        bench.page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
+        assert bench.accessibility_violations() == [], address
+    bench.page.get_by_role("button", name="plan category").click()
+    assert bench.accessibility_violations() == []
+
+
+def test_users_text_stays_text(bench, table):
     markup = f'<img src=x onerror="throw 1">{HOSTILE}'
-    start(page, api, customers().rename(columns={"spend": markup}).replace("Oslo", markup), markup)
-    press(page, "Run")
-    expect(page.frame_locator("#report").get_by_role("heading", level=1)).to_contain_text(markup)
-    assert page.locator("main img, main script").count() == 0
+    bench.start(table.rename(columns={"spend": markup}).replace("Oslo", markup), markup, name="<img src=x>.csv")
+    bench.run()
+    assert bench.report_is_painted(markup)
+    bench.follow("Cleaned data")
+    bench.shows("All rows")
+    assert bench.page.locator("main img, main script").count() == 0

@@ -91,6 +91,15 @@ def test_rows_that_are_equal_by_chance_are_told_apart_by_their_id():
     assert "equal by chance" in overlap_message(fit(survey(0).drop(columns="user_id")), survey(1))
 
 
+def test_training_rows_are_found_where_some_rows_are_equal_by_chance():
+    def counts(seed):
+        return pd.DataFrame(np.random.default_rng(seed).integers(35, size=(300, 3)), columns=["age", "visits", "spend"])
+
+    model = fit(counts(0))
+    assert "trained on 300" in overlap_message(model, counts(0))
+    assert [overlap_message(model, counts(seed)) for seed in range(1, 6)] == [None] * 5
+
+
 def test_an_export_holds_no_hashes_and_says_so(current):
     loaded = foldwise.load(current.pipeline.model_dump(mode="json"))
     assert "could not be checked" in overlap_message(loaded, OLD)

@@ -24,6 +24,7 @@ from service_core.problems import Problem, counted, listed, notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning, as_notices
 from service_core.table import Array
 
+_MOST_JUMPS = 1_000  # in the row numbers, which are stored with the dataset and sent with every listing
 _MOST_TABLES_LISTED = 12
 _MOST_COMMENTS_COMPARED = 500
 _ABOVE = "above the table"
@@ -67,9 +68,22 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     notices += renamed + skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
     n_skipped = sum(lines.n_rows for lines in skipped.values())
     header_line = start.header.line if start.header else "none"
-    report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped})
+    numbers = _row_numbers(head, start, grid)
+    report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped, "row_numbers": numbers})
     cells = {name: grid.column(position) for name, position in kept.items()}
     return FoundTable(RawTable(dict(cells), len(grid), report, notices), grid.lines, list(kept.values()))
+
+
+def _row_numbers(head: list[Row], start: Start, grid: Grid) -> list[list[int]] | None:
+    """Describe how a spreadsheet numbers the rows. Unlike line numbers, that ignores line breaks inside cells."""
+    first_number = start.first_line - sum(row.n_lines - 1 for row in head if row.line < start.first_line)
+    skipped = np.sort(np.array([line for lines in grid.skipped.values() for line in lines], dtype=np.int64))
+    jumps = np.union1d([0], grid.lines.searchsorted(skipped))
+    jumps = jumps[jumps < len(grid)]
+    if len(jumps) > _MOST_JUMPS:
+        return None
+    numbers = first_number + jumps + skipped.searchsorted(grid.lines[jumps])
+    return [list(pair) for pair in zip(jumps.tolist(), numbers.tolist(), strict=True)]
 
 
 def no_rows() -> Problem:

@@ -1,0 +1,90 @@
+// Uploading a file, and reading it again with other options. Options belong to one file, and never to the next.
+
+import { asForm, ask, pathTo, send } from "./api.js";
+import { button, counted, dropZone, fill, folded, h, soft } from "./dom.js";
+import { fieldList } from "./fields.js";
+import { errorBox } from "./messages.js";
+import { readingOptions } from "./schema.js";
+
+const FORMATS = { delimited: "text", xlsx: "a workbook", parquet: "Parquet", json: "JSON", jsonl: "JSON Lines", feather: "Feather", stata: "Stata", spss: "SPSS", sas: "SAS" };
+// By dataset, the file and its options. A browser keeps a file only until the page is reloaded.
+const uploads = new Map();
+
+export function howRead({ n_rows, columns, read }) {
+  const facts = [
+    `Read as ${FORMATS[read.format] ?? read.format}`,
+    read.sheet && `sheet “${read.sheet}”`,
+    read.encoding && read.encoding !== "utf-8" && `in ${read.encoding}`,
+    read.delimiter && `split at ${read.delimiter === "\t" ? "tabs" : `“${read.delimiter}”`}`,
+    read.decimal === "," && "with decimal commas",
+    read.header > 1 && `header on line ${read.header}`,
+    read.day_first !== null && (read.day_first ? "days first" : "months first"),
+  ];
+  return `${counted(n_rows, "row")}, ${counted(columns.length, "column")}. ${facts.filter(Boolean).join(", ")}.`;
+}
+
+// A file that is already stored opens as that table, with its runs.
+async function store(file, options) {
+  const dataset = await ask("v1/datasets", { query: options, body: asForm(file) });
+  const { items } = await ask("v1/datasets", { query: { sha256: dataset.sha256 } });
+  const essence = ({ columns, read, warnings }) => JSON.stringify([columns, read, warnings]);
+  const twin = items.findLast((each) => each.id < dataset.id && essence(each) === essence(dataset));
+  if (twin) await send(pathTo("datasets", dataset.id), { method: "DELETE" });
+  uploads.set((twin ?? dataset).id, { file, options });
+  return twin ?? dataset;
+}
+
+function optionsForm(options, readWith, open = false) {
+  const build = () => [fieldList(readingOptions(), { value: options, onChange: (given) => (options = given) }), button("Read again", () => readWith(options))];
+  return folded("Read it differently", build, { open });
+}
+
+// Reads files, and shows the progress or the error in `element`. `onRead` gets the dataset.
+// `guesses(file)` may list options to try in turn, each of which is tried if the one before was refused.
+export function fileReader(onRead, guesses = () => [{}]) {
+  const element = h("div");
+  let latest;
+  async function read(file, given) {
+    const call = (latest = Symbol());
+    fill(element, h("p", { className: "status", role: "status" }, `Reading ${file.name}…`));
+    let failure;
+    for (const options of given ? [given] : guesses(file)) {
+      const dataset = await store(file, options).catch((error) => void (failure ??= { error, options }));
+      if (call !== latest || !element.isConnected) return;
+      if (!dataset) continue;
+      fill(element);
+      return onRead(dataset);
+    }
+    const { error, options } = failure;
+    const readWith = (more) => read(file, { ...options, ...more });
+    const canHelp = error.status === 422;
+    fill(element, errorBox({ ...error, lead: `${file.name} was not read.` }, { readWith }), canHelp && optionsForm(options, (all) => read(file, all), true));
+  }
+  return Object.assign(element, { read });
+}
+
+// The options of a stored table's file, and `readWith`, which adds some and reads it again.
+export function rereading(dataset, onRead) {
+  const reader = fileReader(onRead);
+  const { file, options = {} } = uploads.get(dataset.id) ?? {};
+  const readAll = (all) => {
+    if (file) return reader.read(file, all);
+    const zone = dropZone("The same file", `Choose ${dataset.name ?? "the file"} again`, null, (chosen) => reader.read(chosen, all));
+    fill(reader, soft("The service keeps the table, but not the file that it came from."), zone);
+    zone.classList.add("small");
+    zone.firstChild.focus();
+  };
+  return { readWith: (more) => readAll({ ...options, ...more }), element: h("div", {}, optionsForm(options, readAll), reader) };
+}
+
+// New rows probably come from the same program as the training file. Its encoding is tried only if UTF-8 is refused,
+// because most legacy encodings would read a UTF-8 file without an error, and garble it.
+export function likeTrainingFile(training) {
+  const { encoding, sheet, header } = training?.read ?? {};
+  return (file) => {
+    const isWorkbook = /\.(xls[xmb]?|ods)$/i.test(file.name);
+    const base = header === "none" && !/\.(json|jsonl|parquet)$/i.test(file.name) ? { header } : {};
+    if (isWorkbook) return sheet ? [{ ...base, sheet }, base] : [base];
+    return encoding && encoding !== "utf-8" ? [base, { ...base, encoding }] : [base];
+  };
+}

@@ -1,0 +1,72 @@
+// The first page: a place to drop a file, and the stored tables.
+
+import { go, href, note } from "./address.js";
+import { ask, pathTo, send } from "./api.js";
+import { askToDelete, askToRename } from "./dialogs.js";
+import { button, counted, debounced, dropZone, h, pageHead, rowAction, searchBox, soft, when } from "./dom.js";
+import { plainTable } from "./grid.js";
+import { load } from "./messages.js";
+import { fileReader } from "./reading.js";
+
+const PAGE_SIZE = 15;
+
+export const nameOf = (dataset) => dataset.name ?? "Unnamed table";
+
+export async function runsOf(datasetId) {
+  const jobs = [];
+  for (let page; !page || page.next; jobs.push(...page.items)) {
+    page = await ask("v1/jobs", { query: { dataset_id: datasetId, limit: 1000, before: jobs.at(-1)?.id } });
+  }
+  return jobs;
+}
+
+export function tableActions(dataset, afterRename, afterDelete) {
+  const path = pathTo("datasets", dataset.id);
+  const remove = async () => {
+    const jobs = await runsOf(dataset.id);
+    const consequence = `The table${jobs.length ? ` and its ${counted(jobs.length, "run")}` : ""} will be deleted. Named models stay.`;
+    askToDelete(nameOf(dataset), consequence, async () => {
+      for (const job of jobs) await send(pathTo("jobs", job.id), { method: "DELETE" });
+      await send(path, { method: "DELETE" });
+      afterDelete();
+    });
+  };
+  return [rowAction("Rename", nameOf(dataset), () => askToRename("table", path, nameOf(dataset), afterRename)), rowAction("Delete", nameOf(dataset), remove)];
+}
+
+export async function tablesPage(place) {
+  const list = h("div");
+  let search = place.search ?? "";
+  let shown = [];
+  const showList = (earlier = []) => load(list, "", async () => {
+    const page = await ask("v1/datasets", { query: { search: search || null, limit: PAGE_SIZE, before: earlier.at(-1)?.id } });
+    shown = [...earlier, ...page.items];
+    if (!shown.length) return search && soft("No table has that in its name.");
+    const more = async () => {
+      await showList(shown);
+      list.querySelectorAll("tbody a")[earlier.length + PAGE_SIZE]?.focus();
+    };
+    return [plainTable("Tables", ["Name", "Size", "Added", ""], shown.map(row)), page.next && button("Show more", more)];
+  });
+  const row = (dataset) => [
+    h("a", { href: href({ table: dataset.id }) }, nameOf(dataset)),
+    `${counted(dataset.n_rows, "row")}, ${counted(dataset.columns.length, "column")}`,
+    when(dataset.created_at),
+    tableActions(dataset, () => showList(), () => showList()),
+  ];
+  const onSearch = debounced((text) => {
+    if (!list.isConnected) return;
+    note({ search: (search = text.trim()) });
+    showList();
+  }, 200);
+  await showList();
+
+  const reader = fileReader((dataset) => go({ table: dataset.id }));
+  const zone = dropZone("A table", "Drop a file here, or choose one", "CSV, Excel, Parquet, JSON, Stata, SPSS or SAS, just as it was saved", reader.read);
+  const heading = h("div", { className: "row" }, h("h2", {}, "Your tables"), searchBox("Search the tables", onSearch, search));
+  return [
+    pageHead({ title: "Start with a table", facts: "Clean it, see every change, and find out how well one of its columns can be predicted." }),
+    h("section", {}, zone, reader),
+    list.hasChildNodes() && h("section", {}, heading, list),
+  ];
+}
