@@ -84,6 +84,7 @@ def _write_comparison(sides: list[tuple[Outputs, str, str | None]], file: IO[byt
 
 async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     job = await caller.query(jobs.find, job_id)
+    caller.request.scope["job_name"] = job.name  # for the page that a browser gets if there is no report
     outputs = Outputs.of(caller.service.files, job)
     origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)
     write = partial(_write_report, outputs, job.resolved_spec, origin)

@@ -117,7 +117,7 @@ def _error_response(error: Exception, scope: Scope, headers: Headers) -> Respons
         scope["varies_with_accept"] = True
         # Only a browser that opens the link asks for XHTML.
         if "application/xhtml" in headers.get("accept", ""):
-            return report_refusal(error, scope["path_params"]["id"])
+            return report_refusal(error, scope["path_params"]["id"], scope.get("job_name"))
     return problem_response(error)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from typing import Any
-from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -52,18 +51,10 @@ def problem_response(error: Exception) -> Response:
     return Response(details.model_dump_json(), details.status, headers, PROBLEM_TYPE)
 
 
-def report_refusal(error: Exception, job_id: str) -> Response:
+def report_refusal(error: Exception, job_id: str, job_name: str | None) -> Response:
     """Answer a browser that followed a link to a report with a page that says what to do."""
     details = as_problem(error).details
-    advice = {
-        401: "This service needs an API key, which a link cannot carry. The workbench asks for it.",
-        404: "No run has this address. It may have been deleted, or the link may be cut short.",
-    }
-    page = render_refusal(details.model_copy(update={"detail": advice.get(details.status, details.detail)}))
-    # The link is relative, so that it works under a proxy's prefix.
-    address = "../../../" if details.status == 404 else f"../../../#run={quote(job_id, safe='')}"
-    link = f'<p><a href="{address}">Open the workbench</a></p></section>'
-    return HTMLResponse(page.replace("</section>", link, 1), details.status, _HEADERS.get(details.status))
+    return HTMLResponse(render_refusal(details, job_name, job_id), details.status, _HEADERS.get(details.status))
 
 
 async def handle_error(request: Request, error: Exception) -> Response:

@@ -107,7 +107,7 @@ def test_rows_are_numbered_as_a_spreadsheet_does():
     assert foldwise.read(text.encode()).summary.read.row_numbers == [[0, 4], [2, 7]]
 
 
-@pytest.mark.parametrize("key, status, words", [("wrong", 401, "#run=abc"), (None, 404, "No run has this address")])
+@pytest.mark.parametrize("key, status, words", [("wrong", 401, "#run=abc"), (None, 404, "There is no such job")])
 def test_a_browser_that_follows_a_reports_link_gets_a_page(keyed_api, key, status, words):
     headers = {"accept": "text/html,application/xhtml+xml"} | ({"authorization": key} if key else {})
     page = keyed_api.get("/v1/jobs/abc/report", headers=headers)

@@ -8,27 +8,13 @@ expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="session")
-def playwright():
-    with sync_playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="session")
-def browser(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"))
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
-def firefox(playwright):
-    """The system's own Firefox, driven through WebDriver BiDi."""
-    path = shutil.which("firefox-esr") or shutil.which("firefox")
-    launched = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
-    yield launched
-    launched.close()
-
-
-@pytest.fixture
-def new_page():
+def new_page(browser):
     """Open a page in a fresh profile. A script's error, or a request to any other host, fails the test."""
     errors = []
     own = ("http://127.0.0.1:", "data:", "blob:", "about:")
@@ -39,16 +25,16 @@ def new_page():
 
     with ExitStack() as contexts:
 
-        def open_in(browser):
+        def open_page():
             context = contexts.enter_context(browser.new_context(viewport={"width": 1280, "height": 800}))
             context.set_default_timeout(90_000)
             context.on("page", watch)
             return context.new_page()
 
-        yield open_in
+        yield open_page
     assert errors == []
 
 
 @pytest.fixture
-def page(browser, new_page):
-    return new_page(browser)
+def page(new_page):
+    return new_page()

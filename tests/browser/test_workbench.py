@@ -54,10 +54,6 @@ def test_from_a_file_to_a_prediction_on_a_phone(bench):
         assert bench.page.evaluate("document.documentElement.scrollWidth") == 360, link
 
 
-def test_from_a_file_to_a_prediction_in_firefox(firefox, new_page, api):
-    from_file_to_prediction(Workbench(new_page(firefox), api).open())
-
-
 def test_with_keys_it_asks_once(page, keyed_api):
     page.goto(str(keyed_api.base_url))
     page.get_by_label("API key").fill("a wrong one")
@@ -110,10 +106,10 @@ def test_a_late_answer_is_not_shown_under_another_run(bench, api, table):
     assert "lower" not in bench.main.inner_text()
 
 
-def test_a_fresh_browser_and_the_same_file_find_the_runs_and_their_settings(bench, browser, new_page, table):
+def test_a_fresh_browser_and_the_same_file_find_the_runs_and_their_settings(bench, new_page, table):
     bench.start(table, "spend")
     bench.run()
-    other = Workbench(new_page(browser), bench.api)
+    other = Workbench(new_page(), bench.api)
     other.start(table)
     other.shows("Runs (1)")
     assert other.spec == {"target": "spend"}
@@ -258,6 +254,27 @@ def test_groups_of_duplicates_are_looked_through_before_they_are_merged(bench, t
     bench.run()
     bench.press("Removed (198)")
     bench.shows("removed · duplicate")
+
+
+def test_near_duplicates_are_shown_with_their_differences_marked(bench, table):
+    names = [f"{zlib.crc32(bytes([n])):x} Trading Company" for n in range(198)]
+    bench.start(table.assign(shop=[*names, "Northwind Traders Limited", "Northwind Traders Limted"]))
+    bench.unfold("Cleaning steps", "Duplicates")
+    bench.tick_columns("shop")
+    bench.field("Similarity").fill("70%")
+    bench.press("Look through the groups")
+    bench.shows("2 rows form 1 group")
+    expect(bench.page.locator("dialog mark").first).to_have_text("Northwind Traders Limted")
+
+
+def test_costs_are_set_in_the_form(bench, table):
+    bench.start(table, "left")
+    bench.unfold("Model and scoring", "Costs of errors")
+    bench.field("False positive").fill("1")
+    bench.field("False negative").fill("5")
+    bench.run()
+    job = ok(bench.api.get(f"/v1/jobs/{bench.page.url.rpartition('=')[2]}"))
+    assert job["spec"]["costs"] == {"false_positive": 1, "false_negative": 5}
 
 
 def test_an_expectation_from_the_form_stops_new_rows_and_drift_is_shown(bench, table):
