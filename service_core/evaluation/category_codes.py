@@ -13,6 +13,7 @@ from service_core.formats.values.cells import as_text
 from service_core.labels import is_whole, with_sorted_levels
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import ColumnOptions, Spec
+from service_core.profile.dependence import is_measurement
 from service_core.profile.residuals import MIN_GROUPS, spline_terms
 from service_core.steps.derive import sources_of
 from service_core.steps.encode import DEFAULT_ENCODE, EncodeRule
@@ -39,7 +40,16 @@ def likely_codes(columns: Table, residuals: Array) -> list[str]:
 
     `residuals` has one row for each row of `columns`, and one column for each output of the model.
     """
-    return [name for name, column in columns.columns.items() if _has_irregular_effect(column, residuals)]
+    # Without this, a few outliers with rare values would pass for an effect of those values.
+    winsorised = residuals.clip(*np.quantile(residuals, [0.01, 0.99], axis=0))
+    names = [name for name, column in columns.columns.items() if _has_irregular_effect(column, winsorised)]
+    return [name for name in names if not _is_quantity(columns[name], columns.y)]
+
+
+def _is_quantity(column: Column, y: Array) -> bool:
+    """Whether the values are distributed like measurements. A column with few values cannot show that."""
+    is_known = ~column.missing()
+    return len(np.unique(column.present())) >= MIN_GROUPS and is_measurement(column.take(is_known), y[is_known])
 
 
 def _has_irregular_effect(column: Column, residuals: Array) -> bool:

@@ -149,7 +149,7 @@ def _group_dependence(table: Table, names: list[str], residuals: _Residuals) -> 
             column = rows[name].take(known)
             sizes = np.unique(rows[name].present(), return_counts=True)[1]
             is_balanced = bool(sizes.std() < _MAX_BALANCED_VARIATION * sizes.mean())
-            if not (is_balanced or names_an_entity(name)) and _is_measurement(column, rows.y[known]):
+            if not (is_balanced or names_an_entity(name)) and is_measurement(column, rows.y[known]):
                 continue
             correlation = _intraclass_correlation(column, residuals.of(rows)[known])
             if is_balanced and (group_level := _constant_within(rows, name, residuals.features)):
@@ -159,7 +159,7 @@ def _group_dependence(table: Table, names: list[str], residuals: _Residuals) -> 
                 yield Dependence("group", name, correlation, _n_values(table[name]), is_balanced)
 
 
-def _is_measurement(column: Column, y: Array) -> bool:
+def is_measurement(column: Column, y: Array) -> bool:
     """Whether whole numbers are a quantity, such as an area, whose repeated values are coincidences and not groups.
 
     Its values pile up in part of their range, and either their counts vary smoothly or they trend with the target.

@@ -17,8 +17,8 @@ from service_core.report.numbers import number, percent, unit_text, with_unit
 METRIC_NAMES = {name: metric.label for name, metric in METRICS.items()} | {"zero_one": "Error rate"}
 VERDICTS = {
     "good": "No other model that was tried did much better.",
-    "underfit": "Something else did much better, so this model misses part of the pattern.",
-    "overfit": "A simpler fit did much better, so this model learns the quirks of its training rows.",
+    "underfit": "This pipeline underfits: another one found a pattern that it misses.",
+    "overfit": "This pipeline overfits: it learns the noise in its training rows, and a simpler one did much better.",
     "suspect": "Do not trust these scores yet: see the serious warning.",
 }
 _UNSURE = "but the rows or groups are too few, or too uneven, to rule out chance"
@@ -74,7 +74,7 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
         else:
             yield f"No model that was tried did clearly better than {how}."
     elif diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, baseline):
-        yield f"Something else did much better, {_UNSURE}."
+        yield f"Another pipeline did much better, {_UNSURE}."
     elif diagnosis.verdict != "good" or not diagnosis.trials:
         yield VERDICTS[diagnosis.verdict]
 

@@ -38,6 +38,13 @@ def test_a_whole_number_with_a_smooth_effect_stays_a_quantity():
     assert not advised(stores().assign(y=lambda rows: noise + (rows.outlet - 5) ** 2 / 9), BY_TIME, "columns")
 
 
+def test_a_measurement_is_no_code_although_its_rare_values_have_outliers():
+    rng = np.random.default_rng(0)
+    area = rng.lognormal(3, 0.6, 600).round()
+    table = pd.DataFrame({"area": area, "y": area + rng.normal(size=600) + 40 * np.isin(area, [31, 44, 47])})
+    assert not advised(table, {"target": "y", "bias_variance": {"rounds": 2}}, "columns")
+
+
 def test_a_column_that_a_rule_treats_as_a_number_is_left_alone():
     assert not advised(stores(), BY_TIME | {"derive": {"double": "outlet * 2"}}, "columns")
 

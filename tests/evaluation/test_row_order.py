@@ -52,6 +52,14 @@ def test_it_is_found_within_the_blocks_of_a_visible_category():
     assert "row_order" in codes(run(table, SPEC).result.warnings)
 
 
+def test_repeated_measurements_of_a_noisy_class_are_found():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, 4)).repeat(4, axis=0) + rng.normal(0, 0.1, (600, 4))
+    table = pd.DataFrame(x).add_prefix("x").assign(y=(x[::4, 0] + rng.logistic(size=150) > 0).repeat(4))
+    result = run(table, SPEC).result
+    assert "row_order" in codes(result.warnings) and result.bias_variance.diagnosis.verdict == "good"
+
+
 def test_a_feature_that_counts_up_within_each_group_does_not_hide_it():
     assert "row_order" in codes(run(recordings().assign(take=np.arange(300) % 10 * 1.5), SPEC).result.warnings)
 

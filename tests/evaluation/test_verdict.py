@@ -105,7 +105,7 @@ def test_the_headline_says_how_well_and_whether_another_did_better():
     result = run(WAVE, KFOLD).result
     mae = result.cv.scores["mae"]
     assert f"off by {mae.pooled:.3f} on average, no better than {mae.pooled_baseline:.3f}" in result.headline
-    assert "Something else did much better" in result.headline
+    assert "underfits" in result.headline
 
 
 @pytest.mark.parametrize("table, verdict", [(WAVE, "underfit"), (curve(lambda x: 2 * x + 0.13 * x**2, 1), "good")])
@@ -129,7 +129,7 @@ def test_a_large_gap_that_may_be_chance_is_not_told_as_none():
     table = pd.DataFrame({"x": x, "y": x + np.random.default_rng(0).normal(0, 0.5, 40)})
     result = run(table, KFOLD | {"model": {"method": "tree"}}).result
     assert result.bias_variance.diagnosis.reference_error < result.bias_variance.diagnosis.validation_error / 10
-    assert "Something else did much better, but" in result.headline
+    assert "Another pipeline did much better, but" in result.headline
 
 
 def test_a_gain_over_guessing_in_few_groups_is_not_told_as_none():
@@ -139,3 +139,8 @@ def test_a_gain_over_guessing_in_few_groups_is_not_told_as_none():
         "split": {"strategy": "group", "column": "species", "folds": 3, "test_size": 0},
     }
     assert "A model did much better than guessing, but" in run(table, spec).result.headline
+
+
+def test_advice_that_changes_only_the_steps_says_so():
+    found = run(LINE, KFOLD | {"outliers": {"method": "zscore", "threshold": 0.5}}).result.bias_variance.diagnosis
+    assert any(text.startswith("Use the default preprocessing: ") for text in found.advice)

@@ -14,7 +14,7 @@ import numpy as np
 from service_core.documents.notices import Notice
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.diagnostics.split_sensitivity import SplitSensitivity
-from service_core.evaluation.diagnostics.trials import Trials, helpful
+from service_core.evaluation.diagnostics.trials import MIN_GAIN, Trials, helpful
 from service_core.evaluation.engine.tasks import Wave
 from service_core.evaluation.out_of_fold import OutOfFold, Trial
 from service_core.evaluation.plan import Plan
@@ -28,6 +28,8 @@ _MIN_ROWS = 50
 # The unshuffled loss must be this multiple of the shuffled one, and higher by this share of the baseline's loss.
 _MIN_RATIO = 1.5
 _MIN_INCREASE = 0.05
+# A noisy target caps the ratio. So a lower one is enough if it wipes out the trial's whole gain over the job's model.
+_MIN_RATIO_IF_GAIN_IS_LOST = 1.15
 # The extra fits are made only if the residuals of neighbouring rows are this correlated, beyond chance.
 _MIN_AUTOCORRELATION = 0.1
 _MIN_Z_SCORE = 3
@@ -115,7 +117,10 @@ class RowOrder(Diagnostic):
         with suppress(Problem):
             unshuffled = self._split.out_of_fold(self.plan, self.outcomes, self._tested.candidate)
             after, before = unshuffled.prior_corrected.loss, self._tested.out_of_fold.prior_corrected.loss
-            if after > _MIN_RATIO * before and after - before > _MIN_INCREASE * self.out_of_fold.baseline.loss:
+            is_trial = self._tested.candidate is not self.winner
+            loses_its_gain = is_trial and after > (1 - MIN_GAIN) * self.out_of_fold.prior_corrected.loss
+            min_ratio = _MIN_RATIO_IF_GAIN_IS_LOST if loses_its_gain else _MIN_RATIO
+            if after > min_ratio * before and after - before > _MIN_INCREASE * self.out_of_fold.baseline.loss:
                 return unshuffled
         return None
 

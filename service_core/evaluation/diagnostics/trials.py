@@ -137,7 +137,15 @@ def _reference_models(plan: Plan) -> list[Candidate]:
         models["kernel"] = ("Use kernel ridge", KernelRidge(method="kernel"))
     defaults = {step: Spec.model_fields[step].default for step in FITTED_STEPS if step not in _KEPT_STEPS}
     plain = Candidate(plan.spec).changed(**defaults)
-    return [_trying(plain, name, advice, model=model) for name, (advice, model) in models.items()]
+    has_own_steps = any(getattr(plan.spec, step) != rules for step, rules in defaults.items())
+    candidates = []
+    for name, (advice, model) in models.items():
+        if has_own_steps:
+            advice = (
+                "Use the default preprocessing" if model == plan.spec.model else f"{advice} on default preprocessing"
+            )
+        candidates.append(_trying(plain, name, advice, model=model))
+    return candidates
 
 
 def _small_boosting(n_rows: float) -> Model:
