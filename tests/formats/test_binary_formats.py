@@ -114,6 +114,13 @@ def test_new_rows_use_codes_or_labels_as_training_did(trained, sent, expected, t
     assert job.transform(survey(tmp_path, sent), stage="cleaned").mood.tolist() == expected
 
 
+@pytest.mark.parametrize("period", ["tw", "tm", "tq", "th"])
+def test_stata_periods_are_their_first_days_as_in_pandas(period):
+    frame = pd.DataFrame({"when": pd.to_datetime(["1955-08-20", None, "2024-12-31"])})
+    content = written(lambda file: frame.to_stata(file, write_index=False, convert_dates={"when": period}))
+    assert foldwise.read(content).data().when.tolist() == pd.read_stata(io.BytesIO(content)).when.tolist()
+
+
 def test_a_stata_float_keeps_its_shortest_spelling():
     content = written(lambda file: pd.DataFrame({"x": np.float32([0.1, 2.7])}).to_stata(file, write_index=False))
     assert foldwise.read(content).table["x"].to_list() == [0.1, 2.7]

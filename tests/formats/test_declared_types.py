@@ -81,6 +81,7 @@ def as_xlsx(table):
 
 TYPED_WRITERS = {
     "frame": lambda table: table,
+    "parquet": lambda table: table.to_parquet(),
     "json": lambda table: table.to_json(orient="records").encode(),
     "xlsx": as_xlsx,
 }

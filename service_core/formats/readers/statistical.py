@@ -1,9 +1,11 @@
 """Reading Stata, SPSS and SAS files with pyreadstat. Declared missing values become missing."""
 
 import io
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +18,9 @@ from service_core.problems import Problem, unpacks_too_far
 from service_core.table import label_column
 
 _BYTES_PER_CELL = 8  # every number is read as a float64
+# pyreadstat converts days and times itself, but leaves these periods as counts.
+_STATA_PERIOD = re.compile(r"%-?t([wmqh])")
+_PERIODS_IN_YEAR = {"w": 52, "m": 12, "q": 4, "h": 2}
 
 
 class StatisticalFormat(NamedTuple):
@@ -38,6 +43,8 @@ def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadO
         array = pa.array(frame[name], from_pandas=True)
         if metadata.readstat_variable_types[name] == "float" and pa.types.is_floating(array.type):
             array = array.cast(pa.float32())  # so that 0.1 is not read as 0.10000000149
+        if period := _STATA_PERIOD.match(metadata.original_variable_types.get(name) or ""):
+            array = _period_starts(array, _PERIODS_IN_YEAR[period[1]])
         if value_labels := metadata.variable_value_labels.get(name):
             labelled[position] = _both_forms(array, value_labels)
             array = _as_category(array, value_labels)
@@ -71,6 +78,19 @@ def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, mos
     if len(frame) > most_rows:
         raise unpacks_too_far(most_bytes)
     return frame, metadata
+
+
+def _period_starts(counts: pa.Array, periods_in_year: int) -> pa.Array:
+    """Convert Stata's weeks, months, quarters and half-years since 1960 to the first day of each period."""
+    is_missing = counts.is_null().to_numpy(zero_copy_only=False)
+    numbers = counts.cast(pa.float64()).fill_null(0).to_numpy()
+    if abs(numbers).max(initial=0) > 1000 * periods_in_year:
+        return counts
+    years, periods = np.divmod(numbers.astype(np.int64), periods_in_year)
+    # Stata's year always has 52 weeks, of which the first starts on January 1.
+    months, days = (0, 7 * periods) if periods_in_year == 52 else (periods * 12 // periods_in_year, 0)
+    starts = (np.datetime64("1960-01") + 12 * years + months).astype("datetime64[D]") + days
+    return pa.array(starts, mask=is_missing)
 
 
 def _as_category(codes: pa.Array, value_labels: Mapping[Any, str]) -> pa.Array:
