@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 main = typer.Typer(
     help="Leak-free preprocessing, cross-validation and bias/variance estimates.",
+    epilog="Exit status: 0 done, 2 input refused, 3 an expectation failed, 4 drift with --fail-on-drift.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -32,7 +32,7 @@ _MAX_NEIGHBOUR_CORRELATION = 0.4  # between the effects of adjacent values; more
 _MAX_CATEGORY_LEVELS = 15  # with fewer levels, each of many rows, a column is a category such as a grade
 _MIN_ROWS_PER_LEVEL = 50
 # Codes spread evenly over their range, while a measurement in whole numbers piles up, as floor areas do.
-_MAX_CODE_UNEVENNESS = 0.25  # Kolmogorov-Smirnov distance from uniform; nearly all real codes stay below it
+_MAX_CODE_UNEVENNESS = 0.25  # Kolmogorov-Smirnov distance from uniform; the ids in the tuning tables stay below it
 _MIN_MEASUREMENT_CORRELATION = 0.4
 _MIN_PANEL_FILL = 0.5  # of all pairs of group and time; patients who each have their own visit dates fill far less
 _NEIGHBOUR_ROWS = 1_000  # the nearest-neighbour test compares every pair of these rows

@@ -128,7 +128,7 @@ def _leaks(prepared: Prepared, certain: list[Leak], spec: Spec) -> Iterator[Find
     leaking = {name for names, _ in certain for name in names}
     for names, evidence in certain:
         message = (
-            f"{listed(names)} {evidence}. If it is not known when a prediction is needed, the scores mean nothing."
+            f"{listed(names)} {evidence}. If that is not known when a prediction is needed, the scores mean nothing."
         )
         yield finding("target_leak", "serious", names, message, **_leaving_out(names, leaking, spec))
     others = sample(prepared.table.only(prepared.roles.features).without(leaking))

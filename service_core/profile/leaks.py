@@ -20,7 +20,7 @@ from service_core.table import Array, Column, Table
 
 _MIN_ROWS = 20  # in a smaller table, an honest feature can match the target by chance
 _TRIMMED_SHARE = 0.025  # at each end of the target; one extreme row could otherwise hold nearly all of its variance
-_MIN_COPY_R2 = 0.999  # a copy in other units, after rounding; honest measurements stay below 0.995
+_MIN_COPY_R2 = 0.999  # a copy in other units, after rounding, which an independent measurement rarely matches
 _MIN_ROWS_PER_LEVEL = 5  # with fewer, a category's means fit any target
 _MIN_CLASS_CHANGES = 10  # fewer rows outside the largest class could be separated by chance
 _MAX_STRAY_SHARE = 0.002  # of the class changes that chance would give; it allows for a mistyped row in thousands

@@ -86,12 +86,14 @@ def _for_amounts(columns: list[ColumnProfile]) -> Iterator[Proposal]:
     """Propose a power transform, outlier fences or a scaler for each numeric column, by its shape."""
     varied = [c for c in columns if c.distinct > _MIN_VALUES_FOR_POWER and c.q1 != c.q3]
     skewed = [c.name for c in varied if abs(c.skewness or 0) > _MIN_STRONG_SKEWNESS]
-    yield from _for_columns("power", "yeo_johnson", skewed, "which are strongly skewed")
+    yield from _for_columns("power", "yeo_johnson", skewed, "because of strong skew")
     rest = [column for column in columns if column.name not in skewed]
     normal = [c.name for c in rest if c.shape == "near_normal" and c.outliers and c.outliers.zscore]
     with_outliers = [c.name for c in rest if c.shape != "near_normal" and c.outliers and c.outliers.iqr]
-    yield from _for_columns("outliers", "zscore", normal, "which are near normal with some outliers")
-    yield from _for_columns("outliers", "iqr", with_outliers, "which are not normal and have outliers")
-    yield from _for_columns("scaler", "robust", with_outliers, "whose outliers would distort a mean and a deviation")
+    yield from _for_columns("outliers", "zscore", normal, "because of outliers in a near-normal distribution")
+    yield from _for_columns(
+        "outliers", "iqr", with_outliers, "because of outliers in a distribution that is not normal"
+    )
+    yield from _for_columns("scaler", "robust", with_outliers, "because outliers would distort the mean and the SD")
     uniform = [column.name for column in rest if column.shape == "near_uniform" and column.name not in with_outliers]
-    yield from _for_columns("scaler", "minmax", uniform, "which are near uniform")
+    yield from _for_columns("scaler", "minmax", uniform, "because of a near-uniform distribution")

@@ -14,7 +14,7 @@ _MAX_LEVELS = 20  # as many as a reader takes in
 _MAX_FEW_VALUES = 5  # the moments of a flag or a rating say nothing about a shape
 _MIN_SKEWNESS = 0.5  # the usual rule of thumb for "moderately skewed"
 _NORMAL_KURTOSIS = (-0.8, 1.5)  # excess kurtosis: a uniform has -1.2, a logistic 1.2 and a Laplace 3
-_MAX_UNIFORM_DEVIATION = 0.07  # mean distance of the quantiles from a uniform's, over the range; two humps give 0.1
+_MAX_UNIFORM_DEVIATION = 0.07  # mean distance of the quantiles from a uniform's, over the range; two humps give more
 
 
 def histogram(values: Array, bins: int = 20) -> Histogram:

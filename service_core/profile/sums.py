@@ -18,7 +18,7 @@ _MIN_R2_WITH_TYPOS = 0.8  # a cheap first test, which a few mistyped totals stil
 _TYPO_SHARE = 0.05  # the share of rows that may miss the identity by any amount
 _MIN_ROWS_FOR_ROUNDING = 50  # with fewer rows, all residuals can be under half a step by chance
 _MAX_ROUNDING_ERROR = 0.6  # in steps of the target: half a step, and a little for the estimated weights
-# The share of the target's variance that may stay unexplained. Honest fits on real tables leave 0.5% or more.
+# The share of the target's variance that may stay unexplained. Honest measurements carry more noise than that.
 # A product gets more room, since a ratio such as a price per square foot is usually stored rounded.
 _MAX_UNEXPLAINED_BY_SUM = 1e-4
 _MAX_UNEXPLAINED_BY_PRODUCT = 5e-4
