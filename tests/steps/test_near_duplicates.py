@@ -57,6 +57,17 @@ def test_auto_finds_the_true_groups(seed):
     assert adjusted_rand_score(records.entity, groups(records[KEY])) > 0.93
 
 
+def test_auto_finds_two_typos_in_a_tiny_table():
+    names = ["Jonathan Smithers", "Jonathon Smithers", "Maria Gonzalez", "Maria Gonzales", "Wei Zhang", "Tom Brown"]
+    assert groups(pd.DataFrame({"name": names})) == [0, 0, 1, 1, 2, 3]
+
+
+def test_auto_finds_names_that_differ_in_their_legal_form():
+    firms = RECORDS.drop_duplicates("entity").town.dropna().drop_duplicates()[:40]
+    names = [firm + ending for firm in firms for ending in ("", " ltd")]
+    assert adjusted_rand_score(np.arange(80) // 2, groups(pd.DataFrame({"name": names}))) > 0.9
+
+
 def test_searching_only_the_rarest_trigrams_finds_nearly_the_same_groups(monkeypatch):
     exhaustive = groups(ROWS)
     monkeypatch.setattr(neighbours, "_SEARCH_BUDGET", 100 * len(ROWS))

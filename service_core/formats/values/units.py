@@ -127,9 +127,10 @@ def _readings(unit: str, wanted: str, conversions: str) -> Iterator[tuple[str, s
 def _pint_unit(name: str) -> Any:
     if "%" in name or not re.fullmatch(UNIT, name):
         return None
+    parse_units = registry().parse_units  # outside the try, so that a broken install is not taken for an unknown unit
     for attempt in (name, name.lower()):
         try:
-            return registry().parse_units(attempt)
+            return parse_units(attempt)
         except Exception:  # pint evaluates the text, and raises whatever its tokenizer or arithmetic does
             continue
     return None

@@ -20,16 +20,17 @@ _WINDOW = 0.1  # the density of links is their number in a window of this width
 # The modes on either side must be this many times as dense as the valley, which sampling noise seldom achieves.
 _RISE_BELOW = 1.5
 _RISE_ABOVE = 2
-_LEAST_EDIT_SIMILARITY = 85  # about one typo in seven characters
+_TYPO = 85  # the edit similarity of about one typo in seven characters
+_SLIGHT_TYPO = 90  # Austria and Australia have 88
 _LEAST_TYPO_SHARE = 0.15  # about half of what real duplicates have, and more than namesakes have
 _SURE_SIMILARITY = 0.8
-_FEW_LINKS = 3  # below _SURE_SIMILARITY, fewer links than this may be chance, as with Austria and Australia
+_FEW_LINKS = 3  # below _SURE_SIMILARITY, fewer links than this may be chance
 
 
 def choose_threshold(tree: Pairs, records: Records) -> float:
     """Return the candidate threshold with the most links above it for each link close to it, or 1 if none qualifies."""
     strong = tree.at_least(_CANDIDATES[0])
-    is_typo = _look_like_typos(strong, records)
+    edit_similarities = _edit_similarities(strong, records)
     ordered = np.sort(tree.similarity)
     centres = np.arange(15, 100) / 100
     densities = _count_between(ordered, centres - _WINDOW / 2, centres + _WINDOW / 2)
@@ -37,7 +38,7 @@ def choose_threshold(tree: Pairs, records: Records) -> float:
     for position, threshold in enumerate(_CANDIDATES):
         is_above = strong.similarity >= threshold
         n_above = int(is_above.sum())
-        n_typos = int(is_typo[is_above].sum())
+        n_typos = int((edit_similarities[is_above] >= _TYPO).sum())
         density = densities[centres == threshold][0]
         peak_below = densities[centres < threshold].max()
         peak_above = densities[centres > threshold].max()
@@ -50,7 +51,9 @@ def choose_threshold(tree: Pairs, records: Records) -> float:
         is_second_mode = n_above + n_respelt > 2 * n_just_below and n_typos + n_respelt > n_just_below
         # Namesakes, neighbours and numbered series form modes too, but their differences are not typos.
         has_typos = n_typos >= max(_LEAST_TYPO_SHARE * n_above, 1 if is_sure else _FEW_LINKS)
-        if is_in_valley and is_second_mode and has_typos:
+        # Where nearly every link is a slight typo, neither a clear valley nor many links are needed.
+        are_all_typos = (edit_similarities[is_above] >= _SLIGHT_TYPO).sum() > 0.9 * n_above
+        if is_second_mode and (are_all_typos or (is_in_valley and has_typos)):
             scores[position] = n_above / (1 + density)
     if not scores.any():
         return 1.0
@@ -62,19 +65,23 @@ def _count_between(ordered: Array, low: ArrayLike, high: ArrayLike) -> Array:
     return np.asarray(np.searchsorted(ordered, high) - np.searchsorted(ordered, low))
 
 
-def _look_like_typos(pairs: Pairs, records: Records) -> Array:
-    """Mark the pairs that differ in only a few characters or in word order, and that do not contradict in a number.
+def _edit_similarities(pairs: Pairs, records: Records) -> Array:
+    """Score from 0 to 100 how much each pair looks like one text that was typed twice.
 
-    The identifying columns are also tested by themselves, since a long shared country name makes any pair look close.
+    The identifying columns are also scored by themselves, since a long shared country name makes any pair look close.
     """
-    is_typo = np.ones(len(pairs.left), dtype=bool)
+    scores = np.full(len(pairs.left), 100.0)
     for columns in {tuple(range(len(records.columns))), tuple(records.identifying)}:
         texts = zip(records.texts(pairs.left, columns), records.texts(pairs.right, columns), strict=True)
-        is_typo &= np.array([_is_typo(left, right) for left, right in texts], dtype=bool)
-    return is_typo
+        scores = np.minimum(scores, [_edit_similarity(left, right) for left, right in texts])
+    return scores
 
 
-def _is_typo(left: str, right: str) -> bool:
+def _edit_similarity(left: str, right: str) -> float:
+    """Compare two texts by edit distance, allowing for word order and a dropped ending. Different numbers give 0."""
     fewer, more = sorted((set(re.findall(r"\d+", text)) for text in (left, right)), key=len)
-    edit_similarity = max(fuzz.ratio(left, right), fuzz.token_sort_ratio(left, right))
-    return fewer <= more and edit_similarity >= _LEAST_EDIT_SIMILARITY
+    if not fewer <= more:
+        return 0
+    shorter, longer = sorted((left, right), key=len)
+    is_cut_short = longer.startswith(shorter) and len(shorter) >= len(longer) / 2  # as Acme Corp is
+    return max(fuzz.ratio(left, right), fuzz.token_sort_ratio(left, right), _TYPO if is_cut_short else 0)
