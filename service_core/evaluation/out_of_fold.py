@@ -128,6 +128,10 @@ class OutOfFold:
         return score(self.predictions)
 
     def mean(self, metric: str) -> float | None:
+        """Return a metric's mean over the folds."""
+        if metric == self.plan.squared_loss and len(self.sizes) < len(self.rows):
+            # Trials are compared by this loss alone, so scoring them on every metric would waste time.
+            return mean_of([fold.mean() for fold in np.split(self.losses(), np.cumsum(self.sizes)[:-1])])
         return mean_of(self.by_fold[metric])
 
     def train_mean(self, metric: str) -> float | None:

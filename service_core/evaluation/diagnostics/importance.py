@@ -100,7 +100,9 @@ def _correlated_groups(features: Table) -> list[list[str]]:
         sample = features.only(numeric).take(slice(None, None, 1 + len(features) // _MAX_ROWS))
         z_scores = standardised(sample.matrix())
         is_linked = abs(z_scores.T @ z_scores) > _MIN_CORRELATION * len(sample)
-        cluster_of = dict(zip(numeric, scipy.sparse.csgraph.connected_components(is_linked)[1].tolist(), strict=True))
+        if np.triu(is_linked, 1).any():
+            clusters = scipy.sparse.csgraph.connected_components(is_linked)[1]
+            cluster_of = dict(zip(numeric, clusters.tolist(), strict=True))
     groups: dict[int | str, list[str]] = {}
     for name in features.columns:
         groups.setdefault(cluster_of.get(name, name), []).append(name)
