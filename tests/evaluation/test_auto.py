@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 import foldwise
+from service_core.evaluation.candidate import Candidate
+from service_core.evaluation.search.auto.candidates import TableShape, other_trees
+from service_core.pipeline.spec import Spec
 from tests.support import QUICK, curve, customers, refusal, run
 
 AUTO = {"search": {"auto": True}} | QUICK
@@ -152,3 +155,20 @@ def test_it_does_not_call_itself_nested(job):
 def test_a_stored_result_without_a_method_gets_it(job):
     stored = job.result.search.model_dump(exclude={"method"})
     assert type(job.result.search).model_validate(stored) == job.result.search
+
+
+def test_an_ordered_whole_number_stays_a_number_where_trees_do_better_with_it():
+    rng = np.random.default_rng(0)
+    hour, x = rng.integers(48, size=400), rng.normal(size=400)
+    rows = pd.DataFrame({"hour": hour, "x": x, "y": np.sin(hour / 3) * (2 + 2 * x) + rng.normal(0, 0.2, 400)})
+    search = run(rows, {"target": "y"} | AUTO).result.search
+    scores = {each.name: each.score for each in search.candidates}
+    assert scores["linear, with codes as categories"] < scores["linear"]
+    assert "columns" not in search.best
+
+
+@pytest.mark.parametrize("n_rows, n_classes, n_candidates", [(5_000, 0, 2), (30_000, 2, 2), (100_000, 20, 0)])
+def test_other_trees_are_tried_only_where_they_are_affordable(n_rows, n_classes, n_candidates):
+    base = Candidate(Spec.model_validate({"model": {"method": "boosting", "max_iter": 240}}))
+    shape = TableShape(None, n_rows, 20, n_classes)
+    assert len(list(other_trees(base, shape, is_underfitting=True))) == n_candidates

@@ -29,6 +29,10 @@ _LARGE_ROWS = 3_000  # past this, boosting nearly always wins, so fewer linear c
 _RANDOM_FEATURES = 1_000
 _MIN_LEAF_ROWS = 3
 _EXTREME_Z_SCORE = 6
+# The estimated time of one fit of `other_trees`. It may exceed the first limit to reach a useful number of trees.
+_OTHER_TREES_SECONDS = 0.6
+_MAX_OTHER_TREES_SECONDS = 3
+_MIN_OTHER_TREES = 150
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,12 @@ def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> It
         yield _with_model(start, "extra trees", _extra_trees(shape))
     if shape.n_classes <= AUTO_LIMITS.boosted_classes:
         yield _with_model(start, "shallow boosting", _boosting(shape, leaves=6 if shape.is_large else 4, trees=100))
-        boosting = _with_model(start, "boosting", _boosting(shape, leaves=31 if shape.is_large else 12, trees=60))
+        boosting = first_boosting(start, shape, "boosting")
         yield from (boosting, *_log_target(boosting, shape))
+
+
+def first_boosting(start: Candidate, shape: TableShape, name: str) -> Candidate:
+    return _with_model(start, name, _boosting(shape, leaves=31 if shape.is_large else 12, trees=60))
 
 
 def _linear(shape: TableShape, penalty: float) -> Model:
@@ -175,9 +183,31 @@ def longer_boosting(base: Candidate, shape: TableShape, seconds: float) -> Itera
         return
     rate = 0.06 if affordable >= 4 and not shape.is_large else 0.1
     yield _varied(base, "longer", model=model.changed(max_iter=4 * model.max_iter, learning_rate=rate, subsample=0.7))
-    if affordable >= 7:
+    if affordable >= 7 and not shape.is_large:
         randomised = model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
         yield _varied(base, "random splits", model=randomised)
+
+
+def other_trees(base: Candidate, shape: TableShape, *, is_underfitting: bool) -> Iterator[Candidate]:
+    """Yield boosting with other kinds of trees, for a large table. Their errors differ, so they also blend well.
+
+    Random splits suit smooth effects and noisy targets. Deeper trees with small leaves suit a target with little noise,
+    which shows in that more trees still helped.
+    """
+    model = base.model
+    assert isinstance(model, Boosting)
+    random_splits = model.changed(
+        splitter="random", max_leaf_nodes=31, max_features=1.0, subsample=1.0, max_iter=500 if is_underfitting else 150
+    )
+    models = {"random splits": random_splits}
+    if is_underfitting:
+        leaves = 2 * (model.max_leaf_nodes or 0) + 1
+        models["deeper"] = model.changed(max_leaf_nodes=leaves, min_samples_leaf=5, max_iter=max(model.max_iter, 240))
+    for change, wanted in models.items():
+        seconds_per_tree = _seconds_to_boost(wanted, shape) / wanted.max_iter
+        n_trees = min(wanted.max_iter, max(_MIN_OTHER_TREES, int(_OTHER_TREES_SECONDS / seconds_per_tree)))
+        if n_trees * seconds_per_tree <= _MAX_OTHER_TREES_SECONDS:
+            yield _varied(base, change, model=wanted.changed(max_iter=n_trees))
 
 
 def _seconds_to_boost(model: Boosting, shape: TableShape) -> float:

@@ -4,7 +4,7 @@ The search is not nested. Each fold is predicted by what ensemble selection choo
 are generated using all folds, so the reported score is slightly optimistic.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, zip_longest
@@ -22,10 +22,12 @@ from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import sampled_folds
 from service_core.evaluation.search.auto.candidates import (
     TableShape,
+    first_boosting,
     longer_boosting,
     model_families,
     other_penalties,
     other_steps,
+    other_trees,
 )
 from service_core.evaluation.search.auto.ensemble_selection import EnsembleSelector, Weights
 from service_core.evaluation.search.selection import Search, Selection
@@ -72,6 +74,8 @@ class AutoSearch(Search):
             others = [replace(c, name=f"{default.name}, {c.name}", based_on=default.name) for c in plan.other_features]
             yield from self._round([default, *others])
             start = self._best_features() or default
+            if start.spec.columns != default.spec.columns and self._chooses_model:
+                start = yield from self._confirm_codes(start, [default, *others])
         self._variant = start.variant
         shape = TableShape.of(plan, start)
         if self._chooses_model:
@@ -99,6 +103,25 @@ class AutoSearch(Search):
         better = [trial for trial in others if trial.out_of_fold.is_better_than(default.out_of_fold)]
         return min(better, key=lambda trial: trial.out_of_fold.loss).candidate if better else None
 
+    def _confirm_codes(self, with_codes: Candidate, all_sets: list[Candidate]) -> Generator[Wave, None, Candidate]:
+        """Return the features to continue with: `with_codes`, or the same with the codes left as numbers.
+
+        Categories help a linear model with any irregular effect. But trees find such effects themselves, and do better
+        on an ordered number such as an hour. So the codes stay categories only if that gives the better best model.
+        """
+        as_numbers = next(each for each in all_sets if each.spec.features == with_codes.spec.features)
+        if self.plan.n_classes > AUTO_LIMITS.boosted_classes:
+            return with_codes
+        names = {"boosting, with codes as numbers": as_numbers, "boosting, with codes as categories": with_codes}
+        yield from self._round(
+            first_boosting(each, TableShape.of(self.plan, each), name) for name, each in names.items()
+        )
+        trials = [
+            trial for trial in self._trials if trial.candidate.variant in (as_numbers.variant, with_codes.variant)
+        ]
+        best = min(trials, key=lambda trial: trial.out_of_fold.loss)
+        return with_codes if best.candidate.variant == with_codes.variant else as_numbers
+
     def _variations(self, trials: list[Trial], shape: TableShape) -> list[Candidate]:
         """Return variations of these candidates, interleaved so that a truncated round covers all of them."""
         by_trial = []
@@ -108,16 +131,27 @@ class AutoSearch(Search):
         return [candidate for candidate in chain.from_iterable(zip_longest(*by_trial)) if candidate]
 
     def _lengthen_boosting(self, shape: TableShape) -> Iterator[Wave]:
-        """Give the best boosting candidate more trees, for as long as it is competitive and keeps improving."""
+        """Give the best boosting candidate more trees while it keeps improving. A large table also gets other trees."""
         for seconds in _BOOSTING_SECONDS:
-            boosted = [trial for trial in self._library if isinstance(trial.candidate.model, Boosting)]
-            best = min(boosted, key=lambda trial: trial.out_of_fold.loss, default=None)
-            leader = self._leader()
-            if best is None or best.out_of_fold.loss > _COMPETITIVE_LOSS * leader.out_of_fold.loss:
+            best = self._competitive_boosting()
+            if best is None:
                 return
+            leader = self._leader()
             yield from self._round(longer_boosting(best.candidate, shape, seconds))
+            if shape.is_large:
+                longer = self._competitive_boosting() or best
+                has_gained = longer.out_of_fold.loss < (1 - _MIN_GAIN_TO_CONTINUE) * best.out_of_fold.loss
+                yield from self._round(other_trees(longer.candidate, shape, is_underfitting=has_gained))
+                return
             if not self._has_improved_on(leader):
                 return
+
+    def _competitive_boosting(self) -> Trial | None:
+        """Return the best boosting trial, unless it is far behind the leader."""
+        boosted = [trial for trial in self._library if isinstance(trial.candidate.model, Boosting)]
+        best = min(boosted, key=lambda trial: trial.out_of_fold.loss, default=None)
+        is_competitive = best and best.out_of_fold.loss <= _COMPETITIVE_LOSS * self._leader().out_of_fold.loss
+        return best if is_competitive else None
 
     def _round(self, proposed: Iterable[Candidate], limit: int = limits.AUTO_OPTIONS) -> Iterator[Wave]:
         """Yield one wave for up to `limit` of the proposed candidates, and then record how they did."""
