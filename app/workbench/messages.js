@@ -14,6 +14,9 @@ const REWORDINGS = [
   [/ Send every input, with null where the value is unknown\./g, " Add every input column, and leave unknown values empty."],
   [/ Send it, with null where the value is unknown\./g, ""],
   [/ Use another name, or send `force=true` once the callers are ready\./, ""],
+  [/ To choose the model too, add \{.*\}\./, ""],
+  [/\bNull (skips|turns|gives)/g, "“none” $1"],
+  [/\bNull makes it/, "An empty value makes it"],
   [/\bsend (?=`\w+=)/g, "choose "],
   [/\bSend (?=`\w+=)/g, "Choose "],
 ];

@@ -7,6 +7,7 @@ import { errorBox } from "./messages.js";
 import { readingOptions } from "./schema.js";
 
 const FORMATS = { delimited: "text", xlsx: "a workbook", parquet: "Parquet", json: "JSON", jsonl: "JSON Lines", feather: "Feather", stata: "Stata", spss: "SPSS", sas: "SAS" };
+const ENCODINGS = { cp1252: "Western European", cp1250: "Central European", cp1251: "Cyrillic", gb18030: "Simplified Chinese", big5: "Traditional Chinese", cp932: "Japanese", cp949: "Korean" };
 // By dataset, the file and its options. A browser keeps a file only until the page is reloaded.
 const uploads = new Map();
 
@@ -57,8 +58,10 @@ export function fileReader(onRead, guesses = () => [{}]) {
     }
     const { error, options } = failure;
     const readWith = (more) => read(file, { ...options, ...more });
-    const canHelp = error.status === 422;
-    fill(element, errorBox({ ...error, lead: `${file.name} was not read.` }, { readWith }), canHelp && optionsForm(options, (all) => read(file, all), true));
+    const choose = ([encoding, label]) => button(label, () => readWith({ encoding }));
+    const encodings = error.code === "wrong_encoding" && h("div", { className: "buttons" }, "Read it as", Object.entries(ENCODINGS).map(choose));
+    const form = error.status === 422 && optionsForm(options, (all) => read(file, all), !encodings);
+    fill(element, errorBox({ ...error, lead: `${file.name} was not read.` }, { readWith }), encodings, form);
   }
   return Object.assign(element, { read });
 }
