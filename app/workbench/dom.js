@@ -39,6 +39,9 @@ export function number(value, digits = 4) {
   return value.toLocaleString("en", isWhole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 
+// Scores up to 1 get three decimals, so that they line up.
+export const score = (value) => (value && Math.abs(value) <= 1 && Math.abs(value) >= 0.01 ? value.toFixed(3) : number(value));
+
 export function debounced(work, milliseconds = 300) {
   let timer;
   return (...given) => {

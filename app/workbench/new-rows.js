@@ -3,7 +3,7 @@
 import { go, href } from "./address.js";
 import { ask, pathTo } from "./api.js";
 import { openDialog } from "./dialogs.js";
-import { button, counted, dropZone, fill, folded, h, number, rowAction, soft, tabs } from "./dom.js";
+import { button, counted, dropZone, fill, folded, h, number, rowAction, score, soft, tabs } from "./dom.js";
 import { cellText, grid, pager, plainTable, rowNumber } from "./grid.js";
 import { errorBox, loading, noticeList, noticeRow } from "./messages.js";
 import { fileReader, howRead, likeTrainingFile, rereading } from "./reading.js";
@@ -140,7 +140,7 @@ async function checked(context) {
   const drift = drifted.length ? `${counted(drifted.length, "column")} drifted from the training rows.` : check.rows < 50 ? "Drift is tested from 50 rows." : "No column has drifted.";
   const scores = Object.keys(METRICS).filter((name) => typeof check.scores?.[name] === "number").map((name) => {
     const earlier = context.job.result.cv?.scores[name];
-    return [METRICS[name][0], number(check.scores[name]), number(earlier?.mean ?? earlier?.pooled)];
+    return [METRICS[name][0], score(check.scores[name]), score(earlier?.mean ?? earlier?.pooled)];
   });
   const columnRow = (column) => [column.name, column.drifted ? h("b", { className: "worse" }, "Drifted") : "No", number(column.psi, 2), `${percent(column.missing)} (training ${column.training_missing === null ? "unknown" : percent(column.training_missing)})`];
   const columns = (shown) => plainTable("Drift", ["Column", "Drift", "Change (PSI)", "Missing"], shown.map(columnRow));

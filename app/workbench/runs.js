@@ -3,10 +3,10 @@
 import { go, href, note, reload } from "./address.js";
 import { ask, getJob, pathTo, send } from "./api.js";
 import { askToDelete, askToRename } from "./dialogs.js";
-import { button, contains, fill, h, number, rowAction, searchBox, soft, when, words } from "./dom.js";
+import { button, contains, fill, h, rowAction, score, searchBox, soft, when, words } from "./dom.js";
 import { differences, storedDraft, storeDraft, tidy } from "./draft.js";
 import { plainTable } from "./grid.js";
-import { load, loading, sentence } from "./messages.js";
+import { load, loading } from "./messages.js";
 
 const PAGE_SIZE = 15;
 // By metric: its label, and 1 if higher is better.
@@ -43,8 +43,8 @@ export function runActions(job, dataset, afterDelete) {
 async function scoreOf(job) {
   const { result } = await getJob(job.id);
   const metric = result.task === "regression" ? "rmse" : "roc_auc";
-  const score = result.cv?.scores[metric];
-  return score ? `${metric === "rmse" ? "RMSE" : "ROC AUC"} ${number(score.mean ?? score.pooled)}` : "Done";
+  const found = result.cv?.scores[metric];
+  return found ? `${metric === "rmse" ? "RMSE" : "ROC AUC"} ${score(found.mean ?? found.pooled)}` : "Done";
 }
 
 export function runList(dataset, jobs, place) {
@@ -95,10 +95,10 @@ async function pairedScores(earlier, later, label) {
   const paired = await ask(pathTo("jobs", later.id, "comparison"), { query: { with: earlier.id } }).catch((error) => {
     if (error.code !== "not_comparable") throw error;
   });
-  if (!paired) return soft(sentence("Their scores cannot be compared fairly, because they differ in their target, their rows or their folds."));
+  if (!paired) return soft("Their scores cannot be compared fairly, because they differ in their target, their rows or their folds.");
   const results = await Promise.all([earlier, later].map(async (job) => (await getJob(job.id)).result));
   const scoreIn = (result, name) => (paired.paired_by === "fold" ? (result.cv.scores[name].mean ?? result.cv.scores[name].pooled) : result.test.scores[name]);
-  const rows = Object.keys(METRICS).filter((name) => name in paired.scores).map((name) => [METRICS[name][0], ...results.map((result) => number(scoreIn(result, name))), verdict(paired.scores[name], METRICS[name][1])]);
+  const rows = Object.keys(METRICS).filter((name) => name in paired.scores).map((name) => [METRICS[name][0], ...results.map((result) => score(scoreIn(result, name))), verdict(paired.scores[name], METRICS[name][1])]);
   return plainTable("Scores", ["Score", label(earlier), label(later), "The later run is"], rows);
 }
 
