@@ -77,6 +77,7 @@ def test_schemathesis_finds_no_error_and_no_mismatch(api, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     examples = os.environ.get("FUZZ_EXAMPLES", "5")
     options = ["--checks", checks, "--phases", "examples,fuzzing", "--max-examples", examples, "--seed", "1"]
+    options += ["--request-timeout", "60"]  # creating a job waits for up to 20 seconds, and the default is 10
     command = [BIN / "schemathesis", "run", f"{api.base_url}/openapi.json", *options, "--suppress-health-check", "all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
