@@ -1,3 +1,5 @@
+"""The work behind the dataset routes: uploading, listing, renaming, deleting, downloading and profiling."""
+
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -47,6 +49,7 @@ async def discard(caller: Caller, slot: DatasetSlot) -> None:
 
 
 def reading_work(function: Callable[[], T], body: Upload | None) -> Work[T]:
+    """Wrap a function that reads a request's body with its memory estimate and its advice on passing a limit."""
     return Work(function, body.megabytes if body else 0, "Reading the file", "Send fewer rows, or send Parquet")
 
 

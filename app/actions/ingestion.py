@@ -1,4 +1,7 @@
-"""Reading uploads and validating jobs. This needs no database, so large requests can run in a child process."""
+"""Reading uploads and validating jobs. This needs no database, so large requests can run in a child process.
+
+A request is "small" if it is sure to be quick. It then runs in a thread, which saves starting a process.
+"""
 
 import hashlib
 import json
@@ -76,7 +79,7 @@ class Upload:
 
     @property
     def has_blocks(self) -> bool:
-        """Whether this is a large file that seems to be in a format which is read in blocks."""
+        """Whether this is a large file in a format that seems readable in blocks, a batch of rows at a time."""
         if not isinstance(self.content, Path):
             return False
         with self.content.open("rb") as file:
@@ -120,7 +123,7 @@ class _Envelope(Document):
 
 
 class DatasetSlot(NamedTuple):
-    """Where a request's rows are stored. It is chosen in advance, so that a stopped child's files can be removed."""
+    """Where a request's rows are stored. It is chosen in advance, so that a killed process's files can be removed."""
 
     files: Files
     dataset_id: str
@@ -166,6 +169,7 @@ def _for_stored_dataset(given: _Envelope, options: ReadOptions) -> Submission:
 
 
 def _envelope(body: Any, *, has_file: bool) -> _Envelope:
+    """Validate the top-level keys of a job request, and require that its rows were sent in exactly one way."""
     errors = []
     try:
         given = _Envelope.model_validate(body)

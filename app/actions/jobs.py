@@ -1,3 +1,5 @@
+"""The work behind the job routes: submitting, waiting for, listing, renaming, cancelling and deleting jobs."""
+
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -35,6 +37,7 @@ _CHECK_MEMORY_PER_CELL = 24
 
 
 async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Response:
+    """Queue a job, or find the one that this Idempotency-Key already made, and wait up to `query.wait` seconds."""
     async with new_slot(caller) as slot:
         submission = await _receive(caller, slot, query)
         job = await caller.in_thread(
@@ -105,6 +108,7 @@ async def _find_dataset(caller: Caller, dataset_id: str) -> tuple[StoredDataset,
 
 
 async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
+    """Poll a job until it ends, `seconds` pass, the caller disconnects or the service stops. Return its record."""
     started = time.monotonic()
     while job.state in UNFINISHED and (waited := time.monotonic() - started) < seconds:
         if caller.service.stopping_since or await caller.request.is_disconnected():

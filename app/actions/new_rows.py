@@ -1,4 +1,8 @@
-"""Running a fitted pipeline on the rows of a request."""
+"""Running a fitted pipeline on the rows of a request, or on a stored dataset.
+
+Work that is sure to be small runs in a thread. Other work runs in a child process, which reads a large file in blocks
+(batches of rows) where the operation and the format allow it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -34,6 +38,8 @@ _MEGABYTES_FOR_BLOCKS = 200
 
 @dataclass(frozen=True)
 class _Request:
+    """An operation such as predict, the uploaded rows to run it on, and the format to answer in (None for JSON)."""
+
     operation: Operation
     upload: Upload
     output_format: FileFormat | None
@@ -72,6 +78,7 @@ class _Request:
         return respond_from_memory(partial(self.write, loaded, rows)) if is_small else None
 
     def as_work(self, loaded: LoadedPipeline) -> Work[Headers]:
+        """Package the request for a child process, with an estimate of the memory that it needs."""
         n_rows = self.upload.n_bytes / _BYTES_PER_SENT_CELL / max(len(loaded.pipeline.required), 1)
         megabytes = self.upload.megabytes + n_rows * len(loaded.pipeline.outputs) * _MEMORY_PER_CELL / 2**20
         if self.operation.reads_blocks and self.output_format != "xlsx" and self.upload.has_blocks:
@@ -97,7 +104,7 @@ async def answer(caller: Caller, source: JobSource | NamedSource, operation: Ope
             request = replace(request, operation=await operation.with_training_rows(caller, stored))
             response = None
         else:
-            stored, response = await caller.in_thread(partial(_at_once, caller, source, request))
+            stored, response = await caller.in_thread(partial(_find_and_answer_if_cached, caller, source, request))
         if response is None:
             loaded = await load(caller, stored)
             if request.may_be_small:
@@ -107,7 +114,7 @@ async def answer(caller: Caller, source: JobSource | NamedSource, operation: Ope
     return as_download(response, upload.name or stored.name, operation.file_suffix, output_format)
 
 
-def _at_once(
+def _find_and_answer_if_cached(
     caller: Caller, source: JobSource | NamedSource, request: _Request
 ) -> tuple[StoredPipeline, Response | None]:
     """Find the pipeline and, if it is cached, answer too. Each switch to a thread costs 10% of a one-row request."""

@@ -1,3 +1,5 @@
+"""The work behind the routes that return a finished job's data, change log, predictions, comparison and report."""
+
 import datetime as dt
 import json
 from functools import partial

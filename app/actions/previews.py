@@ -35,6 +35,7 @@ async def duplicates(caller: Caller, dataset_id: str, query: ShortPageQuery) -> 
 
 
 async def _answer(caller: Caller, dataset_id: str, study: Study) -> Response:
+    """Run `study` in a child process on the dataset and the spec in the request's body, and answer with its result."""
     dataset = StoredDataset.of(await caller.query(datasets.find, dataset_id))
     body = await json_body(caller.request, SpecBody)
     write = partial(_write, study, caller.service.files, dataset, body.spec)

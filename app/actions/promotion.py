@@ -1,4 +1,8 @@
-"""Moving a name to a version: unless that would break its callers and, on request, only if the version is better."""
+"""Promotion: pointing a pipeline's name, such as "churn", at a new version or back at an earlier one.
+
+A new version is refused if it would break the name's callers, unless `force` is set. With `if_better`, it is also
+refused unless it beats the current version on a given dataset.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -51,6 +55,8 @@ class _Import(NamedTuple):
 
 
 class _Candidate(NamedTuple):
+    """The version that is proposed for a name: what would be stored, and its parsed pipeline."""
+
     version: NewVersion
     loaded: LoadedPipeline
 
@@ -183,6 +189,7 @@ def _not_better(name: str, current: Record, comparison: VersionComparison) -> Re
 
 
 async def _moved(caller: Caller, update: NameUpdate, comparison: VersionComparison | None = None) -> Response:
+    """Build the response to a promotion, with the input and output columns that it added or removed."""
     stored = of_version(caller, update.current)
     later = (await load(caller, stored)).pipeline
     earlier = (await load(caller, of_version(caller, update.previous))).pipeline if update.previous else later

@@ -32,6 +32,8 @@ def is_multipart(request: Request) -> bool:
 
 
 class _Spool:
+    """A buffer for an incoming body that spills to a temporary file. The file is removed on exit."""
+
     def __init__(self, service: Service) -> None:
         self.buffer = bytearray()
         self._service = service

@@ -23,7 +23,7 @@ _logger = logging.getLogger("foldwise")
 
 
 class RequestMiddleware:
-    """This is plain ASGI, because Starlette's BaseHTTPMiddleware costs more time than a one-row transform."""
+    """Guard, tag and log each request. It is plain ASGI: BaseHTTPMiddleware costs more than a one-row transform."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, settings: Settings, address: str):
         self._app = app

@@ -168,6 +168,7 @@ def _spell_choices_as_enums(schemas: dict[str, Any]) -> None:
 
 
 def _mark_options(paths: dict[str, Any]) -> None:
+    """Flag the rarely needed query options with `x-rare`, and add the examples that Swagger UI fills in."""
     for operation in (operation for path in paths.values() for operation in path.values()):
         for option in operation.get("parameters", ()):
             if option["name"] in _RARE_OPTIONS:

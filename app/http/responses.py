@@ -133,6 +133,8 @@ def writing_work(write: Writer, n_cells: int | None) -> Work[Headers]:
 
 
 class StoredTable(NamedTuple):
+    """A stored table to answer with. `source` and `what` name its download, as in rents-cleaned.csv."""
+
     load: LoadRows
     n_cells: int | None
     source: str | None

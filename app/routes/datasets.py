@@ -1,3 +1,5 @@
+"""The routes under /v1/datasets. A dataset is an uploaded table, stored so that many jobs can use it."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response

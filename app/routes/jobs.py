@@ -1,3 +1,5 @@
+"""The routes under /v1/jobs. A job runs a spec (a declarative pipeline) on a dataset, in the background."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Path, Query, Response

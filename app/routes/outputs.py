@@ -1,3 +1,5 @@
+"""The routes that download a finished job's outputs, or apply its fitted pipeline to new rows."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response

@@ -1,3 +1,5 @@
+"""The routes under /v1/pipelines. A named pipeline is a stable name for a series of fitted versions."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response

@@ -1,3 +1,5 @@
+"""The liveness, readiness and metrics routes. They need no API key."""
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST

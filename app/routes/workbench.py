@@ -1,4 +1,4 @@
-"""The files of the workbench and of Swagger UI. They hold no data, so they need no key."""
+"""The static files of the workbench (the browser interface) and of Swagger UI. They hold no data and need no key."""
 
 from pathlib import Path
 

@@ -48,6 +48,8 @@ class QueueStats(NamedTuple):
 
 
 class Probes:
+    """The checks behind the readiness probe and the queue's metrics."""
+
     def __init__(self, backend: Backend) -> None:
         own = replace(backend, engine=database.connect(backend.config.database, connections=2))
         self._database = _SharedCheck(lambda: check_revision(own.engine), database_unavailable)

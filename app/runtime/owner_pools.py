@@ -1,4 +1,7 @@
-"""Thread pools for each owner, so that one owner's requests never wait behind another's."""
+"""Separate thread pools for each owner, so that one owner's requests cannot use up another's threads.
+
+An owner is a tenant of the service: the name before the colon in an API key's `owner:key` entry.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -33,6 +36,12 @@ class BoundedPool:
 
 
 class OwnerPools:
+    """One owner's two pools.
+
+    `threads` runs database queries and small work directly. Each thread of `children` starts a child process for heavy
+    work and waits for it, so `n_children` limits how many such processes the owner's requests run at once.
+    """
+
     def __init__(self, n_children: int) -> None:
         self.threads = BoundedPool(_THREADS, _MAX_WAITING_FOR_THREADS)
         self.children = BoundedPool(n_children, _MAX_WAITING_FOR_CHILDREN)

@@ -77,6 +77,7 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def _running(backend: Backend, *, with_worker: bool) -> Iterator[None]:
+    """Run a worker, if asked to, for the length of the block. Then clean up and exit the process."""
     worker = Worker(backend) if with_worker else None
     status = 1
     try:
@@ -103,6 +104,7 @@ def _stop_on_signals() -> threading.Event:
 
 
 def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> None:
+    """Serve the API until a signal stops it."""
     backend = _open(settings)
     service = Service(settings, backend)
     app = create_app(service, host)
@@ -128,6 +130,7 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
 
 
 def work(settings: Settings) -> None:
+    """Run queued jobs, with no API, until a signal stops the process."""
     backend = _open(settings)
     stopping = _stop_on_signals()
     with _running(backend, with_worker=True):

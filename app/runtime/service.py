@@ -1,4 +1,7 @@
-"""What routes depend on: the open backend, the caller's identity, and the ways to run work off the event loop."""
+"""What routes depend on: the open backend, the caller's identity, and the ways to run work off the event loop.
+
+Work runs in a thread if it is small, and otherwise in a child process, which can be limited and killed.
+"""
 
 import asyncio
 import gc
@@ -41,10 +44,12 @@ Headers = dict[str, str]
 Writer = Callable[[IO[bytes]], Headers]
 # The owner of everything while there are no keys. A key for this owner opens those records later.
 LOCAL_OWNER = "local"
-GRACE_SECONDS = 4  # that work in a child gets once the service is told to stop
+GRACE_SECONDS = 4  # how long a request's child process may go on after the service is told to stop
 
 
 class Service:
+    """The state that all requests to one API process share."""
+
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.backend = backend
@@ -79,6 +84,8 @@ class Service:
 
 
 class Caller(NamedTuple):
+    """One authenticated request. `owner` is the tenant that its API key belongs to, whose records it may see."""
+
     owner: str
     service: Service
     request: Request
@@ -153,6 +160,8 @@ def _write_to_disk(write: Writer, path: Path) -> Headers:
 
 
 class _TemporaryFileResponse(FileResponse):
+    """A response that streams a file and then deletes it. It gives up on a client that stops reading."""
+
     chunk_size = 1 << 20
 
     def __init__(self, path: Path, status: int, headers: Headers, stall_seconds: float) -> None:

@@ -32,6 +32,11 @@ _PREDICTED_COLUMNS = 4
 
 @dataclass(frozen=True)
 class Operation:
+    """The base class of the operations: how to estimate one's cost, check its limits and write its answer.
+
+    With `reads_blocks`, it can take a large file in blocks (batches of rows). Otherwise it gets the whole table.
+    """
+
     file_suffix: ClassVar[str] = ""  # in the name of a file
     reads_blocks: ClassVar[bool] = True
     query: ReadQuery
@@ -67,6 +72,7 @@ class Check(Operation):
     training_rows: TrainingRows | None = None
 
     async def with_training_rows(self, caller: Caller, stored: StoredPipeline) -> "Check":
+        """Return a copy that has the hashes of the training rows, to recognise rows that the model was fitted on."""
         hashes = await caller.in_thread(stored.read_row_hashes)
         return replace(self, training_rows=TrainingRows.from_bytes(hashes) if hashes else None)
 
@@ -80,6 +86,8 @@ class Check(Operation):
 
 @dataclass(frozen=True)
 class _TableOperation(Operation):
+    """An operation whose answer is a table, as JSON or as a file."""
+
     query: RowsQuery
 
     def file_format(self, request: Request) -> FileFormat | None:

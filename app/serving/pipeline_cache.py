@@ -1,4 +1,4 @@
-"""Fitted pipelines that are parsed and ready to use. A key names a stored pipeline that never changes."""
+"""An LRU cache of parsed pipelines. A key names a stored pipeline that never changes, so no entry goes stale."""
 
 import asyncio
 import threading
@@ -22,7 +22,11 @@ _STEPS_TO_TOKENISE_A_CHARACTER = 200
 
 
 class LoadedPipeline(NamedTuple):
-    """A pipeline with estimates of its memory and of its work, in steps of arithmetic."""
+    """A parsed pipeline with estimates of its memory and of its cost to run.
+
+    Cost is counted in "steps", roughly one arithmetic operation each. It decides whether a request is small enough to
+    run in a thread.
+    """
 
     pipeline: FittedPipeline
     megabytes: float

@@ -17,7 +17,7 @@ _SMALL_DOCUMENT_BYTES = 1 << 20
 
 
 class StoredPipeline(NamedTuple):
-    """A pipeline that has been found, but not read."""
+    """A pipeline that has been found, but not read. `key` is its cache key, and `headers` go on the response."""
 
     key: str
     read: Callable[[], bytes]
@@ -28,6 +28,8 @@ class StoredPipeline(NamedTuple):
 
 @dataclass(frozen=True)
 class JobSource:
+    """The pipeline that a job fitted."""
+
     job_id: str
 
     def find(self, caller: Caller) -> StoredPipeline:
@@ -39,6 +41,8 @@ class JobSource:
 
 @dataclass(frozen=True)
 class NamedSource:
+    """A version of a named pipeline, by default the current one."""
+
     name: str
     version: int | None = None
 
@@ -53,6 +57,7 @@ def of_version(caller: Caller, record: Record) -> StoredPipeline:
 
 
 async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
+    """Return the parsed pipeline, from the cache if it is there."""
     return await caller.service.pipelines.get_or_load(stored.key, partial(_read_and_parse, caller, stored))
 
 

@@ -1,4 +1,7 @@
-"""Upper bounds on the work that text causes. A single cell can be long, so counting rows is not enough."""
+"""Upper bounds on the work that text causes, to decide whether a request is small enough to run in a thread.
+
+A single cell can be long, so counting rows is not enough. A "step" is roughly one arithmetic operation.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""The work of a job, as its child process does it. Each attempt writes to a folder of its own."""
+"""The work of a job, as its child process does it. Each attempt (one try at the job) writes to its own folder.
+
+A long job is spread over workers. Its fits come in waves, which are batches of fits that do not depend on each other.
+Each wave is divided into shards that run separately and store their outcomes, and `run_job` then reuses those.
+"""
 
 import json
 import math
@@ -45,6 +49,8 @@ class AttemptResult(NamedTuple):
 
 @dataclass(frozen=True)
 class JobInputs:
+    """Everything that a child process needs to run a job, without the database."""
+
     job_id: str
     spec: dict[str, Any]  # as it was sent
     accepted_spec: dict[str, Any]  # with the defaults of the release that accepted it
@@ -58,6 +64,7 @@ class JobInputs:
         return _BYTES_PER_CELL * self.cells / 2**20
 
     def plan(self) -> Plan:
+        """Load the data and plan the job, keeping the defaults that applied when it was accepted."""
         plan = load_plan(self.files, self.spec, self.dataset, self.test_dataset)
         if pinned := changed_defaults(self.accepted_spec, plan.spec):
             return load_plan(self.files, self.spec | pinned, self.dataset, self.test_dataset)
@@ -118,6 +125,7 @@ def _outcomes_of_shards(job: JobInputs, before_wave: float = math.inf) -> Outcom
 
 
 def _pack(outcomes: Outcomes) -> memoryview:
+    """Serialise the outcomes of fits as an Arrow stream with one row for each fit: JSON, and the arrays' bytes."""
     facts = []
     numbers = []
     for key, outcome in outcomes.items():

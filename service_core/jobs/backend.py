@@ -1,4 +1,4 @@
-"""The database, the file store, the queue and the children's budget, opened once for each process."""
+"""The database, the file store, the job queue and the runner of child processes, opened once for each process."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ APPLICATION_VERSION = "2"
 LARGE_JOBS = "large"
 # Small jobs have their own queue, so that they never wait for long ones.
 SMALL_JOBS = "small"
-# A job that is spread over workers waits for its shards in this queue, so that it never holds a slot that they need.
+# A long job is split into shards, which are batches of its fits that several workers run. The job waits for them in
+# this queue, so that it never holds a worker's slot that they need.
 SPREAD_JOBS = "spread"
 
 

@@ -1,4 +1,7 @@
-"""The memory and the cores that all children of one process share."""
+"""Admission control for child processes: the memory and the cores that all children of one process share.
+
+A child reserves its estimated memory before it starts, and waits if there is no room.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -74,6 +77,7 @@ class Budget:
         return self._reservations + [Reservation(reserved, 0, used) for reserved, used in others]
 
     def _has_room(self, megabytes: float) -> bool:
+        """Whether a reservation fits. Large ones must also, together, leave the spare fraction of the budget free."""
         if megabytes <= _SMALL_MB and not self._reservations:
             return True
         reservations = self._all_reservations()

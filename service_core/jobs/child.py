@@ -38,6 +38,8 @@ _logger = logging.getLogger("foldwise")
 
 @dataclass(frozen=True)
 class Work(Generic[T]):
+    """A function to run in a child process, with its memory estimate and the wording for its errors."""
+
     function: Callable[..., T]
     megabytes: float  # an estimate, from the size of its data
     name: str  # the subject of the error message if it passes a limit, such as "The job"
@@ -46,7 +48,7 @@ class Work(Generic[T]):
 
 
 class _Preempted(Exception):
-    """The child was stopped to keep the budget."""
+    """The child was stopped because all children together used too much memory. It is retried with more reserved."""
 
 
 def describe_bug(error: BaseException) -> str:
@@ -59,6 +61,8 @@ def internal_error() -> Problem:
 
 
 class ChildRunner:
+    """Starts child processes within the shared memory budget, and kills those that pass a limit."""
+
     def __init__(self, config: Config, scratch: Path, disk_reserve: DiskReserve) -> None:
         self._config = config
         self._scratch = scratch
@@ -152,7 +156,10 @@ def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
 
 
 def _megabytes(pid: int, rough_up_to: float) -> float | None:
-    """Measure the memory of a process and its children, or return None if it has ended."""
+    """Measure the memory of a process and its children, or return None if it has ended.
+
+    Up to `rough_up_to` megabytes, a quick overestimate is returned.
+    """
     try:
         leader = psutil.Process(pid)
         if leader.status() == psutil.STATUS_ZOMBIE:
@@ -178,6 +185,7 @@ def _stopped(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
 
 
 def _serve(work: Work[T], sender: Connection, processes: int, temp: str) -> None:
+    """The child's entry point: run the work, send its result or error to the parent, and kill the process group."""
     os.setpgid(0, 0)
     # Requests that are answered at once matter more than work that takes a while anyway.
     os.nice(10)

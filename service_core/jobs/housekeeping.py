@@ -36,6 +36,7 @@ def requeue_orphaned_jobs(backend: Backend) -> None:
 
 
 def sweep(backend: Backend) -> None:
+    """Delete expired records, files that no record refers to, and old workflows and heartbeats."""
     if backend.config.retention_days:
         _expire(backend, time.time() - backend.config.retention_days * _DAY_SECONDS)
     # Files are written before their record, by work that may take as long as the time limit, twice over.

@@ -1,4 +1,4 @@
-"""Telling the other foldwise processes on this machine how much memory this one's children take.
+"""Telling the other foldwise processes on this machine how much memory this one's child processes take.
 
 Replicas and workers that share a data folder, as those of docker-compose do, would otherwise each plan with the whole
 machine's memory. Each process keeps its figures in a file in its scratch folder. No lock is taken: if two processes

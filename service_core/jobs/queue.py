@@ -1,4 +1,8 @@
-"""Queueing, cancelling and deleting jobs."""
+"""Queueing, cancelling and deleting the jobs of an owner (a tenant of the service).
+
+A queued job is a row in the jobs table and a DBOS workflow that runs it. A long job is split into shards, which are
+batches of its fits that several workers run at once.
+"""
 
 import json
 import time

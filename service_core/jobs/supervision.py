@@ -1,4 +1,7 @@
-"""A worker's side of a job: claim it, watch its child, and publish the outcome. Safe to run more than once."""
+"""A worker's side of a job: claim it, watch its child process, and publish the outcome. Safe to run more than once.
+
+A long job is first run as shards, which are shares of one wave (a batch of independent fits) for different workers.
+"""
 
 import json
 import logging
@@ -34,6 +37,7 @@ def retry_on_outage(action: Callable[[], T]) -> T:
 
 
 def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
+    """Run a job to its end and record the outcome. Then remove the files that this attempt did not publish."""
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
         if done := _attempt(backend, job_id, partial(run_job, folder=folder, n_shards=n_shards), is_shard=False):

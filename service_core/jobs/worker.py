@@ -1,4 +1,7 @@
-"""The worker, which runs jobs from the queues and takes over those of workers whose heartbeat has stopped."""
+"""The worker, which runs jobs from the queues and takes over those of workers whose heartbeat has stopped.
+
+The DBOS library keeps the queues in the database. The lease is how long a worker may go without a heartbeat.
+"""
 
 import logging
 import threading
@@ -17,7 +20,7 @@ from service_core.storage import database, jobs, workers
 from service_core.storage.database import OUTAGES, new_id
 
 _CONNECTIONS = 6
-_SIGNED_OFF = 0.0
+_SIGNED_OFF = 0.0  # the heartbeat time that a worker records when it stops cleanly
 _WAKE_CHECK_SECONDS = 0.05
 # Polling finds what `_wake_queues_if_jobs_wait` cannot see: recovered jobs, and shards in the queue of large jobs.
 _POLL_SECONDS = {LARGE_JOBS: 0.25, SMALL_JOBS: 1.0, SPREAD_JOBS: 1.0}
@@ -30,6 +33,7 @@ class Worker:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._stopping = threading.Event()
+        # For each other worker: its last heartbeat, and when this worker first saw that heartbeat.
         self._silent_since: dict[str, tuple[float | None, float]] = {}
         self._last_round = time.monotonic()
         self._running: set[str] = set()

@@ -1,4 +1,8 @@
-"""The DBOS workflows. Changing their steps needs a new APPLICATION_VERSION."""
+"""The DBOS workflows: functions whose progress is stored in the database, so that another worker can resume them.
+
+A long job runs as waves (batches of independent fits), each divided into shards for different workers. Changing a
+workflow's steps needs a new APPLICATION_VERSION.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +15,8 @@ from service_core.jobs import supervision
 from service_core.jobs.attempt import Shard
 from service_core.jobs.backend import LARGE_JOBS, Backend
 
-# A job's own crash only takes its child, so a lost worker is seldom the job's fault, and deploys count here too.
+# How often a job may be resumed after losing its worker. The limit is generous because every deploy counts, and a
+# job that crashes kills only its child process, so a lost worker is seldom the job's fault.
 MAX_RECOVERIES = 10
 _POLL_SECONDS = 0.1
 

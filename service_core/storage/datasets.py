@@ -1,4 +1,4 @@
-"""Datasets in the database."""
+"""The database records of datasets (uploaded tables), each private to its owner. The rows are in the file store."""
 
 import time
 from contextlib import suppress

@@ -1,4 +1,7 @@
-"""The file store: a folder or S3. Files are written once, under keys that are never used again."""
+"""The file store: a folder or S3. Files are written once, under keys that are never used again.
+
+A file is written before the database record that refers to it. A periodic sweep deletes files that have no record.
+"""
 
 import datetime as dt
 import errno
@@ -21,7 +24,7 @@ from service_core.problems import Problem
 
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": dt.timedelta(seconds=3)}
 _TIMEOUT_SECONDS = 5
-# While a large body goes up, the store has nothing to say.
+# The store sends nothing until an upload is complete, so a large upload needs a longer read timeout.
 _UPLOAD_TIMEOUT_SECONDS = 60
 _SMALL_BYTES = 4 << 20
 _CAUSES = {
@@ -188,6 +191,8 @@ class Files:
 
 
 class _RangeReader(io.RawIOBase):
+    """A seekable file over a remote object, which fetches only the byte ranges that are read."""
+
     def __init__(self, store: Any, key: str) -> None:
         self._store = store
         self._key = key

@@ -1,4 +1,4 @@
-"""Jobs in the database."""
+"""The database records of jobs, and their changes of state. An owner is the tenant that a job belongs to."""
 
 import json
 import time
@@ -81,7 +81,10 @@ def claim(engine: sa.Engine, job_id: str) -> Record | None:
 
 
 def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, is_increment: bool) -> bool:
-    """Record progress, and return whether the job is unfinished. The count is capped, since a shard may run twice."""
+    """Record progress, and return whether the job is unfinished.
+
+    The count is capped at the total, since a shard (one worker's share of the fits) may run twice.
+    """
     count = jobs.c.done + fits if is_increment else sa.literal(fits)
     capped = sa.case((count > jobs.c.total, jobs.c.total), else_=count)
     return _update_unfinished(engine, job_id, stage=stage, done=capped) is not None
@@ -141,7 +144,7 @@ def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:
 
 
 def folders_in_use(engine: sa.Engine) -> set[str]:
-    """List the folders to keep: an unfinished job's whole folder, and a finished job's published attempt."""
+    """List the folders to keep: an unfinished job's whole folder, and the folder of a finished job's outputs."""
     with engine.connect() as connection:
         found = connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs))
         return {job_folder(job.id) if job.state in UNFINISHED else job.outputs for job in found}

@@ -22,6 +22,7 @@ RowPage = tuple[Table, int]  # some rows, and the number in the whole table
 
 
 def outputs_folder(job: Record) -> str:
+    """Return the folder of a job's outputs, or raise a 409 that says why it has none."""
     if job.outputs is not None:
         return str(job.outputs)
     if job.state in UNFINISHED:
@@ -49,6 +50,12 @@ def read_row_hashes(files: Files, folder: str) -> bytes | None:
 
 @dataclass(frozen=True)
 class Outputs:
+    """The stored files of a job that succeeded.
+
+    `has_test_part` says that there are test rows, and `has_test_dataset` that they came from a separate dataset and not
+    from a split. The document "sketches" holds the data for the report's plots.
+    """
+
     files: Files
     folder: str
     has_test_dataset: bool
@@ -94,6 +101,7 @@ class Outputs:
         return load_page(self.files, self.key("predictions"), start, stop)
 
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> RowPage:
+        """Return rows `start` to `stop` of the train rows, the test rows, or both merged into file order."""
         train, test = self.key(f"train_{stage}"), self.key(f"test_{stage}")
         if part == "test":
             return (

@@ -1,4 +1,7 @@
-"""Limits for each owner. They are checked under the owner's lock, so they hold under parallel requests."""
+"""The storage quota and the queue limit of each owner, which is a tenant of the service as named by its API key.
+
+They are checked under a lock on the owner's row, so they hold under parallel requests.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
