@@ -1,4 +1,4 @@
-"""A table as it appears in a JSON response, and the options that select its rows."""
+"""A table as it appears in a JSON response, and the values of the options `part`, `stage` and `on_invalid`."""
 
 from typing import Literal
 
@@ -20,7 +20,7 @@ class TablePage(Document):
     columns: list[str]
     """The columns' names."""
     index: list[int | None]
-    """Each row's position in the source, from 0. Null for a synthetic row."""
+    """Each row's position in the source, from 0. Null for a row that SMOTE made up."""
     data: list[list[bool | float | str | None]]
     """The rows. Missing is null, and dates are ISO 8601."""
     total: int

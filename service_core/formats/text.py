@@ -85,13 +85,17 @@ def line_chunks(parts: Iterator[bytes], encoding: str, part_bytes: int, min_firs
     while len(following := next(parts, b"")) == part_bytes:
         data = converter.convert(part, is_last=False)
         end = _end_of_last_line(data)
-        if end and (not min_first_lines or carried.count(b"\n") + data.count(b"\n", 0, end) >= min_first_lines):
+        if end and (not min_first_lines or _count_lines(carried + data[:end]) >= min_first_lines):
             yield Chunk(carried + memoryview(data)[:end], is_last=False)
             carried, min_first_lines = data[end:], 0
         else:
             carried += data
         part = following
     yield Chunk(carried + converter.convert(part + following), is_last=True)
+
+
+def _count_lines(data: bytes) -> int:
+    return max(data.count(b"\n"), data.count(b"\r"))
 
 
 def _end_of_last_line(data: bytes) -> int:

@@ -117,8 +117,9 @@ class TableWriter:
             self._write(table)
             self._n_blocks += 1
 
-    def restart(self) -> None:
-        """Discard what was written. The column types are kept."""
+    def restart(self, *, keep_types: bool) -> None:
+        """Discard what was written. The column types are worth keeping unless the rows will now be different."""
+        self._types = self._types if keep_types else OutputTypes()
         self._file.seek(self._origin)
         self._file.truncate()
         self._types.were_widened = False
@@ -126,6 +127,9 @@ class TableWriter:
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
         """Complete the file. The formats that have a place for the warnings get them."""
+
+    def close(self) -> None:
+        """Release the file, whether or not it was finished."""
 
     def _write(self, table: Table) -> None:
         raise NotImplementedError
@@ -168,17 +172,20 @@ class _ParquetWriter(TableWriter):
             self._writer = pq.ParquetWriter(self._file, arrow.schema, store_schema=False)
         self._writer.write_table(arrow)
 
-    def restart(self) -> None:
+    def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
             self._writer = None
-        super().restart()
+
+    def restart(self, *, keep_types: bool) -> None:
+        self.close()
+        super().restart(keep_types=keep_types)
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
         # pandas reads this key into `DataFrame.attrs`.
         about = to_json({"warnings": [item.model_dump() for item in notices]})
         self._writer.add_key_value_metadata({"PANDAS_ATTRS": about})
-        self._writer.close()
+        self.close()
 
 
 class _WorkbookWriter(TableWriter):

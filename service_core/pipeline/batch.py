@@ -51,7 +51,10 @@ class Batch:
     def _test_expectations(self, new: NewRows) -> None:
         rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
         # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
-        if new.raw.is_whole_file and self._expectations.needs_no_tally(rows):
+        # The exception is a merged row, which can fail although the rows that it was made from do not.
+        duplicates = self._preparation.duplicates
+        may_merge = duplicates is not None and duplicates.merges and len(new.rows) > 1
+        if new.raw.is_whole_file and not may_merge and self._expectations.needs_no_tally(rows):
             return
         kept = rows_that_a_job_keeps(self._preparation, new, None if new.raw.is_whole_file else self._earlier_rows)
         self._expectations.add(rows._replace(table=kept), is_whole_file=new.raw.is_whole_file)

@@ -1,6 +1,7 @@
 """Running `transform`, `predict` or `check` over the blocks of a file, so that memory does not grow with its size."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -78,13 +79,14 @@ def run_in_blocks(
             if not (writer and writer.needs_restart):
                 return result
         if writer:
-            writer.restart()
+            writer.restart(keep_types=not choices.were_overruled)
 
 
 def write_in_blocks(start: Callable[[], RowOperation[Remarks]], blocks: Blocks, writer: TableWriter) -> list[Notice]:
     """Write an operation's whole answer, and return its warnings."""
-    remarks = run_in_blocks(start, blocks, writer)
-    writer.finish(remarks.notices, remarks.changed)
+    with closing(writer):
+        remarks = run_in_blocks(start, blocks, writer)
+        writer.finish(remarks.notices, remarks.changed)
     return remarks.notices
 
 

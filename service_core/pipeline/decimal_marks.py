@@ -72,7 +72,7 @@ def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row
     shown = decimal_shown(map(read_quantity, as_text(cells).levels))
     if shown:
         return (usual if shown == (schema.decimal or ".") else _with_other_mark(cells, schema)).with_evidence(
-            Evidence.PROVEN
+            Evidence.PROVEN_BY_FEW
         )
     return _likelier(usual, _with_other_mark(cells, schema), trained, first_row) if trained and is_doubtful else usual
 

@@ -28,6 +28,10 @@ class StoredDuplicates(Document):
     ids: list[str] | None = optional()
     """The columns to which the spec gave the role `id`."""
 
+    @property
+    def merges(self) -> bool:
+        return self.rule.action == "merge"
+
 
 def checked_inputs(rules: Sequence[ExpectRule], formulas: Formulas, target: str | None) -> list[str]:
     """Return the columns that new rows must have for these rules: those named, or the sources of derived ones."""

@@ -16,17 +16,19 @@ def with_complete_fixes(notices: Sequence[Notice], spec: Spec) -> list[Notice]:
     if not any(item.fix for item in notices):
         return list(notices)
     given = spec.model_dump(mode="json", include=spec.model_fields_set)
-    return [item.model_copy(update={"fix": _completed(item.fix, given)}) if item.fix else item for item in notices]
+    return [item.model_copy(update={"fix": _completed(item, given)}) if item.fix else item for item in notices]
 
 
-def _completed(fix: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _completed(warning: Notice, given: dict[str, Any]) -> dict[str, Any]:
+    fix = warning.fix
     complete = dict(fix)
     if "columns" in fix:
         complete["columns"] = _merged_columns(given.get("columns", {}), fix["columns"])
         left_out = {name for name, options in fix["columns"].items() if options.get("role") in ("ignore", "id")}
         complete = _without_features(given, left_out) | complete
-    if fix.get("features") and given.get("features"):
-        complete = _without_features(given, set(given["features"]) - set(fix["features"])) | complete
+    if fix.get("features"):
+        left_out = {*warning.columns, *(given.get("features") or ())} - set(fix["features"])
+        complete = _without_features(given, left_out) | complete
     if "clean" in fix and "clean" in given:
         complete["clean"] = _as_list(given["clean"]) + _as_list(fix["clean"])
     if "bias_variance" in fix:
@@ -38,8 +40,12 @@ def _completed(fix: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
             kept = {"folds": kept["folds"] or 5, "test_size": kept["test_size"]}
         complete["split"] = kept | fix["split"]
     if "task" in fix:
-        # These settings were chosen for the other task. Null restores a key's default.
+        # These settings were chosen for the other task. Null restores a key's default, except for `prediction_range`.
         complete |= {key: None for key in ("model", "target_transform", "search") if given.get(key)}
+        if isinstance(given.get("prediction_range"), dict):
+            complete["prediction_range"] = "auto"
+        if given.get("bias_variance", {}).get("loss"):
+            complete["bias_variance"] = {key: value for key, value in given["bias_variance"].items() if key != "loss"}
     return complete
 
 
@@ -62,14 +68,21 @@ def _without_features(given: dict[str, Any], left_out: Collection[str]) -> dict[
     changed: dict[str, Any] = {}
     if any(name in left_out for name in given.get("features") or ()):
         changed["features"] = [name for name in given["features"] if name not in left_out] or None
-    if constraints := (given.get("model") or {}).get("monotone"):
-        kept = {name: direction for name, direction in constraints.items() if name not in left_out}
-        changed |= {"model": given["model"] | {"monotone": kept}} if kept != constraints else {}
+    if given.get("model") and (model := _model_without(given["model"], left_out)) != given["model"]:
+        changed["model"] = model
     for step in FITTED_STEPS.keys() & given.keys():
         rules = _as_list(given[step])
         if any(name in left_out for rule in rules for name in rule.get("columns", ())):
             changed[step] = list(filter(None, (_rule_without(rule, left_out) for rule in rules))) or None
     return changed
+
+
+def _model_without(model: dict[str, Any], left_out: Collection[str]) -> dict[str, Any]:
+    if model.get("members"):
+        return model | {"members": [member | _without_features(member, left_out) for member in model["members"]]}
+    if model.get("monotone"):
+        return model | {"monotone": {name: way for name, way in model["monotone"].items() if name not in left_out}}
+    return model
 
 
 def _rule_without(rule: dict[str, Any], left_out: Collection[str]) -> dict[str, Any] | None:

@@ -305,7 +305,7 @@ def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair
     repairs = []
     for rule, names in _clean_assignments(table, spec):
         repair = rule.fit(table, names)
-        if repair.is_idle:
+        if repair.is_no_op:
             continue
         broken = repair.rows_to_drop(table)
         if broken is None:

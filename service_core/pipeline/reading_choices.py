@@ -19,7 +19,8 @@ class Evidence(IntEnum):
     PLAUSIBLE = 1  # the cells are ambiguous, and their values were compared with the training range
     ONLY_PLAUSIBLE = 2  # the mark that another block found plausible gives implausible values here
     OTHER_COLUMNS = 3  # other columns have switched to this mark
-    PROVEN = 4  # a cell can be read in only one way, or an option says so
+    PROVEN_BY_FEW = 4  # a few cells can be read in only one way
+    PROVEN = 5  # many cells can be read in only one way, or an option says so
 
 
 class Choice(NamedTuple):

@@ -92,12 +92,23 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
     if stored is None or not len(rows) or not all(name in rows.columns for name in stored.rule.key or ()):
         return rows
     compared = rows.without(preparation.formulas.keys() - needed_for(stored.rule.key or (), preparation.formulas))
-    if earlier:
-        repeats = np.flatnonzero(earlier.add(compared.only(stored.rule.key or compared.columns).columns.values()))
-        # A copy of each such row goes first, and stands in for the earlier row that it repeats.
-        stand_ins = -2 - np.arange(len(repeats))
-        with_copies = compared.take(np.concatenate([repeats, np.arange(len(rows))]))
-        compared = replace(with_copies, index=np.concatenate([stand_ins, rows.index]))
     unique = stored.rule.run(compared, stored.ids or ()).table if len(compared) > 1 else compared
-    unique = unique.take(unique.index >= 0)
-    return rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
+    if earlier:
+        unique = _without_repeats_of_earlier_blocks(unique, stored, earlier)
+    kept = rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
+    if stored.merges and len(kept) < len(rows):
+        # A job computes its formulas from the merged values.
+        formulas = computable(preparation.formulas, kept.columns)
+        derived = derive(preparation.spellings.align(kept), formulas, is_training=False)
+        return kept.updated(derived.only(formulas).columns)
+    return kept
+
+
+def _without_repeats_of_earlier_blocks(rows: Table, stored: StoredDuplicates, earlier: SeenRows) -> Table:
+    repeats = np.flatnonzero(earlier.add(rows.only(stored.rule.key or rows.columns).columns.values()))
+    if not len(repeats):
+        return rows
+    # A copy of each such row goes first, and stands in for the earlier row. The rule then decides as it would have.
+    with_copies = rows.take(np.concatenate([repeats, np.arange(len(rows))]))
+    with_copies = replace(with_copies, index=np.concatenate([-2 - np.arange(len(repeats)), rows.index]))
+    return rows.take(np.isin(rows.index, stored.rule.run(with_copies, stored.ids or ()).table.index))

@@ -95,13 +95,18 @@ def shapley_values(
     """
     design = design_for(len(features))
     n_subsets = len(design.subsets)
-    block_rows = max(1, _BLOCK_CELLS // (n_subsets * max(width, len(rows.columns))))
+    piece_rows = max(1, _BLOCK_CELLS // max(width, len(rows.columns)))
+    block_rows = max(1, piece_rows // n_subsets)
     baseline = np.empty(len(rows))
     contributions = np.empty((len(rows), len(features)))
     for start in range(0, len(rows), block_rows):
         block = np.arange(start, min(start + block_rows, len(rows)))
         mixed = _mixed_rows(rows.take(block), reference, features, design.subsets)
-        values = predict(mixed, block.repeat(n_subsets)).reshape(len(block), n_subsets)
+        owners = block.repeat(n_subsets)
+        # With very wide model input, even the subsets of a single row are predicted in several pieces.
+        pieces = [slice(first, first + piece_rows) for first in range(0, len(mixed), piece_rows)]
+        values = np.concatenate([predict(mixed.take(piece), owners[piece]) for piece in pieces])
+        values = values.reshape(len(block), n_subsets)
         baseline[block] = values[:, 0]
         contributions[block] = ((values[:, design.after] - values[:, design.before]) * design.weights).sum(axis=2)
     return baseline, contributions

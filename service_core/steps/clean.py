@@ -37,7 +37,7 @@ class Repair(Learned):
         raise NotImplementedError
 
     @property
-    def is_idle(self) -> bool:
+    def is_no_op(self) -> bool:
         """Whether this rule can never change a cell."""
         return False
 
@@ -59,7 +59,7 @@ class Relabelled(Repair):
     """True if labels match only as they are written."""
 
     @property
-    def is_idle(self) -> bool:
+    def is_no_op(self) -> bool:
         return self.exact is True and not self.columns
 
     def apply(self, table: Table) -> Table:
@@ -308,7 +308,7 @@ class CleanRule(Method):
             spellings = {name: commonest_spellings(table[name], fold_label) for name in names}
             return Relabelled(step="clean", method="labels", columns=spellings)
         if self.method == "labels":
-            spellings = {name: found for name in names if (found := _sure_spellings(table[name]))}
+            spellings = {name: found for name in names if (found := _unambiguous_merges(table[name]))}
             return Relabelled(step="clean", method="labels", columns=spellings, exact=True)
         if table[self.left].has_levels or table[self.left].kind != table[self.right].kind:
             detail = f"{quoted(self.left)} and {quoted(self.right)} must both be numbers, or both be dates."
@@ -323,7 +323,7 @@ def _is_number(text: str) -> bool:
         return False
 
 
-def _sure_spellings(column: Column) -> dict[str, str | None]:
+def _unambiguous_merges(column: Column) -> dict[str, str | None]:
     return commonest_spellings(column, partial(spelling_key, keeps_case=case_has_meaning(column.levels)))
 
 

@@ -39,8 +39,8 @@ def inner_folds(train: Table, context: Context, count: int = 5, *, shuffle: bool
         is_stratified = context.n_classes and not context.units_are_times and np.bincount(y).max() >= count
         kind = StratifiedKFold if is_stratified else KFold
         splitter = kind(min(count, len(y)), shuffle=shuffle, random_state=context.seed if shuffle else None)
-        for fold, (_, held) in enumerate(splitter.split(y, y)):
-            folds[held] = fold
+        for fold, (_, validation) in enumerate(splitter.split(y, y)):
+            folds[validation] = fold
     return np.where(units == NEVER_HELD, NEVER_HELD, folds[units])
 
 

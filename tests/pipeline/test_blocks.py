@@ -117,12 +117,17 @@ FILES = {
     "a late decimal comma": csv(edited(weight={2: "1,250", 880: "12,5"}), sep=";"),
     "a late decimal point": csv(edited(weight={2: "1.250", 880: "12.5"}), sep=";"),
     "an implausible mark": csv(edited(weight={700: "62,125"}), sep=";"),
+    "one stray decimal point": csv(
+        edited(weight={1: "1.5", 600: "1,250"} | dict.fromkeys(range(300, 599), "2,5")), sep=";"
+    ),
+    "literal quotes in TSV": csv(orders(), sep="\t").replace(b"left at door 1", b'"Big" box 1') + b"Lyon\t7\n",
     "a late day order": csv(edited(day={1: "03/04/2024", 870: "25/04/2024"})),
     "a late time of day": csv(edited(day={870: "2024-03-01T08:30:00"})),
     "a late id that is text": csv(edited(order_id={870: "A-17"})),
     "a late missing id": csv(edited(order_id={870: None})),
     "a repeated id": csv(edited(order_id={870: 10_003, 871: 10_869})),
     "a repeated row": csv(pd.concat([orders(), orders()[:2]])),
+    "a block of repeated rows": csv(pd.concat([orders(), orders()[:400], orders()[399:400]])),
     "line breaks in cells": csv(orders().assign(remark=lambda rows: rows.remark.str.replace(" of ", ',\n"of"\n'))),
     "inch marks": csv(orders()).replace(b"door 1", b'a 5" door 1'),
     "CRLF": csv(orders(), lineterminator="\r\n"),
@@ -197,7 +202,16 @@ def test_the_answer_is_that_of_the_whole_file(pipelines, name, operation, option
 
 
 @pytest.mark.parametrize(
-    "name", ["plain", "odd cells", "words among numbers", "a repeated id", "a repeated row", "drift"]
+    "name",
+    [
+        "plain",
+        "odd cells",
+        "words among numbers",
+        "a repeated id",
+        "a repeated row",
+        "a block of repeated rows",
+        "drift",
+    ],
 )
 def test_a_check_is_that_of_the_whole_file(pipelines, name):
     start = partial(Checking, pipelines[1], NewRowsOptions())
@@ -249,3 +263,19 @@ def test_a_workbook_holds_every_block(pipelines):
     in_blocks, _ = both_ways(FILES["a late id that is text"], pipelines[0], PredictOptions())
     workbook = answer(partial(Predicting, pipelines[0], PredictOptions()), in_blocks, "xlsx")
     assert list(pd.read_excel(workbook, engine="openpyxl").order_id) == list(edited(order_id={870: "A-17"}).order_id)
+
+
+def test_backslash_escapes_are_repaired_in_chunks_that_end_inside_a_cell(pipelines, monkeypatch):
+    monkeypatch.setattr("service_core.formats.blocks.BLOCK_BYTES", 110_000)
+    table = orders(3000).assign(remark=lambda rows: rows.remark + ' "fragile"\n' * 8)
+    content = csv(table).replace(b'""fragile""', rb"\"fragile\"")
+    blocks = list(both_ways(content, pipelines[0], NewRowsOptions())[0]())
+    assert len(blocks) > 2
+    assert [cell for raw in blocks for cell in raw.columns["remark"].to_pylist()] == list(table.remark)
+
+
+def test_a_column_keeps_its_type_when_a_late_row_settles_how_to_read_it():
+    job = run(csv(orders()), SPEC | {"columns": {"day": {"role": "ignore"}}})
+    in_blocks, _ = both_ways(FILES["a late day order"], job.pipeline, PredictOptions())
+    types, _, _ = answer(partial(Predicting, job.pipeline, PredictOptions(keep=["day"])), in_blocks, "parquet")
+    assert types["day"].kind == "M"

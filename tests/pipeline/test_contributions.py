@@ -94,5 +94,5 @@ def test_explaining_in_blocks_changes_nothing(monkeypatch):
     table = messy_customers()
     job = run(table, {"target": "left", "features": FEATURES} | ALL_ROWS)
     whole = job.predict(table[:7], explain=True)
-    monkeypatch.setattr("service_core.pipeline.shapley._BLOCK_CELLS", 20_000)
+    monkeypatch.setattr("service_core.pipeline.shapley._BLOCK_CELLS", 2_000)
     pd.testing.assert_frame_equal(job.predict(table[:7], explain=True), whole)

@@ -175,6 +175,13 @@ def test_rules_skip_the_new_rows_that_a_job_would_have_dropped(spec, rows):
     assert len(job.transform(rows)) == len(rows)
 
 
+def test_formulas_are_tested_on_merged_rows_as_in_the_job():
+    rows = pd.concat([with_cell("age", None), MEMBERS[7:8]])
+    spec = {"duplicates": {"action": "merge", "key": ["member_id"]}, "derive": {"months": "12 * age"}}
+    job = run(rows, spec | {"expect": {"method": "not_null", "columns": ["months"]}})
+    assert job.check(rows).passed
+
+
 def test_new_rows_need_every_column_that_a_rule_names_but_the_target(pipeline):
     assert len(pipeline.predict(MEMBERS.drop(columns="fee"))) == 40
     with refusal("missing_column", "'code'"):

@@ -45,6 +45,11 @@ def with_typos():
     return table
 
 
+FOR_REGRESSION = SPEND | {
+    "model": {"method": "ridge"},
+    "prediction_range": {"min": 1, "max": 4},
+    "bias_variance": {"rounds": 0, "loss": "mse"},
+}
 CASES = {
     "sentinel": (with_sentinel, SPEND),
     "target_leak": (lambda: customers().assign(bill=lambda rows: rows.spend * 1.2), SPEND),
@@ -53,7 +58,7 @@ CASES = {
     "duplicate_rows": (with_repeats, {}),
     "conflicting_rows": (with_conflicts, {}),
     "similar_labels": (with_typos, {}),
-    "task_assumed": (lambda: customers().assign(spend=[1, 2, 3, 4] * 50), SPEND | {"model": {"method": "ridge"}}),
+    "task_assumed": (lambda: customers().assign(spend=[1, 2, 3, 4] * 50), FOR_REGRESSION),
     "nothing_scored": (customers, SPEND | {"split": {"test_size": 0, "folds": None}}),
 }
 OTHER_SETTINGS = {
@@ -89,6 +94,17 @@ def test_leaving_out_a_leak_also_takes_it_out_of_the_features_and_the_rules():
     spec = SPEND | {"features": ["age", "bill"], "scaler": {"method": "robust", "columns": ["bill"]}}
     fixed = run(table, spec | offered_fixes(run(table, spec), "target_leak")[0])
     assert fixed.spec.features == ["age"]
+
+
+def test_leaving_out_a_leak_also_takes_it_out_of_a_blends_members():
+    table = CASES["target_leak"][0]()
+    boosting = {"method": "boosting", "max_iter": 3, "monotone": {"bill": "increasing"}}
+    members = [
+        {"model": boosting},
+        {"model": {"method": "ridge"}, "power": {"method": "quantile", "columns": ["bill"]}},
+    ]
+    spec = SPEND | {"model": {"method": "blend", "members": members}}
+    assert "bill" not in run(table, spec | offered_fixes(run(table, spec), "target_leak")[0]).spec.features
 
 
 def test_the_fix_for_repeats_drops_as_many_rows_as_it_promises():

@@ -137,7 +137,7 @@ def _with_literal_quotes(data: bytes) -> bytes:
     for position in positions:
         cells = lines[position].split(b"\t")
         lines[position] = b"\t".join(b'"%b"' % c.replace(b'"', b'""') if has_stray_quote(c) else c for c in cells)
-    return b"\n".join(lines)
+    return b"\n".join(lines) + data[len(data.rstrip(b"\n")) :]
 
 
 def _is_single_quoted(sample: bytes) -> bool:
@@ -148,10 +148,16 @@ def _is_single_quoted(sample: bytes) -> bool:
 def _with_doubled_quotes(data: bytes, dialect: Dialect) -> bytes:
     """Turn backslash-escaped quotes into doubled ones, if the file is well-formed only when read that way."""
     quote = dialect.quote.encode()
-    if b"\\" not in data or b"\\" + quote not in data or _is_well_formed(data, dialect):
+    if b"\\" not in data or b"\\" + quote not in data or _is_well_formed_so_far(data, dialect):
         return data
     doubled = re.sub(rb"\\([\\" + quote + b"])", lambda match: match[1] * (2 if match[1] == quote else 1), data)
-    return doubled if _is_well_formed(doubled, dialect) else data
+    return doubled if _is_well_formed_so_far(doubled, dialect) else data
+
+
+def _is_well_formed_so_far(data: bytes, dialect: Dialect) -> bool:
+    """A chunk of a long file may end inside a cell of several lines, which a quote on the next line would close."""
+    closing = dialect.quote.encode()
+    return _is_well_formed(data, dialect) or (len(data) >= _SAMPLE_BYTES and _is_well_formed(data + closing, dialect))
 
 
 def _is_well_formed(data: bytes, dialect: Dialect) -> bool:

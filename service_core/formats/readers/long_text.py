@@ -101,7 +101,7 @@ class LongText:
             if number == 0:
                 text = DelimitedText.sniffed(chunk.data, self._options, self._expected)
             else:
-                data = carried + with_standard_quotes(with_line_feeds(chunk.data), text.dialect)
+                data = with_standard_quotes(carried + with_line_feeds(chunk.data), text.dialect)
                 text = replace(text, data=data)
             start = self._start._replace(first_line=max(self._start.first_line, text.first_line))
             next_line = text.first_line + text.data.count(b"\n")

@@ -31,6 +31,7 @@ _NEIGHBOURS = 30
 _SUMMED_GROUPS = 4  # a sum needs several parts to be believed
 _MOST_UNPROVEN = 50  # after this many labelled rows that sum nothing, the word is just common in this table
 _ROUNDING = 1e-3  # the share by which a total may differ from the sum of its rounded parts
+_CLEAR_MISS = 0.02  # a value that is further than this share from its column's sum speaks against a total
 # The highest acceptable probability that the sums are a coincidence. It is lower for rows that look more like data.
 _CHANCE_IF_MARKED = 1e-2
 _CHANCE_AT_END = 1e-3
@@ -74,8 +75,8 @@ def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
             continue
         error = abs(present.sum() - value)
         # Beside one huge part, any others would seem to add up, so only parts above the tolerance count.
-        n_parts = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING, 0.1 / len(present)))
-        if value and error <= _ROUNDING * abs(value) and n_parts >= fewest_parts:
+        n_summands = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING, 0.1 / len(present)))
+        if value and error <= _ROUNDING * abs(value) and n_summands >= fewest_parts:
             step = _resolution(present) / abs(value)
             shares = np.nan_to_num(column) / value
             if not any(abs(shares - other).max() <= (step + other_step) / 2 for other, other_step in summed):
@@ -85,7 +86,7 @@ def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
             n_within_range += present.min() < present.max()
         else:
             is_row_number = len(present) > 2 and np.median(np.diff(present)) == 1
-            n_contradicting += error > 0.02 * abs(value) and not is_row_number
+            n_contradicting += error > _CLEAR_MISS * abs(value) and not is_row_number
     return _Sums(len(summed), chance, n_within_range, n_contradicting)
 
 
@@ -107,8 +108,8 @@ class _Search:
         cells = (cell for p in self.summed for cell in islice(shape.counts[p], 20) if "," in cell)
         self.decimal = decimal_shown(map(read_quantity, cells)) or "."
         self.labels = self._find_labels()
-        self.is_part = np.ones(len(grid), dtype=bool)
-        self.is_part[list(self.labels)] = False
+        self.is_summand = np.ones(len(grid), dtype=bool)
+        self.is_summand[list(self.labels)] = False
 
     @cached_property
     def numbers(self) -> Array:
@@ -148,14 +149,14 @@ class _Search:
     @cached_property
     def _key_columns(self) -> list[int]:
         """The columns of labels and dates that the data rows fill, judged on rows from the middle of the table."""
-        parts = np.flatnonzero(self.is_part)
+        parts = np.flatnonzero(self.is_summand)
         inner = parts[1:-1] if len(parts) > 2 else parts
         start = max(0, len(inner) - _NEIGHBOURS) // 2
         rows = [self.grid.row(position) for position in inner[start : start + _NEIGHBOURS].tolist()]
         columns = [column for column in self.shape.counts if self.shape.kinds.get(column) != "number"]
         return [column for column in columns if rows and all(kind_of(row.cell(column)) != "missing" for row in rows)]
 
-    def is_marked(self, position: int) -> bool:
+    def looks_unlike_data(self, position: int) -> bool:
         """Whether a row differs from data in more than its numbers: it lacks a key, or has an unusual label."""
         row = self.grid.row(position)
         label = self.labels.get(position)
@@ -172,12 +173,14 @@ class _Search:
         for n_tried, position in enumerate(reversed(positions)):
             if n_tried - len(found) - len(copies_of_one_row) > _MOST_UNPROVEN:
                 break
-            needs_digits = _MAY_BE_A_NAME.fullmatch(self.labels[position]) and not self.is_marked(position)
+            needs_unlikely_match = _MAY_BE_A_NAME.fullmatch(self.labels[position]) and not self.looks_unlike_data(
+                position
+            )
             for parts in self._possible_parts(position):
                 sums = _compare(self.numbers[position], parts)
-                is_whole_table = len(parts) == self.n_parts
+                is_whole_table = len(parts) == self.n_summands
                 is_consistent = is_whole_table or sums.n_contradicting < sums.n_columns
-                if sums.n_columns and is_consistent and (sums.chance <= _CHANCE_IF_MARKED or not needs_digits):
+                if sums.n_columns and is_consistent and (sums.chance <= _CHANCE_IF_MARKED or not needs_unlikely_match):
                     found.add(position)
                     break
                 if len(parts) == 1 and _equals_where_present(self.numbers[position], parts[0]):
@@ -197,8 +200,8 @@ class _Search:
         return totals
 
     @cached_property
-    def n_parts(self) -> int:
-        return int(self.is_part.sum())
+    def n_summands(self) -> int:
+        return int(self.is_summand.sum())
 
     @cached_property
     def _block_ends(self) -> Array:
@@ -209,14 +212,14 @@ class _Search:
         at = int(np.searchsorted(self._block_ends, position))
         yield self.numbers[self._block_ends[at - 1] + 1 : position]
         yield self.numbers[position + 1 : self._block_ends[at + 1]]
-        yield self.numbers[self.is_part]
+        yield self.numbers[self.is_summand]
         # `Total: Search` and `North,Total` name their group, in the label or in another cell.
         row = self.grid.row(position)
         named_in_label = re.sub(rf"(?i)\b({_TOTAL})\b", "", self.labels[position]).strip(" :-()")
         for column in islice((p for p in self.shape.counts if p not in self.shape.kinds), _MOST_SUMMED_COLUMNS):
             for group in {row.cell(column), named_in_label} - {"", self.labels[position]}:
                 if column < len(self.grid.columns) and (self.shape.counts[column][group] or not self.is_short):
-                    yield self.numbers[self.is_part & rows_equal(self.grid.columns[column], group)]
+                    yield self.numbers[self.is_summand & rows_equal(self.grid.columns[column], group)]
 
     def summary_block(self, positions: Sequence[int], totals: set[int]) -> set[int]:
         """Judge the labelled rows at one end of the table together. `positions` run inwards from that end."""
@@ -229,36 +232,38 @@ class _Search:
         if not proven:
             return set()
         # Beside a proven total, `Total: Video` and `Average` are summaries too, but the oil company Total is not.
-        beyond = block[: block.index(max(proven, key=block.index))]
-        statistics = {position for position in beyond if _STATISTIC_LABEL.fullmatch(self.labels.get(position, ""))}
-        return proven | statistics | set(filter(self.is_marked, block))
+        nearer_the_edge = block[: block.index(max(proven, key=block.index))]
+        statistics = {
+            position for position in nearer_the_edge if _STATISTIC_LABEL.fullmatch(self.labels.get(position, ""))
+        }
+        return proven | statistics | set(filter(self.looks_unlike_data, block))
 
     def _is_summary(self, position: int) -> bool:
         """Whether a labelled row at an end holds the statistic that it is named after."""
         label = self.labels[position]
         if list(self.labels.values()).count(label) > 1:
             return False
-        values, parts = self.numbers[position], self.numbers[self.is_part]
+        values, parts = self.numbers[position], self.numbers[self.is_summand]
         if _STATISTIC_LABEL.fullmatch(label):
             # Max may be a person, and the oldest one.
-            return bool(_MEAN_LABEL.match(label) or self.is_marked(position)) and _is_statistic(values, parts)
-        return self.is_marked(position) and self.covers_the_rest(position)
+            return bool(_MEAN_LABEL.match(label) or self.looks_unlike_data(position)) and _is_statistic(values, parts)
+        return self.looks_unlike_data(position) and self.is_at_least_sum_of_others(position)
 
-    def covers_the_rest(self, position: int, fewest_columns: int = 1) -> bool:
+    def is_at_least_sum_of_others(self, position: int, fewest_columns: int = 1) -> bool:
         """Whether a row is at least the sum of the data rows. An export of the top rows still has the total of all."""
-        is_other = self.is_part.copy()
+        is_other = self.is_summand.copy()
         is_other[position] = False
         values, sums = self.numbers[position], np.nansum(self.numbers[is_other], axis=0)
         n_covering = np.count_nonzero((values >= sums) & (sums > 0))
         return bool(is_other.any() and (n_covering >= fewest_columns or _equals_where_present(values, sums)))
 
-    def unlabelled_total(self, is_part: Array) -> tuple[int, bool] | None:
+    def unlabelled_total(self, is_summand: Array) -> tuple[int, bool] | None:
         """Find a row that sums all the others whatever it is called, and say whether the evidence is enough."""
-        rows = np.flatnonzero(is_part)
+        rows = np.flatnonzero(is_summand)
         if len(rows) < 3 or not self.is_worth_parsing:
             return None
         numbers = self.numbers[rows]
-        # A total is half of its column's sum, which finds every candidate in one pass.
+        # A column's sum includes its total, so the total is half of that sum. This finds every candidate in one pass.
         is_half = (abs(2 * numbers - np.nansum(numbers, axis=0)) <= _ROUNDING * abs(numbers)) & (numbers != 0)
         # Among changes of both signs, an ordinary value can equal the sum of the rest. A total is also the largest.
         is_half &= abs(numbers) == np.nan_to_num(abs(numbers)).max(axis=0)
@@ -266,8 +271,8 @@ class _Search:
             return None
         best = int(is_half.sum(axis=1).argmax())
         position = int(rows[best])
-        is_marked = self.is_marked(position)
-        fewest_parts = 2 if is_marked else 3 if len(self.summed) > 1 else 4
+        looks_unlike_data = self.looks_unlike_data(position)
+        fewest_parts = 2 if looks_unlike_data else 3 if len(self.summed) > 1 else 4
         sums = _compare(numbers[best], np.delete(numbers, best, axis=0), fewest_parts)
         worth_a_warning = _CHANCE_IF_MARKED if best in (0, len(rows) - 1) else _CHANCE_INSIDE
         # A count of distinct visitors is below the sum of its parts, so a minority of columns may disagree.
@@ -275,7 +280,7 @@ class _Search:
             return None
         # With one sum beside ordinary values, the row may be a record that is simply very large.
         is_in_doubt = sums.n_contradicting > 0 or (sums.n_columns == 1 and sums.n_within_range > 0)
-        return position, is_marked or (sums.chance <= _CHANCE_AT_END and not is_in_doubt)
+        return position, looks_unlike_data or (sums.chance <= _CHANCE_AT_END and not is_in_doubt)
 
     @cached_property
     def is_worth_parsing(self) -> bool:
@@ -291,11 +296,16 @@ class _Search:
     def doubt_about_end(self, position: int) -> str | None:
         """Say why a first or last row that was not proven to be a total may still be one."""
         label = self.labels.get(position, "")
-        if _TOTAL_LABEL.fullmatch(label) and (self.is_marked(position) or not _MAY_BE_A_NAME.fullmatch(label)):
+        if _TOTAL_LABEL.fullmatch(label) and (self.looks_unlike_data(position) or not _MAY_BE_A_NAME.fullmatch(label)):
             return f"is labelled {quoted(label)}, but its numbers do not sum other rows"
-        has_blank = self.grid.row(position).filled < self.shape.filled and self.n_parts > 3
+        has_blank = self.grid.row(position).filled < self.shape.filled and self.n_summands > 3
         most = len(self.summed) // 2 + 1
-        if has_blank and self.is_marked(position) and self.is_worth_parsing and self.covers_the_rest(position, most):
+        if (
+            has_blank
+            and self.looks_unlike_data(position)
+            and self.is_worth_parsing
+            and self.is_at_least_sum_of_others(position, most)
+        ):
             return "lacks a label and is larger than all other rows together, but is not their sum"
         return None
 
@@ -354,8 +364,8 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     # A total that excludes labelled rows is tried first. The second try counts them as data, such as the brand Total.
     is_left = np.ones(len(grid), dtype=bool)
     is_left[list(totals)] = False
-    for is_part in (search.is_part, is_left) if search.labels else (is_left,):
-        if found := search.unlabelled_total(is_part):
+    for is_summand in (search.is_summand, is_left) if search.labels else (is_left,):
+        if found := search.unlabelled_total(is_summand):
             position, is_sure = found
             if is_sure:
                 totals.add(position)
@@ -389,7 +399,7 @@ def summed_rows(grid: Grid, shape: Shape) -> list[Row]:
         return []
     search = _Search(grid, shape)
     rows = []
-    for group in filter(len, np.array_split(np.flatnonzero(search.is_part), _SUMMED_GROUPS)):
+    for group in filter(len, np.array_split(np.flatnonzero(search.is_summand), _SUMMED_GROUPS)):
         row = grid.row(int(group[0]))
         cells = row.cells + [""] * (len(grid.columns) - len(row.cells))
         for column, total in zip(search.summed, np.nansum(search.numbers[group], axis=0), strict=True):
