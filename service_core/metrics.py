@@ -96,6 +96,7 @@ class Metric:
         return is_for_task and (n_classes == 2 or not self.needs_two_classes) and (has_costs or not self.needs_costs)
 
     def of(self, predictions: Predictions) -> float | None:
+        """Return the metric's value, or None if it does not apply or is undefined for these predictions."""
         if not self.applies(predictions.n_classes, has_costs=predictions.costs is not None):
             return None
         if self.formula:
@@ -210,14 +211,15 @@ def _predicted(confusion: Array) -> Array:
 
 
 def _actual_or_predicted(confusion: Array) -> Array:
+    """Count, for each class, the rows that belong to it or are predicted as it."""
     return np.asarray(_actual(confusion) + _predicted(confusion) - confusion.diagonal())
 
 
 def _ranked_pairs(confusion: Array) -> Array:
     """Return the sample size that approximates Hanley and McNeil's standard error of a moderate AUC."""
-    ours = _actual(confusion)
-    others = ours.sum() - ours
-    return np.asarray(2 * ours * others / ours.sum())
+    in_class = _actual(confusion)
+    others = in_class.sum() - in_class
+    return np.asarray(2 * in_class * others / in_class.sum())
 
 
 _regression_loss = partial(Metric, task="regression", higher_is_better=False, lowest=0, highest=math.inf)
@@ -278,6 +280,7 @@ def _reported_metrics(predictions: Predictions) -> dict[str, Metric]:
 
 
 def score(predictions: Predictions) -> Scores:
+    """Return every metric that applies to these predictions, by name."""
     return {name: metric.of(predictions) for name, metric in _reported_metrics(predictions).items()}
 
 

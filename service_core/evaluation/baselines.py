@@ -26,8 +26,9 @@ def dummy_baseline(y: Array, n_classes: int, folds: Folds) -> Array:
 def last_value_baselines(y: Array, folds: Folds, panel_keys: list[Array]) -> Iterator[Array]:
     """Yield naive forecasts, which repeat the last target that each fold's training rows hold.
 
-    The first repeats the mean at the last training time. Then, for each of `panel_keys`, every series repeats its own
-    last value.
+    The first repeats the mean at the last training time. If the table holds several time series, such as one for each
+    store, each of `panel_keys` assigns every row to a series, and gives a forecast in which every series repeats its
+    own last value.
     """
     times = folds.layout.times
     assert times is not None
@@ -36,8 +37,10 @@ def last_value_baselines(y: Array, folds: Folds, panel_keys: list[Array]) -> Ite
     means = np.concatenate([np.full(len(rows), y[times == last].mean()) for rows, last in by_fold])
     yield means
     for series in panel_keys:
-        own = np.concatenate([_last_of_each_series(y, times, series, last)[series[rows]] for rows, last in by_fold])
-        yield np.where(np.isnan(own), means, own)
+        by_series = np.concatenate(
+            [_last_of_each_series(y, times, series, last)[series[rows]] for rows, last in by_fold]
+        )
+        yield np.where(np.isnan(by_series), means, by_series)
 
 
 def _last_of_each_series(y: Array, times: Array, series: Array, last_time: int) -> Array:

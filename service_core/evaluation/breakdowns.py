@@ -1,4 +1,7 @@
-"""Scores of held-out predictions, broken down by probability, by threshold, and by the values of a column."""
+"""Scores of held-out predictions, broken down by probability, by threshold, and by the values of a column.
+
+With repeated cross-validation each row is predicted `repeats` times, so counts of rows are divided by that.
+"""
 
 from dataclasses import replace
 
@@ -33,13 +36,16 @@ def calibration(predictions: Predictions, repeats: int) -> list[CalibrationBin]:
     return found
 
 
-def thresholds(predictions: Predictions, own: float | None) -> list[ThresholdScores]:
-    """Return the scores at a fixed set of thresholds, and at the stored model's own."""
+def thresholds(predictions: Predictions, model_threshold: float | None) -> list[ThresholdScores]:
+    """Return the scores at a fixed set of thresholds, and at the one that is stored with the model."""
     found = []
-    for threshold in _THRESHOLDS if own is None else sorted({*_THRESHOLDS, own}):
-        cut = replace(predictions, threshold=threshold)
-        scores = {name: METRICS[name].of(cut) for name in ("precision", "recall", "false_positive_rate", "f1", "cost")}
-        found.append(ThresholdScores(threshold=threshold, flagged=METRICS["selection_rate"].of(cut), **scores))
+    for threshold in _THRESHOLDS if model_threshold is None else sorted({*_THRESHOLDS, model_threshold}):
+        at_threshold = replace(predictions, threshold=threshold)
+        scores = {
+            name: METRICS[name].of(at_threshold)
+            for name in ("precision", "recall", "false_positive_rate", "f1", "cost")
+        }
+        found.append(ThresholdScores(threshold=threshold, flagged=METRICS["selection_rate"].of(at_threshold), **scores))
     return found
 
 

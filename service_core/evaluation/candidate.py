@@ -1,4 +1,9 @@
-"""A candidate is a pipeline to try: the user's spec, a point of a grid, an idea of `auto`, or a piece of advice."""
+"""A candidate is a pipeline to cross-validate: a spec's preprocessing steps and its model.
+
+It may be the user's own spec, a point of a grid search, a proposal of the automatic search (`auto`), or a trial, which
+is an alternative that a job fits in order to give advice. Its model may be a blend: a weighted average of several
+pipelines, its members.
+"""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -29,7 +34,7 @@ class Candidate:
     """Steps and a model to fit. A candidate holds no rows, so it is cheap to send to another process."""
 
     spec: Spec  # with its defaults resolved
-    variant: int = 0  # the position in `Plan.variants` of the rows as this spec prepares them
+    variant: int = 0  # which of `Plan.variants`, the prepared versions of the table, it is fitted on
     hidden: frozenset[str] = frozenset()  # features that it is fitted without
     blanked: frozenset[tuple[str, float]] = frozenset()  # pairs of a feature and a value that it treats as missing
     categorical: frozenset[str] = frozenset()  # numeric features that it treats as categories
@@ -67,7 +72,7 @@ class Candidate:
         return replace(self, spec=self.spec.model_copy(update=keys))
 
     def hiding(self, *names: str) -> "Candidate":
-        """Return a copy that is fitted without these features, except those that a rule needs to read."""
+        """Return a copy that is fitted without these features, except those that a preprocessing rule needs to read."""
         consulted = {name for rule in self.spec.active_rules() for name in rule.consulted_columns().values()}
         hideable = set(self.spec.features or ()) - consulted
         return replace(self, hidden=self.hidden | hideable.intersection(names))

@@ -1,6 +1,7 @@
 """Finding whole-number features, such as store numbers, that may be category codes and not quantities.
 
-Nothing is converted on this evidence alone. Advice and `auto` cross-validate the conversion first.
+Nothing is converted on this evidence alone. A job's advice and the automatic search cross-validate the conversion
+first.
 """
 
 from collections.abc import Sequence
@@ -74,7 +75,7 @@ def _has_irregular_effect(column: Column, residuals: Array) -> bool:
 
 
 def keys_for_categories(spec: Spec, rows: Table, names: Sequence[str]) -> dict[str, Any]:
-    """Return the keys of the spec that make these columns categories."""
+    """Return the entries to set in the spec so that these columns are treated as categories."""
     keys: dict[str, Any] = {"columns": spec.columns | {name: ColumnOptions(type="category") for name in names}}
     many = [name for name in names if len(np.unique(rows[name].present())) > _MAX_ONE_HOT_LEVELS]
     if many and spec.rules("encode") == DEFAULT_ENCODE:

@@ -1,4 +1,8 @@
-"""A paired comparison of two finished jobs that share their folds, or their test dataset."""
+"""A paired comparison of two finished jobs that share their folds, or their test dataset.
+
+A job is one run of a pipeline on a dataset. `ours` is the job that is asked about, and `theirs` the one that it is
+compared with.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -113,6 +117,7 @@ def _class_label(value: str | float | bool) -> str:
 
 
 def _cv(job: Scored) -> CrossValidation:
+    """Return a job's cross-validation scores, or refuse the comparison if it has none."""
     if job.result.cv is None:
         raise _not_comparable("A comparison goes fold by fold, so both jobs need a `target` and `split.folds`.")
     return job.result.cv
@@ -126,6 +131,7 @@ def _folds(job: Scored) -> list[list[Any]]:
 
 
 def _difference(ours: MetricScores, theirs: MetricScores, validation_ratio: float) -> Difference:
+    """Return the mean difference over the folds or, if no fold has both scores, that of the pooled scores."""
     by_fold = [a - b for a, b in zip(ours.folds, theirs.folds, strict=True) if a is not None and b is not None]
     if not by_fold:
         is_pooled = ours.pooled is not None and theirs.pooled is not None

@@ -1,4 +1,8 @@
-"""Cross-validation on the folds that the spec asks for: the fits, and the scores and warnings that come of them."""
+"""Cross-validation on the folds that the spec asks for: the fits, and the scores and warnings that come of them.
+
+A candidate is a pipeline to score, a task fits candidates on one fold, and an outcome holds one fit's predictions. The
+plan holds the job's rows and folds. A notice is a warning in the job's result.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,7 +25,7 @@ _MIN_ROWS_TO_JUDGE_TAILS = 50  # among fewer, one row often makes half of the lo
 
 
 def fold_tasks(plan: Plan, candidates: Sequence[Candidate]) -> Wave:
-    """Return the tasks that cross-validate these candidates."""
+    """Return the tasks that cross-validate these candidates, using the leave-one-out formula where it is exact."""
     closed_form = [candidate for candidate in candidates if has_closed_form(plan, candidate)]
     refitted = [candidate for candidate in candidates if candidate not in closed_form]
     tasks = [FitTask(resample, closed_form) for resample in (EachRowLeftOut(), *training_scored_folds(plan))]
@@ -115,7 +119,7 @@ def undefined_notices(names: list[str], where: str) -> list[Notice]:
 
 
 def cv_notices(out_of_fold: OutOfFold, known: Iterable[Notice]) -> list[Notice]:
-    """Return the warnings about the folds and their scores. `known` holds those of the final fit."""
+    """Return the warnings about the folds and their scores, without repeating the final fit's, which are `known`."""
     notices = _fold_notices(out_of_fold, known)
     undefined = [name for name, folds in out_of_fold.by_fold.items() if None in folds]
     notices += undefined_notices(undefined, "in some folds, which `mean` skips; `pooled` scores all rows at once")

@@ -33,7 +33,10 @@ def wilson_interval(proportion: float, n: float) -> list[float]:
 
 
 def mean_interval(values: Array, units: Array, level: float = 0.95) -> list[float] | None:
-    """Return a t-interval for the mean of `values`, with a standard error that is clustered by `units`."""
+    """Return a t-interval for the mean of `values`, with a cluster-robust standard error.
+
+    `units` labels each value's cluster, such as its group or its block of time.
+    """
     codes = np.unique(units, return_inverse=True)[1]
     n_units = int(codes.max()) + 1
     if n_units < 2:

@@ -1,4 +1,8 @@
-"""Leave-one-out predictions of least squares and ridge regression from a single fit, by the PRESS formula."""
+"""Leave-one-out predictions of least squares and ridge regression from a single fit, by the PRESS formula.
+
+A candidate, which is a pipeline to score, qualifies only if the formula equals refitting its preprocessing and its
+model without each row. The few rows for which it does not are refitted.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Out-of-fold predictions, from which every score, comparison and diagnostic is computed."""
+"""Out-of-fold predictions, from which every score, comparison and diagnostic is computed.
+
+They are what `cross_val_predict` returns for one candidate pipeline, or for a baseline. The plan holds the job's rows,
+folds and spec, and an outcome holds the predictions of one fit.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -95,6 +99,7 @@ class OutOfFold:
         return self.threshold_from(slice(None))
 
     def threshold_from(self, positions: Array | slice) -> float | None:
+        """Return the decision threshold that is chosen from the predictions at these positions alone."""
         return self.plan.threshold_for(self.plan.y[self.rows[positions]], self.predicted[positions])
 
     def _cross_fitted_thresholds(self) -> Array:
@@ -105,8 +110,8 @@ class OutOfFold:
         for repeat in range(self.folds.repeats):
             in_repeat = np.flatnonzero(repeats == repeat)
             for block in np.unique(blocks[in_repeat]):
-                is_own = blocks[in_repeat] == block
-                thresholds[in_repeat[is_own]] = self.threshold_from(in_repeat[~is_own])
+                in_block = blocks[in_repeat] == block
+                thresholds[in_repeat[in_block]] = self.threshold_from(in_repeat[~in_block])
         return thresholds
 
     def _constant_decision_threshold(self) -> float | None:
@@ -135,6 +140,7 @@ class OutOfFold:
         return mean_of(self.by_fold[metric])
 
     def train_mean(self, metric: str) -> float | None:
+        """Return a metric's mean on the training rows, over the fits that scored them."""
         return mean_of([outcome.train_scores[metric] for outcome in self.outcomes if outcome.train_scores])
 
     def interval(self, by_fold: Sequence[float | None]) -> list[float] | None:

@@ -1,4 +1,10 @@
-"""The plan of one job: its rows, its candidates and its folds. Every fit is determined by the plan alone."""
+"""The plan of one job: its rows, its candidates and its folds. Every fit is determined by the plan alone.
+
+A job runs one spec, the user's description of a pipeline, on one dataset. A candidate is a pipeline that it
+cross-validates. Rows are prepared before they are split: typed, cleaned and deduplicated as the spec says. A search may
+try candidates that prepare them differently, say with a number read as a category, and each such version of the same
+rows is a variant.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,11 +41,12 @@ class Parts:
 
     @cached_property
     def inputs(self) -> Table:
-        """The training part's columns that the steps receive."""
+        """The training part's columns that the preprocessing steps receive."""
         return self.prepared.inputs(self.train)
 
     @cached_property
     def leaks(self) -> list[Leak]:
+        """The features that almost certainly give the target away."""
         return find_leaks(self.prepared)
 
     @property
@@ -48,7 +55,10 @@ class Parts:
 
     @cached_property
     def panel_keys(self) -> list[Array]:
-        """Under a time split, each training row's series, for every way in which the rows form a panel."""
+        """Under a time split, the ways to divide the training rows into time series, such as by store.
+
+        Each array has one series code for each row. The list is empty if the rows form a single series.
+        """
         assert self.prepared.units is not None and self.prepared.target is not None
         times = np.unique(self.prepared.units[self.train.index], return_inverse=True)[1]
         return find_series(self.train.without({self.prepared.target.name}), times)
@@ -59,15 +69,16 @@ class Plan:
     """What a job will fit, and on which rows. `study.planning.make_plan` builds it."""
 
     spec: Spec  # with its defaults resolved
-    variants: list[Parts]  # the same rows, first as the spec prepares them and then as other candidates do
+    variants: list[Parts]  # indexed by `Candidate.variant`; the first is that of the user's own spec
     grid: list[Candidate]  # the points of a grid search, rejected ones included; otherwise the spec alone
-    layout: Layout  # of the training part
+    layout: Layout  # the strata, groups or times of the training rows
     schemes: FoldSchemes | None  # None if the job has no cross-validation
-    open_keys: frozenset[str] = frozenset()  # the keys that the user did not write, which `auto` may choose
-    other_features: Sequence[Candidate] = ()  # for `auto`, the spec with text columns, or with codes as categories
+    open_keys: frozenset[str] = frozenset()  # spec keys that the user left out, for the automatic search to choose
+    other_features: Sequence[Candidate] = ()  # for that search: the spec with text added, or codes as categories
 
     @property
     def parts(self) -> Parts:
+        """The training and the test part, as the user's own spec prepares them."""
         return self.variants[0]
 
     @property
@@ -99,13 +110,18 @@ class Plan:
 
     @property
     def squared_loss(self) -> str:
-        """The name of the metric that decomposes into bias and variance: the Brier score or the squared error."""
+        """The name of the job's squared-error metric: `brier` for classification, and `mse` for regression.
+
+        It decomposes into bias and variance, and pipelines are compared by it unless a search names another metric.
+        """
         return "brier" if self.n_classes else "mse"
 
     def parts_of(self, candidate: Candidate) -> Parts:
+        """Return the training and the test part, as this candidate prepares them."""
         return self.variants[candidate.variant]
 
     def inputs_of(self, candidate: Candidate) -> Table:
+        """Return the training rows that a candidate is fitted on, with its features blanked, converted or hidden."""
         inputs = self.parts_of(candidate).inputs
         for name, value in candidate.blanked:
             inputs = inputs.updated({name: inputs[name].blanked(inputs[name].values == value)})
@@ -113,6 +129,7 @@ class Plan:
         return inputs.without(candidate.hidden) if candidate.hidden else inputs
 
     def context_of(self, candidate: Candidate) -> Context:
+        """Return what a candidate's steps and model need to know about the job, such as its classes and its seed."""
         return self.parts_of(candidate).prepared.context(candidate.spec)
 
     @property
@@ -142,6 +159,7 @@ class Plan:
         return self.predictions_at(y, predicted, self.threshold_for(y, predicted))
 
     def predictions_at(self, y: Array, predicted: Array, threshold: float | Array | None) -> Predictions:
+        """Pair targets with predictions for scoring, with a given decision threshold."""
         return Predictions(y, predicted, self._positive, threshold, self.spec.costs)
 
     @property

@@ -1,4 +1,8 @@
-"""Splits that respect groups, a time or a row order which the job's own split ignores. Diagnostics compare the two."""
+"""Cross-validation splits that respect groups, a time or a row order which the job's own split ignores.
+
+Diagnostics score the same candidate pipeline under both splits. A much worse score under the stricter one shows that
+the job's score is optimistic. The plan holds the job's rows, and a task fits candidates on one fold.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,6 +51,7 @@ class StricterSplit:
         return replace(plan.layout, strata=levels * plan.n_classes + plan.y if plan.n_classes else levels)
 
     def tasks(self, plan: Plan, candidates: Sequence[Candidate]) -> Wave:
+        """Return one task for each fold, which fits all of these candidates."""
         fitted = [without_leaks(plan, candidate) for candidate in candidates]
         return [FitTask(StricterFold(self, number), fitted) for number in range(len(self.folds(plan)))]
 
@@ -69,11 +74,16 @@ class StricterFold(Resample):
 
 
 def without_leaks(plan: Plan, candidate: Candidate) -> Candidate:
+    """Return the candidate without the features that almost certainly leak the target."""
     return candidate.hiding(*plan.parts_of(candidate).leaking_columns)
 
 
 def familiar_scores(own_split: OutOfFold, stricter: OutOfFold) -> tuple[str, float, float]:
-    """Return the label of a familiar metric, and its value under each split on the rows that both predict."""
+    """Return scores to quote in a warning: a metric's label, and its value under the job's and the stricter split.
+
+    The metric is one that readers know better than the loss: R² for regression, ROC AUC for two classes, and accuracy
+    for more. Both values are for the rows that both splits predict, and an undefined one is given as 0.
+    """
     metric = METRICS[{0: "r2", 2: "roc_auc"}.get(stricter.plan.n_classes, "accuracy")]
     shared = np.intersect1d(own_split.rows, stricter.rows)
     before, after = (metric.of(each.predictions.take(np.isin(each.rows, shared))) for each in (own_split, stricter))

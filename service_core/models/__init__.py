@@ -1,1 +1,2 @@
-"""One file for each family of models: what a user writes, and what a fit learned."""
+"""The models, one family to a file. Each has a `Model` with the user's parameters, and a `Fitted` with what it
+learned."""

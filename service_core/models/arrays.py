@@ -1,4 +1,4 @@
-"""Fields that hold numpy arrays in memory and plain lists in JSON."""
+"""Pydantic field types that hold numpy arrays in memory and plain lists in JSON."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from service_core.table import Array
 
 
 def _array(given: Any, kinds: str, dtype: type[Any], n_dimensions: int) -> Array:
+    """Convert a list from JSON to an array. `kinds` are the numpy dtype kinds that are accepted."""
     if isinstance(given, np.ndarray):
         return given  # from a fit, which needs no checking
     values = np.array(given)

@@ -1,4 +1,8 @@
-"""What all models share. A `Model` holds a user's parameters, and its `fit` returns a separate value that predicts."""
+"""What all models share. A `Model` holds a user's parameters, and its `fit` returns a separate value that predicts.
+
+The spec is the user's description of a pipeline. Model-ready rows are the numeric output of its preprocessing steps. A
+`Context` tells a fit the job's number of classes and its seed, and collects its warnings.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,7 +21,7 @@ from service_core.steps.base import Context, SpecError
 from service_core.table import Array, Table
 
 Link = Literal["identity", "logistic", "softmax"]
-_BYTES_PER_FLOAT = 22
+_BYTES_PER_FLOAT = 22  # as JSON text
 
 
 class Predictor(Protocol):
@@ -139,6 +143,7 @@ class Model(Document):
 
     @property
     def has_variance_formula(self) -> bool:
+        """Whether `variance_by_formula` can replace the bootstrap for these parameters."""
         return False
 
     def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
@@ -159,6 +164,7 @@ class Thinned(NamedTuple):
 
 
 def link_for(n_classes: int) -> Link:
+    """Return the link function for a target with this many classes, where regression has 0."""
     return "identity" if not n_classes else "logistic" if n_classes == 2 else "softmax"
 
 

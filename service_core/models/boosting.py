@@ -16,7 +16,7 @@ from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
 _STOPS_EARLY_PAST_ROWS = 10_000
-_PATIENCE = 10
+_PATIENCE = 10  # rounds without improvement before early stopping
 _MAX_LEAVES = 131_072  # LightGBM's own limit
 _OBJECTIVES = {"identity": "regression", "logistic": "binary", "softmax": "multiclass"}
 _MIN_BINNING_ROWS = 12_000  # about 50 for each of 255 bins
@@ -49,9 +49,9 @@ class BoostedTrees(Fitted):
     """The trees. A leaf holds one number."""
 
     def predict(self, table: Table) -> Array:
-        n_turns = len(self.trees.roots) // self.n_scores
+        n_rounds = len(self.trees.roots) // self.n_scores
         blocks = self.trees.leaf_values(table.matrix())
-        scores = np.hstack([sum_in_order(block.reshape(n_turns, self.n_scores, block.shape[1])) for block in blocks])
+        scores = np.hstack([sum_in_order(block.reshape(n_rounds, self.n_scores, block.shape[1])) for block in blocks])
         return through_link(self.link, scores.T)
 
     @property
@@ -78,18 +78,18 @@ class _Booster:
 
     def _training_predictions(self) -> Array:
         """Return the predictions that LightGBM cached while training. It only exposes them to a custom metric."""
-        shown = []
+        cached = []
 
         def keep(predictions: Array, _: object) -> tuple[str, float, bool]:
-            shown.append(predictions.copy())
+            cached.append(predictions.copy())
             return "kept", 0.0, False
 
         self.booster.eval_train(keep)
         self.booster.eval_valid(keep)
         # The rows that were learned from come first, and then those that were set aside.
         order = np.argsort(self.is_validation, kind="stable")
-        values = np.empty((len(order), *shown[0].shape[1:]))
-        values[order] = np.concatenate(shown)
+        values = np.empty((len(order), *cached[0].shape[1:]))
+        values[order] = np.concatenate(cached)
         if self.link == "logistic":
             return np.column_stack([1 - values, values])
         return self.center + self.scale * values
@@ -113,11 +113,11 @@ def _read_tree(text: str) -> OneTree:
     thresholds = numbers("threshold", float)
     decisions = numbers("decision_type", int)
     # In a column that had no missing values in training, LightGBM treats a missing value as 0.
-    gaps_go_right = np.where(decisions & _SAW_MISSING, (decisions & _MISSING_GOES_LEFT) == 0, thresholds < 0)
+    missing_goes_right = np.where(decisions & _SAW_MISSING, (decisions & _MISSING_GOES_LEFT) == 0, thresholds < 0)
     return OneTree(
         columns=numbers("split_feature", int),
         thresholds=thresholds,
-        gaps_go_right=gaps_go_right,
+        gaps_go_right=missing_goes_right,
         left=numbers("left_child", int),
         right=numbers("right_child", int),
         leaves=numbers("leaf_value", float)[:, None],

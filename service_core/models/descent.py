@@ -18,12 +18,17 @@ from service_core.steps.base import Context, SpecError
 from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
-_DEFAULT_UPDATES = 4_000
-_PATIENCE = 10
+_DEFAULT_UPDATES = 4_000  # the default number of epochs aims at this many steps
+_PATIENCE = 10  # epochs without improvement before early stopping
+# Descent has diverged if its loss exceeds these multiples of the starting loss: after any epoch, or at the end.
+_MAX_LOSS_GROWTH = 1e6
+_MAX_FINAL_LOSS_GROWTH = 3
 
 
 @dataclass(frozen=True)
 class _Loss:
+    """A loss function of the linear score, with what gradient descent needs to know about it."""
+
     link: Callable[[Array], Array]
     slope: Callable[[Array, Array], Array]  # the derivative by the linear score, from the prediction and the target
     by_row: Callable[[Array, Array], Array]  # each row's loss, from the linear score and the target
@@ -36,6 +41,7 @@ def _softmax(scores: Array) -> Array:
 
 
 def _loss_for(name: str, n_outputs: int) -> _Loss:
+    """Return a loss by its name. In the formulas, z is the linear score, p the prediction and y the target."""
     if name == "mse":
         return _Loss(np.asarray, lambda p, y: 2 * (p - y), lambda z, y: (z - y)[:, 0] ** 2, 2)
     if name == "mae":
@@ -61,6 +67,7 @@ class _Objective:
         return float(self.row_weights[:, 0] @ self.loss.by_row(self.x @ beta, self.y)) / len(self.x)
 
     def slopes(self, beta: Array) -> Array:
+        """Return the derivative of each row's weighted loss by its linear score."""
         return self.row_weights * self.loss.slope(self.loss.link(self.x @ beta), self.y)
 
     def gradient_size(self, beta: Array) -> float:
@@ -108,6 +115,7 @@ class _Descent:
     stopped: str = "epochs"
 
     def has_stalled(self, tol: float) -> bool:
+        """Whether the last `_PATIENCE` epochs failed to lower the best validation loss by the share `tol`."""
         earlier = self.validation_losses[:-_PATIENCE]
         return bool(earlier) and min(self.validation_losses[-_PATIENCE:]) > min(earlier) * (1 - tol)
 
@@ -205,13 +213,14 @@ class GradientDescent(Model):
         schedule: _Schedule,
         generator: np.random.Generator,
     ) -> _Descent:
+        """Run epochs from the weights `beta` until a stopping rule holds. Raises a problem if the loss diverges."""
         first_loss = objective.value(beta)
         first_gradient = objective.gradient_size(beta)
         descent = _Descent(beta)
         for epoch in range(schedule.epochs):
             beta = schedule.run_epoch(epoch, objective, beta, generator)
             descent.losses.append(objective.value(beta))
-            if not descent.losses[-1] <= 1e6 * first_loss + 1e-9:
+            if not descent.losses[-1] <= _MAX_LOSS_GROWTH * first_loss + 1e-9:
                 break
             if len(validation.x):
                 descent.validation_losses.append(validation.value(beta))
@@ -223,13 +232,17 @@ class GradientDescent(Model):
             if descent.has_stalled(self.tol):
                 descent.stopped = "early_stopping"
                 break
-        if not descent.losses[-1] <= 3 * first_loss + 1e-9:
+        if not descent.losses[-1] <= _MAX_FINAL_LOSS_GROWTH * first_loss + 1e-9:
             raise _diverged(schedule.rate, schedule.safe_rate)
         return descent
 
 
 def _safe_rate(x: Array, weights: Array, batch_size: int) -> float:
-    """Return 1/L for the smoothness L of a batch: between the worst row's at batch size 1, and the whole table's."""
+    """Return the step size 1/L, where L is the expected smoothness (Lipschitz) constant of a batch's gradient.
+
+    L runs from that of the steepest single row, at batch size 1, to that of the whole table. The caller divides by the
+    loss's curvature.
+    """
     rooted = x * np.sqrt(weights)
     whole = np.linalg.eigvalsh(rooted.T @ rooted if x.shape[1] < len(x) else rooted @ rooted.T)[-1] / len(x)
     steepest = (rooted**2).sum(axis=1).max()

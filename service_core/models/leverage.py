@@ -8,6 +8,7 @@ from service_core.models.solvers import RANK_CUTOFF, unit_scales
 from service_core.table import Array, Table
 
 _MAX_COLUMNS = 1_000
+_MAX_LEVERAGE = 0.99
 
 
 class Variance(NamedTuple):
@@ -38,7 +39,7 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     whitened = np.column_stack([whitened, np.full(len(x), slopes.sum() ** -0.5)])
     leverages = slopes * (whitened**2).sum(axis=1)
     # A row with a leverage near 1 has no residual to estimate its noise from, so it gets the mean of the others.
-    has_residual = leverages < 0.99
+    has_residual = leverages < _MAX_LEVERAGE
     if not has_residual.any():
         return None
     one_minus_h = np.where(has_residual, 1 - leverages, 1)

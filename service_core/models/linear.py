@@ -14,7 +14,8 @@ from service_core.models.leverage import Variance, sandwich_variance
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
-# Direct solvers cost the square of the width for each row. Past these, iterative ones win.
+# Direct solvers take time in the square of the number of columns. Past these widths, logistic regression uses an
+# iterative solver in place of Newton's method, and ridge regression is left to scikit-learn.
 _NEWTON_WIDTH = 400
 _GRAM_WIDTH = 2_000
 _MIN_INFORMATION = 2  # the sum of p(1 - p) that the variance formula needs for each parameter
@@ -59,6 +60,7 @@ def weights_for(train: Table, weights: Array, intercepts: Array | float, n_class
 
 
 def _fit_estimator(estimator: Any, train: Table, context: Context) -> Weights:
+    """Fit a scikit-learn linear model, warn if it did not converge, and return its coefficients."""
     estimator.fit(train.matrix(), train.y, sample_weight=train.weights)
     if estimator.max_iter and np.max(estimator.n_iter_) >= estimator.max_iter:
         warn_not_converged(context)

@@ -1,4 +1,4 @@
-"""Support vector machines."""
+"""Support vector machines. scikit-learn fits them, and the stored model predicts from its support vectors alone."""
 
 from itertools import combinations
 from typing import Any, Literal
@@ -77,11 +77,11 @@ class SupportVectors(Fitted):
     def _votes(self, kernel_values: Array) -> Array:
         """Count each class's one-vs-one wins, with ties broken by the margins, as scikit-learn does."""
         ends = np.cumsum(self.class_sizes)
-        own = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
-        wins, totals = np.zeros((2, len(kernel_values), len(own)))
-        for intercept, (first, second) in zip(self.intercepts, combinations(range(len(own)), 2), strict=True):
-            margin = kernel_values[:, own[first]] @ self.coefficients[second - 1, own[first]]
-            margin += kernel_values[:, own[second]] @ self.coefficients[first, own[second]] + intercept
+        of_class = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
+        wins, totals = np.zeros((2, len(kernel_values), len(of_class)))
+        for intercept, (first, second) in zip(self.intercepts, combinations(range(len(of_class)), 2), strict=True):
+            margin = kernel_values[:, of_class[first]] @ self.coefficients[second - 1, of_class[first]]
+            margin += kernel_values[:, of_class[second]] @ self.coefficients[first, of_class[second]] + intercept
             wins[:, first] += margin >= 0
             wins[:, second] += margin < 0
             totals[:, first] += margin

@@ -12,8 +12,8 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.table import Array
 
 _BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
-_MAX_SPLITS_AT_ONCE = 20_000
-_LEVELS_PER_CHECK = 8
+_MAX_SPLITS_AT_ONCE = 20_000  # up to this many, a single row is tested against every split in one operation
+_LEVELS_PER_CHECK = 8  # levels to descend between checks of whether every tree has reached a leaf
 _MAX_MEASURED_DEPTH = 200
 _LARGEST = 1e300  # stands for the infinite threshold that separates missing values from all others
 

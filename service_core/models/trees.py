@@ -1,4 +1,4 @@
-"""A decision tree, and forests of them."""
+"""A decision tree, and forests of them. scikit-learn grows the trees, which are then stored as plain arrays."""
 
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_MIN_THINNED_TREES = 15
+_MIN_THINNED_TREES = 15  # in the smaller forest that stands in for a whole one when variance is estimated
 
 
 class AveragedTrees(Fitted):
@@ -42,6 +42,7 @@ class AveragedTrees(Fitted):
 
 
 def _single_precision(table: Table) -> Array:
+    """Return the rows as float32, as scikit-learn's trees compare them. Raises a problem if a value is too large."""
     matrix = table.matrix()
     is_too_big = np.asarray((abs(matrix) > _FLOAT32_MAX).any(axis=0))
     if is_too_big.any():
@@ -50,6 +51,7 @@ def _single_precision(table: Table) -> Array:
 
 
 def _one_tree(grown: Any) -> OneTree:
+    """Convert the `tree_` of a fitted scikit-learn estimator."""
     nodes = OneTree(
         grown.feature,
         grown.threshold,

@@ -1,6 +1,9 @@
 """Columns by which rows depend on each other, which makes shuffled folds optimistic: groups, and time.
 
 Groups show as an intraclass correlation of a quick model's residuals, and time as their lag-1 autocorrelation.
+
+The quick model is the ridge regression on splines in `residuals`. A panel is a table in which the same groups recur at
+each time. An entity is something that rows are about, such as a patient, and is recognised by the column's name.
 """
 
 import re
@@ -101,7 +104,7 @@ def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) ->
 
 
 class _Residuals:
-    """The quick model's residuals. Those of the sample are computed once, and only if some column needs them."""
+    """Leave-one-out residuals of the additive model in `residuals`. Those of the sample are cached on first use."""
 
     def __init__(self, table: Table, features: list[str], is_classification: bool) -> None:
         self.features = features
@@ -120,6 +123,7 @@ class _Residuals:
         return residuals
 
     def without(self, rows: Table, names: Collection[str]) -> Array:
+        """Return the residuals of a model that does not get the features `names`."""
         return held_out_residuals(
             rows.only(self.features).without(names), target_matrix(rows.y, self._is_classification)
         )
@@ -225,6 +229,7 @@ def _autocorrelation(residuals: Array) -> float:
 
 
 def _is_row_date(name: str, table: Table) -> bool:
+    """Whether a column dates the row itself: it holds dates, and is not named like a date of birth."""
     return table[name].kind == "datetime" and not is_birth(name)
 
 
@@ -290,8 +295,10 @@ def _within_series(in_order: Table, name: str, residuals: Array) -> Iterator[flo
     """Yield the autocorrelation within a panel's series, for each key, after removing each series' mean."""
     times = np.unique(in_order[name].values, return_inverse=True)[1]
     for series in find_series(in_order, times):
-        levels = np.column_stack([np.bincount(series, each) for each in residuals.T]) / np.bincount(series)[:, None]
-        yield _autocorrelation((residuals - levels[series])[np.argsort(series, kind="stable")])
+        series_means = (
+            np.column_stack([np.bincount(series, each) for each in residuals.T]) / np.bincount(series)[:, None]
+        )
+        yield _autocorrelation((residuals - series_means[series])[np.argsort(series, kind="stable")])
 
 
 def is_recognisable(features: Table, groups: Column) -> bool:
@@ -306,6 +313,6 @@ def is_recognisable(features: Table, groups: Column) -> bool:
         if column.has_levels:
             distances += 2.0 * (column.values[:, None] != column.values)
     np.fill_diagonal(distances, np.inf)
-    own = groups.values[rows]
-    by_chance = (own[:, None] == own).mean()
-    return bool((own[distances.argmin(axis=1)] == own).mean() > 0.5 + by_chance / 2)
+    row_groups = groups.values[rows]
+    by_chance = (row_groups[:, None] == row_groups).mean()
+    return bool((row_groups[distances.argmin(axis=1)] == row_groups).mean() > 0.5 + by_chance / 2)

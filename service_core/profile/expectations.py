@@ -2,6 +2,9 @@
 
 Like pandera's and TensorFlow Data Validation's schema inference, the rules describe what this table holds. They also
 get slack, since a table's extremes and rare labels do not repeat exactly. benchmarks/expectations.py measures them.
+
+An `expect` rule validates later files, for example that a column lies in a range. Its tolerance is the share of rows
+that may fail it. A sentinel is a code for missing, such as -999.
 """
 
 import keyword
@@ -44,7 +47,7 @@ _MAX_CODE_LENGTH = 20  # longer labels are addresses or remarks, whose shape is 
 _MIN_KEY_SHARE = 0.98  # distinct values; an id that repeats more is a customer or a product, and not a key
 _YEARS = (1600, 2100)
 _SPARE_YEARS = 30
-_DAY = 86_400e6
+_DAY = 86_400e6  # in microseconds
 # One month's file does not show the values that these take in the next.
 _CALENDAR_NAME = re.compile(
     r"(?<![a-z])(year|yr|quarter|season|month|mnth|week|day|date|period)(?![a-z])|[年月日]", re.IGNORECASE
@@ -58,28 +61,32 @@ def suggest_expectations(dataset: Dataset, prepared: Prepared) -> list[Rule]:
         return []
     rows = _rows_as_read(dataset, names)
     target = prepared.spec.target
-    fixed = rows.table.updated({name: _without_sentinel(rows.table[name]) for name in names})
-    times = time_columns(fixed.only(names))
+    without_sentinels = rows.table.updated({name: _without_sentinel(rows.table[name]) for name in names})
+    times = time_columns(without_sentinels.only(names))
 
     proposed: list[Rule] = []
     inputs = [name for name in names if name != target]
-    if complete := [name for name in inputs if not fixed[name].missing().any()]:
+    if complete := [name for name in inputs if not without_sentinels[name].missing().any()]:
         proposed.append({"method": "not_null", "columns": complete})
     proposed += [{"method": "not_null", "columns": [name]} for name in inputs if name not in complete]
     for name in names:
-        proposed += _value_rules(name, fixed[name], is_time=name in times or bool(_CALENDAR_NAME.search(name)))
-    proposed += _whole_number_rules(fixed.only(names))
+        proposed += _value_rules(
+            name, without_sentinels[name], is_time=name in times or bool(_CALENDAR_NAME.search(name))
+        )
+    proposed += _whole_number_rules(without_sentinels.only(names))
 
     rules = []
     for rule in proposed:
         failures = ExpectRule.model_validate(rule).failures
-        share = max(failures(rows).mean(), failures(rows._replace(table=fixed)).mean())
-        tolerance = _tolerance(rule, float(share), fixed)
+        failing_share = max(failures(rows).mean(), failures(rows._replace(table=without_sentinels)).mean())
+        tolerance = _tolerance(rule, float(failing_share), without_sentinels)
         if tolerance > _MAX_TOLERANCE:
             continue
         rule |= {"tolerance": tolerance} if tolerance else {}
-        # A tolerance cannot help a row that is predicted alone, so what training rows do must not be refused.
-        rules.append(rule | {"severity": "warning"} if target and share and rule["method"] != "unique" else rule)
+        # If training rows fail a rule, it only warns. A tolerance cannot save such a row when it is predicted alone.
+        rules.append(
+            rule | {"severity": "warning"} if target and failing_share and rule["method"] != "unique" else rule
+        )
     return rules
 
 

@@ -1,4 +1,8 @@
-"""Data problems, each with its evidence and the piece of spec that fixes it. Profiles and jobs both report them."""
+"""Data problems, each with its evidence and the piece of spec that fixes it. Profiles and jobs both report them.
+
+Each problem is a `Finding`. The spec is the user's description of a pipeline, and `prepared` is the table after that
+spec's typing and cleaning. A sentinel is a code for missing, such as -999.
+"""
 
 import math
 from collections.abc import Iterator
@@ -27,6 +31,7 @@ _MAX_FOLDS_PER_CLASS = 10  # under leave-one-out or very many folds, no class ca
 
 
 def finding(code: WarningCode, severity: Severity, columns: list[str], message: str, /, **fix: Any) -> Finding:
+    """Build a finding. The keyword arguments are the entries of the spec that fix it."""
     return Finding(code=code, severity=severity, columns=columns, message=message, fix=fix)
 
 
@@ -70,6 +75,7 @@ def find_sentinels(prepared: Prepared) -> list[tuple[Finding, float]]:
 
 
 def _sentinels(rows: Table) -> Iterator[tuple[Finding, float]]:
+    # For each sentinel value, and each column that has it: its number of rows, and the nearest other value.
     by_value: dict[float, dict[str, tuple[int, float]]] = {}
     for name in rows.names_of("number"):
         if found := find_sentinel(rows[name].values, name):
@@ -99,6 +105,7 @@ def _date_sentinels(rows: Table) -> Iterator[tuple[Finding, float]]:
 
 
 def _similar_labels(table: Table) -> Iterator[Finding]:
+    """Yield findings for labels that differ only in case or spacing, and for likely variants such as typos."""
     for name in table.names_of("category"):
         spellings = commonest_spellings(table[name], fold_label)
         near = near_names({level: n for level, n in table[name].seen_levels().items() if level not in spellings})
@@ -124,6 +131,7 @@ def _similar_labels(table: Table) -> Iterator[Finding]:
 
 
 def _leaks(prepared: Prepared, certain: list[Leak], spec: Spec) -> Iterator[Finding]:
+    """Yield a serious finding for each certain leak, and a warning for each possible one among the other features."""
     assert prepared.target is not None
     leaking = {name for names, _ in certain for name in names}
     for names, evidence in certain:
@@ -148,6 +156,7 @@ def _leaving_out(names: list[str], other_leaks: set[str], spec: Spec) -> dict[st
 
 
 def _class_sizes(prepared: Prepared, spec: Spec) -> Iterator[Finding]:
+    """Yield findings for classes that are too small to be in every fold, and for class imbalance."""
     target = prepared.target
     if target is None or target.classes is None:
         return

@@ -3,6 +3,8 @@
 `certain_leaks` finds the patterns that honest features almost never have. `possible_leaks` finds features that are
 suspiciously strong, which an honest feature can be too. The thresholds were set on the tuning half of
 benchmarks/warning_cases.py.
+
+An honest feature is one that does not leak.
 """
 
 from collections.abc import Iterator, Sequence
@@ -125,6 +127,7 @@ def _r2_alone(column: Column, y: Array) -> float:
 
 
 def _has_same_ranks(x: Array, sorted_y: Array) -> bool:
+    """Whether `x` is a monotone function of the target, by Spearman's correlation. The rows are sorted by target."""
     steps = np.diff(x)
     is_nearly_monotone = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) <= len(x) / 10
     if not is_nearly_monotone or len(np.unique(sorted_y)) < _MIN_ROWS:
@@ -253,4 +256,5 @@ def _rough_loss(column: Column, y: Array, is_classification: bool) -> float:
 
 
 def _loss(features: Table, targets: Array) -> float:
+    """Return the leave-one-out squared error of a quick additive model on these features."""
     return float((held_out_residuals(features, targets, _MAX_LEVELS) ** 2).mean(axis=0).sum())

@@ -7,7 +7,7 @@ from service_core.table import Column
 
 _MIN_LIST_SHARE = 0.1  # of the rows; fewer separators are more likely punctuation inside single labels
 _MIN_ROWS_PER_ITEM = 3  # the words of names and sentences recur less often than this
-_MIN_MOVING_SHARE = 0.5  # of the listed items
+_MIN_MOVING_SHARE = 0.5  # of the items after a separator: the share that also stand first in some cell
 _MAX_CELLS = 2_000
 
 

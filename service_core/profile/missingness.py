@@ -1,6 +1,9 @@
 """Why values are missing: Little's test of MCAR, and a logistic regression for each column's missingness.
 
 Reference: Little (1988), "A test of missing completely at random for multivariate data with missing values".
+
+Values are missing completely at random (MCAR) if nothing predicts which are missing, and missing at random (MAR) if
+other columns do. A pattern is the set of columns that a row has values in.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Steps that the columns' shapes suggest. With a target, each is then measured before it is suggested."""
+"""Preprocessing rules that the columns' distributions call for, such as a power transform for a skewed column.
+
+They are proposals for the spec that a dataset's profile suggests. With a target, `study.suggestion` cross-validates
+each before it keeps it.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,6 +36,7 @@ class Proposal(NamedTuple):
     most_change: float = NO_CHANGE  # the rule is kept if the relative change in the loss is below this
 
     def added_to(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Return the spec with this rule. A rule for named columns joins the step's list, and any other replaces it."""
         return spec | {self.step: [*spec.get(self.step, []), self.rule] if "columns" in self.rule else self.rule}
 
 
@@ -41,6 +46,7 @@ def _for_columns(step: str, method: str, names: list[str], why: str, **parameter
 
 
 def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[Finding]) -> Iterator[Proposal]:
+    """Yield proposals for the target's transform, the numeric columns, imputation and encoding, in that order."""
     table = prepared.table.only(prepared.roles.features)
     if prepared.target:
         for _, rule in TargetRule.alternatives([TargetRule(method="none")], table, for_linear_model=True):
@@ -54,19 +60,19 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
 
     informative = {each.name for each in missingness.columns if each.mechanism == "mar" or each.piles_up_at}
     shares = {name: table[name].missing().mean() for name in table.names_of("number", "datetime")}
-    marked = [
+    needing_indicator = [
         name for name, share in shares.items() if share >= _MIN_INDICATOR_SHARE or (share and name in informative)
     ]
     why = "with an indicator, since many values are missing, or not at random"
-    yield from _for_columns("impute", "median", marked, why, indicator=True)
+    yield from _for_columns("impute", "median", needing_indicator, why, indicator=True)
 
     lists = dict(list_proposals(table.only(table.names_of("category"))))
     yield from lists.values()
 
     categories = [name for name in table.names_of("category") if name not in lists]
-    many = [name for name in categories if len(table[name].seen_levels()) > _MAX_ONE_HOT_LEVELS]
+    high_cardinality = [name for name in categories if len(table[name].seen_levels()) > _MAX_ONE_HOT_LEVELS]
     method = "target" if prepared.target else "frequency"
-    yield from _for_columns("encode", method, many, "with too many levels for one-hot")
+    yield from _for_columns("encode", method, high_cardinality, "with too many levels for one-hot")
 
 
 def list_proposals(table: Table) -> Iterator[tuple[str, Proposal]]:
@@ -78,6 +84,7 @@ def list_proposals(table: Table) -> Iterator[tuple[str, Proposal]]:
 
 
 def _may_be_code(column: ColumnProfile, table: Table) -> bool:
+    """Whether whole numbers may be category codes, because they have few values or a name such as `zip`."""
     is_like_one = column.distinct <= _MAX_CODE_VALUES or _CODE_NAME.search(column.name) is not None
     return is_like_one and is_whole(table[column.name])
 

@@ -1,4 +1,8 @@
-"""Sentinels: values such as -200 or 999 that stand for "unknown", but sit in a column as if they were measurements."""
+"""Sentinels: values such as -200 or 999 that stand for "unknown", but sit in a column as if they were measurements.
+
+Only a column's minimum or maximum can be one. The search starts from each end in turn, and `inward` is the sorted
+values from that end.
+"""
 
 import re
 from typing import NamedTuple
@@ -12,11 +16,11 @@ from service_core.table import Array
 _ALL_NINES = re.compile(r"-?9{2,}(\.9*)?|-?9{2,}[78]")
 _LONG_NINES = re.compile(r"-9{3,}|9{4,}")
 # People choose codes that are easy to type, and programs use the limits of their integer types. 14277 is neither.
-_CHOSEN_NUMBER = re.compile(r"-?([0-9]{1,2}0*|([0-9])\2+[0-9]?|127|128|255|3276[78]|65535|214748364[78]|4294967295)")
+_TYPICAL_CODE = re.compile(r"-?([0-9]{1,2}0*|([0-9])\2+[0-9]?|127|128|255|3276[78]|65535|214748364[78]|4294967295)")
 _PROPORTION_WORDS = frozenset({"rate", "ratio", "share", "percent", "percentage", "pct", "proportion", "ctr"})
 # The zero dates of common databases, spreadsheets and operating systems.
-_FIRST_DAYS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01")
-_DECADE = 3653 * 86_400e6
+_ZERO_DATES = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01")
+_DECADE = 3653 * 86_400e6  # in microseconds
 _FEWEST_VALUES = 20  # fewer do not show where a column's range ends
 _EDGE_VALUES = 10  # the spacing at the end of the range is measured over this many distinct values
 _GAP_IN_SPACINGS = 4  # in an exponential tail, a gap this many times the usual one occurs about 2% of the time
@@ -69,7 +73,7 @@ def _is_detached(value: float, rest: Array, distinct: Array, share: float) -> bo
     if _ALL_NINES.fullmatch(text):
         # Among a few values, such as price tiers, 999 may simply be the highest.
         return bool(is_apart and gap > (0.5 * sd if len(distinct) >= _EDGE_VALUES else 5 * spread))
-    return bool(gap > 2 * spread and len(distinct) >= _EDGE_VALUES and _CHOSEN_NUMBER.fullmatch(text))
+    return bool(gap > 2 * spread and len(distinct) >= _EDGE_VALUES and _TYPICAL_CODE.fullmatch(text))
 
 
 def _is_lone_code(value: float, inward: Array) -> bool:
@@ -90,6 +94,6 @@ def find_date_sentinel(moments: Array) -> Sentinel | None:
             return None
         day = np.datetime64(int(moment), "us").astype("datetime64[D]")
         is_far = abs(rest[0] - moment) > max(abs(rest[-1] - rest[0]), _DECADE)
-        if is_far and (str(day) in _FIRST_DAYS or day >= np.datetime64("2999")):
+        if is_far and (str(day) in _ZERO_DATES or day >= np.datetime64("2999")):
             return Sentinel(moment, len(inward) - len(rest), float(rest[0]))
     return None

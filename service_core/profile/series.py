@@ -34,6 +34,6 @@ def _combined_codes(columns: list[Array]) -> Array:
     """Number the distinct combinations of these columns' values from 0."""
     codes = np.zeros(len(columns[0]), dtype=np.int64)
     for values in columns:
-        distinct, own = np.unique(values, return_inverse=True)
-        codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
+        distinct, column_codes = np.unique(values, return_inverse=True)
+        codes = np.unique(codes * len(distinct) + column_codes, return_inverse=True)[1]
     return codes

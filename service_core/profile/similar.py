@@ -21,11 +21,18 @@ def near_names(counts: dict[str, int]) -> dict[str, str]:
     keys = [_key(label) for label in labels]
     found = {}
     for common, rare in np.argwhere(np.triu(process.cdist(keys, keys, scorer=OSA.distance, score_cutoff=1) <= 1, 1)):
-        a, b = labels[common], labels[rare]
+        common_label, rare_label = labels[common], labels[rare]
         is_same = keys[common] == keys[rare] and any(map(str.isalpha, keys[rare]))
-        is_typo = counts[b] <= _MAX_TYPO_RATIO * counts[a] and _differ_in_a_word(keys[common], keys[rare])
-        if (is_same or is_typo) and fold_label(a) != fold_label(b) and a not in found and b not in found:
-            found[b] = a
+        is_typo = counts[rare_label] <= _MAX_TYPO_RATIO * counts[common_label] and _differ_in_a_word(
+            keys[common], keys[rare]
+        )
+        if (
+            (is_same or is_typo)
+            and fold_label(common_label) != fold_label(rare_label)
+            and common_label not in found
+            and rare_label not in found
+        ):
+            found[rare_label] = common_label
     return found
 
 
@@ -39,6 +46,6 @@ def _key(label: str) -> str:
 def _differ_in_a_word(a: str, b: str) -> bool:
     """Whether two labels differ inside a long word, unlike "Type A" and "Type B", or "zone1" and "zone2"."""
     words = set(a.split()) ^ set(b.split())
-    is_ending = len(a) == len(b) and a[:-1] == b[:-1]
+    only_last_letter_differs = len(a) == len(b) and a[:-1] == b[:-1]
     are_long = all(len(word) >= _MIN_TYPO_WORD_LENGTH and word.isalpha() for word in words)
-    return not is_ending and bool(words) and are_long and a[:1] == b[:1]
+    return not only_last_letter_differs and bool(words) and are_long and a[:1] == b[:1]

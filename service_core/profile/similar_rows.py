@@ -1,4 +1,7 @@
-"""The `similar_rows` finding: many rows have a near copy in their names and addresses."""
+"""Finding rows that are near copies in their names or addresses, which makes shuffled folds optimistic.
+
+They give the `similar_rows` finding of a dataset's profile. Its fix is a `duplicates` rule for the spec.
+"""
 
 from collections.abc import Iterator
 
@@ -24,7 +27,7 @@ _MIN_COPY_SHARE = 0.03  # fewer near copies cannot move a score much
 
 
 def similar_rows_findings(table: Table, target: str | None, *, has_split_column: bool) -> Iterator[Finding]:
-    """Run `"similarity": "auto"` on the name-like columns, and report it if many rows have a near copy."""
+    """Match the rows by the similarity of their name-like columns, and yield a finding if many have a near copy."""
     names = [name for name, column in table.columns.items() if name != target and _holds_names(name, column)]
     key = sorted(names, key=lambda name: _NAME_WORDS.isdisjoint(words_in_name(name)))[:_MAX_KEY_COLUMNS]
     if not key or len(table) < _MIN_ROWS:

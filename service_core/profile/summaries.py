@@ -29,39 +29,41 @@ def histogram(values: Array, bins: int = 20) -> Histogram:
 
 
 def summarise_column(name: str, column: Column) -> ColumnProfile:
-    known: dict[str, Any] = {"name": name, "type": column.kind, "missing": int(column.missing().sum())}
+    fields: dict[str, Any] = {"name": name, "type": column.kind, "missing": int(column.missing().sum())}
     if column.has_levels:
         counts = column.level_counts()
         commonest = [code for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS] if counts[code]]
         levels = {column.levels[code]: int(counts[code]) for code in commonest}
-        return ColumnProfile(**known, distinct=int(np.count_nonzero(counts)), levels=levels)
+        return ColumnProfile(**fields, distinct=int(np.count_nonzero(counts)), levels=levels)
     ordered = sorted_present(column.values)
     if not len(ordered):
-        return ColumnProfile(**known, distinct=0)
-    known["distinct"] = int(np.count_nonzero(np.diff(ordered))) + 1
+        return ColumnProfile(**fields, distinct=0)
+    fields["distinct"] = int(np.count_nonzero(np.diff(ordered))) + 1
     quartiles = column.with_values(np.array([quantile(ordered, share) for share in (0, 0.25, 0.5, 0.75, 1)]))
-    known |= zip(("min", "q1", "median", "q3", "max"), quartiles.to_list(), strict=True)
+    fields |= zip(("min", "q1", "median", "q3", "max"), quartiles.to_list(), strict=True)
     if column.kind == "number":
-        known |= _moments(ordered, known["distinct"]) | {
+        fields |= _moments(ordered, fields["distinct"]) | {
             "histogram": histogram(ordered),
             "outliers": _outliers(ordered),
         }
-    return ColumnProfile(**{key: v for key, v in known.items() if not isinstance(v, float) or math.isfinite(v)})
+    return ColumnProfile(**{key: v for key, v in fields.items() if not isinstance(v, float) or math.isfinite(v)})
 
 
 def _moments(ordered: Array, distinct: int) -> dict[str, Any]:
+    """Return the mean, the sample standard deviation, the adjusted skewness and the shape of sorted values."""
     n = len(ordered)
     (mean, sd) = mean_and_sd(ordered)
     if n < 3 or is_negligible(sd, mean) or not math.isfinite(sd):
         return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)) if n > 1 else None, "shape": "few_values"}
-    scores = (ordered - mean) / sd
-    squares = scores**2
-    skewness = float(squares @ scores) / n * math.sqrt(n * (n - 1)) / (n - 2)
+    z_scores = (ordered - mean) / sd
+    squares = z_scores**2
+    skewness = float(squares @ z_scores) / n * math.sqrt(n * (n - 1)) / (n - 2)
     shape = _shape(ordered, skewness, float(squares @ squares) / n - 3) if distinct > _MAX_FEW_VALUES else "few_values"
     return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)), "skewness": skewness, "shape": shape}
 
 
 def _shape(ordered: Array, skewness: float, kurtosis: float) -> Shape:
+    """Classify the distribution of sorted values by their skewness and excess kurtosis."""
     if abs(skewness) >= _MIN_SKEWNESS:
         return "skewed_right" if skewness > 0 else "skewed_left"
     if kurtosis > _NORMAL_KURTOSIS[0]:
@@ -73,6 +75,8 @@ def _shape(ordered: Array, skewness: float, kurtosis: float) -> Shape:
 
 
 def _outliers(ordered: Array) -> OutlierCounts:
+    """Count the values beyond three standard deviations, and those beyond Tukey's fences."""
+
     def count(method: str, width: float) -> int:
         lower, upper = fences(ordered, method, width)
         return int(np.count_nonzero((ordered < lower) | (ordered > upper))) if has_spread(ordered) else 0

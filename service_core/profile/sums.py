@@ -1,4 +1,7 @@
-"""Features of which the target is a weighted sum or a product, allowing for missing values, rounding and typos."""
+"""Features of which the target is a weighted sum or a product, allowing for missing values, rounding and typos.
+
+Such features leak the target, as the parts of a total do. `leaks` reports them.
+"""
 
 from dataclasses import replace
 
@@ -17,7 +20,7 @@ _MIN_PAIR_R2 = 0.9  # a weaker pair is no better a start than the best single co
 _MIN_R2_WITH_TYPOS = 0.8  # a cheap first test, which a few mistyped totals still pass
 _TYPO_SHARE = 0.05  # the share of rows that may miss the identity by any amount
 _MIN_ROWS_FOR_ROUNDING = 50  # with fewer rows, all residuals can be under half a step by chance
-_MAX_ROUNDING_ERROR = 0.6  # in steps of the target: half a step, and a little for the estimated weights
+_MAX_ROUNDING_ERROR = 0.6  # of the smallest step between targets: half, and a little for the estimated weights
 # The share of the target's variance that may stay unexplained. Honest measurements carry more noise than that.
 # A product gets more room, since a ratio such as a price per square foot is usually stored rounded.
 _MAX_UNEXPLAINED_BY_SUM = 1e-4
@@ -63,6 +66,7 @@ def multiplied_columns(table: Table, names: list[str]) -> list[str]:
 
 
 def _thinned(table: Table) -> Table:
+    """Return at most about `_MAX_ROWS` evenly spaced rows."""
     return table.take(slice(None, None, 1 + len(table) // (_MAX_ROWS + 1)))
 
 

@@ -1,4 +1,4 @@
-"""The report's plots."""
+"""The report's plots. Each function turns figures of a job's result into a `Plot`, which the page draws as SVG."""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,6 +30,7 @@ def _plot(x_axis: str | Axis, y_title: str, series: Sequence[Series]) -> Plot:
 
 
 def fold_scores(scores: MetricScores, name: str) -> Plot:
+    """Plot each fold's score, with the interval of the mean, the training score and the baseline."""
     folds = [(number, score) for number, score in enumerate(scores.folds, 1) if score is not None]
     numbers, values = zip(*folds[:: 1 + len(folds) // _MAX_POINTS], strict=True)
     series = [Series("95% interval of the mean", BLUE, "band", (), scores.interval)] if scores.interval else []
@@ -40,6 +41,7 @@ def fold_scores(scores: MetricScores, name: str) -> Plot:
 
 
 def curves(x: Sequence[int], lines: Mapping[str, Sequence[float]], x_axis: str, y_title: str) -> Plot:
+    """Plot two lines over the same x, such as the validation and the training loss. An empty line is left out."""
     shown = slice(None, None, 1 + len(x) // _MAX_POINTS)
     coloured = zip(lines.items(), (INK, ORANGE), strict=True)
     return _plot(
@@ -55,6 +57,7 @@ def along_grid(labels: Sequence[str], lines: Mapping[str, Sequence[float]], winn
 
 
 def calibration(bins: Sequence[CalibrationBin]) -> Plot:
+    """Plot the calibration curve against the diagonal."""
     top = max(max(each.predicted, each.actual) for each in bins)
     tenths = Series(
         "tenths of the rows", BLUE, "line", [each.predicted for each in bins], [each.actual for each in bins]
@@ -64,6 +67,7 @@ def calibration(bins: Sequence[CalibrationBin]) -> Plot:
 
 
 def residuals(actual: Sequence[float], predicted: Sequence[float], unit: str | None) -> Plot:
+    """Plot the residuals against the predictions."""
     errors = [value - prediction for value, prediction in zip(actual, predicted, strict=True)]
     series = [Series("no error", GREY, "dashes", (), [0]), Series("a sample of rows", BLUE, "cloud", predicted, errors)]
     return _plot(f"Predicted ({unit})" if unit else "Predicted", "Actual − predicted", series)

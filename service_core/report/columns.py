@@ -1,4 +1,8 @@
-"""Each column's entry in the report: its values before and after the steps, and what the steps learned about it."""
+"""Each column's entry in the report: its values before and after the steps, and what the steps learned about it.
+
+The steps are the pipeline's fitted preprocessing. `sketches` holds the histograms and counts that the job stored for
+its report.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -43,6 +47,8 @@ class StepWords(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """All that the report shows about one column. `changed` is its number of changed cells."""
+
     facts: ColumnFacts
     kind: str
     changed: int
@@ -107,6 +113,7 @@ def _is_power_of(step: Learned, name: str) -> bool:
 def _step_words(
     column: ColumnFacts, steps: list[Learned], derived: dict[str, str], distribution: Distribution | None
 ) -> list[StepWords]:
+    """Describe each fitted step that applies to a column, as formulas where it has any and otherwise in words."""
     name = column.name
     covering = [step for step in steps if name in getattr(step, "columns", ())]
     arithmetic = {}

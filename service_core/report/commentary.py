@@ -1,4 +1,8 @@
-"""Sentences that interpret the report's figures, so that no two of them seem to contradict each other."""
+"""Sentences that interpret the report's figures, so that no two of them seem to contradict each other.
+
+Each `on_` function gives the text for one section, from the job's spec (its pipeline description) and its result. The
+verdict is the job's judgement of its model, such as `overfit`.
+"""
 
 import math
 from typing import NamedTuple
@@ -57,20 +61,20 @@ def on_test_scores(spec: Spec, result: JobResult) -> str | None:
 
 def on_bias_and_noise(result: JobResult) -> str | None:
     """Say what is known about the part of the error that is not variance, in agreement with the verdict."""
-    parts = result.bias_variance and result.bias_variance.decomposition
-    if not result.bias_variance or not parts:
+    decomposition = result.bias_variance and result.bias_variance.decomposition
+    if not result.bias_variance or not decomposition:
         return None
-    if parts.bias_squared_at_least:
-        bias = number(parts.bias_squared_at_least)
-        return f"Noise is at most {number(parts.noise_at_most)}, so bias² is at least {bias}."
+    if decomposition.bias_squared_at_least:
+        bias = number(decomposition.bias_squared_at_least)
+        return f"Noise is at most {number(decomposition.noise_at_most)}, so bias² is at least {bias}."
     # The bound on the noise is then above the quantity that it would split, and is not worth quoting.
     text = "These rows are not enough to separate bias from noise with confidence."
     diagnosis = result.bias_variance.diagnosis
     if not diagnosis or diagnosis.verdict == "suspect":
         return text
-    own = diagnosis.unbalanced_error or diagnosis.validation_error
-    if own and (diagnosis.trials or diagnosis.verdict in ("underfit", "overfit")):
-        gain = percent(max(0, 1 - diagnosis.reference_error / own))
+    model_error = diagnosis.unbalanced_error or diagnosis.validation_error
+    if model_error and (diagnosis.trials or diagnosis.verdict in ("underfit", "overfit")):
+        gain = percent(max(0, 1 - diagnosis.reference_error / model_error))
         return f"{text} The best other fit had {gain} less error, so not all of the error is noise."
     if diagnosis.verdict == "good":
         return (
@@ -84,8 +88,8 @@ def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
     if not result.cv or not result.cv.thresholds:
         return None
     # Results that version 0.2 stored have their threshold only in the spec.
-    given = spec.threshold if isinstance(spec.threshold, float | int) else 0.5
-    threshold = given if result.threshold is None else result.threshold
+    spec_threshold = spec.threshold if isinstance(spec.threshold, float | int) else 0.5
+    threshold = spec_threshold if result.threshold is None else result.threshold
     recall, precision, f1 = (result.cv.scores[name].pooled or 0 for name in ("recall", "precision", "f1"))
     sentences = [
         f"The model predicts {spec.target} = {cell_text(spec.positive_label)} from a probability of {threshold:.3g}.",

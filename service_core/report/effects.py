@@ -16,7 +16,7 @@ from service_core.report.charts import BLUE
 from service_core.report.numbers import exact, percent, unit_text, with_unit
 from service_core.report.plot import Axis, Plot, Series
 
-_BOX = (46, 280, 8, 118)
+_BOX = (46, 280, 8, 118)  # the left, right, top and bottom of the area inside a plot's axes
 _MIN_IMPORTANCE = 0.001  # less would be shown as 0.0%
 _MIN_SPAN = 0.02  # of the strongest effect's; a smaller one would be drawn as a flat line
 
@@ -30,6 +30,8 @@ class Level(NamedTuple):
 
 
 class EffectCard(NamedTuple):
+    """One feature's panel in the section: a sentence, and either a curve or a list of levels."""
+
     column: str
     sentence: str
     plot: Plot | None  # for a number or a date

@@ -1,4 +1,7 @@
-"""The arithmetic of the `power` and `scaler` steps on one column, as formulas that a reader can recompute."""
+"""The fitted power transform and scaler of one column, written as formulas that a reader of the report can recompute.
+
+A formula such as `(x − 3.142) / 0.25` shows rounded parameters. This module finds how many digits they need.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -14,22 +17,25 @@ from service_core.steps.scaler import Scaled
 from service_core.table import Array
 
 Parameters = TypeVar("Parameters", bound=Document)
-_DIGITS = range(4, 16)
-_MAX_ROUNDING_ERROR = 2e-4  # as a share of the range of the results
+_DIGITS = range(4, 16)  # the numbers of significant digits to try; the last counts as unrounded
+_MAX_ROUNDING_ERROR = 2e-4  # as a share of the range of the transformed values
 
 
 def formulas(name: str, steps: Sequence[Learned], values: Array) -> dict[int, list[str]]:
-    """Return the formulas of the steps that have any, by the step's position. Each formula turns x into a new x.
+    """Return the formulas of those fitted `steps` that have any for the column `name`, by the step's position.
 
-    `values` span the column's range. The parameters get the fewest digits that reproduce the results for them, since
-    a scaler can magnify the rounding of a power.
+    Each formula turns x into a new x. `values` are sample inputs that span the column's range. The parameters get the
+    fewest digits with which the formulas transform those inputs almost as the unrounded steps do. All steps are checked
+    together, since a scaler can magnify the rounding of a power.
     """
     arithmetic = {position: step for position, step in enumerate(steps) if _has_formula(step, name)}
     with np.errstate(all="ignore"):
-        results = _results(name, list(arithmetic.values()), values, _DIGITS[-1])
-        tolerance = _MAX_ROUNDING_ERROR * np.ptp(results[np.isfinite(results)]) if np.isfinite(results).any() else 0
+        unrounded = _transformed(name, list(arithmetic.values()), values, _DIGITS[-1])
+        tolerance = (
+            _MAX_ROUNDING_ERROR * np.ptp(unrounded[np.isfinite(unrounded)]) if np.isfinite(unrounded).any() else 0
+        )
         for digits in _DIGITS:
-            if not (abs(_results(name, list(arithmetic.values()), values, digits) - results) > tolerance).any():
+            if not (abs(_transformed(name, list(arithmetic.values()), values, digits) - unrounded) > tolerance).any():
                 break
         found = {}
         for position, step in arithmetic.items():
@@ -37,7 +43,7 @@ def formulas(name: str, steps: Sequence[Learned], values: Array) -> dict[int, li
                 found[position] = _curve_formulas(step.method, step.columns[name], values, digits)
             elif isinstance(step, Scaled):
                 found[position] = [_standardising(step.columns[name].center, step.columns[name].scale, digits)]
-            values = _results(name, [step], values, digits)
+            values = _transformed(name, [step], values, digits)
     return found
 
 
@@ -45,7 +51,7 @@ def _has_formula(step: Learned, name: str) -> bool:
     return isinstance(step, PowerCurves | Scaled) and step.method != "quantile" and name in step.columns
 
 
-def _results(name: str, steps: Sequence[Learned], values: Array, digits: int) -> Array:
+def _transformed(name: str, steps: Sequence[Learned], values: Array, digits: int) -> Array:
     """Apply the steps with their parameters rounded to `digits` significant digits."""
     for step in steps:
         if isinstance(step, PowerCurves):
@@ -68,6 +74,7 @@ def _standardising(center: float, scale: float, digits: int) -> str:
 
 
 def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> list[str]:
+    """Return a power transform's formulas: any rescaling of its input, and then the transform itself."""
     found = []
     if curve.scale:
         found.append(_standardising(curve.center or 0, curve.scale, digits))
@@ -79,6 +86,7 @@ def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> li
         return [*found, f"{exact(curve.factor, digits)} × x^{_operand(power, digits)}"]
     if method == "box_cox":
         return [*found, _box_cox("x", power, digits)]
+    # The remaining method is Yeo-Johnson.
     positive = _box_cox("(x + 1)", power, digits)
     if not (values < 0).any():
         return [*found, positive]
@@ -92,5 +100,6 @@ def _box_cox(base: str, power: float, digits: int) -> str:
 
 
 def _operand(value: float, digits: int) -> str:
+    """Format a number for use inside a formula, in brackets if it is negative or has a power of ten."""
     text = exact(value, digits)
     return f"({text})" if value < 0 or "×" in text else text

@@ -1,4 +1,8 @@
-"""Rendering the report's templates."""
+"""Rendering a job's HTML report from the Jinja templates in this package, with the other modules' text and plots.
+
+A report is made from the job's spec (its pipeline description), its result, its fitted pipeline, and its sketches,
+which are the histograms and samples that it stored for plotting.
+"""
 
 import datetime as dt
 import json
@@ -114,7 +118,7 @@ def _with_code(text: str) -> Markup:
 
 
 def _table_figures(sketches: Sketches) -> list[Figure]:
-    """Return the key figures of a job without a target that only its sketches know."""
+    """Return the counts of columns and missing cells, which head the report of a job without a target."""
     columns = [column for column in sketches.columns if column.type != "note"]  # a note column is not the file's own
     if not columns:
         return []

@@ -9,7 +9,8 @@ from service_core.report.numbers import exact
 
 _BOX = (62, 428, 10, 186)
 _TICKS = 5
-_MARGIN = 0.06
+_MARGIN = 0.06  # at each end of an axis, as a share of the values' range
+_LABEL_CHARACTERS = 58  # that fit along an axis
 
 
 class Series(NamedTuple):
@@ -22,6 +23,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis's range, and the label of each tick by its value."""
+
     title: str
     low: float
     high: float
@@ -32,6 +35,7 @@ class Axis:
     def of_numbers(
         cls, title: str, values: Sequence[float], *, are_whole: bool = False, n_ticks: int = _TICKS
     ) -> "Axis":
+        """Return a linear axis around the values, with ticks at 1, 2 or 5 times a power of ten."""
         least, greatest = min(values), max(values)
         span = max(greatest - least, 1e-4 * abs(greatest), 1e-300) if greatest or least else 1
         low, high = least - _MARGIN * span, greatest + _MARGIN * span
@@ -52,7 +56,8 @@ class Axis:
 
     @classmethod
     def of_labels(cls, title: str, labels: Sequence[str]) -> "Axis":
-        step = 1 + sum(len(label) + 2 for label in labels) // 58
+        """Return an axis with one position for each label. Labels are skipped evenly if they would not all fit."""
+        step = 1 + sum(len(label) + 2 for label in labels) // _LABEL_CHARACTERS
         return cls(title, -0.5, len(labels) - 0.5, dict(list(enumerate(labels))[::step]))
 
     def share(self, value: float) -> float:
@@ -71,6 +76,8 @@ def tick_text(value: float) -> str:
 
 @dataclass(frozen=True)
 class Plot:
+    """Series on two axes. The methods convert data values to SVG coordinates."""
+
     description: str
     x_axis: Axis
     y_axis: Axis

@@ -1,4 +1,8 @@
-"""The report's section on a search: why its winner won, and how the other candidates compare."""
+"""The report's section on a search: why its winner won, and how the other candidates compare.
+
+A candidate is one pipeline that was cross-validated: a point of a grid, or a proposal of the automatic search (`auto`).
+The latter may choose a blend, which is a weighted average of several candidates.
+"""
 
 import json
 from collections.abc import Iterator
@@ -36,6 +40,7 @@ def _name(candidate: CandidateResult) -> str:
 
 
 def _sign(search: SearchResult) -> int:
+    """Return 1 if a higher score is better, and otherwise -1."""
     return 1 if METRICS[search.metric].higher_is_better else -1
 
 
@@ -60,6 +65,7 @@ def _comparison(search: SearchResult, candidate: CandidateResult, reference: Can
 
 
 def _is_tied(candidate: CandidateResult, winner: CandidateResult) -> bool:
+    """Whether another candidate's difference from the winner may be chance."""
     if candidate is winner or candidate.score is None:
         return False
     interval = candidate.difference_interval

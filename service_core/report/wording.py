@@ -1,4 +1,8 @@
-"""The result in plain words, for the top of the report and for the command line."""
+"""The result in plain words, for the top of the report and for the command line.
+
+The verdict is the job's judgement of its model, such as `overfit`. It comes from trials, which are alternative
+pipelines that the job cross-validated. A job without a target only cleans its table, so its headline says what changed.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -64,16 +68,16 @@ def headline_sentences(spec: Spec, result: JobResult, unit: str | None) -> tuple
 
 def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     """Yield sentences on the verdict, on the best trial if one helped, and on what to do about underfitting."""
-    own = diagnosis.unbalanced_error or diagnosis.validation_error
+    model_error = diagnosis.unbalanced_error or diagnosis.validation_error
     baseline = diagnosis.baseline_error
     # A large difference that the test could not confirm must not be reported as no difference.
     if diagnosis.verdict == "no_signal":
         how = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
-        if is_much_worse(baseline, min(own, diagnosis.reference_error), baseline):
+        if is_much_worse(baseline, min(model_error, diagnosis.reference_error), baseline):
             yield f"A model did much better than {how}, {_UNSURE}."
         else:
             yield f"No model that was tried did clearly better than {how}."
-    elif diagnosis.verdict == "good" and is_much_worse(own, diagnosis.reference_error, baseline):
+    elif diagnosis.verdict == "good" and is_much_worse(model_error, diagnosis.reference_error, baseline):
         yield f"Another pipeline did much better, {_UNSURE}."
     elif diagnosis.verdict != "good" or not diagnosis.trials:
         yield VERDICTS[diagnosis.verdict]
@@ -143,10 +147,12 @@ def shown_score(result: JobResult, metric: str) -> float | None:
 
 
 def is_pooled(result: JobResult) -> bool:
+    """Whether the folds are so small that scores are quoted for all out-of-fold rows at once, not as a mean."""
     return bool(result.cv and result.rows.train < _SMALL_FOLD_ROWS * result.cv.n_folds)
 
 
 def shown_baseline(result: JobResult, metric: str) -> float | None:
+    """Return the baseline's score to quote beside `shown_score`."""
     if not result.cv:
         return None
     scores = result.cv.scores[metric]
@@ -154,21 +160,24 @@ def shown_baseline(result: JobResult, metric: str) -> float | None:
 
 
 def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
+    """Say how well the model predicts unseen rows, against the baseline if there is one."""
     if not result.cv and not result.test:
         return "The model was fitted, but nothing was scored."
     first, second = main_metrics(spec)
-    ours, guess = shown_score(result, first), shown_baseline(result, first)
+    model_score, baseline_score = shown_score(result, first), shown_baseline(result, first)
     if spec.task == "regression":
-        words = f"On unseen rows, predictions of {quoted(spec.target)} are off by {with_unit(ours, unit)} on average"
-        if guess is None or ours is None:
+        words = (
+            f"On unseen rows, predictions of {quoted(spec.target)} are off by {with_unit(model_score, unit)} on average"
+        )
+        if baseline_score is None or model_score is None:
             return f"{words}."
-        comparison = "against" if ours < guess else "no better than"
-        return f"{words}, {comparison} {with_unit(guess, unit)} for {_baseline_in_words(result)}."
+        comparison = "against" if model_score < baseline_score else "no better than"
+        return f"{words}, {comparison} {with_unit(baseline_score, unit)} for {_baseline_in_words(result)}."
     if spec.costs or spec.threshold is not None:
         return _decisions_in_words(spec, result)
-    words = f"On unseen rows, {quoted(spec.target)} is predicted right {ours or 0:.1%} of the time"
-    if guess is not None:
-        words += f", against {guess:.1%} for guessing the commonest class"
+    words = f"On unseen rows, {quoted(spec.target)} is predicted right {model_score or 0:.1%} of the time"
+    if baseline_score is not None:
+        words += f", against {baseline_score:.1%} for guessing the commonest class"
     ranking = shown_score(result, second)
     words += "." if ranking is None else f"; ROC AUC is {ranking:.2f}, where chance gives 0.5."
     if any(item.code == "class_never_predicted" for item in result.warnings):

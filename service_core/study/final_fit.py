@@ -1,4 +1,9 @@
-"""The fit on the whole training part: the saved pipeline, the cleaned tables and the test predictions."""
+"""The fit on the whole training part: the saved pipeline, the cleaned tables and the test predictions.
+
+The candidate is the pipeline that the job keeps, and the plan holds the job's rows. Preprocessing gives two tables:
+`cleaned`, after steps such as imputation, and `ready`, the numeric input of the model. A blend is a weighted average of
+member models, each of which may have steps of its own.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -49,8 +54,8 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     prepared = parts.prepared
     context = plan.context_of(candidate)
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
-    is_whole = len(cleaned) == len(parts.train)
-    source = parts.train if is_whole else parts.train.take(np.isin(parts.train.index, cleaned.index))
+    kept_all_rows = len(cleaned) == len(parts.train)
+    source = parts.train if kept_all_rows else parts.train.take(np.isin(parts.train.index, cleaned.index))
     shown = steps.cleaned_stage(prepared.inputs(source)) if steps.skipped_when_cleaning else cleaned
     save("train_cleaned", prepared.with_duplicate_group(prepared.output.cleaned(source, shown)))
     if prepared.target:
@@ -113,6 +118,7 @@ def _threshold_without_folds(plan: Plan) -> float | None:
 
 
 def _saved_member(weight: float, trained: TrainedModel) -> SavedMember:
+    """Convert a fitted model to its stored form. Its classes are listed only if training lacked some."""
     classes = trained.classes if len(trained.classes) < trained.n_classes else None
     return SavedMember(weight=weight, classes=classes, fitted=trained.predictor.saved())
 
@@ -126,8 +132,8 @@ def calibrated(pipeline: FittedPipeline, selection: Selection) -> FittedPipeline
         )
     out_of_fold = selection.out_of_fold
     # Only the first repeat is used, so that each row counts once.
-    first = out_of_fold.predictions.take(slice(len(out_of_fold.rows) // out_of_fold.folds.repeats))
-    model = pipeline.model.calibrated(first.y, first.predicted, pipeline.fitted_steps)
+    first_repeat = out_of_fold.predictions.take(slice(len(out_of_fold.rows) // out_of_fold.folds.repeats))
+    model = pipeline.model.calibrated(first_repeat.y, first_repeat.predicted, pipeline.fitted_steps)
     return pipeline.model_copy(update={"model": model})
 
 

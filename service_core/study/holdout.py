@@ -1,4 +1,8 @@
-"""The test part: transformed and predicted as new rows are, and then scored."""
+"""The test part: transformed and predicted as new rows are, and then scored.
+
+The test part is either rows that were held out of the job's dataset, or a separate test dataset. Under a time split,
+`gap` is the number of distinct times after the training rows that are not scored.
+"""
 
 from collections.abc import Callable
 
@@ -78,6 +82,7 @@ def _scored_rows(plan: Plan, parts: Parts) -> Array:
 
 
 def _nothing_scored_notices(plan: Plan, parts: Parts) -> list[Notice]:
+    """Warn if the whole test part lies within the `gap`, or if the job has no folds to give scores either."""
     if not plan.spec.target:
         return []
     notices = []

@@ -1,4 +1,9 @@
-"""From a dataset and a spec to a job's plan. This runs every check that needs no fit."""
+"""From a dataset and a spec to a job's plan. This runs every check that needs no fit.
+
+The plan holds the job's rows, its folds and its candidates, which are the pipelines to cross-validate. `given` is a
+spec as the user wrote it, and resolving it fills in its defaults. Preparing the rows means the work before the split,
+such as typing, cleaning and deduplicating. A variant is the table as one spec prepares it.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -83,6 +88,8 @@ def _other_features(given: Spec, variants: "_Variants") -> list[Candidate]:
 
 
 def _keys_for_text(given: Spec, prepared: Prepared) -> dict[str, Any]:
+    """Return the spec entries that add the free-text columns as features, unless the user chose features or
+    encoding."""
     if given.features or "encode" in given.model_fields_set:
         return {}
     texts = [name for name in free_text_names(prepared.table, given) if name not in prepared.roles.features]
@@ -90,6 +97,7 @@ def _keys_for_text(given: Spec, prepared: Prepared) -> dict[str, Any]:
 
 
 def _keys_for_codes(given: Spec, parts: Parts) -> dict[str, Any]:
+    """Return the spec entries that turn likely category codes, such as store numbers, into categories."""
     prepared = parts.prepared
     convertible = convertible_features(prepared, given)
     if not convertible or not prepared.target:
@@ -137,6 +145,7 @@ class _Variants:
         self.parts.append(parts)
 
     def candidate(self, given: Spec) -> Candidate:
+        """Return the checked candidate for a spec. The rows are prepared anew only if no variant suits it."""
         key = _preparing_key(given)
         if key not in self._positions:
             prepared = prepare(self.dataset, given)
@@ -186,6 +195,7 @@ def _require_same_rows(variant: Prepared, base: Prepared) -> None:
 
 
 def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
+    """Raise a problem if the training part is too small or too large for the spec's steps or models."""
     for rule in spec.active_rules():
         rule.check_training_part(parts.inputs)
     min_rows = len(folds.train(0)) if folds else len(parts.train)

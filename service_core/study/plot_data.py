@@ -1,4 +1,8 @@
-"""The data behind the report's plots: each feature before and after the steps, and a sample of predictions."""
+"""The data behind the report's plots: each feature before and after the steps, and a sample of predictions.
+
+The steps are the fitted preprocessing. `before` is their input, `cleaned` the table after steps such as imputation, and
+`ready` the model's input. `Sketches` is the stored form of all this data.
+"""
 
 import numpy as np
 
@@ -26,11 +30,13 @@ def distributions(before: Table, ready: Table, steps: FittedSteps) -> list[Distr
     rows = slice(None, None, 1 + len(before) // _MAX_ROWS)
     found = []
     for name in before.names_of("number", "datetime")[:_MAX_COLUMNS]:
-        first = histogram(before[name].take(rows).present(), _BINS)
+        original = histogram(before[name].take(rows).present(), _BINS)
         # Using as many bins as before keeps a scaled column of a few integers from getting empty bins.
-        second = histogram(ready[name].take(rows).present(), len(first.counts)) if name in ready.columns else None
+        transformed = (
+            histogram(ready[name].take(rows).present(), len(original.counts)) if name in ready.columns else None
+        )
         bounds = [fences[name].lower, fences[name].upper] if name in fences else []
-        found.append(Distribution(name=name, before=first, after=second, fences=bounds))
+        found.append(Distribution(name=name, before=original, after=transformed, fences=bounds))
     return found
 
 
@@ -62,13 +68,15 @@ def _column_facts(parts: Parts) -> list[ColumnFacts]:
     facts = []
     for name, column in prepared.table.columns.items():
         schema = prepared.schemas.get(name)
-        known = ColumnFacts(name=name, type=column.kind, unit=schema and schema.unit, missing=column.missing().mean())
+        described = ColumnFacts(
+            name=name, type=column.kind, unit=schema and schema.unit, missing=column.missing().mean()
+        )
         if name in sentinels:
             found, value = sentinels[name]
             (code,) = found.fix["columns"][name]["missing_values"]
             share = float((column.values == value).mean())
-            known = known.model_copy(update={"sentinel": str(code), "sentinel_share": share})
-        facts.append(known)
+            described = described.model_copy(update={"sentinel": str(code), "sentinel_share": share})
+        facts.append(described)
     return facts
 
 

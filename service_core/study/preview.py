@@ -1,4 +1,7 @@
-"""Trying the steps before the split on a dataset, without fitting anything."""
+"""Previews of what a spec, the user's description of a pipeline, would do to a dataset. Nothing is fitted.
+
+They run only the work that comes before the split, such as typing, cleaning and finding duplicates.
+"""
 
 from typing import Any
 

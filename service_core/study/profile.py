@@ -1,4 +1,8 @@
-"""The profile of a dataset."""
+"""The profile of a dataset: column summaries, data problems, and a spec (a pipeline description) to start from.
+
+A finding is one data problem, with the entries of a spec that fix it. A sentinel is a code for missing, such as -999.
+Expectations are validation rules for later files.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -36,17 +40,17 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         prepared = as_read
         if suggestion.reasons:
             # A sentinel can hide a leak or a trend, so look again once the first problems are fixed.
-            prepared, again = _examine(dataset, suggestion)
+            prepared, remaining = _examine(dataset, suggestion)
             known = {(found.code, *found.columns) for found in findings}
-            fresh = [found for found in again if (found.code, *found.columns) not in known]
+            fresh = [found for found in remaining if (found.code, *found.columns) not in known]
             suggestion.adopt(fresh, prepared.roles.features)
             findings += fresh
             prepared = _prepare(dataset, suggestion) if fresh else prepared
-        measured = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
-        missingness = describe_missingness(sample(measured))
+        without_ids = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
+        missingness = describe_missingness(sample(without_ids))
         suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
-        # This comes after the suggestion, which fixes a sentinel even where it leaves the score as it is.
+        # This may lower a sentinel's severity. It comes after `adopt`, so that the suggested spec still fixes it.
         findings = with_sentinel_effects(findings, as_read)
         has_split_column = "column" in suggestion.spec.get("split", {})
         findings += similar_rows_findings(table, target, has_split_column=has_split_column)

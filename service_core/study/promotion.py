@@ -1,4 +1,7 @@
-"""Whether one fitted pipeline can replace another: what it would break for callers, and whether it predicts better."""
+"""Whether one fitted pipeline can replace another: what it would break for callers, and whether it predicts better.
+
+`current` is the version in use, and `candidate` the one that would replace it.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +30,8 @@ _TYPE_NAMES = {"number": "a number", "datetime": "a date", "category": "a catego
 
 
 class Version(NamedTuple):
+    """A fitted pipeline, and the record by which its training rows are recognised, if it has one."""
+
     pipeline: FittedPipeline
     training_rows: TrainingRows | None
 
@@ -60,6 +65,7 @@ def _input_changes(earlier: InputColumn, later: InputColumn) -> list[str]:
 
 
 def _target_changes(current: FittedPipeline, candidate: FittedPipeline) -> list[str]:
+    """Describe how the candidate's target differs in its name, task, type, unit or classes."""
     if current.target_name is None:
         return []
     if not candidate.target_name or not match_names([candidate.target_name], [current.target_name]):
@@ -91,7 +97,7 @@ def chosen_metric(pipeline: FittedPipeline, name: str | None) -> tuple[str, Metr
 class _ScoredRows(NamedTuple):
     positions: Array  # of the rows that have a target
     predictions: Predictions
-    is_seen: Array  # for each of all rows
+    is_seen: Array  # for every row, with or without a target: whether the version was trained on it
     notices: list[Notice]
 
 
@@ -138,6 +144,7 @@ def _require_same_target(current: FittedPipeline, candidate: FittedPipeline) -> 
 
 
 def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose: str, *, enforce: bool) -> _ScoredRows:
+    """Predict the rows that have a target with one version, and mark those that it was trained on."""
     pipeline, training_rows = version
     model_of(pipeline)
     try:

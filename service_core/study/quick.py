@@ -1,4 +1,12 @@
-"""Quick cross-validations for the profile, in this process and on a sample."""
+"""Quick cross-validations of the default model for a dataset's profile, in this process and on a sample of rows.
+
+They serve two purposes. `dependence_findings` and `with_sentinel_effects` measure data problems. They tune nothing, so
+they sample from all rows. `QuickCV` chooses preprocessing steps by their loss, so it leaves out the rows that a job
+would hold out for testing, whose score would otherwise be optimistic.
+
+`raw_spec` is a spec, the description of a pipeline, as a plain dict. `prepared` is the table after that spec's typing
+and cleaning. A plan holds rows and their folds, and a finding is a data problem with its fix.
+"""
 
 import math
 from typing import Any
@@ -20,11 +28,11 @@ from service_core.profile.findings import SAMPLE_ROWS, sample
 from service_core.study.planning import plan_without_test_part, training_part
 
 
-def quick_plan(prepared: Prepared, given: dict[str, Any]) -> Plan | None:
+def quick_plan(prepared: Prepared, raw_spec: dict[str, Any]) -> Plan | None:
     """Plan a cross-validation on a sample, with no test part. Returns None without a target, or with too few rows."""
     if not prepared.target:
         return None
-    spec = Spec.model_validate(given)
+    spec = Spec.model_validate(raw_spec)
     split = (spec.split or Split()).model_copy(update={"test_size": 0})
     try:
         return plan_without_test_part(prepared, spec.model_copy(update={"split": split}), sample(prepared.table))
@@ -32,9 +40,9 @@ def quick_plan(prepared: Prepared, given: dict[str, Any]) -> Plan | None:
         return None
 
 
-def dependence_findings(prepared: Prepared, given: dict[str, Any]) -> list[Finding]:
+def dependence_findings(prepared: Prepared, raw_spec: dict[str, Any]) -> list[Finding]:
     """Return the warnings about groups and time order that a job with this spec would raise."""
-    plan = quick_plan(prepared, given)
+    plan = quick_plan(prepared, raw_spec)
     if plan is None:
         return []
     check = DependenceCheck(plan, plan.candidates[0])
@@ -44,7 +52,10 @@ def dependence_findings(prepared: Prepared, given: dict[str, Any]) -> list[Findi
 
 
 def with_sentinel_effects(findings: list[Finding], prepared: Prepared) -> list[Finding]:
-    """Grade the sentinels among `findings` as a job on these rows would, by what their fix does to the score."""
+    """Add to each finding of a sentinel, such as -999, how treating it as missing changes the loss.
+
+    As in a job, a serious finding becomes a plain warning if the loss hardly changes.
+    """
     has_sentinel = any(found.code == "sentinel" for found in findings)
     plan = quick_plan(prepared, prepared.spec.model_dump(exclude_unset=True)) if has_sentinel else None
     if plan is None or not plan.schemes:
@@ -63,21 +74,25 @@ class QuickCV:
         self.is_sampled = plan.layout.n_rows < n_training_rows
 
     @classmethod
-    def of(cls, prepared: Prepared, given: dict[str, Any]) -> "QuickCV | None":
-        """Returns None if the table has no target, or too few rows for folds."""
+    def of(cls, prepared: Prepared, raw_spec: dict[str, Any]) -> "QuickCV | None":
+        """Plan the folds on a sample of the training rows. Returns None without a target, or with too few rows."""
         if not prepared.target:
             return None
-        spec = Spec.model_validate(given)
+        spec = Spec.model_validate(raw_spec)
         try:
             rows = training_part(prepared, spec)
             return cls(plan_without_test_part(prepared, spec, sample(rows)), len(rows))
         except Problem:
             return None
 
-    def loss(self, given: dict[str, Any]) -> float:
-        """Return the loss under the steps of this spec, or infinity if they cannot be fitted or bias totals."""
+    def loss(self, raw_spec: dict[str, Any]) -> float:
+        """Return the cross-validated squared error or Brier score under the preprocessing steps of this spec.
+
+        It is infinite, so that the steps are rejected, if they cannot be fitted, or if they transform the target so
+        that the sum of the predictions is far from the sum of the targets.
+        """
         plan = self._plan
-        spec = Spec.model_validate(given)
+        spec = Spec.model_validate(raw_spec)
         candidate = plan.candidates[0].changed(**{step: getattr(spec, step) for step in FITTED_STEPS})
         folds = sampled_folds(plan, SAMPLE_ROWS)
         outcomes = Outcomes()

@@ -1,4 +1,9 @@
-"""Running one job, from its plan to its result."""
+"""Running one job, from its plan to its result.
+
+The plan holds the job's rows, folds and candidate pipelines. A search chooses the winner among the candidates, the
+winner is fitted on the whole training part, and diagnostics then examine it. Fits run in waves, which are lists of
+tasks that can run in parallel, and `outcomes` collects their predictions and scores.
+"""
 
 import platform
 from collections.abc import Callable
@@ -140,7 +145,7 @@ def _with_warnings(plan: Plan, result: JobResult, notices: list[Notice]) -> JobR
 
 
 def run_tasks(plan: Plan, tasks: Wave, *, processes: int, progress: Progress) -> Outcomes:
-    """Run one worker's share of a wave."""
+    """Run some of a job's tasks and return their outcomes, for a worker that shares the job with others."""
     outcomes = Outcomes()
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
         pool.run(tasks)

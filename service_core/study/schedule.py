@@ -2,6 +2,9 @@
 
 Fits come in waves. The tasks of a wave can run in parallel, and each wave is determined by the plan and the outcomes
 of earlier waves. Whoever iterates must add a wave's outcomes before asking for the next.
+
+The plan holds the job's rows, folds and candidate pipelines. A task fits candidates on one fold or other sample, and an
+outcome holds one fit's predictions or scores. The winner is the candidate that the job keeps.
 """
 
 from collections.abc import Iterator
@@ -59,9 +62,9 @@ def likely_seconds(plan: Plan) -> float:
     if not plan.schemes:
         return final_fit
     search = search_for(plan, Outcomes())
-    known = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
+    known_tasks = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
     # The diagnostics that have to wait for outcomes take about as long as the fits that are known.
-    known_seconds = sum(seconds_for_each(plan, known)) * (2 if plan.spec.bias_variance.rounds else 1)
+    known_seconds = sum(seconds_for_each(plan, known_tasks)) * (2 if plan.spec.bias_variance.rounds else 1)
     return final_fit + known_seconds + search.later_seconds()
 
 

@@ -1,4 +1,8 @@
-"""The size of a job, estimated from its spec alone. A job that is too large is refused before anything is built."""
+"""The size of a job, estimated from its spec alone. A job that is too large is refused before anything is built.
+
+The spec is the user's description of a pipeline. A candidate is one pipeline that its search tries, and a rule is one
+cleaning, validation or preprocessing operation. Formulas and patterns count as several rules, by their length.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""A spec to start from, with a reason for each choice."""
+"""A spec to start from, with a reason for each choice.
+
+A spec describes a pipeline, and a dataset's profile suggests this one. It takes the fixes of findings, which are data
+problems, and then proposals, which are preprocessing rules that the columns' distributions call for.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,21 +27,24 @@ class Suggestion:
         self.reasons: list[str] = []
 
     def adopt(self, findings: Sequence[Finding], features: Sequence[str]) -> None:
-        """Apply the fixes of serious findings, and a panel's time split. The others need a person's judgement."""
-        left = set(features)
+        """Apply the fixes of serious findings, and a panel's time split. The others need a person's judgement.
+
+        Only one split is adopted, and a leak is not dropped if that would leave no feature.
+        """
+        remaining_features = set(features)
         # A panel is forecast for its known groups, so its time split comes before any other.
         for found in sorted(findings, key=lambda found: not _is_panel(found)):
-            if found.code == "target_leak" and not left.difference(found.columns):
+            if found.code == "target_leak" and not remaining_features.difference(found.columns):
                 continue
             is_second_split = "split" in found.fix and "split" in self.spec
             if is_second_split or not (found.severity == "serious" or _is_panel(found)):
                 continue
             if found.code == "target_leak":
-                left.difference_update(found.columns)
+                remaining_features.difference_update(found.columns)
             for name, options in found.fix.get("columns", {}).items():
-                known = self.spec.setdefault("columns", {}).setdefault(name, {})
+                column_options = self.spec.setdefault("columns", {}).setdefault(name, {})
                 for key, value in options.items():
-                    known[key] = known.get(key, []) + value if isinstance(value, list) else value
+                    column_options[key] = column_options.get(key, []) + value if isinstance(value, list) else value
             if "clean" in found.fix:
                 self.spec.setdefault("clean", []).extend(found.fix["clean"])
             self.spec |= {key: value for key, value in found.fix.items() if key not in ("columns", "clean")}
@@ -54,7 +61,7 @@ class Suggestion:
         self.reasons.append(f"{proposal.step}: {proposal.words}.")
 
     def choose_steps(self, prepared: Prepared, missingness: Missingness, findings: Sequence[Finding]) -> None:
-        """With a target, a step is kept only if it does no harm in a quick cross-validation."""
+        """Add the proposed steps. With a target, each is kept only if it does no harm in a quick cross-validation."""
         n_rows = len(prepared.table)
         if prepared.target and n_rows < _FEW_ROWS and "split" not in self.spec:
             self.spec["split"] = {"strategy": "kfold", "folds": min(5, n_rows)}
@@ -99,4 +106,5 @@ class Suggestion:
 
 
 def _is_panel(found: Finding) -> bool:
+    """Whether the finding is of groups that recur over time, for which the fix is a time split."""
     return found.code == "possible_groups" and found.fix["split"]["strategy"] == "time"

@@ -1,4 +1,9 @@
-"""What all diagnostics share. A diagnostic declares its fits, and turns their outcomes into warnings and results."""
+"""The base class of diagnostics, which are the checks and measurements that follow a job's cross-validation.
+
+A diagnostic examines the winner: the pipeline that a search chose, or else the user's own. It fits nothing itself. It
+yields waves, which are lists of fitting tasks that can run in parallel, and turns their outcomes (predictions and
+scores) into notices (warnings) and fields of the job's result. The plan holds the job's rows, folds and spec.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

@@ -8,6 +8,9 @@ The error is the cross-validated loss. The variance, at a fold's training size, 
   the variance of a model that memorises its training rows.
 
 Bias² and noise cannot be separated from data alone, but the lowest loss of any trial is an upper bound on the noise.
+
+A candidate is a pipeline, a trial is a candidate with its out-of-fold predictions, and the winner is the candidate that
+the job keeps. A wave is a batch of fits that can run in parallel.
 """
 
 import math
@@ -44,7 +47,7 @@ from service_core.table import Array, Table
 _ROUNDS_PER_BATCH = 10
 _MAX_MONTE_CARLO_ERROR = 0.05  # as a share of the estimate; the bootstrap stops once it is this precise
 _ROWS_FOR_HALVES = 3_000  # validation rows that are enough to compare the halves on
-_SHORT_BLOCK = 2  # longer bootstrap blocks mean a long memory in time, part of which blocks miss
+_SHORT_BLOCK = 2  # residuals that need longer blocks are so autocorrelated that the bootstrap misses variance
 
 
 class BiasVarianceDecomposition(Diagnostic):
@@ -52,7 +55,7 @@ class BiasVarianceDecomposition(Diagnostic):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return True  # `from_folds` needs no fit
+        return True  # the result's `from_folds` summarises the folds' losses, which needs no further fit
 
     @classmethod
     def max_fits(cls, plan: Plan) -> int:
@@ -89,20 +92,20 @@ class BiasVarianceDecomposition(Diagnostic):
         resamples = [each for each in (*self._rounds.resamples, *_halves(self.plan)) if self.outcomes.has(each, fitted)]
         if failed := failed_resample_notices(self.outcomes.of(each, fitted) for each in resamples):
             return failed
-        if not self._own.decomposition:
+        if not self._of_winner.decomposition:
             message = "No row was held out of two bootstrap rounds, so there is no variance to give."
             return [notice("resample_failed", message, bias_variance={"rounds": 50})]
         return []
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         if not so_far.search or so_far.search.method != "grid":
-            return {"bias_variance": self._own}
+            return {"bias_variance": self._of_winner}
         trials = iter(self.evaluation.selection.compared)
         candidates = [
             each if each.error else each.model_copy(update={"bias_variance": self._bias_variance(next(trials))})
             for each in so_far.search.candidates
         ]
-        return {"bias_variance": self._own, "search": so_far.search.model_copy(update={"candidates": candidates})}
+        return {"bias_variance": self._of_winner, "search": so_far.search.model_copy(update={"candidates": candidates})}
 
     @property
     def _loss(self) -> Loss:
@@ -118,7 +121,7 @@ class BiasVarianceDecomposition(Diagnostic):
         return _BootstrapRounds(self.plan, self.outcomes, self._block_length)
 
     @cached_property
-    def _own(self) -> BiasVariance:
+    def _of_winner(self) -> BiasVariance:
         return self._bias_variance(Trial(self.winner, self.out_of_fold))
 
     def _bias_variance(self, trial: Trial) -> BiasVariance:
@@ -139,29 +142,31 @@ class BiasVarianceDecomposition(Diagnostic):
         variance = min(variance, error)
         if self._loss != "zero_one":
             variance = max(variance, 0.0)
-        rest = error - variance
+        bias_squared_plus_noise = error - variance
 
         others = [each.out_of_fold.prior_corrected for each in self.evaluation.diagnostic(VerdictAndAdvice).trials]
-        bounds = [rest + _upper_margin(trial.out_of_fold, self._loss)]
+        noise_bounds = [bias_squared_plus_noise + _upper_margin(trial.out_of_fold, self._loss)]
         for other in (trial.out_of_fold.baseline, *others):
-            bounds.append(other.losses(self._loss).mean() + _upper_margin(other, self._loss))
+            noise_bounds.append(other.losses(self._loss).mean() + _upper_margin(other, self._loss))
         return Decomposition(
             error=error,
             variance=variance,
-            bias_squared_plus_noise=rest,
-            noise_at_most=min(bounds),
-            bias_squared_at_least=max(rest - min(bounds), 0),
+            bias_squared_plus_noise=bias_squared_plus_noise,
+            noise_at_most=min(noise_bounds),
+            bias_squared_at_least=max(bias_squared_plus_noise - min(noise_bounds), 0),
             variance_method=method,
             training_rows=round(trial.out_of_fold.folds.mean_training_rows),
         )
 
     def _by_formula(self, candidate: Candidate) -> float | None:
+        """Return the variance by the formula for linear models, or None if it does not apply or is unreliable."""
         if not self.outcomes.has(VarianceFormula(), candidate):
             return None
         variance: float | None = self.outcomes.of(VarianceFormula(), candidate).measurement
         return variance
 
     def _variance(self, trial: Trial) -> tuple[float | None, VarianceMethod]:
+        """Return the estimated variance, and the name of the estimator that gave it."""
         candidate, out_of_fold = trial
         if (variance := self._by_formula(candidate)) is not None:
             return variance, "leverage"
@@ -258,6 +263,7 @@ class _ThinnedForests(Probe):
         )
 
     def excess_variance(self, outcomes: Outcomes, resample: Resample) -> float:
+        """Return the variance that growing fewer trees added to the fit on this resample."""
         return (outcomes.of(resample, self).measurement or 0.0) if self.is_thinned else 0.0
 
 
@@ -294,9 +300,10 @@ def _thinned(plan: Plan, candidate: Candidate) -> _ThinnedForests:
 
 
 def _variance_tasks(plan: Plan, resamples: Sequence[Resample], candidates: Sequence[Candidate]) -> Wave:
-    forms = [_thinned(plan, candidate) for candidate in candidates]
-    probes = [form for form in forms if form.is_thinned]
-    return [FitTask(resample, [form.candidate for form in forms], probes) for resample in resamples]
+    """Return one task for each resample, which fits all of these candidates with their forests thinned."""
+    thinned = [_thinned(plan, candidate) for candidate in candidates]
+    probes = [each for each in thinned if each.is_thinned]
+    return [FitTask(resample, [each.candidate for each in thinned], probes) for resample in resamples]
 
 
 # The bootstrap
@@ -422,6 +429,7 @@ class _BootstrapRounds:
         return np.array(squares) - excess * n_rows, n_rows
 
     def _is_precise(self, candidate: Candidate, n_rounds: int) -> bool:
+        """Whether the first `n_rounds` rounds give the variance with a small enough Monte Carlo error."""
         squares, n_rows = self._variance_by_round(candidate, n_rounds)
         if np.count_nonzero(n_rows) < 2 or self._plan.spec.bias_variance.loss == "zero_one":
             return False
@@ -465,7 +473,7 @@ def _memorises(out_of_fold: OutOfFold) -> bool:
 
 
 def _n_halved_folds(plan: Plan) -> int:
-    """On a large table of independent rows, one or two folds have enough validation rows."""
+    """Return how many folds to halve. On a large table of independent rows, one or two are enough."""
     folds = plan.folds.diagnostic
     if plan.layout.times is not None or plan.layout.groups is not None:
         return len(folds)
@@ -516,7 +524,7 @@ def _compare_votes(rows: Array, y: Array, one: Array, other: Array) -> _AtHalfSi
 def _corrected_by_halves(variance: float, halves: _AtHalfSize, out_of_fold: OutOfFold) -> float:
     """Raise the bootstrap's variance where the halves show that it misses some."""
     if not _memorises(out_of_fold):
-        # The halves were fitted for a long memory in time. Doubling the rows at most halves the variance.
+        # The halves were fitted for autocorrelated residuals. Doubling the rows at most halves the variance.
         return max(variance, halves.variance / 2)
     if out_of_fold.plan.spec.bias_variance.loss == "zero_one":
         return max(variance, halves.variance)

@@ -16,7 +16,7 @@ _MAX_BIAS = 0.1  # as a share of the true total; a logarithm that suits its targ
 
 
 class BiasedTotal(Diagnostic):
-    """Raises `biased_total`."""
+    """Warns with `biased_total` if the out-of-fold predictions of the job's pipeline miss the true total."""
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:

@@ -22,7 +22,7 @@ _QUANTILES = np.linspace(0.05, 0.95, 10)  # the tails are left out, since few ro
 _MAX_ROWS = 200
 _MIN_ROWS = 20
 _MAX_CELLS = 200_000  # of model input for one feature, which shrinks the sample of a wide table
-_WOBBLE = 0.15  # a curve has a direction if it moves the other way by less than this share of its main movement
+_MAX_REVERSAL = 0.15  # a curve has a direction if it moves the other way by less than this share of its main movement
 
 
 class Effects(Diagnostic):
@@ -46,6 +46,7 @@ class Effects(Diagnostic):
         }
 
     def _effect(self, pipeline: FittedPipeline, name: str, grid: Column, curve: Array) -> Effect:
+        """Describe one feature's curve. For three classes or more, it is that of the class that moves most."""
         target = self.plan.parts.prepared.target
         assert target is not None
         label = None
@@ -103,6 +104,6 @@ def _direction(curve: Array) -> Direction | None:
     rise, fall = steps[steps > 0].sum(), -steps[steps < 0].sum()
     if rise + fall <= 1e-12 * abs(curve).max():
         return None
-    if min(rise, fall) > _WOBBLE * max(rise, fall):
+    if min(rise, fall) > _MAX_REVERSAL * max(rise, fall):
         return "mixed"
     return "increasing" if rise > fall else "decreasing"

@@ -1,4 +1,8 @@
-"""Predictions that were clipped, or that lie far outside the training targets. One of them can dominate a score."""
+"""Predictions that were clipped, or that lie far outside the training targets. One of them can dominate a score.
+
+This is for regression. Clipping keeps predictions within the spec's `prediction_range`. The warning names the worst
+row, the feature that probably caused it and, for a numeric feature, an outlier rule as the fix.
+"""
 
 from typing import Any
 
@@ -15,7 +19,7 @@ from service_core.table import Array, Table
 
 
 class Extrapolation(Diagnostic):
-    """Raises `wild_prediction` for out-of-fold predictions."""
+    """Warns with `wild_prediction` about clipped or extreme out-of-fold predictions."""
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -80,6 +84,7 @@ def extrapolation_notices(
 
 
 def _other_outlier_rules(candidate: Candidate) -> list[dict[str, Any]]:
+    """Return the spec's outlier rules that name no columns, so that the suggested fix keeps them."""
     return [rule.model_dump() for rule in candidate.spec.rules("outliers") if not rule.is_off and not rule.columns]
 
 

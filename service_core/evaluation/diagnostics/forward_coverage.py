@@ -12,7 +12,10 @@ _MIN_CALIBRATION_ROWS = 19  # with fewer residuals, a 90% interval does not exis
 
 
 class ForwardCoverage(Diagnostic):
-    """Under a time split, calibrates intervals on the earlier folds, and raises `low_coverage` if the last escapes."""
+    """Under a time split, calibrates intervals on the earlier folds, and measures their coverage on the last.
+
+    It warns with `low_coverage` if too few of that fold's targets lie inside their intervals.
+    """
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:

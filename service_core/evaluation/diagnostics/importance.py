@@ -3,6 +3,9 @@
 A feature is permuted before the preprocessing steps, so all columns that are made from it move together. Highly
 correlated features are permuted together too. A linear model can give two such features large weights that cancel, and
 permuting one alone would then make it look dominant.
+
+The winner is the pipeline that the job keeps. Fitted models are not stored for the folds, so the permuting is done by a
+probe: a measurement that runs right after a fold's fit.
 """
 
 from collections.abc import Iterator
@@ -68,6 +71,7 @@ class PermutationImportance(Diagnostic):
 
 
 def importance_tasks(plan: Plan, candidate: Candidate) -> Wave:
+    """Return one task for each diagnostic fold, which fits the candidate and then permutes its features."""
     return [FitTask(fold, [candidate], [_Permutations(candidate)]) for fold in diagnostic_folds(plan)]
 
 
@@ -133,7 +137,7 @@ def _permuted_copies(sample: Table, donors: Table, groups: list[list[str]]) -> I
         copy_of = {name: number for number, group in enumerate(batch) for name in group}
         stack = sample.take(np.tile(np.arange(n_rows), len(batch)))
         for name, column in donors.columns.items():
-            # A note column, such as `price_note`, is permuted with the feature that it belongs to.
+            # A note column, such as `price_note`, holds a feature's unreadable cells and is permuted with it.
             (feature,) = sample.sources_of(name)
             if feature in copy_of:
                 first = copy_of[feature] * n_rows

@@ -1,4 +1,8 @@
-"""The learning curve: training and validation loss against the number of training rows."""
+"""The learning curve: training and validation loss against the number of training rows.
+
+Each point refits the winner, which is the pipeline that the job keeps, on a share of each fold's training rows, and
+averages the losses over the folds. The shares are evenly spaced from a tenth to all.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ _MIN_PREDICTED = 0.1  # the rows that are predicted as a class, as a share of th
 
 
 class NeglectedClasses(Diagnostic):
-    """Raises `class_never_predicted`."""
+    """Warns with `class_never_predicted`, from the confusion matrix of the out-of-fold predictions."""
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -38,6 +38,7 @@ class NeglectedClasses(Diagnostic):
         return [notice("class_never_predicted", message + advice, [target.name], **fix)]
 
     def _remedy(self, *, is_positive: bool) -> tuple[str, dict[str, Any]]:
+        """Return a sentence of advice, and the entries of the spec that follow it, if there are any."""
         spec = self.plan.spec
         if self.plan.n_classes > 2:
             return "Another class is nearly always likelier. Decide from the probabilities, or merge rare classes.", {}

@@ -1,4 +1,4 @@
-"""The list of diagnostics."""
+"""The list of diagnostics: the checks and measurements that follow a job's cross-validation."""
 
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomposition

@@ -3,6 +3,8 @@
 A file often lists one speaker, patient or day after another, without a column that says so. Shuffled folds then put
 near-copies of each validation row into training, and a flexible model scores far better than it will on a new group.
 Unshuffled folds hold neighbouring rows out together, so a much higher loss on them reveals the dependence.
+
+The winner is the pipeline that the job keeps, and a trial is an alternative that `trials` has cross-validated.
 """
 
 from collections.abc import Iterator
@@ -38,7 +40,7 @@ _MAX_BLOCKS = 10  # a column with so few runs is an ordinary category that the f
 
 
 class RowOrder(Diagnostic):
-    """Raises `row_order`. It tests the best trial, which exploits the order most, or else the job's own model."""
+    """Warns with `row_order`. It tests the best trial, which exploits the order most, or else the winner."""
 
     needs = (Trials,)
 
@@ -57,7 +59,7 @@ class RowOrder(Diagnostic):
 
     @property
     def confirmed_split(self) -> StricterSplit | None:
-        """The unshuffled split, if the warning stands."""
+        """The unshuffled split if the loss on it is much higher, and otherwise None."""
         return self._split if self._much_worse_unshuffled else None
 
     def notices(self) -> list[Notice]:
@@ -77,6 +79,7 @@ class RowOrder(Diagnostic):
 
     @cached_property
     def _tested(self) -> Trial:
+        """The best trial that beats the winner, or else the winner itself."""
         better = helpful(self.evaluation.diagnostic(Trials).trials, self.out_of_fold)
         return better[0] if better else Trial(self.winner, self.out_of_fold)
 
@@ -99,15 +102,16 @@ class RowOrder(Diagnostic):
 
         features = train.only(plan.spec.features or ())
         runs = {name: _count_runs(column) for name, column in features.columns.items()}
-        blocked = max((name for name in runs if 1 < runs[name] <= _MAX_BLOCKS), key=runs.__getitem__, default=None)
+        # If the file is sorted by a category, the unshuffled folds are stratified by it.
+        sorted_by = max((name for name in runs if 1 < runs[name] <= _MAX_BLOCKS), key=runs.__getitem__, default=None)
         # Holding out one end of a sorted feature or target tests extrapolation, which is another matter.
         numeric = [
             features[name].values for name in features.names_of("number", "datetime") if runs[name] > _MAX_BLOCKS
         ]
-        blocks = np.unique(features[blocked].values, return_inverse=True)[1] if blocked else None
+        blocks = np.unique(features[sorted_by].values, return_inverse=True)[1] if sorted_by else None
         if any(_is_sorted(values, blocks) for values in ([] if plan.n_classes else [plan.y]) + numeric):
             return None
-        return StricterSplit("order", blocked)
+        return StricterSplit("order", sorted_by)
 
     @cached_property
     def _much_worse_unshuffled(self) -> OutOfFold | None:

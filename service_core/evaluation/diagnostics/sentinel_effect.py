@@ -1,6 +1,8 @@
-"""How much the score changes when a feature's sentinel, such as -999, is treated as missing.
+"""How much the score changes when a feature's sentinel, a code for missing such as -999, is treated as missing.
 
-A sentinel is a data problem either way. It puts the scores in doubt, and so is serious, only if the fix changes them.
+A sentinel is a data problem either way. Its warning keeps the severity `serious`, which marks the job's scores as not
+to be trusted, only if treating it as missing changes the cross-validated loss materially. Otherwise the severity is
+lowered to `warning`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,7 +55,10 @@ class SentinelEffect(Diagnostic):
 
 
 class SentinelCheck:
-    """The check itself, which the profile uses too."""
+    """Cross-validates a candidate pipeline as it is, and again with each sentinel treated as missing.
+
+    Run `tasks`, and pass their outcomes to `graded`. Jobs and dataset profiles both use this check.
+    """
 
     def __init__(self, plan: Plan, candidate: Candidate) -> None:
         self._plan = plan
@@ -66,35 +71,38 @@ class SentinelCheck:
             for found, value in find_sentinels(prepared)
             if found.severity == "serious" and plain_features.issuperset(found.columns)
         ]
-        self._fixed_by_message = {
+        # For each sentinel, the candidate that treats it as missing. The key is the text of the sentinel's warning,
+        # by which `graded` recognises that warning among all others.
+        self._without_sentinel = {
             found.message: replace(candidate, blanked=frozenset((name, value) for name in found.columns))
             for found, value in measurable[:_MAX_MEASURED]
         }
 
     def tasks(self) -> Wave:
-        if not self._fixed_by_message:
+        """Return the fits that the comparison needs, on each of the folds for diagnostics."""
+        if not self._without_sentinel:
             return []
-        candidates = [self._candidate, *self._fixed_by_message.values()]
+        candidates = [self._candidate, *self._without_sentinel.values()]
         return [FitTask(fold, candidates) for fold in diagnostic_folds(self._plan)]
 
     def graded(self, notices: Sequence[N], outcomes: Outcomes) -> list[N]:
         """Return the notices, with each measured sentinel's effect in its message and its severity."""
         graded = list(notices)
         for position, item in enumerate(notices):
-            if item.message in self._fixed_by_message:
+            if item.message in self._without_sentinel:
                 with suppress(Problem):  # if a fit failed, the sentinel stays serious
                     graded[position] = self._with_effect(item, outcomes)
         return graded
 
     def _with_effect(self, item: N, outcomes: Outcomes) -> N:
         plan = self._plan
-        own, fixed = (
+        original, fixed = (
             OutOfFold.of(plan, outcomes, candidate, plan.folds.diagnostic, diagnostic_folds(plan))
-            for candidate in (self._candidate, self._fixed_by_message[item.message])
+            for candidate in (self._candidate, self._without_sentinel[item.message])
         )
-        change = fixed.loss - own.loss
-        if abs(change) <= max(_MATERIAL_CHANGE * own.loss, _NEGLIGIBLE_CHANGE * own.baseline.loss):
+        change = fixed.loss - original.loss
+        if abs(change) <= max(_MATERIAL_CHANGE * original.loss, _NEGLIGIBLE_CHANGE * original.baseline.loss):
             message = f"{item.message} Treating it as missing hardly changes the score."
             return item.model_copy(update={"severity": "warning", "message": message})
-        effect = f"lowers the loss by {-change / own.loss:.0%}" if change < 0 else "raises the loss materially"
+        effect = f"lowers the loss by {-change / original.loss:.0%}" if change < 0 else "raises the loss materially"
         return item.model_copy(update={"message": f"{item.message} Treating it as missing {effect}."})

@@ -2,6 +2,9 @@
 
 `profile.dependence` finds such columns. This diagnostic scores the pipeline again under a split that respects each
 one, and gives both scores in a `possible_groups` or `time_order` warning.
+
+A dependence is one such column, and a stricter split holds out its whole groups or its later times. A panel is a table
+in which the same groups recur at each time.
 """
 
 from collections.abc import Iterator
@@ -58,7 +61,11 @@ class SplitSensitivity(Diagnostic):
 
 
 class DependenceCheck:
-    """The check itself, which the profile and jobs without folds use too. Without folds it gives no scores."""
+    """Finds group and time columns, and scores a candidate pipeline with and without a split that respects them.
+
+    Run `tasks`, and pass their outcomes to `notices`. Dataset profiles use this check too, and so do jobs without
+    folds, whose warnings then give no scores.
+    """
 
     def __init__(self, plan: Plan, candidate: Candidate) -> None:
         self._plan = plan
@@ -72,6 +79,7 @@ class DependenceCheck:
                 self.splits[found] = split
 
     def tasks(self) -> Wave:
+        """Return the fits for each column: on the job's folds with and without it, and on the stricter folds."""
         tasks = []
         for found, split in self.splits.items():
             compared = [self._candidate, self._candidate.hiding(found.column)]
@@ -92,7 +100,10 @@ class DependenceCheck:
 
 
 def _is_worth_measuring(plan: Plan, found: Dependence) -> bool:
-    """A feature with a few large groups, such as a grade, matters only if the other features identify its groups."""
+    """Whether to spend fits on this column.
+
+    A feature with a few large groups, such as a grade, matters only if the other features identify its groups.
+    """
     features = plan.parts.prepared.roles.features
     is_plain_feature = found.column in features and not names_an_entity(found.column)
     if not is_plain_feature or not is_low_cardinality(found, len(plan.parts.prepared.table)):
@@ -141,7 +152,10 @@ def _dependence_notice(plan: Plan, found: Dependence, comparison: _Comparison | 
 
 
 def _features_identify_groups(plan: Plan, found: Dependence, comparison: _Comparison) -> bool:
-    """A score that rests on the group column alone is no leak, since the user can see that the model uses it."""
+    """Whether the score is optimistic because the other features give a row's group away.
+
+    A score that rests on the group column alone is no leak, since the user can see that the model uses it.
+    """
     if comparison.is_much_worse_than(comparison.without_column):
         return True
     train = plan.parts.train
@@ -196,6 +210,7 @@ def _groups_severity(plan: Plan, found: Dependence, comparison: _Comparison | No
 
 
 def _time_split(plan: Plan, column: str) -> dict[str, Any]:
+    """Return the spec's `split` for a time split by this column, with no more folds than its times allow."""
     split: dict[str, Any] = {"strategy": "time", "column": column}
     n_times = len(np.unique(plan.parts.prepared.table[column].present()))
     return split | {"folds": n_times - 1} if n_times <= STRICTER_FOLDS else split

@@ -1,4 +1,9 @@
-"""Other pipelines that a job tries on its own folds. They bound the noise, decide the verdict and become its advice."""
+"""Trials: other pipelines that a job cross-validates, to compare with the winner, which is the pipeline that it keeps.
+
+There are two kinds. Reference models are a linear model, boosted trees and kernel ridge on default preprocessing.
+Variations are the winner with one thing changed. The lowest of their losses bounds the noise in `bias_variance`, and
+`verdict` uses them to judge the winner and to recommend changes.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -86,6 +91,7 @@ class Trials(Diagnostic):
         return (references + [each for each in variations if _can_run(self.plan, each)])[:MAX_TRIALS]
 
     def _fitted(self, candidates: list[Candidate]) -> list[Trial]:
+        """Return the out-of-fold predictions of those candidates whose fits all succeeded."""
         plan = self.plan
         trials = []
         for candidate in candidates:
@@ -95,14 +101,14 @@ class Trials(Diagnostic):
         return trials
 
 
-def helpful(trials: list[Trial], own: OutOfFold) -> list[Trial]:
-    """Return the trials whose loss is measurably lower than that of `own`, the best first."""
-    metric = own.plan.squared_loss
+def helpful(trials: list[Trial], current: OutOfFold) -> list[Trial]:
+    """Return the trials whose loss is measurably lower than that of the predictions `current`, the best first."""
+    metric = current.plan.squared_loss
 
     def helps(other: OutOfFold) -> bool:
-        theirs, ours = other.prior_corrected, own.prior_corrected
+        theirs, ours = other.prior_corrected, current.prior_corrected
         is_measurable = theirs.loss < (1 - MIN_GAIN) * ours.loss and theirs.is_better_than(ours, _CONFIDENCE)
-        return is_measurable and (other.mean(metric) or 0) < (own.mean(metric) or 0)
+        return is_measurable and (other.mean(metric) or 0) < (current.mean(metric) or 0)
 
     distinct = {trial.candidate.key: trial for trial in trials if helps(trial.out_of_fold)}
     return sorted(distinct.values(), key=lambda trial: trial.out_of_fold.mean(metric) or 0)
@@ -203,10 +209,12 @@ def _without_dates(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
 
 
 def _trying(base: Candidate, name: str, advice: str, **keys: object) -> Candidate:
+    """Return `base` with these keys of its spec replaced, under a name and with the sentence that recommends it."""
     return replace(base.changed(**keys), name=name, advice=advice)
 
 
 def _can_run(plan: Plan, candidate: Candidate) -> bool:
+    """Whether the candidate has every column that its rules read, and passes the checks of a job's spec."""
     consulted = {name for rule in candidate.spec.active_rules() for name in rule.consulted_columns().values()}
     if consulted & candidate.hidden:
         return False

@@ -1,4 +1,10 @@
-"""The verdict on a pipeline, and the advice. Both come from how other pipelines did on the same folds."""
+"""The verdict on a job's pipeline (good, overfit, underfit, no_signal or suspect), and advice on what to change.
+
+Both come from comparing the winner, which is the pipeline that the job keeps, with the trials: the alternatives that
+`trials` has cross-validated. A trial is recommended only if its gain survives each stricter split, which holds out
+whole groups, later times or neighbouring rows. Any serious warning makes the verdict `suspect`. In this module, `own`
+and `ours` are the winner's figures, and `theirs` are a trial's.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,6 +33,7 @@ from service_core.steps.statistics import ranks
 AUTO_ADVICE = 'set {"search": {"auto": true}} and leave `model` out.'
 _MUCH_WORSE = 1.25  # as a multiple of the other loss
 _NEGLIGIBLE = 0.01  # a difference in loss, as a share of the baseline's
+_OVERFIT_CONFIDENCE = 0.9  # that a simpler model is better
 _SIGNAL_CONFIDENCE = 0.99
 _SIGNAL_Z_SCORE = 4  # of the rank correlation between targets and predictions
 
@@ -64,6 +71,7 @@ class VerdictAndAdvice(Diagnostic):
         return [*splits, unshuffled] if unshuffled else splits
 
     def _gain_holds(self, candidate: Candidate) -> bool:
+        """Whether the candidate still beats the winner under every stricter split."""
         for split in self._stricter_splits:
             with suppress(Problem):  # a failed fit says nothing against the trial
                 theirs, ours = self._losses_under(split, candidate)
@@ -149,7 +157,7 @@ def judge(own: OutOfFold, others: Sequence[OutOfFold]) -> Verdict:
     # The model overfits if one that fits the training rows less closely recovers half of the shortfall.
     simpler = [other for other in others if _training_loss(other) > _training_loss(own)]
     recovering = [other for other in [*simpler, own.dummy] if own.loss - other.loss >= shortfall / 2]
-    return "overfit" if any(other.is_better_than(own, 0.9) for other in recovering) else "underfit"
+    return "overfit" if any(other.is_better_than(own, _OVERFIT_CONFIDENCE) for other in recovering) else "underfit"
 
 
 def is_much_worse(loss: float, other: float, baseline: float) -> bool:

@@ -1,1 +1,1 @@
-"""Tasks, running one, and the process pool that runs many."""
+"""Running a job's fits. `tasks` describes them, `run_task` runs one task, and `pool` runs many in parallel."""

@@ -1,4 +1,8 @@
-"""Running tasks in parallel. Forked workers inherit the plan's arrays, so a task is sent without its rows."""
+"""Running tasks in parallel. Forked workers inherit the plan's arrays, so a task is sent without its rows.
+
+A task fits some candidate pipelines on one fold or other sample of rows, and an outcome is what is kept of each fit.
+The plan holds the job's rows and folds.
+"""
 
 import functools
 import multiprocessing
@@ -79,6 +83,7 @@ class FitPool:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
     def start(self, tasks: Iterable[FitTask]) -> None:
+        """Submit the tasks that have no outcome yet or, without a pool, keep them for `finish` to run."""
         todo = self._outcomes.still_to_run(tasks)
         seconds = seconds_for_each(self._plan, todo)
         # Fork is not safe on macOS, and absent on Windows.

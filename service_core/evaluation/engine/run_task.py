@@ -1,4 +1,9 @@
-"""Running one task: fit the steps and the models on a resample's training rows, and predict its validation rows."""
+"""Running one task: fit the steps and the models on a resample's training rows, and predict its validation rows.
+
+A resample is one choice of training and validation rows, such as a fold. The steps are the preprocessing. A candidate
+is a pipeline to fit, and may be a blend: a weighted average of member pipelines. A probe is a measurement on the fitted
+model, such as permutation importance.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -79,6 +84,7 @@ def run_in_process(plan: Plan, tasks: Iterable[FitTask], outcomes: Outcomes) -> 
 
 
 def _group_by_steps(candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+    """Group the distinct candidates by their preprocessing, which each group then fits only once."""
     groups: dict[str, dict[str, Candidate]] = {}
     for candidate in candidates:
         groups.setdefault(candidate.steps_key, {})[candidate.key] = candidate
@@ -140,6 +146,7 @@ def _weighted_fits(candidate: Candidate, fits: _MemberFits) -> list[tuple[float,
 
 
 def _candidate_outcome(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate, fits: _MemberFits) -> Outcome:
+    """Average the predictions of a candidate's members, and keep what the resample asks for."""
     try:
         members = _weighted_fits(candidate, fits)
     except Problem as problem:

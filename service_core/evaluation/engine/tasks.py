@@ -1,4 +1,10 @@
-"""Fits as tasks. A task's outcome depends only on the plan and the task, so any process or machine can run it."""
+"""Fits as tasks, and their results as outcomes.
+
+A task fits some candidates (pipelines) on one resample (a choice of training and validation rows, such as a fold). An
+outcome is what is kept of one fit: its predictions or scores, but not the model. A wave is a list of tasks that can run
+in parallel. An outcome depends only on the task and on the plan, which holds the job's rows, folds and spec, so any
+process or machine can compute it.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,8 @@
-"""A resample names the rows that one fit trains on and predicts, and says what is kept of that fit.
+"""A resample names the rows that one fit trains on and predicts, as a fold does, and says what is kept of that fit.
 
-It is a small value that computes its rows from the plan, so it can be sent to another process or machine. This module
-has the folds that several searches and diagnostics share. Each of those may define resamples of its own.
+It is a small value that computes its rows from the plan, which holds the job's data and folds, so it can be sent to
+another process or machine. This module has the folds that several searches and diagnostics share. Each of those may
+define resamples of its own.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""The sets of folds that one job uses. All of them follow from the folds that the spec asks for."""
+"""The sets of folds that one job uses. All of them follow from the main folds, which are those that the spec asks for.
+
+Diagnostics, such as permutation importance, and trials, which are alternative pipelines that may become advice, refit
+on every fold. They get fewer folds where the main ones are too many, as under leave-one-out. A search is scored on
+outer folds, and a grid search chooses on inner folds within each.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +30,7 @@ class FoldSchemes:
 
     @property
     def has_few(self) -> bool:
-        """Whether one repeat of the main folds is cheap enough for the diagnostics."""
+        """Whether one repeat has at most `MAX_DIAGNOSTIC_FOLDS` folds, so that diagnostics can use the main folds."""
         return len(self.main) // self.main.repeats <= MAX_DIAGNOSTIC_FOLDS
 
     @cached_property
@@ -38,7 +43,11 @@ class FoldSchemes:
 
     @property
     def trial(self) -> Folds:
-        """The folds for advice. They are the main folds if affordable, so that following advice gives its loss."""
+        """The folds on which alternative pipelines are tried.
+
+        They are the main folds unless those are too many. A user who follows the advice and runs the job again then
+        gets the loss that the advice quoted.
+        """
         return self.main if len(self.main) <= _MAX_TRIAL_FOLDS else self.diagnostic
 
     @property

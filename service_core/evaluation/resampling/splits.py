@@ -144,6 +144,7 @@ def held_out_rows(layout: Layout, split: Split, seed: int) -> Array:
 
 
 def _noun(layout: Layout) -> str:
+    """Return the word, for messages, for the things that this layout splits."""
     return "distinct times" if layout.times is not None else "rows" if layout.groups is None else "groups"
 
 
@@ -171,21 +172,21 @@ def k_folds(layout: Layout, count: int, seed: int, *, repeats: int = 1, shuffle:
         detail = f"Training has {n_units:,} {_noun(layout)}, too few for {wanted}. Ask for fewer."
         raise Problem("too_few_rows", detail, pointer="/spec/split/folds")
     if layout.groups_are_copies:
-        single = k_folds(layout.without_copies(), count, seed, repeats=repeats, shuffle=shuffle)
-        return Folds(layout, [layout.with_copies(groups) for groups in single.validation], repeats)
+        of_distinct_rows = k_folds(layout.without_copies(), count, seed, repeats=repeats, shuffle=shuffle)
+        return Folds(layout, [layout.with_copies(groups) for groups in of_distinct_rows.validation], repeats)
     if layout.times is not None:
         return Folds(layout, _periods(layout.times, count, layout.gap))
     is_stratified = layout.strata is not None and np.bincount(layout.strata).max() >= count
-    kind: Any = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
+    splitter_class: Any = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
     if layout.groups is not None:
         is_stratified = is_stratified and 2 * count <= max_folds(layout) <= _MAX_STRATIFIED_GROUPS
-        kind = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
+        splitter_class = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
     # One generator for all repeats, which is how RepeatedKFold draws them.
     generator = np.random.RandomState(seed) if shuffle else None
     rows = np.arange(layout.n_rows)
     validation = []
     for _ in range(repeats):
-        splitter = kind(count, shuffle=shuffle, random_state=generator)
+        splitter = splitter_class(count, shuffle=shuffle, random_state=generator)
         # scikit-learn warns about rare classes, which the job's own warnings already name.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             validation += [fold for _, fold in splitter.split(rows, layout.strata, layout.groups) if len(fold)]

@@ -2,6 +2,9 @@
 
 All candidates are compared on the same folds, and the best one is kept. Its score is optimistic, so the job reports
 another: each outer fold chooses a winner on inner folds of its own training rows, and that winner predicts the fold.
+
+A candidate is the pipeline at one point of the grid, and a trial is a candidate with its out-of-fold predictions. A
+task fits candidates on one fold, and the plan holds the job's rows and folds.
 """
 
 from collections.abc import Sequence
@@ -42,17 +45,25 @@ class GridSearch(Search):
     """Tries every combination of the values in `search.grid`."""
 
     def known_tasks(self) -> Wave:
+        """Return all fits of the search: every candidate on the job's own folds, and on each outer and inner fold.
+
+        Every candidate is fitted on the outer folds because their winners are not known yet. So no fit waits for
+        another, and all can run in parallel.
+        """
         inner = [fold for outer in range(len(self._outer_folds)) for fold in self._inner_folds(outer)]
         return super().known_tasks() + [FitTask(fold, self.plan.candidates) for fold in self._outer_folds + inner]
 
     def select(self) -> Selection:
-        winner, own = self._winner
+        """Return the best candidate, with the nested predictions by which the job is scored."""
+        winner, winner_predictions = self._winner
         chosen = zip(self._outer_folds, self._fold_winners, strict=True)
         fits = [self.outcomes.of(fold, trial.candidate) for fold, trial in chosen]
         nested = OutOfFold.joined(self.plan, self.plan.folds.outer, fits)
         if self.plan.learns_threshold:
             nested = replace(nested, thresholds=np.repeat(self._fold_thresholds(), nested.sizes))
-        return Selection(winner, "nested", nested, self._trials, own.threshold, notices=self._failure_notices())
+        return Selection(
+            winner, "nested", nested, self._trials, winner_predictions.threshold, notices=self._failure_notices()
+        )
 
     def _fold_thresholds(self) -> Array:
         """Return each outer fold's threshold, from its own winner's predictions for the other rows.
@@ -60,8 +71,8 @@ class GridSearch(Search):
         Thresholds cannot be shared between folds, because their winners' probabilities may be on different scales.
         """
         thresholds = []
-        for (_, own), rows in zip(self._fold_winners, self.plan.folds.outer.validation, strict=True):
-            thresholds.append(own.threshold_from(~np.isin(own.rows, rows)))
+        for (_, out_of_fold), rows in zip(self._fold_winners, self.plan.folds.outer.validation, strict=True):
+            thresholds.append(out_of_fold.threshold_from(~np.isin(out_of_fold.rows, rows)))
         return np.array(thresholds)
 
     def result(self) -> SearchResult:

@@ -1,4 +1,8 @@
-"""Expanding `search.grid`, whose keys are paths into the spec, into one whole spec for each combination."""
+"""Expanding `search.grid`, whose keys are paths into the spec, into one whole spec for each combination.
+
+A spec is the user's description of a pipeline, and a path is dotted, such as `model.alpha` or `scaler.method`. A step
+of the spec holds one rule or a list of rules, each a method with its parameters.
+"""
 
 import copy
 from collections.abc import Collection
@@ -41,11 +45,11 @@ def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str])
     candidates = []
     for values in product(*grid.values()):
         params = dict(zip(grid, values, strict=True))
-        given = copy.deepcopy(base)
+        assigned = copy.deepcopy(base)
         try:
             for path in order:
-                _assign(given, path, copy.deepcopy(params[path]))
-            candidates.append((params, read_spec(given, column_names)))
+                _assign(assigned, path, copy.deepcopy(params[path]))
+            candidates.append((params, read_spec(assigned, column_names)))
         except Problem as problem:
             raise Problem("invalid_spec", f"The candidate {params}: {problem}", pointer="/spec/search/grid") from None
     return candidates
@@ -110,13 +114,14 @@ def _rule_in_list(rules: list[Any], path: str) -> tuple[Any, str]:
 
 def _drop_parameters(rule: dict[str, Any], key: str, new_method: Any) -> None:
     """Before a change of method, keep only the parameters that the user set and that the new method accepts."""
-    taken = _defaults(key, new_method)
+    accepted = _defaults(key, new_method)
     for name, default in _defaults(key, rule.get("method")).items():
-        if name not in taken or rule.get(name) == default:
+        if name not in accepted or rule.get(name) == default:
             rule.pop(name, None)
 
 
 def _defaults(key: str, method: Any) -> dict[str, Any]:
+    """Return the parameters and defaults of one method of the spec's step or model `key`, or {} if it is unknown."""
     for kind in models_in(Spec.model_fields[key].annotation):
         if issubclass(kind, Method | Model) and (defaults := kind.defaults_of(str(method))):
             return defaults

@@ -1,4 +1,9 @@
-"""What all searches share. A search yields the fits that it needs, and then returns one `Selection`."""
+"""What all searches share. A search yields the fits that it needs, and then returns one `Selection`.
+
+A search chooses the winner among candidates, which are pipelines. It fits nothing itself: it yields waves, which are
+lists of fitting tasks that can run in parallel, and reads their predictions from `outcomes`. The plan holds the job's
+rows, folds and spec.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,7 +49,7 @@ class Search:
         yield self.known_tasks()
 
     def known_tasks(self) -> Wave:
-        """Return the tasks that are certain before anything has been fitted."""
+        """Return the tasks that can be listed before anything has been fitted, because they depend on no outcome."""
         return fold_tasks(self.plan, self.plan.candidates)
 
     def max_fits(self) -> int:

@@ -1,4 +1,9 @@
-"""The candidates that `auto` generates. They depend on the table's shape and on earlier losses, never on the clock."""
+"""The candidates, or pipelines to cross-validate, that the automatic search generates.
+
+`model_families` gives one or two of each kind of model, and the other generators vary a `base` candidate that did well.
+`start` is the spec's default pipeline, on the features that the search has chosen. Candidates depend on the table's
+shape and on earlier losses. Time budgets use estimates and never the clock, so a search is reproducible.
+"""
 
 import math
 from collections.abc import Iterator

@@ -2,6 +2,9 @@
 
 The blend comes from greedy ensemble selection with replacement (Caruana et al., "Ensemble selection from libraries of
 models", 2004).
+
+A candidate is a pipeline that has been cross-validated, the library is the list of all candidates' predictions, and a
+blend is a weighted average of some of them.
 """
 
 from collections.abc import Sequence

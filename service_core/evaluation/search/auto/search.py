@@ -2,6 +2,11 @@
 
 The search is not nested. Each fold is predicted by what ensemble selection chooses without that fold, but candidates
 are generated using all folds, so the reported score is slightly optimistic.
+
+A candidate is a pipeline to try, and a trial is one that has been cross-validated. Each round is one wave: a batch of
+fits that can run in parallel. The leader is the trial with the lowest loss so far. The winner is the final choice, and
+may be a blend, which is a weighted average of trials. A variant is one way to prepare the features, such as with
+whole-number codes read as categories.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -45,9 +50,10 @@ _RELATIVE_COST = 500  # of all candidates together, as a multiple of the default
 
 
 class AutoSearch(Search):
-    """Chooses the keys that the spec leaves open.
+    """Chooses the model and the preprocessing steps that the user's spec leaves out.
 
-    Its rounds are determined by the plan and the outcomes, so any worker can replay them and continue the search.
+    Its rounds are determined by the job's plan and the outcomes of earlier fits, so any worker can replay them and
+    continue the search.
     """
 
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
@@ -59,7 +65,7 @@ class AutoSearch(Search):
         self._failed: list[Candidate] = []
 
     def known_tasks(self) -> Wave:
-        return []
+        return []  # the rounds are generated as the search goes
 
     def max_fits(self) -> int:
         return limits.AUTO_OPTIONS * len(self.plan.folds.outer)
