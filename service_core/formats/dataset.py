@@ -38,6 +38,7 @@ class Dataset:
     as_sent: AsSent | None  # loaded only for a test dataset; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
+        """Return a column's original text if typing changed or lost some of it, and otherwise its typed values."""
         return self.written[name] if name in self.written else self.table[name]
 
 
@@ -82,7 +83,10 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
 
 
 def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventions) -> bool:
-    """Whether to keep a column's text. Varied decimals are surely measurements, and are most of a large file."""
+    """Whether to keep a number or date column's original text, in case a pipeline later reads it as labels.
+
+    Varied decimals are surely measurements, and are most of a large file, so their text is not kept.
+    """
     if column.has_levels:
         return False
     is_varied = len(np.unique(column.present()[:_VARIED_ROWS])) > 0.9 * _VARIED_ROWS

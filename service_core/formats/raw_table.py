@@ -1,4 +1,4 @@
-"""The result that the readers of all formats share."""
+"""`RawTable`, the result that the readers of all formats share: named columns whose types are not yet inferred."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace

@@ -1,8 +1,8 @@
 """The interface that every step shares.
 
-A `Rule` is what the user writes in the spec. Its `fit` returns a `Learned`, which holds the fitted parameters and
-transforms rows. Rules declare their capabilities as properties, so the fit loop and the checks never test a rule's
-name.
+A `Rule` is what the user writes in the spec, like an unfitted transformer. Its `fit` returns a `Learned`, which holds
+the fitted parameters and transforms rows. Rules declare their capabilities as properties, so the fit loop and the
+checks never test a rule's name.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Context:
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
     list_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
-    scaled: bool = True
+    scaled: bool = True  # whether the scaler is on; date parts are then scaled too
     units: Array | None = None  # by source row: its group or its time, if the split goes by either
     units_are_times: bool = False
     notices: list[Notice] = field(default_factory=list)
@@ -49,6 +49,7 @@ class Context:
             self.notices.append(notice(code, message.replace("{columns}", listed(names)), names, severity))
 
     def taken_names(self, table: Table) -> set[str]:
+        """Return the names that a new output column must not use."""
         return {*table.columns, *self.reserved}
 
 
@@ -186,7 +187,7 @@ class Rule(Method):
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
     cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
     covers_made_columns: ClassVar[bool] = False  # whether a name also stands for the columns that were made from it
-    covers_target: ClassVar[bool] = False  # and no feature
+    covers_target: ClassVar[bool] = False  # whether it applies to the target, and to no feature
     runs_in_chain: ClassVar[bool] = False  # whether each rule gets what the one before it left or made
     imputes: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
@@ -199,7 +200,7 @@ class Rule(Method):
     def alternatives(
         cls, rules: Sequence["Rule"], rows: Table, *, for_linear_model: bool
     ) -> Iterator[tuple[str, "Rule"]]:
-        """Yield rules that are worth trying in place of a step's `rules`, each after the advice to use it."""
+        """Yield (advice in words, rule) for each rule that is worth trying in place of a step's `rules`."""
         yield from ()
 
     def suits(self, column: Column) -> bool:
@@ -226,7 +227,10 @@ class Rule(Method):
 
     @property
     def splits_lists(self) -> bool:
-        """Whether the columns that it names hold lists. Those are features however varied, and a blank is no list."""
+        """Whether the columns that it names hold lists, such as `email; phone`.
+
+        Such a column is a feature even if most cells are distinct, and a blank in it means that no item applies.
+        """
         return False
 
     @property

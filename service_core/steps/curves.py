@@ -35,13 +35,13 @@ class Curve(Document):
     """For `quantile`, whether the ranks are converted to normal scores."""
 
 
-def _power_of(method: str, power: float, values: Array) -> Array:
+def _power_transform(method: str, power: float, values: Array) -> Array:
     if method == "box_cox":
         return np.asarray(scipy.special.boxcox(values, power))
     return np.asarray(np.sign(values) * scipy.special.boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
 
 
-def _root_of(method: str, power: float, values: Array) -> Array:
+def _inverse_power_transform(method: str, power: float, values: Array) -> Array:
     if method == "box_cox":
         return np.asarray(scipy.special.inv_boxcox(values, power))
     return np.asarray(np.sign(values) * scipy.special.inv_boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
@@ -69,24 +69,26 @@ class _Tangent(NamedTuple):
     def of(cls, method: str, curve: Curve) -> "_Tangent":
         x = np.float64(curve.straight_from)
         slope = _derivative(method, curve.power, x)
-        return cls(x, float(_power_of(method, curve.power, np.array(x))), slope, 1 if curve.power > 1 else -1)
+        return cls(x, float(_power_transform(method, curve.power, np.array(x))), slope, 1 if curve.power > 1 else -1)
 
 
-def _along_power(method: str, curve: Curve, values: Array) -> Array:
+def _power_with_tangent(method: str, curve: Curve, values: Array) -> Array:
     if curve.straight_from is None:
-        return _power_of(method, curve.power, values)
+        return _power_transform(method, curve.power, values)
     tangent = _Tangent.of(method, curve)
     is_past = (values - tangent.x) * tangent.side > 0
-    curved = _power_of(method, curve.power, np.where(is_past, tangent.x, values))
+    curved = _power_transform(method, curve.power, np.where(is_past, tangent.x, values))
     return np.where(is_past, tangent.y + tangent.slope * (values - tangent.x), curved)
 
 
-def _back_along_power(method: str, curve: Curve, values: Array) -> Array:
+def _inverse_power_with_tangent(method: str, curve: Curve, values: Array) -> Array:
     if curve.straight_from is None:
-        return _root_of(method, curve.power, values)
+        return _inverse_power_transform(method, curve.power, values)
     tangent = _Tangent.of(method, curve)
     is_past = (values - tangent.y) * tangent.side > 0
-    return np.where(is_past, tangent.x + (values - tangent.y) / tangent.slope, _root_of(method, curve.power, values))
+    return np.where(
+        is_past, tangent.x + (values - tangent.y) / tangent.slope, _inverse_power_transform(method, curve.power, values)
+    )
 
 
 def forward(method: str, curve: Curve, values: Array) -> Array:
@@ -97,7 +99,7 @@ def forward(method: str, curve: Curve, values: Array) -> Array:
         return np.asarray(np.log(values))
     if method == "exponent":
         return np.asarray(curve.factor * values**curve.power)
-    return _ranks(curve, values) if method == "quantile" else _along_power(method, curve, values)
+    return _ranks(curve, values) if method == "quantile" else _power_with_tangent(method, curve, values)
 
 
 def _ranks(curve: Curve, values: Array) -> Array:
@@ -117,7 +119,7 @@ def backward(method: str, curve: Curve, values: Array) -> Array:
     elif method == "exponent":
         result = np.sign(values / curve.factor) * abs(values / curve.factor) ** (1 / curve.power)
     elif method in ("box_cox", "yeo_johnson"):
-        result = _back_along_power(method, curve, values)
+        result = _inverse_power_with_tangent(method, curve, values)
     else:
         ranks = scipy.special.ndtr(values) if curve.normal else values
         result = np.interp(ranks, np.linspace(0, 1, len(curve.quantiles)), curve.quantiles)
@@ -140,6 +142,7 @@ def likeliest_curve(method: str, values: Array) -> Curve:
 
 
 def _bounded_curve(method: str, values: Array) -> Curve:
+    """Fit λ, and make the curve continue as a straight line beyond the training range on its steep side."""
     power = _likeliest_power(method, values)
     return Curve(power=power, straight_from=values.max() if power > 1 else values.min())
 

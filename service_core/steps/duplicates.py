@@ -1,4 +1,7 @@
-"""The `duplicates` step. A copy of a row on each side of a split makes any model's scores optimistic."""
+"""The `duplicates` step. A copy of a row on each side of a split makes any model's scores optimistic.
+
+Throughout, the array `first` gives for each row the position of the first row that it duplicates, or its own.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -19,6 +22,8 @@ from service_core.table import Array, Column, Table
 _FEW_ROWS = 20
 # A smaller share of copies cannot move a score much, and is not worth changing the folds for.
 _GROUPED_SHARE = 0.01
+# If this share of the distinct rows differ from another in only one column, equal rows are expected by chance.
+_NEARLY_EQUAL_SHARE = 0.1
 _DROPPED = "A job drops the copies."
 _OUTCOMES = {
     "auto": _DROPPED,
@@ -73,7 +78,7 @@ class Duplicates(Document):
     def run(self, table: Table, declared_ids: Sequence[str]) -> Deduplicated:
         """Find the duplicates and apply the action. `declared_ids` are the columns that the spec calls identifiers."""
         if self.action == "auto" and not self.key:
-            return _by_evidence(table, declared_ids)
+            return _apply_auto_action(table, declared_ids)
         action = "group" if self.groups_by_key else self.action
         summary = None
         if self.key and self.similarity:
@@ -116,7 +121,7 @@ def _near_duplicate_notices(table: Table, first: Array, found: NearDuplicates, a
     return [*conflicts, notice("duplicate_rows", message, found.key)]
 
 
-def _by_evidence(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
+def _apply_auto_action(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
     """Apply the `auto` action. Two equal rows can both be real, so only a shared identifier proves a copy."""
     first = first_copies(list(table.columns.values()))
     distinct = table.take(first == np.arange(len(table)))
@@ -147,7 +152,7 @@ def _is_code(name: str, column: Column) -> bool:
 
 
 def _is_key(distinct: Column, n_rows: int) -> bool:
-    """Whether an id identifies one row. A subject's or a product's id covers several rows, which may be equal."""
+    """Whether an id, given for the distinct rows, identifies one row. A subject's or a product's id covers several."""
     return distinct_share(distinct) >= 0.9 and 2 * len(distinct.values) >= n_rows
 
 
@@ -190,7 +195,7 @@ def repeats_are_ordinary(distinct: Table) -> bool:
     for own in hashes:
         _, groups, sizes = np.unique(whole - own, return_inverse=True, return_counts=True)
         has_neighbour |= sizes[groups] > 1
-        if has_neighbour.mean() >= 0.1:
+        if has_neighbour.mean() >= _NEARLY_EQUAL_SHARE:
             return True
     return False
 

@@ -239,7 +239,7 @@ class ExpectRule(Method):
         return np.asarray(~(np.isin(column.values, allowed) | column.missing()))
 
     def _repeats(self, rows: CheckedRows) -> Array:
-        """The first row with a key passes, and every later row with that key fails."""
+        """Return a mask of the rows whose key has already occurred in an earlier row."""
         if len(rows.table) < 2:
             return np.zeros(len(rows.table), dtype=bool)
         key, is_known = self.key_of(rows)
@@ -282,7 +282,7 @@ class ExpectRule(Method):
 
 
 def _full_matches(pattern: str, texts: tuple[str, ...]) -> Array:
-    """RE2 takes linear time, whatever the pattern."""
+    """Return a mask of the texts that the pattern matches in full. RE2 takes linear time, whatever the pattern."""
     found = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{pattern})$")
     return np.asarray(found.to_numpy(zero_copy_only=False))
 

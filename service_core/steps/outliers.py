@@ -15,6 +15,7 @@ from service_core.table import Array, Column, Table, claim_name
 
 Action = Literal["clip", "missing", "flag", "drop_rows"]
 FENCE_METHODS = ("zscore", "iqr", "mad")
+_MEAN_DEVIATION_TO_SD = 1.2533  # sqrt(pi / 2), for normal data
 
 
 class Fences(Document):
@@ -209,6 +210,7 @@ class OutlierRule(Rule):
         return Fenced(step="outliers", method=self.method, action=self.action, columns=columns)
 
     def _judge_rows(self, train: Table, names: list[str], context: Context) -> RowsJudged:
+        """Fit a multivariate method, and return the training rows that it finds to be outliers."""
         if len(train) < max(10, self.n_clusters or 0, self.min_samples or 0):
             detail = f"'{self.method}' cannot judge as few as {len(train)} training rows. Use `iqr` or `mad`."
             raise Problem("too_few_rows", detail, pointer="/spec/outliers")
@@ -245,5 +247,5 @@ def fences(ordered: Array, method: str, width: float) -> tuple[float, float]:
         center = quantile(ordered, 0.5)
         deviations = np.sort(abs(ordered - center))
         # If over half of the values are equal the MAD is 0; the mean deviation, scaled likewise, stands in.
-        spread = MAD_TO_SD * quantile(deviations, 0.5) or 1.2533 * float(deviations.mean())
+        spread = MAD_TO_SD * quantile(deviations, 0.5) or _MEAN_DEVIATION_TO_SD * float(deviations.mean())
     return center - width * spread, center + width * spread

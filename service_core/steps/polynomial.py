@@ -74,7 +74,7 @@ class PolynomialRule(Rule):
     """`spline`: how many training quantiles the pieces join at, the extremes included (5)."""
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
-        # Least squares does not mind where columns are centred. A penalty does.
+        # An unpenalised least-squares fit is invariant to the centring of its columns. A penalised one is not.
         return not is_penalised and self.method == "polynomial"
 
     def added_width(self, rows: Table, names: list[str]) -> int:

@@ -69,7 +69,7 @@ class ScalerRule(Rule):
         return False
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
-        # Least squares does not mind how columns are scaled. A penalty does.
+        # An unpenalised least-squares fit is invariant to the scaling of its columns. A penalised one is not.
         return not is_penalised
 
     @property

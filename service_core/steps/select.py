@@ -166,6 +166,8 @@ class SelectRule(Rule):
         return Selected(step="select", method=self.method, columns=columns)
 
     def _uncorrelated(self, matrix: Array) -> tuple[Array, Array]:
+        """Go through the columns in order. Return each one's largest correlation with a kept column, and a keep
+        mask."""
         width = matrix.shape[1]
         what = "The number of columns for `correlation`"
         require_at_most(width, _MOST_CORRELATED_COLUMNS, what, "Put a `k_best` rule before it.", "/spec/select")

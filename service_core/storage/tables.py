@@ -1,4 +1,8 @@
-"""Tables and datasets in the file store, as Parquet."""
+"""Tables and datasets in the file store, as Parquet.
+
+A dataset has up to three files: its typed rows, `written` (the original text of the columns that typing changed), and
+`as_sent` (the original text of other number and date columns, with the reading options).
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +64,7 @@ def load_rows(files: Files, key: str, positions: Array) -> Table:
 
 
 def load_index(files: Files, key: str) -> Array:
+    """Return only a stored table's index: the position of each row in the source file."""
     with files.open(key) as source:
         file = pq.ParquetFile(source)
         index: Array = file.reader.read_all(column_indices=[0]).column(0).fill_null(SYNTHETIC_ROW).to_numpy()

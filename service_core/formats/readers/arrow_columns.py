@@ -66,6 +66,7 @@ def _is_string(kind: pa.DataType) -> bool:
 
 
 def _declared(name: str, array: pa.ChunkedArray, table_has_numbers: bool) -> ColumnSchema | None:
+    """Return the column type that the Arrow type implies, or None if it is to be inferred from the cells."""
     kind = array.type
     if pa.types.is_boolean(kind):
         return boolean_schema(name)

@@ -1,7 +1,8 @@
-"""Rows at either end of a table that are not data: units, questions, facts about the series, and notes.
+"""Rows at either end of a table that are not data: units, survey questions, metadata and notes.
 
-Such a row is skipped only if an empty line or a horizontal rule sets it apart and it lacks the table's shape, or if
-none of its number and date cells fit their columns. One bad cell never removes a row.
+Rows are compared with the table's shape: the width and the column types that most rows share. A cell "fits" if it has
+its column's type. A row is skipped only if an empty line or a horizontal rule sets it apart and it lacks that shape, or
+if none of its number and date cells fit their columns. One bad cell never removes a row.
 """
 
 import re
@@ -129,6 +130,7 @@ def _rows_set_apart(grid: Grid) -> set[int]:
 
 
 def _lacks_shape(row: Row, shape: Shape) -> bool:
+    """Whether a row is unlike the data rows: it has no key, is labelled as a summary, or does not fit the columns."""
     good, bad = shape.fit(row)
     keys = shape.key_columns or [position for position in shape.never_blank if position == 0]
     has_no_key = bool(keys) and all(kind_of(row.cell(position)) == "missing" for position in keys)
@@ -136,7 +138,7 @@ def _lacks_shape(row: Row, shape: Shape) -> bool:
         return True
     if row.filled >= shape.filled and (not bad or (bad == 1 and good > 0)):
         return False
-    return not shape.holds(row)
+    return not shape.matches(row)
 
 
 def _is_stray_text(row: Row, shape: Shape) -> bool:
@@ -146,6 +148,7 @@ def _is_stray_text(row: Row, shape: Shape) -> bool:
 
 
 def _reads_like_note(row: Row, shape: Shape) -> bool:
+    """Whether a nearly empty row starts like a footnote, as `Source: ...` does, or has prose in the wrong place."""
     first = row.cell(0) or row.cell(1)
     if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.fit(row).good:
         return False

@@ -1,4 +1,8 @@
-"""Finding the header among a file's first rows."""
+"""Finding the header among a file's first rows, which are called its head.
+
+Rows are compared with the table's shape: the width and the column types that most rows share. A header is typically a
+row that has words above the number and date columns.
+"""
 
 import re
 from collections import Counter
@@ -85,6 +89,7 @@ def _under(header: Row, rows: list[Row], shape: Shape) -> Start:
 
 
 def _search(rows: list[Row], options: ReadOptions, expected: Collection[str]) -> Start:
+    """Find the header by the expected names, or else by its looks. Without one, start at the first full row."""
     shape = Shape.of(rows)
     position = find_expected_names(rows, expected)
     was_trained_without = bool(expected) and all(re.fullmatch("column_[0-9]+", name) for name in expected)
@@ -126,7 +131,7 @@ def _first_full_row(rows: list[Row], shape: Shape) -> int:
         is_full = row.filled >= min(shape.filled, rows[position + 1].filled) and row.filled > min(1, shape.filled - 1)
         is_comment = row.is_comment and len(row.cells) != shape.width
         is_index_header = not row.cell(0) and row.filled == shape.filled - 1
-        if is_index_header or (not shape.is_sparse(row) and ((is_full and not is_comment) or shape.holds(row))):
+        if is_index_header or (not shape.is_sparse(row) and ((is_full and not is_comment) or shape.matches(row))):
             return position
     return len(rows) - 1 if len(rows) > 1 and rows[-1].filled > max(row.filled for row in rows[:-1]) else 0
 
@@ -143,7 +148,7 @@ def _header_candidates(rows: list[Row], shape: Shape) -> list[int]:
             if not candidates and n_data_rows > 1 and not is_apart and not is_narrow:
                 break  # an odd row among the data
             candidates.append(position)
-        elif shape.holds(row):
+        elif shape.matches(row):
             n_data_rows += row.filled >= shape.filled
             if candidates or n_data_rows > (50 if is_narrow else 3):
                 break

@@ -75,7 +75,11 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
 
 
 def _row_numbers(head: list[Row], start: Start, grid: Grid) -> list[list[int]] | None:
-    """Describe how a spreadsheet numbers the rows. Unlike line numbers, that ignores line breaks inside cells."""
+    """Return the row numbers that a spreadsheet would show, as [position in the table, row number] pairs.
+
+    There is a pair for the first row and for each row after skipped lines, or None if that would be too many. Unlike
+    line numbers, row numbers ignore line breaks inside cells.
+    """
     first_number = start.first_line - sum(row.n_lines - 1 for row in head if row.line < start.first_line)
     skipped = np.sort(np.array([line for lines in grid.skipped.values() for line in lines], dtype=np.int64))
     jumps = np.union1d([0], grid.lines.searchsorted(skipped))
@@ -228,6 +232,7 @@ def _refuse_several_tables(
     *,
     is_new_rows: bool,
 ) -> None:
+    """Raise an error if the file holds more than one table, and list the options that select each."""
     top = start.header.line if start.header else start.first_line
     is_top_known = options.header or options.first_row or is_new_rows
     above = [] if is_top_known else list(sections.headers_above(head, start))

@@ -96,6 +96,7 @@ def table_from_json(value: Any, report: ReadReport) -> RawTable:
 
 
 def _columns(value: Any) -> tuple[list[str], list[Any], int]:
+    """Recognise the layout of parsed JSON, and return the column names, each column's values and the row count."""
     if isinstance(value, list):
         return _from_records(value)
     if not isinstance(value, dict):

@@ -53,6 +53,7 @@ def headers_below(grid: Grid, start: Start, comments: Mapping[int, str]) -> Iter
 
 
 def _starts_table(names: Row, below: list[Row], above: Shape, header: list[str]) -> bool:
+    """Whether `names` is a new table's header: it conflicts with the column types above, and has data below it."""
     good, bad = above.fit(names)
     # A legend explains the columns, one in each row.
     is_legend = below[0].cell(0) in filter(None, header)

@@ -1,6 +1,7 @@
 """The shape of a table: the width and the column types that most of its rows share.
 
-Titles, extra header rows and notes are recognised as the rows around the table that lack this shape.
+Titles, extra header rows and notes are recognised as the rows around the table that lack this shape. Here a "value" is
+a cell that is a number or a date, and a "word" is any other cell that is not missing.
 """
 
 import re
@@ -19,12 +20,15 @@ CellKind = Literal["missing", "number", "date", "word"]
 _MOST_COLUMNS = 200
 _SAMPLED_ROWS = 40
 _FEWEST_ROWS_FOR_LEVELS = 8
+_LOW_CARDINALITY_SHARE = 0.6  # of the rows, whose cell in the column must be a repeated one
 _MOST_QUESTION_ROWS = 4  # survey tools write names, questions and keys above the first answer
 _MOST_TRAILING_TOTALS = 3
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class Row(NamedTuple):
+    """One row of a file, as text cells."""
+
     line: int  # where the row starts, from 1
     cells: list[str]
     n_lines: int = 1  # more than 1 if a quoted cell holds line breaks
@@ -83,7 +87,11 @@ def is_value(cell: str) -> bool:
 
 
 class Fit(NamedTuple):
-    """How many of a row's cells fit their columns, and how many do not. Missing values and free text are neither."""
+    """How many of a row's cells agree with their columns (`good`), and how many conflict with them (`bad`).
+
+    A cell agrees if it is a number in a number column, a date in a date column, or a recurring label in a
+    low-cardinality column. Missing values and cells in free-text columns count as neither.
+    """
 
     good: int
     bad: int
@@ -91,12 +99,14 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
+    """What a typical data row looks like, inferred from the first rows of a file."""
+
     width: int
     filled: int  # how many cells a typical row fills
     n_rows: int  # how many rows the shape was inferred from
     kinds: dict[int, CellKind]  # by position, for the columns that hold numbers or dates
     counts: dict[int, Counter[str]]  # by position, how often each cell occurs in its column
-    never_blank: frozenset[int]
+    never_blank: frozenset[int]  # the positions of the columns that every sampled data row fills
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Shape":
@@ -129,14 +139,16 @@ class Shape:
         return [position for position in sorted(self.never_blank) if self.kinds.get(position) != "number"]
 
     def is_low_cardinality(self, position: int) -> bool:
+        """Whether a column looks categorical: most of its cells occur more than once."""
         repeated = sum(count for cell, count in self.counts[position].items() if count > 1 and cell)
-        return self.n_rows >= _FEWEST_ROWS_FOR_LEVELS and repeated >= 0.6 * self.n_rows
+        return self.n_rows >= _FEWEST_ROWS_FOR_LEVELS and repeated >= _LOW_CARDINALITY_SHARE * self.n_rows
 
     def recurs(self, row: Row, position: int) -> bool:
         """Whether other rows have the same cell in this column."""
         return position in self.counts and self.counts[position][row.cell(position)] > 1
 
     def fit(self, row: Row) -> Fit:
+        """Count the cells of a row that agree with their columns, and those that conflict with them."""
         good = bad = 0
         for position in self.counts:
             kind = kind_of(row.cell(position))
@@ -156,8 +168,11 @@ class Shape:
         """Whether a row fills at most half as many cells as a typical one."""
         return row.filled <= self.filled / 2
 
-    def holds(self, row: Row) -> bool:
-        """Whether a row has the table's shape: most of its cells fit their columns."""
+    def matches(self, row: Row) -> bool:
+        """Whether a row looks like a data row: more of its cells agree with their columns than conflict with them.
+
+        In a table without numbers or dates, a row that is as full as a typical one and has no conflict matches too.
+        """
         if len(row.cells) < self.width and self.is_sparse(row):
             return False
         good, bad = self.fit(row)
@@ -165,7 +180,11 @@ class Shape:
 
 
 def _body(rows: Sequence[Row]) -> list[Row]:
-    """Select the rows that are about as full as those that hold most of the cells. Titles and notes are emptier."""
+    """Select the rows that are probably the table, leaving out titles and notes, which fill few cells.
+
+    A row is kept if it fills over half as many cells as the typical row. The typical count is a median in which each
+    row is weighted by its count squared, so that many short lines of notes cannot outvote a few wide rows.
+    """
     fills = [row.filled for row in rows]
     half = sum(filled**2 for filled in fills) / 2
     total = 0

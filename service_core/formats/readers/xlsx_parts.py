@@ -44,6 +44,7 @@ def check_size(data: bytes, most_bytes: int) -> None:
 
 
 def _check_spread(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+    """Refuse a sheet whose filled cells span a range far larger than its size in bytes explains."""
     most_cells = _FREE_CELLS + entry.file_size
     with archive.open(entry) as sheet:
         start = sheet.read(4096)

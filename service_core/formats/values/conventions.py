@@ -10,7 +10,10 @@ from service_core.formats.values.numbers import Decimal, decimal_shown, read_qua
 
 @dataclass(frozen=True)
 class FileConventions:
-    """The decimal marks that a file's columns prove, for the columns that prove none themselves."""
+    """The evidence about a file's decimal mark, for the columns whose own cells are ambiguous.
+
+    A cell "proves" a mark if it can be read in only one way: 1.5 proves the point, while 1.500 proves nothing.
+    """
 
     options: ReadOptions
     shown: Mapping[str, Decimal | None] = field(default_factory=dict)  # the mark that each column proves

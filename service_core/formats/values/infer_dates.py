@@ -16,7 +16,8 @@ from service_core.labels import words_in_name
 from service_core.problems import notice, quoted
 from service_core.table import Array, Column
 
-_SPREADSHEET_FIRST_YEAR = 1930
+_SPREADSHEET_FIRST_YEAR = 1930  # spreadsheets read two-digit years as 1930 to 2029
+_LIKELY_SERIALS = (20_000, 60_000)  # a spreadsheet's day numbers from 1954 to 2064
 _START_OF_2000 = dates.read_date("2000-01-01")
 _START_OF_2030 = dates.read_date("2030-01-01")
 _SEASON = re.compile(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
@@ -70,6 +71,7 @@ def month_language(cells: Cells) -> str | None:
 
 
 def _swapped_notices(text: Column, schema: ColumnSchema) -> list[Notice]:
+    """Warn if a spreadsheet seems to have exchanged day and month in some of the column's dates."""
     levels = [level.strip() for level in text.levels]
     repaired = dates.unswapped(levels) if schema.type == "datetime" and not schema.format else None
     if not repaired:
@@ -151,6 +153,7 @@ def _is_year_first(numeric: list[NumericDate]) -> bool | None:
 
 
 def _day_first(numeric: list[NumericDate]) -> bool | None:
+    """Whether the day comes before the month in these dates, or None if they do not settle it."""
     proven = dates.proven_day_orders(numeric)
     if proven:
         return proven.pop() if len(proven) == 1 else None
@@ -174,7 +177,7 @@ def number_date_format(name: str, values: Array) -> tuple[str, bool] | None:
     values = values[~np.isnan(values)]
     if not len(values):
         return None
-    if values.min() > 20_000 and values.max() < 60_000:
+    if values.min() > _LIKELY_SERIALS[0] and values.max() < _LIKELY_SERIALS[1]:
         return dates.SERIAL, not words.isdisjoint(_DATE_WORDS)
     if (values != np.rint(values)).any():
         return None

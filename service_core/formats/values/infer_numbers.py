@@ -99,6 +99,7 @@ def _with_units(text: Column, quantities: list[Quantity | None], schema: ColumnS
 def _unit_and_notation(
     suffixes: _Suffixes, text: Column, quantities: list[Quantity | None], schema: ColumnSchema
 ) -> dict[str, Any]:
+    """Decide whether the suffixes are a unit, multipliers or remarks, and return the schema fields that say so."""
     if schema.notation in ("h:mm", "m:ss"):
         return {"unit": _clock_unit(text, quantities, schema.notation, has_bare=suffixes.cells[""] > 0)}
     if _are_magnitudes(suffixes):
@@ -157,6 +158,7 @@ def _are_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) -> bool:
 
 
 def _main_unit(suffixes: _Suffixes) -> str | None:
+    """Choose the column's unit, normally its commonest suffix. Return None if that may be part of a label."""
     if not suffixes.units:
         return None
     unit = suffixes.units[0]
@@ -174,6 +176,7 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
 
 
 def _remarks(parsed: Parsed) -> list[str]:
+    """Return the commonest remarks, such as the `<` of `<0.5`, among the cells that could not be read."""
     unread = parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))
     remarks = Counter(found[0] for cell in unread if (found := split_remark(cell)))
     # In `5 (kg)` the brackets hold a unit, and the number alone would be wrong.
@@ -198,6 +201,7 @@ def _unit_notices(parsed: Parsed, schema: ColumnSchema, suffixes: _Suffixes) -> 
 
 
 def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
+    """Warn about a cell such as 1,200, whose mark could be a decimal or a thousands separator."""
     marked = (cell for cell in sample if _THREE_AFTER_MARK.search(cell))
     ambiguous = [(cell, q) for cell in marked if (q := read_quantity(cell)) and q.is_ambiguous]
     if not ambiguous:

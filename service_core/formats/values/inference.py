@@ -41,6 +41,7 @@ def infer_column(name: str, cells: Cells, conventions: FileConventions, declared
 
 
 def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConventions) -> Typed:
+    """Try the cells as dates or as numbers, whichever a sample suggests, and fall back to labels."""
     sample = [cell for cell in sample_text(cells) if cell not in schema.missing_values]
     distinct = set(sample)
     dated = {cell for cell in distinct if not cell.isdigit() and looks_like_date(cell)}
@@ -114,6 +115,7 @@ def _is_flag(column: Column) -> bool:
 
 
 def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
+    """Read the cells as labels: free `text` if they are prose or mostly distinct, and otherwise a `category`."""
     text = as_text(cells)
     counts = text.level_counts()
     is_filled = np.array([level.strip() not in MISSING_AMONG_NUMBERS for level in text.levels], dtype=bool)

@@ -42,6 +42,8 @@ _MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
 
 
 class Quantity(NamedTuple):
+    """The number and the unit in one cell. `1,500` has two values, one for each possible decimal mark."""
+
     with_point: float  # the value if the decimal mark is a point
     with_comma: float
     shows: Decimal | None  # the decimal mark that this cell proves

@@ -1,4 +1,8 @@
-"""Parsing cells into a typed column under a fixed schema. Uploads and new rows share this code."""
+"""Parsing cells into a typed column under a fixed schema. Uploads and new rows share this code.
+
+A remark is text beside a number, such as the `<` of `<0.5`. Cells with a remark, and cells that cannot be read, keep
+their text in a note column that goes with the typed one.
+"""
 
 import math
 import unicodedata
@@ -46,6 +50,8 @@ NOTED = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
 
 @dataclass(slots=True)
 class Parsed:
+    """A typed column, with the original text and how each distinct cell was read."""
+
     column: Column
     text: Column | None = None  # the cells as written, if the typed values alone do not preserve them
     readings: Array | None = None  # the Reading of each level of `text`
@@ -144,6 +150,7 @@ def parse_quantities(text: Column, quantities: Sequence[Quantity | None], schema
 def _special_reading(
     cell: str, quantity: Quantity | None, schema: ColumnSchema
 ) -> tuple[Quantity | None, Reading | None]:
+    """Read a number with a known remark or status flag, or true/false in a 0/1 column. Pass other cells through."""
     if schema.remarks and (remarked := split_remark(cell)) and remarked[0] in schema.remarks:
         return remarked[1], Reading.REMARKED
     if quantity and (quantity.unit in schema.remarks or _has_new_status_flag(cell, quantity, schema)):
@@ -161,6 +168,7 @@ def _has_new_status_flag(cell: str, quantity: Quantity, schema: ColumnSchema) ->
 
 
 def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSchema) -> tuple[Array, Array]:
+    """Convert values from `unit` to the column's unit, and update their readings. They become NaN if that fails."""
     if unit == "%" and schema.notation == "percent":
         converted: Array | None = values / 100
     elif unit == "h" and not schema.unit and schema.notation == "h:mm":

@@ -1,4 +1,8 @@
-"""A typed column, and the rule that tells values with some words among them from labels."""
+"""`Typed`, a parsed column with its schema, and the rule that decides whether a column holds values or labels.
+
+Values are numbers or dates, perhaps with a few words such as `unknown` among them. The schema lists those words as its
+`placeholders`, and the units that cannot be converted to the column's as its `foreign_units`.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial

@@ -1,4 +1,8 @@
-"""Which suffixes are units, and how one unit converts to another."""
+"""Which suffixes are units, and how one unit converts to another.
+
+A status flag is a suffix that is not a unit: a letter that statistics offices put after a number, such as `p` for
+provisional. A "side" is a suffix that gives the sign, such as N or S on a latitude, or CR or DR on an amount.
+"""
 
 import functools
 import re
@@ -12,7 +16,7 @@ from service_core.formats.values.numbers import CURRENCY, UNIT, normalise
 from service_core.formats.values.unit_spellings import CURRENCIES, FAMILIES, MAGNITUDES, NEGATIVE_SIDES
 from service_core.table import Array
 
-# As capitals these are marks, such as a German statement's S for debit and H for credit.
+# As capitals these are not seconds, hours and days: a German bank statement has S for debit and H for credit.
 _NO_TIMES = ("S", "H", "D")
 _STATUS_FLAG = re.compile(r"(?=.{1,3}$)b?c?d?e?f?i?m?n?p?r?s?u?z?|[A-FPRU]")
 
@@ -75,6 +79,7 @@ def is_same(unit: str, other: str) -> bool:
 
 
 def side_of(unit: str) -> str:
+    """Normalise a suffix for looking it up in `NEGATIVE_SIDES`."""
     return _spelling(unit).upper()
 
 

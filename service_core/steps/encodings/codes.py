@@ -101,6 +101,7 @@ class LevelCodes(Learned):
 
 
 def target_vectors(train: Table, context: Context) -> list[Array]:
+    """Return the targets to average: the target itself, or one 0/1 vector for each of three or more classes."""
     if context.n_classes > 2:
         return [(train.y == code).astype(float) for code in range(context.n_classes)]
     return [train.y.astype(float)]
@@ -120,6 +121,7 @@ def _shrunk_means(column: Column, target: Array) -> Array:
 
 
 def target_lookups(name: str, column: Column, targets: list[Array], taken: set[str]) -> dict[str, Lookup]:
+    """Fit target encoding for one column, and return each output column's level means by name."""
     seen = column.seen_levels()
     lookups = {}
     for code, target in enumerate(targets):

@@ -1,4 +1,7 @@
-"""Dates and times as points on circles, so that December lies next to January, and 23:00 next to 01:00."""
+"""Cyclic encoding: dates and times as sines and cosines, so that December lies next to January.
+
+A date also gets one linear column, which carries the trend.
+"""
 
 from typing import Literal
 
@@ -18,7 +21,7 @@ _WEEK = 7 * _DAY
 
 
 class Wave(Document):
-    """One output column."""
+    """One output column of cyclic encoding: a sine or a cosine of the input, or the linear trend of a date."""
 
     shape: Literal["sin", "cos", "line"]
     """The sine or the cosine of 2π × x, or x itself, where x is (value - start) / period."""
@@ -28,6 +31,7 @@ class Wave(Document):
     """The length of a cycle; for the line, the training range."""
 
     def of(self, values: Array) -> Array:
+        """Compute this output column from the input column's values."""
         if self.shape == "line":
             return (values - self.start) / self.period
         angles = 2 * np.pi * ((values - self.start) % self.period) / self.period
@@ -70,6 +74,11 @@ def period_of(name: str, context: Context) -> float | None:
 
 
 def cycles_for(name: str, column: Column, period: float | None, taken: set[str]) -> dict[str, Wave]:
+    """Return the output columns for one input column, by name.
+
+    A number gets a sine and a cosine with this `period`. A date gets a trend, and a sine and a cosine for the year, the
+    week and, if it has times of day, the day. `taken` holds the names that are in use.
+    """
     values = column.present()
     waves = {}
     if column.kind == "number":

@@ -1,4 +1,8 @@
-"""One-hot encoding of categories, and of the kinds of notes that stood among a column's numbers."""
+"""One-hot encoding of categories, and of note columns.
+
+A note column keeps the text that a number or date column could not hold, such as `<0.5` or `refused`. It is encoded by
+the kind of each note: `<` or `refused`.
+"""
 
 from collections.abc import Iterable
 from typing import Literal

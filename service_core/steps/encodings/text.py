@@ -89,13 +89,13 @@ def _hasher() -> Any:
 
 
 def _count(texts: tuple[str, ...]) -> Any:
-    """Count the n-grams of each text, and add an empty last row for the code -1 of a missing value."""
+    """Return 1 + log(count) for each text's n-grams, with an empty last row for the code -1 of a missing value."""
     counts = _hasher().transform([*(fold_label(text[:_MOST_CHARACTERS]) for text in texts), ""])
     counts.data = 1 + np.log(counts.data)
     return counts
 
 
-# Counting learns nothing, and is the slow part, so a job's folds share it. A service's small requests are not kept.
+# Counting is slow and fits nothing, so a job's folds can share the result. Small batches bypass this cache.
 _count_once = lru_cache(maxsize=8)(_count)
 
 
@@ -104,12 +104,14 @@ def _counts(texts: tuple[str, ...]) -> Any:
 
 
 def _weighted(counts: Any, idf: Array) -> Any:
+    """Multiply the counts by the inverse document frequencies, and scale each row to length 1."""
     vectors = counts @ scipy.sparse.diags(idf)
     lengths = np.sqrt(np.asarray(vectors.power(2).sum(axis=1)).ravel())
     return scipy.sparse.diags(1 / np.where(lengths > 0, lengths, 1)) @ vectors
 
 
 def topics_for(name: str, column: Column, n_components: int, seed: int, taken: set[str]) -> Topics:
+    """Fit TF-IDF and a truncated SVD on a sample of one text column. `taken` holds the names that are in use."""
     from sklearn.utils.extmath import randomized_svd
 
     counts = _counts(column.levels)[column.values[:: 1 + len(column.values) // _MOST_FITTED_TEXTS]]

@@ -31,6 +31,8 @@ class FormulaError(Exception):
 
 @dataclass(frozen=True)
 class Reference:
+    """A column's name in a formula. In every node, `place` is the character offset, for error messages."""
+
     place: int
     name: str
 

@@ -1,4 +1,7 @@
-"""From similar pairs to groups: connected components, with two guards against chaining different entities."""
+"""Pruning pairs of similar records (distinct keys) before their connected components become duplicate groups.
+
+A link is one such pair. Two guards drop the links that would chain different entities into one group.
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ _TIGHTENING_STEP = 0.05
 
 
 def without_vague_bridges(pairs: Pairs, vectors: Vectors) -> Pairs:
-    """Drop the links by which a vague record would join different entities.
+    """Drop the links by which a vague record, one with much less TF-IDF weight than its match, would join two entities.
 
     `Community Center` resembles both `Austin Community Center` and `Pilsen Community Center`. Groups are first formed
     from records that are about equally detailed. A vague group then joins only its best match, and none on a tie.

@@ -1,4 +1,8 @@
-"""Finding the rows of a table that describe the same thing in slightly different words."""
+"""Finding the rows of a table that describe the same thing in slightly different words.
+
+Rows with the same normalised key form one record. Two records are linked if the cosine similarity of their trigram
+TF-IDF vectors reaches a threshold, and each connected component of the links is a group of duplicates.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -26,6 +30,8 @@ class Matches(NamedTuple):
 
 
 class _Links(NamedTuple):
+    """The similarity threshold, the pairs of records that were compared, and those accepted as duplicates."""
+
     threshold: float
     candidates: Pairs  # every pair that was compared, most similar first
     accepted: Pairs
@@ -42,7 +48,9 @@ def find_near_duplicates(table: Table, key: list[str], similarity: float | Liter
     first[has_key] = first[has_key][_first_occurrences(group_of_record[records.of_row[has_key]])]
 
     sizes = np.bincount(first, minlength=1)
-    weakest = spanning_tree(links.accepted, len(records)) if len(records) else _NO_PAIRS
+    # The links that hold the groups together. The least similar of them are shown, for the user to judge the threshold.
+    tree = spanning_tree(links.accepted, len(records)) if len(records) else _NO_PAIRS
+    least_similar_first = tree.take(np.arange(len(tree.left))[::-1])
     summary = NearDuplicates(
         key=key,
         threshold=links.threshold,
@@ -50,7 +58,7 @@ def find_near_duplicates(table: Table, key: list[str], similarity: float | Liter
         groups=int((sizes > 1).sum()),
         grouped_rows=int(sizes[sizes > 1].sum()),
         largest_group=int(sizes.max()),
-        weakest_accepted=_shown(weakest.take(np.arange(len(weakest.left))[::-1]), table.only(key), records),
+        weakest_accepted=_shown(least_similar_first, table.only(key), records),
         strongest_rejected=_shown(_between_groups(links.candidates, group_of_record), table.only(key), records),
     )
     return Matches(first, summary)
@@ -72,6 +80,12 @@ def _count_characters(column: Column) -> int:
 
 
 def _link(records: Records, similarity: float | Literal["auto"]) -> _Links:
+    """Decide which pairs of records are duplicates.
+
+    Of the pairs above the threshold, `without_vague_bridges` drops those by which a short, generic record would join
+    two different entities. With `auto`, `without_long_chains` also splits groups whose members are not alike on
+    average.
+    """
     if len(records) < 2:
         return _Links(1.0 if similarity == "auto" else similarity, _NO_PAIRS, _NO_PAIRS)
     vectors = vectorise(records)

@@ -1,4 +1,4 @@
-"""Each record's most similar records, found without comparing all pairs."""
+"""Finding the nearest neighbours of each record (a distinct key, as a TF-IDF vector) without comparing all pairs."""
 
 from typing import Any, NamedTuple
 

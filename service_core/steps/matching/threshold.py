@@ -28,7 +28,12 @@ _FEW_LINKS = 3  # below _SURE_SIMILARITY, fewer links than this may be chance
 
 
 def choose_threshold(tree: Pairs, records: Records) -> float:
-    """Return the candidate threshold with the most links above it for each link close to it, or 1 if none qualifies."""
+    """Return the threshold that best separates the duplicates' mode from the other links, or 1 if there is no such
+    mode.
+
+    A candidate qualifies if the links above it form a second mode and look like typos. Its score is the number of links
+    above it, divided by one more than the number close to it.
+    """
     strong = tree.at_least(_CANDIDATES[0])
     edit_similarities = _edit_similarities(strong, records)
     ordered = np.sort(tree.similarity)

@@ -1,4 +1,7 @@
-"""Records as TF-IDF vectors of character trigrams. The cosine of two vectors is the similarity of the records."""
+"""Records, which are the distinct values of a table's key columns, as TF-IDF vectors of character trigrams.
+
+The cosine of two vectors is the similarity of the records.
+"""
 
 import re
 import unicodedata
