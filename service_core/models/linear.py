@@ -73,7 +73,7 @@ class _LinearModel(Model):
     is_linear = True
 
     fit_intercept: bool = True
-    """Whether to fit a intercept."""
+    """Whether to fit an intercept."""
 
     @property
     def cost(self) -> float:

@@ -144,7 +144,8 @@ def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) 
         plots["residuals"] = charts.residuals(sketches.actual, sketches.predicted, unit)
     if points := result.learning_curve:
         lines = {"validation": [point.validation for point in points], "training": [point.train for point in points]}
-        plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", loss)
+        curve_loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
+        plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", curve_loss)
     if curve := result.training_curve:
         epochs = range(1, len(curve.train) + 1)
         lines = {"validation": curve.validation, "training": curve.train}
