@@ -136,7 +136,7 @@ class TableWriter:
 
 
 class _JsonWriter(TableWriter):
-    """For new rows, whose positions are consecutive from 0."""
+    """Writes the JSON of a `TablePage`. It is for new rows, whose positions are consecutive from 0."""
 
     _n_rows = 0
 
@@ -189,7 +189,7 @@ class _ParquetWriter(TableWriter):
 
 
 class _WorkbookWriter(TableWriter):
-    """A column's format depends on all of its cells, so the blocks are collected. A sheet's size bounds them."""
+    """Collects the blocks and writes the xlsx file at the end, since a column's format depends on all its cells."""
 
     def __init__(self, file: IO[bytes], index: bool, extras: WorkbookExtras) -> None:
         super().__init__(file, index)

@@ -1,4 +1,4 @@
-"""Deciding which rule of a step applies to which columns."""
+"""Deciding which columns each rule applies to. A step, such as `impute`, is a list of rules with one method each."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -45,7 +45,7 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
 
 
 def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
-    """Return the columns of the table that a rule names, directly or as the source of a made column."""
+    """Return the columns of the table that a rule names, directly or as the source of a column that a step added."""
     if not rule.columns:
         return []
     if not rule.covers_made_columns:

@@ -1,4 +1,7 @@
-"""One file of new rows on its way to the fitted steps, block by block. A small file is a single block."""
+"""Preparing one file of new rows for the fitted steps: parsing, `clean` rules, formulas and expectations.
+
+A large file arrives in blocks, which are runs of consecutive rows. A small file is a single block.
+"""
 
 from typing import NamedTuple
 

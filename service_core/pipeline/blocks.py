@@ -100,11 +100,14 @@ def run_in_memory(operation: RowOperation[Remarks], raw: RawTable) -> Transforme
 
 
 def _small_enough(blocks: Iterator[RawTable], pipeline: FittedPipeline) -> Iterator[RawTable]:
+    """Split the blocks further where needed, so that none has too many cells once it is encoded."""
     for raw in blocks:
         yield from raw.split(max(1, _MAX_ENCODED_CELLS // max(pipeline.encoded_width, 1)))
 
 
 class _Pass(Generic[Result]):
+    """One read through a file: it prepares each block, runs the operation on it, and counts drift."""
+
     def __init__(self, operation: RowOperation[Result], choices: ReadingChoices) -> None:
         self.operation = operation
         self._choices = choices

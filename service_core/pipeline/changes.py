@@ -25,6 +25,8 @@ def changed_rows(before: Column, after: Column) -> Array:
     return changed
 
 
+# parsed: the same value from another spelling. converted: from another unit. noted: the text went to a note column.
+# changed: a rule replaced a value. filled: a missing value was imputed. removed: a whole row was dropped.
 ChangeKind = Literal["parsed", "converted", "noted", "changed", "filled", "removed"]
 
 
@@ -98,9 +100,9 @@ class ChangeLog:
         entries = sorted(_without_cells_of_removed_rows(entries), key=lambda entry: entry.kind == "parsed")
         entries = entries or [LogEntry("", "", "removed", np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
-        owners = np.repeat(np.arange(len(entries)), sizes)
+        entry_of_row = np.repeat(np.arange(len(entries)), sizes)
         columns = {
-            key: label_column(getattr(entry, key) for entry in entries).take(owners)
+            key: label_column(getattr(entry, key) for entry in entries).take(entry_of_row)
             for key in ("column", "step", "kind", "source")
         }
         for side in ("before", "after"):
@@ -110,6 +112,7 @@ class ChangeLog:
 
 
 def _shows_in_cleaned(entry: LogEntry, skipped: Sequence[Learned], booleans: Collection[str]) -> bool:
+    """Whether a change is visible at the `cleaned` stage, which comes before scaling and encoding."""
     if entry.step in SHAPING_STEPS or any(entry.rule is step for step in skipped):
         return False
     # A boolean column shows the level `missing` as null, which is what the file had.
@@ -169,7 +172,7 @@ def changes_in_cleaned(stored: Table) -> Table:
 
 @dataclass
 class RuleLog:
-    """Records the changes of one rule."""
+    """Records the changes of one rule. With `by_cell` it logs each cell, and otherwise only the columns' names."""
 
     log: ChangeLog
     tally: _Tally

@@ -141,7 +141,7 @@ def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[Sp
     if others := [name for name in names if name not in features.columns and name != context.target]:
         yield SpecError("columns", f"{listed(others)} is not a feature. List it in `features`, or give it that `role`.")
     unsuited = [name for name in names if name in features.columns and not rule.suits(features[name])]
-    # A chain runs on encoded columns, so it suits labels too.
+    # Chained rules (those of `select`) run after encoding, so they may name columns of labels too.
     if unsuited and not rule.is_off and not rule.runs_in_chain:
         yield SpecError("columns", _unsuited(rule.method, unsuited, features))
 

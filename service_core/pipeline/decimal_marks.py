@@ -38,7 +38,7 @@ class Range(NamedTuple):
 
 
 class Marked(NamedTuple):
-    """A column of one block, parsed under the block's own choice of format."""
+    """A column of one block (a run of rows), parsed with the format that this block chose, and the evidence for it."""
 
     choice: Choice
     parsed: Parsed
@@ -66,7 +66,7 @@ def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row
     usual = Marked.of(cells, schema, default.evidence)
     values = usual.parsed.column.values
     is_doubtful = trained is not None and _has_ambiguous_cell(cells, trained.misses_by(values, _SUSPICIOUS_FACTOR))
-    # Cells that were read at Arrow's speed have no text, and all agree with the mark.
+    # No text is kept if every cell was a plain number under the default mark, so none can prove the other mark.
     if usual.parsed.text is None and not is_doubtful:
         return usual
     shown = decimal_shown(map(read_quantity, as_text(cells).levels))

@@ -60,7 +60,7 @@ def _common_levels(known: InputColumn) -> list[str]:
 
 
 def _with_training_counts(known: InputColumn, new: Array) -> BinCounts | None:
-    """Return None if the column had no values in training."""
+    """Pair a column's new bin counts with those of training. Return None if it had no values in training."""
     if known.spread:
         return BinCounts(np.array(known.spread.counts), new)
     if known.levels is None or not (known.levels or known.unlisted):

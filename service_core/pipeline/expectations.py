@@ -64,7 +64,10 @@ class ExpectationTally:
         self._earlier_keys: defaultdict[int, SeenRows] = defaultdict(SeenRows)
 
     def _testable(self, rows: CheckedRows) -> Iterator[tuple[int, ExpectRule]]:
-        """New rows may lack the target. A rule about single cells then tests its other columns."""
+        """Yield the rules that can be tested on these rows, with their positions.
+
+        New rows may lack the target. A rule about single cells then tests its other columns.
+        """
         for position, rule in enumerate(self._rules):
             needs = all if rule.method in ("formula", "unique") else any
             if rule.method != "row_count" and needs(map(rows.table.columns.__contains__, rule.names)):

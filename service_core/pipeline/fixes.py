@@ -1,7 +1,7 @@
-"""Completing the `fix` of a job's warning, so that `spec | fix` runs and keeps the user's other settings.
+"""Completing the `fix` of a job's warning, which is a partial spec that would resolve the warning.
 
-A check proposes only its own change, such as one more `clean` rule. The spec key that holds it may already have
-settings, and other keys may depend on what it changes.
+`spec | fix` must run and keep the user's other settings. A check proposes only its own change, such as one more `clean`
+rule, but the spec key that holds it may already have settings, and other keys may depend on what it changes.
 """
 
 from collections.abc import Collection, Sequence

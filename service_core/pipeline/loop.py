@@ -145,13 +145,14 @@ class _StageFit(NamedTuple):
 
 
 def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log: ChangeLog | None) -> _StageFit:
+    """Fit the rules of these steps in order, each on the training rows as the one before it left them."""
     fitted = []
     defaults = []
     for step in steps:
         at_start = train.columns.keys()
         for rule, names in assign_columns(spec, step, train, context):
             if rule.runs_in_chain:
-                names = _still_there(rule, names, train, at_start)
+                names = _columns_for_chained_rule(rule, names, train, at_start)
             if names:
                 learned, train = _fit_rule(step, rule, names, train, context, log)
                 fitted.append(learned)
@@ -160,9 +161,11 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
     return _StageFit(fitted, defaults, train)
 
 
-def _still_there(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
-    """Return the columns for a rule in a chain: those of `names` that earlier rules kept, and their new columns if
-    the rule names none."""
+def _columns_for_chained_rule(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
+    """Return the columns for a rule that runs on the output of its step's earlier rules, as those of `select` do.
+
+    These are the columns of `names` that the earlier rules kept and, if the rule names none, those that they added.
+    """
     covered = set(names)
     return [name for name in train.columns if name in covered or (not rule.columns and name not in at_start)]
 
@@ -174,7 +177,7 @@ def _fit_rule(
         learned = rule.fit(train, names, context)
     except ValidationError as error:
         # The fitted parameters overflowed, and their validation refuses infinity.
-        raise too_large(_extreme(train, names)) from error
+        raise too_large(_overflowing_columns(train, names)) from error
     resampled = learned.resample(train, context)
     if len(resampled) < min(2, len(train)):
         detail = f"'{rule.method}' leaves {len(resampled)} of {len(train)} training rows. Clip or fill instead."
@@ -223,7 +226,8 @@ def check_cells(count: int, pointer: str) -> None:
     require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", fix, pointer)
 
 
-def _extreme(table: Table, names: Collection[str]) -> list[str]:
+def _overflowing_columns(table: Table, names: Collection[str]) -> list[str]:
+    """Return the number columns to blame for an overflow: those with huge values, or else all of `names`."""
     numbers = [name for name in table.names_of("number") if name in names]
     return [name for name in numbers if (abs(table[name].values) > 1e150).any()] or numbers
 

@@ -49,7 +49,7 @@ def _features_derived_from(name: str, spec: Spec, features: Table) -> list[str]:
 def _rules_by_step(spec: Spec, features: Table, context: Context) -> Iterator[tuple[str, Assignment]]:
     for step, assignments in assign_inputs(spec, features, context).items():
         yield from ((step, each) for each in assignments if not each.rule.runs_in_chain)
-        # A chain runs after encoding, so it also covers the labels that it does not suit as they come in.
+        # Chained rules (those of `select`) run after encoding, so they also cover inputs that start as labels.
         for rule in spec.rules(step):
             if rule.runs_in_chain and not rule.is_off:
                 yield step, Assignment(rule, rule.columns or list(features.columns))

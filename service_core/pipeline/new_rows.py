@@ -34,7 +34,10 @@ _BOOLEAN_LABELS = {"1": "true", "0": "false"}
 
 @dataclass(frozen=True)
 class Expected:
-    """The columns that new rows may have. Only those that are `required` or `checked` can cause a refusal."""
+    """The columns that new rows may have. Only those that are `required` or `checked` can cause a refusal.
+
+    A note column keeps the text that a number or date column could not hold, such as `<0.5` or `refused`.
+    """
 
     schemas: Sequence[ColumnSchema]
     required: Collection[str]
@@ -150,7 +153,11 @@ class RowReader:
     def _with_own_mark(
         self, cells: Cells, schema: ColumnSchema, shown: Decimal | None, files_mark: Decimal | None, first_row: int
     ) -> Marked:
-        """An option always wins. After it comes a mark that the column proves, and then one that others switched to."""
+        """Parse a block's number column with the decimal mark that has the best evidence.
+
+        An option always wins. Next comes the mark that the column's cells prove (`shown`), and then the one to which
+        other columns have switched since training (`files_mark`).
+        """
         proven = self._options.decimal or shown
         if (proven or files_mark) not in (None, schema.decimal):
             schema = schema.model_copy(update={"decimal": proven or files_mark})
@@ -197,7 +204,10 @@ def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
 
 
 def _day_order(schema: ColumnSchema, cells: Cells, options: ReadOptions) -> tuple[ColumnSchema, Evidence]:
-    """An option always wins, and a day order from training is kept. Without either, the cells may prove one."""
+    """Return the schema with which to read a date column, and the evidence for its order of day and month.
+
+    An option always wins, and an order from training is kept. Without either, the cells may prove one.
+    """
     if options.day_first is not None:
         return schema.model_copy(update={"day_first": options.day_first, "format": None}), Evidence.PROVEN
     if schema.day_first is None and not schema.format:

@@ -1,4 +1,7 @@
-"""The columns that each stage returns. A job's own rows and new rows both go through here, so they come out alike."""
+"""The columns returned at each stage: `cleaned` (original units and labels) and `model_ready` (encoded and scaled).
+
+A job's own rows and new rows both go through here, so they come out alike.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -156,8 +156,8 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     schemas |= {name: ColumnSchema.model_validate({"name": name, "type": derived[name].kind}) for name in spec.derive}
     expectations = _enforce_expectations(spec, CheckedRows(derived, as_read, is_training=True))
     notices += failure_notices(expectations)
-    with_target = _rows_with(spec.target, derived, "target", log, notices)
-    table = _rows_with(spec.split.time_column if spec.split else None, with_target, "split", log, notices)
+    with_target = _drop_rows_missing(spec.target, derived, "target", log, notices)
+    table = _drop_rows_missing(spec.split.time_column if spec.split else None, with_target, "split", log, notices)
     removed = Removed(
         duplicates=len(repaired) - len(unique.table),
         missing_target=len(unique.table) - len(with_target),
@@ -239,7 +239,7 @@ def _group_numbers(matched: Table, unique: Deduplicated) -> Array | None:
     return by_source_row(matched, np.unique(unique.first, return_inverse=True)[1].astype(np.int64))
 
 
-def _rows_with(name: str | None, table: Table, step: str, log: ChangeLog, notices: list[Notice]) -> Table:
+def _drop_rows_missing(name: str | None, table: Table, step: str, log: ChangeLog, notices: list[Notice]) -> Table:
     """Drop the rows in which the column `name` is missing. If `name` is None, keep all rows."""
     if name is None:
         return table
@@ -302,6 +302,7 @@ def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[s
 
 
 def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair]]:
+    """Fit and apply the `clean` rules in order. Return the table, and the fitted rules to replay on new rows."""
     repairs = []
     for rule, names in _clean_assignments(table, spec):
         repair = rule.fit(table, names)

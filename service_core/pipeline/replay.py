@@ -1,6 +1,7 @@
 """Repeating on new rows what a job did before its split: the `clean` rules, the formulas, and finding duplicates.
 
-New rows for a stored pipeline and a job's separate test dataset both come through `replay`. It never drops a row.
+New rows for a stored pipeline and a job's separate test dataset both come through `replay`, which never drops a row.
+`rows_that_a_job_keeps` drops some only to select the rows on which expectations are tested.
 """
 
 from collections.abc import Sequence

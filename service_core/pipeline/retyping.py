@@ -1,4 +1,7 @@
-"""Applying the spec's `columns`, which override the type, format, unit or missing values that the reader inferred."""
+"""Applying the spec's `columns`, which override the type, format, unit or missing values that the reader inferred.
+
+This also adds the note columns, `<name>_note`, which keep the text that a number or date column could not hold.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Giving each column its role (target, feature, id or unused), and describing the target."""
+"""Giving each column its role (target, feature, id or unused), and describing the target.
+
+A helper is a column that a rule reads but the model does not, such as the `by` of an imputation. A note column keeps
+the text that a number or date column could not hold, such as `<0.5`, and goes wherever that column goes.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -34,6 +38,7 @@ class Roles:
 
 
 def assign_roles(table: Table, spec: Spec) -> Roles:
+    """Choose the features and the ids, and record why each other column is left out."""
     features = []
     ids = []
     left_out: dict[str, list[str]] = {}
@@ -197,6 +202,7 @@ def _bad_target(name: str, detail: str) -> Problem:
 
 
 def _positive_class(target: Target, counts: Array, given: str | float | bool | None) -> int:
+    """Return the position of the positive class: the `given` one, or else 1, true or yes, or else the rarer one."""
     folded = [fold_value(label) for label in target.labels]
     if given is None:
         is_yes = [label in ("1", "yes") for label in folded]

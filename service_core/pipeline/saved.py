@@ -140,12 +140,12 @@ class FittedPipeline(Document):
         return [column for column in self.monitored if column.name in self._model_inputs]
 
     @cached_property
-    def _extrapolating_steps(self) -> list[Learned]:
+    def _clipping_steps(self) -> list[Learned]:
         steps = self.steps + (self.model.member_steps if self.model else [])
         return [step for step in steps if step.clips_to_training_range]
 
     @cached_property
-    def _list_steps(self) -> list[MultiLabel]:
+    def _multi_label_steps(self) -> list[MultiLabel]:
         steps = self.steps + (self.model.member_steps if self.model else [])
         return [step for step in steps if isinstance(step, MultiLabel)]
 
@@ -209,9 +209,9 @@ class FittedPipeline(Document):
     def unseen_value_warnings(self, aligned: Table) -> list[RowWarning]:
         """Warn about unseen levels, values outside the training range, and missing inputs."""
         # A column gets one warning about clipping, however many of a blend's members clip it.
-        clipped = {each.key: each for step in self._extrapolating_steps for each in step.clipping_warnings(aligned)}
+        clipped = {each.key: each for step in self._clipping_steps for each in step.clipping_warnings(aligned)}
         # A new combination of known items is ordinary, so a column of lists is checked item by item.
-        lists = {name: step for step in self._list_steps for name in step.encoded_columns()}
+        lists = {name: step for step in self._multi_label_steps for name in step.encoded_columns()}
         unseen = unseen_value_warnings([column for column in self.monitored if column.name not in lists], aligned)
         unseen += [warning for name, step in lists.items() for warning in step.unseen_warnings(name, aligned)]
         return [*unseen, *clipped.values(), *missing_input_warnings(self._sent_inputs, aligned)]

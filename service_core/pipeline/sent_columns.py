@@ -47,7 +47,7 @@ def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[
 
 
 def _as_sent(cells: Cells) -> Column:
-    """Typed values stay typed and text stays text, since guessing a type would depend on the rest of the batch."""
+    """Convert a column that the pipeline does not know. No type is inferred, since that would depend on the batch."""
     if isinstance(cells, Column) and not cells.has_levels:
         return cells
     text = as_text(cells)

@@ -28,6 +28,8 @@ from service_core.steps.derive import sources_of
 from service_core.steps.duplicates import first_copies, repeats_are_ordinary
 from service_core.table import Table, join_columns
 
+_SERIOUS_OVERLAP = 0.05  # the share of the test rows from which their presence in training is a serious warning
+
 
 def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
     """Return every row of the test dataset, prepared like the training rows, and the warnings about them.
@@ -96,7 +98,7 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, Ba
 
 
 def _with_unread_cells_as_text(new: NewRows) -> Table:
-    """A stored table has one type for each column, so an id column with an unreadable cell becomes text."""
+    """Restore the unreadable cells of id columns. Such a column becomes text, since a stored column has one type."""
     rows = new.read.with_unread_cells(new.rows)
     mixed = rows.only(rows.names_of("mixed")).columns
     return rows.updated({name: as_text(pa.chunked_array([column_to_arrow(cells)])) for name, cells in mixed.items()})
@@ -129,5 +131,5 @@ def _overlap(train: Table, test: Table) -> list[Notice]:
         else "They make the test scores optimistic."
     )
     message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
-    severity: Severity = "info" if by_chance else "serious" if len(rows) > 0.05 * len(test) else "warning"
+    severity: Severity = "info" if by_chance else "serious" if len(rows) > _SERIOUS_OVERLAP * len(test) else "warning"
     return [notice("train_test_overlap", message, (), severity)]

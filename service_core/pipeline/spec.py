@@ -106,7 +106,7 @@ class ColumnOptions(Document):
     """The unit to convert numbers to, such as `km` or `°C`. Cells without a unit are taken to be in it."""
 
 
-class _Keys(Document):
+class _NullMeansDefault(Document):
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, given: Any) -> Any:
@@ -117,7 +117,7 @@ class _Keys(Document):
         return {key: value for key, value in given.items() if value is not None or key not in defaulted}
 
 
-class _BeforeFitting(_Keys):
+class _BeforeFitting(_NullMeansDefault):
     target: ColumnName | None = None
     """The column to predict. Without one, the job only cleans the table and fits the steps."""
     task: Literal["regression", "classification"] | None = None
@@ -139,7 +139,7 @@ class _BeforeFitting(_Keys):
     """How rows are held out. Default: a 20% test part and 5 folds; without a target, no split."""
 
 
-class _FittedSteps(_Keys):
+class _FittedSteps(_NullMeansDefault):
     target_transform: TargetRule = TargetRule(method="none")
     """A transform of a regression target, such as its logarithm. Off by default."""
     outliers: OneOrMore[OutlierRule] = OutlierRule(method="none")

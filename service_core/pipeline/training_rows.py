@@ -63,8 +63,8 @@ class TrainingRows:
     @classmethod
     def _of_columns(cls, train: Table, columns: list[str]) -> "TrainingRows":
         hashes, first, counts = np.unique(hash_rows(train, columns), return_index=True, return_counts=True)
-        # The share of rows that have a twin estimates how often a new row will have one (Good, 1953). Two standard
-        # errors are added, in which twins count in pairs.
+        # The share of rows that equal another estimates how often a new row will (Good, 1953). Two standard errors
+        # are added, with the variance doubled because equal rows come in pairs.
         n_repeated = int(counts[counts > 1].sum())
         chance = (n_repeated + 2 * math.sqrt(2 * n_repeated)) / len(train)
         if chance > _RARE_CHANCE and not repeats_are_ordinary(train.only(columns).take(first)):

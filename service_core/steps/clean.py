@@ -1,4 +1,7 @@
-"""The `clean` rules: spellings, mappings, patterns, ranges and comparisons. They run before the split."""
+"""The `clean` rules: spellings, mappings, patterns, ranges and comparisons. They run before the split.
+
+`CleanRule` is what the user writes. Its `fit` returns a `Repair`, which is stored and applied to new rows too.
+"""
 
 import math
 import operator
@@ -34,6 +37,7 @@ class Repair(Learned):
         return None
 
     def checked_columns(self) -> list[str]:
+        """Return the columns that decide `rows_to_drop`."""
         raise NotImplementedError
 
     @property
@@ -225,8 +229,9 @@ class CleanRule(Method):
 
     method: Literal["none", "labels", "map", "replace", "range", "compare"]
     """`labels` gives variants in case, spacing and width their commonest spelling. Unless it names its
-    `columns`, it spares short labels such as AA and Aa, and columns with case inside words. `map` replaces whole
-    values, and `replace` the matches of a pattern. `range` and `compare` state what must be true."""
+    `columns`, it keeps differences of case where they may carry meaning: in short labels such as AA and Aa, and in
+    columns of mixed-case codes such as AaBb. `map` replaces whole values, and `replace` the matches of a pattern.
+    `range` and `compare` state what must be true."""
     columns: list[ColumnName] | None = optional(min_length=1)
     """The columns to cover. Default: the features that the method suits."""
     values: dict[str, str | None] = optional()
@@ -284,7 +289,10 @@ class CleanRule(Method):
 
     @property
     def blanks_by_comparison(self) -> bool:
-        """Whether one column's cells depend on another's, which new rows must then have too."""
+        """Whether this is a `compare` rule that makes both cells missing where the comparison fails.
+
+        Each column's cleaned values then depend on the other column, so new rows must have both.
+        """
         return self.method == "compare" and self.action == "missing"
 
     def suits(self, column: Column) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from service_core.steps.base import Context
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
-NEVER_HELD = -1
+NEVER_HELD = -1  # the fold of a synthetic (SMOTE) row, which is never held out
 
 
 def _units(train: Table, context: Context) -> Array:

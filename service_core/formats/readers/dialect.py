@@ -202,6 +202,7 @@ def _sample_rows(sample: bytes, dialect: Dialect) -> list[list[str]]:
 
 
 def _score(rows: list[list[str]]) -> float:
+    """Score a candidate delimiter by how many of the rows that it gives have the same number of fields, above one."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return 0

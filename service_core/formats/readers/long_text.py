@@ -160,7 +160,8 @@ class LongText:
 
     @cached_property
     def _totals(self) -> _Totals:
-        """Judge the ends of the file against a short table that has the same ends and the same sums."""
+        """Find the totals at the file's ends, using a short table that has the same end rows and the same column
+        sums."""
         pieces = []
         for grid, is_first, is_last in self._cleared_blocks():
             start = min(_END_ROWS, len(grid) // 2) if is_first else 0
