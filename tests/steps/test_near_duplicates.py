@@ -191,3 +191,18 @@ def test_the_report_shows_the_threshold_and_the_borderline_pairs():
         found.strongest_rejected[0].values[1][1],
     ):
         assert text is None or text in page
+
+
+def test_expectations_on_new_rows_skip_the_near_copies_that_the_job_would_merge():
+    rows = pd.DataFrame({"name": ["Birch and Sons", "Birch & Sons", "Cedar Cafe"], "account": [1, 1, 2]})
+    rule = {"key": ["name"], "similarity": 0.7, "action": "merge"}
+    job = run(rows, {"duplicates": rule, "expect": [{"method": "unique", "columns": ["account"]}]})
+    assert len(job.transform(rows)) == 3
+    with refusal("account"):
+        job.transform(rows.assign(account=1))
+
+
+def test_the_rows_of_a_separate_test_dataset_get_groups_of_their_own():
+    job = run(ROWS[:100], {"duplicates": {"key": KEY, "similarity": 0.7}}, test=ROWS[100:110])
+    train, test = (job.data(part, stage="cleaned").duplicate_group for part in ("train", "test"))
+    assert test.is_unique and set(test).isdisjoint(train)

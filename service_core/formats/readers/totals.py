@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
@@ -113,10 +114,12 @@ class _Search:
 
     @cached_property
     def numbers(self) -> Array:
-        return self._parse(0, len(self.grid))
+        columns = [_numbers(self.grid.columns[position], self.decimal) for position in self.summed]
+        return np.array(columns).reshape(len(columns), len(self.grid)).T
 
-    def _parse(self, start: int, n_rows: int) -> Array:
-        columns = [_numbers(self.grid.columns[p].slice(start, n_rows), self.decimal) for p in self.summed]
+    def _sizes(self, start: int, n_rows: int) -> Array:
+        """Read some rows' numbers roughly, which is enough to see that none of them can be a total."""
+        columns = [_rough_sizes(self.grid.columns[p].slice(start, n_rows), self.decimal) for p in self.summed]
         return np.array(columns).reshape(len(columns), n_rows).T
 
     def _find_labels(self) -> dict[int, str]:
@@ -284,14 +287,19 @@ class _Search:
 
     @cached_property
     def is_worth_parsing(self) -> bool:
-        """Whether the table is short, or has a first or last row that dwarfs its neighbours, as a total would."""
-        return self.is_short or bool(self.labels) or self.has_large_end()
+        """Whether some row is labelled, or is large enough to be a total."""
+        if self.labels or not self.is_short:
+            return bool(self.labels) or self.has_large_end()
+        sizes = self._sizes(0, len(self.grid))
+        # A total is half of its column's sum, or less if some parts are negative.
+        return bool((sizes.max(axis=0) > 0.1 * sizes.sum(axis=0)).any())
 
     def has_large_end(self) -> bool:
+        """Whether the first or the last row dwarfs its neighbours, as the total of a long table would."""
         if len(self.grid) < _NEIGHBOURS:
             return True
-        ends = self._parse(0, _NEIGHBOURS), self._parse(len(self.grid) - _NEIGHBOURS, _NEIGHBOURS)[::-1]
-        return any((abs(rows[0]) > 10 * np.nansum(abs(rows[1:]), axis=0) + 1).any() for rows in ends)
+        ends = self._sizes(0, _NEIGHBOURS), self._sizes(len(self.grid) - _NEIGHBOURS, _NEIGHBOURS)[::-1]
+        return any((rows[0] > 10 * rows[1:].sum(axis=0) + 1).any() for rows in ends)
 
     def doubt_about_end(self, position: int) -> str | None:
         """Say why a first or last row that was not proven to be a total may still be one."""
@@ -333,6 +341,15 @@ def _is_statistic(values: Array, parts: Array, share: float = 0.5) -> bool:
     values, parts = values[has_numbers], parts[:, has_numbers]
     statistics = (function(parts, axis=0) for function in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax))
     return any(np.isclose(values, each, rtol=5 * _ROUNDING, atol=0).mean() >= share for each in statistics)
+
+
+def _rough_sizes(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+    """Return absolute values, with 0 for a missing one. Units, currencies and decimals are cut off, not converted."""
+    values = plain_numbers(column, decimal)
+    if values is None:
+        whole_part = pc.replace_substring_regex(column, f"[{decimal}].*|[^0-9]", "")
+        values = pc.utf8_lpad(pc.utf8_slice_codeunits(whole_part, 0, 100), 1, "0").cast(pa.float64()).to_numpy()
+    return np.where(abs(values) < 1e300, abs(values), 0)
 
 
 def _numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
