@@ -332,6 +332,7 @@ def _is_number(text: str) -> bool:
 
 
 def _unambiguous_merges(column: Column) -> dict[str, str | None]:
+    """Map spelling variants to the commonest one, but keep apart those whose case may carry meaning, as AA and Aa."""
     return commonest_spellings(column, partial(spelling_key, keeps_case=case_has_meaning(column.levels)))
 
 

@@ -1,7 +1,10 @@
-"""Rows that sum other rows. Left among the data, one such row dominates every statistic and inflates scores.
+"""Finding and removing rows that sum other rows. Left among the data, one such row dominates every statistic.
 
-A row is a total only if it sums the other rows in every additive column beyond chance, or if it is labelled as a
-total and sums some rows. Matching a mean, a minimum or a maximum is never enough alone.
+A row is a total only if it sums the other rows in every additive column beyond chance, or if it is labelled as a total
+and sums some rows. Matching a mean, a minimum or a maximum is never enough alone.
+
+A row is "labelled" if it has a word such as Total or Mean. The "parts", or summands, are the rows that a total may sum.
+The grid holds the table's text cells, and the shape gives its column types.
 """
 
 import re
@@ -98,13 +101,13 @@ def _resolution(values: Array) -> float:
 
 
 class _Search:
-    """One table, with its number columns parsed on first use. Most long tables never need them."""
+    """The search for totals in one table. Its numbers are parsed on first use, since most long tables never need it."""
 
     def __init__(self, grid: Grid, shape: Shape) -> None:
         self.grid = grid
         self.shape = shape
         numeric = [p for p, kind in shape.kinds.items() if kind == "number" and p < len(grid.columns)]
-        self.summed = numeric[-_MOST_SUMMED_COLUMNS:]
+        self.summed = numeric[-_MOST_SUMMED_COLUMNS:]  # the positions of the columns whose sums are compared
         self.is_short = len(grid) <= _SHORT_TABLE_ROWS
         cells = (cell for p in self.summed for cell in islice(shape.counts[p], 20) if "," in cell)
         self.decimal = decimal_shown(map(read_quantity, cells)) or "."
@@ -189,9 +192,9 @@ class _Search:
                 if len(parts) == 1 and _equals_where_present(self.numbers[position], parts[0]):
                     copies_of_one_row.add(position)
         # The subtotal of a single row equals that row. That is believed only where other totals add up.
-        return self._whole_categories(found | copies_of_one_row) if found else found
+        return self._consistent_by_label(found | copies_of_one_row) if found else found
 
-    def _whole_categories(self, totals: set[int]) -> set[int]:
+    def _consistent_by_label(self, totals: set[int]) -> set[int]:
         """Where one label recurs, as Total does beside Male and Female, treat all of its rows alike."""
         by_label = defaultdict(set)
         for position, label in self.labels.items():
@@ -224,8 +227,13 @@ class _Search:
                 if column < len(self.grid.columns) and (self.shape.counts[column][group] or not self.is_short):
                     yield self.numbers[self.is_summand & rows_equal(self.grid.columns[column], group)]
 
-    def summary_block(self, positions: Sequence[int], totals: set[int]) -> set[int]:
-        """Judge the labelled rows at one end of the table together. `positions` run inwards from that end."""
+    def summary_rows_at_end(self, positions: Sequence[int], totals: set[int]) -> set[int]:
+        """Return the summary rows, such as Total and Average, at the top or the bottom of the table.
+
+        `positions` run inwards from that end, and `totals` are the rows already known to be totals. The unbroken run of
+        labelled rows and totals at that end is judged together: if the numbers prove one of them to be a summary, its
+        neighbours need less evidence.
+        """
         block = []
         for position in positions[:_NEIGHBOURS]:
             if position not in self.labels and position not in totals:
@@ -261,7 +269,10 @@ class _Search:
         return bool(is_other.any() and (n_covering >= fewest_columns or _equals_where_present(values, sums)))
 
     def unlabelled_total(self, is_summand: Array) -> tuple[int, bool] | None:
-        """Find a row that sums all the others whatever it is called, and say whether the evidence is enough."""
+        """Find a row that sums all the other rows in the mask, whatever it is called.
+
+        Return its position and whether the evidence is enough to remove it, or None if there is no such row.
+        """
         rows = np.flatnonzero(is_summand)
         if len(rows) < 3 or not self.is_worth_parsing:
             return None
@@ -353,6 +364,7 @@ def _rough_sizes(column: pa.ChunkedArray, decimal: Decimal) -> Array:
 
 
 def _numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+    """Parse a column of text as numbers, with NaN for the cells that cannot be read."""
     values = plain_numbers(column, decimal)
     if values is None:
         quantities = [quantity for cell in sample_text(column) if (quantity := read_quantity(cell))]
@@ -377,11 +389,12 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     downwards = range(len(grid))
     upwards = downwards[::-1]
     totals = search.labelled_totals()
-    doubts = {}
-    # A total that excludes labelled rows is tried first. The second try counts them as data, such as the brand Total.
-    is_left = np.ones(len(grid), dtype=bool)
-    is_left[list(totals)] = False
-    for is_summand in (search.is_summand, is_left) if search.labels else (is_left,):
+    doubts = {}  # by position, why a row that is kept may be a total
+    # Look for a total without a label: first as the sum of the unlabelled rows, then as the sum of all rows that are
+    # not known totals, since a labelled row may be data, such as the brand Total.
+    is_not_total = np.ones(len(grid), dtype=bool)
+    is_not_total[list(totals)] = False
+    for is_summand in (search.is_summand, is_not_total) if search.labels else (is_not_total,):
         if found := search.unlabelled_total(is_summand):
             position, is_sure = found
             if is_sure:
@@ -389,15 +402,21 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
             else:
                 doubts[position] = "equals the sum of the other rows in some columns, which may be chance"
             break
-    at_top = search.summary_block(downwards, totals)
-    at_bottom = search.summary_block(upwards, totals) | search.statistics_set_apart()
-    totals = at_top | at_bottom | (set() if only_ends else totals)
-    protected = ({0} | at_top if keep_first else set()) | ({len(grid) - 1} | at_bottom if keep_last else set())
+    at_top = search.summary_rows_at_end(downwards, totals)
+    at_bottom = search.summary_rows_at_end(upwards, totals) | search.statistics_set_apart()
+    at_ends = at_top | at_bottom
+    totals = at_ends if only_ends else totals | at_ends
+    # An end row that the user has named as data is never removed, and neither are the summary rows at that end.
+    protected: set[int] = set()
+    if keep_first:
+        protected |= {0, *at_top}
+    if keep_last:
+        protected |= {len(grid) - 1, *at_bottom}
     for position in (0, len(grid) - 1):
         if position not in totals and (reason := search.doubt_about_end(position)):
             doubts.setdefault(position, reason)
     notices = [_kept(grid, position, why) for position, why in doubts.items() if position not in totals | protected]
-    if len(totals) < len(grid):
+    if len(totals) < len(grid):  # never remove every row
         grid.skip(sorted(totals - protected), "totals")
     return notices
 
