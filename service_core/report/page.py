@@ -134,7 +134,6 @@ def _table_figures(sketches: Sketches) -> list[Figure]:
 
 def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:
     plots: dict[str, Plot | None] = dict.fromkeys(("folds", "calibration", "residuals", "learning", "training"))
-    loss = METRIC_NAMES["mse" if spec.task == "regression" else "brier"]
     if result.cv and any(score is not None for score in result.cv.scores[main_metrics(spec)[0]].folds):
         metric = main_metrics(spec)[0]
         plots["folds"] = charts.fold_scores(result.cv.scores[metric], METRIC_NAMES[metric])
@@ -144,8 +143,8 @@ def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) 
         plots["residuals"] = charts.residuals(sketches.actual, sketches.predicted, unit)
     if points := result.learning_curve:
         lines = {"validation": [point.validation for point in points], "training": [point.train for point in points]}
-        curve_loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
-        plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", curve_loss)
+        loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
+        plots["learning"] = charts.curves([point.rows for point in points], lines, "Training rows", loss)
     if curve := result.training_curve:
         epochs = range(1, len(curve.train) + 1)
         lines = {"validation": curve.validation, "training": curve.train}
