@@ -2,16 +2,16 @@
 
 import asyncio
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from foldwise_server.serving.pipeline_cache import LoadedPipeline, PipelineCache
 from foldwise_server.serving.text_cost import max_characters, pattern_steps
-from tests.support import ok
+from tests.support import eventually, ok
 
 
 def load_together(cache, keys, megabytes=1, failures=0):
@@ -63,7 +63,9 @@ def test_a_long_cell_and_a_costly_pattern_stay_out_of_the_api(api):
     spec = {"derive": {"e": "extract(t, '(" + "[ab]{0,1000}" * 8 + "z)')"}, "features": ["e", "x"]}
     job = api.run(pd.DataFrame({"t": ["az", "bz", "abz"] * 3, "x": range(9)}), spec)
     cell = "".join(f"{n * n:b}" for n in range(400)).translate(str.maketrans("01", "ab")) + "z"
-    process = psutil.Process(api.process.popen.pid)
-    before = process.cpu_times().user
-    ok(api.post(job["links"]["transform"], json=[{"t": cell, "x": 1}]))
-    assert process.cpu_times().user - before < 0.3
+    eventually(lambda: not api.process.children())
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(api.post, job["links"]["transform"], json=[{"t": cell, "x": 1}])
+        eventually(lambda: api.process.children() or answer.done())
+        assert not answer.done(), "no child process was started"
+    ok(answer.result())
