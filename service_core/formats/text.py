@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from email.message import Message
 from typing import NamedTuple
 
+import numpy as np
+
 from service_core.documents.datasets import ReadOptions
 from service_core.problems import Problem, quoted
 
@@ -54,7 +56,7 @@ class Utf8Converter:
                 f"Line {line} holds a NUL byte, so the file is damaged or is not {self._encoding} text."
             )
         if not is_last:
-            self._lines_before += text.count(b"\n")
+            self._lines_before += count_line_feeds(text)
         return text
 
     def _decoded(self, data: bytes, is_last: bool) -> str:
@@ -92,6 +94,11 @@ def line_chunks(parts: Iterator[bytes], encoding: str, part_bytes: int, min_firs
             carried += data
         part = following
     yield Chunk(carried + converter.convert(part + following), is_last=True)
+
+
+def count_line_feeds(data: bytes) -> int:
+    """Count with numpy, which is faster than `bytes.count` and lets other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, dtype=np.uint8) == ord("\n")))
 
 
 def _count_lines(data: bytes) -> int:

@@ -123,10 +123,10 @@ class RowReader:
         self, raw: RawTable, schemas: list[ColumnSchema], sources: dict[str, str]
     ) -> dict[str, CellsAsRead]:
         sent = {schema.name: raw.cells_as(sources[schema.name], schema) for schema in schemas}
-        number_texts = {
-            each.name: sent[each.name] for each in schemas if each.type == "number" and not _is_typed(sent[each.name])
-        }
-        shown = FileConventions.of(number_texts, self._options, None).shown
+        shown = self.choices.proven_marks()
+        undecided = [schema.name for schema in schemas if schema.type == "number" and schema.name not in shown]
+        number_texts = {name: sent[name] for name in undecided if not _is_typed(sent[name])}
+        shown |= FileConventions.of(number_texts, self._options, None).shown
         files_mark = changed_mark(schemas, shown) if shown else None
 
         def parse(schema: ColumnSchema) -> CellsAsRead:

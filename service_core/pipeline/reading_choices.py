@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
+from service_core.formats.values.numbers import Decimal
 
 
 class Evidence(IntEnum):
@@ -49,6 +50,11 @@ class ReadingChoices:
             self.were_overruled = True
         self._by_column[choice.schema.name] = choice
         return choice
+
+    def proven_marks(self) -> dict[str, Decimal | None]:
+        """Return the decimal marks that no later block can overrule, by column."""
+        proven = (choice.schema for choice in self._by_column.values() if choice.evidence is Evidence.PROVEN)
+        return {schema.name: schema.decimal or "." for schema in proven if schema.type == "number"}
 
     def notices(self) -> list[Notice]:
         return [item for choice in self._by_column.values() for item in choice.notices]

@@ -21,7 +21,7 @@ from service_core.formats.readers.grid import Grid
 from service_core.formats.readers.header import find_start, head_of
 from service_core.formats.readers.names import check_density, check_width
 from service_core.formats.readers.totals import may_have_total_at_end, skip_totals, summed_rows
-from service_core.formats.text import Chunk, offset_of_line
+from service_core.formats.text import Chunk, count_line_feeds, offset_of_line
 from service_core.problems import Problem
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 
@@ -104,7 +104,7 @@ class LongText:
                 data = with_standard_quotes(carried + with_line_feeds(chunk.data), text.dialect)
                 text = replace(text, data=data)
             start = self._start._replace(first_line=max(self._start.first_line, text.first_line))
-            next_line = text.first_line + text.data.count(b"\n")
+            next_line = text.first_line + count_line_feeds(text.data)
             is_last = chunk.is_last or (last_line is not None and last_line < next_line)
             carried = b""
             try:
