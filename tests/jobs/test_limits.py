@@ -17,6 +17,11 @@ from tests.support import LAB, QUICK, SALES, SALES_SPARE, Api, bearer, customers
 SLOW = {"target": "spend", "model": {"method": "forest", "n_estimators": 5000}} | QUICK
 
 
+def scratch_files(api):
+    """What requests left behind. Each process also keeps one file there, with its memory use."""
+    return [path for path in api.folder.glob("scratch/*/*") if not path.match("memory-*.json")]
+
+
 @pytest.fixture
 def full_queue(keyed_api):
     running = keyed_api.start_slow_job()
@@ -86,7 +91,7 @@ def test_an_abandoned_download_stops_and_leaves_no_rows(keyed_api):
     with suppress(httpx.TimeoutException):
         keyed_api.get(f"/v1/datasets/{dataset}/data?format=xlsx", timeout=1)
     eventually(lambda: not keyed_api.process.children(), seconds=8)
-    assert eventually(lambda: not list(keyed_api.folder.glob("scratch/*/*")), seconds=8)
+    assert eventually(lambda: not scratch_files(keyed_api), seconds=8)
 
 
 def test_a_stalled_upload_is_ended(keyed_api):
@@ -140,7 +145,7 @@ def test_the_upload_limit_holds_while_streaming(cramped):
         # The body never ends, so an answer shows that the service did not wait for it.
         connection.sendall(head.encode() + b"200000\r\n" + b"1" * (2**20 + 1))
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
-    assert not list(cramped.folder.glob("scratch/*/*"))
+    assert not scratch_files(cramped)
 
 
 def test_a_data_folder_may_have_any_name(cramped):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from service_core.documents.base import Document
 from service_core.models.base import Model
 from service_core.pipeline.spec import AnyModel
 from service_core.steps.base import Context
@@ -41,7 +42,8 @@ def fit(model, train, n_classes):
 
 
 def test_a_model_has_no_capability_that_it_does_not_declare():
-    flags = {name: getattr(Model, name) for name in Model.__class_vars__ if name not in ("learns", "tasks")}
+    names = Model.__class_vars__ - Document.__class_vars__ - {"learns", "tasks"}
+    flags = {name: getattr(Model, name) for name in names}
     assert "takes_weights" in flags and not any(flags.values())
 
 

@@ -51,9 +51,9 @@ def test_check_prints_every_failed_rule(command):
     assert "0 of 2 expectations met" in printed and "'age' must be" in printed and "'plan' must not" in printed
 
 
-def test_check_prints_json_on_request(command, job):
+def test_check_prints_json_on_request(command):
     printed = command("check", "broken.csv", "--json").stdout
-    assert json.loads(printed) == job.check("broken.csv").model_dump(mode="json")
+    assert json.loads(printed) == foldwise.load("pipeline.json").check("broken.csv").model_dump(mode="json")
 
 
 @pytest.mark.parametrize("name", ["transform", "predict"])

@@ -70,7 +70,7 @@ def test_synthetic_rows_have_no_label(name):
 
 def test_a_run_prints_in_a_few_lines():
     text = repr(run(customers(2000), SPEC))
-    assert "RMSE" in text
+    assert "Test mean absolute error" in text
     assert len(text) < 600
 
 

@@ -1,6 +1,7 @@
 """A default may add structure, but never destroys what the file says."""
 
 import io
+import re
 
 import numpy as np
 import openpyxl
@@ -32,7 +33,10 @@ def columns(draw):
     """Mostly one way of writing, as real columns are, with some other cells."""
     usual = draw(st.sampled_from(AROUND))
     cells = [usual.format(n) for n in draw(st.lists(st.integers(1, 40), min_size=1, max_size=60))]
-    return draw(st.permutations(cells + draw(st.lists(CELLS, max_size=12))))
+    cells += draw(st.lists(CELLS, max_size=12))
+    # A bare number takes the column's unit, so 2 does mean the same as "2 bed" or "2d" (days).
+    with_a_unit = {match[1] for cell in cells if (match := re.fullmatch(r"(\d+)(\.? \w+|d)", cell))}
+    return draw(st.permutations([cell for cell in cells if cell not in with_a_unit]))
 
 
 @settings(max_examples=300)
@@ -70,7 +74,7 @@ def test_a_table_of_text_alone_can_be_cleaned():
     table = pd.DataFrame({"said": [f" remark number {n} of a long list " for n in range(30)]})
     job = run(table, {})
     assert list(job.data(stage="cleaned").said) == list(table.said.str.strip())
-    assert "cleaned" in job.report()
+    assert job.result.headline in job.report()
 
 
 def test_words_are_kept_beside_their_column():
