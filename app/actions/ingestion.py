@@ -34,11 +34,11 @@ from service_core.study.schedule import likely_seconds, most_fits
 from service_core.study.sizing import SpecSize
 
 from ..http.queries import MAX_NAME_LENGTH
-from ..serving.text_cost import max_characters, pattern_steps
+from ..serving.text_cost import max_characters, pattern_ops
 
 _MEMORY_PER_BYTE = 8
 _SIGNATURE_BYTES = 1 << 16
-_SMALL_CHECKING_STEPS = 2_000_000
+_SMALL_CHECKING_OPS = 2_000_000
 _SMALL_CHARACTERS = 256_000
 _SMALL_STORED_BYTES = 256 << 10
 
@@ -205,9 +205,9 @@ def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredData
     summary = dataset.summary
     size = SpecSize.checked(read_spec(spec, dict.fromkeys(column.name for column in summary.columns)), summary.n_rows)
     n_rows = summary.n_rows + (test_dataset.summary.n_rows if test_dataset else 0)
-    if n_bytes > _SMALL_STORED_BYTES or pattern_steps(spec):
+    if n_bytes > _SMALL_STORED_BYTES or pattern_ops(spec):
         return False
-    return size.checking_steps(n_rows, len(summary.columns)) <= _SMALL_CHECKING_STEPS
+    return size.checking_ops(n_rows, len(summary.columns)) <= _SMALL_CHECKING_OPS
 
 
 def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:

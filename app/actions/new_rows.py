@@ -27,9 +27,9 @@ from ..serving.text_cost import max_characters
 from .ingestion import Upload
 from .stored_rows import StoredRows, find_rows
 
-# Work is counted in steps of arithmetic. This many take some twenty milliseconds.
-_SMALL_STEPS = 2_000_000
-_STEPS_PER_ANSWERED_CELL = 10
+# Work is counted in arithmetic operations. This many take some twenty milliseconds.
+_SMALL_OPS = 2_000_000
+_OPS_PER_ANSWERED_CELL = 10
 _BYTES_PER_SENT_CELL = 4
 _MEMORY_PER_CELL = 24
 # What a file takes that is read in blocks, whatever its size.
@@ -68,13 +68,13 @@ class _Request:
 
     def answer_if_small(self, loaded: LoadedPipeline) -> Response | None:
         """Answer in this thread if the work is sure to be small, by its characters and by its rows."""
-        text_steps = max_characters(self.upload.read()) * loaded.character_steps
-        if text_steps > _SMALL_STEPS:
+        text_ops = max_characters(self.upload.read()) * loaded.character_ops
+        if text_ops > _SMALL_OPS:
             return None
         rows = self._whole_table(loaded)
-        writing_steps = _STEPS_PER_ANSWERED_CELL * self.operation.output_width(loaded.pipeline)
-        row_steps = rows.n_rows * (self.operation.steps_per_row(loaded) + writing_steps)
-        is_small = text_steps + row_steps <= _SMALL_STEPS
+        writing_ops = _OPS_PER_ANSWERED_CELL * self.operation.output_width(loaded.pipeline)
+        row_ops = rows.n_rows * (self.operation.ops_per_row(loaded) + writing_ops)
+        is_small = text_ops + row_ops <= _SMALL_OPS
         return respond_from_memory(partial(self.write, loaded, rows)) if is_small else None
 
     def as_work(self, loaded: LoadedPipeline) -> Work[Headers]:

@@ -35,7 +35,7 @@ _STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 4
 
 @router.post("/predict", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
 async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuery, Query()]) -> Response:
-    """Predict new rows with the model that this job scored. There is one output row for each input row, in order.
+    """Predict new rows with the model that this job evaluated. There is one output row for each input row, in order.
 
     The columns are the ids, `prediction`, and then `lower` and `upper` for regression or `probability=<class>` for
     classification.
@@ -77,7 +77,7 @@ async def get_job_data(id: JobId, caller: CurrentCaller, query: Annotated[JobDat
 async def get_changes(id: JobId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
     """List each repaired, imputed or clipped cell, as `row`, `column`, `step`, `before` and `after`.
 
-    `column` is null for a removed row. With a test dataset, `source` says which file `row` counts in.
+    `column` is null for a removed row. With a test dataset, `source` says which of the two files `row` is in.
     Steps that change whole columns, such as scaling, are in the pipeline's parameters instead.
     """
     return await outputs.changes(caller, id, query)

@@ -52,9 +52,9 @@ class Operation:
         """Estimate the number of columns in the response."""
         return 0
 
-    def steps_per_row(self, loaded: LoadedPipeline) -> int:
-        """Estimate the steps of arithmetic that one row takes."""
-        return loaded.n_parameters + loaded.model_steps
+    def ops_per_row(self, loaded: LoadedPipeline) -> int:
+        """Estimate the arithmetic operations that one row takes."""
+        return loaded.transform_ops + loaded.model_ops
 
     def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
         """Refuse a request that has reached this many rows, if that is past a limit."""
@@ -114,9 +114,9 @@ class Predict(_TableOperation):
         n_contributions = len(pipeline.features) if self.query.explain else 0
         return _PREDICTED_COLUMNS + n_classes + n_contributions + len(self.query.keep)
 
-    def steps_per_row(self, loaded: LoadedPipeline) -> int:
+    def ops_per_row(self, loaded: LoadedPipeline) -> int:
         n_predictions = count_subsets(len(loaded.pipeline.features)) if self.query.explain else 1
-        return n_predictions * super().steps_per_row(loaded)
+        return n_predictions * super().ops_per_row(loaded)
 
     def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
         super().check_size(pipeline, n_rows)
@@ -136,8 +136,8 @@ class Transform(_TableOperation):
     def output_width(self, pipeline: FittedPipeline) -> int:
         return len(pipeline.inputs if self.query.stage == "cleaned" else pipeline.outputs)
 
-    def steps_per_row(self, loaded: LoadedPipeline) -> int:
-        return loaded.n_parameters
+    def ops_per_row(self, loaded: LoadedPipeline) -> int:
+        return loaded.transform_ops
 
     def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
         return write_in_blocks(partial(Transforming, pipeline, self.query), blocks, writer)
@@ -153,8 +153,8 @@ class InverseTransform(_TableOperation):
     def output_width(self, pipeline: FittedPipeline) -> int:
         return len(pipeline.inputs)
 
-    def steps_per_row(self, loaded: LoadedPipeline) -> int:
-        return loaded.n_parameters
+    def ops_per_row(self, loaded: LoadedPipeline) -> int:
+        return loaded.transform_ops
 
     def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
         (rows,) = blocks()

@@ -12,47 +12,49 @@ from cachetools import LRUCache
 
 from service_core.pipeline.saved import FittedPipeline
 
-from .text_cost import pattern_steps
+from .text_cost import pattern_ops
 
 _MEMORY_PER_JSON_BYTE = 6
 _JSON_BYTES_PER_PARAMETER = 16
-_STEPS_PER_FORMULA_CHARACTER = 20
-_STEPS_TO_READ_A_CHARACTER = 5
-_STEPS_TO_TOKENISE_A_CHARACTER = 200
+_OPS_PER_FORMULA_CHARACTER = 20
+_OPS_TO_READ_A_CHARACTER = 5
+_OPS_TO_TOKENISE_A_CHARACTER = 200
 
 
 class LoadedPipeline(NamedTuple):
     """A parsed pipeline with estimates of its memory and of its cost to run.
 
-    Cost is counted in "steps", roughly one arithmetic operation each. It decides whether a request is small enough to
-    run in a thread.
+    Cost is a rough count of arithmetic operations (ops). A cheap request runs in a thread of the API process. A costly
+    one runs in a child process, which can be stopped at its time or memory limit.
     """
 
     pipeline: FittedPipeline
     megabytes: float
-    n_parameters: int  # of the preprocessing, each of which costs a step for each row
-    model_steps: int  # for each row, on top of the transform
-    character_steps: int  # for each character that is sent
+    transform_ops: int  # for each row, to preprocess it
+    model_ops: int  # for each row, on top of the transform
+    character_ops: int  # for each character that is sent, to parse, tokenise and match it
 
     @classmethod
     def of(cls, document: bytes) -> "LoadedPipeline":
         pipeline = FittedPipeline.model_validate_json(document)
+        # A model is a blend of one or more members, each with its own fitted preprocessing steps.
         members = pipeline.model.members if pipeline.model else []
         steps_bytes = len(pipeline.model_dump_json(include={"steps", "derive"}))
         members_bytes = sum(len(member.model_dump_json(include={"steps"})) for member in members)
         # A model's arrays are smaller in memory than in JSON, unlike the steps' objects.
         memory = len(document) + _MEMORY_PER_JSON_BYTE * (steps_bytes + members_bytes)
-        # No step uses one of its parameters more than once for a row.
-        n_parameters = steps_bytes // _JSON_BYTES_PER_PARAMETER
-        n_parameters += _STEPS_PER_FORMULA_CHARACTER * sum(map(len, (pipeline.derive or {}).values()))
-        model_steps = members_bytes // _JSON_BYTES_PER_PARAMETER + sum(each.fitted.steps_per_row for each in members)
+        # Preprocessing uses each fitted parameter at most once for a row, so their number bounds its operations.
+        transform_ops = steps_bytes // _JSON_BYTES_PER_PARAMETER
+        formulas = (pipeline.derive or {}).values()
+        transform_ops += _OPS_PER_FORMULA_CHARACTER * sum(map(len, formulas))
+        model_ops = members_bytes // _JSON_BYTES_PER_PARAMETER + sum(each.fitted.ops_per_row for each in members)
         has_text = any(column.type == "text" for column in pipeline.features)
-        character_steps = _STEPS_TO_TOKENISE_A_CHARACTER if has_text else _STEPS_TO_READ_A_CHARACTER
-        character_steps += pattern_steps(pipeline.model_dump(exclude={"inputs", "outputs", "model"}))
-        return cls(pipeline, memory / 2**20, n_parameters, model_steps, character_steps)
+        character_ops = _OPS_TO_TOKENISE_A_CHARACTER if has_text else _OPS_TO_READ_A_CHARACTER
+        character_ops += pattern_ops(pipeline.model_dump(exclude={"inputs", "outputs", "model"}))
+        return cls(pipeline, memory / 2**20, transform_ops, model_ops, character_ops)
 
 
-def megabytes_for(document: bytes) -> float:
+def parsing_megabytes(document: bytes) -> float:
     """Estimate the peak memory of parsing a stored pipeline."""
     return _MEMORY_PER_JSON_BYTE * len(document) / 2**20
 

@@ -11,7 +11,7 @@ from service_core.storage.outputs import outputs_folder, read_row_hashes
 from service_core.storage.records import Record
 
 from ..runtime.service import Caller, Headers
-from .pipeline_cache import LoadedPipeline, megabytes_for
+from .pipeline_cache import LoadedPipeline, parsing_megabytes
 
 _SMALL_DOCUMENT_BYTES = 1 << 20
 
@@ -64,6 +64,6 @@ async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
 async def _read_and_parse(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
     document = await caller.in_thread(stored.read)
     work = Work(
-        partial(LoadedPipeline.of, document), megabytes_for(document), "Loading the pipeline", "Fit a smaller model"
+        partial(LoadedPipeline.of, document), parsing_megabytes(document), "Loading the pipeline", "Fit a smaller model"
     )
     return await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)

@@ -1,6 +1,6 @@
 """Upper bounds on the work that text causes, to decide whether a request is small enough to run in a thread.
 
-A single cell can be long, so counting rows is not enough. A "step" is roughly one arithmetic operation.
+A single cell can be long, so counting rows is not enough. Cost is counted in arithmetic operations (ops).
 """
 
 import math
@@ -21,17 +21,17 @@ def max_characters(content: bytes) -> int:
     return len(content) + _MAX_EXPANSION * (non_ascii_bytes // 2 + json_escapes)
 
 
-def pattern_steps(document: Any) -> int:
-    """Bound the steps that the patterns and formulas of a spec or a pipeline, as plain JSON, take for a character."""
+def pattern_ops(document: Any) -> int:
+    """Bound the operations per character of the regular expressions and formulas in a spec or a pipeline."""
     if isinstance(document, list):
-        return sum(pattern_steps(item) for item in document if isinstance(item, dict))
+        return sum(pattern_ops(item) for item in document if isinstance(item, dict))
     if not isinstance(document, dict):
         return 0
     formulas = document.get("derive")
     expressions = [document.get("pattern"), document.get("formula")]
     expressions += formulas.values() if isinstance(formulas, dict) else ()
-    own_steps = sum(_expanded_length(expression) for expression in expressions if isinstance(expression, str))
-    return own_steps + sum(map(pattern_steps, document.values()))
+    own_ops = sum(_expanded_length(expression) for expression in expressions if isinstance(expression, str))
+    return own_ops + sum(map(pattern_ops, document.values()))
 
 
 def _expanded_length(expression: str) -> int:

@@ -24,9 +24,12 @@ _VARIED_ROWS = 1_000
 
 
 class AsSent(NamedTuple):
-    """The original cells and options, kept so that a test dataset can be read again under the training types."""
+    """The original cells and options, kept so that a test dataset can be read again under the training types.
 
-    cells: dict[str, pa.ChunkedArray]  # for number and date columns not in `written`, where 3.10 may be a label
+    A column that looks numeric here may be a category in training, and its label "3.10" must not become 3.1.
+    """
+
+    cells: dict[str, pa.ChunkedArray]  # the text of the number and date columns that `Dataset.written` lacks
     options: ReadOptions
 
 
@@ -34,11 +37,11 @@ class AsSent(NamedTuple):
 class Dataset:
     summary: DatasetSummary
     table: Table
-    written: dict[str, Column]  # the cells as written, for columns where typing changed or lost some
+    written: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
     as_sent: AsSent | None  # loaded only for a test dataset; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
-        """Return a column's original text if typing changed or lost some of it, and otherwise its typed values."""
+        """Return a column's original text if type conversion changed or lost a cell, and otherwise its values."""
         return self.written[name] if name in self.written else self.table[name]
 
 
@@ -47,7 +50,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     written = {}
-    plain = {}
+    text_for_rereading = {}
     described = []
     notices = list(raw.notices)
 
@@ -58,10 +61,12 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         name = typed.schema.name
         parsed = typed.parsed
         columns[name] = parsed.column
+        came_typed = isinstance(raw.columns[name], Column)  # as from Parquet, so there is no original text
         if parsed.text is not None:
             written[name] = parsed.text
-        elif not isinstance(raw.columns[name], Column) and _may_be_read_otherwise(name, parsed.column, conventions):
-            plain[name] = raw.columns[name]
+        elif not came_typed and _may_be_read_otherwise(name, parsed.column, conventions):
+            text_for_rereading[name] = raw.columns[name]
+        # A cell counts as repaired if it needed more than a plain cast, as "1.029,00 €" or another unit does.
         repaired = int(parsed.rows(Reading.PARSED, Reading.CONVERTED).sum())
         missing = int(parsed.column.missing().sum())
         described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
@@ -79,18 +84,19 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         warnings=_gather_ambiguous_missing(notices),
         sha256=_content_hash(table),
     )
-    return Dataset(summary, table, written, AsSent(plain, options))
+    return Dataset(summary, table, written, AsSent(text_for_rereading, options))
 
 
 def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventions) -> bool:
     """Whether to keep a number or date column's original text, in case a pipeline later reads it as labels.
 
-    Varied decimals are surely measurements, and are most of a large file, so their text is not kept.
+    A column of mostly distinct decimal numbers is surely a measurement. Such columns make up most of a large file, so
+    their text is not kept.
     """
     if column.has_levels:
         return False
     is_varied = len(np.unique(column.present()[:_VARIED_ROWS])) > 0.9 * _VARIED_ROWS
-    return not (is_varied and conventions.shown.get(name)) or is_named_like_id(name)
+    return not (is_varied and conventions.proven_marks.get(name)) or is_named_like_id(name)
 
 
 def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:

@@ -51,7 +51,7 @@ class Fitted(Document):
         return _json_bytes(self)
 
     @property
-    def steps_per_row(self) -> int:
+    def ops_per_row(self) -> int:
         """The approximate number of arithmetic operations that predicting one row takes."""
         return self.json_bytes // _BYTES_PER_FLOAT
 

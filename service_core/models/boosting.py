@@ -55,8 +55,8 @@ class BoostedTrees(Fitted):
         return through_link(self.link, scores.T)
 
     @property
-    def steps_per_row(self) -> int:
-        return self.trees.steps_per_row
+    def ops_per_row(self) -> int:
+        return self.trees.ops_per_row
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class TreeArrays(Document):
         return np.column_stack([self.left, self.right]).ravel()
 
     @cached_property
-    def steps_per_row(self) -> int:
+    def ops_per_row(self) -> int:
         """An upper bound on the splits that one row passes, plus the leaf values that are summed for it."""
         level = self.roots
         for depth in range(_MAX_MEASURED_DEPTH):

@@ -37,8 +37,8 @@ class AveragedTrees(Fitted):
         return errors[:, 0] if errors.shape[1] == 1 else errors
 
     @property
-    def steps_per_row(self) -> int:
-        return self.trees.steps_per_row
+    def ops_per_row(self) -> int:
+        return self.trees.ops_per_row
 
 
 def _single_precision(table: Table) -> Array:

@@ -123,11 +123,11 @@ class RowReader:
         self, raw: RawTable, schemas: list[ColumnSchema], sources: dict[str, str]
     ) -> dict[str, CellsAsRead]:
         sent = {schema.name: raw.cells_as(sources[schema.name], schema) for schema in schemas}
-        shown = self.choices.proven_marks()
-        undecided = [schema.name for schema in schemas if schema.type == "number" and schema.name not in shown]
+        proven_marks = self.choices.proven_marks()
+        undecided = [schema.name for schema in schemas if schema.type == "number" and schema.name not in proven_marks]
         number_texts = {name: sent[name] for name in undecided if not _is_typed(sent[name])}
-        shown |= FileConventions.of(number_texts, self._options, None).shown
-        files_mark = changed_mark(schemas, shown) if shown else None
+        proven_marks |= FileConventions.of(number_texts, self._options, None).proven_marks
+        files_mark = changed_mark(schemas, proven_marks) if proven_marks else None
 
         def parse(schema: ColumnSchema) -> CellsAsRead:
             cells = sent[schema.name]
@@ -145,7 +145,7 @@ class RowReader:
             if schema.type == "datetime":
                 own = Marked.of(cells, *_day_order(schema, cells, self._options))
             else:
-                own = self._with_own_mark(cells, schema, shown.get(schema.name), files_mark, raw.first_row)
+                own = self._with_own_mark(cells, schema, proven_marks.get(schema.name), files_mark, raw.first_row)
             return CellsAsRead(cells, self._as_in_whole_file(cells, own))
 
         return dict(zip(sent, map_in_threads(parse, schemas, raw.n_rows), strict=True))

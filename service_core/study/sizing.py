@@ -50,8 +50,8 @@ class SpecSize(NamedTuple):
         require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", fix, "/spec")
         return cls(n_candidates, n_rules, n_rows if split.strategy == "loo" else n_folds, split.repeats)
 
-    def checking_steps(self, n_rows: int, n_columns: int) -> int:
-        """Estimate how many cells planning will read. Each column and each fold also has a fixed cost."""
+    def checking_ops(self, n_rows: int, n_columns: int) -> int:
+        """Estimate the cost of planning: one operation for each cell read, and a fixed cost per column and fold."""
         passes = self.n_candidates * self.n_rules * n_columns * (n_rows + 200)
         return passes + self.n_folds * (n_rows + 2_000) * (6 if self.n_candidates > 1 else 1)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldwise_server.serving.pipeline_cache import LoadedPipeline, PipelineCache
-from foldwise_server.serving.text_cost import max_characters, pattern_steps
+from foldwise_server.serving.text_cost import max_characters, pattern_ops
 from tests.support import eventually, ok
 
 
@@ -56,7 +56,7 @@ def test_the_character_bound_holds_after_normalisation(text, encoding):
 
 def test_patterns_are_found_wherever_a_spec_has_them():
     spec = {"derive": {"e": "extract(t, 'a{2,10}')"}, "clean": [{"pattern": "(b{3}){5}"}], "target": "pattern"}
-    assert pattern_steps(spec) == 21 * 10 + 9 * 15
+    assert pattern_ops(spec) == 21 * 10 + 9 * 15
 
 
 def test_a_long_cell_and_a_costly_pattern_stay_out_of_the_api(api):

@@ -2,7 +2,7 @@
 
 A model of the logarithm predicts something near the geometric mean. On a very skewed target that can lower the loss,
 while the predictions add up to a fraction of the truth. Correcting by Duan's smearing factor overshoots on such
-targets, so the bias is reported, and nothing recommends a transform that has it.
+targets, so the bias is reported, and foldwise never recommends a transform that has it.
 """
 
 from service_core.documents.notices import Notice
@@ -31,7 +31,8 @@ class BiasedTotal(Diagnostic):
         )
         columns = [self.plan.spec.target or ""]
         if self.winner.spec.members() or self.plan.spec.is_off("target_transform"):
-            return [notice("biased_total", message, columns)]  # the transform is set in a blend or a grid
+            # A blend's member or a grid sets the transform, so turning it off in the spec would change nothing.
+            return [notice("biased_total", message, columns)]
         return [notice("biased_total", message, columns, target_transform={"method": "none"})]
 
 
@@ -47,6 +48,6 @@ def biases_total(candidate: Candidate, out_of_fold: OutOfFold) -> bool:
     y = out_of_fold.predictions.y
     if y.sum() <= abs(y).sum() / 2:
         return False  # where positive and negative targets cancel, a share of the total means nothing
-    # Under a time split the level drifts, and even the training mean misses the total. That is not the transform.
+    # Under a time split the target drifts, so even the baseline misses the total. The transform is not blamed for that.
     drift = abs(total_ratio(out_of_fold.dummy) - 1)
     return abs(total_ratio(out_of_fold) - 1) > _MAX_BIAS + drift

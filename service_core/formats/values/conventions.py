@@ -16,29 +16,29 @@ class FileConventions:
     """
 
     options: ReadOptions
-    shown: Mapping[str, Decimal | None] = field(default_factory=dict)  # the mark that each column proves
+    proven_marks: Mapping[str, Decimal | None] = field(default_factory=dict)  # the mark that each column proves
     delimiter: str | None = None
 
     def is_proven_elsewhere(self, decimal: Decimal, name: str) -> bool:
         return self.options.decimal == decimal or any(
-            mark == decimal for other, mark in self.shown.items() if other != name
+            mark == decimal for other, mark in self.proven_marks.items() if other != name
         )
 
     @classmethod
     def of(cls, columns: Mapping[str, Cells], options: ReadOptions, delimiter: str | None) -> "FileConventions":
-        shown = {}
+        proven_marks = {}
         for name, cells in columns.items():
             sample = sample_text(cells)
             marked = [quantity for cell in sample if ("." in cell or "," in cell) and (quantity := read_quantity(cell))]
             # A rare "64,356" is more likely a list of codes than a sign of how the file writes numbers.
             if len(marked) > len(sample) / 10:
-                shown[name] = decimal_shown(marked)
-        return cls(options, shown, delimiter)
+                proven_marks[name] = decimal_shown(marked)
+        return cls(options, proven_marks, delimiter)
 
     def decimal(self, name: str | None = None) -> Decimal | None:
         """Return the decimal mark from the options, or else the one that this column proves, or else the file's."""
-        if mark := self.options.decimal or self.shown.get(name or ""):
+        if mark := self.options.decimal or self.proven_marks.get(name or ""):
             return mark
-        if "." in self.shown.values():
+        if "." in self.proven_marks.values():
             return "."
-        return "," if "," in self.shown.values() else None
+        return "," if "," in self.proven_marks.values() else None

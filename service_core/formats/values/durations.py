@@ -1,13 +1,14 @@
 """Reading times of day and durations as a number of hours."""
 
 import re
+from statistics import median_high
 
 from service_core.formats.values.numbers import Quantity, normalise
 
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
 _CLOCK = re.compile(
     r"(?P<sign>-)?(?:(?P<days>[0-9]{1,9}) days?,? )?(?P<first>[0-9]{1,9}):(?P<second>[0-5][0-9])"
-    r"(?::(?P<third>[0-5][0-9]))?(?P<fraction>[.,][0-9]+)?(?: ?(?P<half>[ap])\.?m\.?)?",
+    r"(?::(?P<third>[0-5][0-9]))?(?P<fraction>[.,][0-9]+)?(?: ?(?P<am_pm>[ap])\.?m\.?)?",
     re.IGNORECASE,
 )
 _SPELT = re.compile(
@@ -25,21 +26,24 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
         hours = _clock_hours(clock, starts_with_minutes)
     elif spelt := _SPELT.fullmatch(text):
         parts = [float(number) * _HOURS_IN[name] for name, number in spelt.groupdict().items() if number]
-        # A single part is an ordinary number with a unit, and P1M is a month.
+        # A single part, such as 5m, is left to the number parser. Only ISO 8601's prefix PT makes it a duration.
         hours = sum(parts) if len(parts) > 1 or (parts and text.startswith("PT")) else None
     else:
         return None
-    return None if hours is None else Quantity(hours, hours, None, "h", attached=False)
+    if hours is None:
+        return None
+    # A duration has the same value whichever decimal mark the file uses.
+    return Quantity(with_point=hours, with_comma=hours, shows=None, unit="h", attached=False)
 
 
 def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | None:
     first, second = int(clock["first"]), int(clock["second"])
     fraction = float(clock["fraction"].replace(",", ".")) if clock["fraction"] else 0
-    if clock["half"]:
+    if clock["am_pm"]:
         if not 0 <= first <= 12:
             return None
-        first = first % 12 + (12 if clock["half"].lower() == "p" else 0)
-    if starts_with_minutes and is_two_fields(clock[0]):
+        first = first % 12 + (12 if clock["am_pm"].lower() == "p" else 0)
+    if starts_with_minutes and is_ambiguous_clock(clock[0]):
         seconds = first * 60 + second + fraction
     elif clock["third"]:
         seconds = first * 3600 + second * 60 + int(clock["third"]) + fraction
@@ -49,17 +53,23 @@ def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | Non
     return -hours if clock["sign"] else hours
 
 
-def is_two_fields(cell: str) -> bool:
+def is_ambiguous_clock(cell: str) -> bool:
     """Whether a cell could be hours and minutes, or minutes and seconds."""
     clock = _CLOCK.fullmatch(cell.strip())
-    return bool(clock and not (clock["third"] or clock["half"] or clock["days"]))
+    return bool(clock and not (clock["third"] or clock["am_pm"] or clock["days"]))
 
 
-def two_fields_are_minutes(cells: list[str]) -> bool:
-    """Whether `59:10` is under an hour: it has fractions of a second, or stands beside `1:02:03`."""
-    short = [cell for cell in cells if is_two_fields(cell)]
-    if any("." in cell or "," in cell for cell in short):
+def clocks_start_with_minutes(cells: list[str]) -> bool:
+    """Whether a column's cells such as `59:10` are minutes and seconds, instead of hours and minutes.
+
+    Only seconds are written with a fraction, as in `59:10.5`. Race times also leave out the hours while they are zero,
+    so `59:10` beside `1:02:03` is under an hour: read as 59 hours, it would far exceed every time that has its hours.
+    """
+    ambiguous = [cell for cell in cells if is_ambiguous_clock(cell)]
+    if any("." in cell or "," in cell for cell in ambiguous):
         return True
-    long = [found.with_point for cell in cells if cell.count(":") == 2 and (found := read_duration(cell))]
-    firsts = sorted(abs(int(cell.partition(":")[0])) for cell in short)
-    return bool(long and firsts) and firsts[len(firsts) // 2] > max(long) and min(long) >= 1
+    known_hours = [found.with_point for cell in cells if cell.count(":") == 2 and (found := read_duration(cell))]
+    if not ambiguous or not known_hours or min(known_hours) < 1:
+        return False
+    first_fields = [abs(int(cell.partition(":")[0])) for cell in ambiguous]
+    return median_high(first_fields) > max(known_hours)

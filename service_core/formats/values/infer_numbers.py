@@ -12,7 +12,7 @@ from service_core.documents.notices import Notice
 from service_core.formats.values import units
 from service_core.formats.values.cells import Cells, as_text
 from service_core.formats.values.conventions import FileConventions
-from service_core.formats.values.durations import is_two_fields, read_duration, two_fields_are_minutes
+from service_core.formats.values.durations import clocks_start_with_minutes, is_ambiguous_clock, read_duration
 from service_core.formats.values.numbers import (
     CURRENCY,
     Quantity,
@@ -63,7 +63,7 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventio
     values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
     if values is not None:
         typed = typed_as(Column("number", values), schema)
-        is_proven = conventions.shown.get(schema.name) is not None
+        is_proven = conventions.proven_marks.get(schema.name) is not None
     else:
         text = as_text(cells)
         notation = _clock_notation(text, sample)
@@ -80,7 +80,7 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventio
 def _clock_notation(text: Column, sample: list[str]) -> Notation | None:
     if not any(map(read_duration, sample)):
         return None
-    return "m:ss" if two_fields_are_minutes([level.strip() for level in text.levels]) else "h:mm"
+    return "m:ss" if clocks_start_with_minutes([level.strip() for level in text.levels]) else "h:mm"
 
 
 def _with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Typed:
@@ -120,10 +120,10 @@ def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, 
     """Choose the unit of durations. None if 3:45 could be hours or minutes, in which case it is read as 3.75."""
     if notation == "m:ss":
         # Beside 1:01.40, 59.80 is a time under a minute.
-        has_fractions = any(is_two_fields(level) and re.search("[.,]", level) for level in text.levels)
+        has_fractions = any(is_ambiguous_clock(level) and re.search("[.,]", level) for level in text.levels)
         return "s" if has_bare and has_fractions else "min"
     clocks = [(level, q.with_point) for level, q in zip(text.levels, quantities, strict=True) if q and q.unit == "h"]
-    if all(is_two_fields(level) for level, _ in clocks):
+    if all(is_ambiguous_clock(level) for level, _ in clocks):
         return None
     longest = max(abs(hours) for _, hours in clocks)
     return "h" if longest >= 1 else "min" if longest >= 1 / 60 else "s"
