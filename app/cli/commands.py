@@ -63,6 +63,7 @@ def _exit_on_error() -> Iterator[None]:
     except Problem as problem:
         many = len(problem.details.errors) > 1
         message = "".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem)
+        message = message.replace("send `on_invalid=missing`", "add --fill-invalid")
         _fail(message, _EXIT_EXPECTATION_FAILED if problem.details.code == "expectation_failed" else _EXIT_REFUSED)
     except OSError as error:
         _fail(str(error))

@@ -120,7 +120,8 @@ class ChildRunner:
             if (now := time.monotonic()) - checked < _TICK_SECONDS:
                 continue
             checked = now
-            used = _megabytes(pid, rough_up_to=min(reservation.reserved_mb, self._config.max_job_mb))
+            rough_up_to = min(reservation.reserved_mb, self._config.max_job_mb)
+            used = _megabytes(pid, rough_up_to, may_fork=reservation.processes > 1)
             if used is None and not receiver.poll():
                 raise _crashed(work)
             reservation.used_mb = used or 0
@@ -155,7 +156,7 @@ def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
     return kind, value
 
 
-def _megabytes(pid: int, rough_up_to: float) -> float | None:
+def _megabytes(pid: int, rough_up_to: float, *, may_fork: bool) -> float | None:
     """Measure the memory of a process and its children, or return None if it has ended.
 
     Up to `rough_up_to` megabytes, a quick overestimate is returned.
@@ -164,7 +165,8 @@ def _megabytes(pid: int, rough_up_to: float) -> float | None:
         leader = psutil.Process(pid)
         if leader.status() == psutil.STATUS_ZOMBIE:
             return None
-        family = [leader, *leader.children()]
+        # Finding the children reads every process of the machine, which is most of the cost of supervising.
+        family = [leader, *leader.children()] if may_fork else [leader]
     except psutil.NoSuchProcess:
         return None
     with suppress(psutil.Error):

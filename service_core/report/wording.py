@@ -73,8 +73,10 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     # A large difference that the test could not confirm must not be reported as no difference.
     if diagnosis.verdict == "no_signal":
         how = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
-        if is_much_worse(baseline, min(model_error, diagnosis.reference_error), baseline):
-            yield f"A model did much better than {how}, {_UNSURE}."
+        if is_much_worse(baseline, model_error, baseline):
+            yield f"This model did much better than {how}, {_UNSURE}."
+        elif is_much_worse(baseline, diagnosis.reference_error, baseline):
+            yield f"Another pipeline did much better than {how}, {_UNSURE}."
         else:
             yield f"No model that was tried did clearly better than {how}."
     elif diagnosis.verdict == "good" and is_much_worse(model_error, diagnosis.reference_error, baseline):

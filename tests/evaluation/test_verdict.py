@@ -138,7 +138,9 @@ def test_a_gain_over_guessing_in_few_groups_is_not_told_as_none():
         "target": "sepal length (cm)",
         "split": {"strategy": "group", "column": "species", "folds": 3, "test_size": 0},
     }
-    assert "A model did much better than guessing, but" in run(table, spec).result.headline
+    result = run(table, spec).result
+    assert "This model did much better than guessing, but" in result.headline
+    assert "but not beyond chance" in result.bias_variance.diagnosis.advice[0]
 
 
 def test_advice_that_changes_only_the_steps_says_so():

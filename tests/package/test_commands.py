@@ -94,3 +94,9 @@ def test_no_file_is_replaced_unasked_and_no_input_ever(command, flags, tmp_path)
 def test_profile_prints_the_profile(command):
     printed = CliRunner().invoke(main, ["profile", "good.csv"]).stdout
     assert json.loads(printed) == foldwise.profile("good.csv").model_dump(mode="json")
+
+
+def test_a_refusal_names_the_flag_that_fills_unreadable_cells(command):
+    pd.read_csv("good.csv").assign(visits=["BANANA"] + [3] * 299).to_csv("odd.csv", index=False)
+    assert "add --fill-invalid" in command("predict", "odd.csv").stderr
+    assert command("predict", "odd.csv", "--fill-invalid").exit_code == 0

@@ -96,7 +96,7 @@ class VerdictAndAdvice(Diagnostic):
         verdict = "suspect" if serious else judge(own.prior_corrected, others)
         # While a serious warning puts the scores in doubt, it puts every gain in doubt too.
         recommended = [] if serious else self._recommended()
-        advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, self.plan)]
+        advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, own)]
         if verdict == "underfit" and self.evaluation.selection.validation != "selection_adjusted":
             advice.append(f"To have the model and its steps chosen for you, {AUTO_ADVICE}")
 
@@ -191,7 +191,12 @@ def _learns_noise(own: OutOfFold) -> bool:
     return own.loss > 1.1 * dummy.loss and _training_loss(own) < 0.9 * dummy.loss and dummy.is_better_than(own)
 
 
-def _advice_without_a_trial(verdict: Verdict, plan: Plan) -> str:
+def _advice_without_a_trial(verdict: Verdict, own: OutOfFold) -> str:
+    plan = own.plan
+    baseline = own.baseline.loss
+    if verdict == "no_signal" and is_much_worse(baseline, own.prior_corrected.loss, baseline):
+        more = "more rows or groups" if plan.layout.times is None else "a longer history"
+        return f"The model beat the baseline, but not beyond chance. To confirm the gain, run it on {more}."
     if verdict == "no_signal":
         return "No fit clearly beat the baseline. Check the `target`, and add rows, or `features` that bear on it."
     curve = "see the learning curve" if plan.spec.learning_curve else 'add {"learning_curve": {"points": 5}}'
