@@ -70,10 +70,12 @@ def _read_labels(labels: Column, read: Callable[[str], float], otherwise: str) -
 
 
 def _numeric(operation: Any, *given: Column) -> Column:
-    message = f"needs numbers, not {_described(*given)}. Use number(), or give the column a `type`."
-    arguments = [_booleans_as_numbers(column, message) for column in given]
-    if any(argument.kind != "number" for argument in arguments):
-        raise Unsuited(message)
+    arguments = list(given)
+    if {column.kind for column in given} != {"number"}:
+        message = f"needs numbers, not {_described(*given)}. Use number(), or give the column a `type`."
+        arguments = [_booleans_as_numbers(column, message) for column in given]
+        if any(argument.kind != "number" for argument in arguments):
+            raise Unsuited(message)
     return _number(operation(*(argument.values for argument in arguments)), *arguments)
 
 
@@ -106,6 +108,8 @@ def _subtract(left: Column, right: Column) -> Column:
 
 def _alike(*arguments: Column) -> list[Column]:
     """Convert the arguments to one type, or raise `Unsuited`."""
+    if len({argument.kind for argument in arguments}) == 1:
+        return list(arguments)
     columns = _with_dates_read(*arguments)
     message = f"needs values of one kind, not {_described(*columns)}. Labels go in quotes, and numbers do not."
     if any(column.kind == "number" for column in columns):
