@@ -209,7 +209,7 @@ class Bench:
             ("From `foldwise serve` to ready", serve_until_ready),
         ):
             ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(3)], axis=0)
-            report(work, ours, earlier[0] if earlier else np.nan, "2×")
+            report(work, ours, earlier[0] if earlier else np.nan, "0.87×")
 
     def scaling(self):
         for n_rows in (ROWS, 10 * ROWS):
