@@ -37,10 +37,10 @@ export function tableActions(dataset, afterRename, afterDelete) {
 export async function tablesPage(place) {
   const list = h("div");
   let search = place.search ?? "";
-  let shown = [];
+  let typed = search;
   const showList = (earlier = []) => load(list, "", async () => {
     const page = await ask("v1/datasets", { query: { search: search || null, limit: PAGE_SIZE, before: earlier.at(-1)?.id } });
-    shown = [...earlier, ...page.items];
+    const shown = [...earlier, ...page.items];
     if (!shown.length) return search && soft("No table has that in its name.");
     const more = async () => {
       await showList(shown);
@@ -54,11 +54,18 @@ export async function tablesPage(place) {
     when(dataset.created_at),
     tableActions(dataset, () => showList(), () => showList()),
   ];
-  const onSearch = debounced((text) => {
+  const searchSoon = debounced(async (text) => {
     if (!list.isConnected) return;
-    note({ search: (search = text.trim()) });
-    showList();
+    note({ search: (search = text) });
+    await showList();
+    list.inert = text !== typed || list.hasAttribute("aria-busy");
   }, 200);
+  // The rows of the earlier search are about to be replaced, so they take no clicks until then.
+  const onSearch = (text) => {
+    typed = text.trim();
+    list.inert = true;
+    searchSoon(typed);
+  };
   await showList();
 
   const reader = fileReader((dataset) => go({ table: dataset.id }));

@@ -134,13 +134,13 @@ def test_old_tables_are_found_renamed_and_deleted(bench, api):
     )
     job = api.run(oldest["id"], {})
     bench.open().field("Search the tables").fill("shop")
-    for _ in range(2):
-        bench.wait_until_still()
-        expect(bench.page.get_by_role("row").nth(1)).to_contain_text("Shop 34")
+    for last_shown in ("Shop 05", "Shop 00"):
         bench.press("Show more")
+        bench.shows(last_shown)
     bench.press("Rename Shop 00")
     bench.field("Name").fill("Old shop")
     bench.page.keyboard.press("Enter")
+    expect(bench.page.get_by_role("dialog")).to_have_count(0)
     bench.field("Search the tables").fill("old shop")
     bench.press("Delete Old shop")
     bench.shows("its 1 run will be deleted")
@@ -148,6 +148,19 @@ def test_old_tables_are_found_renamed_and_deleted(bench, api):
     bench.shows("No table has that")
     assert api.get(job["links"]["self"]).status_code == 404
     bench.open(f"table={oldest['id']}").shows("no longer here")
+
+
+def test_the_earlier_rows_take_no_click_while_a_search_is_pending(bench, api, table):
+    api.upload(table)
+    waiting = []
+    bench.page.route("**/v1/datasets?search=*", lambda route: waiting.append(route))
+    bench.open().field("Search the tables").fill("no such table")
+    delete = bench.page.get_by_text("Delete", exact=True).first
+    delete.click(force=True)
+    eventually(lambda: bench.page.wait_for_timeout(50) or waiting)
+    waiting[0].continue_()
+    bench.shows("No table has that")
+    assert bench.page.get_by_role("dialog").count() == 0
 
 
 def test_auto_is_on_once_a_target_is_chosen(bench, table):
