@@ -1,4 +1,8 @@
-"""The work behind the dataset routes: uploading, listing, renaming, deleting, downloading and profiling."""
+"""The work behind the dataset routes: uploading, listing, renaming, deleting, downloading and profiling.
+
+A dataset is an uploaded table. Its typed rows are in the file store, and its name and summary in the database. Jobs can
+bring their own rows, so `jobs.py` shares the helpers for storing and naming.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -28,12 +32,12 @@ from ..runtime.service import Caller
 from .ingestion import DatasetSlot, Upload, printable_name, store_upload
 
 T = TypeVar("T")
-_PROFILE_MEMORY_PER_CELL = 32
+_PROFILE_MEMORY_BYTES_PER_CELL = 32
 
 
 @asynccontextmanager
 async def new_slot(caller: Caller) -> AsyncIterator[DatasetSlot]:
-    """Choose where a request's rows are stored, and remove them again if it is refused or abandoned."""
+    """Yield a new dataset's id and location. Delete its files if the request is refused or the caller disconnects."""
     await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
     slot = DatasetSlot(caller.service.files, new_id())
     try:
@@ -49,17 +53,19 @@ async def discard(caller: Caller, slot: DatasetSlot) -> None:
 
 
 def reading_work(function: Callable[[], T], body: Upload | None) -> Work[T]:
-    """Wrap a function that reads a request's body with its memory estimate and its advice on passing a limit."""
-    return Work(function, body.megabytes if body else 0, "Reading the file", "Send fewer rows, or send Parquet")
+    """Wrap a function that parses `body` as `Work`, with a memory estimate and the advice to give at a limit."""
+    return Work(
+        function, body.megabytes if body else 0, name="Reading the file", fix="Send fewer rows, or send Parquet"
+    )
 
 
 async def upload(caller: Caller, query: UploadQuery) -> Response:
     async with table_body(caller.request, caller.service) as body, new_slot(caller) as slot:
         store = partial(store_upload, slot, body, query, query.name)
-        new = await caller.run(reading_work(store, body), is_small=body.is_small)
-        record = await caller.query(datasets.add, new, caller.service.settings.max_storage_mb)
+        new_dataset = await caller.run(reading_work(store, body), is_small=body.is_small)
+        record = await caller.query(datasets.add, new_dataset, caller.service.settings.max_storage_mb)
     dataset = dataset_json(record, caller.prefix)
-    return json_response(dataset, 201, dataset["links"]["self"])
+    return json_response(dataset, status=201, location=dataset["links"]["self"])
 
 
 async def list_newest(caller: Caller, query: DatasetListQuery) -> Response:
@@ -74,6 +80,7 @@ async def show(caller: Caller, dataset_id: str) -> Response:
 
 
 async def read_new_name(caller: Caller) -> str:
+    """Return the name in the body of a request to rename a dataset or a job, without unprintable characters."""
     name = printable_name((await json_body(caller.request, Renaming)).name.strip())
     if not name:
         raise Problem("invalid_request", "A name needs at least one visible character.", pointer="/name")
@@ -90,18 +97,25 @@ async def delete(caller: Caller, dataset_id: str) -> None:
 
 
 async def rows(caller: Caller, dataset_id: str, query: PageQuery) -> Response:
+    """Answer with a dataset's rows before any cleaning, as a page of JSON or as a whole file."""
     record = await caller.query(datasets.find, dataset_id)
     dataset = StoredDataset.of(record)
-    load = partial(dataset.load_page, caller.service.files)
-    units = partial(WorkbookExtras, dataset.summary.columns)
-    return await table_response(caller, StoredTable(load, dataset.n_cells, record.name, "as-read", units), query)
+    table = StoredTable(
+        load=partial(dataset.load_page, caller.service.files),
+        n_cells=dataset.n_cells,
+        source_name=record.name,
+        file_suffix="as-read",
+        extras=partial(WorkbookExtras, dataset.summary.columns),  # so that a workbook shows the columns' units
+    )
+    return await table_response(caller, table, query)
 
 
 async def profile(caller: Caller, dataset_id: str, target: str | None) -> Response:
+    """Answer with the dataset's column summaries, data problems and suggested spec, computed in a child process."""
     dataset = StoredDataset.of(await caller.query(datasets.find, dataset_id))
     write = partial(_write_profile, caller.service.files, dataset, target)
-    megabytes = dataset.n_cells * _PROFILE_MEMORY_PER_CELL / 2**20
-    return await caller.respond(Work(write, megabytes, "The profile", "Upload fewer columns"), is_small=False)
+    megabytes = dataset.n_cells * _PROFILE_MEMORY_BYTES_PER_CELL / 2**20
+    return await caller.respond(Work(write, megabytes, name="The profile", fix="Upload fewer columns"), is_small=False)
 
 
 def _write_profile(files: Files, dataset: StoredDataset, target: str | None, file: IO[bytes]) -> dict[str, str]:

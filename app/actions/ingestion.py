@@ -1,6 +1,8 @@
-"""Reading uploads and validating jobs. This needs no database, so large requests can run in a child process.
+"""Parsing uploaded tables and job requests, and validating a job before it is queued.
 
-A request is "small" if it is sure to be quick. It then runs in a thread, which saves starting a process.
+The dataset and job routes call these functions once a body has arrived. They use the file store but never the database,
+so they can run in a child process. A request is "small" if it is sure to be quick. It then runs in a thread, which
+saves starting a process.
 """
 
 import hashlib
@@ -36,8 +38,10 @@ from service_core.study.sizing import SpecSize
 from ..http.queries import MAX_NAME_LENGTH
 from ..serving.text_cost import max_characters, pattern_ops
 
-_MEMORY_PER_BYTE = 8
-_SIGNATURE_BYTES = 1 << 16
+_MEMORY_PER_UPLOADED_BYTE = 8
+_SIGNATURE_BYTES = 1 << 16  # how much of a file's start is read to guess its format
+# The limits of a small request: the arithmetic operations to validate a job, the characters of an upload, and the
+# stored size of a job's datasets.
 _SMALL_CHECKING_OPS = 2_000_000
 _SMALL_CHARACTERS = 256_000
 _SMALL_STORED_BYTES = 256 << 10
@@ -45,11 +49,11 @@ _SMALL_STORED_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Upload:
-    """A request's body or file. A large one waits on disk."""
+    """A request's body, or the file in its form. `content` is its bytes or, if it is large, a temporary file's path."""
 
     content: bytes | Path
     content_type: str
-    most_bytes: int
+    max_bytes: int  # the limit on what a compressed file may unpack to
     name: str | None = None  # of the file, in a form
 
     @property
@@ -66,16 +70,18 @@ class Upload:
     @property
     def megabytes(self) -> float:
         """Estimate the memory needed to read this upload."""
-        return _MEMORY_PER_BYTE * self.n_bytes / 2**20
+        return _MEMORY_PER_UPLOADED_BYTE * self.n_bytes / 2**20
 
     def read(self) -> bytes:
         return self.content.read_bytes() if isinstance(self.content, Path) else self.content
 
     def table(self, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
-        return read_source(self.read(), options, self.content_type, most_bytes=self.most_bytes, expected=expected)
+        """Parse the whole file into untyped cells. The `expected` column names help to locate its header."""
+        return read_source(self.read(), options, self.content_type, most_bytes=self.max_bytes, expected=expected)
 
     def blocks(self, options: ReadOptions, expected: Collection[str]) -> Blocks:
-        return read_blocks(self.content, options, self.content_type, most_bytes=self.most_bytes, expected=expected)
+        """Parse the file as `table` does, but a batch of rows at a time if its format allows."""
+        return read_blocks(self.content, options, self.content_type, most_bytes=self.max_bytes, expected=expected)
 
     @property
     def has_blocks(self) -> bool:
@@ -123,13 +129,14 @@ class _Envelope(Document):
 
 
 class DatasetSlot(NamedTuple):
-    """Where a request's rows are stored. It is chosen in advance, so that a killed process's files can be removed."""
+    """Where an upload will be stored. The id is chosen in advance, so that a killed child's files can be removed."""
 
     files: Files
     dataset_id: str
 
 
 def store_upload(slot: DatasetSlot, upload: Upload, options: ReadOptions, name: str | None = None) -> NewDataset:
+    """Parse an upload, type its columns and save it in the file store. It is not yet added to the database."""
     return _store(slot, upload.table(options), options, name or upload.name)
 
 
@@ -141,66 +148,75 @@ def _store(slot: DatasetSlot, raw: RawTable, options: ReadOptions, name: str | N
 
 
 def printable_name(name: str | None) -> str | None:
+    """Drop a name's unprintable characters and cut it to the maximum length. Return None if nothing is left."""
     return "".join(filter(str.isprintable, name or ""))[:MAX_NAME_LENGTH] or None
 
 
 def submission_from_json(slot: DatasetSlot, body: Upload, options: ReadOptions) -> Submission:
-    given = _envelope(load_json(body.read()), has_file=False)
-    if given.data is None:
-        return _for_stored_dataset(given, options)
+    """Parse a job request that was sent as JSON. Rows in its `data` are stored in `slot`."""
+    envelope = _validate_envelope(load_json(body.read()), has_file=False)
+    if envelope.data is None:
+        return _submission_for_stored_dataset(envelope, options)
     check_options_apply(options, FOR_JSON - {"encoding"}, "rows that are sent as `data`")
-    return _submission(given, _store(slot, table_from_json(given.data, ReadReport(format="json")), options, None))
+    raw = table_from_json(envelope.data, ReadReport(format="json"))
+    return _submission(envelope, _store(slot, raw, options, name=None))
 
 
 def submission_from_form(
     slot: DatasetSlot, fields: dict[str, Any], file: Upload | None, options: ReadOptions
 ) -> Submission:
+    """Parse a job request that was sent as a multipart form. Its `file`, if it has one, is stored in `slot`."""
     if "spec" in fields:
         fields = fields | {"spec": load_json(fields["spec"], "`spec`")}
-    given = _envelope(fields, has_file=file is not None)
+    envelope = _validate_envelope(fields, has_file=file is not None)
     if file is None:
-        return _for_stored_dataset(given, options)
-    return _submission(given, store_upload(slot, file, options))
+        return _submission_for_stored_dataset(envelope, options)
+    return _submission(envelope, store_upload(slot, file, options))
 
 
-def _for_stored_dataset(given: _Envelope, options: ReadOptions) -> Submission:
+def _submission_for_stored_dataset(envelope: _Envelope, options: ReadOptions) -> Submission:
+    # Refuse every reading option, since none can have an effect.
     check_options_apply(options, (), "a dataset, which was read when it was uploaded")
-    return _submission(given, None)
+    return _submission(envelope, new_dataset=None)
 
 
-def _envelope(body: Any, *, has_file: bool) -> _Envelope:
+def _validate_envelope(body: Any, *, has_file: bool) -> _Envelope:
     """Validate the top-level keys of a job request, and require that its rows were sent in exactly one way."""
     errors = []
     try:
-        given = _Envelope.model_validate(body)
+        envelope = _Envelope.model_validate(body)
     except ValidationError as error:
         errors = field_errors_from(error.errors(), body, _Envelope, "")
-    n_ways = (
-        has_file + sum(body.get(key) is not None for key in ("dataset_id", "data")) if isinstance(body, dict) else 1
-    )
-    if n_ways != 1:
-        cause = "The rows were sent twice" if n_ways else "No file and no rows were sent"
-        message = f"{cause}. Send them in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
-        errors.append(FieldError(pointer="/dataset_id", message=message))
+    if isinstance(body, dict):
+        n_row_sources = sum([has_file, body.get("dataset_id") is not None, body.get("data") is not None])
+        if n_row_sources != 1:
+            cause = "The rows were sent twice" if n_row_sources else "No file and no rows were sent"
+            message = f"{cause}. Send them in exactly one way: as `dataset_id`, as `data`, or as a multipart `file`."
+            errors.append(FieldError(pointer="/dataset_id", message=message))
     refuse_if_any("invalid_request", errors)
-    if len(json.dumps(given.spec, ensure_ascii=False)) > limits.SPEC_MB * 2**20:
+    if len(json.dumps(envelope.spec, ensure_ascii=False)) > limits.SPEC_MB * 2**20:
         detail = f"A spec is limited to {limits.SPEC_MB} MB. Let one rule name several `columns`, or shorten its lists."
         raise Problem("too_large", detail, status=413)
-    return given
+    return envelope
 
 
-def _submission(given: _Envelope, new: NewDataset | None) -> Submission:
-    # Hash the parsed request, so that a retry with another multipart boundary or key order still matches.
-    meaning = [given.spec, new.stored.summary.sha256 if new else given.dataset_id, given.test_dataset_id]
-    request_hash = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
-    dataset_id = new.stored.id if new else given.dataset_id or ""
-    return Submission(given.spec, dataset_id, given.test_dataset_id, request_hash, new, printable_name(given.name))
+def _submission(envelope: _Envelope, new_dataset: NewDataset | None) -> Submission:
+    # The hash tells whether a repeated Idempotency-Key comes with the same request. It covers the parsed request, so
+    # a retry with another multipart boundary or key order still matches.
+    rows_identity = new_dataset.stored.summary.sha256 if new_dataset else envelope.dataset_id
+    request_identity = [envelope.spec, rows_identity, envelope.test_dataset_id]
+    request_hash = hashlib.sha256(json.dumps(request_identity, sort_keys=True).encode()).hexdigest()
+    dataset_id = new_dataset.stored.id if new_dataset else envelope.dataset_id or ""
+    return Submission(
+        envelope.spec, dataset_id, envelope.test_dataset_id, request_hash, new_dataset, printable_name(envelope.name)
+    )
 
 
 def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None, n_bytes: int) -> bool:
-    """Decide, without loading any rows, whether checking a job is sure to be quick. Refuse one that is past a limit.
+    """Return whether validating a job is sure to be quick, without loading any rows. Refuse a spec over a size limit.
 
-    `n_bytes` is the stored size of the datasets. They are compressed, so it does not bound the work of a pattern.
+    `n_bytes` is the stored size of the datasets. They are compressed, so that size does not bound the length of their
+    text, and a spec with a regular expression or a formula is never small.
     """
     summary = dataset.summary
     size = SpecSize.checked(read_spec(spec, dict.fromkeys(column.name for column in summary.columns)), summary.n_rows)
@@ -214,6 +230,8 @@ def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: 
     """Run every check that needs no fitting, and estimate the job's fits, time and size."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = most_fits(plan)
-    width = max(estimate_width(each.spec, plan.parts_of(each).inputs) for each in plan.candidates)
-    cells = max(dataset.n_cells, dataset.summary.n_rows * width) + (test_dataset.n_cells if test_dataset else 0)
+    encoded_width = max(
+        estimate_width(candidate.spec, plan.parts_of(candidate).inputs) for candidate in plan.candidates
+    )
+    cells = max(dataset.n_cells, dataset.summary.n_rows * encoded_width) + (test_dataset.n_cells if test_dataset else 0)
     return Estimate(plan.spec.model_dump_json(), fits, likely_seconds(plan), cells)

@@ -1,4 +1,8 @@
-"""The work behind the job routes: submitting, waiting for, listing, renaming, cancelling and deleting jobs."""
+"""The work behind the job routes: submitting, waiting for, listing, renaming, cancelling and deleting jobs.
+
+A job runs a spec (a declarative pipeline) on a dataset. Submitting one parses the request, stores any rows that came
+with it as a new dataset, validates the spec against the data, and queues the job. A worker runs it later.
+"""
 
 import time
 from contextlib import suppress
@@ -33,21 +37,24 @@ from . import ingestion
 from .datasets import discard, new_slot, read_new_name, reading_work
 from .ingestion import DatasetSlot
 
-_CHECK_MEMORY_PER_CELL = 24
+_CHECK_MEMORY_BYTES_PER_CELL = 24
+_MIN_POLL_SECONDS = 0.01
+_MAX_POLL_SECONDS = 0.5
 
 
-async def create(caller: Caller, query: SubmitQuery, key: str | None) -> Response:
+async def create(caller: Caller, query: SubmitQuery, idempotency_key: str | None) -> Response:
     """Queue a job, or find the one that this Idempotency-Key already made, and wait up to `query.wait` seconds."""
     async with new_slot(caller) as slot:
-        submission = await _receive(caller, slot, query)
+        submission = await _read_submission(caller, slot, query)
         job = await caller.in_thread(
-            partial(queue.find_idempotent_job, caller.backend, caller.owner, key or None, submission)
+            partial(queue.find_idempotent_job, caller.backend, caller.owner, idempotency_key or None, submission)
         )
-        job = job or await _check_and_enqueue(caller, submission, key or None)
+        job = job or await _check_and_enqueue(caller, submission, idempotency_key or None)
     if submission.new_dataset and job.dataset_id != slot.dataset_id:
+        # This was a retry: the job already has its dataset, so the copy that was just stored is not needed.
         await discard(caller, slot)
-    job = await _until_ended(caller, job, query.wait)
-    response = await _job_response(caller, job, query, 202 if job.state in UNFINISHED else 201)
+    job = await _wait_for_job(caller, job, query.wait)
+    response = await _job_response(caller, job, query, status=202 if job.state in UNFINISHED else 201)
     response.headers["location"] = f"{caller.prefix}/v1/jobs/{job.id}"
     return response
 
@@ -58,7 +65,7 @@ async def list_newest(caller: Caller, query: JobListQuery) -> Response:
 
 
 async def show(caller: Caller, job_id: str, query: JobQuery) -> Response:
-    job = await _until_ended(caller, await caller.query(jobs.find, job_id), query.wait)
+    job = await _wait_for_job(caller, await caller.query(jobs.find, job_id), query.wait)
     return await _job_response(caller, job, query)
 
 
@@ -76,7 +83,8 @@ async def delete(caller: Caller, job_id: str) -> None:
     await caller.in_thread(partial(queue.delete_job, caller.backend, caller.owner, job_id))
 
 
-async def _receive(caller: Caller, slot: DatasetSlot, query: SubmitQuery) -> Submission:
+async def _read_submission(caller: Caller, slot: DatasetSlot, query: SubmitQuery) -> Submission:
+    """Parse a job request from a form or from JSON. Rows that came with it are stored in `slot`."""
     if is_multipart(caller.request):
         async with form_body(caller.request, caller.service) as (fields, file):
             read = partial(ingestion.submission_from_form, slot, fields, file, query)
@@ -86,19 +94,24 @@ async def _receive(caller: Caller, slot: DatasetSlot, query: SubmitQuery) -> Sub
         return await caller.run(reading_work(read, body), is_small=body.is_small)
 
 
-async def _check_and_enqueue(caller: Caller, submission: Submission, key: str | None) -> Record:
-    dataset, n_bytes, name = submission.new_dataset or await _find_dataset(caller, submission.dataset_id)
-    test = None
+async def _check_and_enqueue(caller: Caller, submission: Submission, idempotency_key: str | None) -> Record:
+    """Validate the spec against its datasets, estimate the job's cost, and queue it. Return the job's record."""
+    dataset, n_bytes, dataset_name = submission.new_dataset or await _find_dataset(caller, submission.dataset_id)
+    test_dataset = None
     if submission.test_dataset_id is not None:
-        test, test_bytes, _ = await _find_dataset(caller, submission.test_dataset_id)
+        test_dataset, test_bytes, _ = await _find_dataset(caller, submission.test_dataset_id)
         n_bytes += test_bytes
-    is_small = await caller.in_thread(partial(ingestion.are_checks_small, submission.spec, dataset, test, n_bytes))
-    check = partial(ingestion.estimate_job, caller.service.files, submission.spec, dataset, test)
-    megabytes = (dataset.n_cells + (test.n_cells if test else 0)) * _CHECK_MEMORY_PER_CELL / 2**20
-    work = Work(check, megabytes, "Checking the job", "Use fewer rows, rules or values in `search.grid`")
+    is_small = await caller.in_thread(
+        partial(ingestion.are_checks_small, submission.spec, dataset, test_dataset, n_bytes)
+    )
+    check = partial(ingestion.estimate_job, caller.service.files, submission.spec, dataset, test_dataset)
+    megabytes = (dataset.n_cells + (test_dataset.n_cells if test_dataset else 0)) * _CHECK_MEMORY_BYTES_PER_CELL / 2**20
+    work = Work(check, megabytes, name="Checking the job", fix="Use fewer rows, rules or values in `search.grid`")
     estimate = await caller.run(work, is_small=is_small)
-    named = replace(submission, name=submission.name or name)
-    return await caller.in_thread(partial(queue.enqueue, caller.backend, caller.owner, key, named, estimate))
+    named_submission = replace(submission, name=submission.name or dataset_name)
+    return await caller.in_thread(
+        partial(queue.enqueue, caller.backend, caller.owner, idempotency_key, named_submission, estimate)
+    )
 
 
 async def _find_dataset(caller: Caller, dataset_id: str) -> tuple[StoredDataset, int, str | None]:
@@ -107,14 +120,15 @@ async def _find_dataset(caller: Caller, dataset_id: str) -> tuple[StoredDataset,
     return StoredDataset.of(record), record.stored_bytes, record.name
 
 
-async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
+async def _wait_for_job(caller: Caller, job: Record, seconds: float) -> Record:
     """Poll a job until it ends, `seconds` pass, the caller disconnects or the service stops. Return its record."""
     started = time.monotonic()
     while job.state in UNFINISHED and (waited := time.monotonic() - started) < seconds:
         if caller.service.stopping_since or await caller.request.is_disconnected():
             break
         # Poll often at first, so that a quick job returns quickly. Later, the delay is at most 3% of the wait.
-        await anyio.sleep(min(max(0.01, waited / 30), 0.5, seconds - waited))
+        delay = min(max(_MIN_POLL_SECONDS, waited / 30), _MAX_POLL_SECONDS)
+        await anyio.sleep(min(delay, seconds - waited))
         with suppress(*OUTAGES):
             job = await caller.query(jobs.find, job.id)
     return job
@@ -123,10 +137,11 @@ async def _until_ended(caller: Caller, job: Record, seconds: float) -> Record:
 async def _job_response(caller: Caller, job: Record, query: JobQuery, status: int = 200) -> Response:
     write = partial(_write_job, caller.service.files, job, query.limit, caller.request.base_url)
     is_small = not job.outputs or is_small_page(job.cells, query.limit)
-    return await caller.respond(writing_work(write, 0), is_small=is_small, status=status)
+    return await caller.respond(writing_work(write, n_cells=0), is_small=is_small, status=status)
 
 
 def _write_job(files: Files, job: Record, limit: int, base_url: URL, file: IO[bytes]) -> dict[str, str]:
+    """Write a job as JSON. If it has succeeded, add its result and the first `limit` training and test rows."""
     result = None
     if job.outputs:
         outputs = Outputs.of(files, job)
@@ -142,4 +157,4 @@ def _write_job(files: Files, job: Record, limit: int, base_url: URL, file: IO[by
 
 def _first_rows(outputs: Outputs, part: Part, limit: int, url: URL) -> dict[str, Any]:
     load = partial(outputs.data, part, "model_ready")
-    return json_page(load, url.include_query_params(part=part, limit=limit), 0, limit)
+    return json_page(load, url.include_query_params(part=part, limit=limit), offset=0, limit=limit)

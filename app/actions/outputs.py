@@ -1,9 +1,13 @@
-"""The work behind the routes that return a finished job's data, change log, predictions, comparison and report."""
+"""The work behind the routes that return a finished job's data, change log, predictions, comparison and report.
+
+Each function finds the caller's job, and reads what the job left in the file store (`Outputs`). Nothing is fitted
+again. The `_write_` functions run in a child process: each writes a response's body and returns its headers.
+"""
 
 import datetime as dt
 import json
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 from fastapi import Response
 
@@ -25,28 +29,40 @@ from ..http.responses import JSON, StoredTable, as_download, table_response, wri
 from ..runtime.service import Caller
 
 
+class _ComparedJob(NamedTuple):
+    outputs: Outputs
+    spec_json: str  # with every default filled in
+    test_dataset_id: str | None
+
+
 async def _outputs(caller: Caller, job_id: str) -> Outputs:
     return Outputs.of(caller.service.files, await caller.query(jobs.find, job_id))
 
 
 async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
+    """Answer with the job's preprocessed rows, for one side of the split (`part`) and one `stage` of the pipeline."""
     outputs = await _outputs(caller, job_id)
+    # A workbook shows units and the change log only for rows that are still in their original units.
     extras = outputs.workbook_extras if query.stage == "cleaned" else WorkbookExtras
     load = partial(outputs.data, query.part, query.stage)
-    what = query.stage.replace("_", "-") + ("" if query.part == "all" else f"-{query.part}")
-    return await table_response(caller, StoredTable(load, outputs.n_cells, outputs.name, what, extras), query)
+    file_suffix = query.stage.replace("_", "-") + ("" if query.part == "all" else f"-{query.part}")
+    table = StoredTable(load, outputs.n_cells, source_name=outputs.name, file_suffix=file_suffix, extras=extras)
+    return await table_response(caller, table, query)
 
 
 async def changes(caller: Caller, job_id: str, query: PageQuery) -> Response:
+    """Answer with the change log: one row for each cell that the job changed, and for each row that it removed."""
     outputs = await _outputs(caller, job_id)
-    return await table_response(caller, StoredTable(outputs.changes, outputs.n_cells, outputs.name, "changes"), query)
+    table = StoredTable(outputs.changes, outputs.n_cells, source_name=outputs.name, file_suffix="changes")
+    return await table_response(caller, table, query)
 
 
 async def review(caller: Caller, job_id: str, query: ReviewQuery) -> Response:
+    """Answer with a page of the cleaned rows, each with its changes. This works even if the dataset was deleted."""
     job = await caller.query(jobs.find, job_id)
     outputs = Outputs.of(caller.service.files, job)
-    record = await caller.query(datasets.find_if_exists, job.dataset_id)
-    write = partial(_write_review, outputs, StoredDataset.of(record) if record else None, query)
+    dataset_record = await caller.query(datasets.find_if_exists, job.dataset_id)
+    write = partial(_write_review, outputs, StoredDataset.of(dataset_record) if dataset_record else None, query)
     return await caller.respond(writing_work(write, outputs.n_cells), is_small=False)
 
 
@@ -59,28 +75,33 @@ def _write_review(
 
 
 async def held_out_predictions(caller: Caller, job_id: str, query: PageQuery) -> Response:
+    """Answer with the out-of-fold and test predictions, beside the actual values."""
     outputs = await _outputs(caller, job_id)
-    return await table_response(
-        caller, StoredTable(outputs.predictions, outputs.n_cells, outputs.name, "held-out"), query
-    )
+    table = StoredTable(outputs.predictions, outputs.n_cells, source_name=outputs.name, file_suffix="held-out")
+    return await table_response(caller, table, query)
 
 
 async def comparison(caller: Caller, job_id: str, other_id: str) -> Response:
-    both = [await caller.query(jobs.find, each) for each in (job_id, other_id)]
-    sides = [(Outputs.of(caller.service.files, job), job.resolved_spec, job.test_dataset_id) for job in both]
-    n_cells = max(outputs.n_cells or 0 for outputs, *_ in sides)
+    """Answer with the differences between two jobs' scores, paired by fold or by test row."""
+    records = [await caller.query(jobs.find, each_id) for each_id in (job_id, other_id)]
+    sides = [
+        _ComparedJob(Outputs.of(caller.service.files, job), job.resolved_spec, job.test_dataset_id) for job in records
+    ]
+    n_cells = max(side.outputs.n_cells or 0 for side in sides)
     return await caller.respond(writing_work(partial(_write_comparison, sides), n_cells), is_small=False)
 
 
-def _write_comparison(sides: list[tuple[Outputs, str, str | None]], file: IO[bytes]) -> dict[str, str]:
-    scored = []
-    for outputs, spec, test_dataset_id in sides:
+def _write_comparison(sides: list[_ComparedJob], file: IO[bytes]) -> dict[str, str]:
+    scored_jobs = []
+    for outputs, spec_json, test_dataset_id in sides:
         result = JobResult.model_validate_json(outputs.document("result"))
-        predictions = outputs.predictions(0, None)[0] if result.cv or result.test else None
+        predictions = None
+        if result.cv or result.test:
+            predictions, _ = outputs.predictions(0, None)  # from row 0 to the end
         hashes = read_row_hashes(outputs.files, outputs.folder) if test_dataset_id else None
-        seen = TrainingRows.from_bytes(hashes).test_rows_seen if hashes else []
-        scored.append(Scored(json.loads(spec), result, predictions, test_dataset_id, seen))
-    file.write(compare(*scored).model_dump_json().encode())
+        test_rows_in_training = TrainingRows.from_bytes(hashes).test_rows_seen if hashes else []
+        scored_jobs.append(Scored(json.loads(spec_json), result, predictions, test_dataset_id, test_rows_in_training))
+    file.write(compare(*scored_jobs).model_dump_json().encode())
     return JSON
 
 
@@ -90,7 +111,9 @@ async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     outputs = Outputs.of(caller.service.files, job)
     origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)
     write = partial(_write_report, outputs, job.resolved_spec, origin)
-    response = await caller.respond(Work(write, 0, "The report", "Use fewer columns"), is_small=False)
+    response = await caller.respond(
+        Work(write, megabytes=0, name="The report", fix="Use fewer columns"), is_small=False
+    )
     return as_download(response, job.name, "report", "html" if download else None)
 
 
@@ -99,7 +122,7 @@ def _write_report(outputs: Outputs, spec: str, origin: Origin, file: IO[bytes]) 
         Spec.model_validate_json(spec),
         JobResult.model_validate_json(outputs.document("result")),
         FittedPipeline.model_validate_json(outputs.document("pipeline")),
-        Sketches.model_validate_json(outputs.document("sketches")),
+        Sketches.model_validate_json(outputs.document("sketches")),  # the data for the report's plots
         origin,
     )
     file.write(page.encode())

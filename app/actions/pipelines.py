@@ -1,4 +1,7 @@
-"""Listing, exporting and deleting named pipelines."""
+"""The work behind the routes that list, export and delete named pipelines. `promotion.py` adds their versions.
+
+A named pipeline is a stable name, such as "churn", for a series of fitted versions, one of which is current.
+"""
 
 from functools import partial
 
@@ -13,24 +16,27 @@ from ..runtime.service import Caller
 from ..serving.sources import JobSource, NamedSource
 
 
-def _list(caller: Caller, records: list[Record]) -> Response:
+def _single_page_response(caller: Caller, records: list[Record]) -> Response:
     return json_response({"items": [pipeline_json(record, caller.prefix) for record in records], "next": None})
 
 
 async def list_current(caller: Caller) -> Response:
-    return _list(caller, await caller.query(pipelines.list_current))
+    return _single_page_response(caller, await caller.query(pipelines.list_current))
 
 
 async def versions(caller: Caller, name: str) -> Response:
-    return _list(caller, await caller.query(pipelines.list_versions, name))
+    return _single_page_response(caller, await caller.query(pipelines.list_versions, name))
 
 
 async def show(caller: Caller, source: NamedSource | JobSource, *, download: bool = False) -> Response:
+    """Answer with the stored JSON of a named pipeline or of a job's pipeline. With `download`, as a file to save."""
     stored = await caller.in_thread(partial(source.find, caller))
     response = Response(await caller.in_thread(stored.read), headers=JSON | stored.headers)
     return as_download(response, stored.name, "pipeline", "json" if download else None)
 
 
 async def delete(caller: Caller, name: str, version: int | None) -> None:
+    """Delete one version of a name or, if `version` is None, the name with all its versions."""
+    # Even a delete writes to the database, so on a full disk some reserved space is released first.
     await caller.in_thread(caller.backend.reserve.make_room)
     await caller.query(pipelines.delete, name, version)

@@ -38,17 +38,18 @@ from ..http.resources import pipeline_json
 from ..http.responses import json_response
 from ..runtime.service import Caller
 from ..serving.pipeline_cache import LoadedPipeline
-from ..serving.sources import JobSource, load, of_version
+from ..serving.sources import JobSource, load, stored_version
 from .ingestion import Upload
 from .stored_rows import StoredRows, find_rows
 
-_SMALL_BYTES = 1_000  # enough for ids and a metric, and too little for a pipeline
-_ATTEMPTS = 20  # at an unconditional move while other requests keep moving the name
-_MEMORY_PER_CELL = 24
+_SMALL_BODY_BYTES = 1_000  # enough for ids and a metric, and too little for a pipeline
+_MAX_ATTEMPTS = 20  # how often to try a promotion while concurrent requests keep changing the current version
+_MEMORY_BYTES_PER_CELL = 24  # estimated, for each cell of the transformed rows in a comparison
+_MAX_LISTED_CHANGES = 10
 
 
-class _Import(NamedTuple):
-    """An exported pipeline that has been validated."""
+class _ImportedPipeline(NamedTuple):
+    """An exported pipeline that was sent as the request's body: its validated JSON, and its parsed form."""
 
     document: str
     loaded: LoadedPipeline
@@ -62,32 +63,35 @@ class _Candidate(NamedTuple):
 
 
 async def put(caller: Caller, name: str, *, force: bool) -> Response:
+    """Handle `PUT /v1/pipelines/{name}`, whose body holds a job's id, an exported pipeline or a version's number."""
     async with table_body(caller.request, caller.service) as body:
         _check_size(body.n_bytes)
-        work = Work(partial(_read_body, body), body.megabytes, "Checking the pipeline", "Fit a smaller model")
-        given = await caller.run(work, is_small=body.n_bytes < _SMALL_BYTES)
-    if isinstance(given, ToVersion):
+        work = Work(partial(_read_body, body), body.megabytes, name="Checking the pipeline", fix="Fit a smaller model")
+        requested = await caller.run(work, is_small=body.n_bytes < _SMALL_BODY_BYTES)
+    if isinstance(requested, ToVersion):
+        # A rollback stores no new data, so on a full disk it may use reserved space.
         await caller.in_thread(caller.backend.reserve.make_room)
-        return await _moved(caller, await caller.query(pipelines.roll_back, name, given.version))
+        return await _promotion_response(caller, await caller.query(pipelines.roll_back, name, requested.version))
     await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
-    if isinstance(given, _Import):
-        return await _promote(caller, name, _Candidate(NewVersion(given.document), given.loaded), force)
-    candidate = await _candidate_from_job(caller, given.job_id)
-    if given.if_better:
-        return await _promote_if_better(caller, name, candidate, given.if_better, force)
+    if isinstance(requested, _ImportedPipeline):
+        return await _promote(caller, name, _Candidate(NewVersion(requested.document), requested.loaded), force)
+    candidate = await _candidate_from_job(caller, requested.job_id)
+    if requested.if_better:
+        return await _promote_if_better(caller, name, candidate, requested.if_better, force)
     return await _promote(caller, name, candidate, force)
 
 
-def _read_body(body: Upload) -> FromJob | ToVersion | _Import:
-    given = load_json(body.read())
-    if not isinstance(given, dict) or given.keys().isdisjoint({"job_id", "version", "if_better"}):
-        document = import_pipeline(given).model_dump_json()
-        return _Import(document, LoadedPipeline.of(document.encode()))
-    kind = ToVersion if "version" in given and "job_id" not in given else FromJob
+def _read_body(body: Upload) -> FromJob | ToVersion | _ImportedPipeline:
+    """Tell the three kinds of body apart by their keys, and validate the one that was sent."""
+    parsed = load_json(body.read())
+    if not isinstance(parsed, dict) or parsed.keys().isdisjoint({"job_id", "version", "if_better"}):
+        document = import_pipeline(parsed).model_dump_json()
+        return _ImportedPipeline(document, LoadedPipeline.of(document.encode()))
+    body_type = ToVersion if "version" in parsed and "job_id" not in parsed else FromJob
     try:
-        return kind.model_validate(given)
+        return body_type.model_validate(parsed)
     except ValidationError as error:
-        refuse_if_any("invalid_request", field_errors_from(error.errors(), given, kind, ""))
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), parsed, body_type, prefix=""))
         raise
 
 
@@ -106,12 +110,12 @@ async def _candidate_from_job(caller: Caller, job_id: str) -> _Candidate:
 
 
 async def _promote(caller: Caller, name: str, candidate: _Candidate, force: bool) -> Response:
-    """Move the name. If another request moves it first, check the candidate again against that version."""
-    attempts_left = _ATTEMPTS
+    """Make the candidate the current version. If another request changes that first, check again and retry."""
+    attempts_left = _MAX_ATTEMPTS
     while True:
-        current = await _checked_current(caller, name, candidate, force)
+        current = await _current_if_compatible(caller, name, candidate, force)
         try:
-            return await _moved(caller, await _replace(caller, name, current, candidate))
+            return await _promotion_response(caller, await _add_version(caller, name, current, candidate))
         except Problem as problem:
             attempts_left -= 1
             if problem.details.code != "name_moved" or not attempts_left:
@@ -121,38 +125,44 @@ async def _promote(caller: Caller, name: str, candidate: _Candidate, force: bool
 async def _promote_if_better(
     caller: Caller, name: str, candidate: _Candidate, condition: IfBetter, force: bool
 ) -> Response:
+    """Promote the candidate if it beats the current version on the condition's dataset, and otherwise answer 409.
+
+    There is no comparison if the name is new, or if its current version comes from the same job. Unlike `_promote`,
+    this does not retry if another request changes the current version meanwhile.
+    """
     # The condition is validated even for a new name, so that a mistake shows on the first run and not on the second.
     rows = await find_rows(caller, condition.dataset_id)
-    chosen_metric(candidate.loaded.pipeline, condition.metric)
-    current = await _checked_current(caller, name, candidate, force)
+    chosen_metric(candidate.loaded.pipeline, condition.metric)  # raises for an unknown metric
+    current = await _current_if_compatible(caller, name, candidate, force)
     comparison = None
     if current and current.job_id != candidate.version.job_id:
         comparison = await _compare(caller, current, candidate, rows, condition.metric)
         if not comparison.better:
-            return _not_better(name, current, comparison)
-    return await _moved(caller, await _replace(caller, name, current, candidate), comparison)
+            return _not_better_response(name, current, comparison)
+    return await _promotion_response(caller, await _add_version(caller, name, current, candidate), comparison)
 
 
-async def _checked_current(caller: Caller, name: str, candidate: _Candidate, force: bool) -> Record | None:
-    """Return the name's current version, if it has one, and refuse a candidate that would break its callers."""
+async def _current_if_compatible(caller: Caller, name: str, candidate: _Candidate, force: bool) -> Record | None:
+    """Return the current version, or None for a new name. Without `force`, refuse a breaking candidate."""
     current = await caller.query(pipelines.find_if_exists, name)
     if current is None or force:
         return current
-    loaded = await load(caller, of_version(caller, current))
+    loaded = await load(caller, stored_version(caller, current))
     if changes := await caller.in_thread(partial(breaking_changes, loaded.pipeline, candidate.loaded.pipeline)):
         detail = (
             f"This pipeline would break the callers of {quoted(name)}, which stays at version {current.version}. "
-            f"{' '.join(changes[:10])} Use another name, or send `force=true` once the callers are ready."
+            f"{' '.join(changes[:_MAX_LISTED_CHANGES])} "
+            "Use another name, or send `force=true` once the callers are ready."
         )
         raise Problem("breaking_change", detail, status=409)
     return current
 
 
-async def _replace(caller: Caller, name: str, checked: Record | None, candidate: _Candidate) -> NameUpdate:
-    """Add the version in one transaction, provided that the name still points at the version that was checked."""
+async def _add_version(caller: Caller, name: str, expected_current: Record | None, candidate: _Candidate) -> NameUpdate:
+    """Store the candidate as the current version. Raise `name_moved` if `expected_current` is no longer current."""
 
     def is_unchanged(current: Record | None) -> bool:
-        return (current and current.id) == (checked and checked.id)
+        return (current and current.id) == (expected_current and expected_current.id)
 
     return await caller.query(
         pipelines.put, name, candidate.version, caller.service.settings.max_storage_mb, is_unchanged
@@ -162,15 +172,18 @@ async def _replace(caller: Caller, name: str, checked: Record | None, candidate:
 async def _compare(
     caller: Caller, current: Record, candidate: _Candidate, rows: StoredRows, metric: str | None
 ) -> VersionComparison:
-    stored = of_version(caller, current)
+    """Score the current version and the candidate on `rows` in a child process, leaving out their training rows."""
+    stored = stored_version(caller, current)
     loaded = await load(caller, stored)
     old = _as_version(loaded, await caller.in_thread(stored.read_row_hashes))
     new = _as_version(candidate.loaded, candidate.version.row_hashes)
     width = max(len(old.pipeline.outputs), len(new.pipeline.outputs))
-    megabytes = rows.megabytes + rows.n_rows * width * _MEMORY_PER_CELL / 2**20
+    megabytes = rows.megabytes + rows.n_rows * width * _MEMORY_BYTES_PER_CELL / 2**20
     megabytes += loaded.megabytes + candidate.loaded.megabytes
     compare = partial(_compare_in_child, old, new, rows, metric)
-    return await caller.run(Work(compare, megabytes, "The comparison", "Use a smaller dataset"), is_small=False)
+    return await caller.run(
+        Work(compare, megabytes, name="The comparison", fix="Use a smaller dataset"), is_small=False
+    )
 
 
 def _as_version(loaded: LoadedPipeline, row_hashes: bytes | None) -> Version:
@@ -181,18 +194,20 @@ def _compare_in_child(current: Version, candidate: Version, rows: StoredRows, me
     return compare_versions(current, candidate, *rows.read(NewRowsOptions()), metric)
 
 
-def _not_better(name: str, current: Record, comparison: VersionComparison) -> Response:
+def _not_better_response(name: str, current: Record, comparison: VersionComparison) -> Response:
     detail = f"The job's model is not clearly better, so {quoted(name)} stays at version {current.version}."
     details = Problem("not_better", f"{detail} {describe(comparison)}", status=409).details
     refusal = RefusedPromotion(**details.model_dump(), comparison=comparison)
     return Response(refusal.model_dump_json(), 409, media_type=PROBLEM_TYPE)
 
 
-async def _moved(caller: Caller, update: NameUpdate, comparison: VersionComparison | None = None) -> Response:
+async def _promotion_response(
+    caller: Caller, update: NameUpdate, comparison: VersionComparison | None = None
+) -> Response:
     """Build the response to a promotion, with the input and output columns that it added or removed."""
-    stored = of_version(caller, update.current)
+    stored = stored_version(caller, update.current)
     later = (await load(caller, stored)).pipeline
-    earlier = (await load(caller, of_version(caller, update.previous))).pipeline if update.previous else later
+    earlier = (await load(caller, stored_version(caller, update.previous))).pipeline if update.previous else later
     earlier_outputs, later_outputs = set(earlier.outputs), set(later.outputs)
     changes = {
         "outputs_added": [column for column in later.outputs if column not in earlier_outputs],

@@ -1,4 +1,8 @@
-"""A stored dataset as new rows for a fitted pipeline."""
+"""Using a stored dataset as the new rows for a fitted pipeline, in place of a request's body.
+
+`predict`, `check` and `transform` do this for `dataset_id`, and a promotion does it for `if_better`. The cells are
+loaded with their original text, so that the pipeline parses them as it would parse an uploaded file.
+"""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,13 +18,15 @@ from service_core.storage.files import Files
 from ..runtime.service import Caller
 
 Options = TypeVar("Options", bound=ReadOptions)
-# The other reading options locate the table in its file, which was done when it was uploaded.
+# The reading options that say how to parse a cell. The others locate the table in its file, which the upload did.
 _CELL_OPTIONS = ("decimal", "day_first", "missing_values")
-_MEMORY_PER_CELL = 48  # the typed values, and the text that they were read from
+_MEMORY_BYTES_PER_CELL = 48  # the typed values, and the text that they were read from
 
 
 @dataclass(frozen=True)
 class StoredRows:
+    """A dataset that has been found but not loaded. It can be passed to a child process, which calls `read`."""
+
     files: Files
     dataset: StoredDataset
     name: str | None
@@ -31,21 +37,21 @@ class StoredRows:
 
     @property
     def megabytes(self) -> float:
-        return self.dataset.n_cells * _MEMORY_PER_CELL / 2**20
+        return self.dataset.n_cells * _MEMORY_BYTES_PER_CELL / 2**20
 
     def read(self, options: Options) -> tuple[RawTable, Options]:
-        """Load the cells as they were sent. The upload's own options apply wherever these leave one open."""
+        """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload."""
         check_options_apply(options, _CELL_OPTIONS, "a dataset, which was read when it was uploaded")
         raw, upload_options = as_raw_table(self.dataset.load_as_sent(self.files))
         # Totals and notes that the upload skipped are missing from the answer too, so the caller has to hear of them.
         skipped = [item for item in self.dataset.summary.warnings if item.code == "rows_skipped"]
         raw.notices += [item.model_copy(update={"severity": "warning"}) for item in skipped]
-        left_open = [name for name in _CELL_OPTIONS if getattr(options, name) in (None, [])]
-        return raw, options.model_copy(update={name: getattr(upload_options, name) for name in left_open})
+        unset_names = [name for name in _CELL_OPTIONS if getattr(options, name) in (None, [])]
+        return raw, options.model_copy(update={name: getattr(upload_options, name) for name in unset_names})
 
 
 async def find_rows(caller: Caller, dataset_id: str) -> StoredRows:
-    """Find one of the caller's datasets, and count this as a use, so that retention keeps it."""
+    """Find one of the caller's datasets, and mark it as used, which postpones its automatic deletion."""
     record = await caller.query(datasets.find, dataset_id)
     await caller.query(datasets.mark_as_used, dataset_id)
     return StoredRows(caller.service.files, StoredDataset.of(record), record.name)

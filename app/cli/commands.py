@@ -1,4 +1,8 @@
-"""The `foldwise` command. Each command imports what it needs, so that `--help` answers at once."""
+"""The subcommands of `foldwise`, with their options and exit statuses.
+
+`serve` and `worker` start the service. `run`, `profile`, `transform`, `predict` and `check` work on local files, with
+no server. Each imports what it needs when it is called, so that `--help` answers at once.
+"""
 
 import gc
 import json
@@ -47,7 +51,7 @@ def _fail(message: str, status: int = _EXIT_REFUSED) -> NoReturn:
 
 @contextmanager
 def _gc_paused() -> Iterator[None]:
-    """Imports make many objects and free none, so collecting meanwhile only takes time."""
+    """Pause garbage collection during imports, which create many objects and free none. Then exempt those objects."""
     gc.disable()
     yield
     gc.freeze()
@@ -56,20 +60,22 @@ def _gc_paused() -> Iterator[None]:
 
 @contextmanager
 def _exit_on_error() -> Iterator[None]:
+    """Turn a `Problem` (an error written for the user) or an `OSError` into a message and an exit status."""
     from service_core.problems import Problem
 
     try:
         yield
     except Problem as problem:
-        many = len(problem.details.errors) > 1
-        message = "".join(f"\n  {m.pointer}: {m.message}" for m in problem.details.errors) if many else str(problem)
+        errors = problem.details.errors
+        message = "".join(f"\n  {item.pointer}: {item.message}" for item in errors) if len(errors) > 1 else str(problem)
+        # Messages are worded for the HTTP API, so name the equivalent flag instead.
         message = message.replace("send `on_invalid=missing`", "add --fill-invalid")
         _fail(message, _EXIT_EXPECTATION_FAILED if problem.details.code == "expectation_failed" else _EXIT_REFUSED)
     except OSError as error:
         _fail(str(error))
 
 
-def _settings() -> "Settings":
+def _settings_or_exit() -> "Settings":
     from pydantic import ValidationError
 
     from ..runtime.settings import Settings
@@ -90,10 +96,11 @@ def serve(
     """Serve the API. Settings are FOLDWISE_* variables."""
     from ..runtime.settings import is_loopback
 
-    settings = _settings()
+    settings = _settings_or_exit()
     settings.no_auth |= no_auth
     if not (settings.keys or settings.no_auth or is_loopback(host)):
         _fail(f"anyone who can reach {host} could read and delete data. Set FOLDWISE_API_KEYS, or pass --no-auth.")
+    # Child processes are forked from a server process, which imports these modules once for all of them.
     start_forkserver([__name__, "foldwise_server.runtime.factory"])
     with _gc_paused():
         from ..runtime import processes
@@ -104,7 +111,7 @@ def serve(
 @main.command()
 def worker() -> None:
     """Run jobs for the replicas that share this database and store."""
-    settings = _settings()
+    settings = _settings_or_exit()
     start_forkserver([__name__])
     with _gc_paused():
         from ..runtime import processes
@@ -136,10 +143,20 @@ def run(
 
         from .one_shot import run_to_folder
 
-        thread_pools()
+        thread_pools()  # imports scipy and scikit-learn now, while garbage collection is paused
 
     with _exit_on_error():
-        run_to_folder(data, spec, target, out, test, read or [], force=force, workbook=xlsx, auto=auto)
+        run_to_folder(
+            data,
+            spec_file=spec,
+            target=target,
+            out=out,
+            test=test,
+            read_pairs=read or [],
+            force=force,
+            workbook=xlsx,
+            auto=auto,
+        )
 
 
 @main.command()
@@ -216,10 +233,10 @@ def check(
 
     on_invalid = "missing" if fill_invalid else "error"
     with _exit_on_error():
-        checked = check_file(pipeline, data, read or [], as_json=as_json, on_invalid=on_invalid)
-    if not checked.passed:
+        batch_check = check_file(pipeline, data, read or [], as_json=as_json, on_invalid=on_invalid)
+    if not batch_check.passed:
         raise typer.Exit(_EXIT_EXPECTATION_FAILED)
-    if fail_on_drift and any(column.drifted for column in checked.columns):
+    if fail_on_drift and any(column.drifted for column in batch_check.columns):
         raise typer.Exit(_EXIT_DRIFT)
 
 

@@ -1,4 +1,4 @@
-"""What the commands that work on files share: reading options, safe output files, and printing."""
+"""Helpers for the commands that work on local files: parsing `--read`, streaming rows, writing safely and printing."""
 
 import io
 import os
@@ -30,7 +30,7 @@ def parse_read_options(pairs: list[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):
         options[name] = [*options.get(name, []), value] if name == "missing_values" else value
-    return read_options(options, "--read ").model_dump(exclude_unset=True)
+    return read_options(options, pointer="--read ").model_dump(exclude_unset=True)
 
 
 def refuse_to_overwrite(out: Path | None, inputs: Iterable[Path], *, force: bool) -> None:
@@ -42,8 +42,11 @@ def refuse_to_overwrite(out: Path | None, inputs: Iterable[Path], *, force: bool
 
 
 @contextmanager
-def blocks_of(data: Path, options: ReadOptions, pipeline: FittedPipeline) -> Iterator[Blocks]:
-    """Open a file of new rows of any size. A pipe is first copied to disk, since a file may be read more than once."""
+def open_blocks(data: Path, options: ReadOptions, pipeline: FittedPipeline) -> Iterator[Blocks]:
+    """Open a file of new rows for reading in blocks (batches of rows), so that it need not fit in memory.
+
+    A pipe is first copied to disk, since an operation may need more than one pass over the rows.
+    """
     with ExitStack() as stack:
         if not data.is_file():
             copy = Path(stack.enter_context(TemporaryDirectory()), "rows")
@@ -53,18 +56,25 @@ def blocks_of(data: Path, options: ReadOptions, pipeline: FittedPipeline) -> Ite
         yield read_blocks(data, options, most_bytes=sys.maxsize, expected=pipeline.required)
 
 
-def write_rows(start: Callable[[], RowOperation[Remarks]], data: Path, out: Path | None) -> None:
-    """Run an operation on a file. Write in the format that the suffix of `out` names, or as CSV to standard output."""
-    operation = start()
+def write_rows(make_operation: Callable[[], RowOperation[Remarks]], data: Path, out: Path | None) -> None:
+    """Predict or transform the file `data`, write the output rows, and print the warnings.
+
+    The suffix of `out` chooses the format. If `out` is None, CSV goes to standard output. `make_operation` builds a
+    fresh operation for each pass over the file.
+    """
+    operation = make_operation()
     file_format = _FORMATS_BY_SUFFIX.get(out.suffix.lower() if out else "", "csv")
-    with blocks_of(data, operation.options, operation.pipeline) as blocks, _whole_or_not_at_all(out) as file:
-        notices = write_in_blocks(start, blocks, writer_for(file, file_format))
+    with open_blocks(data, operation.options, operation.pipeline) as blocks, _atomic_output(out) as file:
+        notices = write_in_blocks(make_operation, blocks, writer_for(file, file_format))
     print_warnings(notices, plain_console(stderr=True))
 
 
 @contextmanager
-def _whole_or_not_at_all(out: Path | None) -> Iterator[IO[bytes]]:
-    """Write to a temporary file first, so that a scheduler's next step never gets half of the output."""
+def _atomic_output(out: Path | None) -> Iterator[IO[bytes]]:
+    """Yield a temporary file whose content goes to `out`, or to standard output, only if the block succeeds.
+
+    A scheduler's next step thus never gets half of the output.
+    """
     if out is None or (out.exists() and not out.is_file()):
         with TemporaryFile() as file:
             yield file
@@ -73,17 +83,17 @@ def _whole_or_not_at_all(out: Path | None) -> Iterator[IO[bytes]]:
             with out.open("wb") if out else nullcontext(sys.stdout.buffer) as pipe:
                 shutil.copyfileobj(file, pipe)
         return
-    final = out.resolve()
-    final.parent.mkdir(parents=True, exist_ok=True)
-    partial = final.with_name(f".foldwise-{os.getpid()}.partial")
+    destination = out.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    temporary = destination.with_name(f".foldwise-{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
-            if final.exists():
-                shutil.copymode(final, partial)
+        with temporary.open("wb") as file:
+            if destination.exists():
+                shutil.copymode(destination, temporary)
             yield file
-        partial.replace(final)
+        temporary.replace(destination)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def plain_console(*, stderr: bool = False) -> Console:
@@ -95,6 +105,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 
 def print_warnings(notices: Iterable[Notice], console: Console) -> None:
+    """Print each warning with its suggested fix. Notices of severity `info` are left out."""
     for item in notices:
         if item.severity != "info":
             console.print(f"{item.severity}: {with_fix(item)}", style="red" if item.severity == "serious" else "yellow")

@@ -1,4 +1,8 @@
-"""The `transform`, `predict` and `check` commands, which apply a saved pipeline to a file and need no server."""
+"""The `transform`, `predict` and `check` commands, which apply a saved pipeline to a file and need no server.
+
+In each function, `pipeline` is the path of a pipeline.json, `read_pairs` holds the `--read name=value` arguments, and
+`options` holds the command's other options. The file is read in blocks (batches of rows).
+"""
 
 from functools import partial
 from pathlib import Path
@@ -15,50 +19,54 @@ from service_core.pipeline.predicting import Predicting
 from service_core.pipeline.transforming import Transforming
 from service_core.problems import counted, listed
 
-from .files import blocks_of, parse_read_options, plain_console, print_warnings, refuse_to_overwrite, write_rows
+from .files import open_blocks, parse_read_options, plain_console, print_warnings, refuse_to_overwrite, write_rows
 
 
 def transform_file(
-    pipeline: Path, data: Path, out: Path | None, read: list[str], *, force: bool, **options: Any
+    pipeline: Path, data: Path, out: Path | None, read_pairs: list[str], *, force: bool, **options: Any
 ) -> None:
     """Transform the rows of the file `data`, and write them to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    chosen = checked_options(TransformOptions, parse_read_options(read) | options)
-    write_rows(partial(Transforming, foldwise.load(pipeline).pipeline, chosen), data, out)
+    all_options = checked_options(TransformOptions, parse_read_options(read_pairs) | options)
+    write_rows(partial(Transforming, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
-def predict_file(pipeline: Path, data: Path, out: Path | None, read: list[str], *, force: bool, **options: Any) -> None:
+def predict_file(
+    pipeline: Path, data: Path, out: Path | None, read_pairs: list[str], *, force: bool, **options: Any
+) -> None:
     """Predict the rows of the file `data`, and write the predictions to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    chosen = checked_options(PredictOptions, parse_read_options(read) | options)
-    write_rows(partial(Predicting, foldwise.load(pipeline).pipeline, chosen), data, out)
+    all_options = checked_options(PredictOptions, parse_read_options(read_pairs) | options)
+    write_rows(partial(Predicting, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
-def check_file(pipeline: Path, data: Path, read: list[str], *, as_json: bool, **options: Any) -> BatchCheck:
-    """Check the rows of the file `data`, and print the outcome."""
-    fitted = foldwise.load(pipeline).pipeline
-    chosen = checked_options(NewRowsOptions, parse_read_options(read) | options)
-    with blocks_of(data, chosen, fitted) as blocks:
-        checked = run_in_blocks(partial(Checking, fitted, chosen), blocks)
+def check_file(pipeline: Path, data: Path, read_pairs: list[str], *, as_json: bool, **options: Any) -> BatchCheck:
+    """Test the file `data` against the pipeline's expectations and measure its drift. Print and return the outcome."""
+    fitted_pipeline = foldwise.load(pipeline).pipeline
+    all_options = checked_options(NewRowsOptions, parse_read_options(read_pairs) | options)
+    with open_blocks(data, all_options, fitted_pipeline) as blocks:
+        outcome = run_in_blocks(partial(Checking, fitted_pipeline, all_options), blocks)
     if as_json:
-        print(checked.model_dump_json(indent=1, ensure_ascii=True))
+        print(outcome.model_dump_json(indent=1, ensure_ascii=True))
     else:
-        _print_check(checked, data)
-    return checked
+        _print_check(outcome, data)
+    return outcome
 
 
-def _print_check(checked: BatchCheck, data: Path) -> None:
+def _print_check(outcome: BatchCheck, data: Path) -> None:
     console = plain_console()
-    n_rules = len(checked.expectations)
-    n_met = sum(result.passed for result in checked.expectations)
-    rules = f"{n_met} of {counted(n_rules, 'expectation')} met" if n_rules else "the pipeline has no expectations"
-    drifted = [column.name for column in checked.columns if column.drifted]
-    drift = f"drift in {listed(drifted)}" if drifted else "no drift found"
-    console.print(f"{data}: {counted(checked.rows, 'row')}; {rules}; {drift}.", style="bold")
-    for result in checked.expectations:
+    n_rules = len(outcome.expectations)
+    n_met = sum(result.passed for result in outcome.expectations)
+    rules_summary = (
+        f"{n_met} of {counted(n_rules, 'expectation')} met" if n_rules else "the pipeline has no expectations"
+    )
+    drifted_columns = [column.name for column in outcome.columns if column.drifted]
+    drift_summary = f"drift in {listed(drifted_columns)}" if drifted_columns else "no drift found"
+    console.print(f"{data}: {counted(outcome.rows, 'row')}; {rules_summary}; {drift_summary}.", style="bold")
+    for result in outcome.expectations:
         if not result.passed and result.severity == "error":
             console.print(f"failed: {result.message}", style="red")
-    print_warnings(checked.warnings, console)
-    if checked.scores:
-        scores = [f"{METRICS[name].label} {value:.4g}" for name, value in checked.scores.items() if value is not None]
-        console.print(f"On {counted(checked.scored_rows, 'row')} with the target: {', '.join(scores)}.")
+    print_warnings(outcome.warnings, console)
+    if outcome.scores:
+        scores = [f"{METRICS[name].label} {value:.4g}" for name, value in outcome.scores.items() if value is not None]
+        console.print(f"On {counted(outcome.scored_rows, 'row')} with the target: {', '.join(scores)}.")

@@ -1,4 +1,8 @@
-"""The `run` and `profile` commands, which work on a file and need no server."""
+"""The `run` and `profile` commands, which work on a local file and need no server.
+
+They wrap `foldwise.run` and `foldwise.profile`. `run` also writes the cleaned data, the scores, the fitted pipeline and
+the report to a folder.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -18,7 +22,8 @@ from service_core.problems import Problem, listed
 from .files import parse_read_options, plain_console, print_warnings, write_rows
 
 _MAX_WORKBOOK_CELLS = 200_000  # past this, writing the workbook takes longer than the job, so it needs --xlsx
-_OUTPUTS = (
+_MAX_INDENTED_BYTES = 2**20  # of a model's JSON
+_OUTPUT_FILES = (
     "cleaned.csv",
     "cleaned.xlsx",
     "train.csv",
@@ -38,28 +43,32 @@ def run_to_folder(
     target: str | None,
     out: Path,
     test: Path | None,
-    read: list[str],
+    read_pairs: list[str],
     *,
     force: bool,
     workbook: bool | None,
     auto: bool,
 ) -> None:
-    """Run a job on the file `data`, write its outputs to the folder `out`, and print a summary."""
+    """Run a job on the file `data`, write its outputs to the folder `out`, and print a summary.
+
+    `target` and `auto` override the spec's `target` and `search`. `test` is a separate test table, which is also
+    predicted. `workbook` says whether to write cleaned.xlsx; None writes it unless the table is large.
+    """
     inputs = [path.resolve() for path in (data, spec_file, test) if path]
-    if clashes := [name for name in _OUTPUTS if (out / name).resolve() in inputs]:
+    if clashes := [name for name in _OUTPUT_FILES if (out / name).resolve() in inputs]:
         raise Problem(
             "would_overwrite", f"Writing {listed(clashes)} to {out} would replace an input. Choose another --out."
         )
-    if not force and (earlier := [name for name in _OUTPUTS if (out / name).exists()]):
+    if not force and (existing_files := [name for name in _OUTPUT_FILES if (out / name).exists()]):
         raise Problem(
-            "would_overwrite", f"{out} already has {listed(earlier, 3)}. Pass --force, or choose another --out."
+            "would_overwrite", f"{out} already has {listed(existing_files, 3)}. Pass --force, or choose another --out."
         )
     spec = load_json(spec_file.read_text("utf-8-sig", "replace"), str(spec_file)) if spec_file else {}
     if target is not None and isinstance(spec, dict):
         spec["target"] = target
     if auto and isinstance(spec, dict):
         spec["search"] = {"auto": True}
-    options = parse_read_options(read)
+    options = parse_read_options(read_pairs)
 
     with Progress(
         "Fitting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=Console(stderr=True), transient=True
@@ -68,11 +77,11 @@ def run_to_folder(
         run = foldwise.run(
             foldwise.read(data, **options),
             spec,
-            test=test and foldwise.read(test, **options),
+            test=foldwise.read(test, **options) if test else None,
             on_progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     _write_outputs(run, out)
-    (out / "predictions.csv").unlink(missing_ok=True)
+    (out / "predictions.csv").unlink(missing_ok=True)  # an earlier run's, which this run may not replace
     if test and run.pipeline.model:
         predicting = partial(Predicting, run.pipeline, PredictOptions(**options, on_invalid="missing"))
         write_rows(predicting, test, out / "predictions.csv")
@@ -93,9 +102,9 @@ def _print_summary(run: foldwise.Run, out: Path) -> None:
     console.print(f"Wrote {out}. Open {out / 'report.html'} for the rest.")
 
 
-def print_profile(data: Path, target: str | None, read: list[str]) -> None:
+def print_profile(data: Path, target: str | None, read_pairs: list[str]) -> None:
     """Print the profile of the file `data` as JSON."""
-    profile = foldwise.profile(foldwise.read(data, **parse_read_options(read)), target)
+    profile = foldwise.profile(foldwise.read(data, **parse_read_options(read_pairs)), target)
     print(profile.model_dump_json(indent=1, ensure_ascii=True))
 
 
@@ -110,12 +119,11 @@ def _write_outputs(run: foldwise.Run, out: Path) -> None:
     for name, table in tables.items():
         with (out / name).open("wb") as file:
             write_file(table, file, "csv")
-    for name, document in {
-        "result.json": run.result,
-        "resolved_spec.json": run.spec,
-        "pipeline.json": run.pipeline,
-    }.items():
+    documents = {"result.json": run.result, "resolved_spec.json": run.spec, "pipeline.json": run.pipeline}
+    for name, document in documents.items():
         # Indenting puts each number on its own line, which would make a forest's file several times as large.
-        is_large = document is run.pipeline and run.pipeline.model and run.pipeline.model.json_bytes > 2**20
+        is_large = (
+            document is run.pipeline and run.pipeline.model and run.pipeline.model.json_bytes > _MAX_INDENTED_BYTES
+        )
         (out / name).write_text(document.model_dump_json(indent=None if is_large else 1), "utf-8")
     (out / "report.html").write_text(run.report(), "utf-8")

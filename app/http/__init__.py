@@ -1,1 +1,1 @@
-"""What every request and answer passes through: bodies, query options, guards, errors and the schema."""
+"""The HTTP layer that all routes share: bodies, query options, responses, middleware, errors and OpenAPI."""

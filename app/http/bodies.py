@@ -1,4 +1,8 @@
-"""Receiving bodies. A small one stays in memory; a large one goes to the scratch folder as it arrives."""
+"""Receiving request bodies: raw files, multipart forms and small JSON documents.
+
+A small file stays in memory, and a large one is written to a temporary file as it arrives. Either way it becomes an
+`Upload`, which is valid only inside the `async with` block that yields it. Tables are parsed later, not here.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,8 +25,9 @@ from ..actions.ingestion import Upload
 from ..runtime.service import Service
 
 Body = TypeVar("Body", bound=BaseModel)
-_MAX_BYTES_IN_MEMORY = 128 << 10
-_WRITE_BYTES = 2 << 20
+_MAX_BYTES_IN_MEMORY = 128 << 10  # a complete body that is larger than this is kept on disk
+_FLUSH_BYTES = 2 << 20  # while a body arrives, its buffer is written out whenever it passes this size
+# A form's parts other than `file` stay in memory, so their size and number are limited.
 _MAX_FIELD_BYTES = 4 << 20
 _MAX_FORM_PARTS = 20
 
@@ -40,7 +45,7 @@ class _Spool:
         self._path: Path | None = None
 
     async def flush_if_full(self) -> None:
-        if len(self.buffer) > _WRITE_BYTES:
+        if len(self.buffer) > _FLUSH_BYTES:
             await to_thread.run_sync(self._flush)
 
     def _flush(self) -> None:
@@ -49,7 +54,8 @@ class _Spool:
             file.write(self.buffer)
         self.buffer.clear()
 
-    async def upload(self, content_type: str, name: str | None = None) -> Upload:
+    async def finish(self, content_type: str, name: str | None = None) -> Upload:
+        """Return everything that has been received as an `Upload`, in memory or on disk."""
         if self._path or len(self.buffer) > _MAX_BYTES_IN_MEMORY:
             await to_thread.run_sync(self._flush)
         return Upload(self._path or bytes(self.buffer), content_type, self._service.settings.max_upload_bytes, name)
@@ -64,25 +70,26 @@ class _Spool:
 
 @asynccontextmanager
 async def raw_body(request: Request, service: Service) -> AsyncIterator[Upload]:
+    """Yield the whole body as an `Upload`, without parsing it."""
     with _Spool(service) as spool:
         async for chunk in request.stream():
             spool.buffer += chunk
             await spool.flush_if_full()
-        yield await spool.upload(request.headers.get("content-type", ""))
+        yield await spool.finish(request.headers.get("content-type", ""))
 
 
-async def json_body(request: Request, kind: type[Body]) -> Body:
-    """Read a small JSON body, under any content type."""
+async def json_body(request: Request, model: type[Body]) -> Body:
+    """Read a small JSON body, whatever its content type, and validate it as `model`."""
     content = bytearray()
     async for chunk in request.stream():
         content += chunk
         if len(content) > limits.SPEC_MB * 2**20:
             raise Problem("too_large", f"The body of this request is limited to {limits.SPEC_MB} MB.", status=413)
-    given = await to_thread.run_sync(load_json, bytes(content))
+    parsed = await to_thread.run_sync(load_json, bytes(content))
     try:
-        return kind.model_validate(given)
+        return model.model_validate(parsed)
     except ValidationError as error:
-        refuse_if_any("invalid_request", field_errors_from(error.errors(), given, kind, ""))
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), parsed, model, prefix=""))
         raise
 
 
@@ -96,27 +103,31 @@ class _FormPart:
 
 @dataclass
 class _FormReader:
-    """Callbacks for the multipart parser. Starlette's parser would decode a part without a file name, and use /tmp."""
+    """The callbacks for python-multipart's streaming parser, which collect a form's parts.
 
-    file_content: bytearray
+    Starlette's form parser is not used: it would decode a part that has no file name as text, and would write large
+    files to /tmp instead of the service's scratch folder.
+    """
+
+    file_content: bytearray  # the spool's buffer, which receives the part named `file`
     parts: list[_FormPart] = field(default_factory=list)
     is_complete: bool = False
     _headers: dict[bytes, bytes] = field(default_factory=dict)
-    _header: bytes = b""
-    _value: bytes = b""
+    _header_name: bytes = b""
+    _header_value: bytes = b""
 
     def callbacks(self) -> Any:
         return {name: getattr(self, name) for name in dir(self) if name.startswith("on_")}
 
     def on_header_field(self, data: bytes, start: int, end: int) -> None:
-        self._header += data[start:end]
+        self._header_name += data[start:end]
 
     def on_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._value += data[start:end]
+        self._header_value += data[start:end]
 
     def on_header_end(self) -> None:
-        self._headers[self._header.lower()] = self._value
-        self._header = self._value = b""
+        self._headers[self._header_name.lower()] = self._header_value
+        self._header_name = self._header_value = b""
 
     def on_headers_finished(self) -> None:
         _, options = parse_options_header(self._headers.get(b"content-disposition"))
@@ -163,13 +174,13 @@ async def _read_form(request: Request, spool: _Spool) -> list[_FormPart]:
 
 @asynccontextmanager
 async def form_body(request: Request, service: Service) -> AsyncIterator[tuple[dict[str, str], Upload | None]]:
-    """Yield a form's text fields and its `file` part. Any other part that was sent as a file is read as text."""
+    """Yield a form's text fields, and its `file` part or None. Other parts that were sent as files count as text."""
     with _Spool(service) as spool:
         parts = {part.name: part for part in await _read_form(request, spool)}
         upload = None
         if file := parts.pop("file", None):
-            upload = await spool.upload(file.content_type, file.file_name)
-        # Forms send their unused fields empty.
+            upload = await spool.finish(file.content_type, file.file_name)
+        # Browsers send unused fields and file inputs as empty parts, which count as absent.
         fields = {name: part.content.decode("utf-8-sig", "replace") for name, part in parts.items() if part.content}
         yield fields, upload if upload and (upload.content or upload.name) else None
 

@@ -1,4 +1,8 @@
-"""The OpenAPI document. Routes read their own bodies, so those are described here."""
+"""Building the OpenAPI document, which Swagger UI, the workbench (the browser interface) and generated clients read.
+
+Routes read their own bodies as streams, so FastAPI cannot infer those schemas. The `_BODY` constants describe them, and
+routes pass these as `openapi_extra`. `build_openapi` adds the schemas that they refer to.
+"""
 
 import keyword
 from typing import Any
@@ -38,12 +42,13 @@ With no file at hand, start at 3: its other examples run as they stand.
 _UNDECLARED_MODELS = (JobRequest, FromJob, ToVersion, Renaming, SpecBody, ProblemDetails, RefusedPromotion, TablePage)
 _BINARY = {"type": "string", "format": "binary"}
 # Without an example, Swagger UI would send the word `string`.
-_FILE = _BINARY | {
+_FILE_SCHEMA = _BINARY | {
     "description": "Delimited text, a workbook, Parquet, Feather, JSON, Stata, SPSS or SAS, also in gzip or zip.",
     "examples": [""],
 }
+# Options that few callers need. They are flagged `x-rare`, so that the docs page can list the common ones first.
 _RARE_OPTIONS = {*ReadOptions.model_fields, "index", "escape_formulas", "bom", "Idempotency-Key"}
-# What Swagger UI fills in: a short answer, and the report as a link.
+# The values that Swagger UI fills in, by (operation id, option). They keep a response short, or turn it into a link.
 _OPTION_EXAMPLES = {
     ("create_job", "limit"): 3,
     ("get_job", "limit"): 3,
@@ -57,6 +62,7 @@ def _ref(name: str) -> dict[str, str]:
 
 
 def _example_rows() -> list[dict[str, Any]]:
+    """Return 30 made-up rentals for the examples, with one missing value. The remainders stand in for random noise."""
     rows = []
     for n in range(30):
         area = 35 + n * 37 % 61
@@ -66,7 +72,7 @@ def _example_rows() -> list[dict[str, Any]]:
     return rows
 
 
-_STEPS = {
+_EXAMPLE_STEPS = {
     "impute": {"method": "mean"},
     "outliers": {"method": "iqr"},
     "scaler": {"method": "robust"},
@@ -77,7 +83,11 @@ _JOB_EXAMPLES = {
     for name, summary, value in (
         ("rows", "Rows sent with the job", {"spec": {"target": "rent"}, "data": _example_rows()}),
         ("dataset", "An uploaded dataset", {"dataset_id": "PASTE THE DATASET'S ID", "spec": {"target": "rent"}}),
-        ("steps", "Impute, outliers, scaler and split", {"spec": {"target": "rent"} | _STEPS, "data": _example_rows()}),
+        (
+            "steps",
+            "Impute, outliers, scaler and split",
+            {"spec": {"target": "rent"} | _EXAMPLE_STEPS, "data": _example_rows()},
+        ),
         (
             "auto",
             "Choose automatically",
@@ -85,18 +95,18 @@ _JOB_EXAMPLES = {
         ),
     )
 }
-_FORMS = {
+_FORM_SCHEMAS = {
     "FileForm": {
         "type": "object",
         "description": "A file in a form.",
-        "properties": {"file": _FILE},
+        "properties": {"file": _FILE_SCHEMA},
         "required": ["file"],
     },
     "JobForm": {
         "type": "object",
         "description": "A file and a spec in a form.",
         "properties": {
-            "file": _FILE,
+            "file": _FILE_SCHEMA,
             "spec": {"type": "string", "description": "The spec, as JSON.", "examples": ['{"target": "rent"}']},
             "test_dataset_id": {
                 "type": "string",
@@ -123,11 +133,13 @@ TABLE_BODY = _body(
             "schema": _ref("InlineTable"),
             "example": {"columns": ["area", "district"], "data": [[52, "hills"], [None, "centre"]]},
         },
-        "application/octet-stream": {"schema": _FILE},
+        "application/octet-stream": {"schema": _FILE_SCHEMA},
     },
 )
-_TABLE = TABLE_BODY["requestBody"]
-NEW_ROWS_BODY = _body(f"{_TABLE['description']} With `dataset_id`, send no body.", _TABLE["content"], required=False)
+_TABLE_REQUEST = TABLE_BODY["requestBody"]
+NEW_ROWS_BODY = _body(
+    f"{_TABLE_REQUEST['description']} With `dataset_id`, send no body.", _TABLE_REQUEST["content"], required=False
+)
 JOB_BODY = _body(
     "JSON with `spec` and either `dataset_id` or `data`; or a form with `file` and `spec`.",
     {
@@ -152,6 +164,7 @@ PIPELINE_BODY = _body(
 
 
 def table_responses(*errors: int) -> dict[int | str, dict[str, Any]]:
+    """Describe the responses of a route that returns a table as JSON or as a file, and has these error statuses."""
     files = {media_type: {"schema": _BINARY} for media_type in MEDIA_TYPES.values()}
     description = "The rows. For a file, the header `X-Foldwise-Warnings` lists the warnings' codes."
     content = {"application/json": {"schema": _ref("TablePage")}} | files
@@ -159,7 +172,10 @@ def table_responses(*errors: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _spell_choices_as_enums(schemas: dict[str, Any]) -> None:
-    """For `32 or "all"`, openapi-python-client rejects the number if the word is a `const` and not an `enum`."""
+    """Rewrite each `const` inside an `anyOf` as an `enum` of one value, in place.
+
+    For a field such as `32 or "all"`, openapi-python-client rejects the number if the word is a `const`.
+    """
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             for choice in field.get("anyOf", ()):
@@ -178,6 +194,7 @@ def _mark_options(paths: dict[str, Any]) -> None:
 
 
 def build_openapi(app: FastAPI) -> dict[str, Any]:
+    """Return FastAPI's own document, completed with what it cannot infer. It is built once, and cached on `app`."""
     if app.openapi_schema is None:
         document = get_openapi(
             title=app.title,
@@ -189,10 +206,11 @@ def build_openapi(app: FastAPI) -> dict[str, Any]:
             separate_input_output_schemas=False,
         )
         models = [(model, "validation") for model in _UNDECLARED_MODELS]
-        _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
-        schemas = extra["$defs"] | _FORMS | document["components"]["schemas"]
-        # The client reads a job's spec as plain JSON, so that it need not load the steps.
+        _, undeclared = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+        schemas = undeclared["$defs"] | _FORM_SCHEMAS | document["components"]["schemas"]
+        # `Job.spec` is typed as plain JSON, so that the Python client need not import the steps. Show its real schema.
         schemas["Job"]["properties"]["spec"] = _ref("Spec") | {"description": "The spec with every default filled in."}
+        # The workbench's formula editor suggests the function names in `x-functions`.
         functions = [name for name in FUNCTIONS if name.isidentifier() and not keyword.iskeyword(name)]
         schemas["Spec"]["properties"]["derive"]["x-functions"] = sorted(functions)
         _spell_choices_as_enums(schemas)

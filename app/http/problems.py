@@ -1,4 +1,8 @@
-"""Converting every error into an application/problem+json response (RFC 9457)."""
+"""Converting every error into an application/problem+json response (RFC 9457), and describing those for OpenAPI.
+
+A `Problem` is an exception that was written for the user, with a stable code and an HTTP status. `as_problem` maps
+other known exceptions to one, and treats the rest as bugs.
+"""
 
 import logging
 from typing import Any
@@ -19,14 +23,14 @@ from service_core.storage.database import OUTAGES, database_unavailable
 from service_core.storage.files import disk_full, is_disk_full
 
 PROBLEM_TYPE = "application/problem+json"
-_HEADERS = {
+_HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
     429: {"Retry-After": "5"},
     503: {"Retry-After": "5"},
 }
-_HTTP_CODES: dict[int, ProblemCode] = {404: "not_found", 405: "method_not_allowed"}
-_MEANINGS = {
+_CODES_BY_STATUS: dict[int, ProblemCode] = {404: "not_found", 405: "method_not_allowed"}
+_DESCRIPTIONS_BY_STATUS = {
     400: "The request is malformed, or its Host header is not this service's.",
     401: "The API key is missing or wrong.",
     403: "A page from another site may not write here.",
@@ -47,17 +51,20 @@ def shutting_down() -> Problem:
 
 def problem_response(error: Exception) -> Response:
     details = as_problem(error).details
-    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(details.status)
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS_BY_STATUS.get(details.status)
     return Response(details.model_dump_json(), details.status, headers, PROBLEM_TYPE)
 
 
-def report_refusal(error: Exception, job_id: str, job_name: str | None) -> Response:
-    """Answer a browser that followed a link to a report with a page that says what to do."""
+def report_error_page(error: Exception, job_id: str, job_name: str | None) -> Response:
+    """Return an error as an HTML page that says what to do, for a browser that followed a link to a job's report."""
     details = as_problem(error).details
-    return HTMLResponse(render_refusal(details, job_name, job_id), details.status, _HEADERS.get(details.status))
+    return HTMLResponse(
+        render_refusal(details, job_name, job_id), details.status, _HEADERS_BY_STATUS.get(details.status)
+    )
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
+    """Answer FastAPI's own routing and validation errors. The middleware catches every other exception."""
     response = problem_response(error)
     if response.status_code == 405:
         response.headers["allow"] = ", ".join(_allowed_methods(request))
@@ -76,6 +83,7 @@ def _allowed_methods(request: Request) -> list[str]:
 
 
 def as_problem(error: Exception) -> Problem:
+    """Return the `Problem` to show for an exception. An unexpected one is logged, and becomes a 500 with no details."""
     if isinstance(error, Problem):
         return error
     if isinstance(error, RequestValidationError):
@@ -83,9 +91,10 @@ def as_problem(error: Exception) -> Problem:
             FieldError(pointer=pointer_to(*item["loc"][:2]), message=item["msg"].removeprefix("Value error, "))
             for item in error.errors()
         ]
-        return Problem("invalid_request", " ".join(f"{m.pointer}: {m.message}" for m in errors), errors=errors)
+        detail = " ".join(f"{item.pointer}: {item.message}" for item in errors)
+        return Problem("invalid_request", detail, errors=errors)
     if isinstance(error, HTTPException):
-        code = _HTTP_CODES.get(error.status_code, "bad_request")
+        code = _CODES_BY_STATUS.get(error.status_code, "bad_request")
         return Problem(code, f"{str(error.detail).rstrip('.')}. /docs describes the API.", status=error.status_code)
     if isinstance(error, ClientDisconnect):
         return Problem("disconnected", "The caller closed the connection.", status=400)
@@ -98,5 +107,6 @@ def as_problem(error: Exception) -> Problem:
 
 
 def problem_docs(*statuses: int, schema: str = "ProblemDetails") -> dict[int | str, dict[str, Any]]:
+    """Return the OpenAPI descriptions of these error statuses, for a route's `responses`."""
     content = {PROBLEM_TYPE: {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
-    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+    return {status: {"description": _DESCRIPTIONS_BY_STATUS[status], "content": content} for status in statuses}

@@ -1,4 +1,8 @@
-"""Behind a proxy, links must name the address that the caller used."""
+"""Rewriting a request's ASGI scope behind a reverse proxy, so that links name the address that the caller used.
+
+The middleware calls `public_scope` for every request. The address comes from FOLDWISE_PUBLIC_URL if that is set, and
+otherwise from the X-Forwarded-Proto and X-Forwarded-Prefix headers.
+"""
 
 import re
 from typing import Any
@@ -6,23 +10,27 @@ from typing import Any
 from starlette.datastructures import URL, Headers
 from starlette.types import Scope
 
-_PREFIX = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+")
+# One or more path segments of unreserved URL characters. None may start with a dot, which rules out `..`.
+_VALID_PREFIX = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+")
 
 
 def public_scope(scope: Scope, headers: Headers, public_url: URL | None) -> dict[str, Any]:
-    """Return the scope as the caller sees it. Forwarding headers affect only the sender's links, so all are trusted."""
-    seen = dict(scope)
+    """Return a copy of the scope with the scheme, host and path prefix that the caller used.
+
+    Forwarding headers are trusted from any sender, because they affect only the links in that sender's own response.
+    """
+    rewritten = dict(scope)
     if public_url:
-        seen["scheme"] = public_url.scheme
-        seen["headers"] = [(b"host", public_url.netloc.encode()), *scope["headers"]]
+        rewritten["scheme"] = public_url.scheme
+        rewritten["headers"] = [(b"host", public_url.netloc.encode()), *scope["headers"]]
         prefix = public_url.path.rstrip("/")
     else:
         if (scheme := headers.get("x-forwarded-proto")) in ("http", "https"):
-            seen["scheme"] = scheme
+            rewritten["scheme"] = scheme
         prefix = headers.get("x-forwarded-prefix", "").rstrip("/")
-    if _PREFIX.fullmatch(prefix):
-        seen["root_path"] = prefix
+    if _VALID_PREFIX.fullmatch(prefix):
+        rewritten["root_path"] = prefix
         # Some proxies strip the prefix, and some pass it on.
         if not scope["path"].startswith(f"{prefix}/"):
-            seen["path"] = prefix + scope["path"]
-    return seen
+            rewritten["path"] = prefix + scope["path"]
+    return rewritten

@@ -1,4 +1,8 @@
-"""Each route's query options."""
+"""The pydantic models of the routes' query strings. A field's docstring is its description in the OpenAPI document.
+
+A class with no fields of its own combines the options of its bases. `ReadOptions` say how a file is parsed, as
+`encoding` and `sheet` do. The `Named` classes serve /v1/pipelines/{name}, and add `version` to a job route's options.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
@@ -13,16 +17,19 @@ from service_core.documents.review import RowFilter
 from service_core.documents.tables import Part, Stage
 from service_core.problems import did_you_mean, pointer_to, quoted, refuse_if_any
 
-PAGE_ROWS = 100
+PAGE_ROWS = 100  # the default length of a page of JSON
 MAX_PAGE_ROWS = 100_000
 MAX_NAME_LENGTH = 200
+_MAX_VERSION = 2**31 - 1  # the largest value of a 32-bit integer column
+_MAX_OFFSET = 2**53  # up to here, a JSON number holds every integer exactly
 
 
-def refuse_unknown_options(given: Iterable[str], known: Collection[str]) -> None:
+def refuse_unknown_options(sent_names: Iterable[str], known_names: Collection[str]) -> None:
+    """Raise `invalid_request` with an error for each unknown query option, suggesting the closest known name."""
     errors = []
-    for name in given:
-        if name not in known:
-            fix = did_you_mean(name, known) if known else "This route takes none."
+    for name in sent_names:
+        if name not in known_names:
+            fix = did_you_mean(name, known_names) if known_names else "This route takes none."
             errors.append(
                 FieldError(pointer=pointer_to("query", name), message=f"Unknown option {quoted(name)}. {fix}")
             )
@@ -36,12 +43,13 @@ class Options(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            refuse_unknown_options(given, [field.alias or name for name, field in cls.model_fields.items()])
-        return given
+    def _refuse_unknown(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            refuse_unknown_options(values, [field.alias or name for name, field in cls.model_fields.items()])
+        return values
 
 
+# For any route that takes a table in its body.
 class ReadQuery(ReadOptions, Options):
     pass
 
@@ -52,7 +60,7 @@ class UploadQuery(ReadQuery):
 
 
 class VersionQuery(Options):
-    version: int | None = Field(default=None, ge=1, le=2**31 - 1)
+    version: int | None = Field(default=None, ge=1, le=_MAX_VERSION)
     """One of the name's versions. Default: the current one."""
 
 
@@ -80,10 +88,11 @@ class JobListQuery(ListQuery):
     """List only the jobs on this dataset."""
 
 
+# For pages of reviewed rows and of duplicate groups, which come only as JSON.
 class ShortPageQuery(Options):
     limit: int = Field(default=50, ge=0, le=500)
     """The most items in the page."""
-    offset: int = Field(default=0, ge=0, le=2**53)
+    offset: int = Field(default=0, ge=0, le=_MAX_OFFSET)
     """How many items to skip before the page."""
 
 
@@ -113,7 +122,7 @@ class FormatQuery(Options):
 class PageQuery(FormatQuery):
     limit: int = Field(default=PAGE_ROWS, ge=0, le=MAX_PAGE_ROWS)
     """The most rows in a page of JSON."""
-    offset: int = Field(default=0, ge=0, le=2**53)
+    offset: int = Field(default=0, ge=0, le=_MAX_OFFSET)
     """How many rows to skip before the page."""
 
 
@@ -124,10 +133,12 @@ class JobDataQuery(PageQuery):
     """`cleaned` is every column of the file, in original units and labels, after the steps up to `impute`."""
 
 
+# For a route that takes a table and answers with one.
 class RowsQuery(FormatQuery, ReadQuery):
     pass
 
 
+# For a route that takes its rows either from the body or from a stored dataset.
 class StoredRowsQuery(ReadQuery):
     dataset_id: str | None = Field(default=None, max_length=64)
     """Take the rows from this stored dataset, in place of a body."""
@@ -178,6 +189,7 @@ class JobQuery(Options):
     """The rows of each part in `result.cleaned_data`."""
 
 
+# For submitting a job, which by default waits, so that a quick job's result comes in the same response.
 class SubmitQuery(JobQuery, ReadQuery):
     wait: float = Field(default=20, ge=0, le=3600)
     """Wait up to this many seconds for the job to end."""

@@ -1,6 +1,7 @@
-"""A shortcut past FastAPI's dependency and parameter solving, for the two routes that serve single rows.
+"""A fast path around FastAPI's dependency injection, for the predict and transform routes, which serve single rows.
 
-It validates each distinct query string once. Without it, a one-row prediction takes about 25% more CPU time.
+It validates each distinct path parameter and query string once, caches the result, and calls the endpoint directly.
+Without it, a one-row prediction takes about 25% more CPU time.
 """
 
 import inspect
@@ -17,35 +18,46 @@ from service_core.problems import Problem
 
 from ..runtime.service import authenticate, bearer
 
-_QUICK_VERBS = ("/predict", "/transform")
+_FAST_PATH_SUFFIXES = ("/predict", "/transform")
 
 
 class QuickRoute(APIRoute):
-    """For endpoints that take one path parameter, `caller` and `query`. An invalid request is left to FastAPI."""
+    """A route class that takes the fast path for predict and transform, and leaves other routes to FastAPI.
+
+    Such an endpoint must take exactly one path parameter first, and then `caller` and `query`. An invalid request goes
+    to FastAPI's own handler, so that its error is the usual one.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        plain = super().get_route_handler()
-        if not self.path.endswith(_QUICK_VERBS):
-            return plain
+        standard_handler = super().get_route_handler()
+        if not self.path.endswith(_FAST_PATH_SUFFIXES):
+            return standard_handler
         parameters = inspect.signature(self.endpoint).parameters
-        key = next(iter(parameters))
+        path_parameter = next(iter(parameters))
 
         @lru_cache(maxsize=256)
-        def arguments(in_path: str, query_string: bytes) -> dict[str, Any] | None:
-            given = QueryParams(query_string)
-            if len(given) < len(given.multi_items()) or "" in given.values():
+        def validated_arguments(path_value: str, query_string: bytes) -> dict[str, Any] | None:
+            """Return the endpoint's arguments, or None if an option is repeated or empty, or any value is invalid."""
+            options = QueryParams(query_string)
+            has_repeats = len(options) < len(options.multi_items())
+            if has_repeats or "" in options.values():
                 return None
             try:
-                query = get_args(parameters["query"].annotation)[0].model_validate(dict(given))
-                return {key: _adapter(parameters[key].annotation).validate_python(in_path), "query": query}
+                query_model = get_args(parameters["query"].annotation)[0]  # from Annotated[Model, Query()]
+                query = query_model.model_validate(dict(options))
+                return {
+                    path_parameter: _adapter(parameters[path_parameter].annotation).validate_python(path_value),
+                    "query": query,
+                }
             except (ValidationError, Problem):
                 return None
 
         async def handle(request: Request) -> Response:
-            known = arguments(request.path_params[key], request.scope["query_string"])
-            if known is None:
-                return await plain(request)
-            response: Response = await self.endpoint(caller=await authenticate(request, await bearer(request)), **known)
+            endpoint_arguments = validated_arguments(request.path_params[path_parameter], request.scope["query_string"])
+            if endpoint_arguments is None:
+                return await standard_handler(request)
+            caller = await authenticate(request, await bearer(request))
+            response: Response = await self.endpoint(caller=caller, **endpoint_arguments)
             return response
 
         return handle

@@ -1,4 +1,8 @@
-"""Datasets, jobs and named pipelines as the API shows them."""
+"""Converting the database records of datasets, jobs and named pipelines into the JSON objects that the API returns.
+
+The objects are plain dicts, whose schemas are in `service_core.documents.resources`. Each has `links` to its routes.
+`prefix` starts every link: it is the path under which a proxy serves the API, or an empty string.
+"""
 
 import datetime as dt
 import json
@@ -22,8 +26,13 @@ def _links(path: str, *children: str) -> dict[str, str]:
 
 def dataset_json(record: Record, prefix: str) -> dict[str, Any]:
     links = _links(f"{prefix}/v1/datasets/{record.id}", "data", "profile")
-    fields = {"created_at": _timestamp(record.created_at), "links": links}
-    return {"id": record.id, "name": record.name, **json.loads(record.summary), **fields}
+    return {
+        "id": record.id,
+        "name": record.name,
+        **json.loads(record.summary),
+        "created_at": _timestamp(record.created_at),
+        "links": links,
+    }
 
 
 def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -35,6 +44,7 @@ def job_json(record: Record, prefix: str, result: dict[str, Any] | None = None) 
         "dataset_id": record.dataset_id,
         "test_dataset_id": record.test_dataset_id,
         **{name: _timestamp(getattr(record, name)) for name in ("created_at", "started_at", "finished_at")},
+        # A Fragment embeds stored JSON without parsing it. `spec` has every default filled in; `given_spec` is as sent.
         "spec": orjson.Fragment(record.resolved_spec),
         "given_spec": orjson.Fragment(record.given_spec),
         "error": record.error and orjson.Fragment(record.error),

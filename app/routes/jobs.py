@@ -18,7 +18,7 @@ IdempotencyKey = Annotated[
     str | None,
     Header(alias="Idempotency-Key", max_length=255, description="A retry with the same key returns the same job."),
 ]
-_STILL_RUNNING = {202: {"model": Job, "description": "The job was accepted, and has not ended yet."}}
+_STILL_RUNNING_RESPONSE = {202: {"model": Job, "description": "The job was accepted, and has not ended yet."}}
 
 
 @router.post(
@@ -26,7 +26,7 @@ _STILL_RUNNING = {202: {"model": Job, "description": "The job was accepted, and 
     status_code=201,
     response_model=Job,
     response_description="The job ended within `wait`. Its `state` says how.",
-    responses=_STILL_RUNNING | problem_docs(404, 413, 415, 429, 507),
+    responses=_STILL_RUNNING_RESPONSE | problem_docs(404, 413, 415, 429, 507),
     openapi_extra=JOB_BODY,
 )
 async def create_job(

@@ -1,4 +1,8 @@
-"""The routes that download a finished job's outputs, or apply its fitted pipeline to new rows."""
+"""The routes under /v1/jobs/{id} that download a finished job's outputs, or apply its fitted pipeline to new rows.
+
+A job cleans a table and evaluates a model on it. Its "model-ready" rows are encoded and scaled, and its "cleaned" rows
+keep their original units and labels. `QuickRoute` is a fast path for predict and transform.
+"""
 
 from typing import Annotated
 
@@ -30,10 +34,12 @@ from ..serving.sources import JobSource
 from .jobs import JobId
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["job outputs"], route_class=QuickRoute)
-_STORED, _COMPUTED = table_responses(404, 409), table_responses(404, 409, 413, 415)
+# The OpenAPI responses of routes that return a table. Those that take new rows can also refuse the upload.
+_STORED_TABLE_RESPONSES = table_responses(404, 409)
+_NEW_ROWS_RESPONSES = table_responses(404, 409, 413, 415)
 
 
-@router.post("/predict", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
+@router.post("/predict", responses=_NEW_ROWS_RESPONSES, openapi_extra=NEW_ROWS_BODY)
 async def predict(id: JobId, caller: CurrentCaller, query: Annotated[PredictQuery, Query()]) -> Response:
     """Predict new rows with the model that this job evaluated. There is one output row for each input row, in order.
 
@@ -51,7 +57,7 @@ async def check(id: JobId, caller: CurrentCaller, query: Annotated[CheckQuery, Q
     return await new_rows.answer(caller, JobSource(id), Check(query))
 
 
-@router.post("/transform", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
+@router.post("/transform", responses=_NEW_ROWS_RESPONSES, openapi_extra=NEW_ROWS_BODY)
 async def transform(id: JobId, caller: CurrentCaller, query: Annotated[TransformQuery, Query()]) -> Response:
     """Transform new rows with this job's training statistics. There is one output row for each input row, in order.
 
@@ -61,19 +67,19 @@ async def transform(id: JobId, caller: CurrentCaller, query: Annotated[Transform
     return await new_rows.answer(caller, JobSource(id), Transform(query))
 
 
-@router.post("/inverse_transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+@router.post("/inverse_transform", responses=_NEW_ROWS_RESPONSES, openapi_extra=TABLE_BODY)
 async def inverse_transform(id: JobId, caller: CurrentCaller, query: Annotated[RowsQuery, Query()]) -> Response:
     """Turn model-ready rows back into original units and labels. A warning names the steps that cannot be undone."""
     return await new_rows.answer(caller, JobSource(id), InverseTransform(query))
 
 
-@router.get("/data", responses=_STORED)
+@router.get("/data", responses=_STORED_TABLE_RESPONSES)
 async def get_job_data(id: JobId, caller: CurrentCaller, query: Annotated[JobDataQuery, Query()]) -> Response:
     """Get the job's own rows after preprocessing. Ids and the target are included, unscaled."""
     return await outputs.data(caller, id, query)
 
 
-@router.get("/changes", responses=_STORED)
+@router.get("/changes", responses=_STORED_TABLE_RESPONSES)
 async def get_changes(id: JobId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
     """List each repaired, imputed or clipped cell, as `row`, `column`, `step`, `before` and `after`.
 
@@ -89,7 +95,7 @@ async def review_job_data(id: JobId, caller: CurrentCaller, query: Annotated[Rev
     return await outputs.review(caller, id, query)
 
 
-@router.get("/held_out_predictions", responses=_STORED)
+@router.get("/held_out_predictions", responses=_STORED_TABLE_RESPONSES)
 async def get_held_out_predictions(id: JobId, caller: CurrentCaller, query: Annotated[PageQuery, Query()]) -> Response:
     """Get the out-of-fold and test predictions: `part`, `fold`, `actual`, `predicted`, `probability=<class>`."""
     return await outputs.held_out_predictions(caller, id, query)

@@ -1,4 +1,8 @@
-"""The routes under /v1/pipelines. A named pipeline is a stable name for a series of fitted versions."""
+"""The routes under /v1/pipelines, which manage named pipelines and apply them to new rows.
+
+A named pipeline is a stable name, such as "churn", for a series of fitted versions. The name points at one current
+version, so a model can be replaced without changing its callers. `QuickRoute` is a fast path for predict and transform.
+"""
 
 from typing import Annotated
 
@@ -25,12 +29,12 @@ from ..serving.operations import Check, InverseTransform, Predict, Transform
 from ..serving.sources import NamedSource
 
 router = APIRouter(prefix="/v1/pipelines", tags=["named pipelines"], route_class=QuickRoute)
-Name = Annotated[
+PipelineName = Annotated[
     str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$", description="Up to 100 letters, digits, `.`, `_` and `-`.")
 ]
-_CREATED = {201: {"model": Repointed, "description": "The name is new."}}
-_REFUSED = problem_docs(409, schema="RefusedPromotion")
-_COMPUTED = table_responses(404, 413, 415)
+_CREATED_RESPONSE = {201: {"model": Repointed, "description": "The name is new."}}
+_REFUSED_RESPONSE = problem_docs(409, schema="RefusedPromotion")
+_NEW_ROWS_RESPONSES = table_responses(404, 413, 415)
 
 
 @router.get("", response_model=NamedPipelineList)
@@ -43,10 +47,12 @@ async def list_pipelines(caller: CurrentCaller) -> Response:
     "/{name}",
     response_model=Repointed,
     response_description="The name already existed, and now points at this version.",
-    responses=_CREATED | _REFUSED | problem_docs(404, 413, 507),
+    responses=_CREATED_RESPONSE | _REFUSED_RESPONSE | problem_docs(404, 413, 507),
     openapi_extra=PIPELINE_BODY,
 )
-async def put_pipeline(name: Name, caller: CurrentCaller, query: Annotated[PromotionQuery, Query()]) -> Response:
+async def put_pipeline(
+    name: PipelineName, caller: CurrentCaller, query: Annotated[PromotionQuery, Query()]
+) -> Response:
     """Add a version to a name and point the name at it, or go back to an earlier one. Versions outlive their jobs.
 
     A version that would break the name's callers is refused with `breaking_change`, unless `force` is true. With
@@ -56,25 +62,27 @@ async def put_pipeline(name: Name, caller: CurrentCaller, query: Annotated[Promo
 
 
 @router.get("/{name}", response_model=FittedPipeline, responses=problem_docs(404))
-async def get_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> Response:
+async def get_pipeline(name: PipelineName, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> Response:
     """Export the pipeline in the form that `PUT` takes. The header `X-Foldwise-Version` gives its version."""
     return await pipelines.show(caller, NamedSource(name, query.version))
 
 
 @router.get("/{name}/versions", response_model=NamedPipelineList, responses=problem_docs(404))
-async def list_versions(name: Name, caller: CurrentCaller) -> Response:
+async def list_versions(name: PipelineName, caller: CurrentCaller) -> Response:
     """List a name's versions, the newest first."""
     return await pipelines.versions(caller, name)
 
 
 @router.delete("/{name}", status_code=204, responses=problem_docs(404, 409))
-async def delete_pipeline(name: Name, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> None:
+async def delete_pipeline(name: PipelineName, caller: CurrentCaller, query: Annotated[VersionQuery, Query()]) -> None:
     """Delete the name with all its versions or, with `version`, one that is not the current one."""
     await pipelines.delete(caller, name, query.version)
 
 
 @router.post("/{name}/predict", responses=table_responses(404, 409, 413, 415), openapi_extra=NEW_ROWS_BODY)
-async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedPredictQuery, Query()]) -> Response:
+async def predict_by_name(
+    name: PipelineName, caller: CurrentCaller, query: Annotated[NamedPredictQuery, Query()]
+) -> Response:
     """Predict new rows. The header `X-Foldwise-Version` says which version answered."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Predict(query))
 
@@ -82,22 +90,24 @@ async def predict_by_name(name: Name, caller: CurrentCaller, query: Annotated[Na
 @router.post(
     "/{name}/check", response_model=BatchCheck, responses=problem_docs(404, 413, 415), openapi_extra=NEW_ROWS_BODY
 )
-async def check_by_name(name: Name, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]) -> Response:
+async def check_by_name(
+    name: PipelineName, caller: CurrentCaller, query: Annotated[NamedCheckQuery, Query()]
+) -> Response:
     """Check a batch of new rows: test the `expect` rules, measure drift, and score the rows that have the target."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Check(query))
 
 
-@router.post("/{name}/transform", responses=_COMPUTED, openapi_extra=NEW_ROWS_BODY)
+@router.post("/{name}/transform", responses=_NEW_ROWS_RESPONSES, openapi_extra=NEW_ROWS_BODY)
 async def transform_by_name(
-    name: Name, caller: CurrentCaller, query: Annotated[NamedTransformQuery, Query()]
+    name: PipelineName, caller: CurrentCaller, query: Annotated[NamedTransformQuery, Query()]
 ) -> Response:
     """Transform new rows, exactly as the pipeline's job does."""
     return await new_rows.answer(caller, NamedSource(name, query.version), Transform(query))
 
 
-@router.post("/{name}/inverse_transform", responses=_COMPUTED, openapi_extra=TABLE_BODY)
+@router.post("/{name}/inverse_transform", responses=_NEW_ROWS_RESPONSES, openapi_extra=TABLE_BODY)
 async def inverse_transform_by_name(
-    name: Name, caller: CurrentCaller, query: Annotated[NamedRowsQuery, Query()]
+    name: PipelineName, caller: CurrentCaller, query: Annotated[NamedRowsQuery, Query()]
 ) -> Response:
     """Turn model-ready rows back into original units and labels."""
     return await new_rows.answer(caller, NamedSource(name, query.version), InverseTransform(query))

@@ -8,11 +8,12 @@ from fastapi.responses import FileResponse
 from service_core.problems import Problem, quoted
 
 router = APIRouter(include_in_schema=False)
-_FILES = {path.name: path for path in (Path(__file__).parent.parent / "workbench").iterdir()}
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-# The report, which is shown in a frame, brings its own styles.
-_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
-_HEADERS = {"content-security-policy": _POLICY, "cache-control": "no-cache"}
+# Requests are looked up in this fixed list, so no name can reach a file outside the folder.
+_FILES_BY_NAME = {path.name: path for path in (Path(__file__).parent.parent / "workbench").iterdir()}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# Inline styles are allowed because a job's report, which the workbench shows in a frame, has them.
+_CONTENT_SECURITY_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_HEADERS = {"content-security-policy": _CONTENT_SECURITY_POLICY, "cache-control": "no-cache"}
 
 
 @router.get("/")
@@ -27,6 +28,8 @@ async def swagger_ui() -> FileResponse:
 
 @router.get("/workbench/{name}")
 async def workbench_file(name: str) -> FileResponse:
-    if name not in _FILES:
+    if name not in _FILES_BY_NAME:
         raise Problem("not_found", f"The workbench has no file {quoted(name)}.", status=404)
-    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES.get(_FILES[name].suffix))
+    return FileResponse(
+        _FILES_BY_NAME[name], headers=_HEADERS, media_type=_MEDIA_TYPES.get(_FILES_BY_NAME[name].suffix)
+    )

@@ -1,4 +1,4 @@
-"""Putting the application together."""
+"""Building the FastAPI application from its routers, error handlers, middleware and shared state."""
 
 from functools import partial
 
@@ -27,12 +27,13 @@ _TAGS = {
 
 
 def create_api() -> FastAPI:
-    """Create the application without a backend, which is enough to build the OpenAPI document."""
+    """Create the routes alone, with no database or file store. That is enough to build the OpenAPI document."""
+    # FastAPIOffline serves Swagger UI's scripts itself, so the docs work without the internet.
     app: FastAPI = FastAPIOffline(
         title="foldwise",
         version=__version__,
-        docs_url=None,  # served beside the workbench
-        redoc_url=None,  # it loads its logo from a CDN
+        docs_url=None,  # `routes/workbench.py` serves Swagger UI instead
+        redoc_url=None,  # ReDoc would load its logo from a CDN
         openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
@@ -46,6 +47,7 @@ def create_api() -> FastAPI:
 
 
 def create_app(service: Service, address: str) -> FastAPI:
+    """Create the application that is served. `address` is the one it listens on, for the check of the Host header."""
     app = create_api()
     app.state.service = service
     app.state.probes = Probes(service.backend)

@@ -1,4 +1,8 @@
-"""Health checks of the database and the file store. They have their own threads, connections and deadline."""
+"""Health checks of the database and the file store, for the readiness probe and for /metrics.
+
+The checks have their own threads and database connections, so they do not queue behind requests. Each has a deadline,
+so a dependency that hangs is reported as unavailable.
+"""
 
 import asyncio
 import threading
@@ -22,7 +26,7 @@ _DEADLINE_SECONDS = 3
 
 
 class _SharedCheck(Generic[T]):
-    """A check that runs once at a time. Callers that arrive while it runs share its result."""
+    """A blocking check with at most one run in flight. Callers that arrive during a run share its result."""
 
     def __init__(self, check: Callable[[], T], on_timeout: Callable[[], Problem]) -> None:
         self._check = check
@@ -31,37 +35,41 @@ class _SharedCheck(Generic[T]):
         self._pending: Future[T] | None = None
 
     async def result(self) -> T:
+        """Start or join a run, and return its result. Past the deadline, raise the `Problem` from `on_timeout`."""
         if self._pending is None or self._pending.done():
             self._pending = self._thread.submit(self._check)
-        waiting = asyncio.wrap_future(self._pending)
+        outcome = asyncio.wrap_future(self._pending)
         # Retrieve an exception that arrives after the deadline, or asyncio would log it as unhandled.
-        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([waiting], timeout=_DEADLINE_SECONDS)
-        if not waiting.done():
+        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([outcome], timeout=_DEADLINE_SECONDS)
+        if not outcome.done():
             raise self._on_timeout()
-        return waiting.result()
+        return outcome.result()
 
 
 class QueueStats(NamedTuple):
-    jobs: dict[str, int]
-    workers: int
+    jobs: dict[str, int]  # the number of jobs in each state
+    workers: int  # the number with a recent heartbeat
 
 
 class Probes:
     """The checks behind the readiness probe and the queue's metrics."""
 
     def __init__(self, backend: Backend) -> None:
-        own = replace(backend, engine=database.connect(backend.config.database, connections=2))
-        self._database = _SharedCheck(lambda: check_revision(own.engine), database_unavailable)
-        self._store = _SharedCheck(backend.files.check, storage_unavailable)
+        probe_backend = replace(backend, engine=database.connect(backend.config.database, connections=2))
+        self._database = _SharedCheck(lambda: check_revision(probe_backend.engine), on_timeout=database_unavailable)
+        self._store = _SharedCheck(backend.files.check, on_timeout=storage_unavailable)
         self._queue_stats = _SharedCheck(
-            lambda: QueueStats(count_by_state(own.engine), live_workers(own)), database_unavailable
+            lambda: QueueStats(jobs=count_by_state(probe_backend.engine), workers=live_workers(probe_backend)),
+            on_timeout=database_unavailable,
         )
 
     async def require_ready(self) -> None:
+        """Raise unless the file store and the database answer, and this release knows the database's schema."""
         await asyncio.gather(self._database.result(), self._store.result())
 
     async def queue_stats(self) -> QueueStats | None:
+        """Count the jobs and the live workers. Return None if the database does not answer."""
         try:
             return await self._queue_stats.result()
         except (Problem, *OUTAGES):
@@ -84,7 +92,7 @@ def serve_worker_probes(backend: Backend, port: int) -> None:
             self.end_headers()
 
         def log_message(self, *_: object) -> None:
-            pass
+            """Suppress the access log that the base class prints."""
 
     server = ThreadingHTTPServer(("", port), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,4 +1,7 @@
-"""Prometheus metrics. Labels hold route templates, never ids or owners."""
+"""The Prometheus metrics of one API process. The middleware records each request, and /metrics renders them.
+
+Labels hold route templates such as `/v1/jobs/{id}`, never ids or owners, so the number of series stays bounded.
+"""
 
 import shutil
 from pathlib import Path
@@ -7,8 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from .health import QueueStats
 
-_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
+_KNOWN_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
+_LATENCY_BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 
 
 class Metrics:
@@ -19,7 +22,7 @@ class Metrics:
             "foldwise_requests", "Requests answered", ["method", "route", "status"], registry=registry
         )
         self._seconds = Histogram(
-            "foldwise_request_seconds", "Time to answer", ["route"], buckets=_BUCKETS, registry=registry
+            "foldwise_request_seconds", "Time to answer", ["route"], buckets=_LATENCY_BUCKETS_SECONDS, registry=registry
         )
         self._jobs = Gauge("foldwise_jobs", "Stored jobs, on all replicas", ["state"], registry=registry)
         self._workers = Gauge("foldwise_workers", "Workers with a recent heartbeat", registry=registry)
@@ -28,10 +31,11 @@ class Metrics:
         self._database_up = Gauge("foldwise_database_up", "Whether the database answered", registry=registry)
 
     def observe(self, method: str, route: str, status: int, seconds: float) -> None:
-        self._requests.labels(method if method in _METHODS else "other", route, status).inc()
+        self._requests.labels(method if method in _KNOWN_METHODS else "other", route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
     def render(self, queue_stats: QueueStats | None) -> bytes:
+        """Return all metrics in Prometheus's text format. `queue_stats` is None if the database did not answer."""
         self._database_up.set(queue_stats is not None)
         if queue_stats:
             for state in ("queued", "running", "succeeded", "failed", "cancelled"):

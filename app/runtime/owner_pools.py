@@ -11,7 +11,8 @@ from typing import TypeVar
 from service_core.problems import Problem
 
 T = TypeVar("T")
-_THREADS = 6
+_THREADS_PER_OWNER = 6
+# How many of an owner's requests may queue for each pool. Without a bound, a backlog would grow until memory ran out.
 _MAX_WAITING_FOR_THREADS = 1_000
 _MAX_WAITING_FOR_CHILDREN = 100
 
@@ -19,10 +20,10 @@ _MAX_WAITING_FOR_CHILDREN = 100
 class BoundedPool:
     """A thread pool with a bounded queue. Work past the bound is refused with a 429."""
 
-    def __init__(self, count: int, max_waiting: int) -> None:
-        self._pool = ThreadPoolExecutor(count)
-        self._max_in_flight = count + max_waiting
-        self._in_flight = 0
+    def __init__(self, n_threads: int, max_waiting: int) -> None:
+        self._pool = ThreadPoolExecutor(n_threads)
+        self._max_in_flight = n_threads + max_waiting
+        self._in_flight = 0  # running or queued; only the event loop changes it, so it needs no lock
 
     async def run(self, work: Callable[[], T]) -> T:
         if self._in_flight >= self._max_in_flight:
@@ -43,5 +44,5 @@ class OwnerPools:
     """
 
     def __init__(self, n_children: int) -> None:
-        self.threads = BoundedPool(_THREADS, _MAX_WAITING_FOR_THREADS)
+        self.threads = BoundedPool(_THREADS_PER_OWNER, _MAX_WAITING_FOR_THREADS)
         self.children = BoundedPool(n_children, _MAX_WAITING_FOR_CHILDREN)

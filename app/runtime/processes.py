@@ -1,4 +1,9 @@
-"""The two long-running processes: the API, with or without a worker inside, and a worker alone."""
+"""The main functions of the long-running commands, `foldwise serve` and `foldwise worker`.
+
+`serve` runs the HTTP API, optionally with a worker in the same process, and `work` runs a worker alone. A worker takes
+jobs from the queue and runs each in a child process. Both first open the backend, which is the database and the file
+store, and both stop on SIGINT or SIGTERM.
+"""
 
 import logging
 import os
@@ -25,12 +30,13 @@ from .service import GRACE_SECONDS, Service
 from .settings import Settings
 
 _DATABASE_WAIT_SECONDS = 60
+_DATABASE_RETRY_SECONDS = 2
 # Longer than a load balancer's usual 60, so that it never sends a request down a connection that is closing.
 _KEEP_ALIVE_SECONDS = 75
 _logger = logging.getLogger("foldwise")
 
 
-def _open(settings: Settings) -> Backend:
+def _open_backend_or_exit(settings: Settings) -> Backend:
     """Open the backend, waiting for a database that is still starting. Exit if a setting is wrong."""
     configure_logs(settings.log_level)
     deadline = time.monotonic() + _DATABASE_WAIT_SECONDS
@@ -43,7 +49,7 @@ def _open(settings: Settings) -> Backend:
             _logger.warning("The database does not answer: %s", getattr(error, "orig", "timed out"))
             if time.monotonic() > deadline:
                 raise SystemExit(1) from None
-            time.sleep(2)
+            time.sleep(_DATABASE_RETRY_SECONDS)
         except Problem as problem:
             _logger.error("%s", problem)
             raise SystemExit(1) from None
@@ -53,6 +59,7 @@ def _open(settings: Settings) -> Backend:
 
 
 def _check_store(backend: Backend) -> None:
+    """Try a write to the file store. Raise if it is misconfigured, but only warn of a failure that may pass."""
     try:
         backend.files.check_permissions()
     except Problem as problem:
@@ -62,6 +69,8 @@ def _check_store(backend: Backend) -> None:
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that imports the slow libraries once it listens, and tells the `Service` when it is stopping."""
+
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
@@ -76,8 +85,8 @@ class _Server(uvicorn.Server):
 
 
 @contextmanager
-def _running(backend: Backend, *, with_worker: bool) -> Iterator[None]:
-    """Run a worker, if asked to, for the length of the block. Then clean up and exit the process."""
+def _process_lifetime(backend: Backend, *, with_worker: bool) -> Iterator[None]:
+    """Run a worker, if asked to, for the length of the `with` block. Then clean up and exit the process."""
     worker = Worker(backend) if with_worker else None
     status = 1
     try:
@@ -96,7 +105,7 @@ def _running(backend: Backend, *, with_worker: bool) -> Iterator[None]:
         os._exit(status)
 
 
-def _stop_on_signals() -> threading.Event:
+def _event_set_by_stop_signals() -> threading.Event:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
@@ -105,7 +114,7 @@ def _stop_on_signals() -> threading.Event:
 
 def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> None:
     """Serve the API until a signal stops it."""
-    backend = _open(settings)
+    backend = _open_backend_or_exit(settings)
     service = Service(settings, backend)
     app = create_app(service, host)
     config = uvicorn.Config(
@@ -117,23 +126,25 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         ws="none",
         log_config=None,
         access_log=False,
+        # Longer than the grace period, so that a request whose child process is stopped can still answer 503.
         timeout_graceful_shutdown=GRACE_SECONDS + 2,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     # Bound first, so that a taken port stops the start before a worker has claimed any job.
     listener = config.bind_socket()
-    # Uvicorn raises the signal again once it has shut down, which would otherwise skip the worker's sign-off.
-    stopping = _stop_on_signals()
-    with _running(backend, with_worker=with_worker):
+    # Uvicorn raises the signal again once it has shut down, which would otherwise kill the process before the
+    # worker has stopped cleanly.
+    stopping = _event_set_by_stop_signals()
+    with _process_lifetime(backend, with_worker=with_worker):
         if not stopping.is_set():
             _Server(config, service).run([listener])
 
 
 def work(settings: Settings) -> None:
     """Run queued jobs, with no API, until a signal stops the process."""
-    backend = _open(settings)
-    stopping = _stop_on_signals()
-    with _running(backend, with_worker=True):
+    backend = _open_backend_or_exit(settings)
+    stopping = _event_set_by_stop_signals()
+    with _process_lifetime(backend, with_worker=True):
         if settings.probe_port:
             serve_worker_probes(backend, settings.probe_port)
         stopping.wait()

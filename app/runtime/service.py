@@ -1,6 +1,8 @@
-"""What routes depend on: the open backend, the caller's identity, and the ways to run work off the event loop.
+"""What every route depends on: the process's shared state, authentication, and running work off the event loop.
 
-Work runs in a thread if it is small, and otherwise in a child process, which can be limited and killed.
+`Service` holds the shared state. `authenticate` turns a request into a `Caller`, through which a route queries the
+database and runs its work. Work that is sure to be quick (`is_small`) runs in a thread. Other work runs in a child
+process, which can be killed at its time or memory limit.
 """
 
 import asyncio
@@ -40,9 +42,9 @@ from .settings import Settings
 T = TypeVar("T")
 P = ParamSpec("P")
 Headers = dict[str, str]
-# Writes a response's body, and returns its headers.
+# A function that writes a response's body to a file, and returns the response's headers.
 Writer = Callable[[IO[bytes]], Headers]
-# The owner of everything while there are no keys. A key for this owner opens those records later.
+# The owner of all records while no API keys are set. If keys are set later, one for this owner gives access to them.
 LOCAL_OWNER = "local"
 GRACE_SECONDS = 4  # how long a request's child process may go on after the service is told to stop
 
@@ -56,7 +58,7 @@ class Service:
         self.files = backend.files
         self.pipelines = PipelineCache(settings.pipeline_cache_mb)
         self.owner_pools: defaultdict[str, OwnerPools] = defaultdict(partial(OwnerPools, settings.job_processes + 1))
-        self.stopping_since: float | None = None
+        self.stopping_since: float | None = None  # the monotonic time of the first stop signal
         self._libraries_loaded = threading.Event()
 
     def load_libraries(self) -> None:
@@ -78,6 +80,7 @@ class Service:
         return self.stopping_since is not None and time.monotonic() - self.stopping_since > GRACE_SECONDS
 
     def scratch_file(self) -> Path:
+        """Create an empty temporary file, which the calling code must delete."""
         descriptor, name = tempfile.mkstemp(dir=self.backend.scratch)
         os.close(descriptor)
         return Path(name)
@@ -104,7 +107,7 @@ class Caller(NamedTuple):
         return await self.service.owner_pools[self.owner].threads.run(work)
 
     async def query(self, query: Callable[Concatenate[sa.Engine, str, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run one of the storage's queries for this owner."""
+        """Call the storage function `query(engine, owner, *args, **kwargs)` in a thread, for this caller's owner."""
         return await self.in_thread(partial(query, self.backend.engine, self.owner, *args, **kwargs))
 
     async def run(self, work: Work[T], *, is_small: bool) -> T:
@@ -123,7 +126,7 @@ class Caller(NamedTuple):
             return await self.service.owner_pools[self.owner].children.run(
                 partial(self.backend.children.run, work, is_wanted)
             )
-        except Abandoned:
+        except Abandoned:  # `is_wanted` returned False, so the child was stopped
             raise ClientDisconnect if disconnected.done() else shutting_down() from None
         finally:
             disconnected.cancel()
@@ -133,7 +136,10 @@ class Caller(NamedTuple):
             pass
 
     async def respond(self, work: Work[Headers], *, is_small: bool, status: int = 200) -> Response:
-        """Run a `Writer` and return its response. A child process writes a large body to disk, to be streamed."""
+        """Run work whose function is a `Writer`, and return the response that it wrote.
+
+        Small work writes to memory. Other work writes to a temporary file, from which the response is streamed.
+        """
         if is_small:
             return await self.in_thread(partial(respond_from_memory, work.function, status))
         path = self.service.scratch_file()
@@ -165,7 +171,7 @@ class _TemporaryFileResponse(FileResponse):
     chunk_size = 1 << 20
 
     def __init__(self, path: Path, status: int, headers: Headers, stall_seconds: float) -> None:
-        # The file is made anew for each request, so a range of it would not fit the rest of an earlier one.
+        # No range requests: the file is written anew each time, so a resumed download could mix two different files.
         super().__init__(path, status, headers | {"accept-ranges": "none"}, headers["content-type"])
         self._stall_seconds = stall_seconds
 
@@ -174,6 +180,7 @@ class _TemporaryFileResponse(FileResponse):
             await asyncio.wait_for(send(message), self._stall_seconds)
 
         try:
+            # Hiding the request's headers makes FileResponse ignore `Range`.
             await super().__call__({**scope, "headers": []}, receive, send_unless_stalled)
         except TimeoutError:
             pass  # the server closes a connection whose answer is cut short
@@ -191,17 +198,22 @@ bearer = HTTPBearer(
 async def authenticate(
     request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]
 ) -> Caller:
+    """Identify the request's owner by its API key, or refuse it with a 401. With no keys set, it is `LOCAL_OWNER`.
+
+    Every /v1 route depends on this function, so it also refuses a query string on a route that takes no options, and
+    waits until the slow libraries are imported.
+    """
     service: Service = request.app.state.service
     owner = LOCAL_OWNER
     if service.settings.keys:
-        sent = credentials.credentials.encode() if credentials else b""
+        sent_key = credentials.credentials.encode() if credentials else b""
         # Every key is compared, each in constant time, so timing tells nothing about any of them.
-        owners = [owner for owner, key in service.settings.keys if hmac.compare_digest(sent, key)]
-        if not owners:
+        matching_owners = [owner for owner, key in service.settings.keys if hmac.compare_digest(sent_key, key)]
+        if not matching_owners:
             detail = "Send a valid API key as `Authorization: Bearer KEY`. Of `owner:key`, that is the key alone."
             raise Problem("unauthorized", detail, status=401)
-        owner = owners[0]
-    request.scope["owner"] = owner
+        owner = matching_owners[0]
+    request.scope["owner"] = owner  # for the request's log line
     if request.scope["query_string"] and not request.scope["route"].dependant.query_params:
         refuse_unknown_options(request.query_params, ())
     await service.until_libraries_are_loaded()

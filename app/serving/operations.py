@@ -1,4 +1,9 @@
-"""The operations that apply a fitted pipeline to new rows: predict, check, transform and inverse_transform."""
+"""The operations that apply a fitted pipeline to new rows: predict, check, transform and inverse_transform.
+
+A route builds an `Operation` from its query options. `actions/new_rows.py` uses the operation's cost estimates to
+choose between a thread and a child process, and then calls `write`. The computation itself is in
+`service_core.pipeline`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -27,7 +32,7 @@ from ..runtime.service import Caller, Headers
 from .pipeline_cache import LoadedPipeline
 from .sources import StoredPipeline
 
-_PREDICTED_COLUMNS = 4
+_BASE_PREDICTION_COLUMNS = 4  # an allowance for an id, `prediction`, `lower` and `upper`
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Operation:
     With `reads_blocks`, it can take a large file in blocks (batches of rows). Otherwise it gets the whole table.
     """
 
-    file_suffix: ClassVar[str] = ""  # in the name of a file
+    file_suffix: ClassVar[str] = ""  # ends a download's name, as in rents-predictions.csv
     reads_blocks: ClassVar[bool] = True
     query: ReadQuery
 
@@ -46,6 +51,7 @@ class Operation:
         return pipeline.required
 
     def file_format(self, request: Request) -> FileFormat | None:
+        """Return the file format that the request asks for, or None to answer in JSON."""
         return None
 
     def output_width(self, pipeline: FittedPipeline) -> int:
@@ -58,16 +64,19 @@ class Operation:
 
     def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
         """Refuse a request that has reached this many rows, if that is past a limit."""
-        check_cells(n_rows * len(pipeline.outputs), "")
+        check_cells(n_rows * len(pipeline.outputs), pointer="")
 
     def write(
         self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
+        """Run the operation on the rows in `blocks`, write the response's body to `file`, and return its headers."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Check(Operation):
+    """Tests the rows against the pipeline's expectations, measures their drift, and scores any that have the target."""
+
     query: CheckQuery
     training_rows: TrainingRows | None = None
 
@@ -79,8 +88,8 @@ class Check(Operation):
     def write(
         self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]
     ) -> Headers:
-        checked = run_in_blocks(partial(Checking, pipeline, self.query, self.training_rows), blocks)
-        file.write(checked.model_dump_json().encode())
+        batch_check = run_in_blocks(partial(Checking, pipeline, self.query, self.training_rows), blocks)
+        file.write(batch_check.model_dump_json().encode())
         return JSON
 
 
@@ -94,7 +103,7 @@ class _TableOperation(Operation):
         return file_format(request, self.query)
 
     def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
-        """Write the answer, and return its warnings."""
+        """Write the output rows to `writer`, and return the warnings about them."""
         raise NotImplementedError
 
     def write(
@@ -112,17 +121,18 @@ class Predict(_TableOperation):
     def output_width(self, pipeline: FittedPipeline) -> int:
         n_classes = len(pipeline.model.classes or ()) if pipeline.model else 0
         n_contributions = len(pipeline.features) if self.query.explain else 0
-        return _PREDICTED_COLUMNS + n_classes + n_contributions + len(self.query.keep)
+        return _BASE_PREDICTION_COLUMNS + n_classes + n_contributions + len(self.query.keep)
 
     def ops_per_row(self, loaded: LoadedPipeline) -> int:
+        # `explain` computes Shapley values, which take one prediction for each subset of features that is tried.
         n_predictions = count_subsets(len(loaded.pipeline.features)) if self.query.explain else 1
         return n_predictions * super().ops_per_row(loaded)
 
     def check_size(self, pipeline: FittedPipeline, n_rows: int) -> None:
         super().check_size(pipeline, n_rows)
         if self.query.explain:
-            what = "For `explain`, the number of rows in a request"
-            require_at_most(n_rows, limits.EXPLAINED_ROWS, what, "Send fewer at a time.", "/query/explain")
+            quantity = "For `explain`, the number of rows in a request"
+            require_at_most(n_rows, limits.EXPLAINED_ROWS, quantity, "Send fewer at a time.", "/query/explain")
 
     def run(self, pipeline: FittedPipeline, blocks: Blocks, writer: TableWriter) -> list[Notice]:
         return write_in_blocks(partial(Predicting, pipeline, self.query), blocks, writer)
@@ -144,6 +154,8 @@ class Transform(_TableOperation):
 
 
 class InverseTransform(_TableOperation):
+    """Turns encoded and scaled rows back into original units and labels. Its input is the pipeline's output."""
+
     file_suffix = "restored"
     reads_blocks = False
 

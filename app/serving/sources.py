@@ -1,4 +1,9 @@
-"""Finding a route's pipeline. Every request asks the database, so that all replicas see a change at once."""
+"""Finding and loading the fitted pipeline that a request names.
+
+A source says where the pipeline comes from: a job (`JobSource`) or a version of a name (`NamedSource`). Its `find` asks
+the database on every request, so that all replicas see a promotion or a deletion at once. `load` then reads and parses
+the pipeline, unless it is cached.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +18,18 @@ from service_core.storage.records import Record
 from ..runtime.service import Caller, Headers
 from .pipeline_cache import LoadedPipeline, parsing_megabytes
 
+# A pipeline's JSON below this size is parsed in a thread, and a larger one in a child process.
 _SMALL_DOCUMENT_BYTES = 1 << 20
 
 
 class StoredPipeline(NamedTuple):
-    """A pipeline that has been found, but not read. `key` is its cache key, and `headers` go on the response."""
+    """A handle to a pipeline that has been found in the database, but not yet read."""
 
-    key: str
-    read: Callable[[], bytes]
-    read_row_hashes: Callable[[], bytes | None]
-    headers: Headers
-    name: str | None
+    key: str  # in the pipeline cache
+    read: Callable[[], bytes]  # returns its JSON
+    read_row_hashes: Callable[[], bytes | None]  # returns the hashes of its training rows, if they were stored
+    headers: Headers  # to add to the response
+    name: str | None  # of the job or the named pipeline, for naming a download
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,13 @@ class JobSource:
     def find(self, caller: Caller) -> StoredPipeline:
         job = jobs.find_outputs(caller.backend.engine, caller.owner, self.job_id)
         folder = outputs_folder(job)
-        read = partial(caller.service.files.get, f"{folder}/pipeline.json")
-        return StoredPipeline(folder, read, partial(read_row_hashes, caller.service.files, folder), {}, job.name)
+        return StoredPipeline(
+            key=folder,
+            read=partial(caller.service.files.get, f"{folder}/pipeline.json"),
+            read_row_hashes=partial(read_row_hashes, caller.service.files, folder),
+            headers={},
+            name=job.name,
+        )
 
 
 @dataclass(frozen=True)
@@ -47,13 +58,18 @@ class NamedSource:
     version: int | None = None
 
     def find(self, caller: Caller) -> StoredPipeline:
-        return of_version(caller, pipelines.find(caller.backend.engine, caller.owner, self.name, self.version))
+        return stored_version(caller, pipelines.find(caller.backend.engine, caller.owner, self.name, self.version))
 
 
-def of_version(caller: Caller, record: Record) -> StoredPipeline:
-    read = partial(pipelines.document, caller.backend.engine, record)
-    read_hashes = partial(pipelines.row_hashes, caller.backend.engine, record)
-    return StoredPipeline(record.id, read, read_hashes, {"x-foldwise-version": str(record.version)}, record.name)
+def stored_version(caller: Caller, record: Record) -> StoredPipeline:
+    """Return the handle for the database record of one version of a named pipeline."""
+    return StoredPipeline(
+        key=record.id,
+        read=partial(pipelines.document, caller.backend.engine, record),
+        read_row_hashes=partial(pipelines.row_hashes, caller.backend.engine, record),
+        headers={"x-foldwise-version": str(record.version)},
+        name=record.name,
+    )
 
 
 async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
@@ -64,6 +80,9 @@ async def load(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
 async def _read_and_parse(caller: Caller, stored: StoredPipeline) -> LoadedPipeline:
     document = await caller.in_thread(stored.read)
     work = Work(
-        partial(LoadedPipeline.of, document), parsing_megabytes(document), "Loading the pipeline", "Fit a smaller model"
+        partial(LoadedPipeline.of, document),
+        parsing_megabytes(document),
+        name="Loading the pipeline",
+        fix="Fit a smaller model",
     )
     return await caller.run(work, is_small=len(document) < _SMALL_DOCUMENT_BYTES)

@@ -7,8 +7,9 @@ import math
 import re
 from typing import Any
 
+# A counted repetition in a regular expression: {n}, {n,} or {m,n}. The group captures n.
 _REPETITION = re.compile(r"\{(?:\d*,)?(\d{1,4}),?\}")
-_MAX_REPETITIONS = 1_000  # RE2 refuses more, also as the product of nested repetitions
+_MAX_REPETITIONS = 1_000  # the limit of RE2, the regex engine, which also applies to the product of nested counts
 _ASCII = bytes(range(128))
 # Unicode normalisation turns U+FDFA, which is two bytes in UTF-16, into 18 characters. Nothing expands further.
 _MAX_EXPANSION = 18
@@ -22,7 +23,11 @@ def max_characters(content: bytes) -> int:
 
 
 def pattern_ops(document: Any) -> int:
-    """Bound the operations per character of the regular expressions and formulas in a spec or a pipeline."""
+    """Bound the operations per character of input that the regular expressions and formulas in `document` take.
+
+    `document` is a spec or a fitted pipeline as parsed JSON, which is searched recursively. The result is 0 if it has
+    no such expression.
+    """
     if isinstance(document, list):
         return sum(pattern_ops(item) for item in document if isinstance(item, dict))
     if not isinstance(document, dict):
