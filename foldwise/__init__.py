@@ -98,16 +98,18 @@ _NAMES_BY_MODULE = {
 
 
 def __getattr__(name: str) -> Any:
-    home = next((module for module, names in _NAMES_BY_MODULE.items() if name in names), None)
-    if home is None:
+    """Import a public name on first use (PEP 562), and cache it in this module."""
+    defining_module = next((module for module, names in _NAMES_BY_MODULE.items() if name in names), None)
+    if defining_module is None:
         raise AttributeError(f"module 'foldwise' has no attribute {name!r}")
-    import_module(home)
+    import_module(defining_module)
     from foldwise._publishing import publish
 
-    # Every name that is now loaded is published, since `run` returns a `Run` and raises a `Problem` by itself.
+    # `publish` makes a type present itself as `foldwise.X`. Do that for the names of every module imported so far,
+    # since a user meets types without asking for them: `run` returns a `Run` and raises a `Problem`.
     for module in _NAMES_BY_MODULE.keys() & set(sys.modules):
-        for loaded in _NAMES_BY_MODULE[module]:
-            globals()[loaded] = publish(getattr(import_module(module), loaded))
+        for public_name in _NAMES_BY_MODULE[module]:
+            globals()[public_name] = publish(getattr(import_module(module), public_name))
     return globals()[name]
 
 

@@ -1,4 +1,7 @@
-"""Applying a fitted pipeline to new rows in the caller's process."""
+"""`foldwise.Pipeline` and `foldwise.load`: applying a fitted pipeline to new rows in the caller's process.
+
+Each method validates its options, reads the rows, and calls the same code in `service_core` that the service uses.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,7 +42,8 @@ class Pipeline:
     """
 
     pipeline: FittedPipeline
-    # A `Run` has the hashes of its training rows. They are not saved, so a loaded pipeline has none.
+    # Hashes of the training rows, by which `check` and `compare_on` recognise rows that the model was fitted on. Only a
+    # `Run` has them: they are not saved, so a loaded pipeline has None.
     _training_rows: TrainingRows | None = field(default=None, kw_only=True)
 
     def transform(
@@ -72,7 +76,7 @@ class Pipeline:
             The transformed rows, with the ids and the target if `data` has them.
         """
         options |= {"stage": stage, "keep": keep, "on_invalid": on_invalid}
-        return _with_warnings(_transformed(self.pipeline, data, options), data)
+        return _to_frame_with_warnings(_transform_rows(self.pipeline, data, options), data)
 
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -88,7 +92,7 @@ class Pipeline:
             The original columns. Imputed and clipped cells keep their new values.
         """
         raw = raw_table(data, ReadOptions(), self.pipeline.outputs)
-        return _with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
+        return _to_frame_with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
 
     def predict(
         self,
@@ -123,14 +127,8 @@ class Pipeline:
             The ids and `prediction`. Regression adds `lower` and `upper`, and classification adds one
             `probability=<class>` column for each class.
         """
-        return _with_warnings(
-            _predicted(
-                self.pipeline,
-                data,
-                options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
-            ),
-            data,
-        )
+        options |= {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid}
+        return _to_frame_with_warnings(_predict_rows(self.pipeline, data, options), data)
 
     def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
         """Test a batch of new rows against the expectations, and measure its drift from the training rows.
@@ -149,9 +147,9 @@ class Pipeline:
         BatchCheck
             Whether it `passed`, each rule's outcome, each feature's population stability index, and the model's scores.
         """
-        chosen = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
+        valid_options = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
         return batch_check.check(
-            self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen, self._training_rows
+            self.pipeline, raw_table(data, valid_options, self.pipeline.required), valid_options, self._training_rows
         )
 
     def breaking_changes(self, current: "Pipeline") -> list[str]:
@@ -192,10 +190,11 @@ class Pipeline:
         VersionComparison
             Both scores and a paired 95% interval. `better` is true if the whole interval favours this model.
         """
-        chosen = checked_options(NewRowsOptions, options)
-        versions = [promotion.Version(each.pipeline, each._training_rows) for each in (current, self)]
-        raw = raw_table(data, chosen, self.pipeline.required)
-        return promotion.compare_versions(versions[0], versions[1], raw, chosen, metric)
+        valid_options = checked_options(NewRowsOptions, options)
+        current_version = promotion.Version(current.pipeline, current._training_rows)
+        candidate_version = promotion.Version(self.pipeline, self._training_rows)
+        raw = raw_table(data, valid_options, self.pipeline.required)
+        return promotion.compare_versions(current_version, candidate_version, raw, valid_options, metric)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the pipeline to `path` as JSON, which `foldwise.load` reads and the service imports."""
@@ -228,17 +227,17 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     return Pipeline(import_pipeline(document))
 
 
-def _transformed(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    chosen = checked_options(TransformOptions, options)
-    return transforming.transform(pipeline, raw_table(data, chosen, pipeline.required), chosen)
+def _transform_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+    valid_options = checked_options(TransformOptions, options)
+    return transforming.transform(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
 
 
-def _predicted(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    chosen = checked_options(PredictOptions, options)
-    return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen)
+def _predict_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+    valid_options = checked_options(PredictOptions, options)
+    return predicting.predict(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
 
 
-def _with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
+def _to_frame_with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
     """Convert to a DataFrame under the index of `data`, with the warnings in its `attrs`."""
     frame = under_index(to_frame(output.table), index_of(data))
     frame.attrs["warnings"] = [item.model_dump() for item in output.notices]

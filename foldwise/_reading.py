@@ -1,4 +1,8 @@
-"""Reading and profiling a table in the caller's process, and converting the core's tables to DataFrames."""
+"""`foldwise.read` and `foldwise.profile`, and the conversions that the rest of the in-process API shares.
+
+Input of any kind is first turned into a file's bytes, so it is read exactly as the service reads an upload. That gives
+a `RawTable` of untyped cells, and then a `Dataset` of typed columns. `to_frame` converts results to pandas.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -45,7 +49,9 @@ class ReadTable(Dataset):
 
     def data(self) -> pd.DataFrame:
         """Return the typed rows, before any cleaning, as a pandas DataFrame."""
-        booleans = {each.name: as_booleans(self.table[each.name]) for each in self.summary.columns if each.boolean}
+        booleans = {
+            column.name: as_booleans(self.table[column.name]) for column in self.summary.columns if column.boolean
+        }
         return under_index(to_frame(self.table.updated(booleans)), self.index)
 
     def __repr__(self) -> str:
@@ -80,8 +86,8 @@ def read(data: Data, **options: Any) -> ReadTable:
     >>> table = foldwise.read("examples/rentals.csv", missing_values=["unknown"])
     >>> types = {column.name: column.type for column in table.summary.columns}
     """
-    chosen = read_options(options)
-    dataset = build_dataset(raw_table(data, chosen), chosen)
+    valid_options = read_options(options)
+    dataset = build_dataset(raw_table(data, valid_options), valid_options)
     name = Path(data).name if isinstance(data, str | PathLike) else "A table in memory"
     return ReadTable(**vars(dataset), name=name, index=index_of(data))
 
@@ -114,17 +120,17 @@ def read_options(options: dict[str, Any], pointer: str = "") -> ReadOptions:
     return checked_options(ReadOptions, options, pointer)
 
 
-def checked_options(kind: type[Options], options: dict[str, Any], pointer: str = "") -> Options:
+def checked_options(options_type: type[Options], options: dict[str, Any], pointer: str = "") -> Options:
     """Validate keyword options, and report errors as a `Problem` whose pointers start with `pointer`."""
     try:
-        return kind(**options)
+        return options_type(**options)
     except ValidationError as error:
-        refuse_if_any("invalid_request", field_errors_from(error.errors(), options, kind, pointer))
+        refuse_if_any("invalid_request", field_errors_from(error.errors(), options, options_type, pointer))
         raise
 
 
 def raw_table(data: Data, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
-    """Find the table's cells without typing them. The `expected` column names help to locate a file's header."""
+    """Read `data` into untyped cells. The `expected` column names help to locate a file's header."""
     if expected and isinstance(data, pd.DataFrame) and not len(data):
         # Engines such as Dask pass empty partitions, and learn the output's columns from one.
         return empty_table(arrow_table(data))

@@ -1,4 +1,8 @@
-"""Running a job in the caller's process. The results are those that the service gives for the same data and spec."""
+"""`foldwise.run` and its result, `Run`: cleaning a table and evaluating a model in the caller's process.
+
+It plans and runs the job with the same code as the service's workers, and so gives the same results for the same data
+and spec. There is no queue or database, and the outputs stay in memory.
+"""
 
 import datetime as dt
 import multiprocessing
@@ -59,13 +63,13 @@ class Run(Pipeline):
 
     spec: Spec
     result: JobResult
-    sketches: Sketches
-    tables: dict[str, Table]
-    has_test_dataset: bool
-    source: str
-    made: dt.datetime
-    index: pd.Index | None
-    test_index: pd.Index | None
+    sketches: Sketches  # the data for the report's plots
+    tables: dict[str, Table]  # "changes", "predictions", and "<part>_<stage>" such as "train_cleaned"
+    has_test_dataset: bool  # whether the test rows came from a separate table, and not from a split
+    source: str  # the table's name, for the report
+    made: dt.datetime  # when the run finished
+    index: pd.Index | None  # of the input, if it was a pandas DataFrame
+    test_index: pd.Index | None  # of the separate test table, if it was a pandas DataFrame
     _test_dataset_hash: str | None
 
     def data(self, part: Part = "all", stage: Stage = "model_ready") -> pd.DataFrame:
@@ -81,16 +85,17 @@ class Run(Pipeline):
         Returns
         -------
         pandas.DataFrame
-            The rows that the job kept, under their original index. Synthetic rows have no label.
+            The rows that the job kept, under their original index. Synthetic rows, such as those of oversampling,
+            have a missing value as their index label.
         """
         frame = to_frame(rows_of(self, part, stage))
         n_train = 0 if part == "test" else len(self.tables[f"train_{stage}"])
-        return self._labelled(frame, np.arange(len(frame)) >= n_train)
+        return self._with_original_index(frame, is_test=np.arange(len(frame)) >= n_train)
 
     def changes(self) -> pd.DataFrame:
         """Return the change log as a DataFrame: each changed cell or removed row, and the step that did it."""
         frame = to_frame(readable_changes(self.tables["changes"], with_source=self.has_test_dataset))
-        return self._labelled(frame, frame.get("source") == "test_dataset")
+        return self._with_original_index(frame, is_test=frame.get("source") == "test_dataset")
 
     def held_out_predictions(self) -> pd.DataFrame:
         """Return the out-of-fold and test predictions beside the actual values, as a DataFrame under the rows' index.
@@ -103,7 +108,7 @@ class Run(Pipeline):
         if "predictions" not in self.tables:
             raise no_target()
         frame = to_frame(self.tables["predictions"])
-        return self._labelled(frame, frame.get("part") == "test")
+        return self._with_original_index(frame, is_test=frame.get("part") == "test")
 
     def compare(self, other: "Run") -> JobComparison:
         """Compare this run's scores with another's, paired by fold or, if only their test table is shared, by row.
@@ -121,9 +126,13 @@ class Run(Pipeline):
         return compare(self._as_scored(), other._as_scored())
 
     def _as_scored(self) -> Scored:
-        seen = self._training_rows.test_rows_seen if self._training_rows else []
+        test_rows_in_training = self._training_rows.test_rows_seen if self._training_rows else []
         return Scored(
-            self.spec.model_dump(), self.result, self.tables.get("predictions"), self._test_dataset_hash, seen
+            self.spec.model_dump(),
+            self.result,
+            self.tables.get("predictions"),
+            self._test_dataset_hash,
+            test_rows_in_training,
         )
 
     def write_workbook(self, path: str | PathLike[str]) -> None:
@@ -131,7 +140,10 @@ class Run(Pipeline):
         changes = readable_changes(changes_in_cleaned(self.tables["changes"]), with_source=self.has_test_dataset)
         with Path(path).open("wb") as file:
             write_workbook(
-                rows_of(self, "all", "cleaned"), file, False, WorkbookExtras(self.sketches.measured, changes)
+                rows_of(self, "all", "cleaned"),
+                file,
+                index=False,
+                extras=WorkbookExtras(self.sketches.measured, changes),
             )
 
     def report(self) -> Report:
@@ -139,7 +151,8 @@ class Run(Pipeline):
         origin = Origin(self.source, self.made)
         return Report(render_report(self.spec, self.result, self.pipeline, self.sketches, origin))
 
-    def _labelled(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
+    def _with_original_index(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
+        """Replace row positions with the input's index labels. Rows marked `is_test` use a separate test table's."""
         if self.has_test_dataset:
             return under_both_indexes(frame, is_test, self.index, self.test_index)
         return under_index(frame, self.index)
@@ -196,19 +209,20 @@ def run(
     >>> cleaned = run.data(stage="cleaned")
     """
     dataset = as_read_table(data)
-    checked = read_spec({} if spec is None else spec, dataset.table.columns)
-    if not checked.reads_spelling:
-        dataset = replace(dataset, as_sent=None)  # frees the file's text
+    valid_spec = read_spec({} if spec is None else spec, dataset.table.columns)
+    if not valid_spec.reads_spelling:
+        dataset = replace(dataset, as_sent=None)  # no rule needs the cells' original text, so free its memory
     test_dataset = None if test is None else as_read_table(test)
-    plan = make_plan(dataset, checked, test_dataset)
-    total = most_fits(plan)
-    done = 0
+    plan = make_plan(dataset, valid_spec, test_dataset)
+    max_fits = most_fits(plan)
+    fits_done = 0
 
-    def progress(stage: str, fits: int) -> None:
-        nonlocal done
-        done = total if stage == "summarising" else done + fits
+    def progress(stage: str, new_fits: int) -> None:
+        nonlocal fits_done
+        # `max_fits` is an upper bound, so jump to it once the fitting is over.
+        fits_done = max_fits if stage == "summarising" else fits_done + new_fits
         if on_progress:
-            on_progress(done, total)
+            on_progress(fits_done, max_fits)
 
     tables: dict[str, Table] = {}
     # A daemonic process, such as a worker of `multiprocessing.Pool`, is not allowed to have children.
@@ -231,10 +245,11 @@ def run(
 
 
 def rows_of(run: Run, part: Part, stage: Stage) -> Table:
-    """Return one part of a run's rows as one of the core's tables. "all" is in the order of the source."""
+    """Return a run's training rows, its test rows or both, as a `Table`. "all" is in the order of the source."""
     train = run.tables[f"train_{stage}"]
     test = run.tables.get(f"test_{stage}")
     if test is None:
+        # With no test split, the test part is an empty table with the same columns.
         return train.take(slice(0)) if part == "test" else train
     if part != "all":
         return train if part == "train" else test

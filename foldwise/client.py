@@ -1,4 +1,8 @@
-"""The HTTP client. It takes tables as the in-process functions do, and returns DataFrames and typed results."""
+"""`foldwise.Client`, the Python client of the HTTP API.
+
+It takes tables in the same forms as `foldwise.run`, and sends those in memory as Parquet. It returns tables as
+DataFrames, and other responses as pydantic models.
+"""
 
 import io
 import json
@@ -24,7 +28,9 @@ from service_core.formats.frames import Data, by_source_row, file_bytes, index_o
 from service_core.problems import Problem
 
 _RETRIES = 4
-Answer = TypeVar("Answer", bound=Document)
+_MAX_NAME_LENGTH = 200  # the service refuses a longer name
+_LONG_POLL_SECONDS = 20  # the longest that one request asks the service to wait for a job
+ResponseModel = TypeVar("ResponseModel", bound=Document)
 
 
 class FoldwiseError(Problem):
@@ -47,16 +53,17 @@ class FoldwiseError(Problem):
         return FoldwiseError, (self.problem,)
 
 
-def _parse(kind: type[Answer], answer: Any) -> Answer:
+def _parse(model: type[ResponseModel], body: Any) -> ResponseModel:
     # A newer service may add fields, which are kept as attributes.
-    return kind.model_validate(answer, extra="allow")
+    return model.model_validate(body, extra="allow")
 
 
-def _path(kind: str, record: Dataset | Job | str, *rest: str) -> str:
-    return "/".join(["/v1", kind, quote(record if isinstance(record, str) else record.id, safe=""), *rest])
+def _path(collection: str, record: Dataset | Job | str, *rest: str) -> str:
+    return "/".join(["/v1", collection, quote(record if isinstance(record, str) else record.id, safe=""), *rest])
 
 
 def _pipeline_path(using: Job | str, *rest: str) -> str:
+    """Return the path of an operation on a job's pipeline or, if `using` is a string, on the pipeline of that name."""
     return _path("jobs" if isinstance(using, Job) else "pipelines", using, *rest)
 
 
@@ -64,7 +71,7 @@ def _with_filters(path: str, **filters: str) -> str:
     return str(httpx.URL(path, params={name: value for name, value in filters.items() if value}))
 
 
-def _new_rows(data: Data | Dataset, params: dict[str, Any]) -> dict[str, Any]:
+def _new_rows_arguments(data: Data | Dataset, params: dict[str, Any]) -> dict[str, Any]:
     """Return the request's arguments for new rows: a stored dataset's id, or any other table as the body."""
     if isinstance(data, Dataset):
         return {"params": params | {"dataset_id": data.id}}
@@ -107,7 +114,7 @@ class Client:
         self.http.close()
 
     def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """Send a request, retrying after a `Retry-After` header or a network error."""
+        """Send a request, retrying after a network error or a `Retry-After`. Raise `FoldwiseError` for a refusal."""
         for attempt in range(_RETRIES + 1):
             is_last = attempt == _RETRIES
             try:
@@ -117,7 +124,7 @@ class Client:
                 may_have_arrived = not isinstance(error, httpx.ConnectError)
                 if is_last or (may_have_arrived and (method, path) == ("POST", "/v1/datasets")):
                     raise
-                time.sleep(2**attempt / 2)
+                time.sleep(2**attempt / 2)  # exponential backoff, from half a second
                 continue
             if is_last or not response.headers.get("retry-after", "").isdigit():
                 break
@@ -127,27 +134,29 @@ class Client:
             raise FoldwiseError(_parse(RefusedPromotion if "comparison" in problem else ProblemDetails, problem))
         return response.raise_for_status()
 
-    def _ask(self, kind: type[Answer], method: str, path: str, **request: Any) -> Answer:
-        return _parse(kind, self._send(method, path, **request).json())
+    def _request_model(self, model: type[ResponseModel], method: str, path: str, **request: Any) -> ResponseModel:
+        return _parse(model, self._send(method, path, **request).json())
 
-    def _frame(
+    def _request_frame(
         self, path: str, params: dict[str, Any] | None = None, data: Data | Dataset | None = None
     ) -> pd.DataFrame:
+        """Fetch a table as Parquet, and return it as a DataFrame. With `data`, POST those rows and keep their index."""
         params = (params or {}) | {"format": "parquet", "index": True}
         if data is None:
             response = self._send("GET", path, params=params)
         else:
-            response = self._send("POST", path, **_new_rows(data, params))
+            response = self._send("POST", path, **_new_rows_arguments(data, params))
         index = self._indexes.get(data.id) if isinstance(data, Dataset) else index_of(data)
         frame = under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index)
         if version := response.headers.get("x-foldwise-version"):
             frame.attrs["version"] = int(version)
         return frame
 
-    def _items(self, kind: type[Answer], path: str | None) -> Iterator[Answer]:
+    def _paginate(self, model: type[ResponseModel], path: str | None) -> Iterator[ResponseModel]:
+        """Yield the items of a list route, fetching each page when it is needed."""
         while path:
             page = self._send("GET", path).json()
-            yield from (_parse(kind, item) for item in page["items"])
+            yield from (_parse(model, item) for item in page["items"])
             # Only the link's query is used: behind a proxy, the service may see another address than the client's.
             path = page["next"] and f"{path.partition('?')[0]}?{page['next'].partition('?')[2]}"
 
@@ -167,23 +176,24 @@ class Client:
             Its id, the type of each column, and the reader's warnings.
         """
         if isinstance(data, str | PathLike):
-            options.setdefault("name", Path(data).name[:200])
-        dataset = self._ask(Dataset, "POST", "/v1/datasets", params=options, content=file_bytes(data))
+            options.setdefault("name", Path(data).name[:_MAX_NAME_LENGTH])
+        dataset = self._request_model(Dataset, "POST", "/v1/datasets", params=options, content=file_bytes(data))
         if (index := index_of(data)) is not None:
             self._indexes[dataset.id] = index
         return dataset
 
-    def _uploaded(self, data: Data | Dataset) -> Dataset:
+    def _as_dataset(self, data: Data | Dataset) -> Dataset:
+        """Upload `data`, unless it is a stored dataset already."""
         return data if isinstance(data, Dataset) else self.upload(data)
 
     def datasets(self, search: str = "") -> Iterator[Dataset]:
         """Iterate over your stored datasets, the newest first, or over those whose name contains `search`."""
-        return self._items(Dataset, _with_filters("/v1/datasets", search=search))
+        return self._paginate(Dataset, _with_filters("/v1/datasets", search=search))
 
     def rows(self, dataset: Dataset | str) -> pd.DataFrame:
         """Return the typed rows of `dataset`, a `Dataset` or its id, as a DataFrame."""
         index = self._indexes.get(dataset if isinstance(dataset, str) else dataset.id)
-        return under_index(self._frame(_path("datasets", dataset, "data")), index)
+        return under_index(self._request_frame(_path("datasets", dataset, "data")), index)
 
     def profile(self, dataset: Dataset | Data, target: str | None = None) -> Profile:
         """Summarise a dataset's columns, find its data problems, and suggest a spec.
@@ -200,8 +210,8 @@ class Client:
         Profile
             `findings` lists the problems, and `suggested_spec` can be passed to `run` as it is.
         """
-        path = _path("datasets", dataset if isinstance(dataset, str) else self._uploaded(dataset), "profile")
-        return self._ask(Profile, "GET", path, params={} if target is None else {"target": target})
+        path = _path("datasets", dataset if isinstance(dataset, str) else self._as_dataset(dataset), "profile")
+        return self._request_model(Profile, "GET", path, params={} if target is None else {"target": target})
 
     def submit(self, data: Data | Dataset, spec: dict[str, Any], test: Data | Dataset | None = None) -> Job:
         """Queue a job, and return without waiting for it.
@@ -220,11 +230,13 @@ class Client:
         Job
             The queued job, to pass to `wait`, `job` or `cancel`.
         """
-        body = {"spec": spec, "dataset_id": self._uploaded(data).id}
+        body = {"spec": spec, "dataset_id": self._as_dataset(data).id}
         if test is not None:
-            body["test_dataset_id"] = self._uploaded(test).id
+            body["test_dataset_id"] = self._as_dataset(test).id
         headers = {"Idempotency-Key": str(uuid.uuid4()), "Content-Type": "application/json"}
-        return self._ask(Job, "POST", "/v1/jobs", params={"wait": 0}, content=json.dumps(body), headers=headers)
+        return self._request_model(
+            Job, "POST", "/v1/jobs", params={"wait": 0}, content=json.dumps(body), headers=headers
+        )
 
     def job(self, job: Job | str, wait: float = 0) -> Job:
         """Fetch a job's current state.
@@ -241,7 +253,7 @@ class Client:
         Job
             Its `result` is None until it has succeeded.
         """
-        return self._ask(Job, "GET", _path("jobs", job), params={"wait": wait})
+        return self._request_model(Job, "GET", _path("jobs", job), params={"wait": wait})
 
     def jobs(self, dataset: Dataset | str = "", search: str = "") -> Iterator[Job]:
         """Iterate over your jobs, the newest first and without their results, fetching pages as needed.
@@ -254,7 +266,7 @@ class Client:
             List only the jobs whose name contains this text.
         """
         dataset_id = dataset if isinstance(dataset, str) else dataset.id
-        return self._items(Job, _with_filters("/v1/jobs", dataset_id=dataset_id, search=search))
+        return self._paginate(Job, _with_filters("/v1/jobs", dataset_id=dataset_id, search=search))
 
     def wait(self, job: Job | str, timeout: float = float("inf")) -> Job:
         """Wait until a job has succeeded.
@@ -280,7 +292,8 @@ class Client:
         """
         deadline = time.monotonic() + timeout
         while True:
-            job = self.job(job, wait=min(20, max(0, deadline - time.monotonic())))
+            seconds_left = max(0, deadline - time.monotonic())
+            job = self.job(job, wait=min(_LONG_POLL_SECONDS, seconds_left))
             if job.state == "succeeded":
                 return job
             if job.state not in ("queued", "running"):
@@ -314,7 +327,7 @@ class Client:
 
     def cancel(self, job: Job | str) -> Job:
         """Stop `job`, a queued or running `Job` or its id, and return its new state."""
-        return self._ask(Job, "POST", _path("jobs", job, "cancel"))
+        return self._request_model(Job, "POST", _path("jobs", job, "cancel"))
 
     def rename(self, record: Dataset | Job, name: str) -> None:
         """Give `record`, a dataset or a job, a new `name` in the service."""
@@ -344,24 +357,26 @@ class Client:
         pandas.DataFrame
             The rows that the job kept, under their original index if this client uploaded them.
         """
-        frame = self._frame(_path("jobs", job, "data"), {"part": part, "stage": stage})
+        frame = self._request_frame(_path("jobs", job, "data"), {"part": part, "stage": stage})
+        # With a separate test table, its rows follow the training rows. An empty page gives the number of those.
         n_train = 0
         if part != "test":
             params = {"part": "train", "stage": stage, "limit": 0}
             n_train = self._send("GET", _path("jobs", job, "data"), params=params).json()["total"]
-        return self._labelled(job, frame, pd.RangeIndex(len(frame)) >= n_train)
+        return self._with_original_index(job, frame, is_test=pd.RangeIndex(len(frame)) >= n_train)
 
     def changes(self, job: Job | str) -> pd.DataFrame:
         """Return the change log of `job` as a DataFrame: each changed cell or removed row, and the step that did it."""
-        frame = self._frame(_path("jobs", job, "changes"))
-        return self._labelled(job, frame, frame.get("source") == "test_dataset")
+        frame = self._request_frame(_path("jobs", job, "changes"))
+        return self._with_original_index(job, frame, is_test=frame.get("source") == "test_dataset")
 
     def held_out_predictions(self, job: Job | str) -> pd.DataFrame:
         """Return the out-of-fold and test predictions of `job` beside the actual values, as a DataFrame."""
-        frame = self._frame(_path("jobs", job, "held_out_predictions"))
-        return self._labelled(job, frame, frame.get("part") == "test")
+        frame = self._request_frame(_path("jobs", job, "held_out_predictions"))
+        return self._with_original_index(job, frame, is_test=frame.get("part") == "test")
 
-    def _labelled(self, job: Job | str, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
+    def _with_original_index(self, job: Job | str, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
+        """Replace row positions with the uploaded frame's index. Rows marked `is_test` use a separate test table's."""
         job = self.job(job) if isinstance(job, str) else job
         index = self._indexes.get(job.dataset_id)
         if job.test_dataset_id:
@@ -420,14 +435,14 @@ class Client:
         elif isinstance(source, Document):
             source = source.model_dump(mode="json")
         if if_better is not None:
-            source = source | {"if_better": {"dataset_id": self._uploaded(if_better).id, "metric": metric}}
-        return self._ask(
+            source = source | {"if_better": {"dataset_id": self._as_dataset(if_better).id, "metric": metric}}
+        return self._request_model(
             Repointed, "PUT", _path("pipelines", name), params={"force": True} if force else {}, json=source
         )
 
     def versions(self, name: str) -> Iterator[NamedPipeline]:
         """Iterate over the stored versions of the pipeline called `name`."""
-        return self._items(NamedPipeline, _path("pipelines", name, "versions"))
+        return self._paginate(NamedPipeline, _path("pipelines", name, "versions"))
 
     def go_back(self, name: str, version: int) -> Repointed:
         """Point `name` at its earlier `version`, and return that version."""
@@ -466,7 +481,7 @@ class Client:
             One output row for each input row, in order.
         """
         params = options | {"stage": stage, "keep": keep, "on_invalid": on_invalid}
-        return self._frame(_pipeline_path(using, "transform"), params, data)
+        return self._request_frame(_pipeline_path(using, "transform"), params, data)
 
     def inverse_transform(self, using: Job | str, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -483,7 +498,7 @@ class Client:
         pandas.DataFrame
             The original columns. Imputed and clipped cells keep their new values.
         """
-        return self._frame(_pipeline_path(using, "inverse_transform"), data=data)
+        return self._request_frame(_pipeline_path(using, "inverse_transform"), data=data)
 
     def predict(
         self,
@@ -521,7 +536,7 @@ class Client:
             The ids and `prediction`, with `lower` and `upper` or with each class's probability. For a name,
             `attrs["version"]` is the version that answered.
         """
-        return self._frame(
+        return self._request_frame(
             _pipeline_path(using, "predict"),
             options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
             data,
@@ -544,7 +559,9 @@ class Client:
         BatchCheck
             Each feature's population stability index, and the model's scores.
         """
-        return self._ask(BatchCheck, "POST", _pipeline_path(using, "check"), **_new_rows(data, options))
+        return self._request_model(
+            BatchCheck, "POST", _pipeline_path(using, "check"), **_new_rows_arguments(data, options)
+        )
 
     def compare(self, job: Job | str, other: Job | str) -> JobComparison:
         """Compare two jobs' scores, paired by fold or, if only their test dataset is shared, by row.
@@ -560,4 +577,4 @@ class Client:
             For each metric, the score of `job` minus that of `other`, with a 95% interval.
         """
         other_id = other if isinstance(other, str) else other.id
-        return self._ask(JobComparison, "GET", _path("jobs", job, "comparison"), params={"with": other_id})
+        return self._request_model(JobComparison, "GET", _path("jobs", job, "comparison"), params={"with": other_id})

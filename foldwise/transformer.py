@@ -1,4 +1,7 @@
-"""A spec's preprocessing steps as a scikit-learn transformer."""
+"""`foldwise.Preprocessor`: the preprocessing steps of a spec (a declarative pipeline) as a scikit-learn transformer.
+
+It fits the steps with the same loop as a job does, but leaves splitting and modelling to scikit-learn.
+"""
 
 import re
 import warnings
@@ -28,6 +31,7 @@ from service_core.steps.duplicates import Duplicates
 from service_core.table import Array, claim_name
 
 _UNREADABLE_CELL_CODES = ("unparsed_cell", "mixed_units")
+# The names x0, x1 and so on that an array's columns are given, wherever they occur in an output column's name.
 _GENERATED_NAME = re.compile(r"(?<![A-Za-z0-9])x\d+")
 
 
@@ -110,6 +114,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         columns = _named_columns(X) if _has_names(X) else _array_columns(X)
         spec, rows = self._spec_and_rows(columns, y)
         with single_threaded():
+            # `prepare` runs the steps that come before a split. Here, the only rows that it can drop lack the target.
             prepared = prepare(read(rows), spec)
             if len(prepared.table) < len(rows):
                 detail = "The target has missing values. Leave those rows out first."
@@ -119,17 +124,18 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             check_steps(spec, train.only(prepared.roles.features), context)
             for rule in spec.active_rules():
                 rule.check_training_part(train)
-            steps, _, ready = fit_steps(spec, train, context)
-        self.pipeline_ = FittedPipeline.assemble(prepared, prepared.table, steps, list(ready.columns))
+            steps, _, model_ready = fit_steps(spec, train, context)
+        self.pipeline_ = FittedPipeline.assemble(prepared, prepared.table, steps, list(model_ready.columns))
         self.warnings_ = prepared.notices + context.notices
         self.n_features_in_ = columns.num_columns
         self._names = columns.column_names
-        self._sources = {name: ready.sources_of(name) for name in ready.columns}
+        # The input columns behind each output column, for `get_feature_names_out`.
+        self._sources = {name: model_ready.sources_of(name) for name in model_ready.columns}
         if _has_names(X):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        return _like(X, to_plain_arrow(ready, index=False).to_pandas())
+        return _in_container_of(X, to_plain_arrow(model_ready, index=False).to_pandas())
 
     def transform(self, X: Any) -> Any:
         """Transform rows with the statistics that `fit` learned.
@@ -155,7 +161,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         for item in rows.attrs["warnings"]:
             if item["code"] in _UNREADABLE_CELL_CODES:
                 warnings.warn(item["message"], stacklevel=2)
-        return _like(X, rows[self.pipeline_.outputs])
+        return _in_container_of(X, rows[self.pipeline_.outputs])
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the output columns.
@@ -175,13 +181,13 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         outputs = self.pipeline_.outputs
         if input_features is None:
             return np.array(outputs, dtype=object)
-        given = [str(name) for name in input_features]
-        if hasattr(self, "feature_names_in_") and given != self._names:
+        input_names = [str(name) for name in input_features]
+        if hasattr(self, "feature_names_in_") and input_names != self._names:
             raise ValueError("input_features is not equal to feature_names_in_")
-        if len(given) != self.n_features_in_:
+        if len(input_names) != self.n_features_in_:
             expected = f"length equal to number of features ({self.n_features_in_})"
-            raise ValueError(f"input_features should have {expected}, got {len(given)}")
-        new_names = dict(zip(self._names, given, strict=True))
+            raise ValueError(f"input_features should have {expected}, got {len(input_names)}")
+        new_names = dict(zip(self._names, input_names, strict=True))
         return np.array([_renamed(name, self._sources[name], new_names) for name in outputs], dtype=object)
 
     def __sklearn_tags__(self) -> Any:
@@ -192,12 +198,13 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _spec_and_rows(self, columns: pa.Table, y: Any) -> tuple[Spec, pa.Table]:
-        """Validate the spec, and add `y` to the table as the target column if a step learns from it."""
+        """Return the validated spec and the table to fit on. `y` becomes its target column if the spec needs one."""
         names = columns.column_names
-        given = {key: value for key, value in (self.spec or {}).items() if key != "split"}
-        target = given.get("target") or claim_name("target", set(names))
-        spec = read_spec(given, [*names, target])
+        spec_json = {key: value for key, value in (self.spec or {}).items() if key != "split"}
+        target = spec_json.get("target") or claim_name("target", set(names))
+        spec = read_spec(spec_json, [*names, target])
         refuse_if_any("invalid_spec", list(_unsupported_steps(spec)))
+        # Every input row needs an output row, so duplicates are always kept.
         spec = spec.model_copy(update={"duplicates": Duplicates(action="keep")})
         if y is not None and (spec.target or any(rule.needs_target for rule in spec.active_rules())):
             values = column_or_1d(y)
@@ -212,19 +219,25 @@ class Preprocessor(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 def _unsupported_steps(spec: Spec) -> Iterator[FieldError]:
     """Yield an error for each part of the spec that a transformer cannot honour."""
-    because = (
+    message_template = (
         "A transformer returns one output row for each input row, but `{}` ({}) would drop, add or weight rows. "
         "Use `foldwise.run`."
     )
     for position, repair in enumerate(spec.clean_rules()):
         if repair.changes_rows:
-            yield FieldError(pointer=spec.pointer("clean", position), message=because.format("clean", repair.method))
+            yield FieldError(
+                pointer=spec.pointer("clean", position), message=message_template.format("clean", repair.method)
+            )
     if spec.duplicates.action in ("drop_rows", "merge"):
-        yield FieldError(pointer="/spec/duplicates", message=because.format("duplicates", spec.duplicates.action))
+        yield FieldError(
+            pointer="/spec/duplicates", message=message_template.format("duplicates", spec.duplicates.action)
+        )
     for step in FITTED_STEPS:
         for position, rule in enumerate(spec.rules(step)):
             if rule.changes_rows and not rule.is_off:
-                yield FieldError(pointer=spec.pointer(step, position), message=because.format(step, rule.method))
+                yield FieldError(
+                    pointer=spec.pointer(step, position), message=message_template.format(step, rule.method)
+                )
     if spec.search:
         yield FieldError(
             pointer="/spec/search", message="A transformer has no model to search with. Use `GridSearchCV`."
@@ -255,9 +268,10 @@ def _renamed(output: str, sources: Sequence[str], new_names: Mapping[str, str]) 
 
     Each of the output's source columns is replaced once, so a category that looks like such a name is left alone.
     """
-    pending = {name: new_names[name] for name in sources if name in new_names}
-    return _GENERATED_NAME.sub(lambda match: pending.pop(match[0], match[0]), output)
+    unreplaced_names = {name: new_names[name] for name in sources if name in new_names}
+    return _GENERATED_NAME.sub(lambda match: unreplaced_names.pop(match[0], match[0]), output)
 
 
-def _like(X: Any, features: pd.DataFrame) -> Any:
+def _in_container_of(X: Any, features: pd.DataFrame) -> Any:
+    """Return the features as a DataFrame under the index of X if X is a pandas DataFrame, and otherwise as an array."""
     return features.set_axis(X.index) if isinstance(X, pd.DataFrame) else features.to_numpy()
