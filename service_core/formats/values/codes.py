@@ -1,4 +1,8 @@
-"""Recognising codes that could be read as numbers or dates, but would lose their meaning that way."""
+"""Recognising codes, such as postcodes, versions and invoice numbers, that parse as numbers or dates but are labels.
+
+Type inference asks here after it has parsed a column, and keeps the column as labels if one of these heuristics
+matches. `cells` is the whole column, `typed` is its parsed form, and `sample` has some of its non-missing cells.
+"""
 
 import re
 from collections import Counter
@@ -18,12 +22,12 @@ from service_core.table import LARGEST_EXACT_INTEGER, Column
 # A leading zero, a phone number's plus, more digits than a float holds, or an E that no program writes as an exponent.
 _SUSPECT_DIGITS = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,}|[0-9]{2,}E[0-9]+)\s*$"
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
-_CHOICES = re.compile(r"[1-9](,[1-9])*")
+_DIGIT_LIST = re.compile(r"[1-9](,[1-9])*")
 _DIGITS_WITH_LETTERS = re.compile(r"(?P<before>[A-Za-z]{0,3})-?(?P<digits>[0-9]{3,})-?(?P<after>[A-Za-z]{0,3})")
 _NUMBERED_LABEL = re.compile(r"[0-9]+\. [^\W\d]")
 _THREE_PAIRS = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _CODE_WORDS = frozenset({"code", "sortcode", "stockcode", "sku", "invoice", "ref", "reference", "no", "nr", "ticket"})
-_FEWEST_CODE_DIGITS = 4  # shorter whole numbers of like length are common among measurements
+_MIN_CODE_DIGITS = 4  # shorter whole numbers of like length are common among measurements
 
 
 def _is_named_like_code(name: str) -> bool:
@@ -33,17 +37,18 @@ def _is_named_like_code(name: str) -> bool:
 def are_number_codes(cells: Cells, typed: Typed, sample: list[str], conventions: FileConventions) -> bool:
     """Whether a column that has been read as numbers should stay labels."""
     return (
-        _have_exact_digits(cells, typed, sample)
+        _would_lose_spelling(cells, typed, sample)
         or _are_dotted_codes(sample)
-        or _are_choices(sample, typed.schema.name, conventions)
+        or _are_multiple_choice_answers(sample, typed.schema.name, conventions)
         or _are_short_lettered_codes(typed, sample)
         or _are_mostly_digit_codes(typed)
     )
 
 
-def _have_exact_digits(cells: Cells, typed: Typed, sample: list[str]) -> bool:
+def _would_lose_spelling(cells: Cells, typed: Typed, sample: list[str]) -> bool:
     """Whether whole numbers include one whose spelling a float would lose, such as 02134 or 12E3."""
     values = typed.parsed.column.present()
+    # The first rows are tested alone, since they rule out most columns of decimals cheaply.
     if not all((part == np.rint(part)).all() for part in (values[:100], values)):
         return False
     if isinstance(cells, Column):
@@ -54,15 +59,15 @@ def _have_exact_digits(cells: Cells, typed: Typed, sample: list[str]) -> bool:
     if any(cell[0] in "0+" or ("E" not in cell and float(cell) > LARGEST_EXACT_INTEGER) for cell in suspects):
         return True
     # Someone may type 25E3 among amounts of all sizes. Codes have one length, or mostly have the letter.
-    are_plain = all(cell.isalnum() for cell in sample)
+    are_alphanumeric = all(cell.isalnum() for cell in sample)
     are_alike = len(set(map(len, sample + suspects))) == 1 or sum("E" in cell for cell in sample) > len(sample) / 2
-    return bool(suspects) and are_plain and are_alike
+    return bool(suspects) and are_alphanumeric and are_alike
 
 
 def _are_dotted_codes(sample: list[str]) -> bool:
-    """Recognise diagnoses and versions: 038.9 among cells of other lengths, or 3.10 beside 3.1 or 3.9."""
-    lengths = {len(cell.partition(".")[2]) for cell in sample}
-    if len(lengths) > 1 and any(map(_PADDED_DECIMAL.fullmatch, sample)):
+    """Recognise diagnosis codes and versions: 038.9 among cells with other decimals, or 3.10 beside 3.1 or 3.9."""
+    digit_counts = {len(cell.partition(".")[2]) for cell in sample}
+    if len(digit_counts) > 1 and any(map(_PADDED_DECIMAL.fullmatch, sample)):
         return True
     cells = set(sample)
     counts_past_nine = any(cell.endswith(".9") and f"{cell[:-1]}10" in cells for cell in cells)
@@ -70,30 +75,38 @@ def _are_dotted_codes(sample: list[str]) -> bool:
 
 
 def spelt_twice(sample: list[str]) -> str | None:
-    """Return a cell such as 3.1, if 3.10 occurs too."""
+    """Return a cell such as 3.1 that also occurs with a trailing zero, as 3.10. Return None if there is none."""
     cells = set(sample)
     return next((cell for cell in sample if "." in cell and cell[-1] != "0" and f"{cell}0" in cells), None)
 
 
-def _are_choices(sample: list[str], name: str, conventions: FileConventions) -> bool:
+def _are_multiple_choice_answers(sample: list[str], name: str, conventions: FileConventions) -> bool:
     """Recognise ticked answers such as `1,3`: single digits, always rising, in a file without decimal commas."""
     if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
         return False
     lists = [cell.split(",") for cell in sample if "," in cell]
     is_rising = all(digits == sorted(set(digits)) for digits in lists)
-    return len(lists) > 2 and is_rising and all(map(_CHOICES.fullmatch, sample))
+    return len(lists) > 2 and is_rising and all(map(_DIGIT_LIST.fullmatch, sample))
 
 
 def _are_short_lettered_codes(typed: Typed, sample: list[str]) -> bool:
     """Recognise a few whole numbers with letters that may not be units, such as 5C and 3F, or `1. North`."""
     if typed.parsed.text is None:
         return False
-    doubtful = [q for cell in set(sample) if (q := read_quantity(cell)) and q.unit and not is_surely_unit(q.unit)]
-    if not doubtful or has_many_values(typed.parsed) or any(quantity.with_point % 1 for quantity in doubtful):
+    with_unknown_suffix = [
+        quantity
+        for cell in set(sample)
+        if (quantity := read_quantity(cell)) and quantity.unit and not is_surely_unit(quantity.unit)
+    ]
+    if (
+        not with_unknown_suffix
+        or has_many_values(typed.parsed)
+        or any(quantity.with_point % 1 for quantity in with_unknown_suffix)
+    ):
         return False
-    if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in doubtful):
+    if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in with_unknown_suffix):
         return False
-    has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in doubtful)
+    has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in with_unknown_suffix)
     is_numbered_list = any(map(_NUMBERED_LABEL.match, sample))
     return is_numbered_list or len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
 
@@ -108,21 +121,24 @@ def _are_mostly_digit_codes(typed: Typed) -> bool:
         return False
     values = parsed.column.values[parsed.rows(Reading.PLAIN)]
     values = values[~np.isnan(values)]
-    if not len(values) or values.min() < 1 or (values % 1).any() or (values % 10 == 0).mean() > 0.9:
+    if not len(values) or values.min() < 1 or (values % 1).any():
         return False
-    lengths = Counter(np.floor(np.log10(values)).astype(int) + 1)
-    length, n_alike = lengths.most_common(1)[0]
-    is_named = _is_named_like_code(typed.schema.name)
-    if n_alike < 0.9 * len(values) or length < (3 if is_named else _FEWEST_CODE_DIGITS):
+    are_round_amounts = (values % 10 == 0).mean() > 0.9
+    if are_round_amounts:
+        return False
+    digit_counts = Counter(np.floor(np.log10(values)).astype(int) + 1)
+    length, n_of_that_length = digit_counts.most_common(1)[0]
+    has_code_name = _is_named_like_code(typed.schema.name)
+    if n_of_that_length < 0.9 * len(values) or length < (3 if has_code_name else _MIN_CODE_DIGITS):
         return False
     n_lettered = 0
     for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *NOTED)):
         match = _DIGITS_WITH_LETTERS.fullmatch(cell)
-        if match and len(match["digits"]) in lengths and (letters := match["before"] + match["after"]):
+        if match and len(match["digits"]) in digit_counts and (letters := match["before"] + match["after"]):
             is_amount = is_surely_unit(letters) or letters in MAGNITUDES
-            n_lettered += is_named or (letters.isupper() and not is_amount)
+            n_lettered += has_code_name or (letters.isupper() and not is_amount)
     # One such cell may be a slip, unless the column's name says that it holds codes.
-    return n_lettered >= (1 if is_named else 2)
+    return n_lettered >= (1 if has_code_name else 2)
 
 
 def are_three_pairs(sample: list[str]) -> bool:
@@ -131,7 +147,10 @@ def are_three_pairs(sample: list[str]) -> bool:
 
 
 def are_sort_codes(typed: Typed) -> bool:
-    """Whether such cells, read as dates in `typed`, are surely codes: by the column's name, or as impossible dates."""
+    """Whether cells such as 20-11-45, parsed as dates in `typed`, are surely codes.
+
+    They are if the column's name says so, or if several of them are impossible dates.
+    """
     unread = [cell for cell in typed.parsed.cells(typed.parsed.rows(Reading.WORD)) if _THREE_PAIRS.fullmatch(cell)]
     n_distinct = len(typed.parsed.text.levels) if typed.parsed.text else 0
     # One impossible date may be a typo.

@@ -1,4 +1,7 @@
-"""What a file as a whole says about how it writes numbers."""
+"""Deciding a file's decimal mark from all of its columns, before any one column's type is inferred.
+
+A column of cells such as 1,500 cannot show whether its comma marks decimals or thousands, but another column may.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,23 +23,30 @@ class FileConventions:
     delimiter: str | None = None
 
     def is_proven_elsewhere(self, decimal: Decimal, name: str) -> bool:
+        """Whether the options, or a column other than `name`, show that the file uses this decimal mark."""
         return self.options.decimal == decimal or any(
             mark == decimal for other, mark in self.proven_marks.items() if other != name
         )
 
     @classmethod
     def of(cls, columns: Mapping[str, Cells], options: ReadOptions, delimiter: str | None) -> "FileConventions":
+        """Collect the decimal mark that a sample of each column proves."""
         proven_marks = {}
         for name, cells in columns.items():
             sample = sample_text(cells)
-            marked = [quantity for cell in sample if ("." in cell or "," in cell) and (quantity := read_quantity(cell))]
+            numbers_with_mark = [
+                quantity for cell in sample if ("." in cell or "," in cell) and (quantity := read_quantity(cell))
+            ]
             # A rare "64,356" is more likely a list of codes than a sign of how the file writes numbers.
-            if len(marked) > len(sample) / 10:
-                proven_marks[name] = decimal_shown(marked)
+            if len(numbers_with_mark) > len(sample) / 10:
+                proven_marks[name] = decimal_shown(numbers_with_mark)
         return cls(options, proven_marks, delimiter)
 
     def decimal(self, name: str | None = None) -> Decimal | None:
-        """Return the decimal mark from the options, or else the one that this column proves, or else the file's."""
+        """Return the decimal mark for the column `name`, or for the whole file. None means that there is no evidence.
+
+        The user's option comes first, then the column's own cells, and then the other columns, where a point wins.
+        """
         if mark := self.options.decimal or self.proven_marks.get(name or ""):
             return mark
         if "." in self.proven_marks.values():

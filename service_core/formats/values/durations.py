@@ -1,4 +1,7 @@
-"""Reading times of day and durations as a number of hours."""
+"""Reading times of day and durations, such as `14:20` and `2h 50m`, as a number of hours.
+
+Such a column is typed as numbers. A "clock" here is a cell that is written with colons.
+"""
 
 import re
 from statistics import median_high
@@ -11,21 +14,24 @@ _CLOCK = re.compile(
     r"(?::(?P<third>[0-5][0-9]))?(?P<fraction>[.,][0-9]+)?(?: ?(?P<am_pm>[ap])\.?m\.?)?",
     re.IGNORECASE,
 )
-_SPELT = re.compile(
+_DURATION_WITH_UNITS = re.compile(
     rf"P?(?:(?P<days>{_NUMBER}) ?(?:d|days?|天),? ?)?T?(?:(?P<hours>{_NUMBER}) ?(?:h|hrs?|hours?|小时),? ?)?"
     rf"(?:(?P<minutes>{_NUMBER}) ?(?:m|mins?|minutes?|分钟?),? ?)?(?:(?P<seconds>{_NUMBER}) ?(?:s|secs?|seconds?|秒))?",
     re.IGNORECASE,
 )
-_HOURS_IN = {"days": 24, "hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
+_HOURS_PER_UNIT = {"days": 24, "hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
 
 
 def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity | None:
-    """Read `14:20`, `2:30 pm`, `2h 50m` or `PT1H30M`. With `starts_with_minutes`, 14:20 is minutes and seconds."""
+    """Read `14:20`, `2:30 pm`, `2h 50m` or `PT1H30M` as a quantity in hours. Return None for any other cell.
+
+    With `starts_with_minutes`, 14:20 is minutes and seconds.
+    """
     text = normalise(cell) if len(cell) < 80 else ""
     if clock := _CLOCK.fullmatch(text):
         hours = _clock_hours(clock, starts_with_minutes)
-    elif spelt := _SPELT.fullmatch(text):
-        parts = [float(number) * _HOURS_IN[name] for name, number in spelt.groupdict().items() if number]
+    elif with_units := _DURATION_WITH_UNITS.fullmatch(text):
+        parts = [float(number) * _HOURS_PER_UNIT[name] for name, number in with_units.groupdict().items() if number]
         # A single part, such as 5m, is left to the number parser. Only ISO 8601's prefix PT makes it a duration.
         hours = sum(parts) if len(parts) > 1 or (parts and text.startswith("PT")) else None
     else:
@@ -37,6 +43,7 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
 
 
 def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | None:
+    """Convert a match of `_CLOCK` to hours, or return None for an impossible time such as 14:20 pm."""
     first, second = int(clock["first"]), int(clock["second"])
     fraction = float(clock["fraction"].replace(",", ".")) if clock["fraction"] else 0
     if clock["am_pm"]:
@@ -68,7 +75,7 @@ def clocks_start_with_minutes(cells: list[str]) -> bool:
     ambiguous = [cell for cell in cells if is_ambiguous_clock(cell)]
     if any("." in cell or "," in cell for cell in ambiguous):
         return True
-    known_hours = [found.with_point for cell in cells if cell.count(":") == 2 and (found := read_duration(cell))]
+    known_hours = [duration.with_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))]
     if not ambiguous or not known_hours or min(known_hours) < 1:
         return False
     first_fields = [abs(int(cell.partition(":")[0])) for cell in ambiguous]

@@ -1,4 +1,10 @@
-"""Deciding whether a column holds numbers, and in which unit and notation."""
+"""Inferring how a column's numbers are written: their decimal mark, unit and notation.
+
+`inference` calls this module when a sample looks like numbers. Each distinct cell is split into a `Quantity`, a number
+with a suffix. The suffixes of the whole column then show whether they are units (`5 kg`), multipliers (`5k`), or
+remarks, which qualify a number without changing it (`<5`, or `5 p` for provisional). The notation is the way of writing
+the number itself, such as `h:mm`.
+"""
 
 import re
 from collections import Counter
@@ -27,30 +33,36 @@ from service_core.formats.values.unit_spellings import MAGNITUDES, NEGATIVE_SIDE
 from service_core.problems import counted, listed, notice, quoted
 from service_core.table import Column
 
-_MOST_REMARKS = 100
-_THREE_AFTER_MARK = re.compile(r"[.,．，]\d{3}(?!\d)")
+_MAX_REMARKS = 100
+_THREE_DIGITS_AFTER_MARK = re.compile(r"[.,．，]\d{3}(?!\d)")
 
 
 class _Suffixes(NamedTuple):
     """The units, flags and other suffixes that follow a column's numbers."""
 
-    cells: Counter[str]  # the number of cells by suffix, with "" for bare numbers
+    counts: Counter[str]  # the number of cells by suffix, with "" for bare numbers
     spaced: set[str]  # the suffixes that follow a space in at least one cell
 
     @classmethod
     def of(cls, quantities: Sequence[Quantity | None], counts: Sequence[int]) -> "_Suffixes":
-        found = cls(Counter(), set())
+        """Tally the suffixes, from each distinct cell's quantity and its number of rows."""
+        suffixes = cls(counts=Counter(), spaced=set())
         for quantity, count in zip(quantities, counts, strict=True):
             if quantity and count:
-                found.cells[quantity.unit] += count
+                suffixes.counts[quantity.unit] += count
                 if not quantity.attached:
-                    found.spaced.add(quantity.unit)
-        return found
+                    suffixes.spaced.add(quantity.unit)
+        return suffixes
+
+    @property
+    def n_bare(self) -> int:
+        """The number of cells that hold a number without a suffix."""
+        return self.counts[""]
 
     @property
     def units(self) -> list[str]:
         """The suffixes, most common first."""
-        return [unit for unit, _ in self.cells.most_common() if unit]
+        return [unit for unit, _ in self.counts.most_common() if unit]
 
 
 def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> Typed:
@@ -63,32 +75,37 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventio
     values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
     if values is not None:
         typed = typed_as(Column("number", values), schema)
-        is_proven = conventions.proven_marks.get(schema.name) is not None
+        is_mark_proven = conventions.proven_marks.get(schema.name) is not None
     else:
         text = as_text(cells)
         notation = _clock_notation(text, sample)
         quantities = quantities_of(text.levels, notation)
-        shown = decimal_shown(quantities)
-        update = {"decimal": conventions.options.decimal or shown or decimal, "notation": notation or schema.notation}
-        typed = _with_units(text, quantities, schema.model_copy(update=update))
-        is_proven = shown is not None
-    if not is_proven and not conventions.options.decimal:
-        typed.notices += _ambiguous_number(typed.schema, sample, conventions)
+        proven_mark = decimal_shown(quantities)
+        update = {
+            "decimal": conventions.options.decimal or proven_mark or decimal,
+            "notation": notation or schema.notation,
+        }
+        typed = _parse_with_units(text, quantities, schema.model_copy(update=update))
+        is_mark_proven = proven_mark is not None
+    if not is_mark_proven and not conventions.options.decimal:
+        typed.notices += _ambiguous_mark_notices(typed.schema, sample, conventions)
     return typed
 
 
 def _clock_notation(text: Column, sample: list[str]) -> Notation | None:
+    """Return `h:mm` or `m:ss` if the sample has durations or times of day, and otherwise None."""
     if not any(map(read_duration, sample)):
         return None
     return "m:ss" if clocks_start_with_minutes([level.strip() for level in text.levels]) else "h:mm"
 
 
-def _with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Typed:
+def _parse_with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Typed:
+    """Choose the unit and the remarks, and parse the column. `quantities` has one entry for each distinct cell."""
     suffixes = _Suffixes.of(quantities, text.level_counts().tolist())
     if not schema.unit:
         schema = schema.model_copy(update=_unit_and_notation(suffixes, text, quantities, schema))
     parsed = parse_quantities(text, quantities, schema)
-    if remarks := _remarks(parsed):
+    if remarks := _common_remarks(parsed):
         schema = schema.model_copy(update={"remarks": schema.remarks + remarks})
         parsed = parse_quantities(text, quantities, schema)
     typed = typed_as(text, schema, parsed)
@@ -101,15 +118,15 @@ def _unit_and_notation(
 ) -> dict[str, Any]:
     """Decide whether the suffixes are a unit, multipliers or remarks, and return the schema fields that say so."""
     if schema.notation in ("h:mm", "m:ss"):
-        return {"unit": _clock_unit(text, quantities, schema.notation, has_bare=suffixes.cells[""] > 0)}
+        return {"unit": _clock_unit(text, quantities, schema.notation, has_bare=suffixes.n_bare > 0)}
     if _are_magnitudes(suffixes):
         return {"notation": "magnitudes"}
     if schema.notation == "percent":
         return {}
-    if _are_flags(suffixes, quantities):
+    if _are_status_flags(suffixes, quantities):
         return {"remarks": suffixes.units}
-    is_rare = suffixes.cells[""] > 0.9 * suffixes.cells.total()
-    if is_rare and suffixes.units and not re.match(f"{CURRENCY}|%", suffixes.units[0]):
+    is_mostly_bare = suffixes.n_bare > 0.9 * suffixes.counts.total()
+    if is_mostly_bare and suffixes.units and not re.match(f"{CURRENCY}|%", suffixes.units[0]):
         # A few cells in cm do not prove that the bare numbers are in cm. With one such unit, it becomes a remark.
         is_sure = len(suffixes.units) == 1 and is_surely_unit(suffixes.units[0])
         return {"remarks": suffixes.units if is_sure else []}
@@ -117,12 +134,19 @@ def _unit_and_notation(
 
 
 def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, *, has_bare: bool) -> str | None:
-    """Choose the unit of durations. None if 3:45 could be hours or minutes, in which case it is read as 3.75."""
+    """Choose the unit of durations. Return None if 3:45 could be hours or minutes; it is then read as 3.75.
+
+    `has_bare` says that the column also has plain numbers.
+    """
     if notation == "m:ss":
         # Beside 1:01.40, 59.80 is a time under a minute.
         has_fractions = any(is_ambiguous_clock(level) and re.search("[.,]", level) for level in text.levels)
         return "s" if has_bare and has_fractions else "min"
-    clocks = [(level, q.with_point) for level, q in zip(text.levels, quantities, strict=True) if q and q.unit == "h"]
+    clocks = [
+        (level, quantity.with_point)
+        for level, quantity in zip(text.levels, quantities, strict=True)
+        if quantity and quantity.unit == "h"
+    ]
     if all(is_ambiguous_clock(level) for level, _ in clocks):
         return None
     longest = max(abs(hours) for _, hours in clocks)
@@ -136,25 +160,26 @@ def _are_magnitudes(suffixes: _Suffixes) -> bool:
         return False
     if any(len(unit) > 1 or not unit.isupper() for unit in letters):
         return True
-    return len(letters) > 1 or (letters == ["K"] and suffixes.cells[""] > 0)
+    return len(letters) > 1 or (letters == ["K"] and suffixes.n_bare > 0)
 
 
-def _are_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) -> bool:
+def _are_status_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) -> bool:
     """Whether the suffixes are status flags, such as the `p` for provisional that statistics offices write."""
-    if not suffixes.units or len(suffixes.cells) < 2:
+    if not suffixes.units or len(suffixes.counts) < 2:
         return False
-    # `d` and `s` are flags too, but they count only beside mostly bare numbers, or beside a flag that is no unit.
+    # `d` and `s` can be flags or units. They count as flags only if most numbers are bare, or if the column also has a
+    # flag that cannot be a unit.
     are_letters = all(re.fullmatch("[a-z]", unit) and unit in suffixes.spaced for unit in suffixes.units)
-    if are_letters and len(suffixes.units) > 1 and suffixes.cells[""] > suffixes.cells.total() / 2:
+    if are_letters and len(suffixes.units) > 1 and suffixes.n_bare > suffixes.counts.total() / 2:
         return True
     if not all(map(units.may_be_status_flag, suffixes.units)):
         return False
     has_several = len(suffixes.units) > 1
-    sure = [unit for unit in suffixes.units if units.is_status_flag(unit) and (len(unit) == 1 or has_several)]
+    sure_flags = [unit for unit in suffixes.units if units.is_status_flag(unit) and (len(unit) == 1 or has_several)]
     # On whole numbers, 12b and 12 B are more likely addresses or labels.
     has_decimals = any(quantity and quantity.unit and quantity.with_point % 1 for quantity in quantities)
-    is_lower_case = any(unit.islower() and unit in suffixes.spaced for unit in sure)
-    return is_lower_case or (bool(sure) and has_decimals and suffixes.cells[""] > 0)
+    is_lower_case = any(unit.islower() and unit in suffixes.spaced for unit in sure_flags)
+    return is_lower_case or (bool(sure_flags) and has_decimals and suffixes.n_bare > 0)
 
 
 def _main_unit(suffixes: _Suffixes) -> str | None:
@@ -164,56 +189,63 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
     unit = suffixes.units[0]
     sides = {units.side_of(other): other for other in suffixes.units}
     if (positive := NEGATIVE_SIDES.get(units.side_of(unit))) in sides:
-        return sides[positive]
+        return sides[positive]  # with both N and S, the unit is N, so that S becomes negative
     if is_surely_unit(unit):
         return unit
     if " " in unit and unit.istitle():
         return None  # a name, as in 12 High St
     # Any other suffix may be what distinguishes 12A from 12, so bare numbers are not assumed to have it.
-    n_bare = suffixes.cells[""]
+    n_bare = suffixes.n_bare
     is_word = unit in suffixes.spaced or not unit.isascii()
-    return unit if not n_bare or (is_word and n_bare <= 0.1 * suffixes.cells.total()) else None
+    return unit if not n_bare or (is_word and n_bare <= 0.1 * suffixes.counts.total()) else None
 
 
-def _remarks(parsed: Parsed) -> list[str]:
+def _common_remarks(parsed: Parsed) -> list[str]:
     """Return the commonest remarks, such as the `<` of `<0.5`, among the cells that could not be read."""
     unread = parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))
-    remarks = Counter(found[0] for cell in unread if (found := split_remark(cell)))
+    remarks = Counter(split[0] for cell in unread if (split := split_remark(cell)))
     # In `5 (kg)` the brackets hold a unit, and the number alone would be wrong.
-    return sorted(remark for remark, _ in remarks.most_common(_MOST_REMARKS) if not units.is_listed(remark))
+    return sorted(remark for remark, _ in remarks.most_common(_MAX_REMARKS) if not units.is_listed(remark))
 
 
 def _unit_notices(parsed: Parsed, schema: ColumnSchema, suffixes: _Suffixes) -> list[Notice]:
-    found = []
+    """Report the cells that were converted from another unit, and the bare numbers that were given the unit."""
+    notices = []
     name = quoted(schema.name)
     is_converted = parsed.rows(Reading.CONVERTED)
     if is_converted.any():
-        others = dict.fromkeys(q.unit for cell in parsed.cells(is_converted) if (q := read_quantity(cell)))
+        others = dict.fromkeys(
+            quantity.unit for cell in parsed.cells(is_converted) if (quantity := read_quantity(cell))
+        )
         cells = counted(int(is_converted.sum()), "cell")
         message = f"Converted {cells} of {name} from {listed(others)} to {quoted(schema.unit)}."
-        found.append(notice("units_converted", message, [schema.name], "info"))
+        notices.append(notice("units_converted", message, [schema.name], "info"))
     # Zero is zero in any unit.
-    n_bare = suffixes.cells[""] - int(np.count_nonzero(parsed.rows(Reading.PLAIN) & (parsed.column.values == 0)))
+    n_bare = suffixes.n_bare - int(np.count_nonzero(parsed.rows(Reading.PLAIN) & (parsed.column.values == 0)))
     if schema.unit and suffixes.units and n_bare > 0:
         message = f"Assumed {quoted(schema.unit)} for {counted(n_bare, 'cell')} of {name} without a unit."
-        found.append(notice("unit_assumed", message, [schema.name]))
-    return found
+        notices.append(notice("unit_assumed", message, [schema.name]))
+    return notices
 
 
-def _ambiguous_number(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
+def _ambiguous_mark_notices(schema: ColumnSchema, sample: list[str], conventions: FileConventions) -> list[Notice]:
     """Warn about a cell such as 1,200, whose mark could be a decimal or a thousands separator."""
-    marked = (cell for cell in sample if _THREE_AFTER_MARK.search(cell))
-    ambiguous = [(cell, q) for cell in marked if (q := read_quantity(cell)) and q.is_ambiguous]
+    marked = (cell for cell in sample if _THREE_DIGITS_AFTER_MARK.search(cell))
+    ambiguous = [(cell, quantity) for cell in marked if (quantity := read_quantity(cell)) and quantity.is_ambiguous]
     if not ambiguous:
         return []
     cell, quantity = ambiguous[0]
     if "," in cell:
-        is_usual = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
+        # The file shows its decimal mark elsewhere, or a comma delimiter or a leading currency suggests thousands.
+        is_reading_safe = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
     else:
         # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
-        is_usual = schema.decimal == "." and len(ambiguous) == len(sample) and conventions.delimiter != ";"
-        is_usual = is_usual or (conventions.decimal() == "." and not any(c.endswith("0") for c, _ in ambiguous))
-    if is_usual:
+        is_reading_safe = schema.decimal == "." and len(ambiguous) == len(sample) and conventions.delimiter != ";"
+        # In a file of decimal points, only a padded cell such as 1.200 still suggests thousands.
+        is_reading_safe = is_reading_safe or (
+            conventions.decimal() == "." and not any(c.endswith("0") for c, _ in ambiguous)
+        )
+    if is_reading_safe:
         return []
     other = "," if schema.decimal == "." else "."
     message = (

@@ -1,4 +1,9 @@
-"""Deciding a column's type from its cells. A guess may add structure, but never destroys what a cell says."""
+"""Inferring one column's type (number, datetime, category or text) from its cells, and parsing them.
+
+A sample of the cells suggests dates or numbers, and the whole column is then parsed that way. If too many cells fail,
+or they look like codes such as 02134, the column stays as labels, so a wrong guess loses no information. `infer_column`
+serves uploads, and `declare_column` serves a type that the user chose in a spec.
+"""
 
 import numpy as np
 
@@ -22,6 +27,9 @@ from service_core.formats.values.typed import Typed, holds_values, typed_as
 from service_core.problems import listed, notice, quoted
 from service_core.table import Column
 
+_MIN_SPACES_IN_PROSE = 5  # on average, in a distinct cell
+_MAX_SPARSE_CATEGORIES = 50  # beyond this many labels, a column of mostly distinct cells is text
+
 
 def infer_column(name: str, cells: Cells, conventions: FileConventions, declared: ColumnSchema | None = None) -> Typed:
     """Choose a column's type and parse its cells. A type that the file's format has `declared` is kept."""
@@ -36,7 +44,7 @@ def infer_column(name: str, cells: Cells, conventions: FileConventions, declared
     typed = typed_as(cells, schema) if isinstance(cells, Column) and cells.kind == "number" else None
     typed = typed or _infer_from_text(cells, schema, conventions)
     if typed.schema.type == "number" and not typed.schema.unit and not typed.schema.notation:
-        return _look_again_at_numbers(typed, is_declared=declared is not None)
+        return _detect_dates_or_flag(typed, is_declared=declared is not None)
     return typed
 
 
@@ -44,15 +52,20 @@ def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConven
     """Try the cells as dates or as numbers, whichever a sample suggests, and fall back to labels."""
     sample = [cell for cell in sample_text(cells) if cell not in schema.missing_values]
     distinct = set(sample)
-    dated = {cell for cell in distinct if not cell.isdigit() and looks_like_date(cell)}
-    numeric = {cell for cell in distinct - dated if read_quantity(cell) or read_duration(cell)}
-    if (len(dated) > len(numeric) and not are_seasons(sample)) or (not numeric and month_language(cells)):
+    date_like = {cell for cell in distinct if not cell.isdigit() and looks_like_date(cell)}
+    numeric = {cell for cell in distinct - date_like if read_quantity(cell) or read_duration(cell)}
+    suggests_dates = len(date_like) > len(numeric) and not are_seasons(sample)
+    # This test is lenient, since `holds_values` judges the whole column afterwards.
+    may_be_numbers = len(distinct - numeric) <= max(5, 0.75 * len(distinct))
+    # `looks_like_date` knows only English month names, so other languages are checked separately.
+    if suggests_dates or (not numeric and month_language(cells)):
         typed = infer_dates(cells, schema, conventions.options.day_first)
         if conventions.options.day_first is None and are_three_pairs(sample) and _may_be_sort_codes(typed):
             return _as_sort_codes(cells, schema, typed, sample[0])
+        # `infer_dates` returns text, with a warning, if it cannot tell the day from the month.
         if typed.schema.type != "datetime" or holds_values(typed.parsed):
             return typed
-    elif len(distinct - numeric) <= max(5, 0.75 * len(distinct)):
+    elif may_be_numbers:
         if not numeric and sample:
             # The sample may have missed the numbers, so all distinct cells are checked. Labels need them anyway.
             cells = as_text(cells)
@@ -66,13 +79,14 @@ def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConven
                     "If they are codes, set the column's `type` to category."
                 )
                 typed.notices.append(notice("ambiguous_number", message, [schema.name]))
-                # The original text is kept, because that advice needs it.
+                # The original text is kept, so that 3.1 and 3.10 stay apart if the user takes that advice.
                 typed.parsed = parse_column(as_text(cells), typed.schema)
             return typed
     return infer_labels(cells, schema)
 
 
 def _may_be_sort_codes(as_dates: Typed) -> bool:
+    """Whether cells such as 20-11-45, here parsed as dates, may instead be UK bank sort codes."""
     return are_sort_codes(as_dates) or (as_dates.schema.type == "datetime" and has_implausible_years(as_dates))
 
 
@@ -88,28 +102,31 @@ def _as_sort_codes(cells: Cells, schema: ColumnSchema, as_dates: Typed, example:
     return typed
 
 
-def _look_again_at_numbers(typed: Typed, *, is_declared: bool) -> Typed:
-    """Check whether plain numbers are really dates, such as 20240131, or a 0/1 flag."""
+def _detect_dates_or_flag(typed: Typed, *, is_declared: bool) -> Typed:
+    """Retype plain numbers that are surely dates, such as 20240131, or mark a column of 0 and 1 as a flag.
+
+    Numbers that only may be dates, or whose type the file declares, stay numbers and get a warning.
+    """
     schema = typed.schema
     column = typed.parsed.column
-    if found := number_date_format(schema.name, column.values):
-        date_format, is_sure = found
+    if date_guess := number_date_format(schema.name, column.values):
+        date_format, is_sure = date_guess
         if is_sure and not is_declared:
             update: dict[str, object] = {"format": date_format, "decimal": None, "placeholders": [], "remarks": []}
-            dated = infer_dates(typed.parsed.text or column, schema.model_copy(update=update), None)
-            if dated.parsed.column.missing().sum() == column.missing().sum():
-                return dated
+            as_dates = infer_dates(typed.parsed.text or column, schema.model_copy(update=update), day_first=None)
+            if as_dates.parsed.column.missing().sum() == column.missing().sum():
+                return as_dates
         message = (
             f"{quoted(schema.name)} was read as numbers, but {column.present()[0]:.10g} may be a date. "
             f'If so, give the column `"format": "{date_format}"` in the spec.'
         )
         typed.notices.append(notice("ambiguous_date", message, [schema.name]))
-    elif _is_flag(column.take(slice(100))) and _is_flag(column):
+    elif _is_zero_or_one(column.take(slice(100))) and _is_zero_or_one(column):  # most columns fail in the first rows
         typed.schema = schema.model_copy(update={"notation": "flag"})
     return typed
 
 
-def _is_flag(column: Column) -> bool:
+def _is_zero_or_one(column: Column) -> bool:
     values = column.present()
     return bool(((values == 0) | (values == 1)).all())
 
@@ -119,16 +136,17 @@ def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
     text = as_text(cells)
     counts = text.level_counts()
     is_filled = np.array([level.strip() not in MISSING_AMONG_NUMBERS for level in text.levels], dtype=bool)
-    distinct = int((is_filled & (counts > 0)).sum())
-    filled = int(counts[is_filled].sum())
-    is_varied = distinct > filled / 2
-    is_prose = is_varied and np.mean([level.count(" ") for level in text.levels[:200]]) >= 5
-    is_text = is_prose or (is_varied and distinct > 50) or distinct >= max(20, 0.95 * filled)
+    n_distinct = int((is_filled & (counts > 0)).sum())
+    n_filled = int(counts[is_filled].sum())
+    is_mostly_distinct = n_distinct > n_filled / 2
+    is_prose = is_mostly_distinct and np.mean([level.count(" ") for level in text.levels[:200]]) >= _MIN_SPACES_IN_PROSE
+    is_nearly_unique = n_distinct >= max(20, 0.95 * n_filled)
+    is_text = is_prose or (is_mostly_distinct and n_distinct > _MAX_SPARSE_CATEGORIES) or is_nearly_unique
     update = {"type": "text" if is_text else "category", "notation": None, "keeps_null": True}
     typed = typed_as(text, schema.model_copy(update=update))
-    if kept := sorted(MAYBE_MISSING.intersection(typed.parsed.column.levels)):
+    if possible_markers := sorted(MAYBE_MISSING.intersection(typed.parsed.column.levels)):
         message = (
-            f"{listed(kept)} in {quoted(schema.name)} was kept as a label. "
+            f"{listed(possible_markers)} in {quoted(schema.name)} was kept as a label. "
             "If it means missing, add it to `missing_values`."
         )
         typed.notices.append(notice("ambiguous_missing", message, [schema.name]))
@@ -136,7 +154,10 @@ def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
 
 
 def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typed:
-    """Read cells under a type that the user chose. Formats that the schema does not give are still inferred."""
+    """Read cells under a type that the user chose. Formats that the schema does not give are still inferred.
+
+    `is_new_type` says that the chosen type differs from the one that was inferred at upload.
+    """
     schema = schema.model_copy(update={"placeholders": [], "foreign_units": []})
     if schema.type != "category":
         schema = schema.model_copy(update={"boolean": None})

@@ -1,4 +1,7 @@
-"""Month names in other languages, from Babel's copy of the Unicode CLDR. Dates are translated, then read as English."""
+"""Translating dates with month names in other languages, such as `3. März 2024`, so that `dates` can read them.
+
+The names come from Babel's copy of the Unicode CLDR.
+"""
 
 import functools
 import re
@@ -11,15 +14,22 @@ LANGUAGES = (
     *("de", "de_AT", "fr", "es", "it", "pt", "nl", "ca", "ro", "sv", "da", "nb", "fi", "pl", "cs", "sk", "hr", "sl"),
     *("hu", "ru", "uk", "bg", "el", "tr", "id"),
 )
-_ENGLISH = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_ENGLISH_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _WIDTHS: tuple[Literal["wide", "abbreviated"], ...] = ("wide", "abbreviated")
 _CONTEXTS: tuple[Literal["format", "stand-alone"], ...] = ("format", "stand-alone")
-_INFORMAL = {"de": {"mrz": 3, "maerz": 3}, "es": {"sep": 9, "set": 9, "setiembre": 9}, "fr": {"aout": 8, "fevrier": 2}}
-_WORD = r"[^\W\d_]{2,12}"
+# Common spellings to accept besides the CLDR's, by language.
+_INFORMAL_MONTHS = {
+    "de": {"mrz": 3, "maerz": 3},
+    "es": {"sep": 9, "set": 9, "setiembre": 9},
+    "fr": {"aout": 8, "fevrier": 2},
+}
+_MIN_KNOWN_SHARE = 0.75  # of a column's month words, for a language to be chosen
+_MAX_DATE_LENGTH = 80  # longer cells are not worth matching
+_WORD = r"[^\W\d_]{2,12}"  # letters of any alphabet
 _WEEKDAY = r"(?:[^\W\d_][^\d ]{1,14} (?:den )?)?"
 _OF = r"(?:del? |d['’])?"
 _TIME = r"(?:,? (?:[^\W\d_]{1,5}\.? ){0,2}(?P<time>[0-9]{1,2}:[0-9]{2}.*))?"
-_LAYOUTS = [
+_DATE_LAYOUTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         # lundi 1er janvier 2024; 3 de agosto de 2024; 5-janv.-24; 7 мая 2024 г.
@@ -35,46 +45,47 @@ _LAYOUTS = [
 
 @functools.cache
 def _months_in(language: str) -> dict[str, int]:
+    """Map each full and abbreviated month name of a language to its number, from 1 to 12."""
     from babel.dates import get_month_names  # loading a locale takes about 15 ms, so it is put off until needed
 
-    months = dict(_INFORMAL.get(language, {}))
+    months = dict(_INFORMAL_MONTHS.get(language, {}))
     for width in _WIDTHS:
         for context in _CONTEXTS:
             for number, name in get_month_names(width, context, language).items():
-                months[_key(re.sub(r"^(de |d’)", "", name))] = number
+                months[_lookup_key(re.sub(r"^(de |d’)", "", name))] = number
     return months
 
 
-def _key(name: str) -> str:
+def _lookup_key(name: str) -> str:
     return name.rstrip(".").casefold()
 
 
-def _match(cell: str) -> re.Match[str] | None:
-    text = normalise(cell) if len(cell) < 80 else ""
-    return next(filter(None, (layout.fullmatch(text) for layout in _LAYOUTS)), None)
+def _match_date_layout(cell: str) -> re.Match[str] | None:
+    text = normalise(cell) if len(cell) < _MAX_DATE_LENGTH else ""
+    return next(filter(None, (layout.fullmatch(text) for layout in _DATE_LAYOUTS)), None)
 
 
 def month_word(cell: str) -> str | None:
     """Return the word that stands in the month's place, if the cell is laid out like a date."""
-    match = _match(cell)
-    return _key(match["month"]) if match else None
+    match = _match_date_layout(cell)
+    return _lookup_key(match["month"]) if match else None
 
 
 def language_of(words: Collection[str]) -> str | None:
-    """Choose the language in which most of these distinct words are months. None unless nearly all are."""
-    best, n_best = None, 0
+    """Return the language in which most of these distinct words are months, or None if too few are in any."""
+    best_language, n_best = None, 0
     for language in LANGUAGES:
         n_known = sum(word in _months_in(language) for word in words)
         if n_known == len(words):
             return language
         if n_known > n_best:
-            best, n_best = language, n_known
-    return best if n_best >= 0.75 * len(words) else None
+            best_language, n_best = language, n_known
+    return best_language if n_best >= _MIN_KNOWN_SHARE * len(words) else None
 
 
 @functools.lru_cache(maxsize=1024)
 def _month_number(word: str, language: str | None) -> int | None:
-    """Look a word up in the column's language, and otherwise accept it if all languages that have it agree."""
+    """Return a month's number in the column's language, or else the one that all languages with the word agree on."""
     if language in LANGUAGES and word in _months_in(language):
         return _months_in(language)[word]
     # Listopad is November in Polish, but October in Croatian.
@@ -84,9 +95,9 @@ def _month_number(word: str, language: str | None) -> int | None:
 
 def in_english(cell: str, language: str | None) -> str | None:
     """Rewrite a date such as `3. März 2024` as `3 Mar 2024`. Returns None if the cell is no such date."""
-    match = _match(cell)
-    number = _month_number(_key(match["month"]), language) if match else None
+    match = _match_date_layout(cell)
+    number = _month_number(_lookup_key(match["month"]), language) if match else None
     if not match or not number:
         return None
     parts = match.groupdict()
-    return " ".join(filter(None, (parts.get("day"), _ENGLISH[number - 1], parts["year"], parts.get("time"))))
+    return " ".join(filter(None, (parts.get("day"), _ENGLISH_MONTHS[number - 1], parts["year"], parts.get("time"))))

@@ -1,7 +1,9 @@
-"""The spellings of units that are converted. Two units convert only if one family holds both.
+"""The tables of unit spellings, currencies and multipliers that `units` looks suffixes up in.
 
-So `m` is a metre beside `km`, a minute beside `h`, and neither beside `y`. Case is ignored unless a family has the
-spelling twice. Units whose size depends on the country, such as the gallon and the ton, are not here.
+A "family" is a group of units that the pint library may convert between, and two units convert only if one family holds
+both. So `m` is a metre beside `km`, a minute beside `h`, and neither beside `y`. A lower-case spelling matches in any
+case, and one with a capital only as written, which keeps MW and mW apart. Units whose size depends on the country, such
+as the gallon and the ton, are left out.
 """
 
 # Each family maps pint's name of a unit to its spellings.
@@ -59,6 +61,7 @@ _BYTES = {"byte": "B|byte", "kB": "kB|KB", "MB": "MB", "GB": "GB", "TB": "TB", "
 _VOLTAGE = {"V": "v|volt", "kV": "kv", "mV": "mV"}
 _FUEL = {"km/l": "km/l|kmpl"}
 
+# The families inverted for look-up: each maps a spelling to pint's name.
 FAMILIES = [
     {spelling: unit for unit, spellings in family.items() for spelling in spellings.split("|")}
     for family in (
@@ -66,9 +69,11 @@ FAMILIES = [
         *(_POWER, _ENERGY, _FOOD_ENERGY, _PRESSURE, _FREQUENCY, _BYTES, _VOLTAGE, _FUEL),
     )
 ]
+# Other spellings of currency symbols. One currency is never converted to another.
 CURRENCIES = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "rs": "₹"}
-# Each suffix that makes a number negative, with its opposite.
+# Each suffix that makes a number negative, with its opposite: south and west in coordinates, and debit in accounts.
 NEGATIVE_SIDES = {"S": "N", "W": "E", "°S": "°N", "°W": "°E", "DR": "CR"}
+# Suffixes that multiply a number, with their factors.
 MAGNITUDES = {
     **dict.fromkeys(["k", "K", "thousand"], 1e3),
     **dict.fromkeys(["万"], 1e4),
