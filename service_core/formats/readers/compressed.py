@@ -1,4 +1,7 @@
-"""Unpacking gzip files, and zip archives that hold one table, within the upload limit."""
+"""Unpacking gzip files, and zip archives that hold one table, before the table's own format is detected.
+
+Content is read in parts, and refused as soon as it exceeds `most_bytes`, so a small archive cannot fill the memory.
+"""
 
 import gzip
 import io
@@ -15,25 +18,30 @@ from typing import IO, Literal
 from service_core.formats.readers import signatures
 from service_core.problems import Problem, listed, unpacks_too_far
 
-_BLOCK_BYTES = 1 << 22
+_PART_BYTES = 1 << 22
 _READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # Files that come along with a table: the operating system's own, and documentation.
 _NOT_DATA = re.compile(
     r"(^|/)(__MACOSX/|\.[^/]*$|thumbs\.db$|(read_?me|licen[sc]e|copying|citation)[^/]*$)|\.(pdf|md|html?|docx?|png|jpe?g)$",
     re.IGNORECASE,
 )
-_DOCUMENTS = {"word": "a Word document", "ppt": "a PowerPoint presentation", "Index": "an Apple Numbers document"}
+# Other documents that are zip archives, by the top-level folder that identifies each.
+_DOCUMENT_BY_FOLDER = {
+    "word": "a Word document",
+    "ppt": "a PowerPoint presentation",
+    "Index": "an Apple Numbers document",
+}
 
 
 def unpack(data: bytes, most_bytes: int) -> bytes:
     """Return the content of a gzip file, or of the only data file in a zip archive."""
-    return b"".join(unpacked_parts(partial(io.BytesIO, data), _BLOCK_BYTES, most_bytes))
+    return b"".join(unpacked_parts(partial(io.BytesIO, data), _PART_BYTES, most_bytes))
 
 
 def unpacked_parts(
     open_file: Callable[[], AbstractContextManager[IO[bytes]]], part_bytes: int, most_bytes: int
 ) -> Generator[bytes, None, None]:
-    """Yield a file's content in parts of this size. A gzip file, or a zip archive of one table, is unpacked."""
+    """Yield a file's content in parts of `part_bytes`, unpacked if it is a gzip file or a zip archive of one table."""
     with open_file() as file:
         signature = file.read(len(signatures.ZIP))
         is_archive = signature == signatures.ZIP and zip_content(file) == "files"
@@ -55,7 +63,7 @@ def _gzipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterato
 
 
 def zip_content(file: IO[bytes]) -> Literal["excel", "ods", "files"]:
-    """Tell a workbook, which is a zip archive too, from an archive of ordinary files."""
+    """Say whether a zip archive is an Excel or ods workbook, or holds ordinary files. Refuse other documents."""
     try:
         with zipfile.ZipFile(file) as archive:
             names = archive.namelist()
@@ -67,7 +75,7 @@ def zip_content(file: IO[bytes]) -> Literal["excel", "ods", "files"]:
         return "excel"
     if "content.xml" in names:
         return "ods"
-    for folder, description in _DOCUMENTS.items():
+    for folder, description in _DOCUMENT_BY_FOLDER.items():
         if folder in folders and ("[Content_Types].xml" in names or "Index/Document.iwa" in names):
             detail = f"This is {description}, which is not read. Export its table as CSV or xlsx."
             raise Problem("unsupported_format", detail, status=415)
@@ -79,15 +87,15 @@ def _zipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator
     try:
         with zipfile.ZipFile(file) as archive:
             names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
-            tables = [name for name in names if not _NOT_DATA.search(name)]
-            if not tables:
+            data_files = [name for name in names if not _NOT_DATA.search(name)]
+            if not data_files:
                 raise Problem("unsupported_format", f"The zip file holds no table, only {listed(names)}.", status=415)
-            if len(tables) > 1:
-                detail = f"The zip file holds several files: {listed(tables)}. Unpack it, and send one of them."
+            if len(data_files) > 1:
+                detail = f"The zip file holds several files: {listed(data_files)}. Unpack it, and send one of them."
                 raise Problem("several_tables", detail)
-            with archive.open(tables[0]) as content:
+            with archive.open(data_files[0]) as content:
                 yield from _parts_up_to(content, part_bytes, most_bytes)
-    except RuntimeError as error:  # zipfile's error for both cases
+    except RuntimeError as error:  # zipfile raises this for a password and for an unknown method
         detail = "The zip file has a password, or an unsupported compression method. Unpack it, and send the table."
         raise Problem("unreadable_file", detail) from error
     except _READ_ERRORS as error:

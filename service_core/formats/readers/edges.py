@@ -1,8 +1,12 @@
-"""Rows at either end of a table that are not data: units, survey questions, metadata and notes.
+"""Recognising the rows at either end of a table that are not data: units, survey questions, metadata and footnotes.
 
-Rows are compared with the table's shape: the width and the column types that most rows share. A cell "fits" if it has
-its column's type. A row is skipped only if an empty line or a horizontal rule sets it apart and it lacks that shape, or
-if none of its number and date cells fit their columns. One bad cell never removes a row.
+`header` asks how many such notes lie under the header, and `layout` how many end the table. Rows are compared with the
+table's `Shape`: the width and the column types that most rows share. A cell "fits" if it has its column's type, and
+`shape.fit` counts the cells that do and those that conflict. A "value" is a number or a date, and a "word" is any other
+filled cell.
+
+A row is skipped only if an empty line or a horizontal rule sets it apart and it lacks that shape, or if none of its
+number and date cells fit their columns. One bad cell never removes a row. A doubtful row is kept, with a warning.
 """
 
 import re
@@ -16,11 +20,11 @@ from service_core.formats.values import units
 from service_core.labels import fold_name
 from service_core.problems import notice
 
-_MOST_LEADING_NOTES = 20
-_MOST_TRAILING_NOTES = 100
-_FEWEST_ROWS_FOR_TYPES = 5  # in a shorter table, a row that disagrees with the others is weak evidence
+_MAX_LEADING_NOTES = 20
+_MAX_TRAILING_NOTES = 100
+_MIN_ROWS_FOR_TYPES = 5  # in a shorter table, a row that disagrees with the others is weak evidence
 _RULE_CELL = re.compile(r"[-–—─=_:+*~ ]*")
-_FIELD_WIDTH = re.compile("[0-9]*[sdn]")  # as in the `5s 15s 20d 14n` of RDB files
+_FIELD_WIDTH = re.compile("[0-9]*[sdn]")  # as in the `5s 15s 20d 14n` under the header of USGS RDB files
 _NOTE_START = re.compile(
     r"(sources?|notes?|generated|exported|downloaded|showing|copyright)\b( ?[:：0-9©]| \S+ \S)|[*©#(]|注|数据来源",
     re.IGNORECASE,
@@ -28,44 +32,48 @@ _NOTE_START = re.compile(
 
 
 def is_horizontal_rule(row: Row) -> bool:
+    """Whether a row is a drawn line, such as `-----` or `===,===`."""
     is_long = row.filled > 1 or len("".join(row.cells).strip()) >= 3
     return is_long and all(_RULE_CELL.fullmatch(cell) for cell in row.cells)
 
 
 def is_row_of_units(row: Row, shape: Shape) -> bool:
-    """Whether a row gives the columns' units or field widths."""
+    """Whether a row gives the columns' units, such as `(kg)`, or their field widths."""
     if row.filled > 2 and all(_FIELD_WIDTH.fullmatch(cell.strip()) for cell in row.cells):
         return not shape.recurs(row, 0)
     cells = [row.cell(position) for position in shape.kinds if kind_of(row.cell(position)) != "missing"]
     words = [cell for cell in cells if not is_value(cell)]
     n_units = sum(word[0] + word[-1] in ("()", "[]") or (len(word) < 12 and units.is_listed(word)) for word in words)
     # A few units, such as `1/min` and `1e-3`, read as numbers.
-    return n_units > len(cells) / 2 and shape.fit(row).good <= n_units // 3
+    return n_units > len(cells) / 2 and shape.fit(row).n_fitting <= n_units // 3
 
 
 def count_leading_notes(rows: Sequence[Row], header: Row, shape: Shape) -> int:
     """Count the rows between the header and the data. `rows` are the non-empty rows under the header."""
-    count = 0
-    for position, row in enumerate(rows[: min(_MOST_LEADING_NOTES, len(rows) - 1)]):
-        has_no_fitting_cell = bool(shape.kinds) and not shape.fit(row).good
+    n_notes = 0
+    for position, row in enumerate(rows[: min(_MAX_LEADING_NOTES, len(rows) - 1)]):
+        has_no_fitting_cell = bool(shape.kinds) and not shape.fit(row).n_fitting
         is_set_apart = has_no_fitting_cell and _is_above_empty_line(rows, position)
         is_labelled_fact = 0 in shape.kinds and kind_of(row.cell(0)) == "word"  # such as `Series id,1234` above dates
-        if is_set_apart or _is_leading_note(row, header, shape, follows_note=0 < count == position):
-            count = position + 1
+        follows_note = position > 0 and n_notes == position
+        if is_set_apart or _is_leading_note(row, header, shape, follows_note=follows_note):
+            n_notes = position + 1
         elif not (has_no_fitting_cell or is_labelled_fact):
-            # Rows of those two kinds prove nothing themselves, but are skipped if a sure note follows them.
+            # This row is data. The search goes on past a labelled fact or a row with no fitting cell, which is then
+            # skipped only if a sure note follows it.
             break
-    return count
+    return n_notes
 
 
 def _is_leading_note(row: Row, header: Row, shape: Shape, *, follows_note: bool) -> bool:
+    """Whether a row under the header is surely not data. `follows_note` says that the row above it is a note."""
     if is_horizontal_rule(row) or is_row_of_units(row, shape) or _describes_columns(row, header, shape):
         return True
-    # One bad cell is enough directly under another such row, or if the row also lacks the date that all others have.
-    good, bad = shape.fit(row)
-    may_be_record = _has_own_name(row, shape) and len(_misplaced_words(row, shape)) < 2
+    # One conflicting cell is enough directly under a note, or if the row also lacks the date that all others have.
+    n_fitting, n_conflicting = shape.fit(row)
+    may_be_record = _has_free_text(row, shape) and len(_misplaced_words(row, shape)) < 2
     lacks_date = shape.kinds.get(0) == "date" and 0 in shape.never_blank and not row.cell(0)
-    return (follows_note or lacks_date) and bad > 0 and not good and not may_be_record
+    return (follows_note or lacks_date) and n_conflicting > 0 and not n_fitting and not may_be_record
 
 
 def _is_above_empty_line(rows: Sequence[Row], position: int) -> bool:
@@ -79,17 +87,17 @@ def _misplaced_words(row: Row, shape: Shape) -> set[str]:
     return {row.cell(position) for position in shape.kinds if kind_of(row.cell(position)) == "word"}
 
 
-def _has_own_name(row: Row, shape: Shape) -> bool:
+def _has_free_text(row: Row, shape: Shape) -> bool:
     """Whether a row has a cell in a column of names or other free text."""
     return any(row.cell(p) for p in shape.counts if p not in shape.kinds and not shape.is_low_cardinality(p))
 
 
 def _describes_columns(row: Row, header: Row | None, shape: Shape) -> bool:
     """Whether a row holds questions, variable names or other text about the columns, and nothing that fits them."""
-    good, bad = shape.fit(row)
-    if good or bad < 2:
+    n_fitting, n_conflicting = shape.fit(row)
+    if n_fitting or n_conflicting < 2:
         return False
-    if shape.n_rows >= _FEWEST_ROWS_FOR_TYPES and not _has_own_name(row, shape):
+    if shape.n_rows >= _MIN_ROWS_FOR_TYPES and not _has_free_text(row, shape):
         return True
     # `Ann, unknown, not measured` is a record whose values are unknown, so a row with a name needs more evidence.
     words = _misplaced_words(row, shape)
@@ -99,44 +107,47 @@ def _describes_columns(row: Row, header: Row | None, shape: Shape) -> bool:
 
 
 def _mentions(cell: str, name: str) -> bool:
+    """Whether a cell is a column's name or has it as a word, ignoring differences such as case."""
     return len(name) > 1 and fold_name(name) in (fold_name(cell), *map(fold_name, re.split(r"[\W_]+", cell)))
 
 
 def count_trailing_notes(grid: Grid, shape: Shape) -> int:
     """Count the rows at the end of the grid that are not data."""
     set_apart = _rows_set_apart(grid)
-    count = 0
-    is_scattered = False
-    for number in range(1, min(_MOST_TRAILING_NOTES, len(grid) - 1) + 1):
-        position = len(grid) - number
+    n_notes = 0
+    in_stray_text = False
+    for n_from_end in range(1, min(_MAX_TRAILING_NOTES, len(grid) - 1) + 1):
+        position = len(grid) - n_from_end
         row = grid.row(position)
         if not _lacks_shape(row, shape):
             break
-        is_fragment = shape.is_sparse(row) and not shape.fit(row).good
+        is_fragment = shape.is_sparse(row) and not shape.fit(row).n_fitting
         # Once stray words have turned up in the wrong columns, the fragments above them are part of the same text.
-        is_scattered = is_fragment and (is_scattered or _is_stray_text(row, shape))
+        in_stray_text = is_fragment and (in_stray_text or _is_stray_text(row, shape))
         is_all_words = len(_misplaced_words(row, shape)) > 1 and _describes_columns(row, None, shape)
-        if position in set_apart or is_scattered or is_all_words or _reads_like_note(row, shape):
-            count = number
+        if position in set_apart or in_stray_text or is_all_words or _reads_like_note(row, shape):
+            n_notes = n_from_end
         if position in set_apart:
-            is_scattered = False
-    return count
+            in_stray_text = False
+    return n_notes
 
 
 def _rows_set_apart(grid: Grid) -> set[int]:
+    """Return the positions of the last rows that follow a separator line, unless the file is double-spaced."""
     positions = grid.rows_after_separators()
     is_double_spaced = len(positions) > max(2, len(grid) / 2)
-    return set() if is_double_spaced else set(positions[-_MOST_TRAILING_NOTES:].tolist())
+    return set() if is_double_spaced else set(positions[-_MAX_TRAILING_NOTES:].tolist())
 
 
 def _lacks_shape(row: Row, shape: Shape) -> bool:
     """Whether a row is unlike the data rows: it has no key, is labelled as a summary, or does not fit the columns."""
-    good, bad = shape.fit(row)
-    keys = shape.key_columns or [position for position in shape.never_blank if position == 0]
+    n_fitting, n_conflicting = shape.fit(row)
+    # Without a column of labels or dates, a first column that is never blank serves as the key.
+    keys = shape.key_columns or ([0] if 0 in shape.never_blank else [])
     has_no_key = bool(keys) and all(kind_of(row.cell(position)) == "missing" for position in keys)
     if has_no_key or (is_summary_label(row.cell(0)) and not shape.recurs(row, 0)):
         return True
-    if row.filled >= shape.filled and (not bad or (bad == 1 and good > 0)):
+    if row.filled >= shape.filled and (not n_conflicting or (n_conflicting == 1 and n_fitting > 0)):
         return False
     return not shape.matches(row)
 
@@ -150,7 +161,7 @@ def _is_stray_text(row: Row, shape: Shape) -> bool:
 def _reads_like_note(row: Row, shape: Shape) -> bool:
     """Whether a nearly empty row starts like a footnote, as `Source: ...` does, or has prose in the wrong place."""
     first = row.cell(0) or row.cell(1)
-    if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.fit(row).good:
+    if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.fit(row).n_fitting:
         return False
     # In a column of names, only a sentence stands out from a record whose other cells are missing.
     is_sentence = first.count(" ") > 4 or first.endswith(".") or ":" in first
@@ -161,10 +172,12 @@ def _reads_like_note(row: Row, shape: Shape) -> bool:
 def doubtful_first_row(grid: Grid, shape: Shape) -> list[Notice]:
     """Warn if the first row was kept although none of its values fit."""
     row = grid.row(0)
-    good, bad = shape.fit(row)
-    if len(grid) < 2 or good or not bad or not _misplaced_words(row, shape):
+    n_fitting, n_conflicting = shape.fit(row)
+    if len(grid) < 2 or n_fitting or not n_conflicting or not _misplaced_words(row, shape):
         return []
-    return [_kept(row.line, "has words where the other rows have numbers or dates", f"first_row={grid.lines[1]}")]
+    return [
+        _row_kept_notice(row.line, "has words where the other rows have numbers or dates", f"first_row={grid.lines[1]}")
+    ]
 
 
 def doubtful_last_rows(grid: Grid, shape: Shape) -> list[Notice]:
@@ -175,13 +188,15 @@ def doubtful_last_rows(grid: Grid, shape: Shape) -> list[Notice]:
     breaks = breaks[breaks > 0]
     if len(breaks) == 1 and len(grid) - breaks[0] <= min(3, len(grid) / 4):
         line = int(grid.lines[breaks[0]])
-        return [_kept(line, "is set apart from the rows above it", f"last_row={line - 1}")]
+        return [_row_kept_notice(line, "is set apart from the rows above it", f"last_row={line - 1}")]
     row = grid.row(len(grid) - 1)
     has_complete_values = bool(shape.kinds) and shape.never_blank.issuperset(shape.kinds)
     if has_complete_values and shape.is_sparse(row) and not row.has_values:
-        return [_kept(row.line, "has none of the values that the other rows have", f"last_row={row.line - 1}")]
+        return [
+            _row_kept_notice(row.line, "has none of the values that the other rows have", f"last_row={row.line - 1}")
+        ]
     return []
 
 
-def _kept(line: int, reason: str, option: str) -> Notice:
+def _row_kept_notice(line: int, reason: str, option: str) -> Notice:
     return notice("row_kept", f"Line {line} {reason}, but may be data, so it was kept. To skip it, send `{option}`.")

@@ -1,7 +1,8 @@
-"""Finding the header among a file's first rows, which are called its head.
+"""Finding the header and the first data row among the first rows of a text file or a sheet, called its "head".
 
-Rows are compared with the table's shape: the width and the column types that most rows share. A header is typically a
-row that has words above the number and date columns.
+`find_start` uses the line that the user named, or else the row with a fitted pipeline's input names, or else a guess.
+The guess compares rows with the table's `Shape`: the width and the column types that most rows share. A header is
+typically a row that has words above the columns of "values", meaning numbers and dates.
 """
 
 import re
@@ -16,17 +17,20 @@ from service_core.formats.readers.shape import Row, Shape, is_value, kind_of
 from service_core.labels import fold_name
 from service_core.problems import Problem
 
+# The head ends at this many rows or cells, but even a very wide table gives _MIN_HEAD_ROWS.
 _HEAD_ROWS = 500
 _HEAD_CELLS = 20_000
-_FULL_COVERAGE = 0.85  # a real header may leave a few names blank, or repeat them
+_MIN_HEAD_ROWS = 50
+_MAX_PREAMBLE_ROWS = 50  # how many rows with values, such as facts about the file, may stand above a header
+_ENOUGH_NAMED_SHARE = 0.85  # a real header may leave a few names blank, or repeat them
 _YEAR = re.compile("(1[89]|20)[0-9]{2}年?")
 
 
 class Start(NamedTuple):
     """Where the table begins."""
 
-    header: Row | None
-    first_line: int  # of the data
+    header: Row | None  # None if the file has no header
+    first_line: int  # the line number at which the data begins
     shape: Shape
     lines_under_header: Sequence[int] = ()  # skipped lines between the header and the data
 
@@ -45,17 +49,20 @@ def head_of(rows: Iterable[Row], options: ReadOptions) -> list[Row]:
     head = []
     n_rows = n_cells = 0
     for row in rows:
-        if row.line > (options.last_row or row.line) or n_rows >= _HEAD_ROWS or (n_cells > _HEAD_CELLS and n_rows > 50):
+        is_past_last_row = row.line > (options.last_row or row.line)
+        has_enough = n_rows >= _HEAD_ROWS or (n_cells > _HEAD_CELLS and n_rows > _MIN_HEAD_ROWS)
+        if is_past_last_row or has_enough:
             break
         if row.filled:
             head.append(row)
-        if row.line > named_line:
+        if row.line > named_line:  # the limits count from the last line that an option names
             n_rows += 1
             n_cells += len(row.cells)
     return head
 
 
 def _header_line(options: ReadOptions) -> int | None:
+    """Return the line number that the `header` option names, or None if it is unset or `none`."""
     return int(options.header) if options.header and options.header != "none" else None
 
 
@@ -64,7 +71,7 @@ def find_start(head: list[Row], options: ReadOptions, expected: Collection[str] 
     if not head:
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
     line = _header_line(options)
-    start = _at_line(head, line) if line else _search(head, options, expected)
+    start = _start_at_line(head, line) if line else _search_for_start(head, options, expected)
     if options.first_row is None:
         return start
     if start.header and options.first_row <= start.header.line:
@@ -74,40 +81,40 @@ def find_start(head: list[Row], options: ReadOptions, expected: Collection[str] 
     return start._replace(first_line=options.first_row, lines_under_header=under_header)
 
 
-def _at_line(rows: list[Row], line: int) -> Start:
+def _start_at_line(rows: list[Row], line: int) -> Start:
     for position, row in enumerate(rows):
         if row.line == line:
-            return _under(row, rows[position + 1 :], Shape.of(rows[position:]))
+            return _start_under(row, rows[position + 1 :], Shape.of(rows[position:]))
     raise Problem("bad_header", f"Line {line} is empty or past the end of the file.", pointer="/query/header")
 
 
-def _under(header: Row, rows: list[Row], shape: Shape) -> Start:
+def _start_under(header: Row, rows: list[Row], shape: Shape) -> Start:
     """Start the data after any rows that only describe the header's columns."""
     notes = rows[: count_leading_notes(rows, header, shape)]
     last = notes[-1] if notes else header
-    return Start(header, last.next_line, shape, [row.line for row in notes])
+    return Start(header, first_line=last.next_line, shape=shape, lines_under_header=[row.line for row in notes])
 
 
-def _search(rows: list[Row], options: ReadOptions, expected: Collection[str]) -> Start:
+def _search_for_start(rows: list[Row], options: ReadOptions, expected: Collection[str]) -> Start:
     """Find the header by the expected names, or else by its looks. Without one, start at the first full row."""
     shape = Shape.of(rows)
     position = find_expected_names(rows, expected)
-    was_trained_without = bool(expected) and all(re.fullmatch("column_[0-9]+", name) for name in expected)
-    if position is None and options.header != "none" and not was_trained_without:
+    was_trained_without_header = bool(expected) and all(re.fullmatch("column_[0-9]+", name) for name in expected)
+    if position is None and options.header != "none" and not was_trained_without_header:
         position = _guess_header(rows, shape)
     if position is None:
-        return Start(None, rows[_first_full_row(rows, shape)].line, shape)
+        return Start(header=None, first_line=rows[_first_full_row(rows, shape)].line, shape=shape)
     header, position = _joined_header(rows, position, shape)
-    return _under(header, rows[position + 1 :], shape)
+    return _start_under(header, rows[position + 1 :], shape)
 
 
 def find_expected_names(rows: list[Row], expected: Collection[str]) -> int | None:
-    """Return the position of the first row that holds most of the expected column names."""
-    wanted = set(map(fold_name, expected))
-    for position, row in enumerate(rows if wanted else ()):
-        if position < 50 or not row.has_values:
-            n_known = len(wanted.intersection(map(fold_name, row.cells)))
-            if n_known > len(wanted) / 2:
+    """Return the position of the first row that holds most of the expected column names, or None if no row does."""
+    expected_names = set(map(fold_name, expected))
+    for position, row in enumerate(rows if expected_names else ()):
+        if position < _MAX_PREAMBLE_ROWS or not row.has_values:
+            n_known = len(expected_names.intersection(map(fold_name, row.cells)))
+            if n_known > len(expected_names) / 2:
                 return position
     return None
 
@@ -130,10 +137,12 @@ def _first_full_row(rows: list[Row], shape: Shape) -> int:
     for position, row in enumerate(rows[:-1]):
         is_full = row.filled >= min(shape.filled, rows[position + 1].filled) and row.filled > min(1, shape.filled - 1)
         is_comment = row.is_comment and len(row.cells) != shape.width
+        # A table that was saved with its index has no name over the first column.
         is_index_header = not row.cell(0) and row.filled == shape.filled - 1
         if is_index_header or (not shape.is_sparse(row) and ((is_full and not is_comment) or shape.matches(row))):
             return position
-    return len(rows) - 1 if len(rows) > 1 and rows[-1].filled > max(row.filled for row in rows[:-1]) else 0
+    is_last_fullest = len(rows) > 1 and rows[-1].filled > max(row.filled for row in rows[:-1])
+    return len(rows) - 1 if is_last_fullest else 0
 
 
 def _header_candidates(rows: list[Row], shape: Shape) -> list[int]:
@@ -150,7 +159,7 @@ def _header_candidates(rows: list[Row], shape: Shape) -> list[int]:
             candidates.append(position)
         elif shape.matches(row):
             n_data_rows += row.filled >= shape.filled
-            if candidates or n_data_rows > (50 if is_narrow else 3):
+            if candidates or n_data_rows > (_MAX_PREAMBLE_ROWS if is_narrow else 3):
                 break
     return candidates
 
@@ -162,37 +171,43 @@ def _best_header(rows: list[Row], candidates: list[int], shape: Shape) -> int:
     """
 
     def rank(position: int) -> tuple[float, ...]:
+        """Return the criteria in order of importance, each higher for a likelier header."""
         row = rows[position]
+        # An empty line usually ends the titles, so a candidate below one beats any candidate above it.
         n_empty_lines_above = row.line - sum(above.n_lines for above in rows[:position])
         # The first column is left out because a table that was saved with its index has no name there.
         names = {row.cell(column) for column in range(1, shape.width)} - {""}
-        coverage = min(len(names) / max(1, shape.width - 1), _FULL_COVERAGE)
+        named_share = min(len(names) / max(1, shape.width - 1), _ENOUGH_NAMED_SHARE)
         # Two cells may be a fact about the file, such as `Station,Hill top`. Names are shorter.
         n_words = len(" ".join(row.cells).split()) if row.filled == 2 else 0
-        excess_width = abs(row.extent - shape.width)
-        return n_empty_lines_above, not row.is_comment, not row.has_values, -excess_width, coverage, -n_words
+        width_mismatch = abs(row.extent - shape.width)
+        return n_empty_lines_above, not row.is_comment, not row.has_values, -width_mismatch, named_share, -n_words
 
     first, *later = candidates
-    rivals = [position for position in later if not is_row_of_units(rows[position], shape)]
-    return max([first, *rivals], key=rank) if rivals else first
+    alternatives = [position for position in later if not is_row_of_units(rows[position], shape)]
+    return max([first, *alternatives], key=rank) if alternatives else first
 
 
 def _names_the_columns(row: Row, shape: Shape) -> bool:
     """Whether a row has names over the number and date columns. A run of years counts as names."""
     # A table that was saved with its index has no name over the first column.
-    valued = [position for position in shape.kinds if position or row.cell(0)]
+    value_columns = [position for position in shape.kinds if position or row.cell(0)]
     is_key_and_value = row.filled == 2 and row.cell(0).endswith(":")
-    if not valued or shape.is_sparse(row) or is_key_and_value:
+    if not value_columns or shape.is_sparse(row) or is_key_and_value:
         return False
-    blank = [position for position in valued if not row.cell(position)]
-    alike = [row.cell(position) for position in valued if kind_of(row.cell(position)) == shape.kinds[position]]
-    if len(blank) > len(valued) / 4:
+    blank_columns = [position for position in value_columns if not row.cell(position)]
+    cells_like_data = [
+        row.cell(position) for position in value_columns if kind_of(row.cell(position)) == shape.kinds[position]
+    ]
+    if len(blank_columns) > len(value_columns) / 4:
         return False
-    good, bad = shape.fit(row)
-    if alike and _are_numbered_names(alike, shape):
-        return good <= len(alike)
-    named = [position for position in valued if kind_of(row.cell(position)) not in ("missing", shape.kinds[position])]
-    return len(named) > len(alike) and (bad > good or not good)
+    n_fitting, n_conflicting = shape.fit(row)
+    if cells_like_data and _are_numbered_names(cells_like_data, shape):
+        return n_fitting <= len(cells_like_data)
+    named_columns = [
+        position for position in value_columns if kind_of(row.cell(position)) not in ("missing", shape.kinds[position])
+    ]
+    return len(named_columns) > len(cells_like_data) and (n_conflicting > n_fitting or not n_fitting)
 
 
 def _are_numbered_names(cells: list[str], shape: Shape) -> bool:
@@ -208,6 +223,7 @@ def _are_numbered_names(cells: list[str], shape: Shape) -> bool:
 
 
 def _holds_years(counts: Counter[str]) -> bool:
+    """Whether a column is mostly years, given how often each of its cells occurs."""
     n_filled = counts.total() - counts[""]
     return sum(count for cell, count in counts.items() if _YEAR.fullmatch(cell)) > 0.6 * max(n_filled, 2)
 
@@ -215,11 +231,12 @@ def _holds_years(counts: Counter[str]) -> bool:
 def _is_data(first: Row, others: Sequence[Row], shape: Shape) -> bool:
     """Whether a first row that names no number or date column is data, so that the file has no header."""
     if any(kind_of(first.cell(position)) != "missing" for position in shape.kinds):
-        good, bad = shape.fit(first)
+        n_fitting, n_conflicting = shape.fit(first)
         has_only_values = all(kind_of(first.cell(p)) != "word" or shape.recurs(first, p) for p in shape.kinds)
         has_known_label = any(shape.recurs(first, p) for p in shape.counts if p not in shape.kinds and first.cell(p))
         # A word that never recurs, above a low-cardinality column, is that column's name.
-        return has_only_values and good > 0 and (has_known_label or not bad)
+        return has_only_values and n_fitting > 0 and (has_known_label or not n_conflicting)
+    # With only labels to go by, the row is data if most of its cells recur below, other than in copies of the row.
     filled = [position for position in shape.counts if first.cell(position)]
     n_copies = sum(row.cells == first.cells for row in others)
     recurring = [position for position in filled if shape.counts[position][first.cell(position)] > 1 + n_copies]
@@ -233,16 +250,23 @@ def _joined_header(rows: Sequence[Row], position: int, shape: Shape) -> tuple[Ro
     """
     names = [cell.strip() for cell in rows[position].cells]
     counts = Counter(names)
-    unclear = [column for column, name in enumerate(names) if not name or counts[name] > 1]
-    for top in (position - 1, position) if unclear else ():
+    unclear_columns = [column for column, name in enumerate(names) if not name or counts[name] > 1]
+    if not unclear_columns:
+        return rows[position], position
+    # Try the header as the lower of two adjacent rows, and then as the upper.
+    for top in (position - 1, position):
         if top < 0 or top + 2 >= len(rows) or rows[top + 1].line > rows[top].next_line:
             continue
         upper, lower, data = rows[top : top + 3]
         has_group_names = any(cell.strip() for cell in upper.cells[1:])
-        names_values = any(is_value(data.cell(at)) and (upper.cell(at) or lower.cell(at)) for at in unclear)
+        is_above_values = any(is_value(data.cell(at)) and (upper.cell(at) or lower.cell(at)) for at in unclear_columns)
         # Above labels, the second row differs from data only by a blank in a first column that has no other blanks.
-        names_labels = 0 in shape.never_blank and not lower.cell(0) and all(map(lower.cell, unclear))
-        if has_group_names and (names_values or names_labels) and (top < position or _holds_only_names(lower, shape)):
+        is_above_labels = 0 in shape.never_blank and not lower.cell(0) and all(map(lower.cell, unclear_columns))
+        if (
+            has_group_names
+            and (is_above_values or is_above_labels)
+            and (top < position or _holds_only_names(lower, shape))
+        ):
             return lower._replace(cells=_joined_names(upper, lower)), top + 1
     return rows[position], position
 
@@ -254,6 +278,7 @@ def _holds_only_names(row: Row, shape: Shape) -> bool:
 
 
 def _joined_names(upper: Row, lower: Row) -> list[str]:
+    """Prefix each name in the lower row with its group's name from the upper row, as in `Sales 2024`."""
     group = ""
     names = []
     for column in range(max(len(upper.cells), len(lower.cells))):

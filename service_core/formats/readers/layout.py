@@ -1,4 +1,12 @@
-"""From the rows of a text file or a sheet to its table: the header, the data rows, and a report of what was skipped."""
+"""Finding the table among the rows of a text file or a sheet, and reporting which lines were skipped.
+
+`find_table` runs the stages in order. It finds the header in the file's first rows (the "head"), which gives a `Start`,
+and loads the text cells under it as a `Grid`. It refuses a file with several tables, drops empty lines, comments, notes
+and totals, and names the columns. `long_text` calls the same stages for one batch of rows at a time.
+
+"New rows" are rows sent to a fitted pipeline, whose input names come as `expected`. Fewer of them are dropped, because
+callers match the output to the input by position.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -24,15 +32,16 @@ from service_core.problems import Problem, counted, listed, notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning, as_notices
 from service_core.table import Array
 
-_MOST_JUMPS = 1_000  # in the row numbers, which are stored with the dataset and sent with every listing
-_MOST_TABLES_LISTED = 12
-_MOST_COMMENTS_COMPARED = 500
-_ABOVE = "above the table"
+_MAX_ROW_NUMBER_JUMPS = 1_000  # the jumps are stored with the dataset and sent with every listing
+_MAX_TABLES_LISTED = 12
+_MAX_COMMENTS_COMPARED = 500
+# Reasons to skip a line, as the `rows_skipped` warning words them.
+_ABOVE_TABLE = "above the table"
 _UNDER_HEADER = "under the header"
 
 
 class RowSource(NamedTuple):
-    """The two ways in which a format gives access to its rows."""
+    """A format's access to its rows: one by one to find the header, and in bulk to load the data."""
 
     rows: Callable[[], Iterable[Row]]  # lazily, from line 1
     grid: Callable[[Start, int | None], Grid]  # from the start's first line to a last line, or to the end
@@ -40,6 +49,8 @@ class RowSource(NamedTuple):
 
 
 class FoundTable(NamedTuple):
+    """A raw table, with where its rows and columns are in the file."""
+
     table: RawTable
     lines: Array  # each row's line number in the source
     positions: list[int]  # each column's position in the source
@@ -56,22 +67,23 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     if len(grid.columns) > 1 or len(start.names) > 1:
         comments = skip_separators(grid, start)
         _refuse_several_tables(source, options, head, start, grid, comments, is_new_rows=bool(expected))
-        notices = _skip_other_rows(grid, start, options, is_new_rows=bool(expected))
+        notices = _skip_non_data_rows(grid, start, options, is_new_rows=bool(expected))
     if not len(grid):
         raise no_rows()
     width = max(len(start.names), len(grid.columns))
     check_density(len(grid), width, int(grid.lengths.sum()))
     notices += as_notices(check_lengths(grid, start)) + no_header_notices(start, options)
 
-    kept, renamed = name_columns(start, width, filled_nameless_columns(grid, start), expected)
+    position_by_name, rename_notices = name_columns(start, width, filled_nameless_columns(grid, start), expected)
     skipped = lines_above_data(start) | skipped_lines(grid)
-    notices += renamed + skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
+    notices += rename_notices + skipped_notices(skipped, shifts_answers=bool(expected and grid.skipped))
     n_skipped = sum(lines.n_rows for lines in skipped.values())
     header_line = start.header.line if start.header else "none"
     numbers = _row_numbers(head, start, grid)
     report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped, "row_numbers": numbers})
-    cells = {name: grid.column(position) for name, position in kept.items()}
-    return FoundTable(RawTable(dict(cells), len(grid), report, notices), grid.lines, list(kept.values()))
+    cells = {name: grid.column(position) for name, position in position_by_name.items()}
+    table = RawTable(dict(cells), len(grid), report, notices)
+    return FoundTable(table, lines=grid.lines, positions=list(position_by_name.values()))
 
 
 def _row_numbers(head: list[Row], start: Start, grid: Grid) -> list[list[int]] | None:
@@ -84,7 +96,7 @@ def _row_numbers(head: list[Row], start: Start, grid: Grid) -> list[list[int]] |
     skipped = np.sort(np.array([line for lines in grid.skipped.values() for line in lines], dtype=np.int64))
     jumps = np.union1d([0], grid.lines.searchsorted(skipped))
     jumps = jumps[jumps < len(grid)]
-    if len(jumps) > _MOST_JUMPS:
+    if len(jumps) > _MAX_ROW_NUMBER_JUMPS:
         return None
     numbers = first_number + jumps + skipped.searchsorted(grid.lines[jumps])
     return [list(pair) for pair in zip(jumps.tolist(), numbers.tolist(), strict=True)]
@@ -95,6 +107,7 @@ def no_rows() -> Problem:
 
 
 def no_header_notices(start: Start, options: ReadOptions) -> list[Notice]:
+    """Warn if no header was found, unless the user said that there is none."""
     message = (
         f"Line {start.first_line} looks like data, so the columns were named column_1, column_2... "
         f"If it is the header, send `header={start.first_line}`."
@@ -111,38 +124,45 @@ def filled_nameless_columns(grid: Grid, start: Start) -> set[int]:
 def name_columns(
     start: Start, width: int, filled: Collection[int], expected: Collection[str]
 ) -> tuple[dict[str, int], list[Notice]]:
-    """Return the position of each column under its name. A column with neither a name nor a value is left out."""
+    """Return each column's position by its final name, and the warnings about repeated names.
+
+    `filled` has the positions of the nameless columns that hold a value. The other nameless columns are left out.
+    """
     header = _with_expected_unnamed(start.names, filled, expected)
-    kept = [
+    positions = [
         position for position in range(width) if position in filled or (position < len(header) and header[position])
     ]
-    names, renamed = column_names([_name_at(header, position, number) for number, position in enumerate(kept, 1)])
-    return dict(zip(names, kept, strict=True)), renamed
+    names, notices = column_names([_name_at(header, position, number) for number, position in enumerate(positions, 1)])
+    return dict(zip(names, positions, strict=True)), notices
 
 
 def _name_at(header: list[str], position: int, number: int) -> str:
+    """Return the header's name at `position`, or `column_<number>` if the file has no header."""
     if not header:
         return f"column_{number}"
     return header[position] if position < len(header) else ""
 
 
 def _with_expected_unnamed(header: list[str], filled: Collection[int], expected: Collection[str]) -> list[str]:
-    """Give the nameless columns of new rows the names that they had in training.
+    """Give the nameless columns of new rows the names that they had in training, such as `unnamed_4`.
 
-    Those names hold a position, which shifts when the target column is left out. The order stays the same.
+    The number in such a name is a position, which shifts when the target column is left out, so the columns are matched
+    by their order. The header is returned unchanged if their counts differ.
     """
-    wanted = [name for name in expected if re.fullmatch("unnamed_[0-9]+", name) and name not in header]
-    wanted.sort(key=lambda name: int(name.removeprefix("unnamed_")))
+    training_names = [name for name in expected if re.fullmatch("unnamed_[0-9]+", name) and name not in header]
+    training_names.sort(key=lambda name: int(name.removeprefix("unnamed_")))
     # A nameless first column is a saved index, unless training used it too.
-    first = 0 if "unnamed_1" in wanted else 1
-    nameless = [position for position, name in enumerate(header) if not name and position >= first] if wanted else []
+    first = 0 if "unnamed_1" in training_names else 1
+    nameless = (
+        [position for position, name in enumerate(header) if not name and position >= first] if training_names else []
+    )
     empty = [position for position in nameless if position not in filled]
-    while len(nameless) > len(wanted) and empty:
+    while len(nameless) > len(training_names) and empty:
         nameless.remove(empty.pop())
-    if len(nameless) != len(wanted):
+    if len(nameless) != len(training_names):
         return header
-    renamed = dict(zip(nameless, wanted, strict=True))
-    return [renamed.get(position, name) for position, name in enumerate(header)]
+    name_by_position = dict(zip(nameless, training_names, strict=True))
+    return [name_by_position.get(position, name) for position, name in enumerate(header)]
 
 
 def skip_separators(grid: Grid, start: Start) -> dict[int, str]:
@@ -151,19 +171,19 @@ def skip_separators(grid: Grid, start: Start) -> dict[int, str]:
     if not len(grid):
         return {}
     grid.skip(_horizontal_rules(grid), RULES)
-    positions = _comments(grid, start)
-    comments = {row.line: row.cell(0) for row in map(grid.row, positions[:_MOST_COMMENTS_COMPARED].tolist())}
+    positions = _comment_positions(grid, start)
+    comments = {row.line: row.cell(0) for row in map(grid.row, positions[:_MAX_COMMENTS_COMPARED].tolist())}
     grid.skip(positions, COMMENTS)
     return comments
 
 
-def _comments(grid: Grid, start: Start) -> Array:
-    """Find the lines that start with # and are short. A spreadsheet pads them, so they may also be otherwise empty."""
+def _comment_positions(grid: Grid, start: Start) -> Array:
+    """Find the comments: lines that start with # and have too few fields, or that a spreadsheet padded with blanks."""
     is_short = grid.lengths < start.width
     is_comment = is_short & grid.matches(0, "^#( |$|[^0-9])") if is_short.any() else is_short
     # Among labels, `# of users` may be a row whose values are missing.
-    if 0 in start.shape.kinds and len(grid.columns) > 1 and (is_bare := _is_empty(grid.columns[1])).any():
-        for position in np.flatnonzero(is_bare & grid.matches(0, "^# ")).tolist():
+    if 0 in start.shape.kinds and len(grid.columns) > 1 and (lacks_second_cell := _is_empty(grid.columns[1])).any():
+        for position in np.flatnonzero(lacks_second_cell & grid.matches(0, "^# ")).tolist():
             is_comment[position] |= grid.row(position).filled == 1
     return np.flatnonzero(is_comment)
 
@@ -174,18 +194,18 @@ def _is_empty(cells: pa.ChunkedArray) -> Array:
 
 
 def _horizontal_rules(grid: Grid) -> list[int]:
-    """Find lines of dashes or underscores, such as printed lists have between their parts."""
+    """Return the positions of the lines of dashes or underscores, such as printed reports have between sections."""
     # Only rows with an empty first or second cell are searched, which spares a regular file a pass over its text.
     leading = grid.columns[:2]
     has_empty_cell = np.any(list(map(_is_empty, leading)), axis=0)
-    suspects = np.flatnonzero(has_empty_cell)
-    has_run = np.zeros(len(suspects), dtype=bool)
-    for cells in leading if len(suspects) else ():
+    candidates = np.flatnonzero(has_empty_cell)
+    has_run = np.zeros(len(candidates), dtype=bool)
+    for cells in leading if len(candidates) else ():
         has_run |= pc.match_substring_regex(cells.filter(has_empty_cell), "[-─=_*~]{5}").fill_null(False).to_numpy()
-    return [position for position in suspects[has_run].tolist() if edges.is_horizontal_rule(grid.row(position))]
+    return [position for position in candidates[has_run].tolist() if edges.is_horizontal_rule(grid.row(position))]
 
 
-def _skip_other_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
+def _skip_non_data_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
     """Skip repeated headers, notes and totals. Returns warnings about the doubtful rows that were kept."""
     skip_repeated_headers(grid, start)
     if options.keep_footer or not len(grid):
@@ -217,9 +237,9 @@ def possible_titles(comments: dict[int, str], head: list[Row], start: Start) -> 
 
     Where whole files were concatenated, their opening comments recur, and those are no titles.
     """
-    top = start.header.line if start.header else start.first_line
-    opening = {row.cell(0) for row in head if row.line < top}
-    return {line: text for line, text in comments.items() if text not in opening}
+    top_line = start.header.line if start.header else start.first_line
+    opening_comments = {row.cell(0) for row in head if row.line < top_line}
+    return {line: text for line, text in comments.items() if text not in opening_comments}
 
 
 def _refuse_several_tables(
@@ -233,21 +253,21 @@ def _refuse_several_tables(
     is_new_rows: bool,
 ) -> None:
     """Raise an error if the file holds more than one table, and list the options that select each."""
-    top = start.header.line if start.header else start.first_line
+    top_line = start.header.line if start.header else start.first_line
     is_top_known = options.header or options.first_row or is_new_rows
     above = [] if is_top_known else list(sections.headers_above(head, start))
     titles = possible_titles(comments, head, start)
     below = [] if options.last_row else list(sections.headers_below(grid, start, titles))
     if not above and not below:
         return
-    first_lines = [*above, top, *below]
+    first_lines = [*above, top_line, *below]
     ends = [*(line - 1 for line in first_lines[1:]), options.last_row]
     choices = []
-    for line, end in list(zip(first_lines, ends, strict=True))[:_MOST_TABLES_LISTED]:
-        has_header = line != top or start.header is not None
+    for line, end in list(zip(first_lines, ends, strict=True))[:_MAX_TABLES_LISTED]:
+        has_header = line != top_line or start.header is not None
         with suppress(Problem):
             choices += _describe_table(source, line, end, has_header=has_header)
-    more = ", or likewise for a later table" if len(first_lines) > _MOST_TABLES_LISTED else ""
+    more = ", or likewise for a later table" if len(first_lines) > _MAX_TABLES_LISTED else ""
     detail = (
         f"Another table seems to start on line {first_lines[1]}. To choose one, send {'; or '.join(choices)}{more}."
     )
@@ -255,12 +275,15 @@ def _refuse_several_tables(
 
 
 def _describe_table(source: RowSource, line: int, end: int | None, *, has_header: bool) -> list[str]:
-    """Read one section of the file, and return the options that select just its data. Empty sections give none."""
+    """Read one section of the file, and describe the options that select just its data, for an error message.
+
+    The list has that one description, or is empty if the section has no rows.
+    """
     options = ReadOptions(header=str(line), last_row=end) if has_header else ReadOptions(last_row=end)
     start = find_start(head_of(source.rows(), options), options)
     grid = source.grid(start, end)
     skip_separators(grid, start)
-    _skip_other_rows(grid, start, ReadOptions(), is_new_rows=False)
+    _skip_non_data_rows(grid, start, ReadOptions(), is_new_rows=False)
     if not len(grid):
         return []
     last = grid.row(len(grid) - 1)
@@ -271,12 +294,13 @@ def _describe_table(source: RowSource, line: int, end: int | None, *, has_header
 
 
 def lines_above_data(start: Start) -> dict[str, AffectedRows]:
-    """Return the lines that were skipped above the header and under it."""
-    top = start.header.line if start.header else start.first_line
-    return _by_reason({_ABOVE: range(1, top), _UNDER_HEADER: start.lines_under_header})
+    """Return the lines that were skipped above the header and directly under it, by the reason for skipping them."""
+    top_line = start.header.line if start.header else start.first_line
+    return _by_reason({_ABOVE_TABLE: range(1, top_line), _UNDER_HEADER: start.lines_under_header})
 
 
 def skipped_lines(grid: Grid) -> dict[str, AffectedRows]:
+    """Return the lines that were removed from the grid, by the reason for skipping them."""
     return _by_reason(grid.skipped)
 
 
@@ -285,7 +309,11 @@ def _by_reason(skipped: Mapping[str, Sequence[int]]) -> dict[str, AffectedRows]:
 
 
 def skipped_notices(skipped: dict[str, AffectedRows], *, shifts_answers: bool) -> list[Notice]:
-    """Report the skipped lines. For new rows this is a warning, since callers match answers to rows by position."""
+    """Report the skipped lines, with the options that would keep them.
+
+    `shifts_answers` says that lines among new rows were skipped, so the output no longer lines up with the input. That
+    raises the severity from info to warning.
+    """
     if not skipped:
         return []
     total = counted(sum(lines.n_rows for lines in skipped.values()), "line")
@@ -294,7 +322,7 @@ def skipped_notices(skipped: dict[str, AffectedRows], *, shifts_answers: bool) -
     sentences = [f"Skipped {total} ({reasons})."]
     if shifts_answers:
         sentences.append("The answer has no rows for them.")
-    if _ABOVE in skipped:
+    if _ABOVE_TABLE in skipped:
         sentences.append("If the table starts higher up, set `header` to its line.")
     if _UNDER_HEADER in skipped:
         sentences.append(f"To keep the rows under the header, send `first_row={skipped[_UNDER_HEADER].first[0]}`.")
@@ -312,7 +340,8 @@ def check_lengths(grid: Grid, start: Start) -> list[RowWarning]:
     header = start.names
     n_named = max(position for position, name in enumerate(header, 1) if name)
     for position, column in enumerate(grid.columns[n_named:], n_named):
-        # A column without a name is data if the header has a field for it. In a longer row, a cell has slipped.
+        # A column without a name is data if the header has a field for it. A value in a row that is longer than the
+        # header is a stray, as when an unquoted cell holds the delimiter.
         is_stray = ~rows_equal(column, "") & (grid.lengths > len(header))
         if is_stray.any() and (position >= len(header) or is_stray.mean() <= 0.5):
             row = int(is_stray.argmax())
@@ -324,10 +353,10 @@ def check_lengths(grid: Grid, start: Start) -> list[RowWarning]:
     is_short = grid.lengths < n_named
     if n_named == 1 or not is_short.any():
         return []
-    return [RowWarning("short_rows", AffectedRows.at(grid.lines[is_short]), _short_rows)]
+    return [RowWarning("short_rows", AffectedRows.at(grid.lines[is_short]), _short_rows_notice)]
 
 
-def _short_rows(lines: AffectedRows) -> Notice:
+def _short_rows_notice(lines: AffectedRows) -> Notice:
     message = (
         f"{counted(lines.n_rows, 'line')} had fewer fields than the header, so the last cells were read "
         f"as missing (lines {lines.positions()}). Check that the file is complete."

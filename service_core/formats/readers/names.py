@@ -1,4 +1,4 @@
-"""Unique column names, and the limits on a table's width and sparsity."""
+"""What every reader does before it builds a table: make the column names unique, and check width and sparsity."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,6 +8,9 @@ from service_core.documents.notices import Notice
 from service_core.problems import Problem, listed, notice
 from service_core.table import claim_name
 
+_CELLS_ALWAYS_ALLOWED = 1_000_000
+_MAX_CELLS_PER_GIVEN_CELL = 50  # the 2% of the error message
+
 
 def check_width(width: int) -> None:
     if width > limits.COLUMNS:
@@ -15,21 +18,27 @@ def check_width(width: int) -> None:
 
 
 def check_density(n_rows: int, width: int, n_given: int) -> None:
-    """Refuse short rows under a very wide header. A small file could otherwise fill the memory with missing values."""
+    """Refuse short rows under a very wide header. A small file could otherwise fill the memory with missing values.
+
+    `n_given` is the number of cells that the file spells out, including empty ones.
+    """
     check_width(width)
-    if n_rows * width > 1_000_000 + 50 * n_given:
+    if n_rows * width > _CELLS_ALWAYS_ALLOWED + _MAX_CELLS_PER_GIVEN_CELL * n_given:
         detail = f"The rows give under 2% of the cells of a table {width:,} columns wide. Write out the empty cells."
         raise Problem("too_sparse", detail)
 
 
 def column_names(header: Sequence[str]) -> tuple[list[str], list[Notice]]:
-    """Give each column a unique name. A repeated name gets a suffix, and a blank one becomes `unnamed_<position>`."""
+    """Return a unique name for each column, and a warning if any name was repeated.
+
+    A repeated name gets a suffix, and a blank one becomes `unnamed_<position>`, counted from 1.
+    """
     check_width(len(header))
-    written = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
-    taken = set(written)
-    names: dict[str, None] = {}
+    cleaned_names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
+    taken = set(cleaned_names)
+    names: dict[str, None] = {}  # used as an ordered set
     renamed = []
-    for position, name in enumerate(written, 1):
+    for position, name in enumerate(cleaned_names, 1):
         if name in names:
             name = claim_name(name, taken)
             renamed.append(name)

@@ -1,4 +1,7 @@
-"""Reading Parquet, which is also how DataFrames arrive, and Feather (the Arrow IPC format)."""
+"""Reading Parquet, which is also how DataFrames arrive, and Feather (the Arrow IPC format) into a `RawTable`.
+
+Each reader refuses a file whose uncompressed size exceeds `most_bytes`. `arrow_columns` converts the columns.
+"""
 
 import io
 from collections.abc import Callable, Iterator
@@ -28,13 +31,14 @@ def read_parquet(data: bytes, most_bytes: int) -> RawTable:
 def parquet_blocks(
     open_file: Callable[[], AbstractContextManager[IO[bytes]]], block_cells: int, most_bytes: int
 ) -> Iterator[RawTable]:
-    """Yield the file's rows in blocks of about this many cells."""
+    """Yield the file's rows in batches of about `block_cells` cells, so that it never has to fit in memory."""
     with open_file() as source, _refusing_damaged_parquet():
         # With a buffer, Arrow reads a row group piece by piece, however large it is.
         file = _open_parquet(source, most_bytes, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         n_rows = file.metadata.num_rows
         batches = file.iter_batches(max(1, block_cells // max(file.metadata.num_columns, 1)))
         first_row = 0
+        # A file without rows still gives one batch, which `table_from_arrow` refuses.
         for batch in batches if n_rows else [file.schema_arrow.empty_table()]:
             raw = table_from_arrow(pa.table(batch), ReadReport(format="parquet"), _uuid_columns(file), first_row)
             first_row += raw.n_rows
@@ -42,13 +46,14 @@ def parquet_blocks(
 
 
 def _open_parquet(source: IO[bytes], most_bytes: int, **options: Any) -> pq.ParquetFile:
+    """Open the file, and check its width and uncompressed size from the metadata before any rows are read."""
     # As nanoseconds, the old INT96 times would overflow after the year 2262.
     file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
-    about = file.metadata
-    check_width(about.num_columns)
-    unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    metadata = file.metadata
+    check_width(metadata.num_columns)
+    unpacked_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     # Runs of equal values compress to nothing, so every cell counts for at least a byte.
-    if max(unpacked, about.num_rows * about.num_columns) > most_bytes:
+    if max(unpacked_bytes, metadata.num_rows * metadata.num_columns) > most_bytes:
         raise unpacks_too_far(most_bytes)
     return file
 

@@ -1,4 +1,8 @@
-"""Reading JSON and JSON Lines, as records or in the layouts that pandas and common APIs write."""
+"""Reading JSON and JSON Lines into a `RawTable`.
+
+JSON may be a list of records (one object for each row), such a list inside an API's envelope, a list of rows with
+separate column names, or an object of columns or of rows, as pandas writes.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,7 +21,10 @@ _SHAPES = 'Send a list of records such as [{"x": 1}], or {"columns": ["x"], "dat
 
 
 def load_json(data: bytes | str, what: str = "The body") -> Any:
-    """Parse JSON, keeping long integers exact. NaN and Infinity are accepted, for the caller to check."""
+    """Parse JSON, keeping long integers exact. NaN and Infinity are accepted, for the caller to check.
+
+    `what` names the text in an error message.
+    """
     try:
         return pydantic_core.from_json(data)
     except ValueError as error:
@@ -27,16 +34,22 @@ def load_json(data: bytes | str, what: str = "The body") -> Any:
 
 
 def read_json(data: bytes, encoding: str) -> RawTable:
+    """Read UTF-8 text as one JSON value, or as JSON Lines if more text follows the first value.
+
+    `encoding` is the file's original encoding, and is only reported.
+    """
     try:
         value = load_json(data)
     except Problem as problem:
         if "trailing characters" not in str(problem):
             raise
-        return table_from_json(_records_on(data.splitlines(), 1), ReadReport(format="jsonl", encoding=encoding))
+        return table_from_json(
+            _parse_lines(data.splitlines(), first_line=1), ReadReport(format="jsonl", encoding=encoding)
+        )
     return table_from_json(value, ReadReport(format="json", encoding=encoding))
 
 
-def _records_on(lines: list[bytes], first_line: int) -> list[dict[str, Any]]:
+def _parse_lines(lines: list[bytes], first_line: int) -> list[dict[str, Any]]:
     records = []
     for number, line in enumerate(lines, first_line):
         if line.strip():
@@ -56,7 +69,10 @@ def starts_as_json_lines(start: bytes) -> bool:
 
 
 class JsonLines:
-    """A JSON Lines file of several chunks. `chunks` starts a new pass over it."""
+    """Reads a long JSON Lines file in chunks of whole lines, so that it never has to fit in memory.
+
+    Each call of `chunks` starts a new pass over the file.
+    """
 
     def __init__(self, chunks: Callable[[], Iterator[Chunk]], encoding: str) -> None:
         self._chunks = chunks
@@ -69,24 +85,27 @@ class JsonLines:
             check_width(len(self._keys))
 
     def _records(self) -> Iterator[tuple[list[dict[str, Any]], bool]]:
+        """Yield each chunk's records, and whether it is the last chunk."""
         first_line = 1
         for chunk in self._chunks():
             lines = chunk.data.splitlines()
-            yield _records_on(lines, first_line), chunk.is_last
+            yield _parse_lines(lines, first_line), chunk.is_last
             first_line += len(lines)
 
     def blocks(self) -> Iterator[RawTable]:
+        """Yield one raw table for each chunk, all with the same columns."""
         first_row = 0
         for records, is_last in self._records():
             if records:
-                # The first record sets the order of the columns.
+                # Give the first record every key of the file, since it sets the order of the columns.
                 records[0] = dict.fromkeys(self._keys) | records[0]
                 yield replace(table_from_json(records, self._report), first_row=first_row, is_last=is_last)
                 first_row += len(records)
 
 
 def table_from_json(value: Any, report: ReadReport) -> RawTable:
-    keys, columns, n_rows = _columns(value)
+    """Build a raw table from parsed JSON in any of the supported layouts."""
+    keys, columns, n_rows = _extract_columns(value)
     if not n_rows or not keys:
         raise Problem("no_rows", f"The table is empty. {_SHAPES}")
     cells = map(cells_from_values, columns)
@@ -95,7 +114,7 @@ def table_from_json(value: Any, report: ReadReport) -> RawTable:
     return RawTable(dict(zip(names, cells, strict=True)), n_rows, report, notices, declared)
 
 
-def _columns(value: Any) -> tuple[list[str], list[Any], int]:
+def _extract_columns(value: Any) -> tuple[list[str], list[Any], int]:
     """Recognise the layout of parsed JSON, and return the column names, each column's values and the row count."""
     if isinstance(value, list):
         return _from_records(value)
@@ -103,31 +122,33 @@ def _columns(value: Any) -> tuple[list[str], list[Any], int]:
         raise Problem("not_a_table", f"The JSON is a single value. {_SHAPES}")
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return _from_rows(value["columns"], value["data"])
-    if value.get("majorDimension") == "ROWS" and _is_grid(value.get("values")):
+    if value.get("majorDimension") == "ROWS" and _is_list_of_lists(value.get("values")):
         # Google Sheets' answer, which leaves out the empty cells at a row's end.
         names, *rows = value["values"]
         check_density(len(rows), len(names), sum(map(len, rows)))
         return _from_rows(names, [row + [None] * (len(names) - len(row)) for row in rows])
-    parts = list(value.values())
-    wrapped = [part for part in parts if _is_records(part)]
-    if len(wrapped) == 1 and (len(parts) == 1 or _holds_records(value)):
-        return _from_records(wrapped[0])
-    if len(inner := [part for part in parts if isinstance(part, dict) and _holds_records(part)]) == 1:
-        return _columns(inner[0])
-    # The shapes that pandas writes. Row labels are usually numbers, and a row mixes types where a column does not.
-    if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-        is_mixed = len({isinstance(cell, str) for cell in parts[0].values() if cell is not None}) > 1
-        if not all(map(str.isdigit, parts[0])) and (is_mixed or all(map(str.isdigit, value))):
+    members = list(value.values())
+    record_lists = [member for member in members if _is_records(member)]
+    if len(record_lists) == 1 and (len(members) == 1 or _is_envelope(value)):
+        return _from_records(record_lists[0])
+    if len(envelopes := [member for member in members if isinstance(member, dict) and _is_envelope(member)]) == 1:
+        return _extract_columns(envelopes[0])
+    # pandas writes {column: {row label: cell}} by default, and {row label: {column: cell}} with orient="index". To tell
+    # them apart: row labels are usually numbers, and a row mixes types where a column does not.
+    if members and all(isinstance(member, dict) and member.keys() == members[0].keys() for member in members):
+        is_mixed = len({isinstance(cell, str) for cell in members[0].values() if cell is not None}) > 1
+        members_are_rows = not all(map(str.isdigit, members[0])) and (is_mixed or all(map(str.isdigit, value)))
+        if members_are_rows:
             return _from_records([{"index": label} | record for label, record in value.items()])
-        return list(value), [[part[key] for key in parts[0]] for part in parts], len(parts[0])
-    if parts and all(isinstance(part, list) for part in parts):
-        if len({len(part) for part in parts}) > 1:
+        return list(value), [[member[key] for key in members[0]] for member in members], len(members[0])
+    if members and all(isinstance(member, list) for member in members):
+        if len({len(member) for member in members}) > 1:
             raise Problem("not_a_table", f"The JSON's lists differ in length, so they are not columns. {_SHAPES}")
-        return list(value), parts, len(parts[0])
+        return list(value), members, len(members[0])
     return _from_records([value])
 
 
-def _is_grid(value: Any) -> bool:
+def _is_list_of_lists(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, list) for row in value)
 
 
@@ -135,7 +156,8 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _holds_records(envelope: dict[str, Any]) -> bool:
+def _is_envelope(envelope: dict[str, Any]) -> bool:
+    """Whether an object has a list of records under one of the keys that APIs commonly use."""
     return any(_is_records(envelope.get(key)) for key in ("data", "records", "rows", "items", "results"))
 
 

@@ -1,7 +1,8 @@
 """The shape of a table: the width and the column types that most of its rows share.
 
-Titles, extra header rows and notes are recognised as the rows around the table that lack this shape. Here a "value" is
-a cell that is a number or a date, and a "word" is any other cell that is not missing.
+The shape is estimated from the first rows of a text file or a sheet, before the header is known. The neighbouring
+modules then recognise titles, headers and notes as the rows that lack it. Here a "value" is a cell that is a number or
+a date, and a "word" is any other cell that is not missing.
 """
 
 import re
@@ -17,12 +18,13 @@ from service_core.formats.values.durations import read_duration
 from service_core.formats.values.numbers import read_quantity, split_remark
 
 CellKind = Literal["missing", "number", "date", "word"]
-_MOST_COLUMNS = 200
-_SAMPLED_ROWS = 40
-_FEWEST_ROWS_FOR_LEVELS = 8
-_LOW_CARDINALITY_SHARE = 0.6  # of the rows, whose cell in the column must be a repeated one
-_MOST_QUESTION_ROWS = 4  # survey tools write names, questions and keys above the first answer
-_MOST_TRAILING_TOTALS = 3
+_MAX_COLUMNS = 200  # only this many leading columns are inspected, to bound the work on a wide table
+_SAMPLED_ROWS = 40  # at most this many evenly spaced rows vote on each column's type
+_MAX_VALUE_LENGTH = 80  # a cell this long is taken for a word without being parsed
+_MIN_ROWS_FOR_CARDINALITY = 8
+_LOW_CARDINALITY_SHARE = 0.6  # a column is categorical if this share of its cells are repeated labels
+_MAX_HEADER_ROWS = 4  # survey tools write names, questions and keys above the first answer
+_MAX_TRAILING_TOTALS = 3
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -50,7 +52,7 @@ class Row(NamedTuple):
     @property
     def has_values(self) -> bool:
         """Whether any cell is a number or a date."""
-        return any(map(is_value, self.cells[:_MOST_COLUMNS]))
+        return any(map(is_value, self.cells[:_MAX_COLUMNS]))
 
     @property
     def is_comment(self) -> bool:
@@ -61,15 +63,17 @@ class Row(NamedTuple):
 
 
 def kind_of(cell: str) -> CellKind:
+    """Classify one cell on its own. Durations count as dates, and numbers may have a unit or a remark."""
     text = cell.strip()
     if text in MISSING_AMONG_DATES:
         return "missing"
     if _PLAIN_NUMBER.fullmatch(text):
         return "number"
-    return _kind_of_other(text) if len(text) < 80 else "word"
+    return _kind_of_other(text) if len(text) < _MAX_VALUE_LENGTH else "word"
 
 
 def _kind_of_other(text: str) -> CellKind:
+    """Classify a cell that is neither missing nor a plain number."""
     if not any(map(str.isdigit, text)):
         return "word"
     if looks_like_date(text) or read_duration(text):
@@ -87,14 +91,14 @@ def is_value(cell: str) -> bool:
 
 
 class Fit(NamedTuple):
-    """How many of a row's cells agree with their columns (`good`), and how many conflict with them (`bad`).
+    """How many of a row's cells fit their columns, and how many conflict with them.
 
-    A cell agrees if it is a number in a number column, a date in a date column, or a recurring label in a
-    low-cardinality column. Missing values and cells in free-text columns count as neither.
+    A cell fits if it is a number in a number column, a date in a date column, or a recurring label in a low-cardinality
+    column. Missing values and cells in free-text columns count as neither.
     """
 
-    good: int
-    bad: int
+    n_fitting: int
+    n_conflicting: int
 
 
 @dataclass(frozen=True)
@@ -111,27 +115,34 @@ class Shape:
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Shape":
         """Infer the shape from a file's first non-empty rows."""
-        body = _body(rows)
+        body = _probable_table_rows(rows)
         first = _first_sampled_row(body)
-        later = body[first:]
-        step = 1 + len(later) // _SAMPLED_ROWS
-        width = Counter(len(row.cells) for row in later).most_common(1)[0][0]
+        data_rows = body[first:]
+        step = 1 + len(data_rows) // _SAMPLED_ROWS
+        width = Counter(len(row.cells) for row in data_rows).most_common(1)[0][0]
         end = _end_of_sure_rows(body, first)
         kinds: dict[int, CellKind] = {}
         counts = {}
         never_blank = set()
-        n_columns = min(max(len(row.cells) for row in later[::step]), _MOST_COLUMNS)
+        n_columns = min(max(len(row.cells) for row in data_rows[::step]), _MAX_COLUMNS)
         columns = islice(zip_longest(*(row.cells for row in body), fillvalue=""), n_columns)
         for position, column in enumerate(columns):
             cells = list(map(str.strip, column))
-            seen = Counter(map(kind_of, cells[first::step]))
-            if seen["date"] + seen["number"] > seen["word"]:
-                kinds[position] = "date" if seen["date"] > seen["number"] else "number"
+            kind_counts = Counter(map(kind_of, cells[first::step]))
+            if kind_counts["date"] + kind_counts["number"] > kind_counts["word"]:
+                kinds[position] = "date" if kind_counts["date"] > kind_counts["number"] else "number"
             counts[position] = Counter(cells)
             if all(cells[first:end]):
                 never_blank.add(position)
-        typical = sorted(row.filled for row in later)[len(later) // 2]
-        return cls(width, typical, len(body), kinds, counts, frozenset(never_blank))
+        typical_filled = sorted(row.filled for row in data_rows)[len(data_rows) // 2]
+        return cls(
+            width=width,
+            filled=typical_filled,
+            n_rows=len(body),
+            kinds=kinds,
+            counts=counts,
+            never_blank=frozenset(never_blank),
+        )
 
     @property
     def key_columns(self) -> list[int]:
@@ -140,8 +151,8 @@ class Shape:
 
     def is_low_cardinality(self, position: int) -> bool:
         """Whether a column looks categorical: most of its cells occur more than once."""
-        repeated = sum(count for cell, count in self.counts[position].items() if count > 1 and cell)
-        return self.n_rows >= _FEWEST_ROWS_FOR_LEVELS and repeated >= _LOW_CARDINALITY_SHARE * self.n_rows
+        n_repeated = sum(count for cell, count in self.counts[position].items() if count > 1 and cell)
+        return self.n_rows >= _MIN_ROWS_FOR_CARDINALITY and n_repeated >= _LOW_CARDINALITY_SHARE * self.n_rows
 
     def recurs(self, row: Row, position: int) -> bool:
         """Whether other rows have the same cell in this column."""
@@ -149,20 +160,20 @@ class Shape:
 
     def fit(self, row: Row) -> Fit:
         """Count the cells of a row that agree with their columns, and those that conflict with them."""
-        good = bad = 0
+        n_fitting = n_conflicting = 0
         for position in self.counts:
             kind = kind_of(row.cell(position))
             if kind == "missing":
                 continue
             if position in self.kinds:
                 has_right_kind = kind == self.kinds[position]
-                good += has_right_kind
+                n_fitting += has_right_kind
                 # A word that recurs in a column of values is that column's placeholder for a missing value.
-                bad += not has_right_kind and not self.recurs(row, position)
+                n_conflicting += not has_right_kind and not self.recurs(row, position)
             elif self.is_low_cardinality(position):
-                good += self.recurs(row, position)
-                bad += not self.recurs(row, position)
-        return Fit(good, bad)
+                n_fitting += self.recurs(row, position)
+                n_conflicting += not self.recurs(row, position)
+        return Fit(n_fitting, n_conflicting)
 
     def is_sparse(self, row: Row) -> bool:
         """Whether a row fills at most half as many cells as a typical one."""
@@ -175,45 +186,49 @@ class Shape:
         """
         if len(row.cells) < self.width and self.is_sparse(row):
             return False
-        good, bad = self.fit(row)
-        return good > bad or (not self.kinds and not bad and row.filled >= self.filled)
+        n_fitting, n_conflicting = self.fit(row)
+        return n_fitting > n_conflicting or (not self.kinds and not n_conflicting and row.filled >= self.filled)
 
 
-def _body(rows: Sequence[Row]) -> list[Row]:
+def _probable_table_rows(rows: Sequence[Row]) -> list[Row]:
     """Select the rows that are probably the table, leaving out titles and notes, which fill few cells.
 
     A row is kept if it fills over half as many cells as the typical row. The typical count is a median in which each
     row is weighted by its count squared, so that many short lines of notes cannot outvote a few wide rows.
     """
-    fills = [row.filled for row in rows]
-    half = sum(filled**2 for filled in fills) / 2
-    total = 0
-    for typical in sorted(fills):
-        total += typical**2
-        if total >= half:
+    filled_counts = [row.filled for row in rows]
+    half_weight = sum(filled**2 for filled in filled_counts) / 2
+    cumulative_weight = 0
+    for typical_filled in sorted(filled_counts):
+        cumulative_weight += typical_filled**2
+        if cumulative_weight >= half_weight:
             break
-    body = [row for row, filled in zip(rows, fills, strict=True) if filled > typical / 2]
+    body = [row for row, filled in zip(rows, filled_counts, strict=True) if filled > typical_filled / 2]
     if len(body) > 1:
         return body
     # One row outweighs all the others: it is a header over sparse rows, or a long title.
-    others = [row for row in rows if row.line > body[0].line]
-    return body + others
+    rows_below = [row for row in rows if row.line > body[0].line]
+    return body + rows_below
 
 
 def _first_sampled_row(body: Sequence[Row]) -> int:
-    """Choose where to start sampling column types, so that header rows cannot outvote a short table's data."""
+    """Return the position from which column types are sampled, so that header rows cannot outvote the data.
+
+    The first third of the rows is passed over. In a short table, sampling may start later, at the first row that has
+    numbers or dates.
+    """
     first = max(min(1, len(body) - 1), len(body) // 3)
-    if first < _MOST_QUESTION_ROWS:
-        for position, row in enumerate(body[: _MOST_QUESTION_ROWS + 1]):
+    if first < _MAX_HEADER_ROWS:
+        for position, row in enumerate(body[: _MAX_HEADER_ROWS + 1]):
             if row.has_values:
-                n_values = sum(map(is_value, row.cells[:_MOST_COLUMNS]))
+                n_values = sum(map(is_value, row.cells[:_MAX_COLUMNS]))
                 return max(first, position) if n_values > 1 else first
     return first
 
 
 def _end_of_sure_rows(body: Sequence[Row], first: int) -> int:
-    """Find where the rows that are surely data end: at an empty line, or before the rows that may be totals."""
+    """Return where the rows that are surely data end: at a skipped line, or before the rows that may be totals."""
     breaks = (
         position for position in range(first + 3, len(body)) if body[position].line > body[position - 1].next_line
     )
-    return next(breaks, max(first + 1, len(body) - _MOST_TRAILING_TOTALS))
+    return next(breaks, max(first + 1, len(body) - _MAX_TRAILING_TOTALS))

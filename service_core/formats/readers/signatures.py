@@ -1,4 +1,8 @@
-"""The leading bytes by which file formats are recognised."""
+"""Recognising a file's format by its signature, the fixed bytes that it starts with.
+
+This covers the binary formats that are read, and many that are not, so that a refusal can name the format and say how
+to convert it.
+"""
 
 import re
 
@@ -12,7 +16,7 @@ PARQUET = b"PAR1\x15"
 FEATHER = b"ARROW1\0\0"
 _SIGNATURE_BYTES = 1 << 16  # an ARFF file may open with pages of comments
 
-_STATISTICAL = {
+_STATISTICAL_SIGNATURES = {
     # Before version 13, a Stata file starts with its release number, its byte order and its file type.
     re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\0"): statistical.STATA,
     re.compile(rb"\$FL[23]@\(#\)"): statistical.SPSS,
@@ -24,7 +28,8 @@ _EXPORT = "Export the table as CSV or Parquet."
 _UNPACK = "Unpack it and send the table, or compress that with gzip or zip."
 _RESAVE = "Open it in a spreadsheet and save it as xlsx."
 _SEND_TABLE = "Send delimited text, a workbook, Parquet, JSON, or a Stata, SPSS or SAS file."
-_NOT_READ = [
+# Each entry has a signature, the format's name in the error message, and the advice.
+_UNSUPPORTED_FORMATS = [
     (rb"(?:\xef\xbb\xbf)?(?:\s|%[^\n]*+\n)*+(?i:@relation)\s", "an ARFF file", "Export it as CSV; Weka can."),
     (rb"RD[XAB][23]\n|[XB]\n\0\0\0[\x02\x03]", "an R data file (RDS or RData)", "Export it with write.csv()."),
     (rb"\x80[\x02-\x05]", "a Python pickle", _EXPORT),
@@ -60,16 +65,20 @@ _NOT_READ = [
     ),
     (rb"(?:\xef\xbb\xbf)?\s*+<\?xml", "an XML document", _RESAVE),
 ]
-_ANY_NOT_READ = re.compile(b"|".join(b"(%b)" % pattern for pattern, _, _ in _NOT_READ), re.DOTALL)
+# One group for each entry, so that the number of the group that matched identifies the format.
+_ANY_UNSUPPORTED = re.compile(b"|".join(b"(%b)" % pattern for pattern, _, _ in _UNSUPPORTED_FORMATS), re.DOTALL)
 
 
 def statistical_format(data: bytes) -> statistical.StatisticalFormat | None:
-    return next((found for signature, found in _STATISTICAL.items() if signature.match(data)), None)
+    """Return the Stata, SPSS or SAS format that the file has, or None if it has none of them."""
+    return next(
+        (file_format for signature, file_format in _STATISTICAL_SIGNATURES.items() if signature.match(data)), None
+    )
 
 
 def refuse_other_formats(data: bytes) -> None:
-    """Refuse a recognisable format that is not read, by its name, rather than blaming the text encoding."""
-    match = _ANY_NOT_READ.match(data, endpos=_SIGNATURE_BYTES)
+    """Refuse a known but unsupported format by name. Read as text, it would give a confusing encoding error."""
+    match = _ANY_UNSUPPORTED.match(data, endpos=_SIGNATURE_BYTES)
     if match and match.lastindex:
-        _, description, fix = _NOT_READ[match.lastindex - 1]
+        _, description, fix = _UNSUPPORTED_FORMATS[match.lastindex - 1]
         raise Problem("unsupported_format", f"This is {description}. That format is not read. {fix}", status=415)

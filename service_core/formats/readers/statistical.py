@@ -1,4 +1,8 @@
-"""Reading Stata, SPSS and SAS files with pyreadstat. Declared missing values become missing."""
+"""Reading Stata, SPSS and SAS files with pyreadstat. The values that a file declares as missing become missing.
+
+Stata and SPSS store a category as numeric codes with "value labels", such as 1 for Male. Such a column is read as its
+labels if every code has one. Both forms are kept, so that new rows can be read in the form that training used.
+"""
 
 import io
 import re
@@ -20,13 +24,14 @@ from service_core.table import label_column
 _BYTES_PER_CELL = 8  # every number is read as a float64
 # pyreadstat converts days and times itself, but leaves these periods as counts.
 _STATA_PERIOD = re.compile(r"%-?t([wmqh])")
+_MAX_YEARS_FROM_1960 = 1000  # counts that reach further are not taken for dates
 _PERIODS_IN_YEAR = {"w": 52, "m": 12, "q": 4, "h": 2}
 
 
 class StatisticalFormat(NamedTuple):
     name: Literal["stata", "spss", "sas"]
-    title: str
-    function: str  # the reader's name in pyreadstat
+    title: str  # the format's name in messages
+    reader_name: str  # the pyreadstat function that reads it
 
 
 STATA = StatisticalFormat("stata", "Stata", "read_dta")
@@ -46,7 +51,7 @@ def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadO
         if period := _STATA_PERIOD.match(metadata.original_variable_types.get(name) or ""):
             array = _period_starts(array, _PERIODS_IN_YEAR[period[1]])
         if value_labels := metadata.variable_value_labels.get(name):
-            labelled[position] = _both_forms(array, value_labels)
+            labelled[position] = _codes_and_labels(array, value_labels)
             array = _as_category(array, value_labels)
         arrays.append(array)
     table = table_from_arrow(pa.table(arrays, list(frame.columns)), ReadReport(format=file_format.name))
@@ -56,18 +61,20 @@ def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadO
 
 
 def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, most_bytes: int) -> tuple[Any, Any]:
+    """Return pyreadstat's DataFrame and metadata, refusing a table that would exceed `most_bytes` in memory."""
     import pyreadstat  # slow to import
 
-    read = getattr(pyreadstat, file_format.function)
+    read = getattr(pyreadstat, file_format.reader_name)
     try:
         _, metadata = read(io.BytesIO(data), metadataonly=True, encoding=encoding)
         check_width(metadata.number_columns)
         # An uncompressed file within the upload limit is always read, although its one-byte codes grow to eight.
-        most_rows = max(most_bytes // _BYTES_PER_CELL, len(data)) // max(1, metadata.number_columns)
-        if (metadata.number_rows or 0) > most_rows:
+        max_rows = max(most_bytes // _BYTES_PER_CELL, len(data)) // max(1, metadata.number_columns)
+        if (metadata.number_rows or 0) > max_rows:
             raise unpacks_too_far(most_bytes)
-        # Some files do not state their number of rows. pyreadstat takes the limit as a C int.
-        row_limit = 0 if metadata.number_rows else min(most_rows + 1, 2**31 - 1)
+        # If a file does not state its number of rows, one row more than the limit is read, to detect an excess.
+        # pyreadstat takes the limit as a C int, with 0 for no limit.
+        row_limit = 0 if metadata.number_rows else min(max_rows + 1, 2**31 - 1)
         frame, metadata = read(io.BytesIO(data), encoding=encoding, row_limit=row_limit)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
         detail = (
@@ -75,7 +82,7 @@ def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, mos
             "with `encoding`, such as cp1252. Otherwise save the file again, or export it as CSV."
         )
         raise Problem("unreadable_file", detail) from error
-    if len(frame) > most_rows:
+    if len(frame) > max_rows:
         raise unpacks_too_far(most_bytes)
     return frame, metadata
 
@@ -84,7 +91,7 @@ def _period_starts(counts: pa.Array, periods_in_year: int) -> pa.Array:
     """Convert Stata's weeks, months, quarters and half-years since 1960 to the first day of each period."""
     is_missing = counts.is_null().to_numpy(zero_copy_only=False)
     numbers = counts.cast(pa.float64()).fill_null(0).to_numpy()
-    if abs(numbers).max(initial=0) > 1000 * periods_in_year:
+    if abs(numbers).max(initial=0) > _MAX_YEARS_FROM_1960 * periods_in_year:
         return counts
     years, periods = np.divmod(numbers.astype(np.int64), periods_in_year)
     # Stata's year always has 52 weeks, of which the first starts on January 1.
@@ -95,15 +102,15 @@ def _period_starts(counts: pa.Array, periods_in_year: int) -> pa.Array:
 
 def _as_category(codes: pa.Array, value_labels: Mapping[Any, str]) -> pa.Array:
     """Replace codes by their labels, in the order of the codes, if every code that occurs has a label of its own."""
-    present = sorted(code for code in codes.unique().to_pylist() if code not in (None, ""))
-    labels = [value_labels.get(code) for code in present]
-    if not present or not all(labels) or len(set(labels)) < len(labels):
+    present_codes = sorted(code for code in codes.unique().to_pylist() if code not in (None, ""))
+    labels = [value_labels.get(code) for code in present_codes]
+    if not present_codes or not all(labels) or len(set(labels)) < len(labels):
         return codes
-    positions = pc.index_in(codes, pa.array(present, codes.type))
+    positions = pc.index_in(codes, pa.array(present_codes, codes.type))
     return pa.DictionaryArray.from_arrays(positions, pa.array(labels, pa.string()), ordered=True)
 
 
-def _both_forms(codes: pa.Array, value_labels: Mapping[Any, str]) -> LabelledCodes:
+def _codes_and_labels(codes: pa.Array, value_labels: Mapping[Any, str]) -> LabelledCodes:
     values = codes.to_pylist()
     labels = label_column((value_labels.get(code) or cell_text(code) for code in values), "text")
-    return LabelledCodes(cells_from_values(values), labels)
+    return LabelledCodes(codes=cells_from_values(values), labels=labels)

@@ -1,10 +1,11 @@
-"""Finding and removing rows that sum other rows. Left among the data, one such row dominates every statistic.
+"""Finding and removing total rows, which sum other rows. Left among the data, one of them dominates every statistic.
 
-A row is a total only if it sums the other rows in every additive column beyond chance, or if it is labelled as a total
-and sums some rows. Matching a mean, a minimum or a maximum is never enough alone.
+This runs on a text file or a sheet after its header is found and before its columns are typed. `skip_totals` is the
+entry point. The `Grid` holds the data rows as text, and the `Shape` says which columns hold numbers or dates.
 
-A row is "labelled" if it has a word such as Total or Mean. The "parts", or summands, are the rows that a total may sum.
-The grid holds the table's text cells, and the shape gives its column types.
+A row is "labelled" if it has a word such as Total or Mean, and the "parts", or summands, are the rows that a total may
+sum. A labelled row is removed if it sums some rows. A row without a label must sum all the others, with a match too
+exact to be chance. Matching a mean, a minimum or a maximum is never enough alone.
 """
 
 import re
@@ -28,18 +29,19 @@ from service_core.formats.values.parsing import parse_column
 from service_core.problems import notice, quoted
 from service_core.table import Array
 
-_MOST_SUMMED_COLUMNS = 20
+_MAX_SUMMED_COLUMNS = 20
 _LABEL_COLUMNS = 3  # labels are searched for in this many leading columns
 _SHORT_TABLE_ROWS = 5_000  # in a longer table, a total without a label is looked for only at the ends
-_NEIGHBOURS = 30
-_SUMMED_GROUPS = 4  # a sum needs several parts to be believed
-_MOST_UNPROVEN = 50  # after this many labelled rows that sum nothing, the word is just common in this table
-_ROUNDING = 1e-3  # the share by which a total may differ from the sum of its rounded parts
+_SAMPLED_ROWS = 30  # how many rows are inspected at an end of the table, or in its middle
+_SUMMED_GROUPS = 4  # `summed_rows` leaves this many rows, since a total is only recognised if it has several parts
+_MAX_SUMMABLE = 1e300  # larger values could overflow a sum
+_MAX_UNPROVEN_LABELS = 50  # after this many labelled rows that sum nothing, the word is just common in this table
+_ROUNDING_TOLERANCE = 1e-3  # the share by which a total may differ from the sum of its rounded parts
 _CLEAR_MISS = 0.02  # a value that is further than this share from its column's sum speaks against a total
 # The highest acceptable probability that the sums are a coincidence. It is lower for rows that look more like data.
-_CHANCE_IF_MARKED = 1e-2
-_CHANCE_AT_END = 1e-3
-_CHANCE_INSIDE = 1e-5
+_CHANCE_IF_MARKED = 1e-2  # to remove a row whose label may be a name, or to suspect an unlabelled first or last row
+_CHANCE_AT_END = 1e-3  # to remove a suspected row that otherwise looks like data
+_CHANCE_INSIDE = 1e-5  # to suspect an unlabelled row in the middle of the table
 
 _OTHER_WORDS = "sum|summe|suma|somme|gesamt(summe|ergebnis)?|insgesamt|toplam|razem|celkem|итого|итоговое|всего"
 _TOTAL = f"(grand |sub-? ?)?total(s|e|es|t)?|totaal|{_OTHER_WORDS}"
@@ -59,7 +61,7 @@ def is_summary_label(cell: str) -> bool:
     return bool(_TOTAL_LABEL.fullmatch(cell) or _STATISTIC_LABEL.fullmatch(cell))
 
 
-class _Sums(NamedTuple):
+class _SumEvidence(NamedTuple):
     """How one row's numbers compare with the sums of some other rows."""
 
     n_columns: int  # how many columns hold the sum. Proportional columns, such as counts and their shares, count once
@@ -68,9 +70,12 @@ class _Sums(NamedTuple):
     n_contradicting: int  # columns whose value is neither of these
 
 
-def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
-    """Compare a row with the rows in `parts`, which has one column for each of the row's numbers."""
-    summed: list[tuple[Array, float]] = []  # for each column that adds up: its parts' shares, and their precision
+def _compare_with_sums(total: Array, parts: Array, min_parts: int = 2) -> _SumEvidence:
+    """Measure how well the numbers of one row, `total`, match the column sums of the matrix `parts`.
+
+    A column counts as a match only if at least `min_parts` of its values contribute to the sum.
+    """
+    matches: list[tuple[Array, float]] = []  # for each column that adds up: its parts' shares, and their precision
     chance = 1.0
     n_within_range = n_contradicting = 0
     for value, column in zip(total.tolist(), parts.T, strict=True):
@@ -79,54 +84,61 @@ def _compare(total: Array, parts: Array, fewest_parts: int = 2) -> _Sums:
             continue
         error = abs(present.sum() - value)
         # Beside one huge part, any others would seem to add up, so only parts above the tolerance count.
-        n_summands = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING, 0.1 / len(present)))
-        if value and error <= _ROUNDING * abs(value) and n_summands >= fewest_parts:
+        n_summands = np.count_nonzero(abs(present) > abs(value) * min(_ROUNDING_TOLERANCE, 0.1 / len(present)))
+        if value and error <= _ROUNDING_TOLERANCE * abs(value) and n_summands >= min_parts:
             step = _resolution(present) / abs(value)
             shares = np.nan_to_num(column) / value
-            if not any(abs(shares - other).max() <= (step + other_step) / 2 for other, other_step in summed):
-                summed.append((shares, step))
+            # A column that is proportional to an earlier match is no new evidence.
+            if not any(abs(shares - other).max() <= (step + other_step) / 2 for other, other_step in matches):
+                matches.append((shares, step))
+                # The relative width of the window that the value hit estimates the probability of a coincidence.
                 chance *= 2 * error / abs(value) + step
         elif present.min() <= value <= present.max():
             n_within_range += present.min() < present.max()
         else:
             is_row_number = len(present) > 2 and np.median(np.diff(present)) == 1
             n_contradicting += error > _CLEAR_MISS * abs(value) and not is_row_number
-    return _Sums(len(summed), chance, n_within_range, n_contradicting)
+    return _SumEvidence(len(matches), chance, n_within_range, n_contradicting)
 
 
 def _resolution(values: Array) -> float:
     """Return the step that the values are multiples of: 1 for counts, 0.01 for prices, 10 for round numbers."""
+    # Scale to integers with six decimals, or with fewer where that would overflow int64.
     scale = 1e6 if abs(values).max() < 1e12 else 1e18 / abs(values).max()
     return float(np.gcd.reduce(np.rint(values * scale).astype(np.int64)) / scale)
 
 
-class _Search:
+class _TotalSearch:
     """The search for totals in one table. Its numbers are parsed on first use, since most long tables never need it."""
 
     def __init__(self, grid: Grid, shape: Shape) -> None:
         self.grid = grid
         self.shape = shape
         numeric = [p for p, kind in shape.kinds.items() if kind == "number" and p < len(grid.columns)]
-        self.summed = numeric[-_MOST_SUMMED_COLUMNS:]  # the positions of the columns whose sums are compared
+        self.summed_columns = numeric[-_MAX_SUMMED_COLUMNS:]  # the positions of the columns to compare
         self.is_short = len(grid) <= _SHORT_TABLE_ROWS
-        cells = (cell for p in self.summed for cell in islice(shape.counts[p], 20) if "," in cell)
+        cells = (cell for p in self.summed_columns for cell in islice(shape.counts[p], 20) if "," in cell)
         self.decimal = decimal_shown(map(read_quantity, cells)) or "."
         self.labels = self._find_labels()
-        self.is_summand = np.ones(len(grid), dtype=bool)
+        self.is_summand = np.ones(len(grid), dtype=bool)  # true for the rows that have no label
         self.is_summand[list(self.labels)] = False
 
     @cached_property
     def numbers(self) -> Array:
-        columns = [_numbers(self.grid.columns[position], self.decimal) for position in self.summed]
+        """The parsed matrix of rows by summed columns, with NaN for a cell that is not a number."""
+        columns = [_parse_numbers(self.grid.columns[position], self.decimal) for position in self.summed_columns]
         return np.array(columns).reshape(len(columns), len(self.grid)).T
 
-    def _sizes(self, start: int, n_rows: int) -> Array:
-        """Read some rows' numbers roughly, which is enough to see that none of them can be a total."""
-        columns = [_rough_sizes(self.grid.columns[p].slice(start, n_rows), self.decimal) for p in self.summed]
+    def _rough_magnitudes(self, start: int, n_rows: int) -> Array:
+        """Return some rows' approximate absolute values, a cheap way to see that none of the rows can be a total."""
+        columns = [
+            _rough_column_magnitudes(self.grid.columns[p].slice(start, n_rows), self.decimal)
+            for p in self.summed_columns
+        ]
         return np.array(columns).reshape(len(columns), n_rows).T
 
     def _find_labels(self) -> dict[int, str]:
-        """Return the label of each row that is called a total, and of the last rows that are called a statistic."""
+        """Map row positions to labels: words such as Total in any row, and such as Mean in the rows at either end."""
         labels: dict[int, str] = {}
         for column in range(min(_LABEL_COLUMNS, len(self.grid.columns))):
             # `January Total` may stand in a first column of dates, but a long table is not searched for that.
@@ -134,7 +146,7 @@ class _Search:
             if is_searched or (column == 0 and self.is_short):
                 labels = self._labels_in(column) | labels
         for positions in (range(len(self.grid) - 1, 0, -1), [0]):
-            for position in islice(positions, _NEIGHBOURS):
+            for position in islice(positions, _SAMPLED_ROWS):
                 row = self.grid.row(position)
                 column = next((at for at, cell in enumerate(row.cells) if kind_of(cell) == "word"), 0)
                 # A word that recurs in its column, such as the rating Average, is one of its categories.
@@ -145,25 +157,29 @@ class _Search:
         return dict(sorted(labels.items()))
 
     def _labels_in(self, column: int) -> dict[int, str]:
-        is_suspect = self.grid.matches(column, _MAY_BE_TOTAL_LABEL)
-        if not is_suspect.any() or is_suspect.sum() > max(10, len(self.grid) / 2):
+        """Map row positions to the total labels in one column. There are none if most rows have such a word."""
+        is_candidate = self.grid.matches(column, _MAY_BE_TOTAL_LABEL)
+        if not is_candidate.any() or is_candidate.sum() > max(10, len(self.grid) / 2):
             return {}
-        cells = map(str.strip, self.grid.columns[column].filter(is_suspect).to_pylist())
-        suspects = zip(np.flatnonzero(is_suspect).tolist(), cells, strict=True)
-        return {position: cell for position, cell in suspects if _TOTAL_LABEL.fullmatch(cell)}
+        cells = map(str.strip, self.grid.columns[column].filter(is_candidate).to_pylist())
+        candidates = zip(np.flatnonzero(is_candidate).tolist(), cells, strict=True)
+        return {position: cell for position, cell in candidates if _TOTAL_LABEL.fullmatch(cell)}
 
     @cached_property
     def _key_columns(self) -> list[int]:
         """The columns of labels and dates that the data rows fill, judged on rows from the middle of the table."""
         parts = np.flatnonzero(self.is_summand)
         inner = parts[1:-1] if len(parts) > 2 else parts
-        start = max(0, len(inner) - _NEIGHBOURS) // 2
-        rows = [self.grid.row(position) for position in inner[start : start + _NEIGHBOURS].tolist()]
+        start = max(0, len(inner) - _SAMPLED_ROWS) // 2
+        rows = [self.grid.row(position) for position in inner[start : start + _SAMPLED_ROWS].tolist()]
         columns = [column for column in self.shape.counts if self.shape.kinds.get(column) != "number"]
         return [column for column in columns if rows and all(kind_of(row.cell(column)) != "missing" for row in rows)]
 
     def looks_unlike_data(self, position: int) -> bool:
-        """Whether a row differs from data in more than its numbers: it lacks a key, or has an unusual label."""
+        """Whether a row differs from the data rows in more than its numbers.
+
+        It does if it leaves a key column empty, or if its label has a colon or stands in a number or date column.
+        """
         row = self.grid.row(position)
         label = self.labels.get(position)
         lacks_key = any(kind_of(row.cell(column)) == "missing" for column in self._key_columns)
@@ -171,31 +187,33 @@ class _Search:
         return lacks_key or is_misplaced or ":" in (label or "")
 
     def labelled_totals(self) -> set[int]:
-        """Find the rows that are labelled as totals and sum some rows."""
-        found: set[int] = set()
+        """Return the positions of the rows that are labelled as totals and sum some rows."""
+        totals: set[int] = set()
         copies_of_one_row: set[int] = set()
         positions = [position for position, label in self.labels.items() if _TOTAL_LABEL.fullmatch(label)]
         # The last rows come first, so that a grand total is judged even if the search gives up.
         for n_tried, position in enumerate(reversed(positions)):
-            if n_tried - len(found) - len(copies_of_one_row) > _MOST_UNPROVEN:
+            if n_tried - len(totals) - len(copies_of_one_row) > _MAX_UNPROVEN_LABELS:
                 break
-            needs_unlikely_match = _MAY_BE_A_NAME.fullmatch(self.labels[position]) and not self.looks_unlike_data(
-                position
-            )
+            may_be_name = _MAY_BE_A_NAME.fullmatch(self.labels[position])
+            needs_unlikely_match = may_be_name and not self.looks_unlike_data(position)
             for parts in self._possible_parts(position):
-                sums = _compare(self.numbers[position], parts)
+                sums = _compare_with_sums(self.numbers[position], parts)
                 is_whole_table = len(parts) == self.n_summands
                 is_consistent = is_whole_table or sums.n_contradicting < sums.n_columns
                 if sums.n_columns and is_consistent and (sums.chance <= _CHANCE_IF_MARKED or not needs_unlikely_match):
-                    found.add(position)
+                    totals.add(position)
                     break
                 if len(parts) == 1 and _equals_where_present(self.numbers[position], parts[0]):
                     copies_of_one_row.add(position)
         # The subtotal of a single row equals that row. That is believed only where other totals add up.
-        return self._consistent_by_label(found | copies_of_one_row) if found else found
+        return self._consistent_by_label(totals | copies_of_one_row) if totals else totals
 
     def _consistent_by_label(self, totals: set[int]) -> set[int]:
-        """Where one label recurs, as Total does beside Male and Female, treat all of its rows alike."""
+        """Return `totals`, adjusted so that the rows with one recurring label are all totals or all data.
+
+        Total may recur beside Male and Female, for example. Its rows are totals if nearly all of them add up.
+        """
         by_label = defaultdict(set)
         for position, label in self.labels.items():
             by_label[label].add(position)
@@ -210,19 +228,20 @@ class _Search:
         return int(self.is_summand.sum())
 
     @cached_property
-    def _block_ends(self) -> Array:
+    def _section_bounds(self) -> Array:
+        """The positions of the labelled rows, which divide the table into sections, and one beyond each end."""
         return np.array([-1, *self.labels, len(self.grid)])
 
     def _possible_parts(self, position: int) -> Iterator[Array]:
-        """Yield the sets of rows that a total may sum: the block above, the block below, all, or one group."""
-        at = int(np.searchsorted(self._block_ends, position))
-        yield self.numbers[self._block_ends[at - 1] + 1 : position]
-        yield self.numbers[position + 1 : self._block_ends[at + 1]]
+        """Yield the numbers of each set of rows that a total may sum: the section above or below, all, or a group."""
+        at = int(np.searchsorted(self._section_bounds, position))
+        yield self.numbers[self._section_bounds[at - 1] + 1 : position]
+        yield self.numbers[position + 1 : self._section_bounds[at + 1]]
         yield self.numbers[self.is_summand]
         # `Total: Search` and `North,Total` name their group, in the label or in another cell.
         row = self.grid.row(position)
         named_in_label = re.sub(rf"(?i)\b({_TOTAL})\b", "", self.labels[position]).strip(" :-()")
-        for column in islice((p for p in self.shape.counts if p not in self.shape.kinds), _MOST_SUMMED_COLUMNS):
+        for column in islice((p for p in self.shape.counts if p not in self.shape.kinds), _MAX_SUMMED_COLUMNS):
             for group in {row.cell(column), named_in_label} - {"", self.labels[position]}:
                 if column < len(self.grid.columns) and (self.shape.counts[column][group] or not self.is_short):
                     yield self.numbers[self.is_summand & rows_equal(self.grid.columns[column], group)]
@@ -234,20 +253,20 @@ class _Search:
         labelled rows and totals at that end is judged together: if the numbers prove one of them to be a summary, its
         neighbours need less evidence.
         """
-        block = []
-        for position in positions[:_NEIGHBOURS]:
+        end_rows = []
+        for position in positions[:_SAMPLED_ROWS]:
             if position not in self.labels and position not in totals:
                 break
-            block.append(position)
-        proven = {position for position in block if position in totals or self._is_summary(position)}
+            end_rows.append(position)
+        proven = {position for position in end_rows if position in totals or self._is_summary(position)}
         if not proven:
             return set()
         # Beside a proven total, `Total: Video` and `Average` are summaries too, but the oil company Total is not.
-        nearer_the_edge = block[: block.index(max(proven, key=block.index))]
+        nearer_the_edge = end_rows[: end_rows.index(max(proven, key=end_rows.index))]
         statistics = {
             position for position in nearer_the_edge if _STATISTIC_LABEL.fullmatch(self.labels.get(position, ""))
         }
-        return proven | statistics | set(filter(self.looks_unlike_data, block))
+        return proven | statistics | set(filter(self.looks_unlike_data, end_rows))
 
     def _is_summary(self, position: int) -> bool:
         """Whether a labelled row at an end holds the statistic that it is named after."""
@@ -260,13 +279,16 @@ class _Search:
             return bool(_MEAN_LABEL.match(label) or self.looks_unlike_data(position)) and _is_statistic(values, parts)
         return self.looks_unlike_data(position) and self.is_at_least_sum_of_others(position)
 
-    def is_at_least_sum_of_others(self, position: int, fewest_columns: int = 1) -> bool:
-        """Whether a row is at least the sum of the data rows. An export of the top rows still has the total of all."""
+    def is_at_least_sum_of_others(self, position: int, min_columns: int = 1) -> bool:
+        """Whether a row reaches the sum of the data rows in at least `min_columns` columns.
+
+        A total can exceed that sum, since an export of only the top rows may still have the total of all rows.
+        """
         is_other = self.is_summand.copy()
         is_other[position] = False
         values, sums = self.numbers[position], np.nansum(self.numbers[is_other], axis=0)
         n_covering = np.count_nonzero((values >= sums) & (sums > 0))
-        return bool(is_other.any() and (n_covering >= fewest_columns or _equals_where_present(values, sums)))
+        return bool(is_other.any() and (n_covering >= min_columns or _equals_where_present(values, sums)))
 
     def unlabelled_total(self, is_summand: Array) -> tuple[int, bool] | None:
         """Find a row that sums all the other rows in the mask, whatever it is called.
@@ -278,7 +300,7 @@ class _Search:
             return None
         numbers = self.numbers[rows]
         # A column's sum includes its total, so the total is half of that sum. This finds every candidate in one pass.
-        is_half = (abs(2 * numbers - np.nansum(numbers, axis=0)) <= _ROUNDING * abs(numbers)) & (numbers != 0)
+        is_half = (abs(2 * numbers - np.nansum(numbers, axis=0)) <= _ROUNDING_TOLERANCE * abs(numbers)) & (numbers != 0)
         # Among changes of both signs, an ordinary value can equal the sum of the rest. A total is also the largest.
         is_half &= abs(numbers) == np.nan_to_num(abs(numbers)).max(axis=0)
         if not is_half.any():
@@ -286,11 +308,13 @@ class _Search:
         best = int(is_half.sum(axis=1).argmax())
         position = int(rows[best])
         looks_unlike_data = self.looks_unlike_data(position)
-        fewest_parts = 2 if looks_unlike_data else 3 if len(self.summed) > 1 else 4
-        sums = _compare(numbers[best], np.delete(numbers, best, axis=0), fewest_parts)
-        worth_a_warning = _CHANCE_IF_MARKED if best in (0, len(rows) - 1) else _CHANCE_INSIDE
+        # The less other evidence there is, the more parts the sum must have.
+        min_parts_by_numbers_alone = 3 if len(self.summed_columns) > 1 else 4
+        min_parts = 2 if looks_unlike_data else min_parts_by_numbers_alone
+        sums = _compare_with_sums(numbers[best], np.delete(numbers, best, axis=0), min_parts)
+        max_chance = _CHANCE_IF_MARKED if best in (0, len(rows) - 1) else _CHANCE_INSIDE
         # A count of distinct visitors is below the sum of its parts, so a minority of columns may disagree.
-        if sums.n_columns <= sums.n_contradicting or sums.chance > worth_a_warning:
+        if sums.n_columns <= sums.n_contradicting or sums.chance > max_chance:
             return None
         # With one sum beside ordinary values, the row may be a record that is simply very large.
         is_in_doubt = sums.n_contradicting > 0 or (sums.n_columns == 1 and sums.n_within_range > 0)
@@ -301,42 +325,51 @@ class _Search:
         """Whether some row is labelled, or is large enough to be a total."""
         if self.labels or not self.is_short:
             return bool(self.labels) or self.has_large_end()
-        sizes = self._sizes(0, len(self.grid))
+        sizes = self._rough_magnitudes(0, len(self.grid))
         # A total is half of its column's sum, or less if some parts are negative.
         return bool((sizes.max(axis=0) > 0.1 * sizes.sum(axis=0)).any())
 
     def has_large_end(self) -> bool:
         """Whether the first or the last row dwarfs its neighbours, as the total of a long table would."""
-        if len(self.grid) < _NEIGHBOURS:
+        if len(self.grid) < _SAMPLED_ROWS:
             return True
-        ends = self._sizes(0, _NEIGHBOURS), self._sizes(len(self.grid) - _NEIGHBOURS, _NEIGHBOURS)[::-1]
+        ends = (
+            self._rough_magnitudes(0, _SAMPLED_ROWS),
+            self._rough_magnitudes(len(self.grid) - _SAMPLED_ROWS, _SAMPLED_ROWS)[::-1],
+        )
         return any((rows[0] > 10 * rows[1:].sum(axis=0) + 1).any() for rows in ends)
 
     def doubt_about_end(self, position: int) -> str | None:
-        """Say why a first or last row that was not proven to be a total may still be one."""
+        """Return a phrase that says why a first or last row may be a total although unproven, or None if it is not."""
         label = self.labels.get(position, "")
         if _TOTAL_LABEL.fullmatch(label) and (self.looks_unlike_data(position) or not _MAY_BE_A_NAME.fullmatch(label)):
             return f"is labelled {quoted(label)}, but its numbers do not sum other rows"
         has_blank = self.grid.row(position).filled < self.shape.filled and self.n_summands > 3
-        most = len(self.summed) // 2 + 1
+        majority = len(self.summed_columns) // 2 + 1
         if (
             has_blank
             and self.looks_unlike_data(position)
             and self.is_worth_parsing
-            and self.is_at_least_sum_of_others(position, most)
+            and self.is_at_least_sum_of_others(position, majority)
         ):
             return "lacks a label and is larger than all other rows together, but is not their sum"
         return None
 
     def statistics_set_apart(self) -> set[int]:
-        """Find the rows after a last empty line, if each holds one statistic of the rows above in every column."""
+        """Return the few rows under the table's only empty line, if each is a statistic of the rows above it."""
         breaks = self.grid.rows_after_separators()
-        if len(breaks) != 1 or len(self.summed) < 2 or not 0 < len(self.grid) - breaks[0] <= min(5, breaks[0] / 2):
+        if (
+            len(breaks) != 1
+            or len(self.summed_columns) < 2
+            or not 0 < len(self.grid) - breaks[0] <= min(5, breaks[0] / 2)
+        ):
             return set()
-        block = range(int(breaks[0]), len(self.grid))
-        has_keys = any(self.grid.row(p).cell(column) for p in block for column in self.shape.key_columns)
-        are_statistics = all(_is_statistic(self.numbers[p], self.numbers[: block.start], share=1) for p in block)
-        return set(block) if are_statistics and not has_keys else set()
+        end_rows = range(int(breaks[0]), len(self.grid))
+        has_keys = any(self.grid.row(p).cell(column) for p in end_rows for column in self.shape.key_columns)
+        are_statistics = all(
+            _is_statistic(self.numbers[p], self.numbers[: end_rows.start], min_share=1) for p in end_rows
+        )
+        return set(end_rows) if are_statistics and not has_keys else set()
 
 
 def _equals_where_present(total: Array, part: Array) -> bool:
@@ -344,26 +377,29 @@ def _equals_where_present(total: Array, part: Array) -> bool:
     return bool(is_present.any() and (total[is_present] == part[is_present]).all())
 
 
-def _is_statistic(values: Array, parts: Array, share: float = 0.5) -> bool:
-    """Whether at least `share` of a row's numbers are all the mean, the median, the minimum or the maximum."""
+def _is_statistic(values: Array, parts: Array, min_share: float = 0.5) -> bool:
+    """Whether one statistic of `parts` (mean, median, minimum or maximum) matches `min_share` of a row's numbers."""
     has_numbers = ~np.isnan(values) & ~np.isnan(parts).all(axis=0)
     if len(parts) < 2 or not has_numbers.any():
         return False
     values, parts = values[has_numbers], parts[:, has_numbers]
     statistics = (function(parts, axis=0) for function in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax))
-    return any(np.isclose(values, each, rtol=5 * _ROUNDING, atol=0).mean() >= share for each in statistics)
+    return any(
+        np.isclose(values, statistic, rtol=5 * _ROUNDING_TOLERANCE, atol=0).mean() >= min_share
+        for statistic in statistics
+    )
 
 
-def _rough_sizes(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+def _rough_column_magnitudes(column: pa.ChunkedArray, decimal: Decimal) -> Array:
     """Return absolute values, with 0 for a missing one. Units, currencies and decimals are cut off, not converted."""
     values = plain_numbers(column, decimal)
     if values is None:
         whole_part = pc.replace_substring_regex(column, f"[{decimal}].*|[^0-9]", "")
         values = pc.utf8_lpad(pc.utf8_slice_codeunits(whole_part, 0, 100), 1, "0").cast(pa.float64()).to_numpy()
-    return np.where(abs(values) < 1e300, abs(values), 0)
+    return np.where(abs(values) < _MAX_SUMMABLE, abs(values), 0)
 
 
-def _numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+def _parse_numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
     """Parse a column of text as numbers, with NaN for the cells that cannot be read."""
     values = plain_numbers(column, decimal)
     if values is None:
@@ -373,19 +409,19 @@ def _numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
         mark = decimal_shown(quantities) or decimal
         schema = ColumnSchema(name="", type="number", decimal=mark, unit=unit, conversions="listed")
         values = parse_column(column, schema).column.values
-    # Values that would overflow a sum cannot be parts of one.
-    return np.where(abs(values) < 1e300, values, np.nan)
+    return np.where(abs(values) < _MAX_SUMMABLE, values, np.nan)
 
 
 def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, only_ends: bool) -> list[Notice]:
-    """Remove the totals from the grid, and warn of rows that may be totals but were kept.
+    """Remove the totals from the grid, and return warnings about the rows that may be totals but were kept.
 
-    `keep_first` and `keep_last` say that the user has named that row as data. New rows are searched with
-    `only_ends`, because callers match the answers to their rows by position.
+    `keep_first` and `keep_last` say that the user has named the first or the last row as data. `only_ends` leaves
+    subtotals inside the table alone. It is set for the new rows that are sent to a fitted pipeline, because callers
+    match the output to those rows by position.
     """
     if len(grid) < 2 or "number" not in shape.kinds.values():
         return []
-    search = _Search(grid, shape)
+    search = _TotalSearch(grid, shape)
     downwards = range(len(grid))
     upwards = downwards[::-1]
     totals = search.labelled_totals()
@@ -394,9 +430,10 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     # not known totals, since a labelled row may be data, such as the brand Total.
     is_not_total = np.ones(len(grid), dtype=bool)
     is_not_total[list(totals)] = False
-    for is_summand in (search.is_summand, is_not_total) if search.labels else (is_not_total,):
-        if found := search.unlabelled_total(is_summand):
-            position, is_sure = found
+    summand_masks = (search.is_summand, is_not_total) if search.labels else (is_not_total,)
+    for is_summand in summand_masks:
+        if unlabelled := search.unlabelled_total(is_summand):
+            position, is_sure = unlabelled
             if is_sure:
                 totals.add(position)
             else:
@@ -415,7 +452,11 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
     for position in (0, len(grid) - 1):
         if position not in totals and (reason := search.doubt_about_end(position)):
             doubts.setdefault(position, reason)
-    notices = [_kept(grid, position, why) for position, why in doubts.items() if position not in totals | protected]
+    notices = [
+        _total_kept_notice(grid, position, why)
+        for position, why in doubts.items()
+        if position not in totals | protected
+    ]
     if len(totals) < len(grid):  # never remove every row
         grid.skip(sorted(totals - protected), "totals")
     return notices
@@ -425,26 +466,29 @@ def may_have_total_at_end(grid: Grid, shape: Shape) -> bool:
     """Whether the first or the last of these rows is worth comparing with the sums of a whole long file."""
     if len(grid) < 3 or "number" not in shape.kinds.values():
         return False
-    search = _Search(grid, shape)
+    search = _TotalSearch(grid, shape)
     return 0 in search.labels or len(grid) - 1 in search.labels or search.has_large_end()
 
 
 def summed_rows(grid: Grid, shape: Shape) -> list[Row]:
-    """Replace many rows by a few that have the same sums. Rows that are labelled as totals are left out."""
+    """Condense the grid to a few rows with the same column sums, leaving out the rows labelled as totals.
+
+    This lets a file that is too long for memory be checked for a total at its end.
+    """
     if not len(grid):
         return []
-    search = _Search(grid, shape)
+    search = _TotalSearch(grid, shape)
     rows = []
     for group in filter(len, np.array_split(np.flatnonzero(search.is_summand), _SUMMED_GROUPS)):
         row = grid.row(int(group[0]))
         cells = row.cells + [""] * (len(grid.columns) - len(row.cells))
-        for column, total in zip(search.summed, np.nansum(search.numbers[group], axis=0), strict=True):
+        for column, total in zip(search.summed_columns, np.nansum(search.numbers[group], axis=0), strict=True):
             cells[column] = cell_text(float(total)).replace(".", search.decimal)
         rows.append(row._replace(cells=cells))
     return rows
 
 
-def _kept(grid: Grid, position: int, reason: str) -> Notice:
+def _total_kept_notice(grid: Grid, position: int, reason: str) -> Notice:
     line = grid.lines[position]
     if position == 0:
         fix = f"send `first_row={grid.lines[1]}`"

@@ -1,4 +1,8 @@
-"""Reading xlsx, xlsb, xls and ods workbooks. Cells become text, so a sheet is read like the CSV saved from it."""
+"""Reading xlsx, xlsb, xls and ods workbooks with the calamine library.
+
+One sheet is chosen, and its cells become text, so that `layout.find_table` treats it like the CSV saved from it.
+Boolean cells and percent formats, which that text would lose, are passed on as declared column types.
+"""
 
 import io
 import re
@@ -22,6 +26,8 @@ from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 
 _SAMPLED_ROWS = 60
 _LONG_SHEET_ROWS = 200  # a table this long is taken without opening the later sheets
+_MIN_TABLE_ROWS = (11, 3)  # a sheet with the first number of rows is preferred to one with only the second
+# Names of sheets that hold documentation rather than data.
 _NOTES_SHEET = re.compile(
     r"\b(notes?|read ?me|about|info(rmation)?|cover|contents?|toc|index|intro(duction)?|instructions?|meta ?data"
     r"|legend|glossary|dictionary|codebook|definitions?|hinweise|inhalt|sommaire|notas)\b|说明|目录",
@@ -32,15 +38,19 @@ _NOTES_SHEET = re.compile(
 def read_workbook(
     data: bytes, options: ReadOptions, expected: Collection[str], most_bytes: int, *, is_ods: bool
 ) -> RawTable:
+    """Read the sheet that the options name, or else the one most likely to hold the data.
+
+    For rows sent to a fitted pipeline, `expected` has its input names. `most_bytes` limits the unpacked size.
+    """
     xlsx_parts.check_size(data, most_bytes)
     has_merged_cells = not is_ods  # calamine cannot list those of an ods file
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = [_named_sheet(book, options.sheet)] if options.sheet else _visible_sheets(book)
         sheets = (book.get_sheet_by_name(name, load_merged_cells=has_merged_cells) for name in names)
-        sheet, rival = _choose_sheet(sheets, expected)
+        sheet, alternative = _choose_sheet(sheets, expected)
         check_width(sheet.width)
-        values = _values(sheet, has_merged_cells)
+        values = _cell_values(sheet, has_merged_cells)
     except CalamineError as error:
         detail = f"The workbook is damaged, cut short or locked ({error}). Save it as .xlsx without a password."
         raise Problem("unreadable_file", detail) from error
@@ -52,18 +62,18 @@ def read_workbook(
     source = RowSource(lambda: rows, grid, counts_line_breaks=False)
     table, lines, positions = find_table(source, options, ReadReport(format="xlsx", sheet=sheet.name), expected)
 
-    in_percent = xlsx_parts.percent_columns(data, sheet.name, int(lines[0]))
+    percent_positions = xlsx_parts.percent_columns(data, sheet.name, int(lines[0]))
     data_rows = [values[line - 1] for line in lines.tolist()]
     for name, position in zip(table.columns, positions, strict=True):
         if are_booleans(row[position] for row in data_rows if row[position] != ""):
             table.declared[name] = boolean_schema(name)
-        elif _margin(sheet) + position in in_percent:
+        elif _left_margin(sheet) + position in percent_positions:
             table.declared[name] = ColumnSchema(name=name, type="number", notation="percent")
     if empty := [name for name, cells in table.columns.items() if rows_equal(cells, "").all()]:
         message = f"There are no values in {listed(empty)}. If it holds formulas, open and save the workbook first."
         table.notices.append(notice("empty_column", message, empty))
     if not options.sheet and len(book.sheet_names) > 1:
-        table.notices.append(_other_sheets_notice(book, sheet, rival))
+        table.notices.append(_other_sheets_notice(book, sheet, alternative))
     return table
 
 
@@ -71,22 +81,24 @@ def _as_rows(values: list[list[Any]]) -> list[Row]:
     return [Row(line, [cell_text(value) for value in cells]) for line, cells in enumerate(values, 1)]
 
 
-def _margin(sheet: CalamineSheet) -> int:
+def _left_margin(sheet: CalamineSheet) -> int:
     """Count the empty columns to the left of the sheet's cells."""
     return sheet.start[1] if sheet.start else 0
 
 
-def _values(sheet: CalamineSheet, has_merged_cells: bool) -> list[list[Any]]:
+def _cell_values(sheet: CalamineSheet, has_merged_cells: bool) -> list[list[Any]]:
+    """Return the sheet's rows from row 1, without the left margin, and with vertically merged cells filled down."""
     values = sheet.to_python(skip_empty_area=False)
     # A cell that is merged downwards applies to each of its rows. One merged across is a title or a group's name.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merged_cells else ():
         for cells in values[top + 1 : bottom + 1]:
             cells[left : left + 1] = values[top][left : left + 1]
-    margin = _margin(sheet)
+    margin = _left_margin(sheet)
     return [cells[margin:] for cells in values]
 
 
 def _named_sheet(book: CalamineWorkbook, wanted: str) -> str:
+    """Return the name of the sheet that the user asked for, by name or by its position from 1."""
     by_position = {str(position): name for position, name in enumerate(book.sheet_names, 1)}
     name = wanted if wanted in book.sheet_names else by_position.get(wanted)
     if name is None:
@@ -96,8 +108,10 @@ def _named_sheet(book: CalamineWorkbook, wanted: str) -> str:
 
 
 def _visible_sheets(book: CalamineWorkbook) -> list[str]:
-    is_shown = (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
-    names = [about.name for about in book.sheets_metadata if (about.visible, about.typ) == is_shown]
+    visible_worksheet = (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
+    names = [
+        metadata.name for metadata in book.sheets_metadata if (metadata.visible, metadata.typ) == visible_worksheet
+    ]
     if not names:
         raise Problem("empty_file", "The workbook has no visible sheet. Name one with `sheet`.")
     return names
@@ -110,39 +124,41 @@ def _n_cells(sheet: CalamineSheet) -> int:
 def _choose_sheet(sheets: Iterator[CalamineSheet], expected: Collection[str]) -> tuple[CalamineSheet, str | None]:
     """Choose the first sheet that holds a table, rather than a cover or notes.
 
-    Also returns the name of a much larger sheet, if there is one, since that may be the one the user meant.
+    Also returns the name of another sheet that the user may have meant, or None. That is a much larger table, or one
+    with numbers or dates where the chosen sheet has none.
     """
     opened = []
-    with_values = []
+    with_typed_columns = []  # the sheets that have a column of numbers or dates
     for sheet in sheets:
         opened.append(sheet)
         head = [row for row in _as_rows(sheet.to_python(nrows=_SAMPLED_ROWS)) if row.filled]
+        # DATA_SHEET is the name under which this service writes its own output.
         if sheet.name == DATA_SHEET or find_expected_names(head, expected) is not None:
             return sheet, None
         if head and sheet.width > 1 and Shape.of(head).kinds and not _NOTES_SHEET.search(sheet.name):
-            with_values.append(sheet)
+            with_typed_columns.append(sheet)
             if sheet.height > _LONG_SHEET_ROWS and not expected:
                 break
     largest = max(opened, key=_n_cells)
-    most_values = max(map(_n_cells, with_values), default=0)
+    largest_typed_size = max(map(_n_cells, with_typed_columns), default=0)
 
     def is_notes(sheet: CalamineSheet) -> bool:
         # A sheet of text alone may be the data, but not if a larger one has numbers or dates.
-        is_outdone = sheet not in with_values and _n_cells(sheet) < most_values
-        return sheet.width < 2 or is_outdone or _NOTES_SHEET.search(sheet.name) is not None
+        is_outranked = sheet not in with_typed_columns and _n_cells(sheet) < largest_typed_size
+        return sheet.width < 2 or is_outranked or _NOTES_SHEET.search(sheet.name) is not None
 
     tables = [
-        sheet for fewest_rows in (11, 3) for sheet in opened if sheet.height >= fewest_rows and not is_notes(sheet)
+        sheet for min_rows in _MIN_TABLE_ROWS for sheet in opened if sheet.height >= min_rows and not is_notes(sheet)
     ]
     chosen = tables[0] if tables else largest
-    rivals = [sheet for sheet in tables if _n_cells(sheet) > 2 * _n_cells(chosen)]
-    if chosen not in with_values:
-        rivals += with_values
-    return chosen, rivals[0].name if rivals else None
+    alternatives = [sheet for sheet in tables if _n_cells(sheet) > 2 * _n_cells(chosen)]
+    if chosen not in with_typed_columns:
+        alternatives += with_typed_columns
+    return chosen, alternatives[0].name if alternatives else None
 
 
-def _other_sheets_notice(book: CalamineWorkbook, sheet: CalamineSheet, rival: str | None) -> Notice:
+def _other_sheets_notice(book: CalamineWorkbook, sheet: CalamineSheet, alternative: str | None) -> Notice:
     others = listed(name for name in book.sheet_names if name != sheet.name)
-    doubt = f", but {quoted(rival)} may hold the data" if rival else ""
+    doubt = f", but {quoted(alternative)} may hold the data" if alternative else ""
     message = f"Read the sheet {quoted(sheet.name)}{doubt}. Set `sheet` to read another: {others}."
-    return notice("other_sheets", message, (), "warning" if rival else "info")
+    return notice("other_sheets", message, (), "warning" if alternative else "info")

@@ -1,6 +1,7 @@
-"""Facts about a workbook that calamine does not report: the memory needed to open it, and its percent formats.
+"""Two facts about a workbook that calamine, the reading library, does not report: its memory need and percent formats.
 
-They are read from the zip archive's XML parts. A damaged archive is ignored here, and left for calamine to refuse.
+An xlsx file is a zip archive of XML files, called parts, and the facts are read from those directly. A damaged archive
+is ignored here, and left for calamine to refuse.
 """
 
 import io
@@ -12,8 +13,9 @@ from contextlib import contextmanager
 
 from service_core.problems import Problem, unpacks_too_far
 
-# calamine holds every cell up to the last one that has a value, at 32 bytes each.
-_FREE_CELLS = 2_000_000
+# calamine allocates the whole rectangle up to the last cell that has a value, at 32 bytes a cell. A sheet may span
+# this many cells, plus one for each byte of its XML.
+_CELLS_ALWAYS_ALLOWED = 2_000_000
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]{1,7})"[^>]*(?<!/)>')
 _PERCENT_STYLE = re.compile(rb'numFmtId="(?:9|10)"|formatCode="[^"]*%')
@@ -22,7 +24,7 @@ _SAMPLED_ROWS = 50
 
 
 @contextmanager
-def _if_readable() -> Iterator[None]:
+def _ignoring_damage() -> Iterator[None]:
     # Damaged archives raise all manner of errors in zipfile, zlib and the XML parser.
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -35,27 +37,27 @@ def _if_readable() -> Iterator[None]:
 
 def check_size(data: bytes, most_bytes: int) -> None:
     """Refuse a workbook that unpacks past the limit, or whose stray cells span a huge empty range."""
-    with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with _ignoring_damage(), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > most_bytes:
             raise unpacks_too_far(most_bytes)
         for entry in archive.infolist():
             if re.search(r"worksheets/[^/]*\.xml$", entry.filename):
-                _check_spread(archive, entry)
+                _check_cell_range(archive, entry)
 
 
-def _check_spread(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+def _check_cell_range(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
     """Refuse a sheet whose filled cells span a range far larger than its size in bytes explains."""
-    most_cells = _FREE_CELLS + entry.file_size
+    max_cells = _CELLS_ALWAYS_ALLOWED + entry.file_size
     with archive.open(entry) as sheet:
         start = sheet.read(4096)
-        claimed = _DIMENSION.search(start)
-        if claimed and _column_number(claimed[1]) * int(claimed[2]) <= most_cells:
+        dimension = _DIMENSION.search(start)
+        if dimension and _column_number(dimension[1]) * int(dimension[2]) <= max_cells:
             return
         # A far cell that only has a style counts in the dimension, but costs nothing.
         cells = _FILLED_CELL.findall(start + sheet.read())
     column = max({letters for letters, _ in cells}, key=_column_number, default=b"A")
     row = max((int(number) for _, number in cells), default=1)
-    if _column_number(column) * row > most_cells:
+    if _column_number(column) * row > max_cells:
         detail = (
             f"A sheet is nearly empty, but has cells as far out as column {column.decode()} and row {row}. "
             "Delete the stray cells (Ctrl+End goes to them), or copy the table to a new workbook."
@@ -64,6 +66,7 @@ def _check_spread(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
 
 
 def _column_number(letters: bytes) -> int:
+    """Convert a column's letters to its number: A is 1, and AA is 27."""
     number = 0
     for letter in letters:
         number = number * 26 + letter - ord("A") + 1
@@ -71,9 +74,12 @@ def _column_number(letters: bytes) -> int:
 
 
 def percent_columns(data: bytes, sheet_name: str, first_line: int) -> set[int]:
-    """Return the positions of the columns that are formatted as percentages, which show 25% and store 0.25."""
+    """Return the positions of the columns that are formatted as percentages, which show 25% and store 0.25.
+
+    A column counts if all of its numbers have such a format, in a sample of rows from `first_line` on.
+    """
     is_percent: dict[int, bool] = {}
-    with _if_readable(), zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with _ignoring_damage(), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if _PERCENT_STYLE.search(archive.read("xl/styles.xml")):
             import openpyxl  # slow, so it is only asked about workbooks that have such a style
 
@@ -83,4 +89,4 @@ def percent_columns(data: bytes, sheet_name: str, first_line: int) -> set[int]:
                     if isinstance(cell.value, int | float):
                         has_percent_format = "%" in _LITERAL_TEXT.sub("", cell.number_format)
                         is_percent[position] = has_percent_format and is_percent.get(position, True)
-    return {position for position, always in is_percent.items() if always}
+    return {position for position, is_always_percent in is_percent.items() if is_always_percent}
