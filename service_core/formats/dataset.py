@@ -1,4 +1,8 @@
-"""A dataset: a table with inferred column types, and a report of how it was read."""
+"""The last stage of reading a file: from a `RawTable` of untyped cells to a `Dataset` of typed columns.
+
+A dataset also holds the summary that the user sees, and the original text of some columns, so that a pipeline can later
+read them as another type.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,7 +24,7 @@ from service_core.labels import is_named_like_id
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
 
-_VARIED_ROWS = 1_000
+_CARDINALITY_SAMPLE_ROWS = 1_000
 
 
 class AsSent(NamedTuple):
@@ -35,6 +39,8 @@ class AsSent(NamedTuple):
 
 @dataclass
 class Dataset:
+    """A typed table, with the summary of how it was read and the original text that typing did not preserve."""
+
     summary: DatasetSummary
     table: Table
     written: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
@@ -46,12 +52,12 @@ class Dataset:
 
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
-    """Infer each column's type, and parse its cells."""
+    """Infer each column's type, parse its cells, and summarise the columns, the guessed options and the warnings."""
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
-    written = {}
+    original_text = {}
     text_for_rereading = {}
-    described = []
+    column_summaries = []
     notices = list(raw.notices)
 
     def infer(name: str) -> Typed:
@@ -61,33 +67,34 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         name = typed.schema.name
         parsed = typed.parsed
         columns[name] = parsed.column
-        came_typed = isinstance(raw.columns[name], Column)  # as from Parquet, so there is no original text
+        is_typed_by_format = isinstance(raw.columns[name], Column)  # as from Parquet, so there is no original text
         if parsed.text is not None:
-            written[name] = parsed.text
-        elif not came_typed and _may_be_read_otherwise(name, parsed.column, conventions):
+            original_text[name] = parsed.text
+        elif not is_typed_by_format and _should_keep_text(name, parsed.column, conventions):
             text_for_rereading[name] = raw.columns[name]
         # A cell counts as repaired if it needed more than a plain cast, as "1.029,00 €" or another unit does.
         repaired = int(parsed.rows(Reading.PARSED, Reading.CONVERTED).sum())
         missing = int(parsed.column.missing().sum())
-        described.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
+        column_summaries.append(DatasetColumn(**typed.schema.model_dump(), missing=missing, repaired=repaired))
         notices += typed.notices
     table = Table(columns, np.arange(raw.n_rows))
     guesses = {
-        "decimal": conventions.decimal() or next((column.decimal for column in described if column.decimal), None),
-        "day_first": next((column.day_first for column in described if column.day_first is not None), None),
+        "decimal": conventions.decimal()
+        or next((column.decimal for column in column_summaries if column.decimal), None),
+        "day_first": next((column.day_first for column in column_summaries if column.day_first is not None), None),
         "missing_values": options.missing_values,
     }
     summary = DatasetSummary(
         n_rows=raw.n_rows,
-        columns=described,
+        columns=column_summaries,
         read=raw.report.model_copy(update=guesses),
-        warnings=_gather_ambiguous_missing(notices),
+        warnings=_merge_ambiguous_missing(notices),
         sha256=_content_hash(table),
     )
-    return Dataset(summary, table, written, AsSent(text_for_rereading, options))
+    return Dataset(summary, table, written=original_text, as_sent=AsSent(text_for_rereading, options))
 
 
-def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventions) -> bool:
+def _should_keep_text(name: str, column: Column, conventions: FileConventions) -> bool:
     """Whether to keep a number or date column's original text, in case a pipeline later reads it as labels.
 
     A column of mostly distinct decimal numbers is surely a measurement. Such columns make up most of a large file, so
@@ -95,11 +102,13 @@ def _may_be_read_otherwise(name: str, column: Column, conventions: FileConventio
     """
     if column.has_levels:
         return False
-    is_varied = len(np.unique(column.present()[:_VARIED_ROWS])) > 0.9 * _VARIED_ROWS
-    return not (is_varied and conventions.proven_marks.get(name)) or is_named_like_id(name)
+    is_mostly_distinct = len(np.unique(column.present()[:_CARDINALITY_SAMPLE_ROWS])) > 0.9 * _CARDINALITY_SAMPLE_ROWS
+    has_decimals = conventions.proven_marks.get(name) is not None
+    is_measurement = is_mostly_distinct and has_decimals and not is_named_like_id(name)
+    return not is_measurement
 
 
-def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
+def _merge_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
     """Merge the `ambiguous_missing` warnings into one, since a file from R has NA in dozens of columns."""
     names = [item.columns[0] for item in notices if item.code == "ambiguous_missing"]
     if len(names) < 2:
@@ -111,6 +120,7 @@ def _gather_ambiguous_missing(notices: list[Notice]) -> list[Notice]:
 
 
 def _content_hash(table: Table) -> str:
+    """Hash the names, types and values, so that one table has the same hash in every file format."""
     digest = hashlib.sha256()
     for name, column in table.columns.items():
         digest.update("\0".join((name, column.kind, *column.levels, "")).encode())

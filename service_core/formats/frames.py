@@ -1,7 +1,8 @@
-"""Tables in memory: converting them for the readers, and giving results their pandas index back.
+"""Converting the Python API's in-memory tables to Arrow, and restoring their pandas index on the results.
 
-The client and the in-process functions both send such a table through Parquet, so they read it exactly as the
-service does.
+The client and the in-process functions both serialise a DataFrame or a list of dicts as Parquet, so it is read exactly
+as an uploaded file is. Results identify rows by their position in the input, which the last functions here map back to
+the input's index labels.
 """
 
 import datetime as dt
@@ -46,6 +47,7 @@ def file_bytes(data: Data) -> bytes:
 
 
 def is_records(data: object) -> bool:
+    """Whether `data` is a list or tuple with one dict for each row."""
     return isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
 
 
@@ -55,8 +57,8 @@ def arrow_table(data: Any) -> pa.Table:
         # As objects, since pandas would round long integers in a column that has missing values.
         data = pd.DataFrame([dict(row) for row in data], dtype=object)
     if isinstance(data, pd.DataFrame):
-        levels = [name for name in data.index.names if name is not None and name not in data.columns]
-        columns = [(name, data.index.get_level_values(name).to_series()) for name in levels] + list(data.items())
+        index_names = [name for name in data.index.names if name is not None and name not in data.columns]
+        columns = [(name, data.index.get_level_values(name).to_series()) for name in index_names] + list(data.items())
         return pa.table([_from_series(series) for _, series in columns], [str(name) for name, _ in columns])
     if isinstance(data, ArrowStream):
         return _from_stream(data)
@@ -95,6 +97,7 @@ def _as_category(codes: pa.Array, labels: list[Any], ordered: bool) -> pa.Array:
 
 
 def _from_series(series: pd.Series) -> pa.Array:
+    """Convert a pandas column to Arrow. Intervals become categories, and unsupported dtypes go cell by cell."""
     if isinstance(series.dtype, pd.IntervalDtype):
         series = series.astype("category")
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -115,7 +118,7 @@ def _from_objects(series: pd.Series) -> pa.Array:
     2093. The reader instead sorts out mixed text as it does in a CSV file.
     """
     values = [_python_value(value) for value in series.tolist()]
-    kinds = {_kind_of(value) for value in values if value is not None}
+    kinds = {_type_and_zone(value) for value in values if value is not None}
     if len(kinds) <= 1 and None not in kinds:
         try:
             return pa.array(pd.Series(values) if (pd.Period, None) in kinds else values, from_pandas=True)
@@ -124,7 +127,7 @@ def _from_objects(series: pd.Series) -> pa.Array:
     return pa.array([cell_text(value) for value in values], pa.string())
 
 
-def _kind_of(value: Any) -> tuple[type, dt.tzinfo | None] | None:
+def _type_and_zone(value: Any) -> tuple[type, dt.tzinfo | None] | None:
     """Return what cells must share to form one typed column: the type and the time zone. None for other objects."""
     kind = {int: float, pd.Timestamp: dt.datetime, pd.Timedelta: dt.timedelta}.get(type(value), type(value))
     return (kind, getattr(value, "tzinfo", None)) if kind in _SCALAR_TYPES else None
@@ -153,7 +156,7 @@ def index_of(data: object) -> pd.Index | None:
 
 
 def by_source_row(frame: pd.DataFrame) -> pd.DataFrame:
-    """Make the first column, which holds each row's position in the source, the index."""
+    """Index a result by its first column, which holds each row's position in the input."""
     return frame.set_index(frame.columns[0]).rename_axis(None)
 
 
@@ -161,7 +164,7 @@ def under_index(frame: pd.DataFrame, index: pd.Index | None) -> pd.DataFrame:
     """Replace the row positions in `frame`'s index with the labels that `index` has at those positions."""
     if index is None:
         return frame
-    # A synthetic row has no position, and gets no label.
+    # A synthetic row, as oversampling makes, has no position in the input and gets no label.
     positions = frame.index.fillna(-1).to_numpy(dtype=int)
     is_real = positions >= 0
     labels = index.take(positions)
@@ -178,4 +181,6 @@ def under_both_indexes(
     if not from_test.any() or from_test.all():
         return under_index(frame, test if from_test.any() else train)
     labels = under_index(frame[~from_test], train).index.append(under_index(frame[from_test], test).index)
-    return frame.set_axis(labels.take(np.argsort(np.argsort(from_test, kind="stable"))))
+    # `labels` has the training rows first. Inverting that permutation restores the frame's own order.
+    training_rows_first = np.argsort(from_test, kind="stable")
+    return frame.set_axis(labels.take(np.argsort(training_rows_first)))

@@ -1,7 +1,8 @@
-"""Giving each output column one type throughout a file that is written block by block.
+"""Giving each output column one type throughout a file that is written in blocks, or batches of rows.
 
-A block shows only what its own rows need: an id may be whole in one block and text in another, and a date may gain a
-time of day. The widest type so far is the one that is written.
+The type that a column needs can differ between blocks: an id may be an integer in one and text in another, and a date
+may gain a time of day. Each block is converted to the widest type seen so far. If a type widens after some blocks have
+been written, the caller must write the file again.
 """
 
 from typing import Literal
@@ -10,11 +11,15 @@ import numpy as np
 
 from service_core.table import Column, Table
 
+# A `flag` is a number that is 0 or 1. `second` and `microsecond` are datetimes of that precision.
 OutputType = Literal["flag", "integer", "number", "date", "second", "microsecond", "boolean", "text", "mixed"]
-# Within each chain, a later type can hold the values of an earlier one. Only `mixed` can hold those of two chains.
-_CHAINS: tuple[tuple[OutputType, ...], ...] = (("flag", "integer", "number"), ("date", "second", "microsecond"))
-_DAY = 86_400e6
-_SECOND = 1e6
+# Within each tuple, a later type can hold the values of an earlier one. Any other pair of types widens to `mixed`.
+_WIDENING_ORDERS: tuple[tuple[OutputType, ...], ...] = (
+    ("flag", "integer", "number"),
+    ("date", "second", "microsecond"),
+)
+_MICROSECONDS_PER_DAY = 86_400e6
+_MICROSECONDS_PER_SECOND = 1e6
 
 
 class OutputTypes:
@@ -22,43 +27,46 @@ class OutputTypes:
 
     def __init__(self) -> None:
         self.by_column: dict[str, OutputType] = {}
-        self.were_widened = False  # then the blocks that were already written have the wrong type
+        self.were_widened = False  # if true, the blocks that were already written have too narrow a type
 
     def conform(self, table: Table) -> Table:
         """Widen the types to hold this block too, and convert its columns to them."""
         converted = {}
         for name, column in table.columns.items():
-            own = _type_of(column)
-            earlier = self.by_column.get(name, own)
-            widest = self.by_column[name] = _wider(earlier, own)
+            block_type = _type_of(column)
+            earlier = self.by_column.get(name, block_type)
+            widest = self.by_column[name] = _wider(earlier, block_type)
             self.were_widened |= widest != earlier
             # A date is stored alike at every precision. Only the writer needs to know which to show.
-            is_stored_alike = widest == own or (column.kind == "datetime" and widest != "mixed")
+            is_stored_alike = widest == block_type or (column.kind == "datetime" and widest != "mixed")
             if not is_stored_alike:
-                converted[name] = _converted(column, widest)
+                converted[name] = _convert_column(column, widest)
         return table.updated(converted)
 
 
 def _type_of(column: Column) -> OutputType:
+    """Return the output type that this block of a column needs."""
     if column.has_levels:
         return "text"
     if column.kind in ("boolean", "mixed"):
         return column.kind
     if column.kind == "datetime":
-        moments = column.present()
-        return "microsecond" if (moments % _SECOND).any() else "second" if (moments % _DAY).any() else "date"
+        timestamps = column.present()
+        if (timestamps % _MICROSECONDS_PER_SECOND).any():
+            return "microsecond"
+        return "second" if (timestamps % _MICROSECONDS_PER_DAY).any() else "date"
     by_dtype: dict[str, OutputType] = {"b": "flag", "i": "integer"}
     return by_dtype.get(column.values.dtype.kind, "number")
 
 
 def _wider(first: OutputType, second: OutputType) -> OutputType:
-    for chain in _CHAINS:
-        if first in chain and second in chain:
-            return max(first, second, key=chain.index)
+    for order in _WIDENING_ORDERS:
+        if first in order and second in order:
+            return max(first, second, key=order.index)
     return first if first == second else "mixed"
 
 
-def _converted(column: Column, wanted: OutputType) -> Column:
-    if wanted == "mixed":
+def _convert_column(column: Column, output_type: OutputType) -> Column:
+    if output_type == "mixed":
         return Column("mixed", np.array(column.to_list(), dtype=object))
-    return column.with_values(column.values.astype(np.int64 if wanted == "integer" else np.float64))
+    return column.with_values(column.values.astype(np.int64 if output_type == "integer" else np.float64))

@@ -1,4 +1,8 @@
-"""Writing a table as an xlsx workbook, with its units as cell formats and its change log as a second sheet."""
+"""Writing a table as an xlsx workbook.
+
+Units are shown through cell formats, so the cells stay numbers. The change log, which lists what the cleaning steps
+changed, goes on further sheets.
+"""
 
 import datetime as dt
 import re
@@ -15,28 +19,37 @@ from service_core.problems import Problem
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
 
 DATA_SHEET = "data"
-_MOST_ROWS = 1_048_575
-_MOST_COLUMNS = 16_384
-_MOST_CHARACTERS = 32_767
-_BATCH_ROWS = 10_000
-_DAY = 86_400e6
+# Excel's limits. The header takes one of a sheet's 1,048,576 rows.
+_MAX_ROWS = 1_048_575
+_MAX_COLUMNS = 16_384
+_MAX_CELL_CHARACTERS = 32_767
+_BATCH_ROWS = 10_000  # rows that are converted to Python values at a time
+# Column widths, in characters.
+_MIN_WIDTH = 13
+_MIN_DATETIME_WIDTH = len("yyyy-mm-dd hh:mm:ss")
+_MAX_WIDTH = 40
+_MICROSECONDS_PER_DAY = 86_400e6
 
 
 @dataclass(frozen=True)
 class WorkbookExtras:
-    """The column schemas and the change log. They apply only to rows that are still in their original units."""
+    """What a workbook can show besides the table: units, from the column schemas, and the change log.
+
+    Both apply only to rows that are still in their original units, so other outputs leave them empty.
+    """
 
     schemas: Sequence[ColumnSchema] = ()
     changes: Table | None = None
 
 
 def check_sheet_size(n_rows: int, n_columns: int, longest_text: int = 0) -> None:
-    if n_rows > _MOST_ROWS or n_columns > _MOST_COLUMNS or longest_text > _MOST_CHARACTERS:
+    if n_rows > _MAX_ROWS or n_columns > _MAX_COLUMNS or longest_text > _MAX_CELL_CHARACTERS:
         detail = "A sheet holds 1,048,575 rows, 16,384 columns and 32,767 characters in a cell. Ask for csv or parquet."
         raise Problem("too_large_for_xlsx", detail, pointer="/query/format")
 
 
 def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookExtras) -> None:
+    """Write the table to the sheet `data`. With `index`, a first column `_row` has each row's source position."""
     if index:
         rows = Column("number", np.where(table.index == SYNTHETIC_ROW, np.nan, table.index))
         table = table.with_columns({claim_name("_row", set(table.columns)): rows} | table.columns)
@@ -49,26 +62,28 @@ def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookE
 
 
 def _write_changes(book: Any, changes: Table) -> None:
-    for number, start in enumerate(range(0, max(len(changes), 1), _MOST_ROWS), 1):
+    """Write the change log, on several sheets if it has too many rows for one."""
+    for number, start in enumerate(range(0, max(len(changes), 1), _MAX_ROWS), 1):
         name = "changes" if number == 1 else f"changes {number}"
-        _write_sheet(book, name, changes.take(slice(start, start + _MOST_ROWS)), {})
+        _write_sheet(book, name, changes.take(slice(start, start + _MAX_ROWS)), schemas={})
 
 
 def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSchema]) -> None:
     sheet = book.add_worksheet(name)
     # By default, `write` turns text that looks like a formula or an address into one.
     sheet.add_write_handler(str, lambda sheet, row, column, text, *style: sheet.write_string(row, column, text, *style))
-    clocks = {title for title, column in table.columns.items() if _is_clock(column, schemas.get(title))}
+    clock_columns = {title for title, column in table.columns.items() if _is_clock(column, schemas.get(title))}
     styles = []
     for position, (title, column) in enumerate(table.columns.items()):
-        shown_as = _number_format(column, schemas.get(title))
-        styles.append(book.add_format({"num_format": shown_as}) if shown_as else None)
-        sheet.set_column(position, position, max(min(len(title) + 2, 40), 19 if column.kind == "datetime" else 13))
+        number_format = _number_format(column, schemas.get(title))
+        styles.append(book.add_format({"num_format": number_format}) if number_format else None)
+        min_width = _MIN_DATETIME_WIDTH if column.kind == "datetime" else _MIN_WIDTH
+        sheet.set_column(position, position, max(min(len(title) + 2, _MAX_WIDTH), min_width))
     sheet.write_row(0, 0, list(table.columns), book.add_format({"bold": True}))
     sheet.freeze_panes(1, 0)
     for start in range(0, len(table), _BATCH_ROWS):
         batch = table.take(slice(start, start + _BATCH_ROWS))
-        by_column = [_sheet_values(column, title in clocks) for title, column in batch.columns.items()]
+        by_column = [_sheet_values(column, title in clock_columns) for title, column in batch.columns.items()]
         for row, values in enumerate(zip(*by_column, strict=True), start + 1):
             for position, value in enumerate(values):
                 if value is not None:
@@ -76,6 +91,7 @@ def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSc
 
 
 def _is_clock(column: Column, schema: ColumnSchema | None) -> bool:
+    """Whether a column's numbers were read from times such as 14:20, and can be shown that way again."""
     if schema is None or schema.notation != "h:mm" or schema.unit not in (None, "h"):
         return False
     # A spreadsheet cannot show a negative time.
@@ -85,7 +101,7 @@ def _is_clock(column: Column, schema: ColumnSchema | None) -> bool:
 def _number_format(column: Column, schema: ColumnSchema | None) -> str | None:
     """Return an Excel number format that shows the column's unit, so that the cell itself stays a number."""
     if column.kind == "datetime":
-        return "yyyy-mm-dd hh:mm:ss" if (column.present() % _DAY).any() else "yyyy-mm-dd"
+        return "yyyy-mm-dd hh:mm:ss" if (column.present() % _MICROSECONDS_PER_DAY).any() else "yyyy-mm-dd"
     if schema is None or column.kind != "number":
         return None
     if _is_clock(column, schema):
@@ -99,9 +115,10 @@ def _number_format(column: Column, schema: ColumnSchema | None) -> str | None:
 
 
 def _sheet_values(column: Column, is_clock: bool) -> list[Any]:
+    """Convert a column to the Python values that xlsxwriter takes, with None for a missing value."""
     if is_clock:
-        return column.with_values(column.values / 24).to_list()
+        return column.with_values(column.values / 24).to_list()  # Excel stores times in days
     if column.kind != "datetime":
         return column.to_list()
-    # Excel's calendar is only right from March 1900.
+    # Excel's calendar is only right from March 1900, so earlier dates stay text.
     return [dt.datetime.fromisoformat(text) if text and text >= "1900-03" else text for text in column.to_list()]

@@ -1,4 +1,7 @@
-"""From a file's bytes to its raw table, whatever the format."""
+"""The entry point for reading a file: detect its format, unpack it, and call the reader for that format.
+
+Every reader returns a `RawTable`, whose columns are named but not yet typed. `dataset.build_dataset` types them.
+"""
 
 import io
 import re
@@ -18,8 +21,9 @@ from service_core.formats.readers.workbook import read_workbook
 from service_core.formats.text import Utf8Converter, encoding_of
 from service_core.problems import Problem, refuse_if_any
 
-_FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
+_MARKDOWN_CODE_FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
+# The read options that apply to each kind of format. Those about single cells apply to all formats.
 FOR_CELLS = {"decimal", "day_first", "missing_values"}
 _FOR_LINES = {"header", "first_row", "last_row", "keep_footer"}
 FOR_JSON = FOR_CELLS | {"encoding"}
@@ -28,18 +32,24 @@ FOR_TEXT = FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
 
 
 def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
-    """Refuse options that have no effect on this format, so that the sender does not rely on them."""
-    given = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
+    """Refuse options that have no effect on this format, so that the sender does not rely on them.
+
+    `taken` names the options that the format accepts, and `what` names the format in the error message.
+    """
+    options_set = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
     errors = [
         FieldError(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")
-        for name in given
+        for name in options_set
         if name not in taken
     ]
     refuse_if_any("invalid_request", errors)
 
 
 def is_packed(start: bytes) -> bool:
-    """Whether a file is in a binary format that may unpack to far more than its size. A child process reads those."""
+    """Whether a file's first bytes show a binary format that may unpack to far more than the file's size.
+
+    The server reads such a file in a child process, since its size says little about the memory that it needs.
+    """
     binary = (signatures.GZIP, signatures.ZIP, signatures.XLS, signatures.PARQUET, signatures.FEATHER)
     return start.startswith(binary) or signatures.statistical_format(start) is not None
 
@@ -54,37 +64,41 @@ def read_source(
 ) -> RawTable:
     """Find the table in a file. The content decides the format, because clients label files carelessly.
 
-    `most_bytes` limits the unpacked size. For new rows, `expected` holds the names of the pipeline's inputs.
+    `most_bytes` limits the unpacked size. When the file holds new rows for a fitted pipeline, `expected` has the names
+    of that pipeline's input columns, which help to find the header. It is empty for a training dataset.
     """
     if data.startswith(signatures.GZIP):
         compression, data = "gzip", unpack(data, most_bytes)
     elif data.startswith(signatures.ZIP) and zip_content(io.BytesIO(data)) == "files":
         compression, data = "zip", unpack(data, most_bytes)
     else:
-        return _read(data, options, content_type, most_bytes, expected)
-    table = _read(data, options, content_type, most_bytes, expected)
+        return _read_unpacked(data, options, content_type, most_bytes, expected)
+    table = _read_unpacked(data, options, content_type, most_bytes, expected)
     table.report = table.report.model_copy(update={"compression": compression})
     return table
 
 
-def _read(data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]) -> RawTable:
+def _read_unpacked(
+    data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]
+) -> RawTable:
+    """Choose the reader: a binary format by its leading bytes, and otherwise JSON or delimited text."""
     if data.startswith(signatures.PARQUET):
         check_options_apply(options, FOR_CELLS, "Parquet")
         return read_parquet(data, most_bytes)
     if data.startswith(signatures.FEATHER):
         check_options_apply(options, FOR_CELLS, "Feather")
         return read_feather(data, most_bytes)
-    if found := signatures.statistical_format(data):
-        check_options_apply(options, FOR_CELLS | {"encoding"}, f"a {found.title} file")
-        return read_statistical(data, found, options, most_bytes)
-    zipped = zip_content(io.BytesIO(data)) if data.startswith(signatures.ZIP) else None
-    if zipped in ("excel", "ods") or data.startswith(signatures.XLS):
+    if file_format := signatures.statistical_format(data):
+        check_options_apply(options, FOR_CELLS | {"encoding"}, f"a {file_format.title} file")
+        return read_statistical(data, file_format, options, most_bytes)
+    zip_kind = zip_content(io.BytesIO(data)) if data.startswith(signatures.ZIP) else None
+    if zip_kind in ("excel", "ods") or data.startswith(signatures.XLS):
         check_options_apply(options, _FOR_SHEETS, "a workbook")
-        return read_workbook(data, options, expected, most_bytes, is_ods=zipped == "ods")
+        return read_workbook(data, options, expected, most_bytes, is_ods=zip_kind == "ods")
     signatures.refuse_other_formats(data)
     encoding = encoding_of(options, content_type)
     data = Utf8Converter(encoding).convert(data)
-    if fenced := _FENCE.fullmatch(data):  # pasted from a chat or a README
+    if fenced := _MARKDOWN_CODE_FENCE.fullmatch(data):  # pasted from a chat or a README
         data = fenced[1]
     if not data or data.isspace():
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
