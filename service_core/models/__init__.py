@@ -1,2 +1,1 @@
-"""The models, one family to a file. Each has a `Model` with the user's parameters, and a `Fitted` with what it
-learned."""
+"""The models, one family to a file: a `Model` holds the user's parameters, and a `Fitted` holds what a fit learned."""

@@ -1,7 +1,9 @@
-"""What all models share. A `Model` holds a user's parameters, and its `fit` returns a separate value that predicts.
+"""The interface that all models share, and a few helpers for them.
 
-The spec is the user's description of a pipeline. Model-ready rows are the numeric output of its preprocessing steps. A
-`Context` tells a fit the job's number of classes and its seed, and collects its warnings.
+A `Model` holds the parameters from the spec, which is the user's description of a pipeline. Unlike in scikit-learn, its
+`fit` returns a separate object, a `Fitted`, which predicts and is stored as JSON. Both take model-ready rows: the
+numeric output of the preprocessing steps. A `Context` gives a fit the job's number of classes and its seed, and
+collects its warnings.
 """
 
 from collections.abc import Iterator
@@ -30,7 +32,8 @@ class Predictor(Protocol):
     def predict(self, table: Table) -> Array:
         """Return numbers, or one column of probabilities for each class that the fit saw."""
 
-    def saved(self) -> "Fitted": ...
+    def saved(self) -> "Fitted":
+        """Return the model in the form that can be stored as JSON."""
 
 
 class Fitted(Document):
@@ -61,6 +64,7 @@ class Fitted(Document):
 
 
 def _json_bytes(value: object) -> int:
+    """Estimate a field's size as JSON. An integer takes the digits of the largest one, a sign and a comma."""
     if isinstance(value, np.ndarray):
         return value.size * (_BYTES_PER_FLOAT if value.dtype.kind == "f" else len(str(value.max(initial=0))) + 2)
     if isinstance(value, Document):
@@ -88,11 +92,11 @@ class Model(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_means_default(cls, given: Any) -> Any:
+    def _null_means_default(cls, fields: Any) -> Any:
         """Treat null as an omitted parameter, unless scikit-learn gives `None` a meaning for it."""
-        if not isinstance(given, dict):
-            return given
-        return {key: value for key, value in given.items() if value is not None or cls._takes_none(key)}
+        if not isinstance(fields, dict):
+            return fields
+        return {key: value for key, value in fields.items() if value is not None or cls._takes_none(key)}
 
     @classmethod
     def _takes_none(cls, key: str) -> bool:
@@ -124,21 +128,25 @@ class Model(Document):
         yield from ()
 
     def check_size(self, min_rows: int, max_rows: int) -> None:
-        """Refuse a job whose fits would have too few or too many training rows."""
+        """Refuse a job whose smallest fit (`min_rows`) or largest fit (`max_rows`) has too few or too many rows."""
 
     def simpler(self) -> list["Model"]:
-        """Return settings with less variance, to be tried as advice."""
+        """Return variants of this model with less variance. A job may try them, to advise on overfitting."""
         return []
 
     def richer(self) -> list["Model"]:
-        """Return settings with less bias, to be tried as advice."""
+        """Return variants of this model with less bias. A job may try them, to advise on underfitting."""
         return []
 
     def thinned(self) -> "Thinned | None":
-        """For a forest, return a smaller forest from which the variance of this one can be estimated."""
+        """Return a forest with fewer trees, which is cheaper to refit for the bias/variance estimate.
+
+        None means that the model is refitted as it is, because it is not a forest or is small already.
+        """
         return None
 
     def changed(self, **parameters: Any) -> Self:
+        """Return a copy with these parameters replaced. They are not validated."""
         return self.model_copy(update=parameters)
 
     @property
@@ -152,7 +160,7 @@ class Model(Document):
 
     @property
     def leave_one_out_penalty(self) -> float | None:
-        """The ridge penalty, if one fit's leverages give this model's leave-one-out predictions."""
+        """The ridge penalty with which one fit gives all leave-one-out predictions, or None if no formula does."""
         return None
 
 
@@ -160,7 +168,7 @@ class Thinned(NamedTuple):
     """A forest with fewer trees than the user asked for."""
 
     model: Model
-    share: float  # of the trees
+    share: float  # its number of trees, divided by the number that the user asked for
 
 
 def link_for(n_classes: int) -> Link:
@@ -173,6 +181,7 @@ def through_link(link: Link, scores: Array) -> Array:
     if link == "identity":
         return scores[:, 0]
     if link == "logistic":
+        # The one column of log-odds becomes the probabilities of both classes, [1 - p, p].
         return np.asarray(scipy.special.expit(scores * [-1, 1]))
     return np.asarray(scipy.special.softmax(scores, axis=1))
 

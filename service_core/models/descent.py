@@ -1,4 +1,9 @@
-"""A linear model trained by batch, mini-batch or stochastic gradient descent."""
+"""The `gradient_descent` model: linear or logistic regression by batch, mini-batch or stochastic gradient descent.
+
+The fit returns the same `Weights` as the other linear models, and records its loss after each epoch for the report. By
+default, the learning rate is computed from the data so that the descent converges. Throughout, `beta` is the weight
+matrix, with the intercepts in its first row and one column for each output.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,6 +24,8 @@ from service_core.steps.inner_splits import set_aside
 from service_core.table import Array, Table
 
 _DEFAULT_UPDATES = 4_000  # the default number of epochs aims at this many steps
+_MIN_DEFAULT_EPOCHS = 10
+_MAX_DEFAULT_EPOCHS = 2_000
 _PATIENCE = 10  # epochs without improvement before early stopping
 # Descent has diverged if its loss exceeds these multiples of the starting loss: after any epoch, or at the end.
 _MAX_LOSS_GROWTH = 1e6
@@ -29,7 +36,7 @@ _MAX_FINAL_LOSS_GROWTH = 3
 class _Loss:
     """A loss function of the linear score, with what gradient descent needs to know about it."""
 
-    link: Callable[[Array], Array]
+    inverse_link: Callable[[Array], Array]  # the prediction, from the linear score
     slope: Callable[[Array, Array], Array]  # the derivative by the linear score, from the prediction and the target
     by_row: Callable[[Array, Array], Array]  # each row's loss, from the linear score and the target
     curvature: float  # a bound on the second derivative
@@ -43,12 +50,34 @@ def _softmax(scores: Array) -> Array:
 def _loss_for(name: str, n_outputs: int) -> _Loss:
     """Return a loss by its name. In the formulas, z is the linear score, p the prediction and y the target."""
     if name == "mse":
-        return _Loss(np.asarray, lambda p, y: 2 * (p - y), lambda z, y: (z - y)[:, 0] ** 2, 2)
+        return _Loss(
+            inverse_link=np.asarray,
+            slope=lambda p, y: 2 * (p - y),
+            by_row=lambda z, y: (z - y)[:, 0] ** 2,
+            curvature=2,
+        )
     if name == "mae":
-        return _Loss(np.asarray, lambda p, y: np.sign(p - y), lambda z, y: abs(z - y)[:, 0], 2)
+        # The absolute error has no curvature to bound. It borrows the squared error's, and `_schedule` rescales it.
+        return _Loss(
+            inverse_link=np.asarray,
+            slope=lambda p, y: np.sign(p - y),
+            by_row=lambda z, y: abs(z - y)[:, 0],
+            curvature=2,
+        )
+    # Cross-entropy, of two classes and then of more.
     if n_outputs == 1:
-        return _Loss(scipy.special.expit, np.subtract, lambda z, y: (np.logaddexp(0, z) - y * z)[:, 0], 0.25)
-    return _Loss(_softmax, np.subtract, lambda z, y: scipy.special.logsumexp(z, axis=1) - (y * z).sum(axis=1), 0.5)
+        return _Loss(
+            inverse_link=scipy.special.expit,
+            slope=np.subtract,
+            by_row=lambda z, y: (np.logaddexp(0, z) - y * z)[:, 0],
+            curvature=0.25,
+        )
+    return _Loss(
+        inverse_link=_softmax,
+        slope=np.subtract,
+        by_row=lambda z, y: scipy.special.logsumexp(z, axis=1) - (y * z).sum(axis=1),
+        curvature=0.5,
+    )
 
 
 @dataclass(frozen=True)
@@ -68,17 +97,18 @@ class _Objective:
 
     def slopes(self, beta: Array) -> Array:
         """Return the derivative of each row's weighted loss by its linear score."""
-        return self.row_weights * self.loss.slope(self.loss.link(self.x @ beta), self.y)
+        return self.row_weights * self.loss.slope(self.loss.inverse_link(self.x @ beta), self.y)
 
-    def gradient_size(self, beta: Array) -> float:
+    def gradient_norm(self, beta: Array) -> float:
         return float(np.linalg.norm(self.x.T @ self.slopes(beta))) / len(self.x)
 
-    def is_near_minimum(self, beta: Array, first_value: float) -> bool:
-        """Whether no single weight could lower the loss by another 1%. The test does not depend on the units."""
+    def is_near_minimum(self, beta: Array, initial_loss: float) -> bool:
+        """Whether no single weight could lower the loss by another 1%, or the errors are negligible already."""
         slopes = self.slopes(beta)
-        lengths = np.linalg.norm(self.x, axis=0)[:, None] * np.linalg.norm(slopes, axis=0)
-        is_flat = (abs(self.x.T @ slopes) <= 0.1 * lengths + 1e-12).all()
-        return bool(is_flat or np.abs(slopes).mean() < 1e-2 * first_value**0.5)
+        norm_products = np.linalg.norm(self.x, axis=0)[:, None] * np.linalg.norm(slopes, axis=0)
+        # Each feature's cosine with the residuals must be at most 0.1, whose square is the 1%. A cosine has no units.
+        is_flat = (abs(self.x.T @ slopes) <= 0.1 * norm_products + 1e-12).all()
+        return bool(is_flat or np.abs(slopes).mean() < 1e-2 * initial_loss**0.5)
 
 
 @dataclass(frozen=True)
@@ -88,31 +118,32 @@ class _Schedule:
     batch_size: int
     epochs: int
     rate: float
-    safe_rate: float
+    safe_rate: float  # a rate at which the descent converges; it is suggested if the user's own rate diverges
     decays: bool
 
     def run_epoch(self, epoch: int, objective: _Objective, beta: Array, generator: np.random.Generator) -> Array:
+        """Take one step for each batch of the shuffled rows, and return the new weights."""
         n_batches = math.ceil(len(objective.x) / self.batch_size)
         if n_batches > 1:
             objective = objective.take(generator.permutation(len(objective.x)))
-        for number in range(n_batches):
-            batch = objective.take(slice(number * self.batch_size, (number + 1) * self.batch_size))
+        for batch_number in range(n_batches):
+            batch = objective.take(slice(batch_number * self.batch_size, (batch_number + 1) * self.batch_size))
             # A last, short batch is still divided by the full size, so that its few rows get no extra weight.
             step = self.rate / self.batch_size
             if self.decays:
-                step *= 1 - (epoch + number / n_batches) / self.epochs
+                step *= 1 - (epoch + batch_number / n_batches) / self.epochs
             beta = beta - step * (batch.x.T @ batch.slopes(beta))
         return beta
 
 
 @dataclass
-class _Descent:
+class _History:
     """The history of one run, and its best weights."""
 
-    best: Array
+    best: Array  # the weights with the lowest validation loss, or the latest weights without early stopping
     losses: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
-    stopped: str = "epochs"
+    stopped: str = "epochs"  # why the run ended: "epochs", "small_gradient" or "early_stopping"
 
     def has_stalled(self, tol: float) -> bool:
         """Whether the last `_PATIENCE` epochs failed to lower the best validation loss by the share `tol`."""
@@ -138,9 +169,9 @@ class GradientDescent(Model):
     epochs: int | None = optional(ge=1, le=100_000)
     """The maximum number of passes over the rows. Default: enough for the batch size."""
     tol: float = Field(default=1e-4, ge=0)
-    """Stop when the gradient falls to this share of its first size."""
+    """Stop when the norm of the gradient falls to this share of its initial value."""
     early_stopping: bool = False
-    """Stop when a tenth of the training rows, set aside, no longer improves."""
+    """Hold out a tenth of the training rows, and stop when the loss on them no longer improves."""
 
     def model_post_init(self, _: object) -> None:
         require_positive("batch_size", self.batch_size)
@@ -175,31 +206,32 @@ class GradientDescent(Model):
         if not context.n_classes:
             start[0] = np.median(objective.y) if loss_name == "mae" else objective.y.mean()
         schedule = self._schedule(objective, loss_name)
-        descent = self._descend(objective, validation, start, schedule, generator)
+        history = self._descend(objective, validation, start, schedule, generator)
 
-        if descent.stopped == "epochs" and not objective.is_near_minimum(descent.best, objective.value(start)):
+        if history.stopped == "epochs" and not objective.is_near_minimum(history.best, objective.value(start)):
             warn_not_converged(context)
         context.training_curve = TrainingCurve(
             loss=loss_name,
-            train=descent.losses,
-            validation=descent.validation_losses,
+            train=history.losses,
+            validation=history.validation_losses,
             learning_rate=schedule.rate,
-            stopped=descent.stopped,
+            stopped=history.stopped,
         )
-        slopes = descent.best[1:]
-        return weights_for(train, slopes.T, descent.best[0] - means @ slopes, context.n_classes)
+        coefficients = history.best[1:]
+        return weights_for(train, coefficients.T, history.best[0] - means @ coefficients, context.n_classes)
 
     def _schedule(self, objective: _Objective, loss_name: str) -> _Schedule:
         n_rows = len(objective.x)
-        size = n_rows if self.batch_size == "all" else min(self.batch_size, n_rows)
-        n_batches = math.ceil(n_rows / size)
-        safe_rate = _safe_rate(objective.x, objective.row_weights, size) / objective.loss.curvature
+        batch_size = n_rows if self.batch_size == "all" else min(self.batch_size, n_rows)
+        n_batches = math.ceil(n_rows / batch_size)
+        safe_rate = _safe_learning_rate(objective.x, objective.row_weights, batch_size) / objective.loss.curvature
         if loss_name == "mae":
             # The gradient of the absolute error has no units, so the step must carry the target's scale.
-            safe_rate *= float(objective.y.std()) / 2 or 1
+            safe_rate *= (float(objective.y.std()) / 2) or 1
+        default_epochs = min(_MAX_DEFAULT_EPOCHS, max(_MIN_DEFAULT_EPOCHS, math.ceil(_DEFAULT_UPDATES / n_batches)))
         return _Schedule(
-            batch_size=size,
-            epochs=self.epochs or min(2_000, max(10, math.ceil(_DEFAULT_UPDATES / n_batches))),
+            batch_size=batch_size,
+            epochs=self.epochs or default_epochs,
             rate=self.learning_rate or safe_rate,
             safe_rate=safe_rate,
             decays=self.learning_rate is None and (n_batches > 1 or loss_name == "mae"),
@@ -212,42 +244,45 @@ class GradientDescent(Model):
         beta: Array,
         schedule: _Schedule,
         generator: np.random.Generator,
-    ) -> _Descent:
+    ) -> _History:
         """Run epochs from the weights `beta` until a stopping rule holds. Raises a problem if the loss diverges."""
-        first_loss = objective.value(beta)
-        first_gradient = objective.gradient_size(beta)
-        descent = _Descent(beta)
+        initial_loss = objective.value(beta)
+        initial_gradient_norm = objective.gradient_norm(beta)
+        history = _History(beta)
         for epoch in range(schedule.epochs):
             beta = schedule.run_epoch(epoch, objective, beta, generator)
-            descent.losses.append(objective.value(beta))
-            if not descent.losses[-1] <= _MAX_LOSS_GROWTH * first_loss + 1e-9:
+            history.losses.append(objective.value(beta))
+            # `not <=` also catches a loss of NaN.
+            if not history.losses[-1] <= _MAX_LOSS_GROWTH * initial_loss + 1e-9:
                 break
             if len(validation.x):
-                descent.validation_losses.append(validation.value(beta))
-            if not descent.validation_losses or descent.validation_losses[-1] == min(descent.validation_losses):
-                descent.best = beta
-            if objective.gradient_size(beta) <= self.tol * first_gradient:
-                descent.stopped = "small_gradient"
+                history.validation_losses.append(validation.value(beta))
+            if not history.validation_losses or history.validation_losses[-1] == min(history.validation_losses):
+                history.best = beta
+            if objective.gradient_norm(beta) <= self.tol * initial_gradient_norm:
+                history.stopped = "small_gradient"
                 break
-            if descent.has_stalled(self.tol):
-                descent.stopped = "early_stopping"
+            if history.has_stalled(self.tol):
+                history.stopped = "early_stopping"
                 break
-        if not descent.losses[-1] <= _MAX_FINAL_LOSS_GROWTH * first_loss + 1e-9:
+        if not history.losses[-1] <= _MAX_FINAL_LOSS_GROWTH * initial_loss + 1e-9:
             raise _diverged(schedule.rate, schedule.safe_rate)
-        return descent
+        return history
 
 
-def _safe_rate(x: Array, weights: Array, batch_size: int) -> float:
+def _safe_learning_rate(x: Array, weights: Array, batch_size: int) -> float:
     """Return the step size 1/L, where L is the expected smoothness (Lipschitz) constant of a batch's gradient.
 
     L runs from that of the steepest single row, at batch size 1, to that of the whole table. The caller divides by the
     loss's curvature.
     """
-    rooted = x * np.sqrt(weights)
-    whole = np.linalg.eigvalsh(rooted.T @ rooted if x.shape[1] < len(x) else rooted @ rooted.T)[-1] / len(x)
-    steepest = (rooted**2).sum(axis=1).max()
-    noise = (len(x) - batch_size) / (batch_size * max(len(x) - 1, 1))
-    return float(1 / (noise * steepest + (1 - noise) * whole))
+    weighted_x = x * np.sqrt(weights)
+    # Both products have the same largest eigenvalue, so the smaller one is used.
+    gram = weighted_x.T @ weighted_x if x.shape[1] < len(x) else weighted_x @ weighted_x.T
+    full_batch_constant = np.linalg.eigvalsh(gram)[-1] / len(x)
+    single_row_constant = (weighted_x**2).sum(axis=1).max()
+    sampling_share = (len(x) - batch_size) / (batch_size * max(len(x) - 1, 1))
+    return float(1 / (sampling_share * single_row_constant + (1 - sampling_share) * full_batch_constant))
 
 
 def _diverged(rate: float, safe_rate: float) -> Problem:

@@ -1,4 +1,4 @@
-"""The dummy model, which ignores the features."""
+"""The baseline model, which ignores the features, like scikit-learn's `DummyRegressor` and `DummyClassifier`."""
 
 from typing import Literal
 
@@ -22,10 +22,10 @@ class Constant(Fitted):
 
 
 def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> Array:
-    """Return the mean, or the class shares."""
+    """Return the weighted mean of `y` for regression (`n_classes` is 0), and otherwise each class's weighted share."""
     if not n_classes:
         return np.asarray(np.average(y, weights=weights))
-    counts = np.bincount(y, weights, n_classes)
+    counts = np.bincount(y, weights=weights, minlength=n_classes)
     return np.asarray(counts / counts.sum())
 
 

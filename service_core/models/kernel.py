@@ -18,7 +18,9 @@ from service_core.steps.base import Context
 from service_core.table import Array, Table
 
 _MAX_ROWS = 5_000  # the kernel matrix then takes 200 MB
-_BLOCK_CELLS = 1 << 16  # of an intermediate array, so that it fits the CPU cache
+_BLOCK_CELLS = 1 << 16  # the size of an intermediate array that fits the CPU cache
+_MIN_BLOCK_ROWS = 32
+_MIN_CLASS_SCORE = 1e-6  # keeps every probability above 0, and so the log loss finite
 
 
 class KernelWeights(Fitted):
@@ -40,7 +42,7 @@ class KernelWeights(Fitted):
     """The intercepts: one for regression, or one for each class."""
 
     def predict(self, table: Table) -> Array:
-        blocks = _in_blocks((table.matrix() - self.center) / self.scale, len(self.points))
+        blocks = _row_blocks((table.matrix() - self.center) / self.scale, len(self.points))
         scores = [_kernel(rows, self.points, self.gamma) @ self.weights for rows in blocks]
         return _as_predictions(np.concatenate(scores) + self.offsets)
 
@@ -62,13 +64,14 @@ class RandomFeatureWeights(Fitted):
     """The intercepts: one for regression, or one for each class."""
 
     def predict(self, table: Table) -> Array:
-        blocks = _in_blocks((table.matrix() - self.center) / self.scale, len(self.weights))
+        blocks = _row_blocks((table.matrix() - self.center) / self.scale, len(self.weights))
         scores = [_fourier_features(rows, self.frequencies) @ self.weights for rows in blocks]
         return _as_predictions(np.concatenate(scores) + self.offsets)
 
 
-def _in_blocks(rows: Array, cells_per_row: int) -> list[Array]:
-    step = max(32, _BLOCK_CELLS // cells_per_row)
+def _row_blocks(rows: Array, cells_per_row: int) -> list[Array]:
+    """Split the rows into blocks, so that an array with `cells_per_row` values for each row of a block stays small."""
+    step = max(_MIN_BLOCK_ROWS, _BLOCK_CELLS // cells_per_row)
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
@@ -76,20 +79,24 @@ def _as_predictions(scores: Array) -> Array:
     """Return a regression's scores as they are, and clip and normalise class scores into probabilities."""
     if scores.shape[1] == 1:
         return scores[:, 0]
-    scores = scores.clip(1e-6, 1)
+    scores = scores.clip(_MIN_CLASS_SCORE, 1)
     return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
 
 def _kernel(rows: Array, points: Array, gamma: float) -> Array:
-    """Compute the kernel matrix. It is filled in strips that fit the cache, since each takes several passes."""
+    """Return exp(-gamma × |u - v|²) + u·v for each row u and each point v.
+
+    The squared distance is expanded as |u|² - 2u·v + |v|², which reuses the products. The matrix is updated in place,
+    in strips that fit the cache, since each strip takes several passes.
+    """
     kernel: Array = rows @ np.ascontiguousarray(points.T)
-    lengths = gamma * (points**2).sum(axis=1)
-    step = max(1, _BLOCK_CELLS // len(points))
-    for start in range(0, len(rows), step):
-        products = kernel[start : start + step]
+    point_terms = gamma * (points**2).sum(axis=1)
+    rows_per_strip = max(1, _BLOCK_CELLS // len(points))
+    for start in range(0, len(rows), rows_per_strip):
+        products = kernel[start : start + rows_per_strip]
         exponents = products * (2 * gamma)
-        exponents -= lengths
-        exponents -= gamma * (rows[start : start + step] ** 2).sum(axis=1)[:, None]
+        exponents -= point_terms
+        exponents -= gamma * (rows[start : start + rows_per_strip] ** 2).sum(axis=1)[:, None]
         products += np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
     return kernel
 
@@ -97,8 +104,8 @@ def _kernel(rows: Array, points: Array, gamma: float) -> Array:
 def _fourier_features(rows: Array, frequencies: Array) -> Array:
     """Map rows to features whose inner products approximate the Gaussian plus the linear kernel."""
     angles = rows @ frequencies
-    length = frequencies.shape[1] ** 0.5
-    return np.hstack([rows, np.cos(angles) / length, np.sin(angles) / length])
+    norm = frequencies.shape[1] ** 0.5
+    return np.hstack([rows, np.cos(angles) / norm, np.sin(angles) / norm])
 
 
 def _solve_with_ridge(gram: Array, penalty: Array | float, targets: Array) -> Array:
@@ -153,13 +160,13 @@ class KernelRidge(Model):
         y = np.eye(context.n_classes)[train.y] if context.n_classes else train.y[:, None]
         alpha = self.alpha or (1.0 if context.n_classes else 0.1)
         offsets = np.average(y, axis=0, weights=train.weights)
-        shared = {"center": center, "scale": scale, "offsets": offsets}
+        common_fields = {"center": center, "scale": scale, "offsets": offsets}
         if self.n_components is None:
             penalty = alpha / (1 if train.weights is None else train.weights)
             weights = _solve_with_ridge(_kernel(points, points, self.gamma), penalty, y - offsets)
-            return KernelWeights(family="kernel", gamma=self.gamma, points=points, weights=weights, **shared)
+            return KernelWeights(family="kernel", gamma=self.gamma, points=points, weights=weights, **common_fields)
         # The Fourier transform of exp(-gamma × d²) is a normal density with variance 2 × gamma.
         shape = (points.shape[1], self.n_components // 2)
         frequencies = np.random.default_rng(context.seed).normal(0, (2 * self.gamma) ** 0.5, shape)
         weights = _ridge_coefficients(_fourier_features(points, frequencies), y - offsets, alpha, train.weights)
-        return RandomFeatureWeights(family="random_features", frequencies=frequencies, weights=weights, **shared)
+        return RandomFeatureWeights(family="random_features", frequencies=frequencies, weights=weights, **common_fields)

@@ -1,4 +1,8 @@
-"""A linear model's variance from one fit, by the sandwich formula. The bootstrap overstates it on wide tables."""
+"""The variance of a linear or logistic model's predictions, from one fit, by the sandwich formula.
+
+The bias/variance diagnostic uses this in place of the bootstrap, which overstates the variance on wide tables. A row's
+leverage h is its diagonal entry of the hat matrix: how strongly its own target pulls its prediction.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +11,7 @@ import numpy as np
 from service_core.models.solvers import RANK_CUTOFF, unit_scales
 from service_core.table import Array, Table
 
-_MAX_COLUMNS = 1_000
+_MAX_COLUMNS = 1_000  # the eigendecomposition takes time that is cubic in the number of columns
 _MAX_LEVERAGE = 0.99
 
 
@@ -22,7 +26,8 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     """Estimate the variance with White's heteroscedasticity-consistent covariance, in its HC2 form.
 
     `slopes` are the derivatives of the predictions by their linear scores: 1 for regression, and p(1 - p) for a
-    probability. Returns None if the table is too wide, or if the fit interpolates every row.
+    probability. `penalty` is the ridge penalty, or 0. Returns None if the table is too wide, or if the fit interpolates
+    every row.
     """
     if len(train.columns) > _MAX_COLUMNS:
         return None
@@ -30,6 +35,7 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     means = slopes @ x / slopes.sum()
     x -= means
     if not penalty:
+        # An unpenalised fit does not depend on the columns' scales. Equal scales make the rank test below fair.
         x *= unit_scales(x, means, len(x))
     weighted = x * np.sqrt(slopes)[:, None]
     eigenvalues, directions = np.linalg.eigh(weighted.T @ weighted)
@@ -43,10 +49,11 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     if not has_residual.any():
         return None
     one_minus_h = np.where(has_residual, 1 - leverages, 1)
-    noise = residuals**2 / one_minus_h
-    noise[~has_residual] = noise[has_residual].mean()
-    gradients = whitened * np.sqrt(noise)[:, None]
+    noise_variances = residuals**2 / one_minus_h
+    noise_variances[~has_residual] = noise_variances[has_residual].mean()
+    gradients = whitened * np.sqrt(noise_variances)[:, None]
     sensitivities = whitened * (slopes / np.sqrt(one_minus_h))[:, None]
-    return Variance(
-        float(((gradients.T @ gradients) * (sensitivities.T @ sensitivities)).sum() / len(x)), float(leverages.sum())
-    )
+    # A prediction's variance is sᵀCs, for the weights' covariance C and the row's sensitivity s to the weights.
+    covariance = gradients.T @ gradients
+    mean_variance = (covariance * (sensitivities.T @ sensitivities)).sum() / len(x)
+    return Variance(value=float(mean_variance), degrees_of_freedom=float(leverages.sum()))

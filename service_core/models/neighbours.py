@@ -1,4 +1,8 @@
-"""Nearest neighbours."""
+"""The `knn` model: k-nearest-neighbours regression and classification.
+
+Fitting only stores the preprocessed training rows, so a saved pipeline contains them. scikit-learn's estimator is built
+from those rows at the first prediction.
+"""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -32,14 +36,14 @@ class TrainingRows(Fitted):
     """Their targets."""
 
     @cached_property
-    def _index(self) -> Any:
+    def _estimator(self) -> Any:
         from sklearn import neighbors
 
-        kind = neighbors.KNeighborsClassifier if self.for_classes else neighbors.KNeighborsRegressor
-        return kind(self.n_neighbors, weights=self.weights, p=self.p).fit(self.rows, self.targets)
+        estimator_class = neighbors.KNeighborsClassifier if self.for_classes else neighbors.KNeighborsRegressor
+        return estimator_class(self.n_neighbors, weights=self.weights, p=self.p).fit(self.rows, self.targets)
 
     def predict(self, table: Table) -> Array:
-        predict = self._index.predict_proba if self.for_classes else self._index.predict
+        predict = self._estimator.predict_proba if self.for_classes else self._estimator.predict
         return np.asarray(predict(table.matrix()))
 
 
@@ -74,7 +78,7 @@ class Neighbours(Model):
         return [self.changed(n_neighbors=max(1, self.n_neighbors // 3))] if self.n_neighbors > 1 else []
 
     def fit(self, train: Table, context: Context) -> TrainingRows:
-        self.check_size(len(train), len(train))
+        self.check_size(min_rows=len(train), max_rows=len(train))
         return TrainingRows(
             family="neighbours",
             **self.model_dump(exclude={"method"}),

@@ -1,4 +1,8 @@
-"""Support vector machines. scikit-learn fits them, and the stored model predicts from its support vectors alone."""
+"""The `svm` model: support vector regression and classification.
+
+scikit-learn fits it. The stored model, `SupportVectors`, recomputes the decision function (the margin) from the support
+vectors alone, and turns margins into probabilities by Platt scaling.
+"""
 
 from itertools import combinations
 from typing import Any, Literal
@@ -13,11 +17,12 @@ from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.models.base import Fitted, Model, link_for, require_positive, through_link, warn_not_converged
 from service_core.problems import require_at_most, too_large
 from service_core.steps.base import Context
-from service_core.steps.inner_splits import NEVER_HELD, inner_folds
+from service_core.steps.inner_splits import NEVER_HELD_OUT, inner_folds
 from service_core.table import Array, Table
 
 Kernel = Literal["rbf", "linear", "poly", "sigmoid"]
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS = 1 << 20  # the kernel values that a prediction computes at once, which bounds its memory
+_CALIBRATION_FOLDS = 5
 # libsvm has no limit of its own, and unscaled features can keep it going for hours.
 _MAX_ITERATIONS = 10_000_000
 
@@ -32,7 +37,7 @@ class Platt(Document):
 
 
 class SupportVectors(Fitted):
-    """Some of the training rows, with their weights in libsvm's layout."""
+    """A fitted support vector machine: its support vectors, with their weights in libsvm's layout."""
 
     family: Literal["support_vectors"]
     """The kind of fitted model."""
@@ -55,38 +60,45 @@ class SupportVectors(Fitted):
 
     def predict(self, table: Table) -> Array:
         matrix = table.matrix()
-        step = max(1, _BLOCK_CELLS // len(self.vectors))
-        margins = np.concatenate([self._margins(matrix[n : n + step]) for n in range(0, len(matrix), step)])
+        rows_per_block = max(1, _BLOCK_CELLS // len(self.vectors))
+        margins = np.concatenate(
+            [self._margins(matrix[start : start + rows_per_block]) for start in range(0, len(matrix), rows_per_block)]
+        )
         if not self.calibration:
             return through_link(link_for(len(self.class_sizes)), margins)
         slopes, offsets = np.array([[platt.a, platt.b] for platt in self.calibration]).T
         log_odds = -(slopes * margins + offsets)
         if len(self.class_sizes) == 2:
             return through_link("logistic", log_odds)
+        # The softmax of the logarithms divides the one-vs-rest probabilities by their sum.
         return through_link("softmax", scipy.special.log_expit(log_odds))
 
     def _margins(self, rows: Array) -> Array:
+        """Return the decision function: one column for regression or two classes, and otherwise one for each class."""
         from sklearn.metrics import pairwise_kernels
 
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": 0}
         kernel_values = pairwise_kernels(rows, self.vectors, self.kernel, filter_params=True, **settings)
         if len(self.class_sizes) <= 2:
             return np.asarray(kernel_values @ self.coefficients.T + self.intercepts)
-        return self._votes(kernel_values)
+        return self._one_vs_one_scores(kernel_values)
 
-    def _votes(self, kernel_values: Array) -> Array:
+    def _one_vs_one_scores(self, kernel_values: Array) -> Array:
         """Count each class's one-vs-one wins, with ties broken by the margins, as scikit-learn does."""
         ends = np.cumsum(self.class_sizes)
-        of_class = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
-        wins, totals = np.zeros((2, len(kernel_values), len(of_class)))
-        for intercept, (first, second) in zip(self.intercepts, combinations(range(len(of_class)), 2), strict=True):
-            margin = kernel_values[:, of_class[first]] @ self.coefficients[second - 1, of_class[first]]
-            margin += kernel_values[:, of_class[second]] @ self.coefficients[first, of_class[second]] + intercept
+        class_slices = [slice(end - size, end) for size, end in zip(self.class_sizes, ends, strict=True)]
+        wins, margin_sums = np.zeros((2, len(kernel_values), len(class_slices)))
+        for intercept, (first, second) in zip(self.intercepts, combinations(range(len(class_slices)), 2), strict=True):
+            margin = kernel_values[:, class_slices[first]] @ self.coefficients[second - 1, class_slices[first]]
+            margin += (
+                kernel_values[:, class_slices[second]] @ self.coefficients[first, class_slices[second]] + intercept
+            )
             wins[:, first] += margin >= 0
             wins[:, second] += margin < 0
-            totals[:, first] += margin
-            totals[:, second] -= margin
-        return np.asarray(wins + totals / (3 * (abs(totals) + 1)))
+            margin_sums[:, first] += margin
+            margin_sums[:, second] -= margin
+        # The margins are squeezed into (-1/3, 1/3), so that they break ties but never outweigh a win.
+        return np.asarray(wins + margin_sums / (3 * (abs(margin_sums) + 1)))
 
 
 class Svm(Model):
@@ -126,27 +138,28 @@ class Svm(Model):
     def fit(self, train: Table, context: Context) -> SupportVectors:
         matrix = train.matrix()
         try:
-            machine, calibration = self._train(matrix, train, context)
+            estimator, calibration = self._train(matrix, train, context)
         except ValueError as error:
             # The inputs have been validated, so the only remaining cause is an overflow in the kernel.
             raise too_large(train.names_of("number")) from error
-        if machine.fit_status_:
+        if estimator.fit_status_:
             warn_not_converged(context)
         # If every error is within `epsilon` there is no support vector, so one with weight 0 is stored.
-        has_vectors = len(machine.support_vectors_) > 0
+        has_vectors = len(estimator.support_vectors_) > 0
         return SupportVectors(
             family="support_vectors",
             kernel=self.kernel,
             gamma=self._gamma_for(matrix),
             degree=self.degree,
-            vectors=machine.support_vectors_ if has_vectors else np.zeros((1, matrix.shape[1])),
-            class_sizes=machine.n_support_ if context.n_classes else np.array([], dtype=int),
-            coefficients=machine.dual_coef_ if has_vectors else np.zeros((1, 1)),
-            intercepts=machine.intercept_,
+            vectors=estimator.support_vectors_ if has_vectors else np.zeros((1, matrix.shape[1])),
+            class_sizes=estimator.n_support_ if context.n_classes else np.array([], dtype=int),
+            coefficients=estimator.dual_coef_ if has_vectors else np.zeros((1, 1)),
+            intercepts=estimator.intercept_,
             calibration=calibration,
         )
 
     def _gamma_for(self, matrix: Array) -> float:
+        """Return `gamma` as a number, with `auto` and `scale` resolved as scikit-learn does."""
         if self.gamma == "auto":
             return float(1 / matrix.shape[1])
         if self.gamma == "scale":
@@ -154,6 +167,7 @@ class Svm(Model):
         return self.gamma
 
     def _train(self, matrix: Array, train: Table, context: Context) -> tuple[Any, list[Platt] | None]:
+        """Return the fitted scikit-learn estimator and its Platt scaling, which is None if it was not calibrated."""
         from sklearn import svm
         from sklearn.calibration import CalibratedClassifierCV
 
@@ -171,12 +185,12 @@ class Svm(Model):
 
 
 def _platt_splits(train: Table, context: Context) -> list[tuple[Array, Array]]:
-    """Return folds for calibration, or none if some fold would leave a class without training rows."""
-    count = min(5, int(np.bincount(train.y).min()))
-    if count < 2:
+    """Return (training rows, validation rows) for each calibration fold, or [] if one would train without a class."""
+    n_folds = min(_CALIBRATION_FOLDS, int(np.bincount(train.y).min()))
+    if n_folds < 2:
         return []
-    folds = inner_folds(train, context, count, shuffle=False)
+    folds = inner_folds(train, context, n_folds, shuffle=False)
     # scikit-learn requires every row to be held out once, including synthetic rows.
-    folds = np.where(folds == NEVER_HELD, np.arange(len(train)) % (folds.max() + 1), folds)
+    folds = np.where(folds == NEVER_HELD_OUT, np.arange(len(train)) % (folds.max() + 1), folds)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
     return splits if all(len(np.unique(train.y[rows])) == context.n_classes for rows, _ in splits) else []

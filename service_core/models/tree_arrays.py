@@ -1,4 +1,9 @@
-"""Decision trees as plain arrays, for forests and boosting alike."""
+"""The stored form of decision trees, for forests and boosting alike, and prediction from it with numpy alone.
+
+A library's fitted trees are converted to `OneTree` values, which `join_trees` concatenates into one `TreeArrays`. A
+node is an integer: n ≥ 0 is split number n, and a negative n is leaf number -1 - n. A path is one row's way down one
+tree, and prediction advances many paths at once.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,11 +16,11 @@ from service_core.documents.base import Document
 from service_core.models.arrays import Integers, Matrix, Numbers
 from service_core.table import Array
 
-_BLOCK_PATHS = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
+_PATHS_PER_BLOCK = 1 << 15  # paths that are followed at once, so that their arrays fit the cache
 _MAX_SPLITS_AT_ONCE = 20_000  # up to this many, a single row is tested against every split in one operation
 _LEVELS_PER_CHECK = 8  # levels to descend between checks of whether every tree has reached a leaf
-_MAX_MEASURED_DEPTH = 200
-_LARGEST = 1e300  # stands for the infinite threshold that separates missing values from all others
+_MAX_MEASURED_DEPTH = 200  # `ops_per_row` stops measuring the depth here, and assumes the worst
+_MAX_THRESHOLD = 1e300  # JSON has no infinity, which is the threshold that separates missing values from all others
 
 
 class TreeArrays(Document):
@@ -39,7 +44,7 @@ class TreeArrays(Document):
     @model_validator(mode="after")
     def _check(self) -> Self:
         n_splits = len(self.columns)
-        if any(len(each) != n_splits for each in (self.thresholds, self.gaps_go_right, self.left, self.right)):
+        if any(len(array) != n_splits for array in (self.thresholds, self.gaps_go_right, self.left, self.right)):
             raise ValueError("`columns`, `thresholds`, `gaps_go_right`, `left` and `right` must be equally long.")
         nodes = np.concatenate([self.roots, self.left, self.right])
         if not len(self.roots) or nodes.max() >= n_splits or nodes.min() < -len(self.leaves):
@@ -53,6 +58,7 @@ class TreeArrays(Document):
 
     @cached_property
     def _children(self) -> Array:
+        """The left and right nodes, interleaved: split n leads to the entries 2n and 2n + 1."""
         return np.column_stack([self.left, self.right]).ravel()
 
     @cached_property
@@ -68,14 +74,14 @@ class TreeArrays(Document):
         return (len(self.roots) + 1_000) * len(self.columns)
 
     def leaf_values(self, matrix: Array) -> Iterator[Array]:
-        """For each block of rows, yield the leaves that they reach, with the shape (trees, rows, values)."""
+        """For each block of rows, yield the values of the leaves that they reach, shaped (trees, rows, values)."""
         if self.columns.max(initial=0) >= matrix.shape[1]:
             raise IndexError("a tree splits on a column that the pipeline does not have")
-        step = max(1, _BLOCK_PATHS // len(self.roots))
-        for start in range(0, max(len(matrix), 1), step):
-            rows = matrix[start : start + step]
-            is_alone = len(rows) == 1 and len(self.columns) <= _MAX_SPLITS_AT_ONCE
-            yield self.leaves[self._leaves_of_one_row(rows[0]) if is_alone else self._leaves_reached(rows)]
+        rows_per_block = max(1, _PATHS_PER_BLOCK // len(self.roots))
+        for start in range(0, max(len(matrix), 1), rows_per_block):
+            rows = matrix[start : start + rows_per_block]
+            use_one_row_method = len(rows) == 1 and len(self.columns) <= _MAX_SPLITS_AT_ONCE
+            yield self.leaves[self._leaves_of_one_row(rows[0]) if use_one_row_method else self._leaves_reached(rows)]
 
     def _leaves_of_one_row(self, row: Array) -> Array:
         """Return each tree's leaf for one row. Evaluating all splits at once saves most of the numpy calls."""
@@ -96,6 +102,7 @@ class TreeArrays(Document):
         nodes = self.roots.repeat(len(rows))
         paths = np.flatnonzero(nodes >= 0)
         splits = nodes[paths]
+        # For each unfinished path, the offset of its row in `cells`. Paths are ordered by tree, and then by row.
         row_starts = paths % max(len(rows), 1) * rows.shape[1]
         while len(paths):
             values = cells.take(row_starts + self.columns.take(splits))
@@ -122,16 +129,19 @@ class OneTree(NamedTuple):
 
 
 def from_node_list(is_leaf: Array, nodes: OneTree) -> OneTree:
-    """Convert a tree from a layout in which splits and leaves share one list, as in scikit-learn."""
-    numbers = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
-    splits = ~is_leaf
+    """Convert a tree from scikit-learn's layout, in which splits and leaves share one list, to `OneTree`'s.
+
+    Each array of `nodes` has one entry for every node, and `left` and `right` are positions in that list.
+    """
+    new_numbers = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
+    is_split = ~is_leaf
     return OneTree(
-        nodes.columns[splits],
-        nodes.thresholds[splits],
-        nodes.gaps_go_right[splits],
-        numbers[nodes.left[splits]],
-        numbers[nodes.right[splits]],
-        nodes.leaves[is_leaf],
+        columns=nodes.columns[is_split],
+        thresholds=nodes.thresholds[is_split],
+        gaps_go_right=nodes.gaps_go_right[is_split],
+        left=new_numbers[nodes.left[is_split]],
+        right=new_numbers[nodes.right[is_split]],
+        leaves=nodes.leaves[is_leaf],
     )
 
 
@@ -150,7 +160,7 @@ def join_trees(trees: Sequence[OneTree]) -> TreeArrays:
     return TreeArrays(
         roots=np.where(n_splits > 0, first_splits, -1 - first_leaves),
         columns=joined.columns.astype(np.intp),
-        thresholds=joined.thresholds.clip(-_LARGEST, _LARGEST),
+        thresholds=joined.thresholds.clip(-_MAX_THRESHOLD, _MAX_THRESHOLD),
         gaps_go_right=joined.gaps_go_right.astype(np.int8),
         left=renumbered(joined.left),
         right=renumbered(joined.right),

@@ -1,4 +1,8 @@
-"""A decision tree, and forests of them. scikit-learn grows the trees, which are then stored as plain arrays."""
+"""The models `tree`, `forest` and `extra_trees`.
+
+scikit-learn grows the trees. They are then converted to plain arrays (`tree_arrays.py`), so that all three models are
+stored as JSON, and predict, as an `AveragedTrees`.
+"""
 
 from typing import Any, Literal
 
@@ -50,17 +54,17 @@ def _single_precision(table: Table) -> Array:
     return matrix.astype(np.float32)
 
 
-def _one_tree(grown: Any) -> OneTree:
+def _convert_tree(tree: Any) -> OneTree:
     """Convert the `tree_` of a fitted scikit-learn estimator."""
     nodes = OneTree(
-        grown.feature,
-        grown.threshold,
-        1 - grown.missing_go_to_left,
-        grown.children_left,
-        grown.children_right,
-        grown.value[:, 0],
+        columns=tree.feature,
+        thresholds=tree.threshold,
+        gaps_go_right=1 - tree.missing_go_to_left,
+        left=tree.children_left,
+        right=tree.children_right,
+        leaves=tree.value[:, 0],
     )
-    return from_node_list(grown.children_left < 0, nodes)
+    return from_node_list(is_leaf=tree.children_left < 0, nodes=nodes)
 
 
 class _TreeModel(Model):
@@ -93,12 +97,13 @@ class _TreeModel(Model):
         return [self.changed(max_depth=2 * self.max_depth)] if self.max_depth else []
 
     def _grow(self, regressor: Any, classifier: Any, train: Table, context: Context) -> AveragedTrees:
-        kind = classifier if context.n_classes else regressor
+        """Fit whichever of these two scikit-learn classes suits the task, and convert its trees to arrays."""
+        estimator_class = classifier if context.n_classes else regressor
         settings = self.model_dump(exclude={"method", "max_features"} if self.max_features == "auto" else {"method"})
-        estimator = kind(**settings, random_state=context.seed)
+        estimator = estimator_class(**settings, random_state=context.seed)
         estimator.fit(_single_precision(train), train.y, sample_weight=train.weights)
         members = getattr(estimator, "estimators_", [estimator])
-        return AveragedTrees(family="trees", trees=join_trees([_one_tree(member.tree_) for member in members]))
+        return AveragedTrees(family="trees", trees=join_trees([_convert_tree(member.tree_) for member in members]))
 
 
 class Tree(_TreeModel):
@@ -117,19 +122,20 @@ class Tree(_TreeModel):
         return self._grow(tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, train, context)
 
 
-class _ManyTrees(_TreeModel):
+class _ForestModel(_TreeModel):
     n_estimators: int = Field(default=100, ge=1, le=100_000)
     """The number of trees."""
 
     def thinned(self) -> Thinned | None:
-        # With under a quarter of the trees, the excess variance to subtract could dwarf the variance that remains.
-        count = max(_MIN_THINNED_TREES, self.n_estimators // 4)
-        if count >= self.n_estimators:
+        # Fewer trees add variance, which the bias/variance diagnostic estimates and subtracts. With under a quarter of
+        # the trees, that excess could dwarf the variance that remains.
+        n_trees = max(_MIN_THINNED_TREES, self.n_estimators // 4)
+        if n_trees >= self.n_estimators:
             return None
-        return Thinned(self.changed(n_estimators=count), count / self.n_estimators)
+        return Thinned(model=self.changed(n_estimators=n_trees), share=n_trees / self.n_estimators)
 
 
-class Forest(_ManyTrees):
+class Forest(_ForestModel):
     """A random forest."""
 
     method: Literal["forest"]
@@ -145,7 +151,7 @@ class Forest(_ManyTrees):
         return self._grow(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, train, context)
 
 
-class ExtraTrees(_ManyTrees):
+class ExtraTrees(_ForestModel):
     """A forest whose thresholds are drawn at random, which makes it smoother and quicker."""
 
     method: Literal["extra_trees"]

@@ -1,4 +1,8 @@
-"""Class balancing by resampling or by weights. It applies to training rows only."""
+"""The `balance` step, which evens out the classes by oversampling, undersampling, SMOTE or class weights.
+
+It is the last step before the model, so it sees encoded columns, and it changes only the training rows of a fit.
+`BalanceRule.fit` counts the classes, and `Balanced.resample` then draws or weights the rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,39 +41,41 @@ class Balanced(Learned):
             return train
         if self.method == "class_weight":
             return replace(train, weights=len(train) / (n_present * counts[train.y]))
-        if self.k_neighbors:
+        if self.k_neighbors:  # 0 if a class is too small for SMOTE, which then falls back to oversampling
             return _smote(train, self.k_neighbors, context.seed)
         if self.method == "undersample":
-            return train.take(np.sort(_drawn_rows(RandomUnderSampler(random_state=context.seed), train)))
-        return train.take(_drawn_rows(RandomOverSampler(random_state=context.seed), train))
+            return train.take(np.sort(_sampled_positions(RandomUnderSampler(random_state=context.seed), train)))
+        return train.take(_sampled_positions(RandomOverSampler(random_state=context.seed), train))
 
     @property
     def alters_training_rows(self) -> bool:
         return True
 
 
-def _drawn_rows(sampler: Any, train: Table) -> Array:
+def _sampled_positions(sampler: Any, train: Table) -> Array:
+    """Return the positions of the rows that an imbalanced-learn sampler draws."""
     positions, _ = sampler.fit_resample(np.arange(len(train))[:, None], train.y)
     return np.asarray(positions[:, 0])
 
 
-class _Category(NamedTuple):
+class _EncodedCategory(NamedTuple):
     """The encoded columns of one input column, collapsed into a single column of codes."""
 
-    names: list[str]
-    codes: Array
-    examples: Array  # a row that has each code
+    names: list[str]  # the encoded columns
+    codes: Array  # for each row, the number of its combination of values in those columns
+    example_rows: Array  # for each code, the position of a row that has it
 
 
-def _categories(train: Table) -> list[_Category]:
+def _encoded_categories(train: Table) -> list[_EncodedCategory]:
+    """Group the encoded columns by the input column that they came from, so that SMOTE sees one feature for each."""
     by_source: dict[tuple[str, ...], list[str]] = {}
     for name in train.names_of("encoded"):
         by_source.setdefault(train.sources_of(name), []).append(name)
-    found = []
+    categories = []
     for names in by_source.values():
-        _, examples, codes = np.unique(train.matrix(names), axis=0, return_index=True, return_inverse=True)
-        found.append(_Category(names, codes, examples))
-    return found
+        _, example_rows, codes = np.unique(train.matrix(names), axis=0, return_index=True, return_inverse=True)
+        categories.append(_EncodedCategory(names=names, codes=codes, example_rows=example_rows))
+    return categories
 
 
 def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
@@ -82,7 +88,7 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
 
     require_complete(train, list(train.columns), "SMOTE", "/spec/balance")
     numbers = train.names_of("number")
-    categories = _categories(train)
+    categories = _encoded_categories(train)
     matrix = np.column_stack([train.matrix(numbers), *(category.codes for category in categories)])
 
     settings = {"k_neighbors": k_neighbors, "random_state": seed}
@@ -90,11 +96,11 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
         sampler = SMOTENC(list(range(len(numbers), matrix.shape[1])), **settings)
     else:
         sampler = (SMOTE if numbers else SMOTEN)(**settings)
-    grown, target = sampler.fit_resample(matrix, train.y)
+    resampled, target = sampler.fit_resample(matrix, train.y)
 
-    values: dict[str, Array] = dict(zip(numbers, np.ascontiguousarray(grown.T), strict=False))
-    for category, codes in zip(categories, grown.T[len(numbers) :], strict=True):
-        rows = category.examples[codes.astype(int)]
+    values: dict[str, Array] = dict(zip(numbers, np.ascontiguousarray(resampled.T), strict=False))
+    for category, codes in zip(categories, resampled.T[len(numbers) :], strict=True):
+        rows = category.example_rows[codes.astype(int)]
         values |= {name: train[name].values[rows] for name in category.names}
     index = np.concatenate([train.index, np.full(len(target) - len(train), SYNTHETIC_ROW)])
     return Table({name: column.with_values(values[name]) for name, column in train.columns.items()}, index, target)

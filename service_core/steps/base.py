@@ -1,8 +1,9 @@
-"""The interface that every step shares.
+"""The interface that every preprocessing step shares.
 
-A `Rule` is what the user writes in the spec, like an unfitted transformer. Its `fit` returns a `Learned`, which holds
-the fitted parameters and transforms rows. Rules declare their capabilities as properties, so the fit loop and the
-checks never test a rule's name.
+The spec is the user's description of a pipeline. Each of its steps, such as `impute`, is a list of rules. A `Rule` is
+one method with its parameters and columns, like an unfitted transformer. Its `fit` returns a `Learned`, which holds the
+fitted parameters, transforms rows and is stored as JSON. Rules declare their capabilities as properties, so the fit
+loop (`pipeline/loop.py`) and the checks of the spec never test a rule's name.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,8 +22,8 @@ from service_core.problems import Problem, listed, notice, quoted
 from service_core.row_warnings import RowWarning
 from service_core.table import Array, Column, Table
 
-REQUIRED: Any = object()
-Show = Callable[[float | str], str]
+REQUIRED: Any = object()  # in `Method.parameters`, marks a parameter that has no default
+Show = Callable[[float | str], str]  # formats one of a column's values for the report, such as a date as text
 
 
 @dataclass
@@ -38,10 +39,11 @@ class Context:
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
     list_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
     scaled: bool = True  # whether the scaler is on; date parts are then scaled too
-    units: Array | None = None  # by source row: its group or its time, if the split goes by either
+    # The group or the time of each source row, if the split goes by either. Inner splits keep equal values together.
+    units: Array | None = None
     units_are_times: bool = False
     notices: list[Notice] = field(default_factory=list)
-    training_curve: TrainingCurve | None = None
+    training_curve: TrainingCurve | None = None  # an iterative model's fit records its loss curve here
 
     def warn(self, code: WarningCode, names: list[str], message: str, severity: Severity = "warning") -> None:
         """Add one warning about all of these columns, if there are any. `{columns}` in the message lists them."""
@@ -61,7 +63,7 @@ class SpecError(NamedTuple):
 
 
 class Method(Document):
-    """A method with its parameters. A parameter that belongs to another method is refused."""
+    """A choice of method for a step, with its parameters. A parameter that belongs to another method is refused."""
 
     parameters: ClassVar[dict[str, dict[str, Any]]]  # each method's parameters and their defaults
     default_method: ClassVar[str | None] = None
@@ -73,30 +75,33 @@ class Method(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        given = {key: value for key, value in given.items() if value is not None}
+    def _fill_in_defaults(cls, fields: Any) -> Any:
+        """Add the chosen method's defaults to the raw input. Refuse missing parameters, and those of other methods."""
+        if not isinstance(fields, dict):
+            return fields
+        fields = {key: value for key, value in fields.items() if value is not None}
         if cls.default_method:
-            given.setdefault("method", cls.default_method)
-        method = given.get("method")
+            fields.setdefault("method", cls.default_method)
+        method = fields.get("method")
         if not isinstance(method, str) or method not in cls.parameters:
-            return given
-        own = cls.parameters[method]
-        of_any_method = {key for parameters in cls.parameters.values() for key in parameters}
-        if foreign := [key for key in given if key in of_any_method and key not in own]:
-            takes = listed(own, 20) or "no parameters"
-            raise ValueError(f"{listed(foreign)} does not go with the method {quoted(method)}, which takes {takes}.")
-        if absent := [key for key, default in own.items() if default is REQUIRED and key not in given]:
+            return fields
+        defaults = cls.parameters[method]
+        all_parameters = {key for parameters in cls.parameters.values() for key in parameters}
+        if misplaced := [key for key in fields if key in all_parameters and key not in defaults]:
+            accepted = listed(defaults, 20) or "no parameters"
+            raise ValueError(
+                f"{listed(misplaced)} does not go with the method {quoted(method)}, which takes {accepted}."
+            )
+        if absent := [key for key, default in defaults.items() if default is REQUIRED and key not in fields]:
             raise ValueError(f"The method {quoted(method)} needs {listed(absent)}.")
-        return {key: default for key, default in own.items() if default is not None} | given
+        return {key: default for key, default in defaults.items() if default is not None} | fields
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         """List each method's parameters in the schema, so that a form can show only those."""
         schema = super().__get_pydantic_json_schema__(core_schema, handler)
         handler.resolve_ref_schema(schema)["x-parameters"] = {
-            method: list(own) for method, own in cls.parameters.items()
+            method: list(defaults) for method, defaults in cls.parameters.items()
         }
         return schema
 
@@ -117,9 +122,9 @@ class Method(Document):
 class Learned(Document):
     """A fitted rule: the parameters that were learned from the training rows."""
 
-    # Whether it repairs single cells, each of which is logged. Other steps change whole columns, by their parameters.
+    # Whether `apply` repairs single cells, which the change log then lists. Other rules transform whole columns.
     changes_cells: ClassVar[bool] = False
-    # Inputs are of moderate size, so only a step that says so can take them past a float's range.
+    # Whether `apply` can turn finite values into infinity. The output is checked for overflow only if this is set.
     can_overflow: ClassVar[bool] = False
 
     step: str
@@ -136,22 +141,27 @@ class Learned(Document):
         return train
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
-        """Transform the training rows. Override this to transform the target, or to cross-fit where a row's own
-        target would leak."""
+        """Transform the training rows, after `resample`.
+
+        Override this to transform the target, or to cross-fit where a row's own target would leak into its features.
+        """
         return self.apply(train)
 
     def transform_target(self, values: Array) -> Array:
+        """Map target values to the scale on which the model is fitted."""
         return values
 
     def restore_target(self, predictions: Array) -> Array:
+        """Map the model's predictions back to the target's own units."""
         return predictions
 
     def invert(self, table: Table) -> Table:
-        """Undo `apply` as far as possible, on those of its columns that the table has."""
+        """Undo `apply` as far as possible. The table may hold only some of the columns that `apply` returns."""
         return table
 
     @property
     def is_reversible(self) -> bool:
+        """Whether `invert` recovers the original values."""
         return True
 
     @property
@@ -161,7 +171,7 @@ class Learned(Document):
 
     @property
     def clips_to_training_range(self) -> bool:
-        """Whether `apply` clips new values that the user did not ask to have clipped, and so must report them."""
+        """Whether `apply` clips new values unasked, in which case `clipping_warnings` reports them."""
         return False
 
     def clipping_warnings(self, inputs: Table) -> list[RowWarning]:
@@ -177,7 +187,10 @@ class Learned(Document):
         return []
 
     def levels_looked_up(self, name: str) -> Iterable[str]:
-        """Return the levels of a column that this rule treats differently from unseen ones."""
+        """Return the levels of a column that this rule treats differently from unseen ones.
+
+        Of a free-text column, a saved pipeline stores only these levels.
+        """
         return ()
 
 
@@ -186,9 +199,10 @@ class Rule(Method):
 
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
     cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
-    covers_made_columns: ClassVar[bool] = False  # whether a name also stands for the columns that were made from it
+    # Whether a name in `columns` also selects what earlier steps made from that column, such as its one-hot columns.
+    covers_made_columns: ClassVar[bool] = False
     covers_target: ClassVar[bool] = False  # whether it applies to the target, and to no feature
-    runs_in_chain: ClassVar[bool] = False  # whether each rule gets what the one before it left or made
+    runs_in_chain: ClassVar[bool] = False  # whether a rule also covers the columns that its step's earlier rules added
     imputes: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
 
@@ -200,7 +214,7 @@ class Rule(Method):
     def alternatives(
         cls, rules: Sequence["Rule"], rows: Table, *, for_linear_model: bool
     ) -> Iterator[tuple[str, "Rule"]]:
-        """Yield (advice in words, rule) for each rule that is worth trying in place of a step's `rules`."""
+        """Yield (advice in words, rule) for each rule that is worth trying in place of a step's current `rules`."""
         yield from ()
 
     def suits(self, column: Column) -> bool:
@@ -218,11 +232,12 @@ class Rule(Method):
 
     @property
     def may_name_target(self) -> bool:
+        """Whether `columns` may include the target."""
         return False
 
     @property
     def needs_own_units(self) -> bool:
-        """Whether earlier shaping steps, such as the scaler, must skip the columns that this rule names."""
+        """Whether the columns that this rule names must reach it unscaled, so that `scaler` and the like skip them."""
         return False
 
     @property
@@ -235,6 +250,7 @@ class Rule(Method):
 
     @property
     def makes_missing(self) -> bool:
+        """Whether the rule can turn values into missing values."""
         return False
 
     @property
@@ -253,7 +269,10 @@ class Rule(Method):
 
     @property
     def is_steady(self) -> bool:
-        """Whether the fitted parameters vary little between samples, compared with a model's weights."""
+        """Whether the fitted parameters vary little between samples, compared with a model's weights.
+
+        If all rules are steady, a linear model's variance can come from a formula instead of the bootstrap.
+        """
         return False
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
@@ -264,7 +283,7 @@ class Rule(Method):
         """Refuse values on which a fit would fail. This runs before the job is queued."""
 
     def check_training_part(self, train: Table) -> None:
-        """Refuse a training part that the method cannot take, such as one that is too large."""
+        """Refuse the job's training rows if the method cannot take them, for example because there are too many."""
 
     def cost(self, n_rows: int) -> float:
         """Estimate the fitting time for each cell, relative to ridge regression's. A rough guess will do."""
@@ -275,21 +294,28 @@ class Rule(Method):
         return 0
 
     def breaks_order(self, name: str, names: list[str]) -> bool:
-        """Whether, applied to `names`, it can turn a rise in the column `name` into anything but a rise in that column.
+        """Whether this rule, applied to the columns `names`, can break a monotone constraint on the column `name`.
 
-        A monotone constraint on such a column would not hold, and is refused.
+        It can if raising `name` may lower that column's output, or change another output. The constraint is then
+        refused.
         """
         return name in names
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
-        """Whether refitting this rule without any one row leaves a linear model on its output unchanged."""
+        """Whether refitting this rule without any one row leaves a linear model on its output unchanged.
+
+        If this holds for all rules, leave-one-out predictions are computed from a single fit. `is_penalised` is true
+        for ridge regression, and false for least squares.
+        """
         return False
 
 
-def require_complete(train: Table, names: list[str], needer: str, pointer: str) -> None:
-    """Refuse columns that are not numeric or that have missing values. `needer` names the method in the message."""
-    if unfit := [name for name in names if train[name].kind not in ("number", "encoded")]:
-        raise Problem("not_encoded", f"{needer} needs numbers, but {listed(unfit)} is not encoded.", pointer=pointer)
+def require_complete(train: Table, names: list[str], method_name: str, pointer: str) -> None:
+    """Refuse columns that are not numeric or that have missing values. `pointer` locates the step in the spec."""
+    if unencoded := [name for name in names if train[name].kind not in ("number", "encoded")]:
+        raise Problem(
+            "not_encoded", f"{method_name} needs numbers, but {listed(unencoded)} is not encoded.", pointer=pointer
+        )
     if incomplete := [name for name in names if train[name].missing().any()]:
-        detail = f"{needer} cannot take the missing values in {listed(incomplete)}. Give them an `impute` rule."
+        detail = f"{method_name} cannot take the missing values in {listed(incomplete)}. Give them an `impute` rule."
         raise Problem("missing_values", detail, pointer=pointer)

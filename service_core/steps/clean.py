@@ -1,6 +1,7 @@
-"""The `clean` rules: spellings, mappings, patterns, ranges and comparisons. They run before the split.
+"""The `clean` step, which repairs cells: it merges spellings, replaces values, and enforces ranges and comparisons.
 
-`CleanRule` is what the user writes. Its `fit` returns a `Repair`, which is stored and applied to new rows too.
+It runs once on the whole table, before the split. `CleanRule` is what the user writes. Its `fit` returns one of the
+four kinds of `Repair`, which is stored in the pipeline and applied to new rows too.
 """
 
 import math
@@ -25,6 +26,7 @@ Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
 _OPERATORS = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne
 }  # fmt: skip
+_MAX_DESCRIBED_REPLACEMENTS = 6  # for one column, in the report
 
 
 class Repair(Learned):
@@ -37,7 +39,7 @@ class Repair(Learned):
         return None
 
     def checked_columns(self) -> list[str]:
-        """Return the columns that decide `rows_to_drop`."""
+        """Return the columns that `rows_to_drop` reads. Only a rule that can drop rows implements this."""
         raise NotImplementedError
 
     @property
@@ -51,7 +53,7 @@ class Repair(Learned):
 
 
 class Relabelled(Repair):
-    """Labels that are replaced by others."""
+    """A fitted `labels` or `map` rule, which replaces whole values."""
 
     step: Literal["clean"]
     """The step."""
@@ -68,7 +70,9 @@ class Relabelled(Repair):
 
     def apply(self, table: Table) -> Table:
         present = [name for name in self.columns if name in table.columns]
-        return table.updated({name: _replaced(table[name], self.columns[name], bool(self.exact)) for name in present})
+        return table.updated(
+            {name: _replace_values(table[name], self.columns[name], exact=bool(self.exact)) for name in present}
+        )
 
     def in_words(self, name: str, show: Show) -> str | None:
         pairs = [
@@ -76,11 +80,15 @@ class Relabelled(Repair):
             for old, new in self.columns[name].items()
             if old != new
         ]
-        more = f", and {len(pairs) - 6:,} more" if len(pairs) > 6 else ""
-        return ", ".join(pairs[:6]) + more or None
+        if not pairs:
+            return None
+        n_omitted = len(pairs) - _MAX_DESCRIBED_REPLACEMENTS
+        more = f", and {n_omitted:,} more" if n_omitted > 0 else ""
+        return ", ".join(pairs[:_MAX_DESCRIBED_REPLACEMENTS]) + more
 
 
-def _replaced(column: Column, replacements: dict[str, str | None], exact: bool) -> Column:
+def _replace_values(column: Column, replacements: dict[str, str | None], *, exact: bool) -> Column:
+    """Replace whole values, where None means missing. Unless `exact`, labels match whatever their case and spacing."""
     if not replacements:
         return column
     if not column.has_levels:
@@ -94,7 +102,7 @@ def _replaced(column: Column, replacements: dict[str, str | None], exact: bool) 
 
 
 class Replaced(Repair):
-    """A regular expression whose matches are replaced."""
+    """A fitted `replace` rule, which replaces the matches of a regular expression."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -130,7 +138,7 @@ def _check_pattern(pattern: str, replacement: str) -> None:
 
 
 class Bounded(Repair):
-    """The range that values must lie in."""
+    """A fitted `range` rule: the bounds that each column's values must lie within."""
 
     step: Literal["clean"]
     """The step."""
@@ -142,16 +150,17 @@ class Bounded(Repair):
     """Each column's bounds. Dates count in microseconds since 1970."""
 
     def _bounds(self, table: Table) -> list[tuple[str, float, float]]:
+        """Return (name, low, high) for each bounded column that the table has. An absent bound is infinite."""
         present = [(name, bounds) for name, bounds in self.columns.items() if name in table.columns]
         return [(name, bounds.get("min", -math.inf), bounds.get("max", math.inf)) for name, bounds in present]
 
     def rows_to_drop(self, table: Table) -> Array | None:
         if self.action != "drop_rows":
             return None
-        broken = np.zeros(len(table), dtype=bool)
+        is_outside = np.zeros(len(table), dtype=bool)
         for name, low, high in self._bounds(table):
-            broken |= (table[name].values < low) | (table[name].values > high)
-        return broken
+            is_outside |= (table[name].values < low) | (table[name].values > high)
+        return is_outside
 
     def apply(self, table: Table) -> Table:
         changed = {}
@@ -174,7 +183,7 @@ class Bounded(Repair):
 
 
 class Compared(Repair):
-    """A relation that must hold between two columns."""
+    """A fitted `compare` rule: a relation that must hold between two columns."""
 
     step: Literal["clean"]
     """The step."""
@@ -192,19 +201,22 @@ class Compared(Repair):
     """The two columns."""
 
     def rows_to_drop(self, table: Table) -> Array | None:
-        return self._broken_rows(table) if self.action == "drop_rows" else None
+        return self._violations(table) if self.action == "drop_rows" else None
 
-    def _broken_rows(self, table: Table) -> Array:
+    def _violations(self, table: Table) -> Array:
+        """Return a mask of the rows in which both values are present and the relation is false."""
         if self.left not in table.columns or self.right not in table.columns:
             return np.zeros(len(table), dtype=bool)
         left, right = table[self.left], table[self.right]
-        broken: Array = ~(_OPERATORS[self.op](left.values, right.values) | left.missing() | right.missing())
-        return broken
+        is_violation: Array = ~(_OPERATORS[self.op](left.values, right.values) | left.missing() | right.missing())
+        return is_violation
 
     def apply(self, table: Table) -> Table:
-        broken = self._broken_rows(table)
+        is_violation = self._violations(table)
         # Nothing says which of the two cells is the wrong one.
-        return table.updated({name: table[name].blanked(broken) for name in (self.left, self.right) if broken.any()})
+        return table.updated(
+            {name: table[name].blanked(is_violation) for name in (self.left, self.right) if is_violation.any()}
+        )
 
     def in_words(self, name: str, show: Show) -> str | None:
         return f"Must keep {self.left} {self.op} {self.right}"
@@ -263,7 +275,7 @@ class CleanRule(Method):
         if self.method == "replace":
             _check_pattern(self.pattern, self.replacement)
         if self.method == "range":
-            bounds = self._limits()
+            bounds = self._numeric_bounds()
             if not bounds or not all(map(math.isfinite, bounds.values())):
                 raise ValueError("A range needs `min` or `max`: numbers, or ISO dates such as 2024-01-31.")
             if len({type(bound) for bound in (self.min, self.max) if bound is not None}) > 1:
@@ -272,9 +284,14 @@ class CleanRule(Method):
                 raise ValueError("`min` is above `max`.")
         return self
 
-    def _limits(self) -> dict[Literal["min", "max"], float]:
-        given: dict[Literal["min", "max"], float | str | None] = {"min": self.min, "max": self.max}
-        return {k: read_date(v) if isinstance(v, str) else v for k, v in given.items() if v is not None}
+    def _numeric_bounds(self) -> dict[Literal["min", "max"], float]:
+        """Return the bounds that are set. A date becomes microseconds since 1970, or NaN if it cannot be read."""
+        bounds: dict[Literal["min", "max"], float | str | None] = {"min": self.min, "max": self.max}
+        return {
+            side: read_date(bound) if isinstance(bound, str) else bound
+            for side, bound in bounds.items()
+            if bound is not None
+        }
 
     def consulted_columns(self) -> dict[str, str]:
         return {"left": self.left, "right": self.right} if self.method == "compare" else {}
@@ -296,6 +313,7 @@ class CleanRule(Method):
         return self.method == "compare" and self.action == "missing"
 
     def suits(self, column: Column) -> bool:
+        """Whether the rule can be applied to this column. `map` takes a number column only if `columns` names it."""
         if self.method == "range":
             return column.kind == ("datetime" if isinstance(self.min, str) or isinstance(self.max, str) else "number")
         if self.method == "map" and self.columns and column.kind == "number":
@@ -306,7 +324,7 @@ class CleanRule(Method):
 
     def fit(self, table: Table, names: list[str]) -> Repair:
         if self.method == "range":
-            bounds = dict.fromkeys(names, self._limits())
+            bounds = dict.fromkeys(names, self._numeric_bounds())
             return Bounded(step="clean", method="range", action=self.action, columns=bounds)
         if self.method == "replace":
             return Replaced.model_validate(self.model_dump() | {"step": "clean", "columns": names})
@@ -316,7 +334,7 @@ class CleanRule(Method):
             spellings = {name: commonest_spellings(table[name], fold_label) for name in names}
             return Relabelled(step="clean", method="labels", columns=spellings)
         if self.method == "labels":
-            spellings = {name: found for name in names if (found := _unambiguous_merges(table[name]))}
+            spellings = {name: merges for name in names if (merges := _unambiguous_merges(table[name]))}
             return Relabelled(step="clean", method="labels", columns=spellings, exact=True)
         if table[self.left].has_levels or table[self.left].kind != table[self.right].kind:
             detail = f"{quoted(self.left)} and {quoted(self.right)} must both be numbers, or both be dates."
@@ -337,7 +355,10 @@ def _unambiguous_merges(column: Column) -> dict[str, str | None]:
 
 
 def commonest_spellings(column: Column, key: Callable[[str], str]) -> dict[str, str | None]:
-    """Map each rarer spelling of a label to the commonest one. Ties go to the first in sorted order."""
+    """Map each rarer spelling of a label to the commonest one. Ties go to the first in sorted order.
+
+    Two levels are spellings of one label if `key` gives the same result for both.
+    """
     keys = {level: key(level) for level in column.levels}
     if len(set(keys.values())) == len(keys):
         return {}

@@ -1,4 +1,9 @@
-"""The monotone transforms of `power` and `target_transform` (Box-Cox, Yeo-Johnson, quantile), and their inverses."""
+"""The mathematics of the steps `power` and `target_transform`: fitting, applying and inverting one column's transform.
+
+A `Curve` holds the parameters of a Box-Cox, Yeo-Johnson, log, a·x^b or quantile transform. Unlike scikit-learn's, a
+fitted power transform continues as a straight line beyond the training range on its steep side, so that an extreme new
+value does not explode.
+"""
 
 from typing import NamedTuple
 
@@ -9,9 +14,9 @@ from service_core.documents.base import Document, optional
 from service_core.steps.statistics import is_negligible, mean_and_sd
 from service_core.table import Array
 
-_MAX_POWER = 5
-_MIN_DISTINCT_VALUES = 5  # fewer say nothing about a shape
-_TAIL = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
+_MAX_POWER = 5  # λ is searched for between minus this and plus this
+_MIN_DISTINCT_VALUES = 5  # fewer say nothing about a distribution's shape, and get λ = 1
+_MIN_TAIL_PROBABILITY = 1e-7  # scikit-learn's cut-off, which keeps the normal quantiles of the extremes finite
 
 
 class Curve(Document):
@@ -36,6 +41,7 @@ class Curve(Document):
 
 
 def _power_transform(method: str, power: float, values: Array) -> Array:
+    """Apply Box-Cox, or else Yeo-Johnson, which is Box-Cox of 1 + |x|, mirrored with the power 2 - λ below zero."""
     if method == "box_cox":
         return np.asarray(scipy.special.boxcox(values, power))
     return np.asarray(np.sign(values) * scipy.special.boxcox1p(abs(values), np.where(values < 0, 2 - power, power)))
@@ -63,13 +69,14 @@ class _Tangent(NamedTuple):
     x: float
     y: float
     slope: float
-    side: int  # 1 if the line is above x, else -1
+    side: int  # 1 if the line replaces the curve for values above x, and -1 if it does for values below
 
     @classmethod
     def of(cls, method: str, curve: Curve) -> "_Tangent":
         x = np.float64(curve.straight_from)
         slope = _derivative(method, curve.power, x)
-        return cls(x, float(_power_transform(method, curve.power, np.array(x))), slope, 1 if curve.power > 1 else -1)
+        y = float(_power_transform(method, curve.power, np.array(x)))
+        return cls(x=x, y=y, slope=slope, side=1 if curve.power > 1 else -1)
 
 
 def _power_with_tangent(method: str, curve: Curve, values: Array) -> Array:
@@ -92,27 +99,32 @@ def _inverse_power_with_tangent(method: str, curve: Curve, values: Array) -> Arr
 
 
 def forward(method: str, curve: Curve, values: Array) -> Array:
-    """Apply a transform."""
+    """Transform values by the named method, with the parameters in `curve`."""
     if curve.scale:
         values = (values - (curve.center or 0)) / curve.scale
     if method == "log":
         return np.asarray(np.log(values))
     if method == "exponent":
         return np.asarray(curve.factor * values**curve.power)
-    return _ranks(curve, values) if method == "quantile" else _power_with_tangent(method, curve, values)
+    return _quantile_transform(curve, values) if method == "quantile" else _power_with_tangent(method, curve, values)
 
 
-def _ranks(curve: Curve, values: Array) -> Array:
+def _quantile_transform(curve: Curve, values: Array) -> Array:
+    """Map values to their ranks among the training quantiles, from 0 to 1, or to the normal scores of those ranks."""
     knots = np.array(curve.quantiles)
     ranks = np.linspace(0, 1, len(curve.quantiles))
     # Interpolating from both ends gives tied values their middle rank.
     result = (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1])) / 2
     result = np.where(values <= knots[0], 0, np.where(values >= knots[-1], 1, result))
-    return scipy.special.ndtri(np.clip(result, _TAIL, 1 - _TAIL)) if curve.normal else result
+    return (
+        scipy.special.ndtri(np.clip(result, _MIN_TAIL_PROBABILITY, 1 - _MIN_TAIL_PROBABILITY))
+        if curve.normal
+        else result
+    )
 
 
 def backward(method: str, curve: Curve, values: Array) -> Array:
-    """Invert a transform."""
+    """Map transformed values back to the column's own units."""
     result: Array
     if method == "log":
         result = np.exp(values)
@@ -126,28 +138,28 @@ def backward(method: str, curve: Curve, values: Array) -> Array:
     return result * curve.scale + (curve.center or 0) if curve.scale else result
 
 
-def likeliest_curve(method: str, values: Array) -> Curve:
+def fit_power_curve(method: str, values: Array) -> Curve:
     """Fit a Box-Cox or Yeo-Johnson transform by maximum likelihood."""
     mean, sd = mean_and_sd(values)
     if is_negligible(sd, mean) or len(np.unique(values)) < _MIN_DISTINCT_VALUES:
         return Curve(power=1)
-    curve = _bounded_curve(method, values)
-    size, spread = mean_and_sd(forward(method, curve, values))
-    if abs(size) < 1e100 and spread > 1e-8 * abs(size):
+    curve = _fit_with_tangent(method, values)
+    output_mean, output_sd = mean_and_sd(forward(method, curve, values))
+    if abs(output_mean) < 1e100 and output_sd > 1e-8 * abs(output_mean):
         return curve
-    # Far from zero, the results overflow or round to one value.
+    # Far from zero, the results overflow or round to one value, so rescale the values and fit again.
     if method == "box_cox":
-        return _bounded_curve(method, values / mean).model_copy(update={"scale": mean})
-    return _bounded_curve(method, (values - mean) / sd).model_copy(update={"center": mean, "scale": sd})
+        return _fit_with_tangent(method, values / mean).model_copy(update={"scale": mean})
+    return _fit_with_tangent(method, (values - mean) / sd).model_copy(update={"center": mean, "scale": sd})
 
 
-def _bounded_curve(method: str, values: Array) -> Curve:
+def _fit_with_tangent(method: str, values: Array) -> Curve:
     """Fit λ, and make the curve continue as a straight line beyond the training range on its steep side."""
-    power = _likeliest_power(method, values)
+    power = _maximum_likelihood_power(method, values)
     return Curve(power=power, straight_from=values.max() if power > 1 else values.min())
 
 
-def _likeliest_power(method: str, values: Array) -> float:
+def _maximum_likelihood_power(method: str, values: Array) -> float:
     """Return the maximum likelihood estimate of λ.
 
     It agrees with scipy's, and is about twenty times faster because it takes the logarithm of each distinct value once.
@@ -161,14 +173,16 @@ def _likeliest_power(method: str, values: Array) -> float:
         logs = logs - shares @ logs
 
     def negative_log_likelihood(power: float) -> float:
-        results = logs * scipy.special.exprel(logs * (power - 2 * is_mirrored))
-        variance = shares @ (results - shares @ results) ** 2
+        # With exprel(t) = (exp(t) - 1) / t, this is the power transform, and it stays accurate as λ approaches 0.
+        transformed = logs * scipy.special.exprel(logs * (power - 2 * is_mirrored))
+        variance = shares @ (transformed - shares @ transformed) ** 2
         return float(np.log(variance) / 2 - (power - 1) * (shares @ logs)) if 0 < variance < np.inf else 1e9
 
     bounds = (-_MAX_POWER, _MAX_POWER)
-    found = float(
+    estimate = float(
         scipy.optimize.minimize_scalar(
             negative_log_likelihood, bounds=bounds, method="bounded", options={"xatol": 1e-8}
         ).x
     )
-    return round(found) if abs(found) > _MAX_POWER - 1e-4 else found
+    # The optimiser stops just short of a bound, so an estimate there is rounded to the bound.
+    return round(estimate) if abs(estimate) > _MAX_POWER - 1e-4 else estimate

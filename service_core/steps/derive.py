@@ -1,4 +1,8 @@
-"""The `derive` step: new columns by formula. A value depends only on its own row, so this runs before the split."""
+"""The `derive` step, which adds columns that the user defines by formulas, such as `{"age": "sold - built"}`.
+
+This module checks formulas, finds the columns that they depend on, and evaluates them. `formulas/` has the parser and
+the functions. A value depends only on its own row, so the step cannot leak and runs before the split.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
@@ -9,20 +13,20 @@ from service_core.documents.notices import FieldError, Notice
 from service_core.labels import with_sorted_levels
 from service_core.problems import Problem, counted, did_you_mean, notice, pointer_to, quoted
 from service_core.row_warnings import AffectedRows, RowWarning
-from service_core.steps.formulas.functions import FUNCTIONS, UnreadableLabels, Unsuited
+from service_core.steps.formulas.functions import FUNCTIONS, ArgumentError, UnreadableLabelsError
 from service_core.steps.formulas.parsing import Call, Constant, FormulaError, Node, Reference, parse, references
 from service_core.steps.patterns import PatternError
 from service_core.table import Column, Table, label_column
 
-Formulas = Mapping[str, str]
+Formulas = Mapping[str, str]  # each new column's formula, in order; a formula may read the columns before it
 
 
 def formula_errors(formulas: Formulas, column_names: Collection[str], target: str | None) -> Iterator[FieldError]:
-    """Yield the errors that can be found without looking at any cell."""
-    known = dict.fromkeys(column_names)
+    """Yield the errors in the formulas and in their columns' names that can be found without looking at any cell."""
+    available_names = dict.fromkeys(column_names)
     for name, formula in formulas.items():
         pointer = pointer_to("spec", "derive", name)
-        if name in known or not name.strip():
+        if name in available_names or not name.strip():
             yield FieldError(
                 pointer=pointer, message=f"{quoted(name)} is taken or empty. Give the new column a new name."
             )
@@ -30,43 +34,47 @@ def formula_errors(formulas: Formulas, column_names: Collection[str], target: st
             message = "The target cannot be derived: its sources would give it away. Use `target_transform`."
             yield FieldError(pointer=pointer, message=message)
         try:
-            _check(parse(formula), known, target)
+            _check_node(parse(formula), available_names, target)
         except FormulaError as error:
             yield FieldError(pointer=pointer, message=str(error))
-        known[name] = None
+        available_names[name] = None
 
 
 def check_formula(formula: str, column_names: Collection[str]) -> None:
     """Raise `FormulaError` if the formula reads an unknown column or misuses a function."""
-    _check(parse(formula), column_names, None)
+    _check_node(parse(formula), column_names, target=None)
 
 
-def _check(node: Node, known: Collection[str], target: str | None) -> None:
+def _check_node(node: Node, available_names: Collection[str], target: str | None) -> None:
+    """Raise `FormulaError` if this part of a formula reads the target or an unknown column, or misuses a function."""
     if isinstance(node, Reference):
         if node.name == target:
             raise FormulaError(node.place, f"{quoted(target)} is the target, which would leak into the new column.")
-        if node.name not in known:
-            message = f"There is no column {quoted(node.name)} yet. {did_you_mean(node.name, known)}"
+        if node.name not in available_names:
+            message = f"There is no column {quoted(node.name)} yet. {did_you_mean(node.name, available_names)}"
             raise FormulaError(node.place, message)
     elif isinstance(node, Call):
         _check_call(node)
         for argument in node.arguments:
-            _check(argument, known, target)
+            _check_node(argument, available_names, target)
 
 
 def _check_call(call: Call) -> None:
     if call.function not in FUNCTIONS:
-        named = [name for name in FUNCTIONS if name.isidentifier() and name not in ("and", "or", "not")]
+        callable_names = [name for name in FUNCTIONS if name.isidentifier() and name not in ("and", "or", "not")]
         raise FormulaError(
-            call.place, f"There is no function {quoted(call.function)}. {did_you_mean(call.function, named)}"
+            call.place, f"There is no function {quoted(call.function)}. {did_you_mean(call.function, callable_names)}"
         )
-    _, fewest, most, takes_pattern = FUNCTIONS[call.function]
-    if not fewest <= len(call.arguments) <= most:
-        wanted = counted(fewest, "argument") + (" or more" if most > fewest else "")
-        raise FormulaError(call.place, f"{quoted(call.function)} takes {wanted}.")
-    for what, argument in zip(("pattern", "replacement"), call.arguments[1:] if takes_pattern else (), strict=False):
+    function = FUNCTIONS[call.function]
+    if not function.min_arguments <= len(call.arguments) <= function.max_arguments:
+        or_more = " or more" if function.max_arguments > function.min_arguments else ""
+        expected = counted(function.min_arguments, "argument") + or_more
+        raise FormulaError(call.place, f"{quoted(call.function)} takes {expected}.")
+    if not function.takes_pattern:
+        return
+    for role, argument in zip(("pattern", "replacement"), call.arguments[1:], strict=False):
         if not (isinstance(argument, Constant) and isinstance(argument.value, str)):
-            raise FormulaError(argument.place, f"The {what} goes in quotes.")
+            raise FormulaError(argument.place, f"The {role} goes in quotes.")
 
 
 @lru_cache(maxsize=1024)
@@ -86,17 +94,17 @@ def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
 
 def sources_of(formulas: Formulas) -> list[str]:
     """Return the input columns that these formulas read, leaving out derived ones."""
-    read = [name for formula in formulas.values() for name in columns_read(formula)]
-    return [name for name in dict.fromkeys(read) if name not in formulas]
+    names = [name for formula in formulas.values() for name in columns_read(formula)]
+    return [name for name in dict.fromkeys(names) if name not in formulas]
 
 
 def computable(formulas: Formulas, column_names: Collection[str]) -> dict[str, str]:
     """Return the formulas whose sources are all among these columns."""
-    found: dict[str, str] = {}
+    usable: dict[str, str] = {}
     for name, formula in formulas.items():
-        if all(source in column_names or source in found for source in columns_read(formula)):
-            found[name] = formula
-    return found
+        if all(source in column_names or source in usable for source in columns_read(formula)):
+            usable[name] = formula
+    return usable
 
 
 def derive(table: Table, formulas: Formulas, *, is_training: bool = True) -> Table:
@@ -112,6 +120,7 @@ def derive(table: Table, formulas: Formulas, *, is_training: bool = True) -> Tab
             raise Problem(
                 "invalid_spec", f"{quoted(name)}: {error}", pointer=pointer_to("spec", "derive", name)
             ) from None
+        # Labels become a category even if they came from free text, and an empty label becomes missing.
         column = Column("category" if column.has_levels else column.kind, column.values, column.levels)
         if "" in column.levels:
             column = column.relabelled([level or None for level in column.levels])
@@ -138,9 +147,10 @@ def _evaluate(node: Node, table: Table, is_training: bool) -> Column:
             return FUNCTIONS[node.function].run(*arguments)
         except PatternError as error:
             raise FormulaError(node.place, f"{quoted(node.function)} cannot use this pattern. {error}") from None
-        except Unsuited as error:
-            if is_training or not isinstance(error, UnreadableLabels):
+        except ArgumentError as error:
+            if is_training or not isinstance(error, UnreadableLabelsError):
                 raise FormulaError(node.place, f"{quoted(node.function)} {error}") from None
+            # In new rows, make the unreadable labels missing and call the function again.
             arguments = [error.readable if column is error.column else column for column in arguments]
 
 
@@ -153,11 +163,11 @@ def undefined_warnings(table: Table, formulas: Formulas) -> list[RowWarning]:
             is_undefined = is_undefined & ~table[source].missing()
         if is_undefined.any():
             rows = AffectedRows.at(table.index[is_undefined])
-            warnings.append(RowWarning(("undefined_value", name), rows, partial(_undefined_value, name)))
+            warnings.append(RowWarning(("undefined_value", name), rows, partial(_undefined_value_notice, name)))
     return warnings
 
 
-def _undefined_value(name: str, rows: AffectedRows) -> Notice:
+def _undefined_value_notice(name: str, rows: AffectedRows) -> Notice:
     message = (
         f"The formula of {quoted(name)} has no value in {rows.in_words()}, as for a division by 0, the logarithm of 0 "
         "or a pattern that is not found. Those cells are missing."

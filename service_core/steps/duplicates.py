@@ -1,6 +1,8 @@
-"""The `duplicates` step. A copy of a row on each side of a split makes any model's scores optimistic.
+"""The `duplicates` step, which finds repeated rows and drops them, merges them or keeps them in one fold.
 
-Throughout, the array `first` gives for each row the position of the first row that it duplicates, or its own.
+It runs before the split, because a copy of a row on each side of a split makes any model's scores optimistic.
+Throughout, the array `first` gives for each row the position of the first row that it duplicates, or its own position.
+Rows A, B, A give [0, 1, 0], so `first` also serves as a group label.
 """
 
 from collections.abc import Sequence
@@ -19,11 +21,17 @@ from service_core.problems import counted, listed, notice
 from service_core.steps.matching.near_duplicates import find_near_duplicates
 from service_core.table import Array, Column, Table
 
-_FEW_ROWS = 20
+_MIN_ROWS_TO_JUDGE = 20  # with fewer distinct rows, repeats are put down to chance
 # A smaller share of copies cannot move a score much, and is not worth changing the folds for.
-_GROUPED_SHARE = 0.01
+_MIN_SHARE_TO_GROUP = 0.01
 # If this share of the distinct rows differ from another in only one column, equal rows are expected by chance.
 _NEARLY_EQUAL_SHARE = 0.1
+_MIN_DISTINCT_ID_SHARE = 0.9  # an id with a smaller share of distinct values names a subject, and not a row
+_SAMPLED_ID_LEVELS = 100  # the values of a text column that are inspected to see whether they look like codes
+# A key that repeats in at most the first share of the rows suggests entry errors. Above the second share, it suggests
+# repeated measurements.
+_RARE_REPEAT_SHARE = 0.1
+_FREQUENT_REPEAT_SHARE = 0.4
 _DROPPED = "A job drops the copies."
 _OUTCOMES = {
     "auto": _DROPPED,
@@ -35,8 +43,10 @@ _OUTCOMES = {
 
 
 class Deduplicated(NamedTuple):
+    """The result of the step: the remaining rows, and what was found among the input rows."""
+
     table: Table
-    groups: Array | None  # rows with equal values here must share a fold
+    groups: Array | None  # rows with equal values here must share a fold; None if no rows need to
     notices: list[Notice]
     first: Array | None = None  # for each input row, the position of the first row of its set of duplicates
     near_duplicates: NearDuplicates | None = None
@@ -58,8 +68,8 @@ class Duplicates(Document):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.key and (self.action == "merge" or self.similarity):
-            needer = "similarity" if self.similarity else "merge"
-            raise ValueError(f"`{needer}` needs a `key`: the columns that say which rows describe the same thing.")
+            setting = "similarity" if self.similarity else "merge"
+            raise ValueError(f"`{setting}` needs a `key`: the columns that say which rows describe the same thing.")
         return self
 
     @property
@@ -68,7 +78,11 @@ class Duplicates(Document):
         return bool(self.key) and (self.action == "group" or (self.action == "auto" and self.similarity is not None))
 
     def for_new_rows(self, found: NearDuplicates | None) -> "Duplicates":
-        """Return the rule that removes from a batch of new rows what this one removed from the job's rows."""
+        """Return the rule that removes from a batch of new rows what this one removed from the job's rows.
+
+        `found` is the job's summary of near duplicates, or None if it matched rows exactly. Its threshold is reused, so
+        that `auto` does not choose another one for each batch.
+        """
         if found is None:
             return self
         if self.action in ("drop_rows", "merge"):
@@ -89,12 +103,12 @@ class Duplicates(Document):
             notices = self._exact_notices(table, first)
         is_first = first == np.arange(len(table))
         if is_first.all() or action == "keep":
-            return Deduplicated(table, None, notices, first, summary)
+            return Deduplicated(table, groups=None, notices=notices, first=first, near_duplicates=summary)
         if action == "group":
-            return Deduplicated(table, first, notices, first, summary)
+            return Deduplicated(table, groups=first, notices=notices, first=first, near_duplicates=summary)
         if action == "merge":
-            table = table.with_columns({name: _merged(column, first) for name, column in table.columns.items()})
-        return Deduplicated(table.take(is_first), None, notices, first, summary)
+            table = table.with_columns({name: _merge_groups(column, first) for name, column in table.columns.items()})
+        return Deduplicated(table.take(is_first), groups=None, notices=notices, first=first, near_duplicates=summary)
 
     def _exact_notices(self, table: Table, first: Array) -> list[Notice]:
         n_repeats = int((first != np.arange(len(table))).sum())
@@ -105,59 +119,81 @@ class Duplicates(Document):
         return [*conflicts, notice("duplicate_rows", message, self.key or ())]
 
 
-def _near_duplicate_notices(table: Table, first: Array, found: NearDuplicates, action: str) -> list[Notice]:
-    if found.automatic and found.threshold == 1:
-        how = "The data shows no clear threshold for near copies, so only case, accents and punctuation were ignored."
+def _near_duplicate_notices(table: Table, first: Array, summary: NearDuplicates, action: str) -> list[Notice]:
+    if summary.automatic and summary.threshold == 1:
+        threshold_note = (
+            "The data shows no clear threshold for near copies, so only case, accents and punctuation were ignored."
+        )
     else:
-        how = f"The similarity threshold is {found.threshold:g}{', chosen from the data' if found.automatic else ''}."
-    if not found.groups:
-        return [notice("duplicate_rows", f"No rows match in {listed(found.key)}. {how}", found.key, "info")]
+        threshold_note = (
+            f"The similarity threshold is {summary.threshold:g}{', chosen from the data' if summary.automatic else ''}."
+        )
+    if not summary.groups:
+        return [
+            notice("duplicate_rows", f"No rows match in {listed(summary.key)}. {threshold_note}", summary.key, "info")
+        ]
+    n_repeats = summary.grouped_rows - summary.groups
     message = (
-        f"Found {counted(found.grouped_rows - found.groups, 'repeated row')} in {counted(found.groups, 'group')} of "
-        f"similar {listed(found.key)}; the largest has {found.largest_group:,} rows. {how} {_OUTCOMES[action]}"
+        f"Found {counted(n_repeats, 'repeated row')} in {counted(summary.groups, 'group')} of "
+        f"similar {listed(summary.key)}; the largest has {summary.largest_group:,} rows. "
+        f"{threshold_note} {_OUTCOMES[action]}"
     )
     # The keys are expected to differ, so only the other columns can conflict.
-    conflicts = conflict_notices(table, found.key, first, merged=True, ignored=found.key) if action == "merge" else []
-    return [*conflicts, notice("duplicate_rows", message, found.key)]
+    conflicts = (
+        conflict_notices(table, summary.key, first, merged=True, ignored=summary.key) if action == "merge" else []
+    )
+    return [*conflicts, notice("duplicate_rows", message, summary.key)]
 
 
 def _apply_auto_action(table: Table, declared_ids: Sequence[str]) -> Deduplicated:
-    """Apply the `auto` action. Two equal rows can both be real, so only a shared identifier proves a copy."""
+    """Apply the `auto` action: drop the copies that repeat an identifier, and group other likely copies into one fold.
+
+    Two equal rows can both be real observations, so only a shared identifier proves that one is a copy.
+    """
     first = first_copies(list(table.columns.values()))
     distinct = table.take(first == np.arange(len(table)))
-    ids = [name for name, column in distinct.columns.items() if name in declared_ids or _is_code(name, column)]
+    ids = [name for name, column in distinct.columns.items() if name in declared_ids or _is_assigned_id(name, column)]
     notices = []
-    if keys := [name for name in ids if len(distinct) < len(table) and _is_key(distinct[name], len(table))]:
+    if keys := [name for name in ids if len(distinct) < len(table) and _identifies_one_row(distinct[name], len(table))]:
         has_key = np.any([~table[name].missing() for name in keys], axis=0)
-        kept = table.take(np.isin(table.index, distinct.index) | ~has_key)
-        if len(kept) < len(table):
+        remaining = table.take(np.isin(table.index, distinct.index) | ~has_key)
+        if len(remaining) < len(table):
             message = (
-                f"Found {counted(len(table) - len(kept), 'row')} entered again under the same {listed(keys[:1])}. "
+                f"Found {counted(len(table) - len(remaining), 'row')} entered again under the same {listed(keys[:1])}. "
                 "A job drops the copies. If they are real observations, set `duplicates.action` to group."
             )
             notices.append(notice("duplicate_rows", message, keys[:1]))
-        table = kept
+        table = remaining
     elif not ids and len(distinct) == len(table):
-        return Deduplicated(table, None, [])
-    groups, found = _likely_copies(table, ids)
-    return Deduplicated(table, groups, notices + found, first)
+        return Deduplicated(table, groups=None, notices=[])
+    groups, copy_notices = _likely_copies(table, ids)
+    return Deduplicated(table, groups=groups, notices=notices + copy_notices, first=first)
 
 
-def _is_code(name: str, column: Column) -> bool:
+def _is_assigned_id(name: str, column: Column) -> bool:
     """Whether a column is an assigned identifier, rather than a name or a sentence that rows may share by chance."""
     if column.kind == "text" and not is_named_like_id(name):
-        is_coded = all(" " not in level and any(map(str.isdigit, level)) for level in column.levels[:100])
-        return is_coded and is_identifier(name, column)
+        looks_like_codes = all(
+            " " not in level and any(map(str.isdigit, level)) for level in column.levels[:_SAMPLED_ID_LEVELS]
+        )
+        return looks_like_codes and is_identifier(name, column)
     return is_identifier(name, column)
 
 
-def _is_key(distinct: Column, n_rows: int) -> bool:
-    """Whether an id, given for the distinct rows, identifies one row. A subject's or a product's id covers several."""
-    return distinct_share(distinct) >= 0.9 and 2 * len(distinct.values) >= n_rows
+def _identifies_one_row(distinct: Column, n_rows: int) -> bool:
+    """Whether an id column identifies single rows, unlike a subject's or a product's id, which covers several.
+
+    `distinct` is the column after exact copies were removed, and `n_rows` is the number of rows before. If over half of
+    the rows were copies, the id is not trusted.
+    """
+    return distinct_share(distinct) >= _MIN_DISTINCT_ID_SHARE and 2 * len(distinct.values) >= n_rows
 
 
 def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Notice]]:
-    """Find rows that are equal apart from their ids. Return the groups that must share a fold, if any, and warnings."""
+    """Find rows that are equal apart from their ids, and return (groups, warnings).
+
+    Rows with equal values in `groups` must share a fold. It is None if the copies are rare, or expected by chance.
+    """
     content = table.without(ids)
     if not content.columns:
         return None, []
@@ -166,19 +202,19 @@ def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Not
     n_copies = int((~is_first).sum())
     if not n_copies:
         return None, []
-    found = f"Found {counted(n_copies, 'repeated row')}."
+    finding = f"Found {counted(n_copies, 'repeated row')}."
     if repeats_are_ordinary(content.take(is_first)):
-        message = f"{found} They were kept: many other rows are nearly alike too, so these may well be real."
-        return None, [notice("duplicate_rows", message, (), "info")]
+        message = f"{finding} They were kept: many other rows are nearly alike too, so these may well be real."
+        return None, [notice("duplicate_rows", message, severity="info")]
 
-    is_grouped = n_copies > _GROUPED_SHARE * len(table)
+    is_grouped = n_copies > _MIN_SHARE_TO_GROUP * len(table)
     groups = first if is_grouped else None
     outcome = "They were kept, and each shares a fold with its copies." if is_grouped else "They were kept."
-    message = f"{found} That is unlikely to be chance. {outcome}"
+    message = f"{finding} That is unlikely to be chance. {outcome}"
     n_exact = int((first_copies(list(table.columns.values())) != np.arange(len(table))).sum()) if ids else n_copies
     if n_exact < n_copies:
-        which = f"{n_copies - n_exact:,} of them" if n_exact else "They"
-        message += f" {which} differ in {listed(ids)}, so they may be different records with the same values."
+        subject = f"{n_copies - n_exact:,} of them" if n_exact else "They"
+        message += f" {subject} differ in {listed(ids)}, so they may be different records with the same values."
     if not n_exact:
         return groups, [notice("duplicate_rows", message)]
     message += f" To drop {counted(n_exact, 'exact repeat')}, set `duplicates.action` to drop_rows."
@@ -187,26 +223,27 @@ def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Not
 
 def repeats_are_ordinary(distinct: Table) -> bool:
     """Whether equal rows are expected by chance, because many other rows differ in only one column."""
-    if len(distinct) < _FEW_ROWS:
+    if len(distinct) < _MIN_ROWS_TO_JUDGE:
         return True
-    hashes = [_hashed(column, position) for position, column in enumerate(distinct.columns.values())]
-    whole = reduce(np.add, hashes)
+    cell_hashes = [_value_hashes(column, position) for position, column in enumerate(distinct.columns.values())]
+    row_hashes = reduce(np.add, cell_hashes)
     has_neighbour = np.zeros(len(distinct), dtype=bool)
-    for own in hashes:
-        _, groups, sizes = np.unique(whole - own, return_inverse=True, return_counts=True)
+    for column_hashes in cell_hashes:
+        # Subtracting one column's hashes leaves a hash of all the other columns.
+        _, groups, sizes = np.unique(row_hashes - column_hashes, return_inverse=True, return_counts=True)
         has_neighbour |= sizes[groups] > 1
         if has_neighbour.mean() >= _NEARLY_EQUAL_SHARE:
             return True
     return False
 
 
-def _hashed(column: Column, seed: int) -> Array:
+def _value_hashes(column: Column, seed: int) -> Array:
     """Map each value to a random 64-bit number, so that a sum over columns is a hash of the row (Zobrist hashing)."""
-    values, codes = np.unique(_comparable(column), return_inverse=True)
+    values, codes = np.unique(_equality_codes(column), return_inverse=True)
     return np.random.default_rng(seed).integers(2**64, size=len(values), dtype=np.uint64)[codes]
 
 
-def _comparable(column: Column) -> Array:
+def _equality_codes(column: Column) -> Array:
     """Return integers that are equal where the cells are. NaN equals NaN, and -0 equals 0."""
     if column.has_levels:
         return column.values
@@ -220,7 +257,8 @@ def first_copies(columns: Sequence[Column]) -> Array:
     groups = np.zeros(len(first), dtype=np.int64)
     # Rows drop out as soon as they are alone in their group, so most tables need only a column or two.
     for column in columns:
-        codes = np.unique(_comparable(column.take(rows)), return_inverse=True)[1]
+        codes = np.unique(_equality_codes(column.take(rows)), return_inverse=True)[1]
+        # Split the groups by this column: each distinct (group, code) pair becomes a new group.
         groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1] if groups.any() else codes
         is_shared = np.bincount(groups)[groups] > 1
         rows = rows[is_shared]
@@ -233,62 +271,68 @@ def first_copies(columns: Sequence[Column]) -> Array:
 
 
 def first_of_key(table: Table, key: list[str]) -> Array:
-    """Like `first_copies`, but a row whose key is missing matches nothing."""
+    """Return, for each row, the position of the first row with its key. An incomplete key matches no other row."""
     columns = [table[name] for name in key]
-    unknown = np.any([column.missing() for column in columns], axis=0)
-    return np.where(unknown, np.arange(len(table)), first_copies(columns))
+    is_incomplete = np.any([column.missing() for column in columns], axis=0)
+    return np.where(is_incomplete, np.arange(len(table)), first_copies(columns))
 
 
 def conflict_notices(
     table: Table, key: list[str], first: Array, *, merged: bool = False, ignored: Sequence[str] = ()
 ) -> list[Notice]:
-    """Report keys that have two different values in some column. A missing value conflicts with nothing."""
+    """Warn about keys whose rows have different values in some column. A missing value conflicts with nothing.
+
+    `merged` says that the conflicts are resolved already, so the warning does not offer merging as a fix.
+    """
     repeated = np.flatnonzero(np.bincount(first)[first] > 1)
-    names = []
-    keys = set()
+    conflicting_columns = []
+    conflicting_groups = set()
     for name, column in table.without(ignored).take(repeated).columns.items():
-        known = ~column.missing()
-        order = np.argsort(first[repeated][known], kind="stable")
-        groups = first[repeated][known][order]
-        values = column.values[known][order]
+        is_present = ~column.missing()
+        order = np.argsort(first[repeated][is_present], kind="stable")
+        groups = first[repeated][is_present][order]
+        values = column.values[is_present][order]
         differs = (groups[1:] == groups[:-1]) & (values[1:] != values[:-1])
         if differs.any():
-            names.append(name)
-            keys.update(groups[1:][differs].tolist())
-    if not names:
+            conflicting_columns.append(name)
+            conflicting_groups.update(groups[1:][differs].tolist())
+    if not conflicting_columns:
         return []
-    examples = map(cell_text, table[key[0]].take(np.array(sorted(keys)[:3])).to_list())
+    examples = map(cell_text, table[key[0]].take(np.array(sorted(conflicting_groups)[:3])).to_list())
     fix = (
         "The commonest value was kept, then the last." if merged else "If they are entry errors, merging resolves them."
     )
     message = (
-        f"Rows with the same {listed(key)} disagree on {listed(names)}, for {counted(len(keys), 'key')} "
-        f"such as {listed(examples)}. {fix}"
+        f"Rows with the same {listed(key)} disagree on {listed(conflicting_columns)}, "
+        f"for {counted(len(conflicting_groups), 'key')} such as {listed(examples)}. {fix}"
     )
     if merged:
-        return [notice("conflicting_rows", message, key + names)]
-    return [notice("conflicting_rows", message, key + names, duplicates={"action": "merge", "key": key})]
+        return [notice("conflicting_rows", message, key + conflicting_columns)]
+    return [notice("conflicting_rows", message, key + conflicting_columns, duplicates={"action": "merge", "key": key})]
 
 
 def entered_twice_notices(table: Table, key: str) -> list[Notice]:
     """Report conflicts under a column that looks like a key, unless the rows are repeated measurements."""
     first = first_of_key(table, [key])
-    later = np.flatnonzero(first != np.arange(len(table)))
-    if not 0 < len(later) <= 0.4 * len(table):
+    repeats = np.flatnonzero(first != np.arange(len(table)))
+    if not 0 < len(repeats) <= _FREQUENT_REPEAT_SHARE * len(table):
         return []
-    differences = sum(
-        (_comparable(column.take(later)) != _comparable(column.take(first[later]))).mean()
+    mean_differing_columns = sum(
+        (_equality_codes(column.take(repeats)) != _equality_codes(column.take(first[repeats]))).mean()
         for column in table.columns.values()
     )
-    is_entry_error = len(later) <= 0.1 * len(table) or differences <= max(2, len(table.columns) / 3)
+    # A row that was entered twice differs from its original in few columns. A new measurement differs in many.
+    differs_little = mean_differing_columns <= max(2, len(table.columns) / 3)
+    is_entry_error = len(repeats) <= _RARE_REPEAT_SHARE * len(table) or differs_little
     return conflict_notices(table, [key], first) if is_entry_error else []
 
 
-def _merged(column: Column, first: Array) -> Column:
+def _merge_groups(column: Column, first: Array) -> Column:
     """Put each group's commonest value, or its last on a tie, in the group's first row."""
     rows = np.flatnonzero(~column.missing() & (np.bincount(first)[first] > 1))
     codes = np.unique(column.values[rows], return_inverse=True)[1]
     _, pairs, counts = np.unique(first[rows] * len(rows) + codes, return_inverse=True, return_counts=True)
+    # Sort by group, then by the value's count within the group, then by position. Each group's last row wins.
     ranked = rows[np.lexsort((rows, counts[pairs], first[rows]))]
     winners = ranked[np.diff(first[ranked], append=-1) != 0]
     values = column.values.copy()

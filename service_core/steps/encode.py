@@ -1,4 +1,8 @@
-"""The `encode` step, which turns categories, text and dates into numbers."""
+"""The `encode` step, which turns categories, text and dates into numbers.
+
+`EncodeRule` is what the user writes. It decides which columns a method suits, and its `fit` calls that method's module
+in `encodings/`. A level is one distinct value of a category.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -9,15 +13,15 @@ from service_core.documents.base import optional
 from service_core.labels import fold_label, sorted_labels
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Context, Learned, Rule, SpecError
-from service_core.steps.encodings.codes import LevelCodes, Lookup, target_lookups, target_vectors
-from service_core.steps.encodings.cycles import Cycles, cycles_for, period_of
-from service_core.steps.encodings.dates import CalendarParts, spans_for
-from service_core.steps.encodings.indicators import NoteFlags, OneHot, indicators_for, note_flags_for
-from service_core.steps.encodings.multi_label import MultiLabel, count_items, items_for, likely_separator
-from service_core.steps.encodings.text import TextTopics, topics_for
+from service_core.steps.encodings.codes import LevelCodes, Lookup, fit_target_lookups, target_vectors
+from service_core.steps.encodings.cycles import Cycles, fit_cycles, period_of
+from service_core.steps.encodings.dates import CalendarParts, fit_calendar_parts
+from service_core.steps.encodings.indicators import NoteFlags, OneHot, fit_indicators, fit_note_flags
+from service_core.steps.encodings.multi_label import MultiLabel, count_items, fit_items, likely_separator
+from service_core.steps.encodings.text import TextTopics, fit_topics
 from service_core.table import MISSING_LABEL, Column, Table
 
-_MANY_LEVELS = 15
+_MANY_LEVELS = 15  # target encoding is suggested for a category with more levels than this
 
 
 class EncodeRule(Rule):
@@ -91,9 +95,9 @@ class EncodeRule(Rule):
                 for name in self.columns or ()
                 if name in context.schemas and context.schemas[name].type == "number"
             ]
-            if unknown := [name for name in numbers if not period_of(name, context)]:
+            if without_period := [name for name in numbers if not period_of(name, context)]:
                 yield SpecError(
-                    "period", f"Give the `period` of {listed(unknown)}, such as 12 for months or 24 for hours."
+                    "period", f"Give the `period` of {listed(without_period)}, such as 12 for months or 24 for hours."
                 )
 
     def breaks_order(self, name: str, names: list[str]) -> bool:
@@ -106,8 +110,8 @@ class EncodeRule(Rule):
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if list(rules) != DEFAULT_ENCODE:
             return
-        if many := [name for name in rows.names_of("category") if len(rows[name].levels) > _MANY_LEVELS]:
-            yield "Encode categories of many levels by the target", cls(method="target", columns=many)
+        if high_cardinality := [name for name in rows.names_of("category") if len(rows[name].levels) > _MANY_LEVELS]:
+            yield "Encode categories of many levels by the target", cls(method="target", columns=high_cardinality)
         if for_linear_model and rows.names_of("datetime"):
             yield "Encode dates as cycles", cls(method="cyclic")
 
@@ -118,14 +122,15 @@ class EncodeRule(Rule):
     def check_values(self, rows: Table, names: list[str]) -> None:
         if self.order:
             for name in names:
-                self._ranks(name, list(rows[name].seen_levels()))
+                self._ranks(name, list(rows[name].seen_levels()))  # refuses a level that `order` leaves out
 
     def added_width(self, rows: Table, names: list[str]) -> int:
+        # The outputs replace their input column, hence each `- 1`.
         if self.method == "tfidf":
             return len(names) * (min(self.n_components, len(rows)) - 1)
         if self.method == "multi_label":
             items = [count_items(rows[name], self.separator or likely_separator(rows[name])) for name in names]
-            return sum(min(len(each), self.max_levels) - 1 for each in items)
+            return sum(min(len(item_counts), self.max_levels) - 1 for item_counts in items)
         if self.method != "onehot":
             return 0
         return sum(min(len(rows[name].levels), self.max_levels) - 1 for name in names)
@@ -135,7 +140,7 @@ class EncodeRule(Rule):
             return False
         # Every level must survive the loss of a row, and none may be pooled by its count.
         counts = [train[name].seen_levels().values() for name in names]
-        return all(min(each) > 1 and len(each) <= self.max_levels for each in counts)
+        return all(min(level_counts) > 1 and len(level_counts) <= self.max_levels for level_counts in counts)
 
     @property
     def is_steady(self) -> bool:
@@ -145,7 +150,7 @@ class EncodeRule(Rule):
         taken = context.taken_names(train)
         if self.method == "onehot":
             columns = {
-                name: indicators_for(name, train[name], self.max_levels, self.min_frequency or 0, taken)
+                name: fit_indicators(name, train[name], self.max_levels, self.min_frequency or 0, taken)
                 for name in names
             }
             message = "The rarest levels of {columns} share one column, `other`. `max_levels` sets how many are kept."
@@ -153,30 +158,33 @@ class EncodeRule(Rule):
             return OneHot(step="encode", method="onehot", columns=columns)
         if self.method == "multi_label":
             settings = (self.separator, self.max_levels, self.min_frequency or 0)
-            items = {name: items_for(name, train[name], *settings, taken) for name in names}
+            items = {name: fit_items(name, train[name], *settings, taken) for name in names}
             message = "The rarest items of {columns} share one column, `other`. `max_levels` sets how many are kept."
             context.warn("levels_pooled", [name for name in names if items[name].other], message, "info")
             return MultiLabel(step="encode", method="multi_label", columns=items)
         if self.method == "calendar":
-            spans = {name: spans_for(name, train[name], taken, context.scaled) for name in names}
+            spans = {name: fit_calendar_parts(name, train[name], taken, context.scaled) for name in names}
             return CalendarParts(step="encode", method="calendar", columns=spans)
         if self.method == "cyclic":
-            waves = {n: cycles_for(n, train[n], self.period or period_of(n, context), taken) for n in names}
+            waves = {
+                name: fit_cycles(name, train[name], self.period or period_of(name, context), taken) for name in names
+            }
             return Cycles(step="encode", method="cyclic", columns=waves)
         if self.method == "tfidf":
-            topics = {name: topics_for(name, train[name], self.n_components, context.seed, taken) for name in names}
+            topics = {name: fit_topics(name, train[name], self.n_components, context.seed, taken) for name in names}
             return TextTopics(step="encode", method="tfidf", columns=topics)
         if self.method == "notes":
-            flags = {name: note_flags_for(name, train[name], taken) for name in names}
+            flags = {name: fit_note_flags(name, train[name], taken) for name in names}
             return NoteFlags(step="encode", method="notes", columns=flags)
         if self.method == "target":
             targets = target_vectors(train, context)
-            lookups = {name: target_lookups(name, train[name], targets, taken) for name in names}
+            lookups = {name: fit_target_lookups(name, train[name], targets, taken) for name in names}
         else:
-            lookups = {name: {name: self._lookup(name, train[name], context)} for name in names}
+            lookups = {name: {name: self._fit_lookup(name, train[name], context)} for name in names}
         return LevelCodes(step="encode", method=self.method, columns=lookups)
 
-    def _lookup(self, name: str, column: Column, context: Context) -> Lookup:
+    def _fit_lookup(self, name: str, column: Column, context: Context) -> Lookup:
+        """Return each level's rank for `ordinal`, or its share of the training rows for `frequency`."""
         counts = column.seen_levels()
         if self.method == "ordinal":
             declared = context.schemas[name].order if name in context.schemas else None
@@ -184,7 +192,11 @@ class EncodeRule(Rule):
         return Lookup(levels={level: count / len(column.values) for level, count in counts.items()}, unseen=0)
 
     def _ranks(self, name: str, levels: list[str], declared: list[str] | None = None) -> dict[str, float]:
-        """Rank the levels. The level `missing`, which imputation adds, has no rank unless `order` lists it."""
+        """Rank the levels by the rule's `order`, or else by the order that the file `declared` and then by sorting.
+
+        A level that `order` leaves out is refused. The level `missing`, which imputation adds, has no rank unless
+        `order` lists it.
+        """
         levels = [level for level in levels if level != MISSING_LABEL]
         order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}

@@ -1,4 +1,9 @@
-"""Expectations: rules that the data must meet. They change no cell, and only find the rows that break them."""
+"""The `expect` step: data validation rules, such as a range or a unique key, for a job's rows and all new rows.
+
+An `ExpectRule` changes no cell. It returns a mask of the rows that break it, and `pipeline/expectations.py` turns that
+into an error or a warning. Rules see the typed, cleaned values and also the file's original cells, because a pattern
+must match a number as it was written, and a cell that could not be parsed must not pass as missing.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -25,15 +30,15 @@ from service_core.steps.formulas.parsing import FormulaError, parse
 from service_core.table import Array, Column, Table, as_booleans, join_columns
 
 _MAX_VALUES = 10_000
-_MEMORISED_CHARACTERS = 100
-_ON_COLUMNS = {"columns": REQUIRED, "tolerance": 0.0}
+_MAX_CACHED_CHARACTERS = 100  # the result for a longer text is not cached, which bounds the cache's memory
+_COLUMN_RULE_PARAMETERS = {"columns": REQUIRED, "tolerance": 0.0}
 
 
 class CellsAsRead(NamedTuple):
-    """One column of a file, or of a block of it, before any rule changed a cell or dropped a row."""
+    """One column of a file, or of a block of its rows, before any rule changed a cell or dropped a row."""
 
-    written: Cells
-    parsed: Parsed
+    written: Cells  # the cells as the file has them
+    parsed: Parsed  # their typed values, and how each cell was read
 
 
 class CheckedRows(NamedTuple):
@@ -41,22 +46,24 @@ class CheckedRows(NamedTuple):
 
     table: Table  # after `clean`, `derive` and `duplicates`
     as_read: Mapping[str, CellsAsRead]  # derived columns are absent
-    is_training: bool
+    is_training: bool  # true for a job's own rows, and false for new rows that are sent to a saved pipeline
     first_row: int = 0  # the position in the file of the first cell of `as_read`
 
     @property
-    def _positions(self) -> Array:
+    def _positions_as_read(self) -> Array:
+        """The position of each row of `table` among the cells of `as_read`."""
         return self.table.index - self.first_row
 
     def may_be_unreadable(self, name: str) -> bool:
-        """False for a column that was typed already, or whose cells were all plain values."""
+        """Whether `unreadable` can find anything. It cannot if the column came typed, or had only plain values."""
         return name in self.as_read and self.as_read[name].parsed.text is not None
 
     def unreadable(self, name: str) -> Array:
         """Return a mask of the cells that had content, but could not be read as their column's type."""
         if not self.may_be_unreadable(name):
             return np.zeros(len(self.table), dtype=bool)
-        was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self._positions]
+        # WORD is text without a value, and FOREIGN is a number in a unit that cannot be converted.
+        was_unreadable = self.as_read[name].parsed.rows(Reading.WORD, Reading.FOREIGN)[self._positions_as_read]
         return np.asarray(was_unreadable & self.table[name].missing())
 
     def text(self, name: str) -> Column:
@@ -64,19 +71,21 @@ class CheckedRows(NamedTuple):
         column = self.table[name]
         if name not in self.as_read or (column.has_levels and not self.may_be_unreadable(name)):
             return _plain_text(column)
-        written, parsed = self.as_read[name]
-        is_as_read = self.unreadable(name)
+        original_cells, parsed = self.as_read[name]
+        uses_original = self.unreadable(name)
         if not column.has_levels:
-            is_as_read = is_as_read | (parsed.column.values[self._positions] == column.values)
-        spelt = _plain_text(written.take(self._positions))
-        spelt = spelt.relabelled([level.strip() for level in spelt.levels])
-        if is_as_read.all():
-            return spelt
-        both = join_columns([spelt, _plain_text(column.blanked(is_as_read))])
-        return both.with_values(np.where(is_as_read, *np.split(both.values, 2)))
+            uses_original = uses_original | (parsed.column.values[self._positions_as_read] == column.values)
+        original_text = _plain_text(original_cells.take(self._positions_as_read))
+        original_text = original_text.relabelled([level.strip() for level in original_text.levels])
+        if uses_original.all():
+            return original_text
+        # Joining gives both versions one set of level codes. Each row then takes its code from one of the two halves.
+        both = join_columns([original_text, _plain_text(column.blanked(uses_original))])
+        return both.with_values(np.where(uses_original, *np.split(both.values, 2)))
 
 
 def _plain_text(cells: Cells) -> Column:
+    """Convert cells to a column of texts. A date at midnight is written without its time."""
     text = as_text(cells)
     if isinstance(cells, Column) and cells.kind == "datetime":
         return text.relabelled([level.removesuffix("T00:00:00") for level in text.levels])
@@ -91,11 +100,11 @@ class ExpectRule(Method):
     """
 
     parameters = {
-        "not_null": _ON_COLUMNS,
-        "unique": _ON_COLUMNS,
-        "range": _ON_COLUMNS | {"min": None, "max": None},
-        "values": _ON_COLUMNS | {"values": REQUIRED},
-        "pattern": _ON_COLUMNS | {"pattern": REQUIRED},
+        "not_null": _COLUMN_RULE_PARAMETERS,
+        "unique": _COLUMN_RULE_PARAMETERS,
+        "range": _COLUMN_RULE_PARAMETERS | {"min": None, "max": None},
+        "values": _COLUMN_RULE_PARAMETERS | {"values": REQUIRED},
+        "pattern": _COLUMN_RULE_PARAMETERS | {"pattern": REQUIRED},
         "formula": {"formula": REQUIRED, "tolerance": 0.0},
         "row_count": {"min": None, "max": None},
     }
@@ -137,12 +146,12 @@ class ExpectRule(Method):
         return self
 
     def _check_bounds(self) -> None:
-        given = [bound for bound in (self.min, self.max) if bound is not None]
-        if self.method == "row_count" and (not given or self._has_date_bounds):
+        bounds = [bound for bound in (self.min, self.max) if bound is not None]
+        if self.method == "row_count" and (not bounds or self._has_date_bounds):
             raise ValueError("`row_count` needs `min` or `max`, as numbers.")
-        if not given or any(map(math.isnan, self._bounds)):
+        if not bounds or any(map(math.isnan, self._bounds)):
             raise ValueError("A range needs `min` or `max`: numbers, or ISO dates such as 2024-01-31.")
-        if len({isinstance(bound, str) for bound in given}) > 1:
+        if len({isinstance(bound, str) for bound in bounds}) > 1:
             raise ValueError("`min` and `max` must both be numbers, or both be dates.")
         if self._bounds[0] > self._bounds[1]:
             raise ValueError("`min` is above `max`.")
@@ -153,6 +162,7 @@ class ExpectRule(Method):
 
     @cached_property
     def _bounds(self) -> tuple[float, float]:
+        """The lower and the upper bound as numbers. An absent bound is infinite, and an unreadable date is NaN."""
         low, high = (read_date(bound) if isinstance(bound, str) else bound for bound in (self.min, self.max))
         return -math.inf if low is None else low, math.inf if high is None else high
 
@@ -175,10 +185,10 @@ class ExpectRule(Method):
                 yield SpecError("formula", str(error))
 
     def type_errors(self, rows: CheckedRows) -> Iterator[SpecError]:
-        """Report what the rule cannot test, given the types of its columns."""
+        """Yield an error if a range or a formula does not suit the types of its columns."""
         kinds = {name: rows.table[name].kind for name in self.names}
-        wanted, noun = ("datetime", "dates") if self._has_date_bounds else ("number", "numbers")
-        if self.method == "range" and (unsuited := [name for name, kind in kinds.items() if kind != wanted]):
+        required_kind, noun = ("datetime", "dates") if self._has_date_bounds else ("number", "numbers")
+        if self.method == "range" and (unsuited := [name for name, kind in kinds.items() if kind != required_kind]):
             message = f"This range is of {noun}, which {listed(unsuited)} does not hold. Set its `type` in `columns`."
             yield SpecError("columns", message)
         if self.method == "formula":
@@ -188,7 +198,7 @@ class ExpectRule(Method):
                 yield SpecError("formula", str(error))
 
     def failures(self, rows: CheckedRows) -> Array:
-        """Return a mask of the rows that break the rule. `row_count` is not about single rows, and has none."""
+        """Return a mask of the rows that break the rule. It is all false for `row_count`, which tests no single row."""
         if self.method == "formula":
             return self._formula_failures(rows)
         if self.method == "unique":
@@ -197,7 +207,7 @@ class ExpectRule(Method):
         return reduce(np.logical_or, masks) if masks else np.zeros(len(rows.table), dtype=bool)
 
     def offending_columns(self, rows: CheckedRows) -> list[str]:
-        """Return the columns by which these failing rows break the rule."""
+        """Return the columns to blame, given rows that break the rule."""
         if self.method in ("formula", "unique"):
             return self.names
         return [name for name in self.names if name in rows.table.columns and self._cell_failures(rows, name).any()]
@@ -213,7 +223,7 @@ class ExpectRule(Method):
             is_broken = self._is_unlisted(column)
         else:
             text = rows.text(name)
-            is_broken = text.per_row(~self._matches(list(text.levels)), False)
+            is_broken = text.per_row(~self._matches(list(text.levels)), missing=False)
         return is_broken | rows.unreadable(name) if rows.may_be_unreadable(name) else is_broken
 
     def rows_out_of_bounds(self, n_rows: int) -> int:
@@ -222,18 +232,21 @@ class ExpectRule(Method):
         return math.ceil(max(low - n_rows, n_rows - high, 0))
 
     def _matches(self, texts: list[str]) -> Array:
+        """Return a mask of the texts that the rule's pattern matches in full."""
         # Arrow compiles the pattern anew on every call, which is most of the cost for a one-row request.
-        is_memorable = len(texts) == 1 and len(texts[0]) <= _MEMORISED_CHARACTERS
-        return (_memorised_matches if is_memorable else _full_matches)(self.pattern, tuple(texts))
+        is_cacheable = len(texts) == 1 and len(texts[0]) <= _MAX_CACHED_CHARACTERS
+        return (_cached_full_matches if is_cacheable else _full_matches)(self.pattern, tuple(texts))
 
     @cached_property
     def _allowed_labels(self) -> dict[str, int]:
+        """The allowed values as text, each with a dummy count, since `aligned_levels` takes counts."""
         return {cell_text(value).strip(): 1 for value in self.values}
 
     def _is_unlisted(self, column: Column) -> Array:
+        """Return a mask of the cells that are neither missing nor among the allowed values."""
         if column.has_levels:
             aligned = aligned_levels(column, self._allowed_labels, tells_variants_apart=True)
-            return aligned.per_row([level not in self._allowed_labels for level in aligned.levels], False)
+            return aligned.per_row([level not in self._allowed_labels for level in aligned.levels], missing=False)
         read: Callable[[str], float] = read_date if column.kind == "datetime" else _read_number
         allowed = [read(value) if isinstance(value, str) else float(value) for value in self.values]
         return np.asarray(~(np.isin(column.values, allowed) | column.missing()))
@@ -246,7 +259,10 @@ class ExpectRule(Method):
         return np.asarray(is_known & (first_copies(key) != np.arange(len(rows.table))))
 
     def key_of(self, rows: CheckedRows) -> tuple[list[Column], Array]:
-        """For `unique`, return the columns to compare, and a mask of the rows that have all of their key."""
+        """For `unique`, return the columns to compare, and a mask of the rows whose key is complete.
+
+        Each key column gives two: its typed values, and the text of its unreadable cells.
+        """
         key = []
         is_known = np.ones(len(rows.table), dtype=bool)
         for name in self.names:
@@ -258,6 +274,7 @@ class ExpectRule(Method):
         return key, is_known
 
     def _formula_failures(self, rows: CheckedRows) -> Array:
+        """Return a mask of the rows in which the formula is false. A row in which it has no value passes."""
         result = as_booleans(evaluate(self.formula, rows.table, is_training=rows.is_training))
         if rows.is_training and (result.has_levels or not np.isin(result.present(), (0, 1)).all()):
             raise FormulaError(0, "An expectation's formula must be a condition, such as end >= start.")
@@ -277,17 +294,17 @@ class ExpectRule(Method):
         if self.method == "formula":
             return f"{quoted(self.formula)} must hold"
         sides = {"at least": self.min, "at most": self.max}
-        bounds = [f"{side} {_in_words(bound)}" for side, bound in sides.items() if bound is not None]
+        bounds = [f"{side} {_format_bound(bound)}" for side, bound in sides.items() if bound is not None]
         return f"{subject or 'The number of rows'} must be {' and '.join(bounds)}"
 
 
 def _full_matches(pattern: str, texts: tuple[str, ...]) -> Array:
     """Return a mask of the texts that the pattern matches in full. RE2 takes linear time, whatever the pattern."""
-    found = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{pattern})$")
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+    is_match = pc.match_substring_regex(pa.array(texts, pa.large_string()), f"^(?:{pattern})$")
+    return np.asarray(is_match.to_numpy(zero_copy_only=False))
 
 
-_memorised_matches = lru_cache(maxsize=10_000)(_full_matches)
+_cached_full_matches = lru_cache(maxsize=10_000)(_full_matches)
 
 
 def _read_number(text: str) -> float:
@@ -295,5 +312,5 @@ def _read_number(text: str) -> float:
     return quantity.with_point if quantity else math.nan
 
 
-def _in_words(bound: float | str) -> str:
+def _format_bound(bound: float | str) -> str:
     return bound if isinstance(bound, str) else number_in_words(bound)

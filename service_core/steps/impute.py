@@ -1,8 +1,13 @@
-"""Imputation. Every column gets a fill value, because new rows may have missing values where training had none."""
+"""The `impute` step, which fills missing values by a statistic, a constant, nearest neighbours or regression.
+
+`ImputeRule` is what the user writes. Its `fit` returns an `Imputed`, which holds all that is needed to fill new rows.
+Every column gets a fill value, because new rows may have missing values where training had none.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +24,7 @@ from service_core.table import MISSING_LABEL, Array, Column, Table, claim_name
 # Past this share of missing values, the mode would distort the level frequencies, so they get their own level.
 _MAX_MISSING_FOR_MODE = 0.05
 # Imputing more than this share of a column is worth a warning.
-_MANY_MISSING = 0.3
+_MANY_MISSING_SHARE = 0.3
 
 
 class Fill(Document):
@@ -76,7 +81,7 @@ class Imputed(Learned):
                 estimates = estimates or self._estimates(table, self.predictors)
                 changed[name] = column.with_values(estimates[name])
             else:
-                changed[name] = _filled(column, self.columns[name], groups)
+                changed[name] = _fill_column(column, self.columns[name], groups)
         for name, fill in self.columns.items():
             if fill.indicator:
                 changed[fill.indicator] = Column("encoded", table[name].missing(), sources=table.sources_of(name))
@@ -91,10 +96,14 @@ class Imputed(Learned):
         return f"Missing values become {by_group}{show(fill.fill)}{flag}"
 
     def _estimates(self, table: Table, means: dict[str, float]) -> dict[str, Array]:
+        """Return every predictor column with its missing values estimated by `knn` or `iterative`.
+
+        `means` maps the predictors to their training means, from which the stored regressions of `iterative` start.
+        """
         matrix = table.matrix(means)
         is_missing = np.isnan(matrix)
         if self.rows is not None:
-            matrix = self._neighbours.transform(matrix)
+            matrix = self._knn_imputer.transform(matrix)
         else:
             matrix = np.where(is_missing, list(means.values()), matrix)
             for regression in self.regressions or ():
@@ -103,7 +112,7 @@ class Imputed(Learned):
         return dict(zip(means, np.ascontiguousarray(matrix.T), strict=True))
 
     @cached_property
-    def _neighbours(self) -> Any:
+    def _knn_imputer(self) -> Any:
         from sklearn.impute import KNNImputer
 
         return KNNImputer(n_neighbors=self.n_neighbors).fit(np.array(self.rows, dtype=float))
@@ -126,11 +135,14 @@ def _complete_rows(train: Table, names: list[str]) -> Table:
     return train.take(~np.any([train[name].missing() for name in names], axis=0))
 
 
-def _filled(column: Column, fill: Fill, groups: Column | None) -> Column:
+def _fill_column(column: Column, fill: Fill, groups: Column | None) -> Column:
+    """Fill each missing value with its group's fill value, or with the overall one if its group has none."""
     rows = np.flatnonzero(column.missing())
+    # One entry for each group, and then the overall value, which the code -1 of a missing group also selects.
     fills: list[Any] = [(fill.groups or {}).get(level, fill.fill) for level in groups.levels] if groups else []
     fills.append(fill.fill)
     if column.has_levels:
+        # Convert the labels to codes, and add those that are not yet levels of the column.
         codes = {level: code for code, level in enumerate(column.levels)}
         fills = [codes.setdefault(str(label), len(codes)) for label in fills]
         column = column._replace(levels=tuple(codes))
@@ -182,6 +194,7 @@ class ImputeRule(Rule):
         if self.method == "constant":
             if column.kind == "datetime":
                 return isinstance(self.value, str) and math.isfinite(read_date(self.value))
+            # Text fills labels and a number fills numbers. A number also fills the label columns that the rule names.
             return column.has_levels == isinstance(self.value, str) or (column.has_levels and bool(self.columns))
         if self.method in ("knn", "iterative"):
             return column.kind == "number"
@@ -231,38 +244,41 @@ class ImputeRule(Rule):
         for name in names:
             column = train[name]
             n_missing[name] = int(np.count_nonzero(column.missing()))
-            # A blank among ticked answers means that none was ticked, which the commonest list would contradict.
-            is_unanswered = self.method == "mode_or_level" and name in context.list_columns
-            fill = None if is_unanswered else self._statistic(column)
+            # In a column of lists, such as `email; phone`, a blank means no items, so the mode would be wrong.
+            blank_means_no_items = self.method == "mode_or_level" and name in context.list_columns
+            fill = None if blank_means_no_items else self._fill_value(column)
             if fill is None:
                 fill = MISSING_LABEL if column.has_levels else 0.0
-            is_marked = self.indicator and (self.columns or n_missing[name])
-            indicator = claim_name(f"{name}_missing", taken) if is_marked else None
-            by_group = self._by_group(column, groups) if groups and name != self.by else None
+            needs_indicator = self.indicator and (self.columns or n_missing[name])
+            indicator = claim_name(f"{name}_missing", taken) if needs_indicator else None
+            by_group = self._fills_by_group(column, groups) if groups and name != self.by else None
             columns[name] = Fill(fill=fill, groups=by_group, indicator=indicator)
         self._warn_of_missing(columns, n_missing, len(train), context)
-        models = self._models(train, context) if self.method in ("knn", "iterative") else {}
+        models = self._fit_multivariate(train, context) if self.method in ("knn", "iterative") else {}
         return Imputed(step="impute", method=self.method, columns=columns, by=self.by, **models)
 
     def _warn_of_missing(
         self, fills: dict[str, Fill], n_missing: dict[str, int], n_rows: int, context: Context
     ) -> None:
+        """Warn about the columns that are empty in the training rows, and those in which many values are imputed."""
         empty = [name for name in fills if n_missing[name] == n_rows and self.method != "constant"]
         message = f"The training rows have no value for {{columns}}, so it is filled with 0 or '{MISSING_LABEL}'."
         context.warn("empty_column", empty, message)
 
-        many = [name for name in fills if n_missing[name] > _MANY_MISSING * n_rows and name not in empty]
-        stated = [name for name in many if fills[name].fill == MISSING_LABEL or self.method == "constant"]
+        often_missing = [name for name in fills if n_missing[name] > _MANY_MISSING_SHARE * n_rows and name not in empty]
+        with_own_value = [
+            name for name in often_missing if fills[name].fill == MISSING_LABEL or self.method == "constant"
+        ]
         message = "Over 30% of {columns} is missing, and those cells get a value of their own."
-        context.warn("many_cells_filled", stated, message, "info")
+        context.warn("many_cells_filled", with_own_value, message, "info")
         message = (
             "Over 30% of {columns} is missing, so much of what the model sees there is imputed. "
             "Mark those cells with the `impute` rule's `indicator`, or leave such a column out."
         )
-        unmarked = [name for name in many if name not in stated and not fills[name].indicator]
-        context.warn("many_cells_filled", unmarked, message)
+        without_indicator = [name for name in often_missing if name not in with_own_value and not fills[name].indicator]
+        context.warn("many_cells_filled", without_indicator, message)
 
-    def _statistic(self, column: Column) -> float | str | None:
+    def _fill_value(self, column: Column) -> float | str | None:
         """Return the fill value for a column, or None if it has no values to compute one from."""
         if self.method == "constant":
             if column.kind == "datetime":
@@ -275,8 +291,12 @@ class ImputeRule(Rule):
                 return None
             has_many_missing = counts.sum() < (1 - _MAX_MISSING_FOR_MODE) * len(column.values)
             # Imputing the commonest text would put one person's words into another's row.
-            gets_level = has_many_missing or column.kind == "text"
-            return MISSING_LABEL if self.method == "mode_or_level" and gets_level else column.levels[counts.argmax()]
+            gets_missing_level = has_many_missing or column.kind == "text"
+            return (
+                MISSING_LABEL
+                if self.method == "mode_or_level" and gets_missing_level
+                else column.levels[counts.argmax()]
+            )
         if self.method in ("median", "drop_rows"):
             return next(iter(quantiles(column.values, [0.5])), None)
         if not len(values := column.present()):
@@ -286,18 +306,21 @@ class ImputeRule(Rule):
             return float(values[counts.argmax()])
         return float(values.mean())
 
-    def _by_group(self, column: Column, groups: Column) -> dict[str, float | str]:
+    def _fills_by_group(self, column: Column, groups: Column) -> dict[str, float | str]:
+        """Return the fill value for each level of `groups` that has a value to compute one from."""
         order = np.argsort(groups.values, kind="stable")
         bounds = np.searchsorted(groups.values[order], np.arange(len(groups.levels) + 1))
-        fills = (self._statistic(column.take(order[bounds[g] : bounds[g + 1]])) for g in range(len(groups.levels)))
+        fills = (self._fill_value(column.take(order[start:end])) for start, end in pairwise(bounds))
         return {level: fill for level, fill in zip(groups.levels, fills, strict=True) if fill is not None}
 
-    def _models(self, train: Table, context: Context) -> dict[str, Any]:
+    def _fit_multivariate(self, train: Table, context: Context) -> dict[str, Any]:
         """Fit `knn` or `iterative`, and return the fields of `Imputed` that hold the result."""
         from sklearn.experimental import enable_iterative_imputer  # noqa: F401
         from sklearn.impute import IterativeImputer
 
-        names = [n for n in train.names_of("number") if n not in context.helpers and not train[n].missing().all()]
+        names = [
+            name for name in train.names_of("number") if name not in context.helpers and not train[name].missing().all()
+        ]
         if not names:
             return {}
         matrix = train.matrix(names)

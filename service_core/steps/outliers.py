@@ -1,4 +1,9 @@
-"""Outlier rules: a lower and an upper fence for each column, or the removal of whole training rows."""
+"""The `outliers` step, which finds outliers among the training rows of each fold.
+
+`zscore`, `iqr` and `mad` learn a lower and an upper bound (a fence) for each column, and return a `Fenced`. It clips,
+blanks or flags the values beyond a fence, or drops their training rows. The multivariate methods of `row_outliers.py`
+return a `RowsJudged`, which only drops training rows.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -16,6 +21,7 @@ from service_core.table import Array, Column, Table, claim_name
 Action = Literal["clip", "missing", "flag", "drop_rows"]
 FENCE_METHODS = ("zscore", "iqr", "mad")
 _MEAN_DEVIATION_TO_SD = 1.2533  # sqrt(pi / 2), for normal data
+_MIN_MULTIVARIATE_ROWS = 10
 
 
 class Fences(Document):
@@ -33,7 +39,7 @@ class Fences(Document):
 
 
 class Fenced(Learned):
-    """A fitted fence rule."""
+    """A fitted `zscore`, `iqr` or `mad` rule: each column's bounds, and what happens to the values beyond them."""
 
     changes_cells = True
 
@@ -42,7 +48,7 @@ class Fenced(Learned):
     method: Literal["zscore", "iqr", "mad"]
     """The method."""
     action: Action
-    """What happens beyond a fence. `drop_rows` touches training rows alone."""
+    """What happens beyond a fence. `drop_rows` drops only training rows, and changes no others."""
     columns: dict[str, Fences]
     """Each column's fences. Columns without spread are absent."""
 
@@ -75,7 +81,7 @@ class Fenced(Learned):
             return train
         outside = np.zeros(len(train), dtype=bool)
         for name, fences in self.columns.items():
-            outside |= fences.outside(_values(train, name, context))
+            outside |= fences.outside(_column_or_target(train, name, context))
         return train.take(~outside)
 
     def invert(self, table: Table) -> Table:
@@ -102,7 +108,7 @@ class RowsJudged(Learned):
         return train.take(~np.isin(train.index, self.rows))
 
 
-def _values(train: Table, name: str, context: Context) -> Array:
+def _column_or_target(train: Table, name: str, context: Context) -> Array:
     return train.y if name == context.target else train[name].values
 
 
@@ -131,7 +137,8 @@ class OutlierRule(Rule):
     """For `zscore` (3) and `mad` (3.5), the distance of the fences from the centre, in standard deviations. For
     `random_forest` (4), the largest out-of-bag error, in standard deviations."""
     factor: float = optional(gt=0, le=1e6)
-    """`iqr` (1.5) and `kmeans` (3): interquartile ranges beyond the quartile."""
+    """`iqr` (1.5) and `kmeans` (3): the distance of a fence from the nearer quartile, in interquartile ranges. For
+    `kmeans`, the fence is on the rows' distances to their cluster centres."""
     contamination: float | Literal["auto"] = optional()
     """`isolation_forest`: the share of rows to drop, up to 0.5, or `auto`."""
     n_clusters: int = optional(ge=1, le=1000)
@@ -142,7 +149,7 @@ class OutlierRule(Rule):
     """`dbscan`: the rows in a core point's neighbourhood, itself included (5)."""
 
     def model_post_init(self, _: object) -> None:
-        if not self.is_exclusive and self.action != "drop_rows":
+        if self.method not in (*FENCE_METHODS, "none") and self.action != "drop_rows":
             raise ValueError(f"'{self.method}' judges whole rows, so its only `action` is `drop_rows`.")
         if isinstance(self.contamination, float) and not 0 < self.contamination <= 0.5:
             raise ValueError("`contamination` is above 0 and at most 0.5, or `auto`.")
@@ -178,7 +185,7 @@ class OutlierRule(Rule):
         return name in names and self.action in ("missing", "flag")
 
     def cost(self, n_rows: int) -> float:
-        return 1 if self.method in ("zscore", "iqr", "mad") else 200
+        return 1 if self.method in FENCE_METHODS else 200
 
     def check_training_part(self, train: Table) -> None:
         if self.method == "dbscan":
@@ -187,57 +194,64 @@ class OutlierRule(Rule):
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method not in ("zscore", "iqr", "mad"):
-            return self._judge_rows(train, names, context)
+            return self._fit_multivariate(train, names, context)
         columns = {}
-        flat = []
-        few = []
+        without_spread = []
+        too_short = []
         taken = context.taken_names(train)
         for name in names:
-            ordered = sorted_present(_values(train, name, context))
+            sorted_values = sorted_present(_column_or_target(train, name, context))
             # No value among n can lie more than sqrt(n - 1) deviations from their mean.
-            if self.method == "zscore" and len(ordered) <= self.threshold**2 + 1:
-                few.append(name)
-            if not has_spread(ordered):
-                flat.append(name)
+            if self.method == "zscore" and len(sorted_values) <= self.threshold**2 + 1:
+                too_short.append(name)
+            if not has_spread(sorted_values):
+                without_spread.append(name)
                 continue
-            lower, upper = fences(ordered, self.method, self.factor or self.threshold)
+            lower, upper = fences(sorted_values, self.method, width=self.factor or self.threshold)
             flag = claim_name(f"{name}_outlier", taken) if self.action == "flag" else None
             columns[name] = Fences(lower=lower, upper=upper, flag=flag)
         message = "The outlier rule skipped {columns}: with two values, or mostly one, the rest would all be outliers."
-        context.warn("no_spread", flat, message, "warning" if self.columns else "info")
+        context.warn("no_spread", without_spread, message, "warning" if self.columns else "info")
         message = "There are too few values in {columns} for any z-score to exceed the threshold. Use `iqr` or `mad`."
-        context.warn("too_few_rows", few, message)
+        context.warn("too_few_rows", too_short, message)
         return Fenced(step="outliers", method=self.method, action=self.action, columns=columns)
 
-    def _judge_rows(self, train: Table, names: list[str], context: Context) -> RowsJudged:
+    def _fit_multivariate(self, train: Table, names: list[str], context: Context) -> RowsJudged:
         """Fit a multivariate method, and return the training rows that it finds to be outliers."""
-        if len(train) < max(10, self.n_clusters or 0, self.min_samples or 0):
+        if len(train) < max(_MIN_MULTIVARIATE_ROWS, self.n_clusters or 0, self.min_samples or 0):
             detail = f"'{self.method}' cannot judge as few as {len(train)} training rows. Use `iqr` or `mad`."
             raise Problem("too_few_rows", detail, pointer="/spec/outliers")
-        points = standardised(np.array([_values(train, name, context) for name in names], dtype=float).T)
+        points = standardised(np.array([_column_or_target(train, name, context) for name in names], dtype=float).T)
         if self.method == "isolation_forest":
-            outliers = row_outliers.isolated(points, self.contamination, context.seed)
+            outliers = row_outliers.by_isolation_forest(points, self.contamination, context.seed)
         elif self.method == "kmeans":
-            outliers = row_outliers.far_from_centres(points, self.n_clusters, self.factor, context.seed)
+            outliers = row_outliers.by_kmeans(points, self.n_clusters, self.factor, context.seed)
         elif self.method == "dbscan":
-            outliers = row_outliers.noise_points(points, self.eps, self.min_samples)
+            outliers = row_outliers.by_dbscan(points, self.eps, self.min_samples)
         else:
-            outliers = row_outliers.contradicted(points, train.y, context.n_classes, self.threshold, context.seed)
+            outliers = row_outliers.by_random_forest(points, train.y, context.n_classes, self.threshold, context.seed)
         rows = np.unique(train.index[outliers]).tolist()
         return RowsJudged(step="outliers", method=self.method, columns=names, rows=rows)
 
 
-def has_spread(ordered: Array) -> bool:
-    """Whether fences make sense. On flags and on nearly constant columns, they would erase the signal."""
-    if not len(ordered):
+def has_spread(sorted_values: Array) -> bool:
+    """Whether sorted values have over two distinct values and a positive interquartile range.
+
+    Fences on a binary or a nearly constant column would erase its signal.
+    """
+    if not len(sorted_values):
         return False
-    n_lowest = ordered.searchsorted(ordered[0], "right")
-    has_two_values = n_lowest == len(ordered) or ordered[n_lowest] == ordered[-1]
-    return not has_two_values and quantile(ordered, 0.75) > quantile(ordered, 0.25)
+    n_lowest = sorted_values.searchsorted(sorted_values[0], "right")
+    has_two_values = n_lowest == len(sorted_values) or sorted_values[n_lowest] == sorted_values[-1]
+    return not has_two_values and quantile(sorted_values, 0.75) > quantile(sorted_values, 0.25)
 
 
 def fences(ordered: Array, method: str, width: float) -> tuple[float, float]:
-    """Return the lower and the upper fence for these sorted values."""
+    """Return the lower and the upper fence for these sorted values.
+
+    `width` is in interquartile ranges beyond the quartiles for `iqr`, and in standard deviations from the centre for
+    `zscore` and `mad`. `mad` estimates the standard deviation from the median absolute deviation.
+    """
     if method == "iqr":
         low, high = quantile(ordered, 0.25), quantile(ordered, 0.75)
         return low - width * (high - low), high + width * (high - low)

@@ -1,4 +1,8 @@
-"""Nonlinear features for a linear model: powers and products of number columns, or splines."""
+"""The `polynomial` step, which adds nonlinear features for a linear model: powers and products, or splines.
+
+`PolynomialRule` is what the user writes. Its `fit` returns an `Expanded`, which is like scikit-learn's
+`PolynomialFeatures` on centred columns, or a `Splines` from `splines.py`.
+"""
 
 import math
 from collections import Counter
@@ -15,9 +19,15 @@ from service_core.steps.base import Context, Learned, Rule, Show
 from service_core.steps.splines import Splines, fit_splines
 from service_core.table import Column, Table, claim_name
 
+# Limits on what `alternatives` suggests, so that the added columns do not swamp the rows or slow the fit.
+_COLUMNS_PER_SPLINE = 7  # with the default 5 knots and degree 3
+_MAX_SUGGESTED_SPLINE_COLUMNS = 400
+_MAX_SUGGESTED_TERMS = 100
+_MIN_ROWS_PER_TERM = 4
+
 
 class Centre(Document):
-    """The value around which a column is expanded."""
+    """The value that is subtracted from a column before its powers and products are taken."""
 
     center: float
     """The training mean. Powers of centred values span the same models, and are far less collinear."""
@@ -78,6 +88,7 @@ class PolynomialRule(Rule):
         return not is_penalised and self.method == "polynomial"
 
     def added_width(self, rows: Table, names: list[str]) -> int:
+        """Return the number of columns that the rule adds, and refuse the rule if that is over the limit."""
         n_columns = len(names)
         if self.method == "spline":
             count = n_columns * (self.n_knots + self.degree - 1)
@@ -95,24 +106,30 @@ class PolynomialRule(Rule):
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
-        (first, *others) = rules
-        if others or not isinstance(first, PolynomialRule):
+        (current, *others) = rules
+        if others or not isinstance(current, PolynomialRule):
             return
-        if first.method == "spline":
+        if current.method == "spline":
             yield "Leave the splines out", cls(method="none")
             return
-        if for_linear_model and first.is_off and 0 < 7 * len(rows.names_of("number")) <= min(400, len(rows)):
+        n_spline_columns = _COLUMNS_PER_SPLINE * len(rows.names_of("number"))
+        if (
+            for_linear_model
+            and current.is_off
+            and 0 < n_spline_columns <= min(_MAX_SUGGESTED_SPLINE_COLUMNS, len(rows))
+        ):
             yield "Let each number have a curve", cls(method="spline")
-        degree = 1 if first.is_off else first.degree
+        degree = 1 if current.is_off else current.degree
         if degree > 1:
-            yield "Lower the degree", first.model_copy(update={"degree": degree - 1})
-        richer = cls(degree=2) if first.is_off else first.model_copy(update={"degree": degree + 1})
-        n_columns = len(first.columns or rows.names_of("number"))
-        if for_linear_model and n_columns and math.comb(n_columns + degree + 1, degree + 1) <= min(100, len(rows) / 4):
-            yield "Add curves and interactions", richer
+            yield "Lower the degree", current.model_copy(update={"degree": degree - 1})
+        higher_degree = cls(degree=2) if current.is_off else current.model_copy(update={"degree": degree + 1})
+        n_columns = len(current.columns or rows.names_of("number"))
+        n_terms = math.comb(n_columns + degree + 1, degree + 1)
+        if for_linear_model and n_columns and n_terms <= min(_MAX_SUGGESTED_TERMS, len(rows) / _MIN_ROWS_PER_TERM):
+            yield "Add curves and interactions", higher_degree
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
-        self.added_width(train, names)
+        self.added_width(train, names)  # refuses too many output columns before any is built
         if self.method == "spline":
             return fit_splines(train, names, self.n_knots, self.degree, context.taken_names(train))
         choose = combinations if self.interaction_only else combinations_with_replacement
@@ -120,8 +137,9 @@ class PolynomialRule(Rule):
         taken = context.taken_names(train)
         for degree in range(2, self.degree + 1):
             for factors in choose(names, degree):
-                name = "*".join(f"{name}^{n}" if n > 1 else name for name, n in Counter(factors).items())
-                terms[claim_name(name, taken)] = list(factors)
+                powers = Counter(factors).items()
+                output = "*".join(f"{factor}^{power}" if power > 1 else factor for factor, power in powers)
+                terms[claim_name(output, taken)] = list(factors)
         present = {name: train[name].present() for name in names}
         columns = {name: Centre(center=values.mean() if len(values) else 0) for name, values in present.items()}
         return Expanded(step="polynomial", method="polynomial", columns=columns, terms=terms)

@@ -1,4 +1,8 @@
-"""Power and quantile transforms, which make skewed columns more symmetric."""
+"""The `power` step, which makes skewed number columns more symmetric by a power, log or quantile transform.
+
+`PowerRule` is what the user writes. Its `fit` returns a `PowerCurves`, with one `Curve` (the parameters of a transform)
+for each column. The mathematics is in `curves.py`.
+"""
 
 from typing import Literal
 
@@ -7,7 +11,7 @@ import numpy as np
 from service_core.documents.base import optional
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Context, Learned, Rule, Show
-from service_core.steps.curves import Curve, backward, forward, likeliest_curve
+from service_core.steps.curves import Curve, backward, fit_power_curve, forward
 from service_core.table import Array, Column, Table
 
 PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
@@ -37,8 +41,12 @@ class PowerCurves(Learned):
         return "Transformed" if power is None else f"Transformed with the power {power:.3g}"
 
     def invert(self, table: Table) -> Table:
-        present = [(name, curve) for name, curve in self.columns.items() if name in table.columns]
-        return table.updated({n: table[n].with_values(backward(self.method, c, table[n].values)) for n, c in present})
+        restored = {
+            name: table[name].with_values(backward(self.method, curve, table[name].values))
+            for name, curve in self.columns.items()
+            if name in table.columns
+        }
+        return table.updated(restored)
 
     @property
     def is_reversible(self) -> bool:
@@ -47,18 +55,21 @@ class PowerCurves(Learned):
 
 
 def check_domain(method: str, power: float | None, name: str, column: Column, index: Array) -> None:
-    """Refuse values for which the transform is undefined, such as zero for a logarithm."""
+    """Refuse values for which the transform is undefined, such as zero for a logarithm.
+
+    `power` is read only for the method `exponent`. `index` holds the source row numbers, for the message.
+    """
     if method in ("box_cox", "log"):
         outside = column.values <= 0
-        needs = "values above zero"
+        requirement = "values above zero"
     elif method == "exponent" and power is not None:
         outside = ((column.values < 0) & (power % 1 != 0)) | ((column.values == 0) & (power < 0))
-        needs = f"values that have a power of {power:g}"
+        requirement = f"values that have a power of {power:g}"
     else:
         return
     if outside.any():
         detail = (
-            f"'{method}' needs {needs}, but {quoted(name)} has {column.values[outside][0]:g} "
+            f"'{method}' needs {requirement}, but {quoted(name)} has {column.values[outside][0]:g} "
             f"(rows {listed(index[outside].tolist())}). Yeo-Johnson (`yeo_johnson`) takes any number."
         )
         raise Problem("out_of_domain", detail)
@@ -93,7 +104,11 @@ class PowerRule(Rule):
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
     def breaks_order(self, name: str, names: list[str]) -> bool:
-        return name in names and self.method == "exponent" and not (self.a > 0 and self.b > 0 and self.b % 2)
+        if name not in names or self.method != "exponent":
+            return False
+        # a·x^b is increasing if a and b are positive, unless b is an even number.
+        is_increasing = self.a > 0 and self.b > 0 and self.b % 2 != 0
+        return not is_increasing
 
     def cost(self, n_rows: int) -> float:
         return 20
@@ -107,15 +122,16 @@ class PowerRule(Rule):
         for name in names:
             check_domain(self.method, self.b, name, train[name], train.index)
             if len(values := train[name].present()):
-                columns[name] = self._curve(values)
+                columns[name] = self._fit_curve(values)
         return PowerCurves(step="power", method=self.method, columns=columns)
 
-    def _curve(self, values: Array) -> Curve:
+    def _fit_curve(self, values: Array) -> Curve:
         if self.method == "log":
             return Curve()
         if self.method == "exponent":
             return Curve(factor=self.a, power=self.b)
         if self.method == "quantile":
             knots = np.percentile(values, np.linspace(0, 1, min(self.n_quantiles, len(values))) * 100)
+            # The running maximum keeps the quantiles in order despite rounding errors.
             return Curve(quantiles=np.maximum.accumulate(knots).tolist(), normal=self.output_distribution == "normal")
-        return likeliest_curve(self.method, values)
+        return fit_power_curve(self.method, values)

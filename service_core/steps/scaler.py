@@ -1,4 +1,8 @@
-"""Scaling: (value - center) / scale."""
+"""The `scaler` step, which maps each number column to (value - center) / scale.
+
+Its methods are scikit-learn's standard, min-max, robust and max-abs scalers. `ScalerRule` is what the user writes, and
+its `fit` returns a `Scaled` with each column's centre and scale on the training rows.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -35,22 +39,29 @@ class Scaled(Learned):
 
     def apply(self, table: Table) -> Table:
         names = list(self.columns)
-        centers = np.array([by.center for by in self.columns.values()])[:, None]
-        scales = np.array([by.scale for by in self.columns.values()])[:, None]
+        centers = np.array([scaling.center for scaling in self.columns.values()])[:, None]
+        scales = np.array([scaling.scale for scaling in self.columns.values()])[:, None]
         changed: dict[str, Column] = {}
-        for place, values in table.stacks(names):
-            scaled = values - centers[place]
-            scaled /= scales[place]
-            changed |= {name: table[name].with_values(row) for name, row in zip(names[place], scaled, strict=True)}
+        # Several columns are scaled in one numpy call: `batch` is a slice of `names`, with one row of `values` each.
+        for batch, values in table.stacks(names):
+            scaled = values - centers[batch]
+            scaled /= scales[batch]
+            changed |= {name: table[name].with_values(row) for name, row in zip(names[batch], scaled, strict=True)}
         return table.updated(changed)
 
     def in_words(self, name: str, show: Show) -> str | None:
-        by = self.columns[name]
-        return f"{number_in_words(by.center)} is subtracted, and the rest divided by {number_in_words(by.scale)}"
+        scaling = self.columns[name]
+        return (
+            f"{number_in_words(scaling.center)} is subtracted, and the rest divided by {number_in_words(scaling.scale)}"
+        )
 
     def invert(self, table: Table) -> Table:
-        present = [(name, by) for name, by in self.columns.items() if name in table.columns]
-        return table.updated({n: table[n].with_values(table[n].values * by.scale + by.center) for n, by in present})
+        restored = {
+            name: table[name].with_values(table[name].values * scaling.scale + scaling.center)
+            for name, scaling in self.columns.items()
+            if name in table.columns
+        }
+        return table.updated(restored)
 
 
 class ScalerRule(Rule):
@@ -83,27 +94,32 @@ class ScalerRule(Rule):
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         columns = {}
-        flat = []
+        without_spread = []
         for name in names:
             center, scale = self._center_and_scale(train[name])
             if is_negligible(scale, center):
-                flat.append(name)
+                without_spread.append(name)
                 scale = 1
             columns[name] = Scale(center=center, scale=scale)
-        context.warn("no_spread", flat, "There is no spread to scale by in {columns}, so only the centre was removed.")
+        context.warn(
+            "no_spread", without_spread, "There is no spread to scale by in {columns}, so only the centre was removed."
+        )
         return Scaled(step="scaler", method=self.method, columns=columns)
 
     def _center_and_scale(self, column: Column) -> tuple[float, float]:
+        """Return (center, scale), ignoring missing values. A column without any value gives (0, 0)."""
         if self.method == "robust":
             low, median, high = quantiles(column.values, [0.25, 0.5, 0.75]) or (0, 0, 0)
             return median, high - low
+        # The sum is NaN if any value is missing, and needs no mask.
         values = column.present() if math.isnan(column.values.sum()) else column.values
         if not len(values):
             return 0, 0
         if self.method == "zscore":
             mean, sd = mean_and_sd(values)
             # The mean of 0.1, 0.1, 0.1 is not quite 0.1, and a constant should scale to exactly 0.
-            return float(values[0]) if is_negligible(sd, mean) else mean, sd
+            center = float(values[0]) if is_negligible(sd, mean) else mean
+            return center, sd
         low, high = float(values.min()), float(values.max())
         return (low, high - low) if self.method == "minmax" else (0, max(-low, high))
 

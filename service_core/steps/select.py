@@ -1,4 +1,8 @@
-"""Feature selection and principal component analysis."""
+"""The `select` step, which reduces the encoded features by variance, correlation or F statistic, or by PCA.
+
+`SelectRule` is what the user writes. It is fitted on the training rows of each fold, and returns a `Selected`, which
+drops columns, or a `Projected`, which replaces them by principal components.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,7 +16,11 @@ from service_core.steps.base import Context, Learned, Rule, Show, require_comple
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
-_MOST_CORRELATED_COLUMNS = 5_000
+_MAX_CORRELATION_COLUMNS = 5_000  # the correlation matrix then takes 200 MB
+_MAX_DESCRIBED_LOADINGS = 3  # for one column, in the report
+# Feature selection is suggested for a table that has many features, and too few rows for each.
+_MANY_FEATURES = 20
+_MIN_ROWS_PER_FEATURE = 20
 
 
 class Choice(Document):
@@ -35,14 +43,14 @@ class Selected(Learned):
     """The outcome for each column."""
 
     def apply(self, table: Table) -> Table:
-        return table.without({name for name, verdict in self.columns.items() if not verdict.kept})
+        return table.without({name for name, choice in self.columns.items() if not choice.kept})
 
     def in_words(self, name: str, show: Show) -> str | None:
         return "Kept" if self.columns[name].kept else "Dropped"
 
     @property
     def is_reversible(self) -> bool:
-        return all(verdict.kept for verdict in self.columns.values())
+        return all(choice.kept for choice in self.columns.values())
 
 
 class Projected(Learned):
@@ -72,7 +80,7 @@ class Projected(Learned):
 
     def in_words(self, name: str, show: Show) -> str | None:
         position = list(self.columns).index(name)
-        loadings = sorted(self.components.items(), key=lambda item: -abs(item[1][position]))[:3]
+        loadings = sorted(self.components.items(), key=lambda item: -abs(item[1][position]))[:_MAX_DESCRIBED_LOADINGS]
         return "Its largest loadings are " + ", ".join(
             f"{weights[position]:.2f} on {output}" for output, weights in loadings
         )
@@ -135,7 +143,7 @@ class SelectRule(Rule):
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if not all(rule.is_off for rule in rules):
             yield "Keep all features", cls(method="none")
-        elif len(rows.columns) > max(20, len(rows) / 20):
+        elif len(rows.columns) > max(_MANY_FEATURES, len(rows) / _MIN_ROWS_PER_FEATURE):
             yield "Use fewer features", cls(method="k_best")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
@@ -144,46 +152,48 @@ class SelectRule(Rule):
         require_complete(train, names, f"'{self.method}'", "/spec/select")
         matrix = train.matrix(names)
         if self.method == "pca":
-            return self._project(matrix, names, context.taken_names(train))
+            return self._fit_pca(matrix, names, context.taken_names(train))
         if self.method == "variance":
             scores = np.array([0 if is_negligible(sd, mean) else sd**2 for mean, sd in map(mean_and_sd, matrix.T)])
-            kept = scores > self.threshold
+            is_kept = scores > self.threshold
         elif self.method == "correlation":
-            scores, kept = self._uncorrelated(matrix)
+            scores, is_kept = self._filter_by_correlation(matrix)
         else:
             scores = (f_classif if context.n_classes else f_regression)(matrix, train.y)[0]
-            kept = np.zeros(len(names), dtype=bool)
+            is_kept = np.zeros(len(names), dtype=bool)
             ranking = np.argsort(np.where(np.isnan(scores), -np.inf, scores), kind="stable")
-            kept[ranking if self.k == "all" else ranking[-self.k :]] = True
-        if not kept.any() and len(names) == len(train.columns):
+            is_kept[ranking if self.k == "all" else ranking[-self.k :]] = True
+        if not is_kept.any() and len(names) == len(train.columns):
             raise Problem(
                 "no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select"
             )
         columns = {
             name: Choice(kept=keep, score=score if np.isfinite(score) else None)
-            for name, keep, score in zip(names, kept.tolist(), scores.tolist(), strict=True)
+            for name, keep, score in zip(names, is_kept.tolist(), scores.tolist(), strict=True)
         }
         return Selected(step="select", method=self.method, columns=columns)
 
-    def _uncorrelated(self, matrix: Array) -> tuple[Array, Array]:
-        """Go through the columns in order. Return each one's largest correlation with a kept column, and a keep
-        mask."""
-        width = matrix.shape[1]
-        what = "The number of columns for `correlation`"
-        require_at_most(width, _MOST_CORRELATED_COLUMNS, what, "Put a `k_best` rule before it.", "/spec/select")
-        points = standardised(matrix)
-        correlations = abs(points.T @ points) / len(points)
-        scores, kept = np.zeros(width), np.zeros(width, dtype=bool)
-        for position in range(width):
-            scores[position] = correlations[position, kept].max(initial=0)
-            kept[position] = scores[position] <= self.threshold
-        return scores, kept
+    def _filter_by_correlation(self, matrix: Array) -> tuple[Array, Array]:
+        """Keep each column, in order, unless it is too correlated with one that was kept before it.
 
-    def _project(self, matrix: Array, names: list[str], taken: set[str]) -> Projected:
+        Return each column's largest absolute correlation with an earlier kept column, and a mask of the kept columns.
+        """
+        n_columns = matrix.shape[1]
+        what = "The number of columns for `correlation`"
+        require_at_most(n_columns, _MAX_CORRELATION_COLUMNS, what, "Put a `k_best` rule before it.", "/spec/select")
+        z_scores = standardised(matrix)
+        correlations = abs(z_scores.T @ z_scores) / len(z_scores)
+        scores, is_kept = np.zeros(n_columns), np.zeros(n_columns, dtype=bool)
+        for position in range(n_columns):
+            scores[position] = correlations[position, is_kept].max(initial=0)
+            is_kept[position] = scores[position] <= self.threshold
+        return scores, is_kept
+
+    def _fit_pca(self, matrix: Array, names: list[str], taken: set[str]) -> Projected:
         from sklearn.decomposition import PCA
 
-        wanted = self.n_components if self.n_components < 1 else min(int(self.n_components), *matrix.shape)
-        pca = PCA(wanted, svd_solver="full").fit(matrix)
+        n_components = self.n_components if self.n_components < 1 else min(int(self.n_components), *matrix.shape)
+        pca = PCA(n_components, svd_solver="full").fit(matrix)
         return Projected(
             step="select",
             method="pca",

@@ -1,4 +1,8 @@
-"""B-splines of number columns."""
+"""The `spline` method of the `polynomial` step, which adds a B-spline basis for each number column.
+
+The basis lets a linear model fit a smooth curve. It is that of scikit-learn's `SplineTransformer`, with knots at
+training quantiles and constant extrapolation.
+"""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -13,7 +17,7 @@ from service_core.steps.base import Learned, Show
 from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
 
-_FEWEST_VALUES = 5
+_MIN_DISTINCT_VALUES = 5  # a column with fewer gets no splines
 
 
 class Basis(Document):
@@ -28,15 +32,17 @@ class Basis(Document):
 
     @cached_property
     def _splines(self) -> Any:
-        # The outer spacings go on past each end, as in scikit-learn's SplineTransformer.
+        # Add `degree` knots past each end, at the spacing of the last two knots there, as SplineTransformer does.
         knots = np.array(self.knots)
         steps = np.arange(1, self.degree + 1)
         before = knots[0] - steps[::-1] * (knots[1] - knots[0])
         beyond = knots[-1] + steps * (knots[-1] - knots[-2])
+        # With the identity matrix as its coefficients, a BSpline evaluates each basis function separately.
         weights = np.eye(len(knots) + self.degree - 1)
         return scipy.interpolate.BSpline(np.concatenate([before, knots, beyond]), weights, self.degree)
 
     def expand(self, values: Array) -> Array:
+        """Evaluate the basis at these values. The result has one row for each of `outputs`."""
         return np.ascontiguousarray(self._splines(values.clip(self.knots[0], self.knots[-1])).T)
 
 
@@ -66,10 +72,11 @@ class Splines(Learned):
 
 
 def fit_splines(train: Table, names: list[str], n_knots: int, degree: int, taken: set[str]) -> Splines:
+    """Choose each column's knots and name its output columns. `taken` holds the names that are in use."""
     columns = {}
     for name in names:
         values = train[name].present()
-        if len(np.unique(values)) >= _FEWEST_VALUES:
+        if len(np.unique(values)) >= _MIN_DISTINCT_VALUES:
             knots = sorted(set(quantiles(values, np.linspace(0, 1, n_knots).tolist())))
             outputs = [claim_name(f"{name}_spline_{n}", taken) for n in range(1, len(knots) + degree)]
             columns[name] = Basis(knots=knots, degree=degree, outputs=outputs)

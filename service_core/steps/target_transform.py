@@ -1,5 +1,8 @@
-"""Transforming a regression target before the model is fitted. Predictions are transformed back to the target's
-units."""
+"""The `target_transform` step: the model is fitted on a transformed regression target, such as its logarithm.
+
+Predictions are transformed back, as in scikit-learn's `TransformedTargetRegressor`. Past one end of the training range,
+the inverse would get ever steeper, so the transform is a curve up to that end and a straight line beyond it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +13,11 @@ import numpy as np
 
 from service_core.problems import Problem, listed
 from service_core.steps.base import Context, Learned, Rule, SpecError
-from service_core.steps.curves import Curve, backward, forward, likeliest_curve, slope_at
+from service_core.steps.curves import Curve, backward, fit_power_curve, forward, slope_at
 from service_core.table import Array, Table
 
-_LOWER_BOUNDS = {"log": 0, "log1p": -1}
-_WIDE_RANGE = 3  # of the greatest target to the least; in a narrower one, a logarithm is nearly a line
+_LOWER_BOUNDS = {"log": 0, "log1p": -1}  # a target must be above its method's bound
+_MIN_RATIO_FOR_LOG = 3  # largest target / smallest; over a narrower range, a logarithm is nearly a line
 
 
 class TargetCurve(Learned):
@@ -35,14 +38,16 @@ class TargetCurve(Learned):
     """The slope of that line. `chord` is the line through both ends of the training range. `tangent` is used under a
     time split, where growth beyond the training range is expected."""
     clips_at_zero: bool = True
-    """Whether the inverse is clipped at 0 if `min` is not negative. Format 3 leaves that to `prediction_range`."""
+    """Whether the inverse is clipped at 0 if `min` is not negative. False in pipelines of format 3 and later,
+    where `prediction_range` does the clipping."""
 
     @property
     def _family(self) -> str:
+        """The method's name in `curves.py`, where `log` and `log1p` are Box-Cox transforms with power 0."""
         return "yeo_johnson" if self.method == "yeo_johnson" else "box_cox"
 
     @cached_property
-    def _ends(self) -> Array:
+    def _transformed_range(self) -> Array:
         return forward(self._family, self.curve, np.array([self.min, self.max]))
 
     @cached_property
@@ -50,19 +55,20 @@ class TargetCurve(Learned):
         """The slope of the transform outside the training range."""
         if self.continues_as == "tangent":
             return slope_at(self._family, self.curve, self.min if self.curve.power > 1 else self.max)
-        return float(np.ptp(self._ends) / (self.max - self.min)) if self.max > self.min else 1.0
+        return float(np.ptp(self._transformed_range) / (self.max - self.min)) if self.max > self.min else 1.0
 
-    def _on_curved_part(self, values: Array, low: float, high: float) -> Array:
+    def _clip_to_curved_part(self, values: Array, low: float, high: float) -> Array:
+        """Clip values at the end where the straight line begins: `low` for a power over 1, and otherwise `high`."""
         return np.maximum(values, low) if self.curve.power > 1 else np.minimum(values, high)
 
     def transform_target(self, values: Array) -> Array:
-        # A value without a logarithm, as a blend may predict, counts as the least that training saw.
+        # A value without a logarithm, which a blend of models may predict, counts as the smallest training target.
         values = np.where(values <= _LOWER_BOUNDS.get(self.method, -np.inf), self.min, values)
-        inside = self._on_curved_part(values, self.min, self.max)
+        inside = self._clip_to_curved_part(values, self.min, self.max)
         return np.asarray(forward(self._family, self.curve, inside) + (values - inside) * self._slope)
 
     def restore_target(self, predictions: Array) -> Array:
-        inside = self._on_curved_part(predictions, *self._ends)
+        inside = self._clip_to_curved_part(predictions, *self._transformed_range)
         restored = backward(self._family, self.curve, inside) + (predictions - inside) / self._slope
         return np.asarray(restored.clip(min=0) if self.clips_at_zero and self.min >= 0 else restored)
 
@@ -113,15 +119,17 @@ class TargetRule(Rule):
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
         if rows.y.dtype.kind != "f":
             return  # these are the codes of classes
-        least, greatest = rows.y.min(), rows.y.max()
+        smallest, largest = rows.y.min(), rows.y.max()
         if not all(rule.is_off for rule in rules):
             yield "Learn the target on its own scale", cls(method="none")
-        elif least >= 0 and greatest > _WIDE_RANGE * least and rows.y.mean() > np.median(rows.y):
-            yield "Learn the target's logarithm", cls(method="log" if least > 0 else "log1p")
+        elif smallest >= 0 and largest > _MIN_RATIO_FOR_LOG * smallest and rows.y.mean() > np.median(rows.y):
+            # The target spans a wide range and is skewed to the right.
+            yield "Learn the target's logarithm", cls(method="log" if smallest > 0 else "log1p")
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method == "yeo_johnson":
-            curve = likeliest_curve(self.method, train.y).model_copy(update={"straight_from": None})
+            # `TargetCurve` adds its own straight line, on the side where the inverse is steep.
+            curve = fit_power_curve(self.method, train.y).model_copy(update={"straight_from": None})
         else:
             curve = Curve(power=0, center=_LOWER_BOUNDS[self.method], scale=1)
         return TargetCurve(

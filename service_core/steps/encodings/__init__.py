@@ -1,1 +1,1 @@
-"""What each method of `encode` learns. The rule that chooses among them is in `steps/encode.py`."""
+"""The methods of the `encode` step: how each is fitted and applied. `steps/encode.py` chooses among them."""

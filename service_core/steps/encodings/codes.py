@@ -1,4 +1,8 @@
-"""Ordinal, frequency and target encoding, which replace each level by a number."""
+"""The `ordinal`, `frequency` and `target` methods of `encode`, which replace each level of a category by a number.
+
+All three are stored as a `Lookup` from level to number. `steps/encode.py` builds the lookups of the first two, and this
+module those of target encoding, which follows scikit-learn's `TargetEncoder`.
+"""
 
 import math
 from collections.abc import Iterable
@@ -56,6 +60,7 @@ class LevelCodes(Learned):
         return codes if shown is ordered else f"Of {len(ordered):,} levels, the lowest and the highest: {codes}"
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
+        """Encode the training rows. Target encoding is cross-fitted, so that no row is encoded by its own target."""
         if self.method != "target":
             return self.apply(train)
         folds = inner_folds(train, context)
@@ -108,24 +113,29 @@ def target_vectors(train: Table, context: Context) -> list[Array]:
 
 
 def _shrunk_means(column: Column, target: Array) -> Array:
-    """Shrink each level's mean target to the overall mean by empirical Bayes, as TargetEncoder's `smooth="auto"`."""
-    codes = column.values + 1
-    size = len(column.levels) + 1
-    counts = np.bincount(codes, minlength=size)
+    """Return each level's mean target, shrunk to the overall mean by empirical Bayes.
+
+    This is TargetEncoder's `smooth="auto"`. A level without rows gets the overall mean.
+    """
+    codes = column.values + 1  # moves missing values from -1 to bin 0, which is dropped at the end
+    n_bins = len(column.levels) + 1
+    counts = np.bincount(codes, minlength=n_bins)
     with np.errstate(invalid="ignore"):
-        means = np.bincount(codes, target, size) / counts
-        within = np.bincount(codes, (target - means[codes]) ** 2, size) / counts
-        weight = target.var() * counts / (target.var() * counts + within)
+        means = np.bincount(codes, weights=target, minlength=n_bins) / counts
+        within_variances = np.bincount(codes, weights=(target - means[codes]) ** 2, minlength=n_bins) / counts
+        weight = target.var() * counts / (target.var() * counts + within_variances)
     shrunk: Array = np.where(np.isnan(weight), target.mean(), weight * means + (1 - weight) * target.mean())[1:]
     return shrunk
 
 
-def target_lookups(name: str, column: Column, targets: list[Array], taken: set[str]) -> dict[str, Lookup]:
+def fit_target_lookups(name: str, column: Column, targets: list[Array], taken: set[str]) -> dict[str, Lookup]:
     """Fit target encoding for one column, and return each output column's level means by name."""
-    seen = column.seen_levels()
+    seen_levels = column.seen_levels()
     lookups = {}
     for code, target in enumerate(targets):
         means = zip(column.levels, _shrunk_means(column, target).tolist(), strict=True)
         output = name if len(targets) == 1 else claim_name(f"{name}_class_{code}", taken)
-        lookups[output] = Lookup(levels={level: mean for level, mean in means if level in seen}, unseen=target.mean())
+        lookups[output] = Lookup(
+            levels={level: mean for level, mean in means if level in seen_levels}, unseen=target.mean()
+        )
     return lookups

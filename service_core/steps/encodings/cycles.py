@@ -1,6 +1,7 @@
-"""Cyclic encoding: dates and times as sines and cosines, so that December lies next to January.
+"""The `cyclic` method of `encode`: dates and times as sines and cosines, so that December lies next to January.
 
-A date also gets one linear column, which carries the trend.
+A date also gets one linear column, which carries the trend. `fit_cycles` returns a `Wave` for each output column, and
+`Cycles` stores and applies them.
 """
 
 from typing import Literal
@@ -15,7 +16,7 @@ from service_core.steps.base import Context, Learned, Show
 from service_core.steps.encodings.placing import expand
 from service_core.table import Array, Column, Table, claim_name
 
-_DAY = 86_400e6
+_DAY = 86_400e6  # in microseconds, as dates are
 _YEAR = 365.2425 * _DAY
 _WEEK = 7 * _DAY
 
@@ -30,7 +31,7 @@ class Wave(Document):
     period: float = Field(gt=0)
     """The length of a cycle; for the line, the training range."""
 
-    def of(self, values: Array) -> Array:
+    def evaluate(self, values: Array) -> Array:
         """Compute this output column from the input column's values."""
         if self.shape == "line":
             return (values - self.start) / self.period
@@ -52,7 +53,9 @@ class Cycles(Learned):
         def encode(name: str) -> dict[str, Column]:
             sources = table.sources_of(name)
             waves = self.columns[name].items()
-            return {output: Column("encoded", wave.of(table[name].values), sources=sources) for output, wave in waves}
+            return {
+                output: Column("encoded", wave.evaluate(table[name].values), sources=sources) for output, wave in waves
+            }
 
         return expand(table, self.columns, encode)
 
@@ -73,7 +76,7 @@ def period_of(name: str, context: Context) -> float | None:
     return 24 if schema and schema.notation == "h:mm" else None
 
 
-def cycles_for(name: str, column: Column, period: float | None, taken: set[str]) -> dict[str, Wave]:
+def fit_cycles(name: str, column: Column, period: float | None, taken: set[str]) -> dict[str, Wave]:
     """Return the output columns for one input column, by name.
 
     A number gets a sine and a cosine with this `period`. A date gets a trend, and a sine and a cosine for the year, the
@@ -86,7 +89,7 @@ def cycles_for(name: str, column: Column, period: float | None, taken: set[str])
         periods = {name: period}
     else:
         first, last = (values.min(), values.max()) if len(values) else (0, 0)
-        waves[f"{name}_trend"] = Wave(shape="line", start=first, period=last - first or _YEAR)
+        waves[f"{name}_trend"] = Wave(shape="line", start=first, period=(last - first) or _YEAR)
         periods = {f"{name}_year": _YEAR, f"{name}_week": _WEEK}
         if calendar.split(values)["hour"].any():
             periods[f"{name}_day"] = _DAY

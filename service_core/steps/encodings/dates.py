@@ -1,4 +1,8 @@
-"""Encoding a date as its calendar parts: year, month, day, weekday and hour."""
+"""The `calendar` method of `encode`, which replaces a date by its year, month, day, weekday and hour.
+
+Each part is clipped to its training range, except for the year, and is min-max scaled if the scaler is on.
+`fit_calendar_parts` returns a `Span` with those settings for each output column, and `CalendarParts` applies them.
+"""
 
 import math
 from functools import partial
@@ -13,7 +17,7 @@ from service_core.steps.base import Learned, Show
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Array, Column, Table, claim_name
 
-# The year is absent because it carries the trend, which should continue.
+# The parts that are clipped, with all the values that each can take. The year carries the trend, and is never clipped.
 _FULL_RANGES: dict[calendar.Part, tuple[int, int]] = {
     "month": (1, 12),
     "day": (1, 31),
@@ -70,10 +74,12 @@ class CalendarParts(Learned):
             parts = calendar.split(inputs[name].values)
             for span in spans.values():
                 # The difference is NaN for a missing date, which is not above 0.
-                is_moved = abs(span.clipped(parts[span.part]) - parts[span.part]) > 0
-                if is_moved.any():
-                    rows = AffectedRows.at(inputs.index[is_moved])
-                    warnings.append(RowWarning(("clipped", name, span.part), rows, partial(_clipped, name, span.part)))
+                is_clipped = abs(span.clipped(parts[span.part]) - parts[span.part]) > 0
+                if is_clipped.any():
+                    rows = AffectedRows.at(inputs.index[is_clipped])
+                    warnings.append(
+                        RowWarning(("clipped", name, span.part), rows, partial(_clipping_notice, name, span.part))
+                    )
         return warnings
 
     def in_words(self, name: str, show: Show) -> str | None:
@@ -84,7 +90,11 @@ class CalendarParts(Learned):
 
     def invert(self, table: Table) -> Table:
         for name, spans in self.columns.items():
-            parts = {s.part: table[n].values * s.scale + s.center for n, s in spans.items() if n in table.columns}
+            parts = {
+                span.part: table[output].values * span.scale + span.center
+                for output, span in spans.items()
+                if output in table.columns
+            }
             if parts.keys() >= {"year", "month", "day"}:
                 table = collapse(table, list(spans), name, Column("datetime", calendar.join(parts)))
         return table
@@ -94,7 +104,7 @@ class CalendarParts(Learned):
         return not self.clips_to_training_range
 
 
-def _clipped(name: str, part: str, rows: AffectedRows) -> Notice:
+def _clipping_notice(name: str, part: str, rows: AffectedRows) -> Notice:
     message = (
         f"The {part} of {quoted(name)} is outside its training range in {rows.in_words()}. The model gets the nearest "
         "value that training had."
@@ -102,20 +112,24 @@ def _clipped(name: str, part: str, rows: AffectedRows) -> Notice:
     return notice("out_of_range", message, [name])
 
 
-def spans_for(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:
-    """Fit the calendar parts of one date column. The hour is left out if every time is midnight."""
+def fit_calendar_parts(name: str, column: Column, taken: set[str], scaled: bool) -> dict[str, Span]:
+    """Return the output columns for one date column, by name. The hour is left out if every time is midnight.
+
+    `taken` holds the names that are in use. If `scaled`, each part's training range is mapped to 0–1.
+    """
     spans = {}
     for part, values in calendar.split(column.present()).items():
         if part != "hour" or values.any():
             # The scaler has already run, and a raw year would dominate every distance and gradient.
             low, high = (values.min(), values.max()) if scaled and len(values) else (0, 1)
-            span = Span(part=part, center=low, scale=high - low or 1, bounds=_bounds(part, values))
+            span = Span(part=part, center=low, scale=(high - low) or 1, bounds=_clipping_bounds(part, values))
             spans[claim_name(f"{name}_{part}", taken)] = span
     return spans
 
 
-def _bounds(part: calendar.Part, values: Array) -> list[float] | None:
+def _clipping_bounds(part: calendar.Part, values: Array) -> list[float] | None:
+    """Return a part's training range as [low, high], or None if the part needs no clipping."""
     if part not in _FULL_RANGES or not len(values):
         return None
-    seen = (math.floor(values.min()), math.ceil(values.max()))
-    return None if seen == _FULL_RANGES[part] else list(seen)
+    training_range = (math.floor(values.min()), math.ceil(values.max()))
+    return None if training_range == _FULL_RANGES[part] else list(training_range)

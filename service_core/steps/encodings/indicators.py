@@ -1,7 +1,7 @@
-"""One-hot encoding of categories, and of note columns.
+"""The `onehot` and `notes` methods of `encode`, which both give one 0/1 column for each level.
 
-A note column keeps the text that a number or date column could not hold, such as `<0.5` or `refused`. It is encoded by
-the kind of each note: `<` or `refused`.
+A note column accompanies a number or date column, and keeps the text that its values could not hold, such as `<0.5` or
+`refused`. It is one-hot encoded by the kind of each note: `<` or `refused`.
 """
 
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, claim_name, label_column
 
 OTHER = "other"
-_ABSENT = -2  # a code that no row has, for a level that these rows lack
-_MOST_NOTE_FLAGS = 10
+_UNUSED_CODE = -2  # matches no row, not even a missing one (-1); for a training level that these rows lack
+_MAX_NOTE_FLAGS = 10
 
 
 class Indicators(Document):
@@ -31,29 +31,35 @@ class Indicators(Document):
 
     def encode(self, column: Column, sources: tuple[str, ...]) -> dict[str, Column]:
         codes = {level: code for code, level in enumerate(column.levels)}
-        flags = column.values == np.array([codes.get(level, _ABSENT) for level in self.levels], np.int32)[:, None]
+        output_codes = np.array([codes.get(level, _UNUSED_CODE) for level in self.levels], np.int32)
+        flags = column.values == output_codes[:, None]
         outputs = dict(zip(self.levels.values(), flags, strict=True))
         if self.other:
             outputs[self.other] = ~flags.any(axis=0) & ~column.missing()
         return {name: Column("encoded", values, sources=sources) for name, values in outputs.items()}
 
 
-def indicators_for(name: str, column: Column, max_levels: int, min_frequency: float, taken: set[str]) -> Indicators:
-    return indicators_for_counts(name, column.seen_levels(), len(column.values), max_levels, min_frequency, taken)
+def fit_indicators(name: str, column: Column, max_levels: int, min_frequency: float, taken: set[str]) -> Indicators:
+    return indicators_from_counts(name, column.seen_levels(), len(column.values), max_levels, min_frequency, taken)
 
 
-def indicators_for_counts(
+def indicators_from_counts(
     name: str, counts: dict[str, int], n_rows: int, max_levels: int, min_frequency: float, taken: set[str]
 ) -> Indicators:
-    """Name an output column for each level, and pool the rarest levels. `taken` holds the names that are in use."""
-    fewest = min_frequency * n_rows if min_frequency < 1 else min_frequency
-    kept = [level for level, count in counts.items() if count >= fewest]
-    n_outputs = len(kept) if len(kept) == len(counts) else len(kept) + 1
+    """Name an output column for each level, and pool the rarest levels into one column, `other`.
+
+    `max_levels` limits the outputs, including `other`. `min_frequency` is a number of rows or, below 1, a share of
+    them. `taken` holds the names that are in use.
+    """
+    min_count = min_frequency * n_rows if min_frequency < 1 else min_frequency
+    own_levels = [level for level, count in counts.items() if count >= min_count]
+    n_outputs = len(own_levels) if len(own_levels) == len(counts) else len(own_levels) + 1
     if n_outputs > max_levels:
-        commonest = set(sorted(kept, key=counts.__getitem__)[1 - max_levels :])
-        kept = [level for level in kept if level in commonest]
-    levels = {level: claim_name(f"{name}={level}", taken) for level in kept}
-    other = claim_name(f"{name}={OTHER}", taken) if len(kept) < len(counts) else None
+        n_own_levels = max_levels - 1  # one output is left for `other`
+        commonest = set(sorted(own_levels, key=counts.__getitem__)[-n_own_levels:])
+        own_levels = [level for level in own_levels if level in commonest]
+    levels = {level: claim_name(f"{name}={level}", taken) for level in own_levels}
+    other = claim_name(f"{name}={OTHER}", taken) if len(own_levels) < len(counts) else None
     return Indicators(levels=levels, other=other)
 
 
@@ -71,10 +77,9 @@ class OneHot(Learned):
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
     def in_words(self, name: str, show: Show) -> str | None:
-        known = self.columns[name]
-        return f"A 0/1 column for each of {listed(known.levels, 8)}" + (
-            ", and one for all others" if known.other else ""
-        )
+        indicators = self.columns[name]
+        others = ", and one for all others" if indicators.other else ""
+        return f"A 0/1 column for each of {listed(indicators.levels, 8)}{others}"
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
@@ -83,10 +88,11 @@ class OneHot(Learned):
         return self.columns[name].levels if name in self.columns else ()
 
     def invert(self, table: Table) -> Table:
-        for name, known in self.columns.items():
-            levels = {output: level for level, output in known.levels.items()} | {known.other or "": OTHER}
+        for name, indicators in self.columns.items():
+            levels = {output: level for level, output in indicators.levels.items()} | {indicators.other or "": OTHER}
             if outputs := [output for output in levels if output in table.columns]:
                 flags = table.matrix(outputs)
+                # Each row gets the level of its highest flag, or a missing value if no flag is set.
                 chosen = np.where(flags.max(axis=1) > 0.5, flags.argmax(axis=1), -1)
                 labels = label_column(levels[outputs[position]] if position >= 0 else None for position in chosen)
                 table = collapse(table, outputs, name, labels)
@@ -110,7 +116,11 @@ class NoteFlags(Learned):
 
     def invert(self, table: Table) -> Table:
         return table.without(
-            {output for known in self.columns.values() for output in (*known.levels.values(), known.other)}
+            {
+                output
+                for indicators in self.columns.values()
+                for output in (*indicators.levels.values(), indicators.other)
+            }
         )
 
 
@@ -118,5 +128,5 @@ def _by_kind(notes: Column) -> Column:
     return notes.relabelled([note_kind(level) for level in notes.levels])
 
 
-def note_flags_for(name: str, notes: Column, taken: set[str]) -> Indicators:
-    return indicators_for(name, _by_kind(notes), _MOST_NOTE_FLAGS, 0, taken)
+def fit_note_flags(name: str, notes: Column, taken: set[str]) -> Indicators:
+    return fit_indicators(name, _by_kind(notes), max_levels=_MAX_NOTE_FLAGS, min_frequency=0, taken=taken)

@@ -1,4 +1,8 @@
-"""Multi-label encoding of cells that list several items, such as `email; phone`: one 0/1 column for each item."""
+"""The `multi_label` method of `encode`, for cells that list several items, such as `email; phone`.
+
+Each item gets a 0/1 column, as in scikit-learn's `MultiLabelBinarizer`. `fit_items` learns one column's separator and
+items, and `MultiLabel` stores and applies them.
+"""
 
 from collections import Counter
 from typing import Literal
@@ -12,20 +16,20 @@ from service_core.labels import sorted_labels, spelling_key
 from service_core.problems import counted, listed, notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps.base import Learned, Show
-from service_core.steps.encodings.indicators import indicators_for_counts
+from service_core.steps.encodings.indicators import indicators_from_counts
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, label_column
 
 SEPARATORS = (";", "|", ",", "\n")
 
 
-def _key(item: str) -> str:
+def _item_key(item: str) -> str:
     return spelling_key(item, keeps_case=False)
 
 
 def split_items(cell: str, separator: str) -> dict[str, str]:
     """Return a cell's distinct items as written, by a key that ignores case and spacing."""
-    return {_key(item): item.strip() for item in cell.split(separator) if item.strip()}
+    return {_item_key(item): item.strip() for item in cell.split(separator) if item.strip()}
 
 
 def likely_separator(column: Column) -> str:
@@ -44,7 +48,7 @@ def count_items(column: Column, separator: str) -> dict[str, int]:
     for level, count in sorted(column.seen_levels().items()):
         for key, item in split_items(level, separator).items():
             spellings.setdefault(key, Counter())[item] += count
-    counts = {each.most_common(1)[0][0]: each.total() for each in spellings.values()}
+    counts = {variants.most_common(1)[0][0]: variants.total() for variants in spellings.values()}
     return {item: counts[item] for item in sorted_labels(counts)}
 
 
@@ -59,7 +63,7 @@ class Items(Document):
     """The column for rare and unseen items. Without it, an unseen item is ignored."""
 
     def encode(self, column: Column, sources: tuple[str, ...]) -> dict[str, Column]:
-        positions = {_key(item): position for position, item in enumerate(self.items)}
+        positions = {_item_key(item): position for position, item in enumerate(self.items)}
         # The last row of flags is for all other items, and the last column is for the code -1 of a missing cell.
         flags = np.zeros((len(self.items) + 1, len(column.levels) + 1), dtype=bool)
         for code, level in enumerate(column.levels):
@@ -69,19 +73,21 @@ class Items(Document):
         return {name: Column("encoded", flags[row][column.values], sources=sources) for row, name in enumerate(outputs)}
 
     def first_unseen(self, column: Column) -> Column:
-        """Return, for each row, its first item that has no output column of its own. Most rows have none."""
-        known = set(map(_key, self.items))
-        lists = (split_items(level, self.separator) for level in column.levels)
-        return column.relabelled([next((each[key] for key in each if key not in known), None) for each in lists])
+        """Return a column of each row's first item that has no output column, or a missing value if there is none."""
+        known_keys = set(map(_item_key, self.items))
+        items_by_level = (split_items(level, self.separator) for level in column.levels)
+        return column.relabelled(
+            [next((items[key] for key in items if key not in known_keys), None) for items in items_by_level]
+        )
 
 
-def items_for(
+def fit_items(
     name: str, column: Column, separator: str | None, max_levels: int, min_frequency: float, taken: set[str]
 ) -> Items:
     """Learn the items of a training column. The rarest are pooled as they are in one-hot encoding."""
     separator = separator or likely_separator(column)
     counts = count_items(column, separator)
-    indicators = indicators_for_counts(name, counts, len(column.values), max_levels, min_frequency, taken)
+    indicators = indicators_from_counts(name, counts, len(column.values), max_levels, min_frequency, taken)
     return Items(separator=separator, items=indicators.levels, other=indicators.other)
 
 
@@ -99,19 +105,21 @@ class MultiLabel(Learned):
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
     def in_words(self, name: str, show: Show) -> str | None:
-        known = self.columns[name]
-        others = ", and one for all others" if known.other else ""
-        return f"Split at {quoted(known.separator)}, with a 0/1 column for each of {listed(known.items, 8)}{others}"
+        encoding = self.columns[name]
+        others = ", and one for all others" if encoding.other else ""
+        return (
+            f"Split at {quoted(encoding.separator)}, with a 0/1 column for each of {listed(encoding.items, 8)}{others}"
+        )
 
     def encoded_columns(self) -> list[str]:
         return list(self.columns)
 
     def unseen_warnings(self, name: str, inputs: Table) -> list[RowWarning]:
         """Warn about the items of new rows that are ignored because training never saw them."""
-        known = self.columns[name]
-        unseen = known.first_unseen(inputs[name])
+        encoding = self.columns[name]
+        unseen = encoding.first_unseen(inputs[name])
         is_affected = ~unseen.missing()
-        if known.other or not is_affected.any():
+        if encoding.other or not is_affected.any():
             return []
 
         def describe(rows: AffectedRows) -> Notice:
@@ -122,10 +130,10 @@ class MultiLabel(Learned):
         return [RowWarning(("unseen_level", name), rows, describe)]
 
     def invert(self, table: Table) -> Table:
-        for name, known in self.columns.items():
-            item_of = {output: item for item, output in known.items.items()} | {known.other or "": "other"}
+        for name, encoding in self.columns.items():
+            item_of = {output: item for item, output in encoding.items.items()} | {encoding.other or "": "other"}
             if outputs := [output for output in item_of if output in table.columns]:
                 items = np.array([item_of[output] for output in outputs])
-                cells = (known.separator.join(items[flags > 0.5]) or None for flags in table.matrix(outputs))
+                cells = (encoding.separator.join(items[flags > 0.5]) or None for flags in table.matrix(outputs))
                 table = collapse(table, outputs, name, label_column(cells))
         return table

@@ -1,4 +1,8 @@
-"""Replacing a column by its encoded columns in the same position, and the reverse."""
+"""Swapping a column for its encoded columns and back, while keeping the table's order of columns.
+
+Every encoding's `apply` uses `expand`: `a, colour, b` becomes `a, colour=red, colour=blue, b`. An `invert` uses
+`collapse` to go back.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -6,7 +10,7 @@ from service_core.table import Column, Table
 
 
 def expand(table: Table, names: Mapping[str, object], encode: Callable[[str], dict[str, Column]]) -> Table:
-    """Put each named column's encoded columns in its place."""
+    """Replace each column that is a key of `names` by the columns that `encode(name)` returns."""
     columns: dict[str, Column] = {}
     for name, column in table.columns.items():
         if name in names:
@@ -17,7 +21,12 @@ def expand(table: Table, names: Mapping[str, object], encode: Callable[[str], di
 
 
 def collapse(table: Table, outputs: list[str], name: str, column: Column) -> Table:
-    """Put a decoded column in the place of the columns that encoded it."""
-    sources = set(outputs)
-    pairs = ((name, column) if key in sources else (key, value) for key, value in table.columns.items())
-    return table.with_columns(dict(pairs))
+    """Replace the encoded columns `outputs` by the one decoded `column`, at the position of the first of them."""
+    encoded_names = set(outputs)
+    columns: dict[str, Column] = {}
+    for current_name, current_column in table.columns.items():
+        if current_name in encoded_names:
+            columns[name] = column
+        else:
+            columns[current_name] = current_column
+    return table.with_columns(columns)

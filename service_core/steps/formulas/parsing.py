@@ -1,4 +1,8 @@
-"""Parsing a formula into a tree. Python's parser does the work, and only a few kinds of node are accepted."""
+"""Parsing a user's formula, such as `log(price) / area`, into a tree of `Reference`, `Constant` and `Call` nodes.
+
+Python's parser does the work, and only a few kinds of node are accepted. A column name that is not a Python identifier
+goes in backticks. `steps/derive.py` checks and evaluates the tree.
+"""
 
 import ast
 import re
@@ -9,7 +13,8 @@ from typing import NamedTuple
 from service_core import limits
 
 _QUOTED = re.compile(rb"`[^`]+`|'[^']*'|\"[^\"]*\"")
-_MOST_DEPTH = 100
+_MAX_DEPTH = 100  # the tree is built and evaluated recursively, so its depth must stay within Python's limit
+_MAX_CONSTANT = 1e300  # keeps out infinity, and integers that are too large for a float
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
@@ -25,6 +30,8 @@ _HINTS: dict[type[ast.AST], str] = {
 
 
 class FormulaError(Exception):
+    """An error in a formula, with a message for the user. `place` is its character offset, from 0."""
+
     def __init__(self, place: int, message: str) -> None:
         super().__init__(f"At character {place + 1}: {message}")
 
@@ -57,28 +64,32 @@ Node = Reference | Constant | Call
 
 @lru_cache(maxsize=1024)
 def parse(formula: str) -> Node:
+    """Return a formula's tree, or raise `FormulaError`. The names of columns and functions are not checked here."""
     if len(formula) > limits.FORMULA_CHARACTERS:
         message = f"A formula is limited to {limits.FORMULA_CHARACTERS:,} characters. Split it into several."
         raise FormulaError(limits.FORMULA_CHARACTERS, message)
-    source = _Source(formula.lstrip().encode(errors="replace"), len(formula) - len(formula.lstrip()))
+    source = _Source(text=formula.lstrip().encode(errors="replace"), indent=len(formula) - len(formula.lstrip()))
     masked = source.masked()
     if (comment := masked.find(b"#")) >= 0:
         raise FormulaError(source.place(comment), "Put backticks round a name that has a #.")
     try:
         tree = ast.parse(masked.decode(), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        read = masked.decode()[: (getattr(error, "offset", None) or len(masked) + 1) - 1]
+        # A SyntaxError's offset counts from 1. An error without an offset is placed at the end.
+        offset = getattr(error, "offset", None) or len(masked) + 1
+        before_error = masked.decode()[: offset - 1]
         message = (
             "This cannot be read. Put backticks round a name with spaces, signs or a leading digit, and quotes round "
             "a label; compare with ==."
         )
-        raise FormulaError(source.place(len(read.encode())), message) from None
-    return source.node(tree.body, 0)
+        raise FormulaError(source.place(len(before_error.encode())), message) from None
+    return source.node(tree.body, depth=0)
 
 
 def references(node: Node) -> list[Reference]:
+    """Return every mention of a column in a tree, from left to right."""
     if isinstance(node, Call):
-        return [found for argument in node.arguments for found in references(argument)]
+        return [reference for argument in node.arguments for reference in references(argument)]
     return [node] if isinstance(node, Reference) else []
 
 
@@ -86,10 +97,14 @@ class _Source(NamedTuple):
     """A formula as UTF-8, because Python's parser gives positions in bytes."""
 
     text: bytes
-    indent: int
+    indent: int  # the number of leading white-space characters that were stripped from `text`
 
     def masked(self) -> bytes:
-        """Replace quoted parts by filler of the same length, so that backticks parse and backslashes are kept."""
+        """Return the text for Python's parser, with quoted parts replaced by underscores of the same length.
+
+        A name in backticks then parses as an identifier, and a backslash in a pattern is not read as an escape. Offsets
+        are unchanged, so `node` can read the real names and labels from `text`.
+        """
 
         def filler(match: re.Match[bytes]) -> bytes:
             inside = b"_" * (len(match[0]) - 2)
@@ -98,13 +113,15 @@ class _Source(NamedTuple):
         return re.sub(rb"\s", b" ", _QUOTED.sub(filler, self.text))
 
     def place(self, offset: int) -> int:
+        """Convert a byte offset in `text` to a character offset in the formula as the user wrote it."""
         return self.indent + len(self.text[:offset].decode(errors="ignore"))
 
     def node(self, tree: ast.expr, depth: int) -> Node:
+        """Convert a node of Python's syntax tree to a formula node. Raise `FormulaError` for any other syntax."""
         place = self.place(tree.col_offset)
-        written = self.text[tree.col_offset : tree.end_col_offset].decode()
-        if depth > _MOST_DEPTH:
-            raise FormulaError(place, f"A formula is limited to {_MOST_DEPTH} levels. Split it into several.")
+        source_text = self.text[tree.col_offset : tree.end_col_offset].decode()
+        if depth > _MAX_DEPTH:
+            raise FormulaError(place, f"A formula is limited to {_MAX_DEPTH} levels. Split it into several.")
 
         def call(function: str | ast.AST, *arguments: ast.expr) -> Call:
             if not isinstance(function, str) and type(function) not in _OPERATORS:
@@ -114,10 +131,10 @@ class _Source(NamedTuple):
 
         match tree:
             case ast.Name():
-                return Reference(place, written.strip("`"))
-            case ast.Constant(value=str()) if _QUOTED.fullmatch(written.removeprefix("r").encode()):
-                return Constant(place, written.removeprefix("r")[1:-1])
-            case ast.Constant(value=int() | float() as number) if abs(number) < 1e300:
+                return Reference(place, source_text.strip("`"))
+            case ast.Constant(value=str()) if _QUOTED.fullmatch(source_text.removeprefix("r").encode()):
+                return Constant(place, source_text.removeprefix("r")[1:-1])
+            case ast.Constant(value=int() | float() as number) if abs(number) < _MAX_CONSTANT:
                 return Constant(place, float(number))
             case ast.UnaryOp():
                 return call(tree.op, tree.operand)

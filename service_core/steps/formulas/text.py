@@ -1,4 +1,9 @@
-"""The text functions of formulas. Each accepts any column, and reads numbers and dates as they are written."""
+"""The text functions that a user's formula can call, such as `lower(name)`. `functions.py` registers them.
+
+Each accepts a column of any kind, and converts numbers and dates to text first. Text is stored as codes into a column's
+distinct `levels`, so the work is done once for each level. A pattern or a replacement arrives as a constant column,
+whose only level is its text.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,29 +16,31 @@ from service_core.steps import patterns
 from service_core.table import Column, label_column
 
 
-def _text(column: Column) -> Column:
+def _as_category(column: Column) -> Column:
+    """Convert a column to a category of texts. A date at midnight is written without its time."""
     text = as_text(column)
     if column.kind == "datetime":
         text = text.relabelled([level.removesuffix("T00:00:00") for level in text.levels])
     return text._replace(kind="category")
 
 
-def _each_label(change: Callable[[str], str], column: Column) -> Column:
-    text = _text(column)
+def _map_labels(change: Callable[[str], str], column: Column) -> Column:
+    """Apply `change` to each distinct text. An empty result becomes missing."""
+    text = _as_category(column)
     return text.relabelled([change(level) or None for level in text.levels])
 
 
 def lower(column: Column) -> Column:
-    return _each_label(str.lower, column)
+    return _map_labels(str.lower, column)
 
 
 def upper(column: Column) -> Column:
-    return _each_label(str.upper, column)
+    return _map_labels(str.upper, column)
 
 
 def trim(column: Column) -> Column:
     """Remove the white space at both ends, and reduce each run of it inside to one space, as spreadsheets do."""
-    return _each_label(lambda label: " ".join(label.split()), column)
+    return _map_labels(lambda label: " ".join(label.split()), column)
 
 
 def length(column: Column) -> Column:
@@ -46,21 +53,21 @@ def extract(column: Column, pattern: Column) -> Column:
 
 
 def contains(column: Column, pattern: Column) -> Column:
-    return Column("number", patterns.contains(_text(column), pattern.levels[0]))
+    return Column("number", patterns.contains(_as_category(column), pattern.levels[0]))
 
 
 def replace(column: Column, pattern: Column, replacement: Column) -> Column:
-    return patterns.replaced(_text(column), pattern.levels[0], replacement.levels[0])
+    return patterns.replaced(_as_category(column), pattern.levels[0], replacement.levels[0])
 
 
 def concat(*columns: Column) -> Column:
     """Join the arguments row by row. The result is missing if any of them is, or if it would be too long."""
-    texts = [_text(column) for column in columns]
+    texts = [_as_category(column) for column in columns]
     codes = np.column_stack(np.broadcast_arrays(*(text.values for text in texts)))
     combinations, rows = np.unique(codes, axis=0, return_inverse=True)
 
     def joined(combination: list[int]) -> str | None:
-        if min(combination) < 0:
+        if min(combination) < 0:  # the code of a missing value
             return None
         parts = [text.levels[code] for text, code in zip(texts, combination, strict=True)]
         return "".join(parts) if sum(map(len, parts)) <= limits.MADE_TEXT_CHARACTERS else None

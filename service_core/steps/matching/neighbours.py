@@ -1,4 +1,9 @@
-"""Finding the nearest neighbours of each record (a distinct key, as a TF-IDF vector) without comparing all pairs."""
+"""The candidate search of near-duplicate detection: finding similar records without comparing all pairs.
+
+A record is one distinct value of the key columns. `matrix` has one sparse, unit-length row of trigram TF-IDF weights
+for each record, so the product of two rows is their cosine similarity. The pairs that are found form a graph, whose
+spanning tree and connected components are also computed here.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,12 +13,12 @@ import scipy
 from service_core.table import Array
 
 _NEIGHBOURS = 20
-_LOWEST_SIMILARITY = 0.1  # pairs below this matter neither as matches nor as background
+_MIN_SIMILARITY = 0.1  # a less similar pair is no match, and does not affect the choice of the threshold
 _DIGITS = 5  # float32 sums are not more exact than this, and equal records must come out at exactly 1
-# The search visits at most about this many pairs of a record and another record with one of its trigrams.
+# Looking up one trigram of one record costs as many steps as there are records with that trigram. This caps the sum.
 _SEARCH_BUDGET = 300_000_000
-_FEWEST_SEARCHED_TRIGRAMS = 4
-_BATCH_PAIRS = 100_000
+_MIN_SEARCHED_TRIGRAMS = 4  # for each record, even if they exceed its share of the budget
+_BATCH_PAIRS = 100_000  # the pairs whose exact similarity is computed at once, which bounds the memory
 
 
 class Pairs(NamedTuple):
@@ -36,12 +41,13 @@ def nearest_pairs(matrix: Any) -> Pairs:
 
     n_records = matrix.shape[0]
     # One more than the neighbours, since each record finds itself.
-    found = sp_matmul_topn(_rarest_trigrams(matrix), matrix.T.tocsr(), min(_NEIGHBOURS + 1, n_records)).tocoo()
-    low = np.minimum(found.row, found.col).astype(np.int64)
-    high = np.maximum(found.row, found.col)
+    neighbours = sp_matmul_topn(_rarest_trigrams(matrix), matrix.T.tocsr(), min(_NEIGHBOURS + 1, n_records)).tocoo()
+    low = np.minimum(neighbours.row, neighbours.col).astype(np.int64)
+    high = np.maximum(neighbours.row, neighbours.col)
+    # Encode each pair as one integer, to remove the pairs that were found from both sides.
     left, right = np.divmod(np.unique((low * n_records + high)[low < high]), n_records)
     similarity = _cosines(matrix, left, right)
-    return Pairs(left, right, similarity).take(np.argsort(-similarity, kind="stable")).at_least(_LOWEST_SIMILARITY)
+    return Pairs(left, right, similarity).take(np.argsort(-similarity, kind="stable")).at_least(_MIN_SIMILARITY)
 
 
 def _rarest_trigrams(matrix: Any) -> Any:
@@ -55,12 +61,14 @@ def _rarest_trigrams(matrix: Any) -> Any:
     if cost.sum() <= _SEARCH_BUDGET:
         return matrix
     rows = np.repeat(np.arange(n_records), np.diff(matrix.indptr))
-    order = np.lexsort((cost, rows))
-    spent = np.concatenate([[0], np.cumsum(cost[order])])
-    starts = matrix.indptr[rows]
-    is_affordable = spent[1:] - spent[starts] <= _SEARCH_BUDGET / n_records
-    kept = order[is_affordable | (np.arange(len(order)) - starts < _FEWEST_SEARCHED_TRIGRAMS)]
-    return scipy.sparse.csr_matrix((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
+    order = np.lexsort((cost, rows))  # record by record, with each record's rarest trigram first
+    cumulative_cost = np.concatenate([[0], np.cumsum(cost[order])])
+    row_starts = matrix.indptr[rows]
+    is_affordable = cumulative_cost[1:] - cumulative_cost[row_starts] <= _SEARCH_BUDGET / n_records
+    searched = order[is_affordable | (np.arange(len(order)) - row_starts < _MIN_SEARCHED_TRIGRAMS)]
+    return scipy.sparse.csr_matrix(
+        (matrix.data[searched], (rows[searched], matrix.indices[searched])), shape=matrix.shape
+    )
 
 
 def _cosines(matrix: Any, left: Array, right: Array) -> Array:
@@ -82,7 +90,7 @@ def spanning_tree(pairs: Pairs, n_records: int) -> Pairs:
 
 
 def components(pairs: Pairs, n_records: int) -> Array:
-    """Label the connected components that these pairs form."""
+    """Return each record's connected component in the graph of these pairs. An unpaired record has its own."""
     graph = scipy.sparse.coo_matrix((np.ones(len(pairs.left)), (pairs.left, pairs.right)), shape=(n_records, n_records))
     labels: Array = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     return labels

@@ -1,6 +1,7 @@
-"""Records, which are the distinct values of a table's key columns, as TF-IDF vectors of character trigrams.
+"""The first stage of near-duplicate detection: turning a table's key columns into vectors that can be compared.
 
-The cosine of two vectors is the similarity of the records.
+The keys are normalised, and each distinct key is called a record. A record becomes a TF-IDF vector of character
+trigrams, and the cosine of two vectors is the similarity of their records.
 """
 
 import re
@@ -16,7 +17,7 @@ import scipy
 from service_core.formats.values.cells import as_text
 from service_core.table import Array, Column
 
-MOST_CELL_CHARACTERS = 500  # only the start of a longer cell is compared
+MAX_CELL_CHARACTERS = 500  # only the start of a longer cell is compared
 _ACCENTS_AND_APOSTROPHES = re.compile("[\u0300-\u036f'’]")
 
 
@@ -25,19 +26,21 @@ class Records(NamedTuple):
 
     columns: list[Column]  # one row for each record
     of_row: Array  # each table row's record, or -1 if its key is blank
-    identifying: list[int]  # the positions of the columns that tell records apart, as a town or a gender does not
+    identifying: list[int]  # the positions of the columns with many distinct values: a name, but not a town or a gender
     n_respelt: int  # how many distinct keys were collapsed because they differ only in case, accents or punctuation
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
 
     def texts(self, records: Array, positions: Iterable[int]) -> list[str]:
-        """Join these columns of each of these records into one string."""
+        """Return one string for each of the `records`, which joins its cells in the columns at `positions`."""
         by_column = [self.columns[position].take(records).to_list() for position in positions]
         return [" ".join(filter(None, cells)) for cells in zip(*by_column, strict=True)]
 
 
 class Vectors(NamedTuple):
+    """The records as TF-IDF vectors."""
+
     matrix: Any  # sparse, with one row of unit length for each record
     information: Array  # each record's total TF-IDF weight, which is low for short and commonplace text
 
@@ -45,13 +48,13 @@ class Vectors(NamedTuple):
 def normalised(column: Column) -> Column:
     """Return a column as text without case, accents or punctuation. A cell with nothing else becomes missing."""
     text = as_text(column)
-    levels = (level[:MOST_CELL_CHARACTERS] for level in text.levels)
+    levels = (level[:MAX_CELL_CHARACTERS] for level in text.levels)
     if column.kind == "datetime":
         levels = (level.removesuffix("T00:00:00") for level in levels)
     folded = [_ACCENTS_AND_APOSTROPHES.sub("", unicodedata.normalize("NFKD", level).casefold()) for level in levels]
     # Python's \w would also drop the vowel signs of Indic scripts and Thai, so Unicode's categories are used.
-    words = pc.replace_substring_regex(pa.array(folded, pa.large_string()), r"[\pP\pZ\s]+", " ").to_pylist()
-    return text.relabelled([unicodedata.normalize("NFC", each.strip()) or None for each in words])
+    unpunctuated = pc.replace_substring_regex(pa.array(folded, pa.large_string()), r"[\pP\pZ\s]+", " ").to_pylist()
+    return text.relabelled([unicodedata.normalize("NFC", label.strip()) or None for label in unpunctuated])
 
 
 def distinct_records(key_columns: Sequence[Column]) -> Records:
@@ -61,15 +64,19 @@ def distinct_records(key_columns: Sequence[Column]) -> Records:
     n_levels = [len(column.seen_levels()) for column in columns]
     identifying = [position for position, n in enumerate(n_levels) if n >= max(n_levels) / 2]
     is_filled = np.array([~column.missing() for column in columns])
-    has_key = is_filled[identifying].any(axis=0) | (is_filled.sum(axis=0) > max(2, len(columns) / 2))
+    has_identifying_cell = is_filled[identifying].any(axis=0)
+    is_mostly_filled = is_filled.sum(axis=0) > max(2, len(columns) / 2)
+    has_key = has_identifying_cell | is_mostly_filled
     codes = np.column_stack([column.values for column in columns])[has_key]
     _, first, inverse = np.unique(codes, axis=0, return_index=True, return_inverse=True)
     of_row = np.full(len(has_key), -1)
     of_row[has_key] = inverse.ravel()
     rows = np.flatnonzero(has_key)[first]
-    as_written = np.column_stack([as_text(column).values for column in key_columns])[has_key]
-    n_respelt = len(np.unique(as_written, axis=0)) - len(rows)
-    return Records([column.take(rows) for column in columns], of_row, identifying, n_respelt)
+    original_codes = np.column_stack([as_text(column).values for column in key_columns])[has_key]
+    n_respelt = len(np.unique(original_codes, axis=0)) - len(rows)
+    return Records(
+        columns=[column.take(rows) for column in columns], of_row=of_row, identifying=identifying, n_respelt=n_respelt
+    )
 
 
 def vectorise(records: Records) -> Vectors:
@@ -88,4 +95,5 @@ def vectorise(records: Records) -> Vectors:
         weights = TfidfTransformer(norm=None).fit_transform(counts)
         information += np.asarray(weights.sum(axis=1)).ravel()
         blocks.append(normalize(weights, copy=False))
-    return Vectors(normalize(scipy.sparse.hstack(blocks, format="csr", dtype=np.float32), copy=False), information)
+    matrix = normalize(scipy.sparse.hstack(blocks, format="csr", dtype=np.float32), copy=False)
+    return Vectors(matrix=matrix, information=information)
