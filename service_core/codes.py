@@ -1,4 +1,9 @@
-"""The catalogue of warning codes and problem codes. mypy checks every use against it, and OpenAPI lists it."""
+"""The stable codes by which programs recognise warnings and errors.
+
+A warning code labels a `Notice`, which is returned with a result, and `warning_catalogue.py` explains each one. A
+problem code labels a `Problem`, an error that stops the work. mypy checks every use against these lists, and the
+OpenAPI document publishes them.
+"""
 
 from typing import Literal
 
@@ -110,7 +115,7 @@ ProblemCode = Literal[
     "missing_column",
     "invalid_cell",
     "invalid_pipeline",
-    # Records
+    # Stored datasets, jobs and named pipelines
     "not_found",
     "no_result",
     "no_target",

@@ -14,23 +14,28 @@ from service_core.documents.notices import FieldError
 from service_core.problems import did_you_mean, pointer_to, quoted
 
 Path = list[str | int]
-_MOST_ERRORS = 200
+_MAX_ERRORS = 200
 
 
-def field_errors_from(errors: list[ErrorDetails], given: Any, model: type[BaseModel], prefix: str) -> list[FieldError]:
-    """Return one error for each invalid location in `given`, with pointers that start with `prefix`."""
+def field_errors_from(errors: list[ErrorDetails], body: Any, model: type[BaseModel], prefix: str) -> list[FieldError]:
+    """Return one error for each invalid location in `body`, the JSON that failed validation against `model`.
+
+    Pointers start with `prefix`, such as `/spec`. Pydantic reports each branch of a union separately, so several
+    messages for one location are joined with "Or:".
+    """
     messages: dict[str, list[str]] = {}
-    for error in errors[:_MOST_ERRORS]:
-        path = _path(error, given)
+    for error in errors[:_MAX_ERRORS]:
+        path = _path_in_body(error, body)
         messages.setdefault(prefix + pointer_to(*path), []).append(_message(error, model, path))
     return [FieldError(pointer=pointer, message=" Or: ".join(texts)) for pointer, texts in messages.items()]
 
 
-def _path(error: ErrorDetails, given: Any) -> Path:
+def _path_in_body(error: ErrorDetails, body: Any) -> Path:
+    """Return the keys and list positions that lead to the invalid value, or to the key that is missing."""
     path: Path = []
-    value = given
+    value = body
     for part in error["loc"]:
-        # Pydantic also puts the names of a union's branches into the path.
+        # Pydantic also puts the names of a union's branches into `loc`. Those are not in the body, and are skipped.
         is_key = isinstance(value, dict) and part in value
         is_position = isinstance(value, list) and isinstance(part, int)
         if is_key or is_position:
@@ -59,23 +64,25 @@ def _message(error: ErrorDetails, model: type[BaseModel], path: Path) -> str:
     return error["msg"].removeprefix("Value error, ").rstrip(".") + "."
 
 
-def _not_a_choice(given: object, expected: str) -> str:
+def _not_a_choice(value: object, expected: str) -> str:
+    """Suggest a valid choice. `expected` is pydantic's text, such as `'mean', 'median' or 'mode'`."""
     choices = re.findall("'([^']+)'", expected)
-    return f"{quoted(given)} is not a choice here. {did_you_mean(str(given), choices)}"
+    return f"{quoted(value)} is not a choice here. {did_you_mean(str(value), choices)}"
 
 
 def _model_at(model: type[BaseModel], location: Sequence[str | int]) -> type[BaseModel]:
     """Return the innermost model that an error's location leads into."""
-    choices = [model]
+    models = [model]
     for part in location:
-        if tagged := [choice for choice in choices if _has_tag(choice, part)]:
-            choices = tagged
-        elif isinstance(part, str) and part in choices[0].model_fields:
-            choices = models_in(choices[0].model_fields[part].annotation) or choices
-    return choices[0]
+        if tagged := [branch for branch in models if _has_tag(branch, part)]:
+            models = tagged
+        elif isinstance(part, str) and part in models[0].model_fields:
+            models = models_in(models[0].model_fields[part].annotation) or models
+    return models[0]
 
 
 def _has_tag(model: type[BaseModel], tag: str | int) -> bool:
+    """Whether `tag` selects this model in a union: it is the class's name, or the only value of a `Literal` field."""
     return tag == model.__name__ or any(get_args(field.annotation) == (tag,) for field in model.model_fields.values())
 
 

@@ -1,4 +1,7 @@
-"""The libraries that are slow to import. Code imports them where it uses them, so that commands start quickly."""
+"""Lists of the libraries that are slow to import, for long-running processes to load ahead of time.
+
+Other code imports these libraries inside the functions that use them, so that commands start quickly.
+"""
 
 from importlib import import_module
 
@@ -18,6 +21,7 @@ FOR_REQUESTS = (
     "sklearn.neighbors",
     "sparse_dot_topn",
 )
+# The fork server loads these, so that the child processes which run jobs start with them already imported.
 FOR_FITS = (
     *FOR_REQUESTS,
     "imblearn.over_sampling",

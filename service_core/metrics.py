@@ -28,13 +28,17 @@ def predicted_classes(probabilities: Array, positive: int, threshold: float | Ar
 
 @dataclass(frozen=True)
 class Predictions:
-    """Targets and their predictions. Quantities that several metrics need are computed once."""
+    """Targets and their predictions, which is the input of every metric.
 
-    y: Array
+    Quantities that several metrics need are computed once.
+    """
+
+    y: Array  # the actual values: numbers, or class codes from 0
     predicted: Array  # numbers, or one column of probabilities for each class
-    positive: int = 1
-    threshold: float | Array | None = None  # an array has one for each row, since tuned thresholds differ by fold
-    costs: Costs | None = None
+    positive: int = 1  # for two classes, the positive class's code
+    # The decision threshold. An array has one for each row, since tuned thresholds differ by fold.
+    threshold: float | Array | None = None
+    costs: Costs | None = None  # of a false positive and of a false negative
 
     @property
     def task(self) -> Task:
@@ -50,6 +54,7 @@ class Predictions:
 
     @cached_property
     def squared_errors(self) -> Array:
+        """Each row's squared error or, for classification, its Brier score."""
         return row_losses(self.y, self.predicted)
 
     @cached_property
@@ -79,16 +84,16 @@ class Metric:
     label: str
     task: Task
     higher_is_better: bool
-    lowest: float
+    lowest: float  # with `highest`, the range of possible values
     highest: float
     by_row: Callable[[Predictions], Array] | None = None  # each row's score, if the metric is their mean
     formula: Callable[[Predictions], float] | None = None  # for any other metric; NaN where it is undefined
-    # For a proportion, the effective number of observations behind it, for Wilson's interval.
+    # If the metric is a proportion, this gives the n of its confidence interval (Wilson's score interval).
     sample_size: Callable[[Predictions], float] | None = None
     needs: str = "more rows"  # completes the message "<label> needs ..." where it is undefined
     needs_two_classes: bool = False
     needs_costs: bool = False
-    is_objective: bool = True  # false if it describes the predictions without saying how good they are
+    is_objective: bool = True  # false if it does not measure quality, so that a search cannot optimise it
 
     def applies(self, n_classes: int, *, has_costs: bool) -> bool:
         """Whether the metric is reported for a target with this many classes, where regression has 0."""
@@ -128,7 +133,7 @@ def _balanced_accuracy(p: Predictions) -> float:
     return float(np.nanmean(p.rates["recall"]))
 
 
-def _costs(p: Predictions) -> Array:
+def _row_costs(p: Predictions) -> Array:
     assert p.costs is not None
     cost_if_wrong = np.where(p.y == p.positive, p.costs.false_negative, p.costs.false_positive)
     return np.where(p.classes == p.y, 0.0, cost_if_wrong)
@@ -173,8 +178,9 @@ def _auc(is_positive: Array, probabilities: Array) -> float:
     positives, negatives = np.sort(probabilities[is_positive]), np.sort(probabilities[~is_positive])
     if not len(positives) or not len(negatives):
         return math.nan
-    wins = negatives.searchsorted(positives, "left").sum() + negatives.searchsorted(positives, "right").sum()
-    return float(wins / (2 * len(positives) * len(negatives)))
+    # The two searches count the negatives below each positive, without and with ties. That counts every win twice.
+    doubled_wins = negatives.searchsorted(positives, "left").sum() + negatives.searchsorted(positives, "right").sum()
+    return float(doubled_wins / (2 * len(positives) * len(negatives)))
 
 
 def _average_precision(is_positive: Array, probabilities: Array) -> float:
@@ -182,18 +188,24 @@ def _average_precision(is_positive: Array, probabilities: Array) -> float:
     positives = np.sort(probabilities[is_positive])
     if not len(positives):
         return math.nan
-    hits = len(positives) - positives.searchsorted(positives)
-    return float((hits / (len(probabilities) - np.sort(probabilities).searchsorted(positives))).mean())
+    # Each positive row's probability serves as a threshold.
+    true_positives = len(positives) - positives.searchsorted(positives)
+    predicted_positives = len(probabilities) - np.sort(probabilities).searchsorted(positives)
+    return float((true_positives / predicted_positives).mean())
 
 
-def _sample_size(count: Callable[[Array], Array], *, for_positive: bool = True) -> Callable[[Predictions], float]:
-    """Return a formula for a proportion's effective sample size. `count` gives each class's from the confusion matrix.
+def _sample_size(
+    count_by_class: Callable[[Array], Array], *, for_positive: bool = True
+) -> Callable[[Predictions], float]:
+    """Return a function that gives a proportion's effective sample size, for its confidence interval.
 
-    A macro average uses the harmonic mean of the classes' counts, so its rarest class dominates.
+    `count_by_class` takes the confusion matrix, and returns each class's denominator. With two classes and
+    `for_positive`, the sample size is the positive class's. Otherwise the metric is a macro average over k classes, and
+    the size is k times the harmonic mean of their counts, so that the rarest class dominates.
     """
 
     def sample_size(p: Predictions) -> float:
-        counts = count(p.confusion)
+        counts = count_by_class(p.confusion)
         if for_positive and len(counts) == 2:
             return float(counts[p.positive])
         counts = counts[counts > 0]
@@ -202,22 +214,26 @@ def _sample_size(count: Callable[[Array], Array], *, for_positive: bool = True) 
     return sample_size
 
 
-def _actual(confusion: Array) -> Array:
+def _actual_counts(confusion: Array) -> Array:
     return np.asarray(confusion.sum(axis=1))
 
 
-def _predicted(confusion: Array) -> Array:
+def _predicted_counts(confusion: Array) -> Array:
     return np.asarray(confusion.sum(axis=0))
 
 
-def _actual_or_predicted(confusion: Array) -> Array:
+def _actual_or_predicted_counts(confusion: Array) -> Array:
     """Count, for each class, the rows that belong to it or are predicted as it."""
-    return np.asarray(_actual(confusion) + _predicted(confusion) - confusion.diagonal())
+    return np.asarray(_actual_counts(confusion) + _predicted_counts(confusion) - confusion.diagonal())
 
 
-def _ranked_pairs(confusion: Array) -> Array:
-    """Return the sample size that approximates Hanley and McNeil's standard error of a moderate AUC."""
-    in_class = _actual(confusion)
+def _auc_sample_sizes(confusion: Array) -> Array:
+    """Return an effective sample size for each class's one-vs-rest AUC.
+
+    It is the harmonic mean of the numbers of rows in and outside the class. A proportion of that many observations has
+    about the standard error that Hanley and McNeil give for a moderate AUC.
+    """
+    in_class = _actual_counts(confusion)
     others = in_class.sum() - in_class
     return np.asarray(2 * in_class * others / in_class.sum())
 
@@ -236,22 +252,25 @@ METRICS = {
     ),
     "accuracy": _proportion("Accuracy", by_row=lambda p: 1.0 * (p.classes == p.y), sample_size=lambda p: len(p.y)),
     "balanced_accuracy": _proportion(
-        "Balanced accuracy", formula=_balanced_accuracy, sample_size=_sample_size(_actual, for_positive=False)
+        "Balanced accuracy", formula=_balanced_accuracy, sample_size=_sample_size(_actual_counts, for_positive=False)
     ),
     "precision": _proportion(
-        "Precision", formula=_rate("precision"), sample_size=_sample_size(_predicted), needs="a predicted positive"
+        "Precision",
+        formula=_rate("precision"),
+        sample_size=_sample_size(_predicted_counts),
+        needs="a predicted positive",
     ),
     "recall": _proportion(
-        "Recall", formula=_rate("recall"), sample_size=_sample_size(_actual), needs="an actual positive"
+        "Recall", formula=_rate("recall"), sample_size=_sample_size(_actual_counts), needs="an actual positive"
     ),
-    "f1": _proportion("F1", formula=_rate("f1"), sample_size=_sample_size(_actual_or_predicted)),
+    "f1": _proportion("F1", formula=_rate("f1"), sample_size=_sample_size(_actual_or_predicted_counts)),
     "roc_auc": _proportion(
-        "ROC AUC", formula=_one_vs_rest(_auc), sample_size=_sample_size(_ranked_pairs), needs="rows of two classes"
+        "ROC AUC", formula=_one_vs_rest(_auc), sample_size=_sample_size(_auc_sample_sizes), needs="rows of two classes"
     ),
     "average_precision": _proportion(
         "Average precision",
         formula=_one_vs_rest(_average_precision),
-        sample_size=_sample_size(_actual),
+        sample_size=_sample_size(_actual_counts),
         needs="an actual positive",
     ),
     "log_loss": _classification_loss("Log loss", by_row=_log_losses),
@@ -265,7 +284,7 @@ METRICS = {
     "false_positive_rate": _two_class_rate(
         "False positive rate", formula=_false_positive_rate, sample_size=_n_negatives, needs="an actual negative"
     ),
-    "cost": _classification_loss("Mean cost", by_row=_costs, needs_two_classes=True, needs_costs=True),
+    "cost": _classification_loss("Mean cost", by_row=_row_costs, needs_two_classes=True, needs_costs=True),
 }
 
 
@@ -276,7 +295,9 @@ def metrics_for(task: Task) -> dict[str, Metric]:
 
 def _reported_metrics(predictions: Predictions) -> dict[str, Metric]:
     has_costs = predictions.costs is not None
-    return {name: each for name, each in METRICS.items() if each.applies(predictions.n_classes, has_costs=has_costs)}
+    return {
+        name: metric for name, metric in METRICS.items() if metric.applies(predictions.n_classes, has_costs=has_costs)
+    }
 
 
 def score(predictions: Predictions) -> Scores:
@@ -297,7 +318,11 @@ def score_folds(predictions: Predictions, sizes: Sequence[int]) -> dict[str, lis
 
 
 def as_vectors(y: Array, predicted: Array) -> tuple[Array, Array]:
-    """Return targets and predictions as vectors whose squared distance is the squared error or the Brier score."""
+    """Return targets and predictions as vectors whose squared distance is the squared error or the Brier score.
+
+    Each result has one row for each input row. Regression and two classes take one column, and more classes are
+    one-hot.
+    """
     if predicted.ndim == 1:
         return y[:, None], predicted[:, None]
     if predicted.shape[1] == 2:

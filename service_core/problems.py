@@ -1,6 +1,8 @@
 """Errors and warnings for users, and helpers that format their messages.
 
-A `Problem` stops the work. A `Notice` is a warning that is returned with the result.
+A `Problem` is an exception that stops the work, and that the server sends as an RFC 9457 error response. A `Notice` is
+a warning that is returned with the result. A pointer is a JSON pointer to the part of the request that is at fault,
+such as `/spec/target`.
 """
 
 import json
@@ -12,11 +14,21 @@ from rapidfuzz import fuzz, process
 from service_core.codes import ProblemCode, WarningCode
 from service_core.documents.notices import FieldError, Notice, ProblemDetails, Severity
 
+# These keep messages readable, however large the user's input is.
+_MAX_FIX_CHARACTERS = 2000
+_MAX_QUOTED_CHARACTERS = 60
+_ERRORS_IN_DETAIL = 3
+_MAX_ERRORS = 100
+_MIN_SIMILARITY = 70  # out of 100; a less similar choice is not suggested as the intended spelling
+
 
 def notice(
     code: WarningCode, message: str, names: Iterable[str] = (), severity: Severity = "warning", **fix: Any
 ) -> Notice:
-    """Build a warning. Any further keywords are spec keys, and become the warning's `fix`."""
+    """Build a warning about the columns `names`.
+
+    Any further keywords become the warning's `fix`: the settings of the job's spec that would resolve the warning.
+    """
     fields: dict[str, Any] = {"fix": fix} if fix else {}
     return Notice(code=code, severity=severity, message=message, columns=list(names), **fields)
 
@@ -24,11 +36,13 @@ def notice(
 def with_fix(item: Notice) -> str:
     """Return a warning's message followed by its fix, for places that show only text."""
     fix = json.dumps(item.fix, ensure_ascii=False)
-    return f"{item.message} To deal with it, add {fix} to the spec." if item.fix and len(fix) < 2000 else item.message
+    if not item.fix or len(fix) >= _MAX_FIX_CHARACTERS:
+        return item.message
+    return f"{item.message} To deal with it, add {fix} to the spec."
 
 
 class Problem(Exception):
-    """A refusal whose message is written for the user. Any other exception is a bug."""
+    """An error whose message is written for the user, with its HTTP status. Any other exception is a bug."""
 
     def __init__(
         self, code: ProblemCode, detail: str, *, pointer: str = "", status: int = 422, errors: Sequence[FieldError] = ()
@@ -41,24 +55,27 @@ class Problem(Exception):
 
     @classmethod
     def of(cls, details: ProblemDetails) -> "Problem":
+        """Rebuild the exception from its response body."""
         return cls(cast(ProblemCode, details.code), details.detail, status=details.status, errors=details.errors)
 
     def at(self, pointer: str, prefix: str = "") -> "Problem":
-        """Return the same problem, pointing at another part of the request."""
+        """Return the same problem, pointing at another part of the request and with `prefix` before its message."""
         code = cast(ProblemCode, self.details.code)
         return Problem(code, prefix + self.details.detail, pointer=pointer, status=self.details.status)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # An exception is otherwise rebuilt from its message alone, which breaks the pool that it crosses.
+        # By default, unpickling calls the constructor with the message alone. That fails, and breaks a process pool.
         return Problem.of, (self.details,)
 
 
 def refuse_if_any(code: ProblemCode, errors: Sequence[FieldError]) -> None:
     """Raise one problem that lists all of these errors, if there are any."""
     if errors:
-        shown = [f"{m.pointer}: {m.message}" if m.pointer else m.message for m in errors[:3]]
-        more = f" ({len(errors) - 3} more in `errors`.)" if len(errors) > 3 else ""
-        raise Problem(code, " ".join(shown) + more, errors=errors[:100])
+        first_errors = errors[:_ERRORS_IN_DETAIL]
+        shown = [f"{error.pointer}: {error.message}" if error.pointer else error.message for error in first_errors]
+        n_others = len(errors) - len(first_errors)
+        more = f" ({n_others} more in `errors`.)" if n_others else ""
+        raise Problem(code, " ".join(shown) + more, errors=errors[:_MAX_ERRORS])
 
 
 def pointer_to(*parts: str | int) -> str:
@@ -69,7 +86,7 @@ def pointer_to(*parts: str | int) -> str:
 def quoted(value: object) -> str:
     """Quote a user's value for a message, and shorten it if it is long."""
     text = str(value)
-    return f"'{text[:60]}…'" if len(text) > 60 else f"'{text}'"
+    return f"'{text[:_MAX_QUOTED_CHARACTERS]}…'" if len(text) > _MAX_QUOTED_CHARACTERS else f"'{text}'"
 
 
 def listed(values: Iterable[object], most: int = 5) -> str:
@@ -91,17 +108,20 @@ def number_in_words(value: float) -> str:
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """Suggest the nearest choice to a misspelt name, or list the choices if none is near."""
     names = list(choices)
-    match = process.extractOne(name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=70)
-    return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, 20)}."
+    match = process.extractOne(
+        name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=_MIN_SIMILARITY
+    )
+    return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, most=20)}."
 
 
 def require_at_most(count: int, most: int, what: str, fix: str, pointer: str) -> None:
-    """Raise `limit_exceeded` if `count` is over the limit."""
+    """Raise `limit_exceeded` if `count` is over `most`. `what` starts the message, as in `The number of rules`."""
     if count > most:
         raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {fix}", pointer=pointer)
 
 
 def too_large(names: Collection[str]) -> Problem:
+    """Return the problem for columns whose values overflow a float."""
     detail = (
         f"Values in {listed(names)} are too large to compute with: the results overflow. "
         "Rescale them, remove them with a `range` rule in `clean`, or bound a formula with min()."
@@ -114,5 +134,6 @@ def no_target() -> Problem:
 
 
 def unpacks_too_far(most_bytes: int) -> Problem:
+    """Return the problem for a compressed file that is over the upload limit once it is decompressed."""
     detail = f"The file unpacks to more than the upload limit of {most_bytes / 2**20:g} MB. Send fewer rows."
     return Problem("too_large", detail, status=413)

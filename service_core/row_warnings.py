@@ -1,4 +1,8 @@
-"""Warnings about some of a file's rows, in a form that can be added up over the blocks in which the file is read."""
+"""Warnings about particular rows of a file, such as "3 rows have an unseen label".
+
+A large file is read in blocks of consecutive rows. Each block reports a `RowWarning`, which holds counts and examples
+instead of a message. `MergedWarnings` adds these up, and writes one message for the whole file at the end.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, get_args
@@ -10,8 +14,8 @@ from service_core.documents.notices import Notice
 from service_core.problems import counted, quoted
 from service_core.table import Array, Column
 
-_KEPT_POSITIONS = 10
-_LISTED = 5
+_MAX_POSITIONS = 10  # row numbers that are remembered for one warning
+_MAX_LISTED = 5  # row numbers or values that a message shows
 _CODE_ORDER = {code: position for position, code in enumerate(get_args(WarningCode))}
 
 
@@ -19,25 +23,27 @@ class AffectedRows(NamedTuple):
     """The number of rows that have something in common, with the first of them and some example values."""
 
     n_rows: int
-    first: list[int]
+    first: list[int]  # the positions of the first rows in the file, counted from 0
     examples: list[str]  # distinct, in order of appearance
-    max_examples: int = _LISTED + 1  # one more than is listed, which tells that there are others
+    max_examples: int = _MAX_LISTED + 1  # one more than is listed, to know whether to add "and others"
 
     @classmethod
     def at(cls, positions: Array, cells: Column | None = None) -> "AffectedRows":
         """Describe the rows at these positions. `cells` holds their labels, from which the examples are taken."""
         examples = []
         if cells is not None:
-            first_of_each = np.sort(np.unique(cells.values, return_index=True)[1])[: 10 * _LISTED]
+            # More labels are taken than are listed, since some may be equal once their spaces are stripped.
+            first_of_each = np.sort(np.unique(cells.values, return_index=True)[1])[: 10 * _MAX_LISTED]
             examples = [*dict.fromkeys(label.strip() for label in cells.take(first_of_each).to_list())]
-        return cls(len(positions), positions[:_KEPT_POSITIONS].tolist(), examples[: _LISTED + 1])
+        return cls(len(positions), positions[:_MAX_POSITIONS].tolist(), examples[: _MAX_LISTED + 1])
 
     def followed_by(self, later: "AffectedRows") -> "AffectedRows":
-        first = (self.first + later.first)[:_KEPT_POSITIONS]
+        """Combine these rows with those that a later block has for the same warning."""
+        first = (self.first + later.first)[:_MAX_POSITIONS]
         examples = [*dict.fromkeys(self.examples + later.examples)][: self.max_examples]
         return AffectedRows(self.n_rows + later.n_rows, first, examples, self.max_examples)
 
-    def positions(self, most: int = _LISTED) -> str:
+    def positions(self, most: int = _MAX_LISTED) -> str:
         """List the first positions, as in `3, 8, 21, 22, 40 and 7 more`."""
         shown = ", ".join(map(str, self.first[:most]))
         return f"{shown} and {self.n_rows - most:,} more" if self.n_rows > most else shown
@@ -46,7 +52,7 @@ class AffectedRows(NamedTuple):
         """Count and list the rows, as in `2 rows (rows 3, 8)`."""
         return f"{counted(self.n_rows, 'row')} (rows {self.positions()})"
 
-    def values(self, most: int = _LISTED) -> str:
+    def values(self, most: int = _MAX_LISTED) -> str:
         """List the first example values, as in `'a', 'b' and others`."""
         shown = ", ".join(map(quoted, self.examples[:most]))
         return f"{shown} and others" if len(self.examples) > most else shown
@@ -57,12 +63,12 @@ class RowWarning(NamedTuple):
 
     key: Hashable  # equal for the same warning in another block
     rows: AffectedRows
-    describe: Callable[[AffectedRows], Notice]
+    describe: Callable[[AffectedRows], Notice]  # writes the final warning
 
     @classmethod
     def about_file(cls, item: Notice) -> "RowWarning":
         """Wrap a warning that names no rows, so that it is given once however many blocks raise it."""
-        return cls((item.code, item.message), AffectedRows(0, [], []), lambda _: item)
+        return cls((item.code, item.message), AffectedRows(n_rows=0, first=[], examples=[]), lambda _: item)
 
 
 def as_notices(warnings: Iterable[RowWarning]) -> list[Notice]:
@@ -70,7 +76,7 @@ def as_notices(warnings: Iterable[RowWarning]) -> list[Notice]:
 
 
 class MergedWarnings:
-    """The warnings of all blocks so far."""
+    """Collects the warnings of a file's blocks, and combines the rows of those that have the same key."""
 
     def __init__(self) -> None:
         self._by_key: dict[Hashable, RowWarning] = {}

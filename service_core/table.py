@@ -1,4 +1,8 @@
-"""The table that all steps work on: named numpy columns, with the source row number of each row."""
+"""The table that all steps work on: named numpy columns, with the source row number of each row.
+
+It takes the place of a pandas DataFrame. A categorical column holds integer codes into its `levels`, which are its
+distinct labels.
+"""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,22 +14,25 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Kind = Literal["number", "category", "datetime", "text", "note", "encoded", "boolean", "mixed"]
-SYNTHETIC_ROW = -1
+SYNTHETIC_ROW = -1  # the `index` of a row that a step made up, as SMOTE does
 LARGEST_EXACT_INTEGER = 2**53 - 1  # float64 rounds larger integers
 MISSING_LABEL = "missing"  # the level that a category's missing values may be imputed with
 _BOOLEAN_VALUES = {"true": 1.0, "false": 0.0, MISSING_LABEL: np.nan}
-_STACKED_CELLS = 1 << 13
-_FEW_LEVELS = 16
+_STACKED_CELLS = 1 << 13  # shorter columns are combined into arrays of about this size, to save numpy calls
+_FEW_LEVELS = 16  # up to this many levels, a long column's levels are counted by one comparison each
 
 
 class Column(NamedTuple):
     """One column. Its values are never changed in place, so tables share columns freely.
 
+    What `values` holds depends on `kind`:
+
     number: float64, NaN for missing.
     datetime: float64 microseconds since 1970, so that steps can treat it as a number.
     category, text: int32 positions in `levels`, -1 for missing.
-    note: like a category; the cells of a number or date column that held more than a value, as written.
-    encoded: booleans or floats that stand for something discrete. Scalers and power transforms skip them.
+    note: like a category. It accompanies a number or date column, and keeps the text of cells such as `<0.5`.
+    encoded: booleans or floats that stand for something discrete, as one-hot columns do. Scalers and power transforms
+        skip them.
     boolean: 1, 0 or NaN, in outputs only. Inside a pipeline, booleans are a category of `true` and `false`.
     mixed: Python objects of several types, in outputs only.
     """
@@ -33,7 +40,7 @@ class Column(NamedTuple):
     kind: Kind
     values: Array
     levels: tuple[str, ...] = ()
-    sources: tuple[str, ...] = ()  # the input columns that this one was made from, if it is not one of them
+    sources: tuple[str, ...] = ()  # the input columns that this one was made from; empty for an input column
 
     @property
     def has_levels(self) -> bool:
@@ -106,7 +113,8 @@ class Column(NamedTuple):
         if self.has_levels:
             return [self.levels[code] if code >= 0 else None for code in self.values.tolist()]
         if self.kind == "datetime":
-            return [moment and moment.isoformat() for moment in self.values.astype("datetime64[us]").tolist()]
+            return [moment.isoformat() if moment else None for moment in self.values.astype("datetime64[us]").tolist()]
+        # Below, `value == value` is false for NaN only.
         if self.kind == "boolean":
             return [bool(value) if value == value else None for value in self.values.tolist()]
         if self.values.dtype.kind == "b":
@@ -145,7 +153,7 @@ class Table:
     columns: dict[str, Column]
     index: Array  # the 0-based data row in the source, or SYNTHETIC_ROW
     target: Array | None = None  # numbers, or class codes; kept apart so that no step takes it for a feature
-    weights: Array | None = None
+    weights: Array | None = None  # sample weights, from class balancing
 
     def __len__(self) -> int:
         return len(self.index)
@@ -198,20 +206,21 @@ class Table:
         On a short table a numpy call costs more than its arithmetic, so one call should serve many columns. A long
         column is yielded alone, and is not copied.
         """
-        step = max(1, _STACKED_CELLS // max(len(self), 1))
-        for start in range(0, len(names), step):
-            place = slice(start, start + step)
-            values = [self.columns[name].values for name in names[place]]
-            yield place, values[0][None] if step == 1 else np.array(values)
+        group_size = max(1, _STACKED_CELLS // max(len(self), 1))
+        for start in range(0, len(names), group_size):
+            group = slice(start, start + group_size)
+            values = [self.columns[name].values for name in names[group]]
+            yield group, values[0][None] if group_size == 1 else np.array(values)
 
     def names_where(self, names: Sequence[str], test: Callable[[Array], Array]) -> list[str]:
         """Return the names of the columns in which `test` is true for at least one cell."""
-        found: list[str] = []
-        for place, values in self.stacks(names):
-            found += compress(names[place], np.any(test(values), axis=1))
-        return found
+        matching: list[str] = []
+        for group, values in self.stacks(names):
+            matching += compress(names[group], np.any(test(values), axis=1))
+        return matching
 
     def names_with_missing(self, names: Iterable[str]) -> list[str]:
+        """Return those of the named columns that have a missing value, with the numeric ones first."""
         coded: list[str] = []
         numbers: list[str] = []
         for name in names:

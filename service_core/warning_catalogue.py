@@ -1,4 +1,7 @@
-"""What each warning means, and what to do about it. Running this module prints docs/warnings.md."""
+"""The source of docs/warnings.md: what each warning code means, and what to do about it.
+
+Running this module prints that page. The message of an actual warning is written by the code that raises it.
+"""
 
 from typing import NamedTuple
 
@@ -43,7 +46,7 @@ _READING: dict[WarningCode, Explanation] = {
         "If it means missing, add it to `missing_values`.",
     ),
     "ambiguous_number": Explanation(
-        "A number such as `1.250` has two readings, or the numbers may be codes.",
+        "The mark in a number such as `1.250` may separate decimals or thousands, or the numbers may be codes.",
         "Send `decimal`, or set the column's `type` to category.",
     ),
     "ambiguous_date": Explanation(
@@ -73,12 +76,12 @@ _DATA: dict[WarningCode, Explanation] = {
         "To use it, give it the `role` feature.",
     ),
     "task_assumed": Explanation(
-        "A target with a few whole numbers was taken for a quantity.",
+        "A target with a few whole numbers was treated as a regression target.",
         "If they are classes, set `task` to classification.",
     ),
     "rows_left_out": Explanation(
         "Rows without a target, or without a time under a time split, were not used.",
-        "Check that so many should be missing.",
+        "Check that you expect this many missing values.",
     ),
     "undefined_value": Explanation(
         "A formula has no value in some rows, as after a division by 0.", "Handle the case with `where` in the formula."
@@ -117,7 +120,7 @@ _DATA: dict[WarningCode, Explanation] = {
         "If it is not known when a prediction is needed, leave it out with the fix.",
     ),
     "possible_groups": Explanation(
-        "Rows that share a value, such as a patient, are alike. The score holds for known groups only.",
+        "Rows that share a value, such as a patient, are alike. The score applies only to groups seen in training.",
         "If you will predict new groups, split by group. If you will forecast known ones, split by time.",
     ),
     "time_order": Explanation(
@@ -190,7 +193,7 @@ _EVALUATION: dict[WarningCode, Explanation] = {
         "Some candidates of a search could not be fitted.", "Read each one's `error` in `search.candidates`."
     ),
     "resample_failed": Explanation(
-        "Some fits behind the variance or a curve failed, and were left out.",
+        "Some of the fits for the variance estimate or for a curve failed, and were left out.",
         "Deal with the cause that it names, or raise `bias_variance.rounds`.",
     ),
     "low_coverage": Explanation(
@@ -219,7 +222,8 @@ _NEW_ROWS: dict[WarningCode, Explanation] = {
         "Correct the row, or filter it out of the answer.",
     ),
     "zone_assumed": Explanation(
-        "Times have an offset here and had none in training, or the reverse.", "Send times as training had them."
+        "Times have a UTC offset here and had none in training, or the reverse.",
+        "Write times as they were written in training.",
     ),
     "not_invertible": Explanation(
         "`inverse_transform` cannot undo some steps, such as imputation.", "Keep the original rows if you need them."
