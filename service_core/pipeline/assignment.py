@@ -1,4 +1,8 @@
-"""Deciding which columns each rule applies to. A step, such as `impute`, is a list of rules with one method each."""
+"""Deciding which columns each rule of the spec applies to.
+
+A step, such as `impute`, is a list of rules. Each rule has one method, such as `median`, and may name its `columns`.
+The fit loop uses the assignments to fit the rules, and the checks use them to foresee what a fit will do.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,22 +28,26 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     rules = spec.rules(step) + [rule for rule in DEFAULT_RULES[step] if not rule.is_off]
     if all(rule.is_off for rule in rules):
         return
-    kind = FITTED_STEPS[step]
-    if kind.covers_target:
-        yield from (Assignment(rule, [context.target]) for rule in rules[:1] if context.target and not rule.is_off)
+    rule_class = FITTED_STEPS[step]
+    if rule_class.covers_target:
+        if context.target and not rules[0].is_off:
+            yield Assignment(rules[0], [context.target])
         return
-    named = [_named_by(rule, table, context) for rule in rules]
-    taken = set(context.helpers)
-    if not kind.cleans:
-        taken.update(name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ())
-    for rule, names in zip(rules, named, strict=True):
+    named_by_rule = [_named_by(rule, table, context) for rule in rules]
+    # A rule without `columns` skips these. Helpers are columns that rules consult, but that are not features.
+    unavailable = set(context.helpers)
+    if not rule_class.cleans:
+        # Steps such as the scaler must not change a column that a later rule needs in its original units.
+        unavailable.update(name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ())
+    # An exclusive rule keeps the step's other rules off its columns. A rule with the method `none` does so too.
+    for rule, names in zip(rules, named_by_rule, strict=True):
         if rule.is_exclusive:
-            taken.update(names)
-    for rule, names in zip(rules, named, strict=True):
+            unavailable.update(names)
+    for rule, names in zip(rules, named_by_rule, strict=True):
         if not rule.columns:
-            names = [name for name, column in table.columns.items() if name not in taken and rule.suits(column)]
+            names = [name for name, column in table.columns.items() if name not in unavailable and rule.suits(column)]
             if rule.is_exclusive:
-                taken.update(names)
+                unavailable.update(names)
         if names and not rule.is_off:
             yield Assignment(rule, names)
 

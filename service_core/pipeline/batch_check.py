@@ -1,4 +1,8 @@
-"""Checking a batch of new rows: the expectations, each column's drift, and the model's scores."""
+"""The `check` operation, which reports how well a stored pipeline suits a batch of new rows.
+
+It tests the spec's `expect` rules and measures each column's drift from the training rows. If the batch has the target,
+it also scores the model, measures the coverage of the prediction intervals, and warns of rows that were trained on.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -33,8 +37,8 @@ _COVERAGE_SIGNIFICANCE = 0.001
 class LabelledRows(NamedTuple):
     """The rows of a batch that can be scored, with their encoded targets."""
 
-    positions: Array
-    y: Array
+    positions: Array  # within the block
+    y: Array  # numbers, or class codes
     warnings: list[RowWarning]
 
 
@@ -48,7 +52,10 @@ def check(
 
 
 class Checking(RowOperation[BatchCheck]):
-    """One pass of `check` over a file. Scores such as ROC AUC need all targets and predictions, so those are kept."""
+    """One pass of `check` over a file, which is read in blocks of rows.
+
+    Scores such as ROC AUC cannot be added up over blocks, so all targets and predictions are kept until the end.
+    """
 
     reports_checks = True
 
@@ -62,6 +69,7 @@ class Checking(RowOperation[BatchCheck]):
         self._predicted: list[Array] = []
 
     def compute(self, new: NewRows) -> Table:
+        """Predict the block's labelled rows, and return a table without columns, since `check` outputs no rows."""
         labelled = labelled_rows(self.pipeline, new.rows)
         self._warnings.add(labelled.warnings)
         if self.pipeline.model:
@@ -73,12 +81,12 @@ class Checking(RowOperation[BatchCheck]):
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> BatchCheck:
         notices = summary.notices + self._warnings.notices()
-        scores = covered = None
+        scores = coverage_by_level = None
         if (model := self.pipeline.model) and self._actual:
             actual, predicted = np.concatenate(self._actual), np.concatenate(self._predicted)
             scores = score(Predictions(actual, predicted, model.positive, model.threshold, model.costs))
-            covered = coverage(self.pipeline, actual, predicted)
-            notices += coverage_notices(covered, len(predicted), "these rows")
+            coverage_by_level = coverage(self.pipeline, actual, predicted)
+            notices += coverage_notices(coverage_by_level, len(predicted), "these rows")
         notices += self._overlap.notices(is_scored=scores is not None)
         return BatchCheck(
             rows=summary.n_rows,
@@ -87,7 +95,7 @@ class Checking(RowOperation[BatchCheck]):
             columns=drift.column_checks(),
             scores=scores,
             scored_rows=sum(map(len, self._actual)),
-            coverage=covered,
+            coverage=coverage_by_level,
             warnings=notices,
         )
 
@@ -103,7 +111,7 @@ def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:
     """Find the rows whose target is present and, for classification, is a class that the model knows."""
     name = pipeline.target_name
     if pipeline.model is None or name is None or name not in rows.columns:
-        return LabelledRows(np.empty(0, dtype=int), np.empty(0), [])
+        return LabelledRows(positions=np.empty(0, dtype=int), y=np.empty(0), warnings=[])
     target = target_of(pipeline)
     y = target.encode(rows[name])
     is_labelled = ~rows[name].missing()
@@ -122,7 +130,10 @@ def _unseen_classes(name: str, rows: AffectedRows) -> Notice:
 
 
 def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[str, float] | None:
-    """Return the share of the targets that lie within their prediction interval, by level."""
+    """Return the share of the targets that lie within their prediction interval, by level, as in `{"0.9": 0.88}`.
+
+    Return None if there are no rows, or if the model has no intervals.
+    """
     if not pipeline.model or not pipeline.model.residuals or not len(actual):
         return None
     shares = {}
@@ -133,11 +144,15 @@ def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[
     return shares
 
 
-def coverage_notices(covered: dict[str, float] | None, n_rows: int, which_rows: str) -> list[Notice]:
-    """Warn if the intervals of the default level cover clearly fewer of the rows than they should."""
-    if covered is None:
+def coverage_notices(coverage_by_level: dict[str, float] | None, n_rows: int, which_rows: str) -> list[Notice]:
+    """Warn if the intervals of the default level cover clearly fewer of the rows than they should.
+
+    `which_rows` names the rows in the message, as in `these rows`.
+    """
+    if coverage_by_level is None:
         return []
-    share = covered[str(DEFAULT_LEVEL)]
+    share = coverage_by_level[str(DEFAULT_LEVEL)]
+    # `bdtr` is the binomial CDF: the probability of covering this few rows if the level were right.
     p_value = scipy.special.bdtr(round(share * n_rows), n_rows, DEFAULT_LEVEL)
     if share > DEFAULT_LEVEL - _COVERAGE_SLACK or p_value >= _COVERAGE_SIGNIFICANCE:
         return []

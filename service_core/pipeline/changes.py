@@ -1,6 +1,10 @@
 """The change log, which records every changed cell and every removed row.
 
-The fit loop compares the table before and after each rule, so a step cannot forget to report a change.
+The fit loop compares the table before and after each rule, so a step cannot forget to report a change. A `ChangeLog`
+hands out one `RuleLog` for each rule, which records into it. `ChangeLog.table` gives the form that a job stores, and
+`readable_changes` the form that users get.
+
+The stored log explains the `cleaned` stage: the table after repairs and imputation, but before scaling and encoding.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,27 +23,33 @@ def changed_rows(before: Column, after: Column) -> Array:
     """Return the positions at which two columns differ. Two missing values count as equal."""
     if before.has_levels:
         codes = {level: code for code, level in enumerate(after.levels)}
-        return np.flatnonzero(before.per_row([codes.get(level, -2) for level in before.levels], -1) != after.values)
+        # A level that `after` lacks gets -2, which equals neither a real code nor the -1 of a missing value.
+        recoded = before.per_row([codes.get(level, -2) for level in before.levels], missing=-1)
+        return np.flatnonzero(recoded != after.values)
     rows = np.flatnonzero(before.values != after.values)
     changed: Array = rows[~(np.isnan(before.values[rows]) & np.isnan(after.values[rows]))]
     return changed
 
 
-# parsed: the same value from another spelling. converted: from another unit. noted: the text went to a note column.
-# changed: a rule replaced a value. filled: a missing value was imputed. removed: a whole row was dropped.
+# parsed: the same value was read from another spelling, as 74 from `74 bhp`.
+# converted: the value was converted from another unit.
+# noted: the cell held more than a value, as `<0.5` does, so its text was kept in a separate note column.
+# changed: a rule replaced a value.
+# filled: a missing value was imputed.
+# removed: a whole row was dropped.
 ChangeKind = Literal["parsed", "converted", "noted", "changed", "filled", "removed"]
 
 
 class LogEntry(NamedTuple):
     """The cells of one column that one rule changed or, if there is no column, the rows that it removed."""
 
-    source: str
+    source: str  # `dataset` or `test_dataset`
     step: str
     kind: ChangeKind
-    rows: Array
+    rows: Array  # row numbers in that source
     column: str | None = None
-    before: Column | None = None
-    after: Column | None = None
+    before: Column | None = None  # one cell for each of `rows`
+    after: Column | None = None  # for removed duplicates, the number of the row that was kept in place of each
     rule: Learned | None = None
 
 
@@ -92,13 +102,15 @@ class ChangeLog:
     def table(self, skipped: Sequence[Learned] = (), booleans: Collection[str] = ()) -> Table:
         """Return the differences between the file and the `cleaned` stage, in the form in which they are stored.
 
-        `skipped` are the steps that this stage leaves out. `before` and `after` are each stored as two columns, one
-        for numbers and one for labels.
+        There is one row for each changed cell or removed row. `skipped` are the steps that this stage leaves out, and
+        `booleans` names the boolean columns. A column has one type, so `before` and `after` are each stored as two
+        columns, one for numbers and one for labels.
         """
         entries = [entry for entry in self.entries if _shows_in_cleaned(entry, skipped, booleans)]
         # Cells that were only parsed come last, or they would bury the other changes.
         entries = sorted(_without_cells_of_removed_rows(entries), key=lambda entry: entry.kind == "parsed")
-        entries = entries or [LogEntry("", "", "removed", np.array([], dtype=np.int64))]
+        # An entry without rows gives an empty log its columns.
+        entries = entries or [LogEntry(source="", step="", kind="removed", rows=np.array([], dtype=np.int64))]
         sizes = [len(entry.rows) for entry in entries]
         entry_of_row = np.repeat(np.arange(len(entries)), sizes)
         columns = {
@@ -106,7 +118,8 @@ class ChangeLog:
             for key in ("column", "step", "kind", "source")
         }
         for side in ("before", "after"):
-            numbers, labels = zip(*map(_number_and_label, (getattr(e, side) for e in entries), sizes), strict=True)
+            pairs = [_number_and_label(getattr(entry, side), len(entry.rows)) for entry in entries]
+            numbers, labels = zip(*pairs, strict=True)
             columns[f"{side}_number"], columns[f"{side}_label"] = join_columns(numbers), join_columns(labels)
         return Table(columns, np.concatenate([entry.rows for entry in entries]))
 
@@ -121,23 +134,24 @@ def _shows_in_cleaned(entry: LogEntry, skipped: Sequence[Learned], booleans: Col
 
 
 def _without_cells_of_removed_rows(entries: list[LogEntry]) -> list[LogEntry]:
-    """A row that was repaired and later removed differs from the file only in being absent."""
+    """Leave out the cell changes of rows that were later removed, since the output does not have those rows."""
     # Rows are removed from the job's own dataset only, never from a test dataset.
     removed = [entry.rows for entry in entries if entry.kind == "removed"]
     if not removed:
         return entries
     removed_rows = np.concatenate(removed)
-    kept = []
+    remaining = []
     for entry in entries:
         if entry.before is None or entry.after is None or entry.source != "dataset":
-            kept.append(entry)
-        elif (stays := ~np.isin(entry.rows, removed_rows)).any():
-            before, after = entry.before.take(stays), entry.after.take(stays)
-            kept.append(entry._replace(rows=entry.rows[stays], before=before, after=after))
-    return kept
+            remaining.append(entry)
+        elif (is_kept := ~np.isin(entry.rows, removed_rows)).any():
+            before, after = entry.before.take(is_kept), entry.after.take(is_kept)
+            remaining.append(entry._replace(rows=entry.rows[is_kept], before=before, after=after))
+    return remaining
 
 
 def _number_and_label(cells: Column | None, size: int) -> tuple[Column, Column]:
+    """Return the cells as a number column and a label column. The one that does not apply is all missing."""
     is_number = cells is not None and cells.kind == "number"
     number = cells if cells and is_number else Column("number", np.full(size, np.nan))
     label = (
@@ -153,7 +167,7 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
         labels = stored[f"{side}_label"]
         numbers = stored[f"{side}_number"].values.astype(object)
         columns[side] = Column("mixed", np.where(labels.missing(), numbers, np.array(labels.to_list(), dtype=object)))
-    if "kind" in stored.columns:  # format 1 has none
+    if "kind" in stored.columns:  # a log that was stored in format version 1 has none
         columns["kind"] = stored["kind"]
     if with_source:
         columns["source"] = stored["source"]
@@ -165,7 +179,7 @@ def changes_in_cleaned(stored: Table) -> Table:
     if "kind" not in stored.columns:
         return stored
     is_parsed = stored["kind"].per_row([kind == "parsed" for kind in stored["kind"].levels], False)
-    if "in_cleaned" in stored.columns:  # format 2 also logged the changes that only `model_ready` has
+    if "in_cleaned" in stored.columns:  # format version 2 also logged changes that only `model_ready` shows
         return stored.take(~is_parsed & (stored["in_cleaned"].values > 0))
     return stored.take(~is_parsed)
 
@@ -180,6 +194,7 @@ class RuleLog:
     rule: Learned | None = None
 
     def cells(self, name: str, kind: ChangeKind, index: Array, rows: Array, before: Column, after: Column) -> None:
+        """Record changed cells of the column `name`. `rows` are positions, which `index` maps to source row numbers."""
         if len(rows):
             counts = self.tally.cells_parsed if kind == "parsed" else self.tally.cells_changed
             counts[name] = counts.get(name, 0) + len(rows)
@@ -190,20 +205,21 @@ class RuleLog:
 
     def columns(self, before: Table, after: Table) -> None:
         """Record the changes between two tables that have the same rows."""
-        touched = [name for name, column in after.columns.items() if before.columns.get(name, column) is not column]
+        # Columns are never changed in place, so a column that is the same object is unchanged.
+        replaced = [name for name, column in after.columns.items() if before.columns.get(name, column) is not column]
         if self.by_cell:
-            for name in touched:
+            for name in replaced:
                 rows = changed_rows(before[name], after[name])
                 was_missing = before[name].take(rows).missing()
                 self.cells(name, "changed", after.index, rows[~was_missing], before[name], after[name])
                 self.cells(name, "filled", after.index, rows[was_missing], before[name], after[name])
         else:
-            self.tally.columns_transformed = touched
+            self.tally.columns_transformed = replaced
         self.tally.columns_added = [name for name in after.columns if name not in before.columns]
         self.tally.columns_removed = [name for name in before.columns if name not in after.columns]
 
     def duplicates(self, before: Table, after: Table, kept_rows: Array) -> None:
-        """Record removed duplicates. `kept_rows` gives, for each row of `before`, the source row that stays for it."""
+        """Record removed duplicates. `kept_rows` has, for each row of `before`, the number of the row kept for it."""
         is_removed = ~np.isin(before.index, after.index)
         self.tally.rows_removed += int(is_removed.sum())
         kept = Column("number", kept_rows[is_removed].astype(float))

@@ -1,4 +1,8 @@
-"""Checking that a valid spec suits a table. All of these checks run before a job is queued."""
+"""Checking that a well-formed spec suits a particular table. All of these checks run before a job is queued.
+
+`check_columns` runs before the table is cleaned, and `check_job` once the features and the task are known. Each raises
+one `Problem` that lists the errors, with a JSON pointer into the spec for each.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,9 +20,9 @@ from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if
 from service_core.steps.base import Context, Rule, SpecError
 from service_core.table import Array, Table
 
-_KINDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
-_LARGEST_INPUT = 1e100
-_NEED_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "threshold", "costs", "score_by")
+_KIND_IN_WORDS = {"number": "numbers", "datetime": "dates", "category": "labels", "text": "text"}
+_LARGEST_INPUT = 1e100  # leaves room for squares and their sums below the float64 limit of about 1e308
+_KEYS_NEEDING_TARGET = ("task", "model", "search", "learning_curve", "positive_label", "threshold", "costs", "score_by")
 
 
 def check_columns(spec: Spec, table: Table) -> None:
@@ -27,13 +31,17 @@ def check_columns(spec: Spec, table: Table) -> None:
 
 
 def check_job(spec: Spec, features: Table, context: Context) -> None:
-    """Check a resolved spec's task, steps and model against the features."""
+    """Check the task, the steps and the model against the features. The spec's defaults must be filled in.
+
+    A blend, which averages several models, is checked member by member.
+    """
     errors = [*_task_errors(spec, context)]
     if spec.model and spec.task and not spec.members():
         assigned = assign_inputs(spec, features, context)
         errors += _model_errors(spec, spec.model, context)
         errors += monotone_errors(spec, features, context)
-        errors += _input_errors(spec.model, features, [each for step in assigned.values() for each in step])
+        assignments = [assignment for of_step in assigned.values() for assignment in of_step]
+        errors += _input_errors(spec.model, features, assignments)
     check_steps(spec, features, context, errors)
     for number, (_, member) in enumerate(spec.members()):
         try:
@@ -43,7 +51,7 @@ def check_job(spec: Spec, features: Table, context: Context) -> None:
 
 
 def check_steps(spec: Spec, features: Table, context: Context, other_errors: Sequence[FieldError] = ()) -> None:
-    """Check the fitted steps, and report their errors together with `other_errors`."""
+    """Check the steps that are fitted in every fold, and raise their errors together with `other_errors`."""
     refuse_if_any("invalid_spec", [*_step_errors(spec, features, context), *other_errors])
     _check_magnitudes(features, context)
     for step, assignments in assign_inputs(spec, features, context).items():
@@ -65,12 +73,12 @@ def _error(pointer: str, message: str) -> FieldError:
     return FieldError(pointer=pointer, message=message)
 
 
-def _located(pointer: str, error: SpecError) -> FieldError:
+def _as_field_error(pointer: str, error: SpecError) -> FieldError:
     return _error(f"{pointer}/{error.key}" if error.key else pointer, error.message)
 
 
-def _unsuited(method: str, names: list[str], table: Table) -> str:
-    return f"This '{method}' rule does not suit {listed(names)}, which holds {_KINDS[table[names[0]].kind]}."
+def _unsuited_message(method: str, names: list[str], table: Table) -> str:
+    return f"This '{method}' rule does not suit {listed(names)}, which holds {_KIND_IN_WORDS[table[names[0]].kind]}."
 
 
 def _role_errors(spec: Spec) -> Iterator[FieldError]:
@@ -85,7 +93,8 @@ def _role_errors(spec: Spec) -> Iterator[FieldError]:
             yield _error("/spec/columns", f"{quoted(name)} has the role {options.role}, but `features` lists it.")
     if spec.duplicates.groups_by_key and spec.split and spec.split.column:
         message = (
-            "A `key` for `group` would clash with the split's own `column`. Use one of them, or the `action` keep."
+            "Grouping duplicates by `key` would clash with the split's own `column`. Use only one of them, or set "
+            "`duplicates.action` to keep."
         )
         yield _error("/spec/duplicates", message)
 
@@ -93,45 +102,46 @@ def _role_errors(spec: Spec) -> Iterator[FieldError]:
 def _derived_errors(spec: Spec) -> Iterator[FieldError]:
     for name, options in spec.columns.items():
         if name in spec.derive and options.model_dump(exclude={"role"}):
-            message = f"{quoted(name)} is derived, so its formula decides what it holds. It takes a `role` alone."
+            message = f"{quoted(name)} is derived, so its formula decides what it holds. Only its `role` can be set."
             yield _error(pointer_to("spec", "columns", name), message)
 
 
 def _clean_errors(spec: Spec, table: Table) -> Iterator[FieldError]:
     for position, rule in enumerate(spec.clean_rules()):
         pointer = spec.pointer("clean", position)
-        if derived := [
-            name for name in (*(rule.columns or ()), *rule.consulted_columns().values()) if name in spec.derive
-        ]:
+        named = [*(rule.columns or ()), *rule.consulted_columns().values()]
+        if derived := [name for name in named if name in spec.derive]:
             yield _error(pointer, f"`clean` runs before `derive`, so it cannot name {listed(derived)}.")
             continue
         unsuited = [name for name in rule.columns or () if not rule.suits(table[name])]
         if unsuited and not rule.is_off:
-            yield _error(f"{pointer}/columns", _unsuited(rule.method, unsuited, table))
+            yield _error(f"{pointer}/columns", _unsuited_message(rule.method, unsuited, table))
         if rule.blanks_by_comparison and spec.target in rule.consulted_columns().values():
             yield _error(pointer, "Blanking a feature because of the target would leak it. Use `drop_rows`.")
 
 
 def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[FieldError]:
-    unshaped = {name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ()}
+    """Yield the errors of each fitted step's rules, including conflicts between rules."""
+    in_original_units = {name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ()}
     for step in FITTED_STEPS:
-        covered: set[str] = set()
+        already_named: set[str] = set()
         for position, rule in enumerate(spec.rules(step)):
             errors = [*_column_errors(rule, features, context)]
             if not rule.is_off:
                 errors += rule.spec_errors(context)
             if rule.needs_target and spec.target is None:
                 errors.append(SpecError("", f"'{rule.method}' needs a `target`."))
-            shapes_first = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
-            if shapes_first and (shaped := sorted(unshaped.intersection(rule.columns or ()))):
+            # Steps such as `power`, `polynomial` and `scaler` change units before `encode` sees a column.
+            changes_units = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
+            if changes_units and (rescaled := sorted(in_original_units.intersection(rule.columns or ()))):
                 errors.append(
-                    SpecError("columns", f"`encode` needs {listed(shaped)} in its own units. Leave it out here.")
+                    SpecError("columns", f"`encode` needs {listed(rescaled)} in its own units. Leave it out here.")
                 )
             if rule.is_exclusive:
-                if twice := sorted(covered.intersection(rule.columns or ())):
-                    errors.append(SpecError("columns", f"Two `{step}` rules name {listed(twice)}. Keep one."))
-                covered.update(rule.columns or ())
-            yield from (_located(spec.pointer(step, position), error) for error in errors)
+                if named_twice := sorted(already_named.intersection(rule.columns or ())):
+                    errors.append(SpecError("columns", f"Two `{step}` rules name {listed(named_twice)}. Keep one."))
+                already_named.update(rule.columns or ())
+            yield from (_as_field_error(spec.pointer(step, position), error) for error in errors)
 
 
 def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[SpecError]:
@@ -143,7 +153,7 @@ def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[Sp
     unsuited = [name for name in names if name in features.columns and not rule.suits(features[name])]
     # Chained rules (those of `select`) run after encoding, so they may name columns of labels too.
     if unsuited and not rule.is_off and not rule.runs_in_chain:
-        yield SpecError("columns", _unsuited(rule.method, unsuited, features))
+        yield SpecError("columns", _unsuited_message(rule.method, unsuited, features))
 
 
 def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
@@ -151,7 +161,7 @@ def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
     if isinstance(spec.prediction_range, PredictionRange) and spec.task != "regression":
         yield _error("/spec/prediction_range", "`prediction_range` is for regression, which needs a numeric `target`.")
     if spec.target is None:
-        for key in _NEED_TARGET:
+        for key in _KEYS_NEEDING_TARGET:
             if getattr(spec, key) is not None:
                 yield _error(f"/spec/{key}", f"`{key}` needs a `target`.")
         if spec.split.stratify:
@@ -161,12 +171,13 @@ def _task_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
         yield _error("/spec/split/folds", "A search, a learning curve and `score_by` need `folds`.")
     yield from _decision_errors(spec, context)
     if (spec.bias_variance.loss == "mse") != (spec.task == "regression"):
-        yield _error("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is no loss for {spec.task}.")
+        yield _error("/spec/bias_variance/loss", f"'{spec.bias_variance.loss}' is not a loss for {spec.task}.")
     if spec.search and spec.search.metric:
         yield from _search_metric_errors(spec, spec.search.metric, context)
 
 
 def _decision_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
+    """Yield the errors in `threshold` and `costs`, which turn probabilities into predicted classes."""
     for key in ("threshold", "costs"):
         if getattr(spec, key) is not None and context.n_classes != 2:
             yield _error(f"/spec/{key}", f"`{key}` is for a target of two classes.")
@@ -179,7 +190,7 @@ def _decision_errors(spec: Spec, context: Context) -> Iterator[FieldError]:
 def _search_metric_errors(spec: Spec, name: str, context: Context) -> Iterator[FieldError]:
     metric = METRICS[name]
     if metric.task != spec.task:
-        yield _error("/spec/search/metric", f"'{name}' is no metric for {spec.task}.")
+        yield _error("/spec/search/metric", f"'{name}' is not a metric for {spec.task}.")
     elif not metric.is_objective:
         yield _error("/spec/search/metric", f"'{name}' does not measure how good a model is, so it cannot choose one.")
     elif not metric.applies(context.n_classes, has_costs=spec.costs is not None):
@@ -192,7 +203,7 @@ def _model_errors(spec: Spec, model: Model, context: Context) -> Iterator[FieldE
         instead = default_model(spec.task).method
         message = f"'{model.method}' does not do {spec.task}. Use '{instead}', or set `task`."
         yield _error("/spec/model/method", message)
-    yield from (_located("/spec/model", error) for error in model.spec_errors(context))
+    yield from (_as_field_error("/spec/model", error) for error in model.spec_errors(context))
     if not model.takes_weights and any(rule.weights_rows for rule in spec.active_rules()):
         yield _error("/spec/balance", f"'{model.method}' takes no weights. Use `oversample`.")
 
@@ -200,14 +211,16 @@ def _model_errors(spec: Spec, model: Model, context: Context) -> Iterator[FieldE
 def _input_errors(model: Model, features: Table, assigned: list[Assignment]) -> Iterator[FieldError]:
     """Report the labels and missing values that the steps would leave, and that the model cannot take."""
     encoded = {name for rule, names in assigned if rule.encodes for name in names}
-    if raw := [name for name, column in features.columns.items() if column.kind != "number" and name not in encoded]:
-        yield _error("/spec/encode", f"A model needs numbers, but {listed(raw)} is not encoded.")
+    if unencoded := [
+        name for name, column in features.columns.items() if column.kind != "number" and name not in encoded
+    ]:
+        yield _error("/spec/encode", f"A model needs numbers, but {listed(unencoded)} is not encoded.")
     if model.allows_missing:
         return
-    filled = {name for rule, names in assigned if rule.imputes for name in names}
+    imputed = {name for rule, names in assigned if rule.imputes for name in names}
     blanked = {name for rule, names in assigned if rule.makes_missing for name in names}
-    unfilled = features.without(filled).columns
-    if incomplete := [name for name, column in unfilled.items() if name in blanked or column.missing().any()]:
+    not_imputed = features.without(imputed).columns
+    if incomplete := [name for name, column in not_imputed.items() if name in blanked or column.missing().any()]:
         message = (
             f"'{model.method}' cannot take the missing values in {listed(incomplete)}. Impute them, or use 'boosting'."
         )
@@ -218,9 +231,9 @@ def _check_magnitudes(features: Table, context: Context) -> None:
     numbers = {name: features[name].values for name in features.names_of("number")}
     if context.target and not context.n_classes:
         numbers[context.target] = features.y
-    if huge := [name for name, values in numbers.items() if _largest_size(values) > _LARGEST_INPUT]:
+    if huge := [name for name, values in numbers.items() if _largest_magnitude(values) > _LARGEST_INPUT]:
         raise too_large(huge)
 
 
-def _largest_size(values: Array) -> float:
+def _largest_magnitude(values: Array) -> float:
     return float(max(np.fmax.reduce(values), -np.fmin.reduce(values)))

@@ -1,4 +1,8 @@
-"""The parts of the spec that say how to evaluate: the split, the search and the curves."""
+"""The sections of a job's spec that say how to evaluate: the split, the search, the diagnostics and prediction bounds.
+
+These classes only validate the settings, and their docstrings become the OpenAPI descriptions. `resolve.py` fills in
+the defaults that depend on the data, and the `evaluation` package does the work.
+"""
 
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -10,6 +14,7 @@ from service_core.documents.base import ColumnName, Document, optional
 from service_core.metrics import METRICS
 from service_core.table import Array
 
+# mypy cannot follow a Literal that is built at run time.
 if TYPE_CHECKING:
     MetricName = str
 else:
@@ -21,7 +26,7 @@ class Split(Document):
 
     strategy: Literal["holdout", "kfold", "loo", "group", "time"] = "holdout"
     """`holdout` keeps a test part and runs K-fold CV on the rest. `group` keeps each value of `column` in one fold.
-    `time` always validates on later rows than it trained on."""
+    `time` always validates on later rows than it trained on. `kfold` is plain K-fold CV, and `loo` leave-one-out."""
     test_size: float = optional(ge=0, lt=1)
     """The share of the rows that is held out as the test part. Default: 0.2 for `holdout`, and otherwise 0."""
     folds: int | None = Field(default=5, ge=2)
@@ -40,12 +45,13 @@ class Split(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        strategy = given.get("strategy", "holdout")
+    def _fill_in_defaults(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            return settings
+        strategy = settings.get("strategy", "holdout")
         defaults = {"test_size": 0.2 if strategy == "holdout" else 0, "shuffle": strategy != "time"}
-        return defaults | {key: value for key, value in given.items() if value is not None or key == "folds"}
+        # Null asks for the default, except that `"folds": null` turns cross-validation off.
+        return defaults | {key: value for key, value in settings.items() if value is not None or key == "folds"}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -73,7 +79,7 @@ class BiasVarianceOptions(Document):
 
     rounds: int | None = optional(ge=0, le=10_000)
     """The number of bootstrap rounds. Default: up to 50, and fewer on large tables. 0 turns the diagnostics off,
-    which leaves the scores and `from_folds`."""
+    which leaves only the scores and `from_folds`, the estimate that needs no extra fits."""
     stop_when_steady: bool | None = optional()
     """Whether to stop before `rounds` once the estimate's Monte Carlo error is under 5%. Default: true, unless
     `rounds` is given."""

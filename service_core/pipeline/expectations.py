@@ -1,4 +1,9 @@
-"""Testing the spec's `expect` rules on a job's rows or on new rows, and refusing the rows that fail."""
+"""Testing the spec's `expect` rules, which are data quality checks such as a range or a unique key.
+
+They are tested on a job's rows and on all new rows. A failed rule of severity `error` refuses the whole table, and one
+of severity `warning` gives a warning. A large file is read in blocks of rows, so `ExpectationTally` adds up the
+failures before any rule is judged.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -54,39 +59,46 @@ class ExpectationTally:
     """Counts the rows that break each rule, over the blocks of a file."""
 
     def __init__(self, rules: Sequence[ExpectRule], *, counts_rows: bool) -> None:
-        """`counts_rows` says whether `row_count` is tested. `transform` and `predict` take any number of rows."""
+        """Start an empty tally.
+
+        With `counts_rows`, `row_count` rules are tested too, and there are results even if no row fails. It is off for
+        `transform` and `predict`, which take any number of rows.
+        """
         self._rules = rules
         self._counts_rows = counts_rows
-        self._n_rows: int | None = None
+        self._n_rows: int | None = None  # None until `add` is called
+        # These identify a rule by its position in `rules`.
         self._tested: set[int] = set()
         self._failures: dict[int, AffectedRows] = {}
         self._examples: dict[int, dict[str, str | None]] = {}
-        self._earlier_keys: defaultdict[int, SeenRows] = defaultdict(SeenRows)
+        self._earlier_keys: defaultdict[int, SeenRows] = defaultdict(SeenRows)  # for `unique`
 
     def _testable(self, rows: CheckedRows) -> Iterator[tuple[int, ExpectRule]]:
-        """Yield the rules that can be tested on these rows, with their positions.
+        """Yield the position and the rule, for each rule that can be tested on these rows.
 
-        New rows may lack the target. A rule about single cells then tests its other columns.
+        New rows may lack a column that a rule names, namely the target.
         """
         for position, rule in enumerate(self._rules):
-            needs = all if rule.method in ("formula", "unique") else any
-            if rule.method != "row_count" and needs(map(rows.table.columns.__contains__, rule.names)):
+            # A formula or a unique key needs all of its columns. Other rules test each column on its own.
+            all_or_any = all if rule.method in ("formula", "unique") else any
+            if rule.method != "row_count" and all_or_any(map(rows.table.columns.__contains__, rule.names)):
                 yield position, rule
 
     def needs_no_tally(self, rows: CheckedRows) -> bool:
-        """Whether only failures are of interest and there are none, which is the usual case."""
+        """Whether `add` can be skipped: no row fails, and the caller does not ask for the rules that passed."""
         if self._counts_rows:
             return False
         return not any(np.count_nonzero(rule.failures(rows)) for _, rule in self._testable(rows))
 
     def add(self, rows: CheckedRows, *, is_whole_file: bool) -> None:
+        """Count one block's failures. Unless it is the whole file, its keys are compared with earlier blocks' too."""
         self._n_rows = (self._n_rows or 0) + len(rows.table)
         for position, rule in self._testable(rows):
             self._tested.add(position)
             is_failing = rule.failures(rows)
             if rule.method == "unique" and not is_whole_file:
-                key, is_known = rule.key_of(rows)
-                is_failing |= is_known & self._earlier_keys[position].add(key)
+                key, has_key = rule.key_of(rows)
+                is_failing |= has_key & self._earlier_keys[position].add(key)
             if not is_failing.any():
                 continue
             failing = AffectedRows.at(rows.table.index[is_failing])
@@ -97,7 +109,7 @@ class ExpectationTally:
                 self._examples[position] = _example(rule, rows, np.flatnonzero(is_failing)[:1])
 
     def results(self) -> list[ExpectationResult]:
-        """Return one result for each rule, in order, or none at all if no block needed a tally."""
+        """Return one result for each rule, in order, or an empty list if `add` was never called."""
         if self._n_rows is None:
             return []
         return [self._result(position, rule, self._n_rows) for position, rule in enumerate(self._rules)]
@@ -105,24 +117,25 @@ class ExpectationTally:
     def _result(self, position: int, rule: ExpectRule, n_rows: int) -> ExpectationResult:
         if rule.method == "row_count" and self._counts_rows:
             off_by = rule.rows_out_of_bounds(n_rows)
-            return _described(rule, f"It is {n_rows:,}.", failed=off_by, passed=not off_by)
+            return _result_for(rule, f"It is {n_rows:,}.", failed=off_by, passed=not off_by)
         if position not in self._tested:
-            return _described(rule, "It does not apply to these rows.")
+            return _result_for(rule, "It does not apply to these rows.")
         if position not in self._failures:
-            return _described(rule, "Every row passes.")
-        return _described_failure(rule, self._failures[position], self._examples[position], n_rows)
+            return _result_for(rule, "Every row passes.")
+        return _result_with_failures(rule, self._failures[position], self._examples[position], n_rows)
 
 
-def _described(rule: ExpectRule, finding: str, *, failed: int = 0, passed: bool = True) -> ExpectationResult:
+def _result_for(rule: ExpectRule, finding: str, *, failed: int = 0, passed: bool = True) -> ExpectationResult:
     message = f"{rule.description()}. {finding}"
     return ExpectationResult(
         passed=passed, failed=failed, rows=[], severity=rule.severity, columns=rule.names, message=message
     )
 
 
-def _described_failure(
+def _result_with_failures(
     rule: ExpectRule, failing: AffectedRows, example: dict[str, str | None], n_rows: int
 ) -> ExpectationResult:
+    """Return the result of a rule that some rows break. It still passes if their share is within its `tolerance`."""
     finding = (
         f"This fails in {failing.n_rows:,} of {counted(n_rows, 'row')} (rows {failing.positions()}, counted from 0)."
     )
@@ -133,7 +146,7 @@ def _described_failure(
         finding += f" The tolerance is {100 * rule.tolerance:g}% of the rows."
     # The small addition keeps 0.29 × 100 from being just under 29.
     passed = failing.n_rows <= rule.tolerance * n_rows + 1e-9
-    result = _described(rule, finding, failed=failing.n_rows, passed=passed)
+    result = _result_for(rule, finding, failed=failing.n_rows, passed=passed)
     return result.model_copy(update={"rows": failing.first, "example": example})
 
 
@@ -143,7 +156,7 @@ def _example(rule: ExpectRule, rows: CheckedRows, row: Array) -> dict[str, str |
     example = {}
     for name in rule.offending_columns(one_row)[:_EXAMPLE_COLUMNS]:
         (cell,) = one_row.text(name).to_list()
-        example[name] = cell and cell[:_EXAMPLE_CHARACTERS]
+        example[name] = None if cell is None else cell[:_EXAMPLE_CHARACTERS]
     return example
 
 

@@ -1,4 +1,7 @@
-"""The record of each input column in a fitted pipeline: its role, and a summary of its training values."""
+"""The record of each input column in a fitted pipeline: its role, and a summary of its training values.
+
+New rows are compared with these summaries to find drift, unseen labels and values out of range.
+"""
 
 from typing import Any, Literal
 
@@ -11,7 +14,7 @@ from service_core.table import Array, Column, label_column
 
 # Any edges serve to compare two sets of counts, so the deciles of a sample are enough.
 _SAMPLE_ROWS = 5_000
-# A value that this share of the rows have gets a bin of its own. It is half the width of a decile.
+# A single value that more than this share of the rows have gets a bin of its own. It is half of a decile's share.
 _POINT_MASS = 0.05
 
 Role = Literal["feature", "helper", "source", "id", "target", "other"]
@@ -25,7 +28,7 @@ class Spread(Document):
     max: float
     """The largest value."""
     median: float | None = optional()
-    """The median. Formats 1 and 2 do not record it."""
+    """The median. Pipelines with a `format_version` of 1 or 2 do not record it."""
     edges: list[float]
     """The upper edges of the bins: the deciles, and the number just below each value that many rows share."""
     counts: list[int]
@@ -72,7 +75,10 @@ class InputColumn(ColumnSchema):
 
 
 def training_summary(column: Column, known_levels: dict[str, int]) -> dict[str, Any]:
-    """Return the fields of `InputColumn` that describe this column's training values."""
+    """Return the fields of `InputColumn` that describe this column's training values.
+
+    `known_levels` has the labels that the pipeline stores, with their counts. For free text, that is only some of them.
+    """
     if column.has_levels:
         n_missing = int(column.missing().sum())
         unlisted = len(column.values) - n_missing - sum(known_levels.values())
@@ -87,15 +93,16 @@ def training_summary(column: Column, known_levels: dict[str, int]) -> dict[str, 
 
 
 def _bin_edges(values: Array) -> list[float]:
+    """Return the upper edges of a histogram's bins: a sample's deciles, and an edge just below each frequent value."""
     ordered = np.sort(values[:: 1 + len(values) // _SAMPLE_ROWS])
     deciles = np.unique(ordered[np.arange(1, 10) * len(ordered) // 10])
     n_tied = ordered.searchsorted(deciles, "right") - ordered.searchsorted(deciles, "left")
-    # A bin includes its upper edge, so without this a flag of mostly ones would have its zeros in the same bin.
+    # A bin includes its upper edge. Without these edges, a 0/1 column of mostly ones would have both in one bin.
     below_point_masses = np.nextafter(deciles[n_tied > max(1, _POINT_MASS * len(ordered))], -np.inf)
     return [*np.union1d(deciles, below_point_masses).tolist()]
 
 
 def bin_counts(column: Column, edges: list[float]) -> Array:
-    """Count a column's values in the layout of `Spread.counts`."""
+    """Count the values in each bin, followed by those above the last edge and by the missing ones."""
     cumulative = [np.count_nonzero(column.values <= edge) for edge in [*edges, np.inf]]
     return np.diff([0, *cumulative, len(column.values)])

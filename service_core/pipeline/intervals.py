@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from service_core.documents.base import Document
 from service_core.table import Array
 
+# A pipeline stores at most this many. With n + 1 = 1,000, levels such as 0.9 and 0.99 fall exactly on a rank.
 MAX_RESIDUALS = 999
 _MAX_BINS = 8
 # With fewer rows, a bin's mean absolute error is off by over a tenth, and the intervals get wider on average.
@@ -43,7 +44,10 @@ class ErrorScale(Document):
 
 
 def fit_error_scale(predicted: Array, residuals: Array) -> ErrorScale | None:
-    """Estimate the error's size in quantile bins of the prediction. Return None if there are too few rows."""
+    """Estimate the mean absolute error in quantile bins of the prediction.
+
+    Return None, which means intervals of constant width, if there would be only one bin or all residuals are 0.
+    """
     n_bins = min(_MAX_BINS, len(predicted) // _MIN_ROWS_PER_BIN)
     overall = abs(residuals).mean()
     if n_bins < 2 or not overall > 0:
@@ -56,6 +60,7 @@ def fit_error_scale(predicted: Array, residuals: Array) -> ErrorScale | None:
         return None
     relative = np.bincount(bins, abs(residuals)) / sizes / overall
     errors = (1 - _SHRINKAGE) * relative + _SHRINKAGE
+    # The running maximum keeps rounding errors from putting the means out of order.
     centres = np.maximum.accumulate(np.bincount(bins, predicted) / sizes)
     return ErrorScale(predictions=centres.tolist(), errors=errors.tolist())
 
@@ -69,7 +74,11 @@ def calibration_residuals(residuals: Array) -> list[float]:
 
 
 def conformal_quantiles(residuals: list[float], level: float) -> tuple[float, float]:
-    """Return the sorted residuals at rank floor((n + 1)(1 - level) / 2) from each end."""
+    """Return the offsets from a prediction to the lower and the upper end of its interval.
+
+    They are the residuals at rank floor((n + 1)(1 - level) / 2) from each end. `residuals` must be sorted.
+    """
+    # The small addition keeps a whole number that was computed as 49.999... from being rounded down.
     rank = max(1, math.floor((len(residuals) + 1) * (1 - level) / 2 + 1e-9))
     return residuals[rank - 1], residuals[-rank]
 

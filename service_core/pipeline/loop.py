@@ -1,4 +1,9 @@
-"""The one loop that fits the steps: for the saved parameters, and again in every fold and resample."""
+"""Fitting the spec's preprocessing steps in order, as a scikit-learn `Pipeline` does.
+
+Every fit goes through `fit_steps`: the final one, and that of each fold and bootstrap sample. It returns `FittedSteps`,
+which transforms other rows. A step is a list of rules, and fitting a `Rule` gives a `Learned`, which holds its
+parameters.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,8 +24,9 @@ from service_core.steps.base import Context, Learned, Rule
 from service_core.table import Array, Column, Table
 
 # Losing more than the first share of the rows is worth a warning, and losing more than the second is serious.
-_MANY_ROWS = 0.05
-_MOST_ROWS = 0.5
+_WARNING_DROPPED_SHARE = 0.05
+_SERIOUS_DROPPED_SHARE = 0.5
+_HUGE_VALUE = 1e150  # its square is near the float64 limit of about 1e308
 
 
 @dataclass(frozen=True)
@@ -28,18 +34,21 @@ class FittedSteps:
     """The spec's steps as they were fitted on one set of training rows.
 
     Cleaning steps (outliers, imputation) keep the original units and labels. Shaping steps (scaling, encoding and so
-    on) turn the cleaned columns into the model's features.
+    on) turn the cleaned columns into the model's features. `apply` runs `align`, `clean` and `shape` in that order.
     """
 
     levels: dict[str, dict[str, int]]  # each category's training levels, with their counts
     helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
     cleaning: list[Learned] = field(default_factory=list)
     shaping: list[Learned] = field(default_factory=list)
-    skipped_when_cleaning: Sequence[Learned] = ()  # the cleaning steps that the `cleaned` stage leaves out
+    # The cleaning steps that the `cleaned` output leaves out: the default imputation of a job without a target.
+    skipped_when_cleaning: Sequence[Learned] = ()
     prediction_range: PredictionRange | None = None
-    tells_variants_apart: bool = True  # false for format 1, which takes any variant of a level for that level
+    # Whether labels such as AA and aa can stay distinct in `align`. It is false for pipelines of format version 1.
+    tells_variants_apart: bool = True
 
     def with_steps(self, steps: Sequence[Learned]) -> "FittedSteps":
+        """Return a copy that has these fitted steps instead, sorted into cleaning and shaping."""
         cleaning = [learned for learned in steps if learned.step in CLEANING_STEPS]
         return replace(self, cleaning=cleaning, shaping=[learned for learned in steps if learned.step in SHAPING_STEPS])
 
@@ -64,7 +73,7 @@ class FittedSteps:
         return any(learned is skipped for skipped in self.skipped_when_cleaning)
 
     def cleaned_stage(self, aligned: Table, log: ChangeLog | None = None) -> Table:
-        """Apply the cleaning steps that the `cleaned` stage shows."""
+        """Return the rows for the user's `cleaned` output. Unlike `clean`, this omits `skipped_when_cleaning`."""
         return apply_all([step for step in self.cleaning if not self.skips_when_cleaning(step)], aligned, log)
 
     def shape(self, cleaned: Table) -> Table:
@@ -82,6 +91,7 @@ class FittedSteps:
         return values
 
     def restore_target(self, predictions: Array) -> Array:
+        """Undo `transform_target`, which brings predictions back to the target's original units."""
         for learned in reversed(self.cleaning):
             predictions = learned.restore_target(predictions)
         return predictions
@@ -103,7 +113,7 @@ class StepsFit(NamedTuple):
 def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None = None) -> StepsFit:
     """Fit every step in order. It is given the training rows only, so no step can leak from other rows."""
     prediction_range = _prediction_range(spec, train, context)
-    cleaning, defaults, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
+    cleaning, default_steps, cleaned = _fit_stage(spec, CLEANING_STEPS, train, context, log)
     advice = "Clipping or imputing would keep them."
     context.notices += dropped_rows_notices(len(train), len(cleaned), "In training, outlier and impute rules", advice)
     # Only the labels are still needed. Freeing the numbers keeps a fold at two copies of its rows.
@@ -113,12 +123,23 @@ def fit_steps(spec: Spec, train: Table, context: Context, log: ChangeLog | None 
     _check_overflow(shaping, ready)
     levels = {name: known_levels(name, column, cleaning + shaping) for name, column in train.columns.items()}
     # Without a target no model needs complete rows, so the user's file keeps the missing values that no rule names.
-    skipped = [] if spec.target else defaults
-    return StepsFit(FittedSteps(levels, context.helpers, cleaning, shaping, skipped, prediction_range), cleaned, ready)
+    skipped = [] if spec.target else default_steps
+    steps = FittedSteps(
+        levels,
+        helpers=context.helpers,
+        cleaning=cleaning,
+        shaping=shaping,
+        skipped_when_cleaning=skipped,
+        prediction_range=prediction_range,
+    )
+    return StepsFit(steps, cleaned, ready)
 
 
 def _prediction_range(spec: Spec, train: Table, context: Context) -> PredictionRange | None:
-    """Resolve `auto` from these training rows, so that a fold's bounds never depend on its validation rows."""
+    """Return the bounds to which regression predictions are clipped, or None for no clipping.
+
+    `auto` is resolved from these training rows, so that a fold's bounds never depend on its validation rows.
+    """
     if train.target is None or context.n_classes:
         return None
     if spec.prediction_range == "auto":
@@ -140,8 +161,8 @@ def known_levels(name: str, column: Column, steps: Sequence[Learned]) -> dict[st
 
 class _StageFit(NamedTuple):
     learned: list[Learned]
-    defaults: list[Learned]  # those that come from a step's default, and not from the spec
-    train: Table
+    defaults: list[Learned]  # those of `learned` that come from a step's default, and not from the spec
+    train: Table  # the training rows after these steps
 
 
 def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log: ChangeLog | None) -> _StageFit:
@@ -149,10 +170,10 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
     fitted = []
     defaults = []
     for step in steps:
-        at_start = train.columns.keys()
+        columns_before_step = train.columns.keys()
         for rule, names in assign_columns(spec, step, train, context):
             if rule.runs_in_chain:
-                names = _columns_for_chained_rule(rule, names, train, at_start)
+                names = _columns_for_chained_rule(rule, names, train, columns_before_step)
             if names:
                 learned, train = _fit_rule(step, rule, names, train, context, log)
                 fitted.append(learned)
@@ -161,18 +182,21 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
     return _StageFit(fitted, defaults, train)
 
 
-def _columns_for_chained_rule(rule: Rule, names: list[str], train: Table, at_start: Collection[str]) -> list[str]:
+def _columns_for_chained_rule(
+    rule: Rule, names: list[str], train: Table, columns_before_step: Collection[str]
+) -> list[str]:
     """Return the columns for a rule that runs on the output of its step's earlier rules, as those of `select` do.
 
     These are the columns of `names` that the earlier rules kept and, if the rule names none, those that they added.
     """
     covered = set(names)
-    return [name for name in train.columns if name in covered or (not rule.columns and name not in at_start)]
+    return [name for name in train.columns if name in covered or (not rule.columns and name not in columns_before_step)]
 
 
 def _fit_rule(
     step: str, rule: Rule, names: list[str], train: Table, context: Context, log: ChangeLog | None
 ) -> tuple[Learned, Table]:
+    """Fit one rule. Return it with the training rows as it leaves them, which may be fewer or more than before."""
     try:
         learned = rule.fit(train, names, context)
     except ValidationError as error:
@@ -191,15 +215,18 @@ def _fit_rule(
 
 
 def dropped_rows_notices(n_before: int, n_after: int, rules: str, advice: str) -> list[Notice]:
-    """Warn if `rules` dropped so many rows that the rest may not represent the data."""
+    """Warn if so many rows were dropped that the rest may not represent the data.
+
+    `rules` starts the message by saying what dropped them, and `advice` ends it.
+    """
     share = 1 - n_after / n_before
-    if n_before - n_after <= _MANY_ROWS * n_before:
+    if n_before - n_after <= _WARNING_DROPPED_SHARE * n_before:
         return []
     message = (
         f"{rules} dropped {n_before - n_after:,} of {counted(n_before, 'row')} ({share:.0%}), so the remaining rows "
         f"may not represent the data. {advice}"
     )
-    return [notice("many_rows_dropped", message, (), "serious" if share > _MOST_ROWS else "warning")]
+    return [notice("many_rows_dropped", message, severity="serious" if share > _SERIOUS_DROPPED_SHARE else "warning")]
 
 
 def apply_all(steps: Sequence[Learned], table: Table, log: ChangeLog | None = None) -> Table:
@@ -217,19 +244,19 @@ def _check_overflow(steps: Sequence[Learned], ready: Table) -> None:
 
 
 def check_width(width: int) -> None:
-    fix = "Lower `max_levels` or `degree`, or list fewer `features`."
-    require_at_most(width, limits.OUTPUT_COLUMNS, "The number of output columns", fix, "/spec")
+    advice = "Lower `max_levels` or `degree`, or list fewer `features`."
+    require_at_most(width, limits.OUTPUT_COLUMNS, "The number of output columns", advice, "/spec")
 
 
 def check_cells(count: int, pointer: str) -> None:
-    fix = "Send fewer rows at a time, or make fewer output columns."
-    require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", fix, pointer)
+    advice = "Send fewer rows at a time, or make fewer output columns."
+    require_at_most(count, limits.OUTPUT_CELLS, "The number of rows times output columns", advice, pointer)
 
 
 def _overflowing_columns(table: Table, names: Collection[str]) -> list[str]:
     """Return the number columns to blame for an overflow: those with huge values, or else all of `names`."""
     numbers = [name for name in table.names_of("number") if name in names]
-    return [name for name in numbers if (abs(table[name].values) > 1e150).any()] or numbers
+    return [name for name in numbers if (abs(table[name].values) > _HUGE_VALUE).any()] or numbers
 
 
 def require_finite(table: Table) -> None:

@@ -1,4 +1,9 @@
-"""Whether the steps before the model keep a monotone constraint true for the column as the user sends it."""
+"""Checking that preprocessing does not break a model's monotone constraints.
+
+With `model.monotone`, a user asks that the prediction only rise, or only fall, with a column. The model enforces this
+on the feature that it gets. That holds for the user's original column only if every step keeps the column's order, and
+no other feature is derived from it. This is checked before the job is queued.
+"""
 
 from collections.abc import Iterator
 
@@ -18,7 +23,7 @@ _ADVICE_FOR_LABELS = "Labels need the `encode` method ordinal, with their `order
 
 
 def monotone_errors(spec: Spec, features: Table, context: Context) -> Iterator[FieldError]:
-    """Report each constrained column that is no feature, or that reaches the model in a way that breaks its order."""
+    """Yield an error for each constrained column that is not a feature, or whose constraint would not hold."""
     for name in spec.model.monotone_columns if spec.model else ():
         pointer = pointer_to("spec", "model", "monotone", name)
         if name not in features.columns:
@@ -47,8 +52,9 @@ def _features_derived_from(name: str, spec: Spec, features: Table) -> list[str]:
 
 
 def _rules_by_step(spec: Spec, features: Table, context: Context) -> Iterator[tuple[str, Assignment]]:
+    """Yield each active rule with the name of its step and the input columns that it may affect."""
     for step, assignments in assign_inputs(spec, features, context).items():
-        yield from ((step, each) for each in assignments if not each.rule.runs_in_chain)
+        yield from ((step, assignment) for assignment in assignments if not assignment.rule.runs_in_chain)
         # Chained rules (those of `select`) run after encoding, so they also cover inputs that start as labels.
         for rule in spec.rules(step):
             if rule.runs_in_chain and not rule.is_off:

@@ -1,6 +1,7 @@
-"""The columns returned at each stage: `cleaned` (original units and labels) and `model_ready` (encoded and scaled).
+"""Assembling the tables that users get back, at either of two stages.
 
-A job's own rows and new rows both go through here, so they come out alike.
+`cleaned` has every column in its original units and labels. `model_ready` has the encoded and scaled features, with the
+ids and the target. A job's own rows and new rows both go through here, so they come out alike.
 """
 
 from collections.abc import Collection, Sequence
@@ -14,7 +15,11 @@ from service_core.table import Column, Table, as_booleans, claim_name
 
 @dataclass(frozen=True)
 class OutputColumns:
-    """The columns that are returned beside the features, and those that are returned as booleans."""
+    """The names of the id columns, the target and the boolean columns, with which output tables are assembled.
+
+    Inside a pipeline, a boolean is a category of `true` and `false` and an integer is a float. The outputs convert them
+    back. In the methods, `rows` holds all columns as they were before the fitted steps.
+    """
 
     ids: Sequence[str]
     target: str | None
@@ -30,7 +35,7 @@ class OutputColumns:
         return self._with_booleans(features.with_columns(self.id_columns(rows) | features.columns | target))
 
     def copied(self, rows: Table) -> Table:
-        """Return input columns for copying into an answer, with whole numbers as integers."""
+        """Convert input columns that a response repeats unchanged, so that integers and booleans have those types."""
         return self._with_booleans(
             rows.with_columns({name: as_integers(column) for name, column in rows.columns.items()})
         )
@@ -43,7 +48,7 @@ class OutputColumns:
 
 
 def with_leading_columns(table: Table, leading: dict[str, Column]) -> Table:
-    """Put copied input columns before a table's own. One whose name is taken gets a suffix."""
+    """Put the `leading` columns before the table's own. A leading column whose name is taken gets a suffix."""
     taken = set(table.columns)
     return table.with_columns({claim_name(name, taken): column for name, column in leading.items()} | table.columns)
 

@@ -1,4 +1,9 @@
-"""Predicting new rows with a fitted pipeline."""
+"""The `predict` operation, which runs a stored pipeline's steps and model on new rows.
+
+Classification returns the class and its probabilities, and regression the prediction and its interval. With `explain`,
+each feature's contribution is added. Every stored model is treated as a blend, a weighted mean of members, of which a
+single model has one.
+"""
 
 from typing import NamedTuple
 
@@ -42,7 +47,7 @@ def model_of(pipeline: FittedPipeline) -> SavedModel:
     elif pipeline.format_version == 1:
         cause = "it was fitted before models were stored. Run its job again"
     else:
-        cause = f"it was over {limits.MODEL_MB} MB, or was taken out. Fit a smaller one"
+        cause = f"it was over {limits.MODEL_MB} MB, or was removed. Fit a smaller one"
     raise Problem("no_model", f"This pipeline transforms rows, but has no model: {cause}.", status=409)
 
 
@@ -53,7 +58,11 @@ def target_of(pipeline: FittedPipeline) -> Target:
 
 
 def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = None) -> Predicted:
-    """Run the fitted steps and the model. Pass the rows' `model_ready` features as `ready` if they are at hand."""
+    """Run the fitted steps and the model on `inputs`, the columns that `pipeline.step_inputs` selects.
+
+    If the caller has already run the pipeline's steps on these rows, passing the result as `ready` saves doing it
+    again.
+    """
     model = model_of(pipeline)
     if not len(inputs):
         nothing = np.empty((0, len(model.classes)) if model.classes else 0)
@@ -66,11 +75,12 @@ def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = Non
                 features = ready
             else:
                 features = trained.steps.shape(trained.steps.clean(inputs))
-                ready = features if member.steps is None else ready
+                if member.steps is None:
+                    ready = features  # the other members without steps of their own reuse these
             by_member.append((member.weight, trained.predict_unclipped(features)))
     # Each member is clipped on its own, as it was in the folds.
     clipped = blended((weight, pipeline.fitted_steps.clip(values)) for weight, values in by_member)
-    return Predicted(clipped, blended(by_member))
+    return Predicted(clipped, unclipped=blended(by_member))
 
 
 def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) -> Transformed:
@@ -79,7 +89,7 @@ def predict(pipeline: FittedPipeline, raw: RawTable, options: PredictOptions) ->
 
 
 class Predicting(RowOperation[Remarks]):
-    """One pass of `predict` over a file."""
+    """One pass of `predict` over a file. `compute` predicts each block of rows, and `result` gives the warnings."""
 
     options: PredictOptions
 
@@ -90,7 +100,7 @@ class Predicting(RowOperation[Remarks]):
 
     def compute(self, new: NewRows) -> Table:
         pipeline = self.pipeline
-        kept = kept_columns(self.options.keep, new, pipeline.output)
+        requested_inputs = kept_columns(self.options.keep, new, pipeline.output)
         inputs = pipeline.step_inputs(new.aligned)
         predicted = run_model(pipeline, inputs)
         if self._model.classes:
@@ -101,7 +111,7 @@ class Predicting(RowOperation[Remarks]):
         if self.options.explain:
             columns |= _contribution_columns(pipeline, inputs, predicted.values)
         ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
-        return with_leading_columns(Table(columns, new.rows.index), ids.columns | kept)
+        return with_leading_columns(Table(columns, new.rows.index), ids.columns | requested_inputs)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
         if self._model.classes:
@@ -134,10 +144,14 @@ def _regression_columns(pipeline: FittedPipeline, predicted: Array, level: float
 
 
 def _contribution_columns(pipeline: FittedPipeline, inputs: Table, predicted: Array) -> dict[str, Column]:
-    """Split each prediction into that of the reference row and one Shapley value for each feature."""
+    """Split each prediction into that of the reference row and one Shapley value for each feature.
+
+    The reference row has each feature's training median or most frequent label. For classification, the value explained
+    is the probability of the positive class or, with more than two classes, of the row's most probable class.
+    """
     model = model_of(pipeline)
     what = "For `explain`, the number of features"
-    require_at_most(len(pipeline.features), limits.EXPLAINED_FEATURES, what, "Use fewer.", "/query/explain")
+    require_at_most(len(pipeline.features), limits.EXPLAINED_FEATURES, what, "Use fewer.", pointer="/query/explain")
     explained_classes = np.full(len(inputs), model.positive)
     if len(model.classes or ()) > 2:
         explained_classes = predicted.argmax(axis=1)
@@ -147,6 +161,7 @@ def _contribution_columns(pipeline: FittedPipeline, inputs: Table, predicted: Ar
         return values[np.arange(len(rows)), explained_classes[positions]] if model.classes else values
 
     reference = {column.name: column.typical_cell() for column in pipeline.features}
+    # A note column holds a number column's text, such as `<0.5`, so the two count as one feature.
     reference |= {column.note: label_column([None], "note") for column in pipeline.features if column.note}
     features = [[column.name, column.note] if column.note else [column.name] for column in pipeline.features]
     baseline, contributions = shapley_values(explained_value, inputs, reference, features, pipeline.encoded_width)
@@ -162,7 +177,7 @@ def _interval_notices(model: SavedModel, level: float) -> list[Notice]:
             "`lower` and `upper` are null, because intervals come from out-of-fold residuals and the job had no "
             "folds. Run the job again with `split.folds`."
         )
-        return [notice("no_interval", message, (), "info")]
+        return [notice("no_interval", message, severity="info")]
     highest = highest_level(len(model.residuals))
     if level > highest + 1e-9:
         message = (
@@ -174,12 +189,16 @@ def _interval_notices(model: SavedModel, level: float) -> list[Notice]:
 
 
 class _OutOfRange:
-    """Counts the predictions that were clipped, or that lie far outside the range of the training targets."""
+    """Counts the regression predictions that deserve a warning, over all blocks of a file.
+
+    They were clipped, or lie outside the training targets' range by more than its width, or are negative although no
+    training target was.
+    """
 
     def __init__(self, model: SavedModel) -> None:
         self._bounds = model.prediction_range
         self._low, self._high = model.target_range or (-np.inf, np.inf)
-        self._rows = AffectedRows(0, [], [])
+        self._rows = AffectedRows(n_rows=0, first=[], examples=[])
         self._n_clipped = 0
         self._has_negative = False
         self._extremes: list[float] = []

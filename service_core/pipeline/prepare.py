@@ -1,6 +1,8 @@
-"""The steps before the split: `columns`, `clean`, `derive`, `duplicates`, `expect`, and encoding the target.
+"""Preparing a job's dataset: everything that happens before the train/test split.
 
-None of them learns a statistic, so they can run on all rows without leaking.
+In order, `prepare` applies the spec's `columns` (types), `clean` (repairs), `duplicates`, `derive` (formulas) and
+`expect` (data checks). It then drops the rows without a target, turns classes into codes, and chooses the features.
+None of this learns a statistic, so it can run on all rows without leaking.
 """
 
 from dataclasses import dataclass, replace
@@ -44,7 +46,7 @@ from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.steps.expect import CheckedRows
 from service_core.table import Array, Column, Table, as_booleans, claim_name
 
-# Specs that agree on these keys share their prepared rows.
+# The keys of the spec that `prepare` depends on. A search's candidates that agree on them share one `Prepared`.
 PREPARING_KEYS = {
     "target",
     "task",
@@ -57,8 +59,9 @@ PREPARING_KEYS = {
     "split",
     "positive_label",
 }
-_FEW_VALUES = 10
-_MERGE_SPELLINGS = CleanRule(method="labels")
+_MAX_CLASS_CODES = 10  # a regression target with more distinct values is not suspected of holding class codes
+_MAX_CHECKED_IDS = 3  # id columns that are searched for conflicting rows
+_DEFAULT_CLEAN_RULE = CleanRule(method="labels")  # merges labels that differ only in case or spacing
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Removed:
 
     duplicates: int
     missing_target: int
-    dropped: int
+    dropped: int  # by a `clean` rule, or for lack of a time under a time split
 
     @property
     def total(self) -> int:
@@ -83,11 +86,14 @@ class Prepared:
     schemas: dict[str, ColumnSchema]
     roles: Roles
     target: Target | None
-    repairs: list[Repair]
-    copies: Array | None  # rows with equal values here must share a fold
-    units: Array | None  # by source row: the group, time or set of copies that the split keeps together
+    repairs: list[Repair]  # the fitted `clean` rules, which are repeated on new rows
+    # A group number for each row of `table`, if duplicates were kept. Rows with the same number must share a fold.
+    copies: Array | None
+    # What the split keeps together: each row's group, its time, or its number in `copies`. Indexed by source row.
+    units: Array | None
+    # These two are set if duplicates were matched by similarity: a summary, and each source row's group number.
     near_duplicates: NearDuplicates | None
-    duplicate_groups: Array | None  # by source row, if rows were matched by similarity
+    duplicate_groups: Array | None
     removed: Removed
     expectations: list[ExpectationResult]
     notices: list[Notice]
@@ -103,6 +109,7 @@ class Prepared:
 
     @property
     def duplicates(self) -> StoredDuplicates:
+        """The `duplicates` rule in the form that a fitted pipeline stores."""
         rule = self.spec.duplicates.for_new_rows(self.near_duplicates)
         return StoredDuplicates(rule=rule, ids=_declared_ids(self.spec) or None)
 
@@ -123,6 +130,7 @@ class Prepared:
         return rows.only(with_notes(self.roles.features + self.roles.helpers, self.roles.notes))
 
     def context(self, spec: Spec) -> Context:
+        """Return the facts about the job that a fit needs. `spec` is the one to fit, such as a search's candidate."""
         return Context(
             seed=spec.seed,
             target=spec.target,
@@ -141,29 +149,32 @@ class Prepared:
 def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     """Run the steps before the split, and give each column its role."""
     log = ChangeLog()
-    typed, schemas, notices, as_read = retype(dataset, spec, log)
+    typed, schemas, notices, cells_as_read = retype(dataset, spec, log)
     check_columns(spec, typed)
     repaired, repairs = _clean(typed, spec, log)
     advice = "Check the rules' bounds and units, or use the `action` missing, which keeps the rows."
     notices += dropped_rows_notices(len(typed), len(repaired), "The `clean` rules", advice)
     schemas |= _no_longer_boolean(schemas, repaired)
-    unique = _deduplicate(repaired, spec, log)
-    notices += unique.notices
+    deduplicated = _deduplicate(repaired, spec, log)
+    notices += deduplicated.notices
 
-    derived = derive(unique.table.without(spec.derive), spec.derive)
+    derived = derive(deduplicated.table.without(spec.derive), spec.derive)
     if spec.derive:
-        log.rule("derive", "formulas").columns(unique.table.without(spec.derive), derived)
+        log.rule("derive", "formulas").columns(deduplicated.table.without(spec.derive), derived)
     schemas |= {name: ColumnSchema.model_validate({"name": name, "type": derived[name].kind}) for name in spec.derive}
-    expectations = _enforce_expectations(spec, CheckedRows(derived, as_read, is_training=True))
+    expectations = _enforce_expectations(spec, CheckedRows(derived, cells_as_read, is_training=True))
     notices += failure_notices(expectations)
     with_target = _drop_rows_missing(spec.target, derived, "target", log, notices)
-    table = _drop_rows_missing(spec.split.time_column if spec.split else None, with_target, "split", log, notices)
+    time_column = spec.split.time_column if spec.split else None
+    table = _drop_rows_missing(time_column, with_target, "split", log, notices)
     removed = Removed(
-        duplicates=len(repaired) - len(unique.table),
-        missing_target=len(unique.table) - len(with_target),
+        duplicates=len(repaired) - len(deduplicated.table),
+        missing_target=len(deduplicated.table) - len(with_target),
         dropped=len(typed) - len(repaired) + len(with_target) - len(table),
     )
-    copies = None if unique.groups is None else unique.groups[np.isin(unique.table.index, table.index)]
+    copies = (
+        None if deduplicated.groups is None else deduplicated.groups[np.isin(deduplicated.table.index, table.index)]
+    )
 
     target = describe_target(spec.target, table[spec.target], spec) if spec.target else None
     if not len(table):
@@ -174,6 +185,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
     notices += _conflict_notices(table, spec) + roles.notices + as_notices(undefined_warnings(table, spec.derive))
+    split_units = table[spec.split.column].values if spec.split and spec.split.column else copies
     return Prepared(
         spec=spec,
         table=_with_sorted_texts(table, roles),
@@ -182,9 +194,9 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         target=target,
         repairs=repairs,
         copies=copies,
-        units=by_source_row(table, table[spec.split.column].values if spec.split and spec.split.column else copies),
-        near_duplicates=unique.near_duplicates,
-        duplicate_groups=_group_numbers(repaired, unique),
+        units=by_source_row(table, split_units),
+        near_duplicates=deduplicated.near_duplicates,
+        duplicate_groups=_group_numbers(repaired, deduplicated),
         removed=removed,
         expectations=expectations,
         notices=notices,
@@ -211,12 +223,15 @@ def _no_longer_boolean(schemas: dict[str, ColumnSchema], table: Table) -> dict[s
 
 
 def by_source_row(table: Table, values: Array | None) -> Array | None:
-    """Reindex one value for each row of the table by source row number, so that any subset can look its values up."""
+    """Turn one value for each row of the table into an array that is indexed by source row number.
+
+    Any subset of the table can then look its values up as `result[subset.index]`. None is passed through.
+    """
     if values is None:
         return None
-    spread = np.zeros(int(table.index.max()) + 1, dtype=values.dtype)
-    spread[table.index] = values
-    return spread
+    lookup = np.zeros(int(table.index.max()) + 1, dtype=values.dtype)
+    lookup[table.index] = values
+    return lookup
 
 
 def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
@@ -224,11 +239,11 @@ def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
     table = derive(table, needed_for(spec.duplicates.key or (), spec.derive))
     unique = spec.duplicates.run(table, _declared_ids(spec))
     if len(unique.table) < len(table):
-        entry = log.rule("duplicates", spec.duplicates.action)
+        rule_log = log.rule("duplicates", spec.duplicates.action)
         assert unique.first is not None
-        entry.duplicates(table, unique.table, table.index[unique.first])
+        rule_log.duplicates(table, unique.table, table.index[unique.first])
         if spec.duplicates.action == "merge":
-            entry.columns(table.take(np.isin(table.index, unique.table.index)), unique.table)
+            rule_log.columns(table.take(np.isin(table.index, unique.table.index)), unique.table)
     return unique
 
 
@@ -240,7 +255,7 @@ def _group_numbers(matched: Table, unique: Deduplicated) -> Array | None:
 
 
 def _drop_rows_missing(name: str | None, table: Table, step: str, log: ChangeLog, notices: list[Notice]) -> Table:
-    """Drop the rows in which the column `name` is missing. If `name` is None, keep all rows."""
+    """Drop the rows in which the column `name` is missing, log them, and append a warning. None keeps all rows."""
     if name is None:
         return table
     kept = table.take(~table[name].missing())
@@ -253,10 +268,12 @@ def _drop_rows_missing(name: str | None, table: Table, step: str, log: ChangeLog
 
 def _task_notices(spec: Spec, target: Target, y: Array) -> list[Notice]:
     """Warn if a regression target has so few whole numbers that they may be class codes."""
-    if spec.task or target.classes or len(np.unique(y[:1000])) > _FEW_VALUES:
+    # The first rows usually show that there are many values, which saves sorting them all.
+    if spec.task or target.classes or len(np.unique(y[:1000])) > _MAX_CLASS_CODES:
         return []
     values = np.unique(y)
-    if len(values) > min(_FEW_VALUES, len(y) / 3) or (values % 1).any():
+    # Class codes are whole numbers that repeat, here at least three times on average.
+    if len(values) > min(_MAX_CLASS_CODES, len(y) / 3) or (values % 1).any():
         return []
     message = (
         f"{quoted(target.name)} has only {len(values)} whole numbers, and was treated as a regression target. "
@@ -274,7 +291,7 @@ def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
     if spec.duplicates.key:
         return []
     keys = _declared_ids(spec) or [name for name in table.columns if names_an_entity(name)]
-    return [found for key in keys[:3] for found in entered_twice_notices(table, key)]
+    return [conflict for key in keys[:_MAX_CHECKED_IDS] for conflict in entered_twice_notices(table, key)]
 
 
 def _with_sorted_texts(table: Table, roles: Roles) -> Table:
@@ -284,15 +301,18 @@ def _with_sorted_texts(table: Table, roles: Roles) -> Table:
 
 
 def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[str]]]:
-    """Pair each `clean` rule with its columns. The default `labels` rule comes first, unless the spec lists or
-    disables it."""
+    """Pair each `clean` rule with its columns.
+
+    The default `labels` rule comes first, unless the spec lists or disables it. A rule without `columns` covers the
+    features, and a `labels` rule also covers the target and the categories that formulas read.
+    """
     rules = spec.clean_rules()
     if not any((rule.merges_spellings or rule.is_off) and not rule.columns for rule in rules):
-        rules = [_MERGE_SPELLINGS, *rules]
-    spared = {name for rule in rules if rule.is_off for name in rule.columns or ()}
-    features = [name for name in feature_names(table, spec) if name not in spared]
-    target = [spec.target] if spec.target and spec.target not in spared else []
-    sources = [name for name in sources_of(spec.derive) if table[name].kind == "category" and name not in spared]
+        rules = [_DEFAULT_CLEAN_RULE, *rules]
+    exempt = {name for rule in rules if rule.is_off for name in rule.columns or ()}
+    features = [name for name in feature_names(table, spec) if name not in exempt]
+    target = [spec.target] if spec.target and spec.target not in exempt else []
+    sources = [name for name in sources_of(spec.derive) if table[name].kind == "category" and name not in exempt]
     assigned = []
     for rule in rules:
         covered = list(dict.fromkeys(features + target + sources)) if rule.merges_spellings else features
@@ -308,12 +328,12 @@ def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair
         repair = rule.fit(table, names)
         if repair.is_no_op:
             continue
-        broken = repair.rows_to_drop(table)
-        if broken is None:
+        is_dropped = repair.rows_to_drop(table)
+        if is_dropped is None:
             repaired = repair.apply(table)
             log.of(repair).columns(table, repaired)
         else:
-            repaired = table.take(~broken)
+            repaired = table.take(~is_dropped)
             log.of(repair).rows(table, repaired)
         if not len(repaired):
             raise Problem("too_few_rows", f"The '{rule.method}' rule drops every row.", pointer="/spec/clean")

@@ -1,7 +1,8 @@
-"""The choices that are made once for a whole file of new rows: each column's decimal mark, or its day order.
+"""Choosing one format for each column of a file of new rows: its decimal mark, or its order of day and month.
 
-Every block of the file offers its own choice with the strength of its evidence. If a later block overrules the choice
-under which earlier blocks were read, the file is read again.
+Cells such as `1,250` or `03/04/2024` can be read in two ways, and a large file is read in blocks of rows, which must
+all agree. Every block offers its own choice with the strength of its evidence. If a later block overrules the choice
+under which earlier blocks were read, the caller sees `were_overruled` and reads the file again.
 """
 
 from collections.abc import Sequence
@@ -18,18 +19,21 @@ class Evidence(IntEnum):
 
     NONE = 0  # nothing speaks against the training format
     PLAUSIBLE = 1  # the cells are ambiguous, and their values were compared with the training range
-    ONLY_PLAUSIBLE = 2  # the mark that another block found plausible gives implausible values here
-    OTHER_COLUMNS = 3  # other columns have switched to this mark
+    ONLY_PLAUSIBLE = 2  # another block's PLAUSIBLE mark gives implausible values here, and this one does not
+    OTHER_COLUMNS = 3  # other columns of the file prove this mark, although training had the other
     PROVEN_BY_FEW = 4  # a few cells can be read in only one way
-    PROVEN = 5  # many cells can be read in only one way, or an option says so
+    PROVEN = 5  # many cells can be read in only one way, or the request sets the format
 
 
 class Choice(NamedTuple):
+    """One block's way of reading one column, with the warnings to give if this choice is the final one."""
+
     schema: ColumnSchema  # with the chosen decimal mark or day order
     evidence: Evidence = Evidence.NONE
     notices: Sequence[Notice] = ()
 
     def reads_like(self, other: "Choice") -> bool:
+        """Whether both choices have the same decimal mark and the same order of day and month."""
         ours, theirs = self.schema, other.schema
         return (ours.decimal or ".", ours.day_first) == (theirs.decimal or ".", theirs.day_first)
 

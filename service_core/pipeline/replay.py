@@ -28,24 +28,24 @@ from service_core.table import Array, Table
 
 @dataclass(frozen=True)
 class Preparation:
-    """The steps before the split, in the form in which they are repeated."""
+    """What a job did before its train/test split, in the form that is needed to repeat it on new rows."""
 
-    expected: Expected
-    repairs: Sequence[Repair]
-    formulas: Formulas
-    spellings: FittedSteps  # gives labels their training spelling
+    expected: Expected  # the columns to read, with their training types
+    repairs: Sequence[Repair]  # the fitted `clean` rules
+    formulas: Formulas  # of the derived columns
+    spellings: FittedSteps  # only its `align` is used, which gives labels their training spelling
     expect: Sequence[ExpectRule] = ()
     duplicates: StoredDuplicates | None = None
 
 
 class NewRows(NamedTuple):
-    """A block of new rows, up to the point where the fitted steps take over."""
+    """A block of consecutive new rows in each of its forms, up to the point where the fitted steps take over."""
 
-    raw: RawTable
-    read: ReadRows
-    rows: Table  # every column that was read or derived
+    raw: RawTable  # the cells as they were sent
+    read: ReadRows  # parsed into their training types
+    rows: Table  # after the `clean` rules, and with the derived columns
     aligned: Table  # the same columns, with labels spelt as in training
-    is_dropped: Array  # the rows that a `clean` rule would drop from a job
+    is_dropped: Array  # a mask of the rows that a `clean` rule would drop from a job
     warnings: list[RowWarning]
     log: ChangeLog
 
@@ -62,7 +62,10 @@ def replay(preparation: Preparation, raw: RawTable, read: ReadRows, log: ChangeL
 
 
 def _replay_repairs(repairs: Sequence[Repair], rows: Table, log: ChangeLog) -> tuple[Table, Array, list[RowWarning]]:
-    """Apply the `clean` rules, and mark the rows that a job would drop. Their offending cells become missing."""
+    """Apply the `clean` rules. Return the rows, a mask of those that a job would drop, and the warnings.
+
+    Such rows are kept, and their offending cells become missing.
+    """
     is_dropped = np.zeros(len(rows), dtype=bool)
     warnings = []
     for position, repair in enumerate(repairs):
@@ -86,18 +89,20 @@ def _rule_broken(repair: Repair, rows: AffectedRows) -> Notice:
 def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenRows | None) -> Table:
     """Drop the rows that a `clean` rule drops, and drop or merge repeated rows as the job did.
 
-    `earlier` remembers the other blocks of the file, if it has any.
+    `earlier` remembers the rows of the file's earlier blocks. It is None if this block is the whole file.
     """
     rows = new.rows.take(~new.is_dropped)
-    stored = preparation.duplicates
-    if stored is None or not len(rows) or not all(name in rows.columns for name in stored.rule.key or ()):
+    duplicates = preparation.duplicates
+    if duplicates is None or not len(rows) or not all(name in rows.columns for name in duplicates.rule.key or ()):
         return rows
-    compared = rows.without(preparation.formulas.keys() - needed_for(stored.rule.key or (), preparation.formulas))
-    unique = stored.rule.run(compared, stored.ids or ()).table if len(compared) > 1 else compared
+    # As in the job, a derived column is compared only if the key needs it.
+    key_formulas = needed_for(duplicates.rule.key or (), preparation.formulas)
+    compared = rows.without(preparation.formulas.keys() - key_formulas)
+    unique = duplicates.rule.run(compared, duplicates.ids or ()).table if len(compared) > 1 else compared
     if earlier:
-        unique = _without_repeats_of_earlier_blocks(unique, stored, earlier)
+        unique = _without_repeats_of_earlier_blocks(unique, duplicates, earlier)
     kept = rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
-    if stored.merges and len(kept) < len(rows):
+    if duplicates.merges and len(kept) < len(rows):
         # A job computes its formulas from the merged values.
         formulas = computable(preparation.formulas, kept.columns)
         derived = derive(preparation.spellings.align(kept), formulas, is_training=False)
@@ -105,11 +110,15 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
     return kept
 
 
-def _without_repeats_of_earlier_blocks(rows: Table, stored: StoredDuplicates, earlier: SeenRows) -> Table:
-    repeats = np.flatnonzero(earlier.add(rows.only(stored.rule.key or rows.columns).columns.values()))
+def _without_repeats_of_earlier_blocks(rows: Table, duplicates: StoredDuplicates, earlier: SeenRows) -> Table:
+    """Drop the rows that the `duplicates` rule would drop as repeats of an earlier block's, and remember this block."""
+    key_columns = rows.only(duplicates.rule.key or rows.columns).columns.values()
+    repeats = np.flatnonzero(earlier.add(key_columns))
     if not len(repeats):
         return rows
-    # A copy of each such row goes first, and stands in for the earlier row. The rule then decides as it would have.
+    # Only hashes of the earlier rows remain, so a copy of each repeat is put first to stand in for its earlier row.
+    # The rule then decides as it would on the whole file. The copies are numbered from -2 down, unlike any real row.
     with_copies = rows.take(np.concatenate([repeats, np.arange(len(rows))]))
     with_copies = replace(with_copies, index=np.concatenate([-2 - np.arange(len(repeats)), rows.index]))
-    return rows.take(np.isin(rows.index, stored.rule.run(with_copies, stored.ids or ()).table.index))
+    unique = duplicates.rule.run(with_copies, duplicates.ids or ()).table
+    return rows.take(np.isin(rows.index, unique.index))

@@ -1,4 +1,7 @@
-"""Resolving a spec: filling in the defaults that depend on the data, such as the task, the features and the model."""
+"""Resolving a spec: filling in the defaults that depend on the data, such as the task, the features and the model.
+
+This runs after `prepare`, which has chosen the features and inferred the task, and before any fit.
+"""
 
 from typing import Any
 
@@ -23,6 +26,7 @@ def resolve(spec: Spec, prepared: Prepared, *, has_test_dataset: bool = False) -
 
 
 def _resolved_split(split: Split | None, target: Target | None, has_test_dataset: bool) -> Split:
+    """Fill in the split. Classification is stratified unless split by time, and a test dataset replaces the holdout."""
     if split is None:
         split = Split() if target else Split(test_size=0, folds=None)
     stratify = split.stratify
@@ -32,25 +36,28 @@ def _resolved_split(split: Split | None, target: Target | None, has_test_dataset
 
 
 def _resolved_evaluation(spec: Spec, target: Target, n_rows: int) -> dict[str, Any]:
-    loss = "brier" if target.n_classes else "mse"
-    given = spec.bias_variance
-    rounds = _default_rounds(n_rows) if given.rounds is None else given.rounds
-    stops = given.rounds is None if given.stop_when_steady is None else given.stop_when_steady
+    """Return the spec's keys that only a job with a target has, with their defaults filled in."""
+    default_loss = "brier" if target.n_classes else "mse"
+    options = spec.bias_variance
+    rounds = _default_rounds(n_rows) if options.rounds is None else options.rounds
+    # A user who sets `rounds` gets all of them, unless they also ask to stop early.
+    stop_when_steady = options.rounds is None if options.stop_when_steady is None else options.stop_when_steady
     filled: dict[str, Any] = {
         "task": target.task,
         "model": spec.model or default_model(target.task),
-        "bias_variance": given.model_copy(
-            update={"rounds": rounds, "stop_when_steady": stops, "loss": given.loss or loss}
+        "bias_variance": options.model_copy(
+            update={"rounds": rounds, "stop_when_steady": stop_when_steady, "loss": options.loss or default_loss}
         ),
     }
     if spec.search:
-        filled["search"] = spec.search.model_copy(update={"metric": spec.search.metric or loss})
+        filled["search"] = spec.search.model_copy(update={"metric": spec.search.metric or default_loss})
     if target.classes and target.n_classes == 2:
         filled["positive_label"] = target.classes.to_list()[target.positive]
     return filled
 
 
 def _default_rounds(n_rows: int) -> int:
+    """Return the number of bootstrap rounds for the bias/variance estimate. Each is a fit, so big tables get fewer."""
     if n_rows <= 50_000:
         return 50
     return 20 if n_rows <= 500_000 else 10

@@ -1,6 +1,8 @@
 """Applying the spec's `columns`, which override the type, format, unit or missing values that the reader inferred.
 
-This also adds the note columns, `<name>_note`, which keep the text that a number or date column could not hold.
+This is a job's first step. A dataset was typed when it was uploaded, but keeps the original text wherever typing
+changed a cell, so a column can be parsed again. This step also adds the note columns, `<name>_note`, which keep the
+text that a number or date column could not hold, such as `<0.5`.
 """
 
 from dataclasses import replace
@@ -23,6 +25,7 @@ from service_core.problems import Problem, pointer_to, quoted
 from service_core.steps.expect import CellsAsRead
 from service_core.table import Array, Column, Table, claim_name
 
+# The change log's kind of entry for each way in which a cell can have been read. Plain values are not logged.
 _CHANGE_KINDS: dict[ChangeKind, tuple[Reading, ...]] = {
     "noted": NOTED,
     "converted": (Reading.CONVERTED,),
@@ -34,49 +37,56 @@ class Retyped(NamedTuple):
     table: Table  # with a note column beside each column that needs one
     schemas: dict[str, ColumnSchema]
     notices: list[Notice]  # those of the reader that still apply, and new ones
-    as_read: dict[str, CellsAsRead]  # for the columns that `expect` rules name
+    as_read: dict[str, CellsAsRead]  # the original and the parsed cells of the columns that `expect` rules name
 
 
 def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
     """Re-read the columns that the spec overrides, add note columns, and log what reading did to each cell."""
     index = dataset.table.index
-    taken = {*dataset.table.columns, *spec.derive}
+    taken_names = {*dataset.table.columns, *spec.derive}
     columns = {}
     schemas = {}
     notices = []
     overridden = set()
     as_read = {}
-    checked = {name for rule in spec.expect_rules() for name in rule.names}
-    spelt = {name for rule in spec.expect_rules() if rule.reads_spelling for name in rule.names}
-    for stored in dataset.summary.columns:
-        name = stored.name
-        schema = ColumnSchema(**stored.model_dump(exclude={"missing", "repaired"}))
+    named_by_expect = {name for rule in spec.expect_rules() for name in rule.names}
+    needing_original_text = {name for rule in spec.expect_rules() if rule.reads_spelling for name in rule.names}
+    for stored_schema in dataset.summary.columns:
+        name = stored_schema.name
+        schema = ColumnSchema(**stored_schema.model_dump(exclude={"missing", "repaired"}))
         options = spec.columns.get(name)
         if options and (options.type or options.format or options.unit or options.missing_values):
-            typed = _declared(dataset, schema, options)
+            typed = _parse_with_options(dataset, schema, options)
             _log_blanked(log, name, index, dataset.table[name], typed.parsed.column)
             overridden.add(name)
             notices += typed.notices
             schema = typed.schema
             parsed = typed.parsed
         elif name in dataset.written:
-            # The stored values stand. The text is read again only to tell what became of each cell.
+            # Typing changed some cells. The stored values are used, and the text is parsed only to log how.
             parsed = replace(parse_column(dataset.written[name], schema), column=dataset.table[name])
         else:
             parsed = Parsed(dataset.table[name])
         log_reading(log, name, index, parsed)
-        if name in checked:
-            as_read[name] = CellsAsRead(_written_cells(dataset, name) if name in spelt else dataset.cells(name), parsed)
+        if name in named_by_expect:
+            cells = _original_cells(dataset, name) if name in needing_original_text else dataset.cells(name)
+            as_read[name] = CellsAsRead(cells, parsed)
         schemas[name] = schema
         columns[name] = parsed.column
         if parsed.levels_read_as(*NOTED).any():
-            columns[claim_name(f"{name}_note", taken)] = parsed.notes(name)
-    kept = [item for item in dataset.summary.warnings if not item.columns or not overridden.issuperset(item.columns)]
-    return Retyped(dataset.table.with_columns(columns), schemas, kept + notices, as_read)
+            columns[claim_name(f"{name}_note", taken_names)] = parsed.notes(name)
+    # A warning from the upload no longer applies if all of its columns were parsed again.
+    upload_notices = [
+        item for item in dataset.summary.warnings if not item.columns or not overridden.issuperset(item.columns)
+    ]
+    return Retyped(dataset.table.with_columns(columns), schemas, upload_notices + notices, as_read)
 
 
-def _written_cells(dataset: Dataset, name: str) -> Cells:
-    """Return a column's cells as the file spelt them, so that a pattern sees 1.50 and not 1.5."""
+def _original_cells(dataset: Dataset, name: str) -> Cells:
+    """Return a column's cells as the file spelt them, so that an `expect` pattern sees 1.50 and not 1.5.
+
+    Raise a problem for decimal numbers from a text file whose spelling was not stored.
+    """
     if dataset.as_sent and name in dataset.as_sent.cells:
         return dataset.as_sent.cells[name]
     column = dataset.cells(name)
@@ -95,21 +105,26 @@ def _written_cells(dataset: Dataset, name: str) -> Cells:
 
 
 def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after: Column) -> None:
+    """Log the cells that became missing when the column was parsed again, unless its type changed."""
     if before.kind == after.kind and len(blanked := np.flatnonzero(after.missing() & ~before.missing())):
         log.rule("columns", "missing_values").cells(name, "changed", index, blanked, before, after)
 
 
 def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed, ignored: Array | None = None) -> None:
-    """Log the cells that were converted, noted or parsed when a column was read, other than the `ignored` rows."""
+    """Log the cells that were not plain values when a column was read, such as `74 bhp` or `<0.5`.
+
+    `index` has the source row numbers, and `ignored` is a mask of rows to leave out.
+    """
     for kind, readings in _CHANGE_KINDS.items():
         if parsed.text is not None and parsed.levels_read_as(*readings).any():
             rows = np.flatnonzero(parsed.rows(*readings) if ignored is None else parsed.rows(*readings) & ~ignored)
             log.rule("columns", "read").cells(name, kind, index, rows, parsed.text, parsed.column)
 
 
-def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> Typed:
+def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> Typed:
     """Read one column with the user's options."""
     pointer = pointer_to("spec", "columns", stored.name)
+    # A `format` implies a date, and a `unit` implies a number.
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
@@ -120,12 +135,15 @@ def _declared(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) ->
     overrides = {
         "missing_values": stored.missing_values + [cell_text(value) for value in options.missing_values or ()],
         "format": options.format or schema.format,
+        # `conversions` says which other units are converted. `declared` records that the user chose the unit.
         "conversions": "declared" if options.unit else schema.conversions,
         "unit": options.unit or schema.unit,
     }
-    typed = declare_column(dataset.cells(stored.name), schema.model_copy(update=overrides), kind != stored.type)
-    is_lost = typed.parsed.text is not None and typed.parsed.column.missing().all() and typed.notices
-    if typed.schema.type != kind or is_lost:
+    typed = declare_column(
+        dataset.cells(stored.name), schema.model_copy(update=overrides), is_new_type=kind != stored.type
+    )
+    has_no_readable_cell = typed.parsed.text is not None and typed.parsed.column.missing().all() and typed.notices
+    if typed.schema.type != kind or has_no_readable_cell:
         detail = f"{quoted(stored.name)} cannot be read as a {kind}. {typed.notices[0].message}"
         raise Problem("invalid_spec", detail, pointer=pointer)
     return typed

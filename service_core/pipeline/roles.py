@@ -20,8 +20,9 @@ from service_core.problems import Problem, did_you_mean, listed, notice, quoted
 from service_core.steps.derive import needed_for, sources_of
 from service_core.table import Array, Column, Table, as_booleans
 
-_EMPTY = "they are empty"
+_EMPTY_REASON = "they are empty"
 _NO_OPTIONS = ColumnOptions()
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Roles:
     features: list[str]
     ids: list[str]
     helpers: list[str]  # not features, but rules need them, in new rows too
-    formulas: dict[str, str]  # those that new rows need
+    formulas: dict[str, str]  # those of the spec's `derive` that must be computed for new rows
     notes: dict[str, str]  # each feature's note column, if it has one
-    left_out: dict[str, str]  # the other columns but the target, each with the reason
+    left_out: dict[str, str]  # why each column is not a feature, except for the target and note columns
     notices: list[Notice]
 
 
@@ -41,7 +42,7 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
     """Choose the features and the ids, and record why each other column is left out."""
     features = []
     ids = []
-    left_out: dict[str, list[str]] = {}
+    names_by_reason: dict[str, list[str]] = {}
     for name, column in table.columns.items():
         role, reason = _role_of(name, column, spec)
         if role == "feature":
@@ -49,17 +50,18 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
         elif role == "id":
             ids.append(name)
         if reason:
-            left_out.setdefault(reason, []).append(name)
+            names_by_reason.setdefault(reason, []).append(name)
     if spec.features:
         features = list(dict.fromkeys([name for name in spec.features if name in table.columns] + features))
     notices = [
-        notice("column_ignored", f"Not used as features, since {reason}: {listed(names, 10)}.", names, "info")
-        for reason, names in left_out.items()
+        notice("column_ignored", f"Not used as features, since {reason}: {listed(names, most=10)}.", names, "info")
+        for reason, names in names_by_reason.items()
     ]
-    if empty := left_out.get(_EMPTY):
+    if empty := names_by_reason.get(_EMPTY_REASON):
         notices.append(
             notice("empty_column", f"There are no values in {listed(empty)}, so it is not used as a feature.", empty)
         )
+    # The automatic search can use free text, so a table that has nothing else still gets features.
     if not features and spec.search and spec.search.auto and (texts := free_text_names(table, spec)):
         return assign_roles(table, spec.model_copy(update={"features": texts}))
     if spec.target and not features:
@@ -69,10 +71,16 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
     helpers = _helpers(spec, features)
     used = {*features, spec.target, *table.names_of("note")}
     reasons = {name: "the spec gives them another role" for name in table.columns if name not in used}
-    reasons |= {name: reason for reason, names in left_out.items() for name in names}
+    reasons |= {name: reason for reason, names in names_by_reason.items() for name in names}
     declared_ids = [name for name, options in spec.columns.items() if options.role == "id"]
     return Roles(
-        features, ids, helpers, needed_for(features + helpers + declared_ids, spec.derive), notes, reasons, notices
+        features=features,
+        ids=ids,
+        helpers=helpers,
+        formulas=needed_for(features + helpers + declared_ids, spec.derive),
+        notes=notes,
+        left_out=reasons,
+        notices=notices,
     )
 
 
@@ -81,20 +89,26 @@ def feature_names(table: Table, spec: Spec) -> list[str]:
 
 
 def list_columns(spec: Spec) -> frozenset[str]:
-    """Return the columns that an `encode` rule splits into items. Their many combinations can look like free text."""
+    """Return the columns whose cells are lists, such as `email; phone`, because an `encode` rule splits them.
+
+    They have many distinct values, and would otherwise be left out as free text.
+    """
     rules = (rule for member in spec.shares() for rule in member.spec.rules("encode"))
     return frozenset(name for rule in rules if rule.splits_lists for name in rule.columns or ())
 
 
 def free_text_names(table: Table, spec: Spec) -> list[str]:
     """Return the text columns that are not ids by their name, and to which the spec gives no role."""
-    spoken_for = {spec.target, spec.split and spec.split.column}
-    spoken_for |= {name for name, options in spec.columns.items() if options.role}
-    return [name for name in table.names_of("text") if name not in spoken_for and not names_an_entity(name)]
+    with_role = {spec.target, spec.split.column if spec.split else None}
+    with_role |= {name for name, options in spec.columns.items() if options.role}
+    return [name for name in table.names_of("text") if name not in with_role and not names_an_entity(name)]
 
 
 def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | None]:
-    """Return `feature`, `id` or None, and the reason if a column was left out automatically."""
+    """Return the column's role (`feature`, `id` or None), and the reason to show for its not being a feature.
+
+    The reason is None for a feature, and wherever the spec itself gave the column another role.
+    """
     options = spec.columns.get(name, _NO_OPTIONS)
     if name == spec.target or options.role == "ignore" or column.kind == "note":
         return None, None
@@ -110,7 +124,7 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
         return None, "`features` does not list them"
     if column.kind == "text":
         return None, "they are free text or have too many labels, and `features` does not list them"
-    return (None, _EMPTY) if column.missing().all() else ("feature", None)
+    return (None, _EMPTY_REASON) if column.missing().all() else ("feature", None)
 
 
 def note_columns(table: Table) -> dict[str, str]:
@@ -120,13 +134,14 @@ def note_columns(table: Table) -> dict[str, str]:
 
 def with_notes(names: Iterable[str], notes: Mapping[str, str]) -> list[str]:
     """Return the names, each followed by the name of its note column if it has one."""
-    return [each for name in names for each in (name, notes.get(name)) if each is not None]
+    return [column for name in names for column in (name, notes.get(name)) if column is not None]
 
 
 def _helpers(spec: Spec, features: list[str]) -> list[str]:
     """Return the columns that are not features, but that a rule needs, such as the `by` of an imputation."""
     needed = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
     used = {*features, *sources_of(needed_for(features, spec.derive))}
+    # A `compare` rule that blanks both cells makes each column's cleaned values depend on the other column.
     for rule in spec.clean_rules():
         compared = rule.consulted_columns().values()
         if rule.blanks_by_comparison and not used.isdisjoint(compared):
@@ -141,7 +156,7 @@ class Target:
     name: str
     task: Task
     classes: Column | None = None  # one row for each class, in sorted order
-    positive: int = 1
+    positive: int = 1  # for two classes, the position of the positive one
     is_boolean: bool = False
 
     @property
@@ -175,9 +190,11 @@ def describe_target(name: str, column: Column, spec: Spec) -> Target:
     if column.kind == "datetime":
         raise _bad_target(name, "holds dates. Predict a number, such as a count of days.")
     column = with_sorted_levels(column) if column.has_levels else column
-    # A thousand rows usually show that a number has more than two values, which saves sorting them all.
-    is_settled = not column.has_levels and spec.task != "classification" and len(np.unique(column.values[:1000])) > 2
-    values, counts = np.unique(column.values[: 1000 if is_settled else None], return_counts=True)
+    # The first rows usually show that a number has more than two values, which saves sorting them all.
+    first_values = column.values[:_SAMPLE_ROWS]
+    may_be_regression = not column.has_levels and spec.task != "classification"
+    is_surely_regression = may_be_regression and len(np.unique(first_values)) > 2
+    values, counts = np.unique(first_values if is_surely_regression else column.values, return_counts=True)
     if len(values) < 2:
         detail = "has only one value, so there is nothing to predict." if len(values) else "has no values."
         raise _bad_target(name, detail)
@@ -201,13 +218,14 @@ def _bad_target(name: str, detail: str) -> Problem:
     return Problem("bad_target", f"The target {quoted(name)} {detail}", pointer="/spec/target")
 
 
-def _positive_class(target: Target, counts: Array, given: str | float | bool | None) -> int:
-    """Return the position of the positive class: the `given` one, or else 1, true or yes, or else the rarer one."""
+def _positive_class(target: Target, counts: Array, positive_label: str | float | bool | None) -> int:
+    """Return the position of the positive class: `positive_label`, or else 1, true or yes, or else the rarer class."""
     folded = [fold_value(label) for label in target.labels]
-    if given is None:
+    if positive_label is None:
+        # `fold_value` has turned `true` into `1`.
         is_yes = [label in ("1", "yes") for label in folded]
         return is_yes.index(True) if sum(is_yes) == 1 else int(counts[1] <= counts[0])
-    wanted = cell_text(given)
+    wanted = cell_text(positive_label)
     if target.n_classes > 2:
         detail = f"`positive_label` is for two classes, and {quoted(target.name)} has {target.n_classes}."
     elif wanted in target.labels:

@@ -1,4 +1,11 @@
-"""The fitted pipeline: readable JSON that transforms new rows with training statistics, and holds the model."""
+"""The fitted pipeline: readable JSON that transforms new rows with training statistics, and holds the model.
+
+A job ends by building one with `FittedPipeline.assemble`. The `transform`, `predict` and `check` operations then take
+new rows through two phases. The first, a `Preparation`, repeats what the job did before its split: parsing, `clean`
+rules, formulas and expectations. The second, `fitted_steps`, imputes, scales and encodes.
+
+The output has two stages: `cleaned` (original units and labels) and `model_ready` (the features that the model gets).
+"""
 
 from functools import cached_property
 from typing import Literal
@@ -75,7 +82,7 @@ class FittedPipeline(Document):
             model=model,
         )
 
-    def _names(self, *roles: Role) -> list[str]:
+    def _names_with_role(self, *roles: Role) -> list[str]:
         return [column.name for column in self.inputs if column.role in roles]
 
     @cached_property
@@ -85,12 +92,13 @@ class FittedPipeline(Document):
 
     @cached_property
     def _checked_inputs(self) -> list[str]:
+        """The columns of the file that the `expect` rules need."""
         return checked_inputs(self.expect or (), self.derive or {}, self.target_name)
 
     @cached_property
     def _model_inputs(self) -> dict[str, None]:
         """The columns of the file that the `model_ready` stage is computed from."""
-        used = [name for name in self._names("feature", "helper") if name not in self._needed_formulas]
+        used = [name for name in self._names_with_role("feature", "helper") if name not in self._needed_formulas]
         return dict.fromkeys(used + sources_of(self._needed_formulas))
 
     @cached_property
@@ -105,12 +113,12 @@ class FittedPipeline(Document):
 
     @cached_property
     def target_name(self) -> str | None:
-        return next(iter(self._names("target")), None)
+        return next(iter(self._names_with_role("target")), None)
 
     @cached_property
     def output(self) -> OutputColumns:
         booleans = [column.name for column in self.inputs if column.boolean]
-        return OutputColumns(self._names("id"), self.target_name, booleans)
+        return OutputColumns(self._names_with_role("id"), self.target_name, booleans)
 
     @cached_property
     def fitted_steps(self) -> FittedSteps:
@@ -118,7 +126,7 @@ class FittedPipeline(Document):
         skipped = [step for position, step in enumerate(self.steps) if position in (self.skipped_when_cleaning or ())]
         without_steps = FittedSteps(
             levels,
-            helpers=frozenset(self._names("helper")),
+            helpers=frozenset(self._names_with_role("helper")),
             skipped_when_cleaning=skipped,
             prediction_range=self.model.prediction_range if self.model else None,
             tells_variants_apart=self.format_version > 1,
@@ -128,15 +136,16 @@ class FittedPipeline(Document):
     @cached_property
     def _needed_formulas(self) -> dict[str, str]:
         """The formulas that the `model_ready` stage depends on."""
-        return needed_for(self._names("feature", "helper", "id"), self.derive or {})
+        return needed_for(self._names_with_role("feature", "helper", "id"), self.derive or {})
 
     @cached_property
     def _step_inputs(self) -> list[str]:
         notes = {column.name: column.note for column in self.features if column.note}
-        return with_notes(self._names("feature", "helper"), notes)
+        return with_notes(self._names_with_role("feature", "helper"), notes)
 
     @cached_property
-    def _sent_inputs(self) -> list[InputColumn]:
+    def _monitored_file_inputs(self) -> list[InputColumn]:
+        """The monitored columns that come from the file, and not from a formula."""
         return [column for column in self.monitored if column.name in self._model_inputs]
 
     @cached_property
@@ -150,8 +159,8 @@ class FittedPipeline(Document):
         return [step for step in steps if isinstance(step, MultiLabel)]
 
     @cached_property
-    def _model_preparation(self) -> Preparation:
-        """Reads only the columns that the model and the expectations need, which is faster on wide files."""
+    def _minimal_preparation(self) -> Preparation:
+        """The preparation of only the columns that the model and the expectations need. It is faster on wide files."""
         named = [name for rule in self.expect or () for name in rule.names]
         columns = [column for column in self.inputs if column.role != "other" or column.name in self.required]
         return self._preparation(columns, needed_for([*self._needed_formulas, *named], self.derive or {}))
@@ -164,26 +173,36 @@ class FittedPipeline(Document):
         schemas = [column for column in columns if column.name not in (self.derive or {})]
         expected = Expected(
             schemas,
-            self._model_inputs,
-            self._checked_inputs,
-            self._names("id", "other"),
+            required=self._model_inputs,
+            checked=self._checked_inputs,
+            passed_along=self._names_with_role("id", "other"),
             notes={column.name: column.note for column in schemas if column.note},
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
             checks_percentages=self.format_version > 1,
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]
-        return Preparation(expected, repairs, formulas, self.fitted_steps, self.expect or (), self.duplicates)
+        return Preparation(
+            expected,
+            repairs,
+            formulas,
+            spellings=self.fitted_steps,
+            expect=self.expect or (),
+            duplicates=self.duplicates,
+        )
 
     def preparation_for(self, raw: RawTable, *, every_column: bool) -> Preparation:
-        """Return the steps before the split for a file that starts with this block."""
+        """Return the preparation for a file whose first block of rows is `raw`.
+
+        With `every_column`, it also reads the columns that neither the model nor an expectation needs.
+        """
         # Expectations skip repeated rows, which are compared in all of their columns.
         may_repeat = self.duplicates is not None and (raw.n_rows > 1 or not raw.is_whole_file)
-        return self._full_preparation if every_column or may_repeat else self._model_preparation
+        return self._full_preparation if every_column or may_repeat else self._minimal_preparation
 
     def read(
         self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False, enforce: bool = True
     ) -> NewRows:
-        """Take a whole table up to the fitted steps. With `enforce`, rows that fail an expectation are refused."""
+        """Parse and prepare a whole table for the fitted steps. With `enforce`, a failed expectation is raised."""
         batch = Batch(self.preparation_for(raw, every_column=every_column), options, ReadingChoices())
         new = batch.read(raw, ChangeLog())
         summary = batch.finish()
@@ -207,20 +226,26 @@ class FittedPipeline(Document):
         return max([len(self.outputs), *(len(member.features or ()) for member in members)])
 
     def unseen_value_warnings(self, aligned: Table) -> list[RowWarning]:
-        """Warn about unseen levels, values outside the training range, and missing inputs."""
+        """Warn about unseen levels, values outside the training range, and missing inputs.
+
+        `aligned` holds prepared rows, whose labels are spelt as in training.
+        """
         # A column gets one warning about clipping, however many of a blend's members clip it.
-        clipped = {each.key: each for step in self._clipping_steps for each in step.clipping_warnings(aligned)}
+        clipped = {warning.key: warning for step in self._clipping_steps for warning in step.clipping_warnings(aligned)}
         # A new combination of known items is ordinary, so a column of lists is checked item by item.
-        lists = {name: step for step in self._multi_label_steps for name in step.encoded_columns()}
-        unseen = unseen_value_warnings([column for column in self.monitored if column.name not in lists], aligned)
-        unseen += [warning for name, step in lists.items() for warning in step.unseen_warnings(name, aligned)]
-        return [*unseen, *clipped.values(), *missing_input_warnings(self._sent_inputs, aligned)]
+        list_encoders = {name: step for step in self._multi_label_steps for name in step.encoded_columns()}
+        unseen = unseen_value_warnings(
+            [column for column in self.monitored if column.name not in list_encoders], aligned
+        )
+        unseen += [warning for name, step in list_encoders.items() for warning in step.unseen_warnings(name, aligned)]
+        return [*unseen, *clipped.values(), *missing_input_warnings(self._monitored_file_inputs, aligned)]
 
     def drift_counts(self) -> DriftCounts:
+        """Return an empty accumulator, which compares the rows added to it with the training distributions."""
         return DriftCounts(self.monitored, self._needed_formulas)
 
     def compare_with_training(self, aligned: Table) -> list[Notice]:
-        """Warn about unseen values, missing inputs and drift in a table that is held whole."""
+        """Warn about unseen values, missing inputs and drift in a table that is entirely in memory."""
         drift = self.drift_counts()
         drift.add(aligned)
         return as_notices(self.unseen_value_warnings(aligned)) + drift.notices()

@@ -1,4 +1,8 @@
-"""The model that a job stores in its pipeline, with what it needs for prediction intervals."""
+"""The model that a job stores in its fitted pipeline, with what it needs for prediction intervals.
+
+Every model is stored as a blend, a weighted mean of members, of which a single model has one. Regression intervals are
+conformal: they add quantiles of the job's out-of-fold residuals to the prediction (see `intervals.py`).
+"""
 
 import math
 from functools import cached_property
@@ -36,7 +40,7 @@ class SavedMember(Document):
     features: list[str] | None = optional()
     """The columns that the member's own steps produce. Without own steps, it gets the pipeline's `outputs`."""
     classes: list[int] | None = optional()
-    """The positions of the classes that were in its training rows, if some were not."""
+    """The positions, in the model's `classes`, of the classes that its training rows had. Absent if they had all."""
     fitted: FittedModel
     """The fitted parameters."""
 
@@ -90,8 +94,9 @@ class SavedModel(Document):
         if not self.classes:
             return Target(name, "regression")
         if isinstance(self.classes[0], str):
-            return Target(name, "classification", label_column(map(str, self.classes)), self.positive, is_boolean)
-        return Target(name, "classification", Column("number", np.array(self.classes)), self.positive)
+            labels = label_column(map(str, self.classes))
+            return Target(name, "classification", classes=labels, positive=self.positive, is_boolean=is_boolean)
+        return Target(name, "classification", classes=Column("number", np.array(self.classes)), positive=self.positive)
 
     @property
     def member_steps(self) -> list[Learned]:
@@ -106,20 +111,21 @@ class SavedModel(Document):
 
     def calibrated(self, actual: Array, predicted: Array, steps: FittedSteps) -> "SavedModel":
         """Return the model with intervals that are calibrated on these out-of-fold predictions."""
-        centres = steps.transform_target(predicted)
-        residuals = steps.transform_target(actual) - centres
-        scale = fit_error_scale(centres, residuals)
-        normalised = residuals / scale.at(centres) if scale else residuals
+        transformed = steps.transform_target(predicted)
+        residuals = steps.transform_target(actual) - transformed
+        scale = fit_error_scale(transformed, residuals)
+        normalised = residuals / scale.at(transformed) if scale else residuals
         return self.model_copy(update={"residuals": calibration_residuals(normalised), "error_scale": scale})
 
     def interval(self, predicted: Array, steps: FittedSteps, level: float) -> tuple[Array, Array]:
         """Return the lower and upper ends of the prediction intervals. Each interval contains its prediction."""
         assert self.residuals is not None
         below, above = conformal_quantiles(self.residuals, level)
-        centres = steps.transform_target(predicted)
-        scale = self.error_scale.at(centres) if self.error_scale else 1.0
-        lower = np.minimum(steps.restore_target(centres + below * scale), predicted)
-        upper = np.maximum(steps.restore_target(centres + above * scale), predicted)
+        transformed = steps.transform_target(predicted)
+        scale = self.error_scale.at(transformed) if self.error_scale else 1.0
+        lower = np.minimum(steps.restore_target(transformed + below * scale), predicted)
+        upper = np.maximum(steps.restore_target(transformed + above * scale), predicted)
         if self.target_range and self.target_range[0] >= 0:
+            # No training target was negative, so the interval stops at 0, or at the prediction if that is lower.
             lower = np.maximum(lower, np.minimum(predicted, 0))
         return steps.clip(lower), steps.clip(upper)

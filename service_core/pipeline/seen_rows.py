@@ -1,4 +1,7 @@
-"""Remembering the rows of earlier blocks by a 64-bit hash each, so that repeats are found across a whole file."""
+"""Finding repeated rows in a file that is read in blocks, without keeping the earlier blocks in memory.
+
+Only a 64-bit hash of each row is kept. `unique` expectations and the search for duplicates in new rows use this.
+"""
 
 from collections.abc import Iterable
 
@@ -6,11 +9,12 @@ import numpy as np
 
 from service_core.table import Array, Column
 
+# 2^64 divided by the golden ratio, a usual hashing constant. Multiplying by an odd number modulo 2^64 loses no bits.
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class SeenRows:
-    """A set of rows that takes eight bytes for each."""
+    """A set of row hashes, stored in sorted arrays so that it takes only eight bytes for each row."""
 
     def __init__(self) -> None:
         # Sorted runs of decreasing length. Merging only runs of similar length keeps the total work at n log n.
@@ -37,10 +41,11 @@ def _hashes(columns: Iterable[Column]) -> Array:
     combined = np.zeros(1, dtype=np.uint64)
     for column in columns:
         if column.has_levels:
-            of_levels = hash_array(np.array(column.levels, dtype=object), categorize=False)
-            of_cells = np.append(of_levels, np.uint64(0))[column.values]
+            level_hashes = hash_array(np.array(column.levels, dtype=object), categorize=False)
+            # The code -1 of a missing value reads the appended 0.
+            cell_hashes = np.append(level_hashes, np.uint64(0))[column.values]
         else:
-            # All NaNs must have the same bits, and so must 0.0 and -0.0.
-            of_cells = hash_array(np.where(column.missing(), np.nan, column.values + 0.0))
-        combined = combined * _ODD_MULTIPLIER + of_cells
+            # Equal values need equal bits: every NaN is replaced by the same one, and adding 0.0 turns -0.0 into 0.0.
+            cell_hashes = hash_array(np.where(column.missing(), np.nan, column.values + 0.0))
+        combined = combined * _ODD_MULTIPLIER + cell_hashes
     return combined

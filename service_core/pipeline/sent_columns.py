@@ -1,4 +1,8 @@
-"""Returning input columns in an answer: all of them at the `cleaned` stage, or those that `keep` names."""
+"""Copying the columns that a caller sent into the response for new rows.
+
+`transform` at the `cleaned` stage returns all of them. Other responses return only those that the option `keep` names.
+A column may be sent under a name that differs from its training name in case or spacing, or be unknown to the pipeline.
+"""
 
 from service_core.documents.notices import FieldError
 from service_core.formats.values.cells import Cells, as_text
@@ -12,18 +16,20 @@ from service_core.table import Column, Table, claim_name
 def in_sent_order(table: Table, new: NewRows) -> Table:
     """Order the columns as they were sent, and add those that the pipeline does not know, unchanged.
 
-    Each note column follows its own column. Derived columns and indicators come last.
+    A note column, which keeps text such as `<0.5` from a number column, follows that column. Derived columns and
+    missing-value indicators come last.
     """
-    name_of = {sent: name for name, sent in new.read.sent_names.items()}
+    training_name_of = {sent_name: name for name, sent_name in new.read.sent_names.items()}
     note_of = {table[note].sources[0]: note for note in table.names_of("note")}
-    taken = set(table.columns)
+    taken_names = set(table.columns)
     columns: dict[str, Column] = {}
-    for sent, cells in new.raw.columns.items():
-        if sent in name_of:
-            own = [name for name in (name_of[sent], note_of.get(name_of[sent])) if name in table.columns]
-            columns |= table.only(filter(None, own)).columns
+    for sent_name, cells in new.raw.columns.items():
+        if sent_name in training_name_of:
+            training_name = training_name_of[sent_name]
+            with_note = [name for name in (training_name, note_of.get(training_name)) if name and name in table.columns]
+            columns |= table.only(with_note).columns
         else:
-            columns[claim_name(sent, taken)] = _as_sent(cells)
+            columns[claim_name(sent_name, taken_names)] = _untyped_column(cells)
     return table.with_columns(columns | table.columns)
 
 
@@ -38,15 +44,18 @@ def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[
             message = f"The rows have no column {quoted(name)} to keep. {did_you_mean(name, new.raw.columns)}"
             errors.append(FieldError(pointer="/query/keep", message=message))
     refuse_if_any("missing_column", errors)
-    known = {sent: name for name, sent in new.read.sent_names.items() if sent in sent_names.values()}
-    typed = new.read.with_unread_cells(output.copied(new.read.table.only(known.values())))
-    return {
-        name: typed[known[sent]] if (sent := sent_names[name]) in known else _as_sent(new.raw.columns[sent])
-        for name in names
-    }
+    training_name_of = {sent: name for name, sent in new.read.sent_names.items() if sent in sent_names.values()}
+    # An id's cells that do not fit its training type are put back as they were written.
+    typed = new.read.with_unread_cells(output.copied(new.read.table.only(training_name_of.values())))
+    columns = {}
+    for name in names:
+        sent = sent_names[name]
+        is_known = sent in training_name_of
+        columns[name] = typed[training_name_of[sent]] if is_known else _untyped_column(new.raw.columns[sent])
+    return columns
 
 
-def _as_sent(cells: Cells) -> Column:
+def _untyped_column(cells: Cells) -> Column:
     """Convert a column that the pipeline does not know. No type is inferred, since that would depend on the batch."""
     if isinstance(cells, Column) and not cells.has_levels:
         return cells

@@ -1,4 +1,9 @@
-"""Reading a separate test dataset as new rows are read, and checking it against the training rows."""
+"""Reading a job's separate test dataset, which the user gives in place of a held-out share of the rows.
+
+The dataset was typed on its own when it was uploaded, and those types may differ from the training dataset's. Its cells
+are therefore parsed again under the training types and cleaned by the same rules, just as new rows for a stored
+pipeline are. Test rows that also occur in the training data get a warning.
+"""
 
 from dataclasses import replace
 
@@ -28,7 +33,7 @@ from service_core.steps.derive import sources_of
 from service_core.steps.duplicates import first_copies, repeats_are_ordinary
 from service_core.table import Table, join_columns
 
-_SERIOUS_OVERLAP = 0.05  # the share of the test rows from which their presence in training is a serious warning
+_SERIOUS_OVERLAP = 0.05  # the warning is serious if more than this share of the test rows are also training rows
 
 
 def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list[Notice]]:
@@ -43,7 +48,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     refuse_failures(summary.expectations, "In the test dataset: ")
     rows = _with_unread_cells_as_text(new)
     notices = [item.model_copy(update={"message": f"In the test dataset: {item.message}"}) for item in summary.notices]
-    notices += _overlap(prepared.table, rows)
+    notices += _overlap_notices(prepared.table, rows)
 
     target = prepared.target
     if target is None or target.name not in rows.columns or (is_unlabelled := rows[target.name].missing()).all():
@@ -66,6 +71,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
 def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
     """Return a stored dataset's cells as they were sent, to be typed again, with the options of its upload."""
     read = dataset.summary.read
+    # Version 0.1.0 did not store `as_sent`.
     sent = dataset.as_sent or AsSent({}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values))
     cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
     declared: dict[str, ColumnSchema] = {column.name: column for column in dataset.summary.columns}
@@ -73,15 +79,19 @@ def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
 
 
 def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, BatchSummary]:
+    """Parse and clean the dataset as one block of new rows. Return it with a summary of warnings and expectations."""
     raw, upload_options = as_raw_table(dataset)
     roles = prepared.roles
     formulas = prepared.spec.derive
-    schemas = [_with_proven_day_order(each, raw) for name, each in prepared.schemas.items() if name not in formulas]
+    schemas = [_with_proven_day_order(schema, raw) for name, schema in prepared.schemas.items() if name not in formulas]
     required = [name for name in roles.features + roles.helpers if name not in formulas] + sources_of(formulas)
     numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
     ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
     checked = checked_inputs(prepared.spec.expect_rules(), formulas, prepared.spec.target)
-    expected = Expected(schemas, required, checked, roles.ids, note_columns(prepared.table), ranges)
+    expected = Expected(
+        schemas, required, checked, passed_along=roles.ids, notes=note_columns(prepared.table), ranges=ranges
+    )
+    # No step is fitted yet. This `FittedSteps` only gives the labels that formulas read their training spelling.
     sources = prepared.table.only(sources_of(formulas))
     spellings = FittedSteps({name: sources[name].seen_levels() for name in sources.names_of("category")})
     options = NewRowsOptions(**upload_options.model_dump(include=set(ReadOptions.model_fields)), on_invalid="missing")
@@ -105,9 +115,9 @@ def _with_unread_cells_as_text(new: NewRows) -> Table:
 
 
 def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
-    """Use the day order that the test dataset's own cells prove.
+    """Return a date column's schema with the order of day and month that the test cells prove, as 25/03/2024 does.
 
-    With the other order, the job would silently lose those cells and misread the rest.
+    Under a training order that differs, the job would silently lose those cells and misread the rest.
     """
     if schema.type != "datetime" or schema.format:
         return schema
@@ -116,15 +126,17 @@ def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
     return schema.model_copy(update={"day_first": proven.pop()}) if len(proven) == 1 else schema
 
 
-def _overlap(train: Table, test: Table) -> list[Notice]:
+def _overlap_notices(train: Table, test: Table) -> list[Notice]:
     """Warn about test rows that are also in the training data."""
     shared = [name for name, column in test.columns.items() if column.has_levels == train[name].has_levels]
     both = Table({name: join_columns([train[name], test[name]]) for name in shared}, np.arange(len(train) + len(test)))
-    first = first_copies(list(both.columns.values()))
-    rows = np.flatnonzero(first[len(train) :] < len(train)).tolist()
+    # Training rows come first, so a test row is one of them if its first copy lies before the test rows.
+    first_copy = first_copies(list(both.columns.values()))
+    rows = np.flatnonzero(first_copy[len(train) :] < len(train)).tolist()
     if not rows:
         return []
-    by_chance = repeats_are_ordinary(both.take(first == both.index))
+    distinct_rows = both.take(first_copy == both.index)
+    by_chance = repeats_are_ordinary(distinct_rows)
     effect = (
         "Many other rows are nearly alike too, so chance explains that."
         if by_chance
@@ -132,4 +144,4 @@ def _overlap(train: Table, test: Table) -> list[Notice]:
     )
     message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
     severity: Severity = "info" if by_chance else "serious" if len(rows) > _SERIOUS_OVERLAP * len(test) else "warning"
-    return [notice("train_test_overlap", message, (), severity)]
+    return [notice("train_test_overlap", message, severity=severity)]

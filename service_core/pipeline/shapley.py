@@ -19,7 +19,7 @@ from service_core.table import Array, Column, Table, join_columns
 _MAX_EXACT_FEATURES = 10
 # With more features, about as many subsets are sampled as the largest exact case has.
 _SAMPLED_SUBSETS = 2**_MAX_EXACT_FEATURES
-_MIN_ORDER_PAIRS = 2
+_MIN_ORDER_PAIRS = 2  # a pair is a random order of the features and its reverse
 # Rows are explained in blocks of about this many cells of model input, which bounds the memory.
 _BLOCK_CELLS = 2_000_000
 
@@ -28,7 +28,8 @@ class Design(NamedTuple):
     """The subsets of features on which the model is evaluated. The first subset is empty."""
 
     subsets: Array  # booleans, subsets by features: true where the feature has the row's own value
-    # Each feature's Shapley value is the weighted sum of value[after] - value[before], over its row of these arrays.
+    # These have one row for each feature. `before` and `after` are positions in `subsets`, of pairs that differ only in
+    # that feature. Its Shapley value is the weighted sum of prediction[after] - prediction[before].
     before: Array
     after: Array
     weights: Array
@@ -52,23 +53,29 @@ def _count_order_pairs(n_features: int) -> int:
 
 
 def _all_subsets(n_features: int) -> Design:
+    """Return the exact design. Subset number i has the features whose bits are set in i."""
     bits = 1 << np.arange(n_features)
     subsets = (np.arange(2**n_features)[:, None] & bits) > 0
     before = np.array([np.flatnonzero(~has_feature) for has_feature in subsets.T])
     # This is the share of all orders in which exactly the features of a subset of this size come first.
     weight_by_size = np.array([1 / (n_features * math.comb(n_features - 1, size)) for size in range(n_features)])
-    return Design(subsets, before, before + bits[:, None], weight_by_size[subsets.sum(axis=1)[before]])
+    subset_sizes = subsets.sum(axis=1)
+    return Design(subsets, before, after=before + bits[:, None], weights=weight_by_size[subset_sizes[before]])
 
 
 def _antithetic_orders(n_features: int) -> Design:
-    """Sample orders, each with its reverse. One such pair is already exact for interactions of two features."""
+    """Return a design that estimates the values from random orders of the features, each with its reverse.
+
+    One such pair is already exact for a model in which at most two features interact at a time.
+    """
     rng = np.random.default_rng(0)
     sampled = np.array([rng.permutation(n_features) for _ in range(_count_order_pairs(n_features))])
     positions = np.vstack([sampled, n_features - 1 - sampled])  # each feature's position in each order
     # An order passes through n + 1 subsets, from the empty one to the full one.
     subsets = positions[:, None, :] < np.arange(n_features + 1)[:, None]
     before = (positions + (n_features + 1) * np.arange(len(positions))[:, None]).T
-    return Design(subsets.reshape(-1, n_features), before, before + 1, np.full(before.shape, 1 / len(positions)))
+    weights = np.full(before.shape, 1 / len(positions))
+    return Design(subsets.reshape(-1, n_features), before, after=before + 1, weights=weights)
 
 
 def shapley_values(
@@ -89,23 +96,23 @@ def shapley_values(
     reference
         One cell for each column of `features`.
     features
-        For each feature, the columns that change together, such as a number and its note.
+        For each feature, the columns that change together, such as a number and the column that keeps its remarks.
     width
         The number of columns that the model gets, from which the size of a block is set.
     """
     design = design_for(len(features))
     n_subsets = len(design.subsets)
-    piece_rows = max(1, _BLOCK_CELLS // max(width, len(rows.columns)))
-    block_rows = max(1, piece_rows // n_subsets)
+    rows_per_call = max(1, _BLOCK_CELLS // max(width, len(rows.columns)))
+    rows_per_block = max(1, rows_per_call // n_subsets)
     baseline = np.empty(len(rows))
     contributions = np.empty((len(rows), len(features)))
-    for start in range(0, len(rows), block_rows):
-        block = np.arange(start, min(start + block_rows, len(rows)))
+    for start in range(0, len(rows), rows_per_block):
+        block = np.arange(start, min(start + rows_per_block, len(rows)))
         mixed = _mixed_rows(rows.take(block), reference, features, design.subsets)
-        owners = block.repeat(n_subsets)
+        explained_row = block.repeat(n_subsets)
         # With very wide model input, even the subsets of a single row are predicted in several pieces.
-        pieces = [slice(first, first + piece_rows) for first in range(0, len(mixed), piece_rows)]
-        values = np.concatenate([predict(mixed.take(piece), owners[piece]) for piece in pieces])
+        pieces = [slice(first, first + rows_per_call) for first in range(0, len(mixed), rows_per_call)]
+        values = np.concatenate([predict(mixed.take(piece), explained_row[piece]) for piece in pieces])
         values = values.reshape(len(block), n_subsets)
         baseline[block] = values[:, 0]
         contributions[block] = ((values[:, design.after] - values[:, design.before]) * design.weights).sum(axis=2)

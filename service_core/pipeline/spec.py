@@ -1,4 +1,10 @@
-"""The spec: what a user asks for. The order of its fields is the order in which the steps run."""
+"""The spec: the JSON in which a user says how to prepare a table, which model to fit, and how to evaluate it.
+
+A step, such as `impute`, is one key of the spec. It holds one rule or a list of them, and a rule is a method with its
+parameters and columns. `Spec` inherits its fields from `_BeforeFitting`, the steps that run once before the split, and
+`_FittedSteps`, which are fitted again in every fold. The order of the fields of `_FittedSteps` is the order in which
+those steps run. Docstrings of classes and fields become the OpenAPI descriptions.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar, get_args
@@ -69,6 +75,7 @@ AnyModel = (
     | Dummy
     | GradientDescent
 )
+# mypy sees the base class, and pydantic sees a union that it tells apart by `method`.
 if TYPE_CHECKING:
     SingleModel = Model
     ModelChoice = Model
@@ -76,6 +83,7 @@ else:
     SingleModel = Annotated[AnyModel, Discriminator("method")]
 
 R = TypeVar("R")
+# A rule or a list of rules. The tags make pydantic report the errors of only the form that was sent.
 OneOrMore = Annotated[
     Annotated[R, Tag("<one>")] | Annotated[list[R], Tag("<list>")],
     Discriminator(lambda value: "<list>" if isinstance(value, list) else "<one>"),
@@ -109,12 +117,12 @@ class ColumnOptions(Document):
 class _NullMeansDefault(Document):
     @model_validator(mode="before")
     @classmethod
-    def _null_means_default(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
+    def _null_means_default(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            return settings
         # For `prediction_range`, null is a setting of its own: it turns clipping off.
         defaulted = cls.model_fields.keys() - {"prediction_range"}
-        return {key: value for key, value in given.items() if value is not None or key not in defaulted}
+        return {key: value for key, value in settings.items() if value is not None or key not in defaulted}
 
 
 class _BeforeFitting(_NullMeansDefault):
@@ -171,6 +179,7 @@ class Member(_FittedSteps):
 
     @model_serializer(mode="wrap")
     def _without_shared_steps(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Serialise only the steps that the member sets. A dumped default would override the spec's when read back."""
         return {key: value for key, value in dump(self).items() if key in self.model_fields_set or key == "weight"}
 
     @property
@@ -231,7 +240,7 @@ class Spec(_FittedSteps, _BeforeFitting):
         return rules if isinstance(rules, list) else [rules]
 
     def own_rules(self) -> list[Rule]:
-        """Return the active rules of all fitted steps, in order."""
+        """Return the active rules of all fitted steps, in order, without those that a blend's members set."""
         return [rule for step in FITTED_STEPS for rule in self.rules(step) if not rule.is_off]
 
     def active_rules(self) -> list[Rule]:
@@ -281,21 +290,22 @@ class Spec(_FittedSteps, _BeforeFitting):
 
     def named_columns(self) -> Iterator[tuple[str, str]]:
         """Yield the JSON pointer and the name of every column that the spec mentions."""
-        single = {"/spec/target": self.target, "/spec/split/column": self.split and self.split.column}
-        lists = {
+        name_by_pointer = {"/spec/target": self.target, "/spec/split/column": self.split.column if self.split else None}
+        names_by_pointer = {
             "/spec/features": self.features,
             "/spec/duplicates/key": self.duplicates.key,
             "/spec/score_by": self.score_by,
         }
         for pointer, rule in self._located_rules():
-            lists[f"{pointer}/columns"] = rule.columns
-            single |= {f"{pointer}/{key}": name for key, name in rule.consulted_columns().items()}
-        yield from ((pointer, name) for pointer, name in single.items() if isinstance(name, str))
+            names_by_pointer[f"{pointer}/columns"] = rule.columns
+            name_by_pointer |= {f"{pointer}/{key}": name for key, name in rule.consulted_columns().items()}
+        yield from ((pointer, name) for pointer, name in name_by_pointer.items() if isinstance(name, str))
         yield from ((pointer_to("spec", "columns", name), name) for name in self.columns)
-        for pointer, names in lists.items():
+        for pointer, names in names_by_pointer.items():
             yield from ((f"{pointer}/{position}", name) for position, name in enumerate(names or ()))
 
     def _located_rules(self) -> Iterator[tuple[str, Method]]:
+        """Yield the JSON pointer and the rule, for every rule of the spec and of a blend's members."""
         steps: dict[str, Sequence[Method]] = {"clean": self.clean_rules(), "expect": self.expect_rules()}
         steps |= {step: self.rules(step) for step in FITTED_STEPS}
         for step, rules in steps.items():
@@ -315,7 +325,7 @@ class WeightedSpec(NamedTuple):
 
 
 def in_member(pointer: str, number: int) -> str:
-    """Translate a pointer into a member's complete spec to a pointer into the blend."""
+    """Make a pointer relative to blend member `number`: `/spec/scaler` becomes `/spec/model/members/0/scaler`."""
     return f"/spec/model/members/{number}{pointer.removeprefix('/spec')}"
 
 
@@ -324,7 +334,8 @@ def _default_rules(step: str) -> list[Any]:
     return default if isinstance(default, list) else [default]
 
 
-# The steps that are fitted inside every fold, each with its class of rule. `stage=cleaned` stops after the cleaning.
+# The steps that are fitted inside every fold, each with its class of rule. Cleaning steps keep the original units and
+# labels, and give the `cleaned` output. Shaping steps, such as scaling and encoding, then give the model's features.
 FITTED_STEPS: dict[str, type[Rule]] = {step: type(_default_rules(step)[0]) for step in _FittedSteps.model_fields}
 CLEANING_STEPS = [step for step, kind in FITTED_STEPS.items() if kind.cleans]
 SHAPING_STEPS = [step for step, kind in FITTED_STEPS.items() if not kind.cleans]
@@ -336,16 +347,21 @@ def default_model(task: Task) -> Model:
     return Logistic(method="logistic") if task == "classification" else Ridge(method="ridge")
 
 
-def read_spec(given: Any, column_names: Collection[str]) -> Spec:
+def read_spec(document: Any, column_names: Collection[str]) -> Spec:
     """Validate a spec against a table's columns, and report all of its errors at once."""
     errors = []
     try:
-        spec = Spec.model_validate(given)
+        spec = Spec.model_validate(document)
     except ValidationError as error:
-        errors = field_errors_from(error.errors(), given, Spec, "/spec")
-        broken = {item["loc"][0] for item in error.errors() if item["loc"]}
-        sound = {key: value for key, value in given.items() if key not in broken} if isinstance(given, dict) else {}
-        spec = Spec.model_validate(sound)
+        errors = field_errors_from(error.errors(), document, Spec, prefix="/spec")
+        # Go on with the valid keys alone, so that their unknown columns are reported in the same response.
+        invalid_keys = {item["loc"][0] for item in error.errors() if item["loc"]}
+        valid_part = (
+            {key: value for key, value in document.items() if key not in invalid_keys}
+            if isinstance(document, dict)
+            else {}
+        )
+        spec = Spec.model_validate(valid_part)
     errors += formula_errors(spec.derive, column_names, spec.target)
     column_names = dict.fromkeys([*column_names, *spec.derive])
     for position, rule in enumerate(spec.expect_rules()):

@@ -1,4 +1,8 @@
-"""Transforming new rows with a fitted pipeline, and transforming model-ready rows back."""
+"""The `transform` and `inverse_transform` operations of a stored pipeline.
+
+`transform` returns new rows at one of two stages: `cleaned` (repaired and imputed, in the original units and labels) or
+`model_ready` (encoded and scaled). `inverse_transform` turns model-ready rows back into the original units.
+"""
 
 import numpy as np
 
@@ -28,13 +32,13 @@ def transform(pipeline: FittedPipeline, raw: RawTable, options: TransformOptions
 
 
 class Transforming(RowOperation[Remarks]):
-    """One pass of `transform` over a file."""
+    """One pass of `transform` over a file. `compute` transforms each block of rows, and `result` gives the warnings."""
 
     options: TransformOptions
 
     def __init__(self, pipeline: FittedPipeline, options: TransformOptions) -> None:
         super().__init__(pipeline, options, every_column=options.stage == "cleaned" or bool(options.keep))
-        self._changed: dict[str, dict[str, int]] = {}
+        self._changed_cells: dict[str, dict[str, int]] = {}  # counts by step and column
 
     def compute(self, new: NewRows) -> Table:
         output, steps = self.pipeline.output, self.pipeline.fitted_steps
@@ -45,28 +49,33 @@ class Transforming(RowOperation[Remarks]):
             else:
                 table = output.model_ready(new.rows, steps.shape(steps.clean(inputs, new.log)))
         require_finite(table.only(name for name in table.columns if name in self.pipeline.computed_columns))
-        new.log.add_cell_counts(self._changed)
+        new.log.add_cell_counts(self._changed_cells)
+        # Cells of ids and unused columns that do not fit their training type are returned as they were written.
         table = new.read.with_unread_cells(table)
-        kept = kept_columns(self.options.keep, new, output)
+        requested_inputs = kept_columns(self.options.keep, new, output)
         # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
-        if not kept or self.options.stage == "cleaned":
+        if not requested_inputs or self.options.stage == "cleaned":
             return table
-        return with_leading_columns(
-            table, {name: kept[name] for name in kept if name not in (*output.ids, output.target)}
-        )
+        in_table = (*output.ids, output.target)
+        leading = {name: column for name, column in requested_inputs.items() if name not in in_table}
+        return with_leading_columns(table, leading)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
-        return Remarks(summary.notices, self._changed)
+        return Remarks(summary.notices, self._changed_cells)
 
 
 def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOptions) -> Transformed:
     """Return model-ready rows to their original units and labels, as far as the steps can be inverted."""
     encoded = {name for learned in pipeline.steps for name in learned.encoded_columns()}
-    unencoded = {each.name: each for each in pipeline.inputs if each.type != "number" and each.name not in encoded}
+    # Model-ready columns are read as numbers, except for labels and dates that no step encoded.
+    unencoded = {
+        column.name: column for column in pipeline.inputs if column.type != "number" and column.name not in encoded
+    }
     schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in pipeline.outputs]
     schemas += [column for column in pipeline.inputs if column.role in ("id", "target")]
-    strict = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
-    reader = RowReader(Expected(schemas, pipeline.outputs, passed_along=pipeline.output.ids), strict, ReadingChoices())
+    read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
+    expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.output.ids)
+    reader = RowReader(expected, read_options, ReadingChoices())
     read = reader.read(raw, ChangeLog())
     reader.refuse_invalid_cells()
 
@@ -87,4 +96,4 @@ def _not_invertible_notices(pipeline: FittedPipeline) -> list[Notice]:
         f"These steps cannot be undone: {', '.join(lossy)}. Repaired, imputed and clipped cells keep their new "
         "values, dropped columns stay absent, and frequency and target codes stay numbers."
     )
-    return [notice("not_invertible", message, (), "info")] if lossy else []
+    return [notice("not_invertible", message, severity="info")] if lossy else []
