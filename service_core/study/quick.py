@@ -48,7 +48,7 @@ def dependence_findings(prepared: Prepared, raw_spec: dict[str, Any]) -> list[Fi
     check = DependenceCheck(plan, plan.candidates[0])
     outcomes = Outcomes()
     run_in_process(plan, check.tasks(), outcomes)
-    return [Finding(**dict(item)) for item in check.notices(outcomes)]
+    return [Finding(**dict(warning)) for warning in check.notices(outcomes)]
 
 
 def with_sentinel_effects(findings: list[Finding], prepared: Prepared) -> list[Finding]:
@@ -56,14 +56,14 @@ def with_sentinel_effects(findings: list[Finding], prepared: Prepared) -> list[F
 
     As in a job, a serious finding becomes a plain warning if the loss hardly changes.
     """
-    has_sentinel = any(found.code == "sentinel" for found in findings)
+    has_sentinel = any(finding.code == "sentinel" for finding in findings)
     plan = quick_plan(prepared, prepared.spec.model_dump(exclude_unset=True)) if has_sentinel else None
     if plan is None or not plan.schemes:
         return findings
     check = SentinelCheck(plan, plan.candidates[0])
     outcomes = Outcomes()
     run_in_process(plan, check.tasks(), outcomes)
-    return check.graded(findings, outcomes)
+    return check.with_measured_effects(findings, outcomes)
 
 
 class QuickCV:
@@ -81,7 +81,7 @@ class QuickCV:
         spec = Spec.model_validate(raw_spec)
         try:
             rows = training_part(prepared, spec)
-            return cls(plan_without_test_part(prepared, spec, sample(rows)), len(rows))
+            return cls(plan_without_test_part(prepared, spec, sample(rows)), n_training_rows=len(rows))
         except Problem:
             return None
 
@@ -94,7 +94,7 @@ class QuickCV:
         plan = self._plan
         spec = Spec.model_validate(raw_spec)
         candidate = plan.candidates[0].changed(**{step: getattr(spec, step) for step in FITTED_STEPS})
-        folds = sampled_folds(plan, SAMPLE_ROWS)
+        folds = sampled_folds(plan, max_rows=SAMPLE_ROWS)
         outcomes = Outcomes()
         run_in_process(plan, [FitTask(fold, [candidate]) for fold in folds], outcomes)
         try:

@@ -22,7 +22,7 @@ D = TypeVar("D", bound="Diagnostic")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A job whose winner has been chosen, and whose diagnostics are being worked out."""
+    """What all diagnostics of one job share: its plan, the outcomes of its fits, and the winner that it chose."""
 
     plan: Plan
     outcomes: Outcomes  # grows as waves are run
@@ -43,7 +43,7 @@ class Diagnostic:
     determined by the plan and the outcomes, because a worker that takes over a job replays them.
     """
 
-    needs: ClassVar[tuple[type["Diagnostic"], ...]] = ()  # those whose waves must finish before this one's start
+    needs: ClassVar[tuple[type["Diagnostic"], ...]] = ()  # the diagnostics whose waves must all run before this one's
 
     def __init__(self, evaluation: Evaluation) -> None:
         self.evaluation = evaluation
@@ -54,7 +54,10 @@ class Diagnostic:
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        """Whether a job with folds runs this diagnostic. By default, `bias_variance.rounds` of 0 turns it off."""
+        """Whether a job with folds runs this diagnostic.
+
+        By default it does, unless the user set `bias_variance.rounds` to 0, which turns off the optional diagnostics.
+        """
         return bool(plan.spec.bias_variance.rounds)
 
     @classmethod
@@ -64,7 +67,7 @@ class Diagnostic:
 
     @classmethod
     def early_tasks(cls, plan: Plan) -> Wave:
-        """Return tasks that can run alongside the job's own folds, which keeps all processes busy."""
+        """Return the tasks that need no earlier outcome. They run beside the job's folds, to keep processes busy."""
         return []
 
     def waves(self) -> Iterator[Wave]:
@@ -76,12 +79,16 @@ class Diagnostic:
         return []
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
-        """Return fields to set in the job's result. `so_far` has all warnings, and earlier diagnostics' fields."""
+        """Return the fields to set in the job's result.
+
+        `so_far` is the result with all warnings and the fields of earlier diagnostics. `pipeline` is the winner, fitted
+        on the whole training part.
+        """
         return {}
 
 
 def failed_resample_notices(outcomes: Iterable[Outcome]) -> list[Notice]:
-    """Warn about failed fits that a diagnostic could do without."""
+    """Return one warning that counts the failed fits among these outcomes, or none if all succeeded."""
     problems = [outcome.problem for outcome in outcomes if outcome.problem]
     if not problems:
         return []

@@ -3,6 +3,8 @@
 A model of the logarithm predicts something near the geometric mean. On a very skewed target that can lower the loss,
 while the predictions add up to a fraction of the truth. Correcting by Duan's smearing factor overshoots on such
 targets, so the bias is reported, and foldwise never recommends a transform that has it.
+
+This diagnostic needs no fit. It checks the winner, which is the pipeline that the job keeps.
 """
 
 from service_core.documents.notices import Notice
@@ -30,8 +32,10 @@ class BiasedTotal(Diagnostic):
             "model learns a transformed target. They may suit a typical row, but do not sum or average them."
         )
         columns = [self.plan.spec.target or ""]
-        if self.winner.spec.members() or self.plan.spec.is_off("target_transform"):
-            # A blend's member or a grid sets the transform, so turning it off in the spec would change nothing.
+        is_blend = bool(self.winner.spec.members())
+        if is_blend or self.plan.spec.is_off("target_transform"):
+            # A member of a blended model, or a grid search, sets the transform. Turning it off in the spec would change
+            # nothing, so the warning suggests no fix.
             return [notice("biased_total", message, columns)]
         return [notice("biased_total", message, columns, target_transform={"method": "none"})]
 

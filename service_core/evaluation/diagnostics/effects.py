@@ -1,7 +1,8 @@
 """Effects: the partial dependence of the stored model on its most important features (Friedman, 2001).
 
 For each of a few values, a feature is set to that value in a sample of training rows, and the predictions are averaged.
-This describes the model, and says nothing about causes.
+This describes the model, and says nothing about causes. The features are those that `importance` ranked highest. A
+feature's grid is the values that it is set to, and its curve is the mean prediction at each.
 """
 
 from typing import Any
@@ -19,6 +20,7 @@ from service_core.table import Array, Column, Table, as_booleans
 _MAX_FEATURES = 10
 _MAX_VALUES = 12  # so that every month is shown
 _QUANTILES = np.linspace(0.05, 0.95, 10)  # the tails are left out, since few rows support the model there
+# Bounds on the sample of training rows that the predictions are averaged over.
 _MAX_ROWS = 200
 _MIN_ROWS = 20
 _MAX_CELLS = 200_000  # of model input for one feature, which shrinks the sample of a wide table
@@ -26,13 +28,14 @@ _MAX_REVERSAL = 0.15  # a curve has a direction if it moves the other way by les
 
 
 class Effects(Diagnostic):
-    """Gives the result's `effects`. It needs no fit."""
+    """Computes the `effects` field of the job's result, from the final model and without further fits."""
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         if not so_far.importance:
             return {}
         inputs = self.plan.inputs_of(self.winner)
-        ranked = [name for each in so_far.importance for name in (each.column, *(each.permuted_with or ()))]
+        # Correlated features share one entry of `importance`, which lists the others in `permuted_with`.
+        ranked = [name for entry in so_far.importance for name in (entry.column, *(entry.permuted_with or ()))]
         # Free text has no meaningful set of values.
         names = [name for name in ranked if inputs[name].kind != "text" and len(inputs[name].present())]
         grids = {name: _grid(inputs[name]) for name in names[:_MAX_FEATURES]}
@@ -41,12 +44,13 @@ class Effects(Diagnostic):
             curves = _partial_dependence(pipeline, sample, grids) if grids else []
         except Problem:
             return {}  # some combination of values made the model overflow
-        return {
-            "effects": [self._effect(pipeline, *each, curve) for each, curve in zip(grids.items(), curves, strict=True)]
-        }
+        effects = [
+            self._effect(pipeline, name, grid, curve) for (name, grid), curve in zip(grids.items(), curves, strict=True)
+        ]
+        return {"effects": effects}
 
     def _effect(self, pipeline: FittedPipeline, name: str, grid: Column, curve: Array) -> Effect:
-        """Describe one feature's curve. For three classes or more, it is that of the class that moves most."""
+        """Describe one feature's curve. With three classes or more, use the class whose probability moves most."""
         target = self.plan.parts.prepared.target
         assert target is not None
         label = None
@@ -67,7 +71,8 @@ def _sample(inputs: Table, width: int) -> Table:
     size = min(len(inputs), int(np.clip(_MAX_CELLS // (_MAX_VALUES * width), _MIN_ROWS, _MAX_ROWS)))
     shuffled = np.random.default_rng(0).permutation(len(inputs))
     by_target = shuffled[np.argsort(inputs.y[shuffled], kind="stable")]
-    return inputs.take(by_target[((np.arange(size) + 0.5) * len(inputs) / size).astype(int)])
+    ranks = ((np.arange(size) + 0.5) * len(inputs) / size).astype(int)
+    return inputs.take(by_target[ranks])
 
 
 def _grid(column: Column) -> Column:
@@ -90,19 +95,22 @@ def _grid(column: Column) -> Column:
 def _partial_dependence(pipeline: FittedPipeline, sample: Table, grids: dict[str, Column]) -> list[Array]:
     """Return each feature's mean prediction at each of its values. All copies of the sample are predicted at once."""
     n_rows = len(sample)
+    # The stack has one copy of the sample for each value of each feature. `ends` is where each feature's copies end.
     ends = np.cumsum([len(grid.values) for grid in grids.values()])
-    stack = sample.take(np.tile(np.arange(n_rows), ends[-1]))
+    n_copies = ends[-1]
+    stack = sample.take(np.tile(np.arange(n_rows), n_copies))
     for (name, grid), end in zip(grids.items(), ends, strict=True):
         stack[name].values[(end - len(grid.values)) * n_rows : end * n_rows] = grid.values.repeat(n_rows)
     predicted = run_model(pipeline, stack).values
-    return np.split(predicted.reshape(ends[-1], n_rows, *predicted.shape[1:]).mean(axis=1), ends[:-1])
+    mean_by_copy = predicted.reshape(n_copies, n_rows, *predicted.shape[1:]).mean(axis=1)
+    return np.split(mean_by_copy, ends[:-1])
 
 
 def _direction(curve: Array) -> Direction | None:
     """Return whether a curve rises, falls or does both, or None if it is flat."""
     steps = np.diff(curve)
     rise, fall = steps[steps > 0].sum(), -steps[steps < 0].sum()
-    if rise + fall <= 1e-12 * abs(curve).max():
+    if rise + fall <= 1e-12 * abs(curve).max():  # no more than rounding error
         return None
     if min(rise, fall) > _MAX_REVERSAL * max(rise, fall):
         return "mixed"

@@ -28,18 +28,18 @@ from service_core.pipeline.saved import FittedPipeline
 from service_core.steps.statistics import standardised
 from service_core.table import Table
 
-_MAX_FEATURES = 1_000
-# These two limits are for all folds together.
+_MAX_FEATURES = 1_000  # with more, importance is not measured, since each feature needs predictions of its own
+# Limits on the sampled rows, and on those rows times the features, for all folds together.
 _MAX_ROWS = 2_000
 _MAX_PREDICTIONS = 100_000
 _MIN_ROWS_PER_FOLD = 10
-_OUTLYING_LOSS = 100  # as a multiple of the 90th percentile of the rows' losses
-_MIN_CORRELATION = 0.8
-_BATCH_CELLS = 1 << 20
+_OUTLYING_LOSS = 100  # a row is ignored if its loss is over this multiple of the 90th percentile of the losses
+_MIN_CORRELATION = 0.8  # features that are more correlated than this are permuted together
+_BATCH_CELLS = 1 << 20  # the cells in one call of the model, which bounds the memory
 
 
 class PermutationImportance(Diagnostic):
-    """Gives the result's `importance`."""
+    """Computes the `importance` field of the job's result: each feature's mean rise in loss over the folds."""
 
     @classmethod
     def max_fits(cls, plan: Plan) -> int:
@@ -55,19 +55,19 @@ class PermutationImportance(Diagnostic):
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         probe = _Permutations(self.winner)
-        measured = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_folds(self.plan)]
-        by_fold = [measurement for measurement in measured if measurement]
+        measurements = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_folds(self.plan)]
+        by_fold = [measurement for measurement in measurements if measurement]
         if not by_fold:
             return {}
-        ratio = self.plan.folds.diagnostic.validation_ratio
+        validation_ratio = self.plan.folds.diagnostic.validation_ratio
         importance = []
         for position, (first, *others) in enumerate(by_fold[0]["groups"]):
             increases = [measurement["increases"][position] for measurement in by_fold]
-            interval = corrected_interval(increases, ratio)
+            interval = corrected_interval(increases, validation_ratio)
             importance.append(
                 Importance(column=first, permuted_with=others or None, increase=np.mean(increases), interval=interval)
             )
-        return {"importance": sorted(importance, key=lambda each: -each.increase)}
+        return {"importance": sorted(importance, key=lambda entry: -entry.increase)}
 
 
 def importance_tasks(plan: Plan, candidate: Candidate) -> Wave:
@@ -80,6 +80,10 @@ class _Permutations(Probe):
     """Measures the increase in loss for each group of features, on a sample of one fold's validation rows."""
 
     def measure(self, plan: Plan, rows: Rows, trained: TrainedCandidate) -> dict[str, list[Any]] | None:
+        """Return `groups`, the lists of features permuted together, and `increases`, each group's rise in loss.
+
+        Returns None if the fold has too few rows, or the candidate too many features.
+        """
         features = self.candidate.spec.features or []
         if len(rows.validation) < 2 or len(features) > _MAX_FEATURES:
             return None
@@ -88,7 +92,7 @@ class _Permutations(Probe):
         sample, donors = _sample_and_donors(plan, inputs, rows, len(features))
         predicted = np.concatenate([trained.predict(batch) for batch in _permuted_copies(sample, donors, groups)])
         n_copies = 1 + len(groups)
-        losses = row_losses(np.tile(sample.y, n_copies), predicted).reshape(n_copies, -1)
+        losses = row_losses(np.tile(sample.y, n_copies), predicted).reshape(n_copies, -1)  # losses[0] is unpermuted
         if not plan.n_classes:
             # Permuting the cause of one extreme prediction removes its error, so the feature would look harmful.
             losses = losses[:, losses[0] <= _OUTLYING_LOSS * np.quantile(losses[0], 0.9)]
@@ -115,12 +119,14 @@ def _correlated_groups(features: Table) -> list[list[str]]:
 
 def _sample_and_donors(plan: Plan, inputs: Table, rows: Rows, n_features: int) -> tuple[Table, Table]:
     """Return a sample of the validation rows and, for each of them, the row that it takes permuted values from."""
-    size = max(_MIN_ROWS_PER_FOLD, min(_MAX_ROWS, _MAX_PREDICTIONS // n_features) // len(plan.folds.diagnostic))
+    rows_in_all_folds = min(_MAX_ROWS, _MAX_PREDICTIONS // n_features)
+    size = max(_MIN_ROWS_PER_FOLD, rows_in_all_folds // len(plan.folds.diagnostic))
     generator = np.random.default_rng([plan.spec.seed, int(rows.validation[0])])
     sample = inputs.take(generator.permutation(rows.validation)[:size])
     if plan.split.column:
         # A feature may be constant within a fold of few groups or times, so values are drawn from all rows.
         return sample, inputs.take(generator.choice(len(inputs), len(sample)))
+    # The sample is in random order, so shifting it by one permutes it and leaves no row with its own values.
     return sample, sample.take(np.roll(np.arange(len(sample)), 1))
 
 
@@ -130,16 +136,16 @@ def _permuted_copies(sample: Table, donors: Table, groups: list[list[str]]) -> I
     Several copies are stacked into each table, because every call of a model has a fixed cost.
     """
     n_rows = len(sample)
-    permuted: list[list[str]] = [[], *groups]
+    group_by_copy: list[list[str]] = [[], *groups]
     batch_size = max(1, _BATCH_CELLS // (n_rows * len(sample.columns)))
-    for start in range(0, len(permuted), batch_size):
-        batch = permuted[start : start + batch_size]
-        copy_of = {name: number for number, group in enumerate(batch) for name in group}
+    for start in range(0, len(group_by_copy), batch_size):
+        batch = group_by_copy[start : start + batch_size]
+        copy_of_feature = {name: number for number, group in enumerate(batch) for name in group}
         stack = sample.take(np.tile(np.arange(n_rows), len(batch)))
         for name, column in donors.columns.items():
             # A note column, such as `price_note`, holds a feature's unreadable cells and is permuted with it.
             (feature,) = sample.sources_of(name)
-            if feature in copy_of:
-                first = copy_of[feature] * n_rows
-                stack[name].values[first : first + n_rows] = column.values
+            if feature in copy_of_feature:
+                first_row = copy_of_feature[feature] * n_rows
+                stack[name].values[first_row : first_row + n_rows] = column.values
         yield stack

@@ -20,7 +20,7 @@ from service_core.metrics import Scores
 from service_core.pipeline.saved import FittedPipeline
 
 _SMALLEST_SHARE = 0.1
-_MIN_ROWS = 5
+_MIN_ROWS = 5  # to train on, however small the share
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,13 @@ class CurveSample(Resample):
 
     keeps_predictions = False
     fold: int
-    point: int
+    point: int  # the position on the curve, from 0 for the smallest share
 
     def rows(self, plan: Plan) -> Rows:
         assert plan.spec.learning_curve is not None
         train, validation = Rows.of_fold(plan.folds.diagnostic, self.fold)
         share = _SMALLEST_SHARE + (1 - _SMALLEST_SHARE) * self.point / (plan.spec.learning_curve.points - 1)
+        # All points of a fold use the same seed, so each sample contains the smaller ones.
         generator = Stream.LEARNING_CURVE.generator(plan, self.fold)
         return Rows(sample_rows(plan, train, max(share, _MIN_ROWS / len(train)), generator), validation)
 
@@ -43,7 +44,7 @@ class CurveSample(Resample):
 
 
 class LearningCurve(Diagnostic):
-    """Gives the result's `learning_curve`, if the spec asks for one."""
+    """Computes the `learning_curve` field of the job's result, if the user asked for one."""
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -55,6 +56,7 @@ class LearningCurve(Diagnostic):
 
     @classmethod
     def early_tasks(cls, plan: Plan) -> Wave:
+        # Without a search the winner is already known, so these fits need not wait for the job's own folds.
         return [] if plan.spec.search else [FitTask(sample, plan.candidates) for sample in _all_samples(plan)]
 
     def waves(self) -> Iterator[Wave]:
@@ -75,6 +77,7 @@ class LearningCurve(Diagnostic):
         return {"learning_curve": points}
 
     def _loss_in(self, scores: Scores) -> float | None:
+        """Pick the curve's loss out of one fit's scores. It is the same loss that `bias_variance` decomposes."""
         loss = self.plan.spec.bias_variance.loss or self.plan.squared_loss
         if loss != "zero_one":
             return scores[loss]

@@ -1,4 +1,9 @@
-"""Classes that the model hardly ever predicts. Accuracy can look good while the class of interest is never found."""
+"""A warning about classes that a classifier hardly ever predicts.
+
+Accuracy can look good while the class of interest is never found. This diagnostic runs after cross-validation and needs
+no fit. Where a tuned decision threshold could help, the warning's `fix` holds that change to the spec, which is the
+user's description of the pipeline.
+"""
 
 from typing import Any
 
@@ -9,8 +14,8 @@ from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.plan import Plan
 from service_core.problems import counted, listed, notice, quoted
 
-_MIN_ROWS = 5  # a smaller class gets `rare_class`, and no threshold could be tuned for it
-_MIN_PREDICTED = 0.1  # the rows that are predicted as a class, as a share of those that belong to it
+_MIN_ROWS = 5  # a smaller class gets the warning `rare_class`, and no threshold could be tuned for it
+_MIN_PREDICTED_SHARE = 0.1  # a class is neglected if it is predicted less than this share as often as it occurs
 
 
 class NeglectedClasses(Diagnostic):
@@ -23,13 +28,15 @@ class NeglectedClasses(Diagnostic):
     def notices(self) -> list[Notice]:
         target = self.plan.parts.prepared.target
         assert target is not None
+        # Repeated cross-validation predicts each row once in every repeat.
         confusion = self.out_of_fold.predictions.confusion / self.out_of_fold.folds.repeats
-        actual, predicted = confusion.sum(axis=1), confusion.sum(axis=0)
-        neglected = np.flatnonzero((actual >= _MIN_ROWS) & (predicted < _MIN_PREDICTED * actual))
+        actual_counts, predicted_counts = confusion.sum(axis=1), confusion.sum(axis=0)
+        is_rarely_predicted = predicted_counts < _MIN_PREDICTED_SHARE * actual_counts
+        neglected = np.flatnonzero((actual_counts >= _MIN_ROWS) & is_rarely_predicted)
         if not len(neglected):
             return []
         labels = [target.labels[code] for code in neglected]
-        n_actual, n_predicted = round(actual[neglected].sum()), round(predicted[neglected].sum())
+        n_actual, n_predicted = round(actual_counts[neglected].sum()), round(predicted_counts[neglected].sum())
         message = (
             f"In the folds, {quoted(target.name)} is {listed(labels)} in {counted(n_actual, 'row')}, but "
             f"{'that is' if len(labels) == 1 else 'those are'} predicted for {n_predicted or 'none'}. "
@@ -38,7 +45,10 @@ class NeglectedClasses(Diagnostic):
         return [notice("class_never_predicted", message + advice, [target.name], **fix)]
 
     def _remedy(self, *, is_positive: bool) -> tuple[str, dict[str, Any]]:
-        """Return a sentence of advice, and the entries of the spec that follow it, if there are any."""
+        """Return a sentence of advice, and the entries to set in the spec to follow it, which may be none.
+
+        `is_positive` says whether the neglected class is the positive one of a binary target.
+        """
         spec = self.plan.spec
         if self.plan.n_classes > 2:
             return "Another class is nearly always likelier. Decide from the probabilities, or merge rare classes.", {}

@@ -1,4 +1,8 @@
-"""The list of diagnostics: the checks and measurements that follow a job's cross-validation."""
+"""The list of diagnostics: the checks and measurements that follow a job's cross-validation.
+
+`study.schedule` loops over this list to collect their fits, and `study.run` to collect their warnings and results. A
+new diagnostic takes part once it is listed here.
+"""
 
 from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.diagnostics.bias_variance import BiasVarianceDecomposition

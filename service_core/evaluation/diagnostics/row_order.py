@@ -4,7 +4,9 @@ A file often lists one speaker, patient or day after another, without a column t
 near-copies of each validation row into training, and a flexible model scores far better than it will on a new group.
 Unshuffled folds hold neighbouring rows out together, so a much higher loss on them reveals the dependence.
 
-The winner is the pipeline that the job keeps, and a trial is an alternative that `trials` has cross-validated.
+The check has two stages. `_unshuffled_split` looks for correlated residuals in neighbouring rows, which needs no fit.
+Only if it finds them is a pipeline fitted again on unshuffled folds. The winner is the pipeline that the job keeps, and
+a trial is an alternative that `trials` has cross-validated.
 """
 
 from collections.abc import Iterator
@@ -26,8 +28,9 @@ from service_core.problems import Problem, notice, quoted
 from service_core.steps.statistics import ranks
 from service_core.table import Array, Column
 
-_MIN_ROWS = 50
-# The unshuffled loss must be this multiple of the shuffled one, and higher by this share of the baseline's loss.
+_MIN_ROWS = 50  # a smaller table is not checked
+# For a warning, the unshuffled loss must be this multiple of the shuffled one, and higher by this share of the loss of
+# the baseline, which predicts without a model.
 _MIN_RATIO = 1.5
 _MIN_INCREASE = 0.05
 # A noisy target caps the ratio. So a lower one is enough if it wipes out the trial's whole gain over the job's model.
@@ -36,11 +39,14 @@ _MIN_RATIO_IF_GAIN_IS_LOST = 1.15
 _MIN_AUTOCORRELATION = 0.1
 _MIN_Z_SCORE = 3
 _SORTED_CORRELATION = 0.995  # between the ranks and their sorted order; a few rows may be out of place
-_MAX_BLOCKS = 10  # a column with so few runs is an ordinary category that the file happens to be sorted by
+_MAX_CATEGORY_RUNS = 10  # a column with so few runs of equal values is a category that the file is sorted by
 
 
 class RowOrder(Diagnostic):
-    """Warns with `row_order`. It tests the best trial, which exploits the order most, or else the winner."""
+    """Warns with `row_order` if the loss is much higher on unshuffled folds.
+
+    It tests the best trial, which is the likeliest to exploit the order, or the winner if no trial beats it.
+    """
 
     needs = (Trials,)
 
@@ -54,104 +60,115 @@ class RowOrder(Diagnostic):
         return STRICTER_FOLDS
 
     def waves(self) -> Iterator[Wave]:
-        if self._split:
-            yield self._split.tasks(self.plan, [self._tested.candidate])
+        if self._unshuffled_split:
+            yield self._unshuffled_split.tasks(self.plan, [self._tested_trial.candidate])
 
     @property
     def confirmed_split(self) -> StricterSplit | None:
         """The unshuffled split if the loss on it is much higher, and otherwise None."""
-        return self._split if self._much_worse_unshuffled else None
+        return self._unshuffled_split if self._predictions_if_much_worse else None
 
     def notices(self) -> list[Notice]:
-        if not self._split or not self._much_worse_unshuffled:
+        if not self._unshuffled_split or not self._predictions_if_much_worse:
             return []
-        candidate, shuffled = self._tested
-        label, before, after = familiar_scores(shuffled, self._much_worse_unshuffled)
+        candidate, shuffled = self._tested_trial
+        label, shuffled_score, unshuffled_score = familiar_scores(shuffled, self._predictions_if_much_worse)
         model = "this model" if candidate is self.winner else f"the best trial ({quoted(candidate.advice)})"
         message = (
             "Neighbouring rows are alike, as if the file were ordered by a group or a time that no column names. For "
-            f"{model}, {label} is {before:.2f} on shuffled folds, and {after:.2f} on unshuffled ones, which is nearer "
-            "to what new groups or later rows will give. If you can, add that column and split by it."
+            f"{model}, {label} is {shuffled_score:.2f} on shuffled folds, and {unshuffled_score:.2f} on unshuffled "
+            "ones, which is nearer to what new groups or later rows will give. If you can, add that column and split "
+            "by it."
         )
-        if self._split.column:
-            return [notice("row_order", message)]  # no spec keeps the blocks of that column in every fold
+        if self._unshuffled_split.column:
+            return [notice("row_order", message)]  # no fix: a user's `split` cannot stratify by that column
         return [notice("row_order", message, split={"strategy": "kfold", "shuffle": False, "test_size": 0})]
 
     @cached_property
-    def _tested(self) -> Trial:
+    def _tested_trial(self) -> Trial:
         """The best trial that beats the winner, or else the winner itself."""
         better = helpful(self.evaluation.diagnostic(Trials).trials, self.out_of_fold)
         return better[0] if better else Trial(self.winner, self.out_of_fold)
 
     @cached_property
-    def _split(self) -> StricterSplit | None:
-        """The unshuffled split, or None if the order is random or has a visible cause."""
+    def _unshuffled_split(self) -> StricterSplit | None:
+        """The unshuffled split to test, or None if the row order looks random or a column explains it."""
         plan = self.plan
         if not self.applies(plan):
             return None
         # A flexible model absorbs the dependence, so it is sought in the residuals of the linear reference model.
-        linear = [each for each in self.evaluation.diagnostic(Trials).trials if each.candidate.name == "linear"]
-        if not _neighbours_are_alike(linear[0].out_of_fold if linear else self.out_of_fold):
+        linear_trials = [
+            trial for trial in self.evaluation.diagnostic(Trials).trials if trial.candidate.name == "linear"
+        ]
+        if not _neighbours_are_alike(linear_trials[0].out_of_fold if linear_trials else self.out_of_fold):
             return None
         if plan.parts.leaking_columns:
             return None  # the unshuffled fits leave leaks out, so the two losses would not be comparable
         train = plan.parts.train
-        for found in self.evaluation.diagnostic(SplitSensitivity).check.splits:
-            if _count_runs(train[found.column]) < len(train) / 2 or _is_sorted(train[found.column].values):
-                return None  # `possible_groups` or `time_order` names the column behind the order
+        for dependence in self.evaluation.diagnostic(SplitSensitivity).check.splits:
+            if _count_runs(train[dependence.column]) < len(train) / 2 or _is_sorted(train[dependence.column].values):
+                return None  # the warning `possible_groups` or `time_order` already names this column
 
         features = train.only(plan.spec.features or ())
-        runs = {name: _count_runs(column) for name, column in features.columns.items()}
+        n_runs = {name: _count_runs(column) for name, column in features.columns.items()}
         # If the file is sorted by a category, the unshuffled folds are stratified by it.
-        sorted_by = max((name for name in runs if 1 < runs[name] <= _MAX_BLOCKS), key=runs.__getitem__, default=None)
+        sorted_categories = [name for name in n_runs if 1 < n_runs[name] <= _MAX_CATEGORY_RUNS]
+        sorted_by = max(sorted_categories, key=n_runs.__getitem__, default=None)
         # Holding out one end of a sorted feature or target tests extrapolation, which is another matter.
         numeric = [
-            features[name].values for name in features.names_of("number", "datetime") if runs[name] > _MAX_BLOCKS
+            features[name].values
+            for name in features.names_of("number", "datetime")
+            if n_runs[name] > _MAX_CATEGORY_RUNS
         ]
+        if not plan.n_classes:
+            numeric.insert(0, plan.y)
         blocks = np.unique(features[sorted_by].values, return_inverse=True)[1] if sorted_by else None
-        if any(_is_sorted(values, blocks) for values in ([] if plan.n_classes else [plan.y]) + numeric):
+        if any(_is_sorted(values, blocks) for values in numeric):
             return None
-        return StricterSplit("order", sorted_by)
+        return StricterSplit(strategy="order", column=sorted_by)
 
     @cached_property
-    def _much_worse_unshuffled(self) -> OutOfFold | None:
-        """The predictions on unshuffled folds, if they are much worse."""
-        if not self._split:
+    def _predictions_if_much_worse(self) -> OutOfFold | None:
+        """The predictions on unshuffled folds if their loss is much higher than on shuffled ones, or else None."""
+        if not self._unshuffled_split:
             return None
         with suppress(Problem):
-            unshuffled = self._split.out_of_fold(self.plan, self.outcomes, self._tested.candidate)
-            after, before = unshuffled.prior_corrected.loss, self._tested.out_of_fold.prior_corrected.loss
-            is_trial = self._tested.candidate is not self.winner
-            loses_its_gain = is_trial and after > (1 - MIN_GAIN) * self.out_of_fold.prior_corrected.loss
+            unshuffled = self._unshuffled_split.out_of_fold(self.plan, self.outcomes, self._tested_trial.candidate)
+            unshuffled_loss = unshuffled.prior_corrected.loss
+            shuffled_loss = self._tested_trial.out_of_fold.prior_corrected.loss
+            is_trial = self._tested_trial.candidate is not self.winner
+            loses_its_gain = is_trial and unshuffled_loss > (1 - MIN_GAIN) * self.out_of_fold.prior_corrected.loss
             min_ratio = _MIN_RATIO_IF_GAIN_IS_LOST if loses_its_gain else _MIN_RATIO
-            if after > min_ratio * before and after - before > _MIN_INCREASE * self.out_of_fold.baseline.loss:
+            min_increase = _MIN_INCREASE * self.out_of_fold.baseline.loss
+            if unshuffled_loss > min_ratio * shuffled_loss and unshuffled_loss - shuffled_loss > min_increase:
                 return unshuffled
         return None
 
 
 def _neighbours_are_alike(out_of_fold: OutOfFold) -> bool:
-    """Test the lag-1 autocorrelation of the residuals in file order. For classification, it is taken within classes."""
+    """Whether the residuals, in file order and within each class, have a significant lag-1 autocorrelation."""
     first_repeat = slice(len(out_of_fold.rows) // out_of_fold.folds.repeats)
     predictions = out_of_fold.predictions.take(first_repeat)
     classes = predictions.y if out_of_fold.plan.n_classes else np.zeros(len(predictions.y), dtype=int)
     actual, predicted = as_vectors(predictions.y, predictions.predicted)
     residuals = actual - predicted
     sizes = np.bincount(classes).clip(1)
-    class_means = np.column_stack([np.bincount(classes, each) / sizes for each in residuals.T])
-    centred = (residuals - class_means[classes])[np.lexsort((out_of_fold.rows[first_repeat], classes))]
+    class_means = np.column_stack([np.bincount(classes, output) / sizes for output in residuals.T])
+    by_class_then_row = np.lexsort((out_of_fold.rows[first_repeat], classes))
+    centred = (residuals - class_means[classes])[by_class_then_row]
     correlation = (centred[1:] * centred[:-1]).sum() / max((centred**2).sum(), 1e-300)
     return bool(correlation > max(_MIN_AUTOCORRELATION, _MIN_Z_SCORE / len(centred) ** 0.5))
 
 
 def _is_sorted(values: Array, blocks: Array | None = None) -> bool:
-    """Whether the values ascend or descend, either throughout or within each of the `blocks`."""
+    """Whether the values nearly all ascend or descend, throughout or among the rows of each code in `blocks`."""
     if blocks is not None:
         return _is_sorted(values) or all(_is_sorted(values[blocks == block]) for block in np.unique(blocks))
-    in_file = ranks(values[~np.isnan(values)])
-    if len(in_file) < 2 or np.ptp(in_file) == 0:
+    file_ranks = ranks(values[~np.isnan(values)])
+    if len(file_ranks) < 2 or np.ptp(file_ranks) == 0:
         return True
-    ascending = np.sort(in_file)
-    return any(np.corrcoef(in_file, order)[0, 1] > _SORTED_CORRELATION for order in (ascending, ascending[::-1]))
+    ascending = np.sort(file_ranks)
+    return any(np.corrcoef(file_ranks, order)[0, 1] > _SORTED_CORRELATION for order in (ascending, ascending[::-1]))
 
 
 def _count_runs(column: Column) -> int:

@@ -2,8 +2,10 @@
 
 Both come from comparing the winner, which is the pipeline that the job keeps, with the trials: the alternatives that
 `trials` has cross-validated. A trial is recommended only if its gain survives each stricter split, which holds out
-whole groups, later times or neighbouring rows. Any serious warning makes the verdict `suspect`. In this module, `own`
-and `ours` are the winner's figures, and `theirs` are a trial's.
+whole groups, later times or neighbouring rows. Any serious warning makes the verdict `suspect`.
+
+The baseline is a prediction that needs no model, such as the mean. `prior_corrected` predictions have the real class
+shares restored, so that balancing the classes is not held against a model.
 """
 
 import json
@@ -31,24 +33,30 @@ from service_core.problems import Problem, with_fix
 from service_core.steps.statistics import ranks
 
 AUTO_ADVICE = 'set {"search": {"auto": true}} and leave `model` out.'
-_MUCH_WORSE = 1.25  # as a multiple of the other loss
-_NEGLIGIBLE = 0.01  # a difference in loss, as a share of the baseline's
-_OVERFIT_CONFIDENCE = 0.9  # that a simpler model is better
-_SIGNAL_CONFIDENCE = 0.99
-_SIGNAL_Z_SCORE = 4  # of the rank correlation between targets and predictions
+_MUCH_WORSE_RATIO = 1.25  # a loss is much worse than another if it is over this multiple of it
+_NEGLIGIBLE_SHARE = 0.01  # a difference in loss below this share of the baseline's loss never counts
+_OVERFIT_CONFIDENCE = 0.9  # needed in the paired test that a simpler model is better
+# A model has found signal if it passes either of two tests.
+_SIGNAL_CONFIDENCE = 0.99  # needed in the paired test that it beats the baseline
+_SIGNAL_Z_SCORE = 4  # needed of the rank correlation between targets and predictions
+# A model fits noise if its training loss is below the first multiple of the dummy's loss, and its loss over the second.
+_NOISE_TRAINING_RATIO = 0.9
+_NOISE_VALIDATION_RATIO = 1.1
 
 
 class VerdictAndAdvice(Diagnostic):
-    """Gives the result's `bias_variance.diagnosis`."""
+    """Computes the `bias_variance.diagnosis` field of the job's result."""
 
     needs = (Trials, RowOrder)
 
     @classmethod
     def max_fits(cls, plan: Plan) -> int:
+        # There is one stricter split for each column of groups or times, and one for the row order.
         return (MAX_DEPENDENCES + 1) * MAX_TRIALS * STRICTER_FOLDS
 
     def waves(self) -> Iterator[Wave]:
-        # A trial may only be better at recognising groups or neighbours in time, so it is checked without them.
+        # A trial's gain may come only from recognising groups or neighbours in time, so it is refitted on splits that
+        # hold those out.
         candidates = [self.winner, *(trial.candidate for trial in self._apparently_helpful)]
         yield [task for split in self._stricter_splits for task in split.tasks(self.plan, candidates)]
 
@@ -60,6 +68,7 @@ class VerdictAndAdvice(Diagnostic):
 
     @cached_property
     def _apparently_helpful(self) -> list[Trial]:
+        """The trials that beat the winner before any stricter split is tried."""
         return helpful(self.evaluation.diagnostic(Trials).trials, self.out_of_fold)
 
     @cached_property
@@ -74,45 +83,48 @@ class VerdictAndAdvice(Diagnostic):
         """Whether the candidate still beats the winner under every stricter split."""
         for split in self._stricter_splits:
             with suppress(Problem):  # a failed fit says nothing against the trial
-                theirs, ours = self._losses_under(split, candidate)
-                if theirs > (1 - MIN_GAIN) * ours:
+                trial_loss, winner_loss = self._losses_under(split, candidate)
+                if trial_loss > (1 - MIN_GAIN) * winner_loss:
                     return False
         return True
 
     def _losses_under(self, split: StricterSplit, candidate: Candidate) -> tuple[float, float]:
         """Return the loss of the candidate and that of the winner under a stricter split."""
-        theirs, ours = (split.out_of_fold(self.plan, self.outcomes, each) for each in (candidate, self.winner))
-        return theirs.prior_corrected.loss, ours.prior_corrected.loss
+        trial, winner = (split.out_of_fold(self.plan, self.outcomes, pipeline) for pipeline in (candidate, self.winner))
+        return trial.prior_corrected.loss, winner.prior_corrected.loss
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         assert so_far.bias_variance is not None
-        serious = [with_fix(item) for item in so_far.warnings if item.severity == "serious"]
-        return {"bias_variance": so_far.bias_variance.model_copy(update={"diagnosis": self._diagnose(serious)})}
+        serious_warnings = [with_fix(warning) for warning in so_far.warnings if warning.severity == "serious"]
+        return {
+            "bias_variance": so_far.bias_variance.model_copy(update={"diagnosis": self._diagnose(serious_warnings)})
+        }
 
-    def _diagnose(self, serious: list[str]) -> Diagnosis:
-        own = self.out_of_fold
+    def _diagnose(self, serious_warnings: list[str]) -> Diagnosis:
+        winner = self.out_of_fold
         metric = self.plan.squared_loss
-        others = [trial.out_of_fold.prior_corrected for trial in self.trials]
-        verdict = "suspect" if serious else judge(own.prior_corrected, others)
+        trial_predictions = [trial.out_of_fold.prior_corrected for trial in self.trials]
+        verdict = "suspect" if serious_warnings else judge(winner.prior_corrected, trial_predictions)
         # While a serious warning puts the scores in doubt, it puts every gain in doubt too.
-        recommended = [] if serious else self._recommended()
-        advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, own)]
-        if verdict == "underfit" and self.evaluation.selection.validation != "selection_adjusted":
+        recommended = [] if serious_warnings else self._recommended()
+        advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, winner)]
+        used_auto_search = self.evaluation.selection.validation == "selection_adjusted"
+        if verdict == "underfit" and not used_auto_search:
             advice.append(f"To have the model and its steps chosen for you, {AUTO_ADVICE}")
 
-        baseline_loss = own.baseline.mean(metric) or 0.0
-        names = [own.baseline.baseline_name, *(trial.candidate.name for trial in self.trials)]
-        losses = [baseline_loss, *(other.mean(metric) or 0.0 for other in others)]
+        baseline_loss = winner.baseline.mean(metric) or 0.0
+        names = [winner.baseline.baseline_name, *(trial.candidate.name for trial in self.trials)]
+        losses = [baseline_loss, *(other.mean(metric) or 0.0 for other in trial_predictions)]
         best = int(np.argmin(losses))
         return Diagnosis(
             verdict=verdict,
-            advice=serious or advice,
+            advice=serious_warnings or advice,
             trials=[self._trial_result(trial) for trial in recommended],
             trials_note=how_trials_differ(self.plan),
             loss=metric,
-            train_error=_training_loss(own),
-            validation_error=own.mean(metric) or 0.0,
-            unbalanced_error=None if own.prior_corrected is own else own.prior_corrected.mean(metric),
+            train_error=_training_loss(winner),
+            validation_error=winner.mean(metric) or 0.0,
+            unbalanced_error=None if winner.prior_corrected is winner else winner.prior_corrected.mean(metric),
             baseline_error=baseline_loss,
             reference_error=losses[best],
             reference_model=names[best],
@@ -120,49 +132,63 @@ class VerdictAndAdvice(Diagnostic):
 
     def _recommended(self) -> list[Trial]:
         """Return the helpful trials, the best first."""
-        optimistic = self.evaluation.selection.optimistic
-        return helpful(helpful(self.trials, optimistic) if optimistic else self.trials, self.out_of_fold)
+        trials = self.trials
+        # After the automatic search, a trial must also beat the winner's own score, unadjusted for its selection.
+        if optimistic := self.evaluation.selection.optimistic:
+            trials = helpful(trials, optimistic)
+        return helpful(trials, self.out_of_fold)
 
     def _trial_result(self, trial: Trial) -> TrialResult:
         change = trial.candidate.changes_from(self.plan.spec)
         if self.plan.spec.search:
-            change["search"] = None
+            change["search"] = None  # otherwise a new search would override the change
         return TrialResult(change=change, loss=trial.out_of_fold.mean(self.plan.squared_loss) or 0.0)
 
     def _advice(self, trial: Trial) -> str:
+        """Write the sentence that recommends a trial: its change to the spec, and the loss with and without it."""
         result = self._trial_result(trial)
         change = json.dumps(result.change, ensure_ascii=False)
-        now = self.out_of_fold.mean(self.plan.squared_loss) or 0.0
-        advice = f"{trial.candidate.advice}: with {change} the loss was {result.loss:,.5g}, against {now:,.5g} now."
+        current_loss = self.out_of_fold.mean(self.plan.squared_loss) or 0.0
+        advice = (
+            f"{trial.candidate.advice}: with {change} the loss was {result.loss:,.5g}, against {current_loss:,.5g} now."
+        )
         if split := self.evaluation.diagnostic(RowOrder).confirmed_split:
             with suppress(Problem):
-                theirs, ours = self._losses_under(split, trial.candidate)
-                advice += f" On unshuffled folds it was {theirs:,.5g}, against {ours:,.5g}."
+                trial_loss, winner_loss = self._losses_under(split, trial.candidate)
+                advice += f" On unshuffled folds it was {trial_loss:,.5g}, against {winner_loss:,.5g}."
         return advice
 
 
-def judge(own: OutOfFold, others: Sequence[OutOfFold]) -> Verdict:
-    """Classify the model as good, overfit, underfit or no_signal. Pass predictions with the class priors restored."""
-    has_signal = _has_signal(own)
-    if not has_signal and not any(map(_has_signal, others)):
-        return "overfit" if _learns_noise(own) else "no_signal"
+def judge(winner: OutOfFold, trials: Sequence[OutOfFold]) -> Verdict:
+    """Classify the winner as good, overfit, underfit or no_signal. Pass predictions with the class priors restored.
 
-    best = min([own, own.baseline, *others], key=lambda each: each.loss)
-    shortfall = own.loss - best.loss
-    misses_half_the_signal = shortfall > (own.baseline.loss - best.loss) / 2
-    is_far_behind = misses_half_the_signal or is_much_worse(own.loss, best.loss, own.baseline.loss)
-    if not (is_far_behind and (best.is_better_than(own) or not has_signal)):
+    - `no_signal`: neither the winner nor any trial beats the baseline beyond chance.
+    - `good`: nothing did much better than the winner.
+    - `overfit`: something did much better, and a simpler model recovers at least half of the difference. Or there is
+      no signal, and the winner fits noise.
+    - `underfit`: something did much better, and no simpler model recovers that much.
+    """
+    has_signal = _has_signal(winner)
+    if not has_signal and not any(map(_has_signal, trials)):
+        return "overfit" if _learns_noise(winner) else "no_signal"
+
+    best = min([winner, winner.baseline, *trials], key=lambda predictions: predictions.loss)
+    shortfall = winner.loss - best.loss
+    misses_half_the_signal = shortfall > (winner.baseline.loss - best.loss) / 2
+    is_far_behind = misses_half_the_signal or is_much_worse(winner.loss, best.loss, winner.baseline.loss)
+    is_clearly_beaten = is_far_behind and (best.is_better_than(winner) or not has_signal)
+    if not is_clearly_beaten:
         return "good"
 
     # The model overfits if one that fits the training rows less closely recovers half of the shortfall.
-    simpler = [other for other in others if _training_loss(other) > _training_loss(own)]
-    recovering = [other for other in [*simpler, own.dummy] if own.loss - other.loss >= shortfall / 2]
-    return "overfit" if any(other.is_better_than(own, _OVERFIT_CONFIDENCE) for other in recovering) else "underfit"
+    simpler = [other for other in trials if _training_loss(other) > _training_loss(winner)]
+    recovering = [other for other in [*simpler, winner.dummy] if winner.loss - other.loss >= shortfall / 2]
+    return "overfit" if any(other.is_better_than(winner, _OVERFIT_CONFIDENCE) for other in recovering) else "underfit"
 
 
 def is_much_worse(loss: float, other: float, baseline: float) -> bool:
-    """Whether `loss` is well above `other`. Between two nearly perfect fits, no ratio counts as much."""
-    return loss > _MUCH_WORSE * other and loss - other > _NEGLIGIBLE * baseline
+    """Whether `loss` is well above `other`, by a difference that is not negligible beside the `baseline` loss."""
+    return loss > _MUCH_WORSE_RATIO * other and loss - other > _NEGLIGIBLE_SHARE * baseline
 
 
 def _training_loss(out_of_fold: OutOfFold) -> float:
@@ -179,22 +205,26 @@ def _has_signal(out_of_fold: OutOfFold) -> bool:
     actual, predicted = as_vectors(out_of_fold.predictions.y, out_of_fold.predicted)
     correlations = [np.corrcoef(ranks(a), ranks(p))[0, 1] for a, p in zip(actual.T, predicted.T, strict=True)]
     fishers_z = np.arctanh(np.nan_to_num(correlations).mean().clip(0, 0.999))
+    # Fisher's z has the standard error 1 / sqrt(n - 3), where n counts independent rows or groups.
     n_units = len(np.unique(out_of_fold.units))
     return bool(fishers_z * max(n_units - 3, 0) ** 0.5 > _SIGNAL_Z_SCORE)
 
 
-def _learns_noise(own: OutOfFold) -> bool:
+def _learns_noise(winner: OutOfFold) -> bool:
     """Whether the model beats the dummy baseline on its training rows, and is clearly worse than it on other rows."""
-    if own.plan.layout.times is not None:
+    if winner.plan.layout.times is not None:
         return False  # under a time split, drift would look the same
-    dummy = own.dummy
-    return own.loss > 1.1 * dummy.loss and _training_loss(own) < 0.9 * dummy.loss and dummy.is_better_than(own)
+    dummy = winner.dummy
+    is_worse_on_new_rows = winner.loss > _NOISE_VALIDATION_RATIO * dummy.loss
+    is_better_in_training = _training_loss(winner) < _NOISE_TRAINING_RATIO * dummy.loss
+    return is_worse_on_new_rows and is_better_in_training and dummy.is_better_than(winner)
 
 
-def _advice_without_a_trial(verdict: Verdict, own: OutOfFold) -> str:
-    plan = own.plan
-    baseline = own.baseline.loss
-    if verdict == "no_signal" and is_much_worse(baseline, own.prior_corrected.loss, baseline):
+def _advice_without_a_trial(verdict: Verdict, winner: OutOfFold) -> str:
+    """Return general advice, for when no trial can be recommended."""
+    plan = winner.plan
+    baseline_loss = winner.baseline.loss
+    if verdict == "no_signal" and is_much_worse(baseline_loss, winner.prior_corrected.loss, baseline_loss):
         more = "more rows or groups" if plan.layout.times is None else "a longer history"
         return f"The model beat the baseline, but not beyond chance. To confirm the gain, run it on {more}."
     if verdict == "no_signal":
