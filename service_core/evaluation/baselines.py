@@ -1,6 +1,7 @@
 """Baselines: the predictions that need no model, and that a useful model has to beat.
 
-Each baseline predicts the validation rows of all folds, concatenated in fold order.
+Each baseline predicts the validation rows of all folds, concatenated in fold order. `out_of_fold` scores them as it
+scores a model, and reports the best one beside the model's scores.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from service_core.table import Array, Table
 
 
 def dummy_baseline(y: Array, n_classes: int, folds: Folds) -> Array:
-    """Predict each fold's training mean or training class shares."""
+    """Predict each fold's training mean or, if `n_classes` is not 0, its training class shares."""
     sizes = [len(rows) for rows in folds.validation]
     if max(sizes) == 1 and folds.layout.times is None:
         # Under leave-one-out, subtracting each row from the total avoids quadratic time.
@@ -24,39 +25,41 @@ def dummy_baseline(y: Array, n_classes: int, folds: Folds) -> Array:
 
 
 def last_value_baselines(y: Array, folds: Folds, panel_keys: list[Array]) -> Iterator[Array]:
-    """Yield naive forecasts, which repeat the last target that each fold's training rows hold.
+    """Yield naive forecasts under a time split, each of which repeats the last target of a fold's training rows.
 
-    The first repeats the mean at the last training time. If the table holds several time series, such as one for each
-    store, each of `panel_keys` assigns every row to a series, and gives a forecast in which every series repeats its
-    own last value.
+    The first forecast repeats the mean target at the last training time. One more follows for each of `panel_keys`. A
+    panel key gives each row the code of its time series, such as its store, and in that forecast every series repeats
+    its own last value.
     """
     times = folds.layout.times
     assert times is not None
+    # Times are ranks, and `gap` of them are skipped between a fold's training rows and its validation rows.
     last_times = [times[rows].min() - 1 - folds.layout.gap for rows in folds.validation]
     by_fold = list(zip(folds.validation, last_times, strict=True))
-    means = np.concatenate([np.full(len(rows), y[times == last].mean()) for rows, last in by_fold])
+    means = np.concatenate([np.full(len(rows), y[times == last_time].mean()) for rows, last_time in by_fold])
     yield means
     for series in panel_keys:
         by_series = np.concatenate(
-            [_last_of_each_series(y, times, series, last)[series[rows]] for rows, last in by_fold]
+            [_last_of_each_series(y, times, series, last_time)[series[rows]] for rows, last_time in by_fold]
         )
         yield np.where(np.isnan(by_series), means, by_series)
 
 
 def _last_of_each_series(y: Array, times: Array, series: Array, last_time: int) -> Array:
     """Return each series' latest target up to `last_time`, or NaN for a series that starts later."""
-    known = np.flatnonzero(times <= last_time)
-    latest_first = known[np.argsort(-times[known], kind="stable")]
-    seen, first = np.unique(series[latest_first], return_index=True)
-    last = np.full(series.max() + 1, np.nan)
-    last[seen] = y[latest_first[first]]
-    return last
+    past_rows = np.flatnonzero(times <= last_time)
+    latest_first = past_rows[np.argsort(-times[past_rows], kind="stable")]
+    series_codes, latest_positions = np.unique(series[latest_first], return_index=True)
+    last_targets = np.full(series.max() + 1, np.nan)
+    last_targets[series_codes] = y[latest_first[latest_positions]]
+    return last_targets
 
 
 def best_single_feature(features: Table, y: Array, fallback: Array) -> tuple[str, Array] | None:
-    """Return the numeric feature that is nearest to `y` as it is, such as a lag of the target, and its predictions.
+    """Find the numeric feature that best predicts `y` when its values are used unchanged, as a lag of `y` might.
 
-    `fallback` is predicted where the feature is missing. Returns None if no feature beats `fallback`.
+    Returns the feature's name and its predictions, or None if no feature has a lower squared error than `fallback`.
+    `fallback` holds another baseline's predictions, which also fill in the feature's missing values.
     """
     best = None
     lowest_loss = ((y - fallback) ** 2).mean()

@@ -1,8 +1,8 @@
-"""A candidate is a pipeline to cross-validate: a spec's preprocessing steps and its model.
+"""A candidate is a pipeline to cross-validate: the preprocessing steps and the model of a spec.
 
-It may be the user's own spec, a point of a grid search, a proposal of the automatic search (`auto`), or a trial, which
-is an alternative that a job fits in order to give advice. Its model may be a blend: a weighted average of several
-pipelines, its members.
+A spec is the user's JSON description of a pipeline. A candidate may be the user's own spec, a point of a grid search, a
+proposal of the automatic search (`auto`), or a trial, which is an alternative that a job fits in order to give advice.
+Its model may be a blend: a weighted average of several pipelines, its members.
 """
 
 import hashlib
@@ -18,13 +18,13 @@ from service_core.problems import Problem
 class SizeLimits(NamedTuple):
     """The sizes up to which a job tries models that the user did not ask for."""
 
-    kernel_rows: int  # kernel ridge takes cubic time
-    forest_rows: int
-    boosted_classes: int  # boosting grows separate trees for each class
-    training_rows: int  # past this, each fold trains on a sample
+    kernel_rows: int  # the most rows for kernel ridge, which takes cubic time
+    forest_rows: int  # the most rows for forests
+    boosted_classes: int  # the most classes, since boosting grows separate trees for each class
+    training_rows: int  # with more rows than this, each fold trains on a sample
 
 
-# Every job pays for its diagnostic trials, so they get less room than a search that the user asked for.
+# Every job runs trials, so their limits are lower than those of a search that the user asked for.
 TRIAL_LIMITS = SizeLimits(kernel_rows=1_500, forest_rows=0, boosted_classes=10, training_rows=20_000)
 AUTO_LIMITS = SizeLimits(kernel_rows=1_700, forest_rows=4_000, boosted_classes=20, training_rows=100_000)
 
@@ -68,17 +68,17 @@ class Candidate:
         return [(weight, replace(self, spec=spec)) for weight, spec in self.spec.shares()]
 
     def changed(self, **keys: Any) -> "Candidate":
-        """Return a copy with these keys of the spec replaced."""
+        """Return a copy with these top-level keys of the spec replaced, as in `changed(model=...)`."""
         return replace(self, spec=self.spec.model_copy(update=keys))
 
     def hiding(self, *names: str) -> "Candidate":
         """Return a copy that is fitted without these features, except those that a preprocessing rule needs to read."""
-        consulted = {name for rule in self.spec.active_rules() for name in rule.consulted_columns().values()}
-        hideable = set(self.spec.features or ()) - consulted
+        needed_by_rules = {name for rule in self.spec.active_rules() for name in rule.consulted_columns().values()}
+        hideable = set(self.spec.features or ()) - needed_by_rules
         return replace(self, hidden=self.hidden | hideable.intersection(names))
 
     def changes_from(self, spec: Spec) -> dict[str, Any]:
-        """Return the keys to set in the resolved `spec` to get this candidate."""
+        """Return the top-level entries in which this candidate's spec differs from the resolved `spec`."""
         before = spec.model_dump()
         changes = {key: value for key, value in self.spec.model_dump().items() if value != before[key]}
         if "model" in changes:
@@ -91,6 +91,7 @@ def _digest(text: str) -> str:
 
 
 def _without_defaults(model: Model) -> dict[str, Any]:
+    """Dump a model's settings as a user would write them, leaving out parameters that have their default."""
     if not isinstance(model, Blend):
         return model.model_dump(exclude_defaults=True)
     members = [member.model_dump() | {"model": _without_defaults(member.model)} for member in model.members]

@@ -1,7 +1,8 @@
-"""A paired comparison of two finished jobs that share their folds, or their test dataset.
+"""A paired comparison of two finished jobs: each metric's difference, with a 95% interval.
 
-A job is one run of a pipeline on a dataset. `ours` is the job that is asked about, and `theirs` the one that it is
-compared with.
+A job is one run of a pipeline on a dataset. `ours` is the job that the user asks about, and `theirs` the job that it is
+compared with. Jobs with the same cross-validation folds are paired fold by fold. Otherwise, jobs with the same test
+dataset are paired row by row, and any other two jobs are refused.
 """
 
 from collections.abc import Collection, Sequence
@@ -26,17 +27,17 @@ class Scored(NamedTuple):
 
     spec: dict[str, Any]  # with its defaults resolved
     result: JobResult
-    predictions: Table | None
+    predictions: Table | None  # the columns `fold` (missing for test rows), `actual`, `predicted` and `probability=...`
     test_dataset: str | None = None  # anything that identifies it, such as its id
     test_rows_seen: Sequence[int] = ()  # the rows of the test dataset that the job was trained on
 
 
 def compare(ours: Scored, theirs: Scored) -> JobComparison:
     """Return each metric's difference, ours minus theirs: by fold if the folds are shared, or else by test row."""
-    share_folds = bool(ours.result.cv and theirs.result.cv) and _folds(ours) == _folds(theirs)
+    share_folds = bool(ours.result.cv and theirs.result.cv) and _fold_assignment(ours) == _fold_assignment(theirs)
     if not share_folds and ours.test_dataset and ours.test_dataset == theirs.test_dataset:
         return _compare_test_rows(ours, theirs)
-    our_cv, their_cv = _cv(ours), _cv(theirs)
+    our_cv, their_cv = _require_cv(ours), _require_cv(theirs)
     if not share_folds or ours.result.task != theirs.result.task:
         raise _not_comparable(
             "These jobs do not share their rows, target and folds. Run both on the same rows, with the same `target`, "
@@ -46,11 +47,14 @@ def compare(ours: Scored, theirs: Scored) -> JobComparison:
     _require_same_positive_class(ours, theirs)
     split = ours.spec["split"]
     n_folds = our_cv.n_folds / split["repeats"]
-    # Under a time split, the folds train on one period, then on two, and so on.
+    # The interval needs a fold's validation rows over its training rows. Under a time split, the folds train on one
+    # period, then on two, and so on, which averages (n_folds + 1) / 2 periods.
     validation_ratio = 2 / (n_folds + 1) if split["strategy"] == "time" else 1 / (n_folds - 1)
     shared = _shared_metrics(ours, theirs, our_cv.scores, their_cv.scores)
     return JobComparison(
-        scores={name: _difference(our_cv.scores[name], their_cv.scores[name], validation_ratio) for name in shared}
+        scores={
+            name: _difference_by_fold(our_cv.scores[name], their_cv.scores[name], validation_ratio) for name in shared
+        }
     )
 
 
@@ -68,8 +72,9 @@ def _require_same_positive_class(ours: Scored, theirs: Scored) -> None:
 
 
 def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
-    seen = [*ours.test_rows_seen, *theirs.test_rows_seen]
-    our_rows, their_rows = _test_rows(ours, seen), _test_rows(theirs, seen)
+    """Compare the jobs on the rows of their shared test dataset that neither was trained on."""
+    trained_on = [*ours.test_rows_seen, *theirs.test_rows_seen]
+    our_rows, their_rows = _test_rows(ours, trained_on), _test_rows(theirs, trained_on)
     if (
         list(our_rows.columns) != list(their_rows.columns)
         or our_rows["actual"].to_list() != their_rows["actual"].to_list()
@@ -83,12 +88,14 @@ def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
     return JobComparison(scores=scores, paired_by="test_row", rows=len(our_rows))
 
 
-def _test_rows(job: Scored, seen: list[int]) -> Table:
+def _test_rows(job: Scored, trained_on: list[int]) -> Table:
     """Return the held-out predictions of the test rows that have a target and that neither job was trained on."""
     if job.result.test is None or job.predictions is None:
         raise _not_comparable("To compare by test row, both jobs need a `target` that the test dataset has too.")
     rows = job.predictions
-    rows = rows.take(rows["fold"].missing() & ~rows["actual"].missing() & ~np.isin(rows.index, seen))
+    is_test_row = rows["fold"].missing()
+    has_target = ~rows["actual"].missing()
+    rows = rows.take(is_test_row & has_target & ~np.isin(rows.index, trained_on))
     if not len(rows):
         raise _not_comparable("One of these jobs was trained on every row of the test dataset.")
     return rows
@@ -105,7 +112,7 @@ def _as_predictions(job: Scored, rows: Table) -> Predictions:
     # Results that version 0.2 stored have their threshold only in the spec.
     threshold = job.spec.get("threshold") if job.result.threshold is None else job.result.threshold
     costs = Costs(**job.spec["costs"]) if job.spec.get("costs") else None
-    return Predictions(y, rows.matrix(columns), positive, threshold, costs)
+    return Predictions(y, rows.matrix(columns), positive=positive, threshold=threshold, costs=costs)
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -116,26 +123,31 @@ def _class_label(value: str | float | bool) -> str:
     return value if isinstance(value, str) else as_text(Column("number", np.array([float(value)]))).levels[0]
 
 
-def _cv(job: Scored) -> CrossValidation:
+def _require_cv(job: Scored) -> CrossValidation:
     """Return a job's cross-validation scores, or refuse the comparison if it has none."""
     if job.result.cv is None:
         raise _not_comparable("A comparison goes fold by fold, so both jobs need a `target` and `split.folds`.")
     return job.result.cv
 
 
-def _folds(job: Scored) -> list[list[Any]]:
+def _fold_assignment(job: Scored) -> list[list[Any]]:
     """Return the row, the fold and the target of each out-of-fold prediction."""
     assert job.predictions is not None
     rows = job.predictions.take(~job.predictions["fold"].missing())
     return [rows.index.tolist(), rows["fold"].to_list(), rows["actual"].to_list()]
 
 
-def _difference(ours: MetricScores, theirs: MetricScores, validation_ratio: float) -> Difference:
-    """Return the mean difference over the folds or, if no fold has both scores, that of the pooled scores."""
+def _difference_by_fold(ours: MetricScores, theirs: MetricScores, validation_ratio: float) -> Difference:
+    """Return the mean difference over the folds, with its interval.
+
+    If no fold has both scores, the result is the difference of the pooled scores, without an interval.
+    """
     by_fold = [a - b for a, b in zip(ours.folds, theirs.folds, strict=True) if a is not None and b is not None]
     if not by_fold:
-        is_pooled = ours.pooled is not None and theirs.pooled is not None
-        return Difference(difference=(ours.pooled or 0) - (theirs.pooled or 0) if is_pooled else None, interval=None)
+        if ours.pooled is None or theirs.pooled is None:
+            return Difference(difference=None, interval=None)
+        return Difference(difference=ours.pooled - theirs.pooled, interval=None)
+    # Identical differences would give an interval of zero width, which claims certainty.
     interval = corrected_interval(by_fold, validation_ratio) if np.ptp(by_fold) else None
     return Difference(difference=np.mean(by_fold), interval=interval)
 

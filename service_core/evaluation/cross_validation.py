@@ -1,4 +1,7 @@
-"""Cross-validation on the folds that the spec asks for: the fits, and the scores and warnings that come of them.
+"""Cross-validation on the folds that the user asked for: the fits, and the scores and warnings that come of them.
+
+`fold_tasks` lists the fits, and the caller runs them. `cross_validated` then joins their predictions, `summarise`
+scores those, and `cv_notices` warns about them.
 
 A candidate is a pipeline to score, a task fits candidates on one fold, and an outcome holds one fit's predictions. The
 plan holds the job's rows and folds. A notice is a warning in the job's result.
@@ -28,6 +31,7 @@ def fold_tasks(plan: Plan, candidates: Sequence[Candidate]) -> Wave:
     """Return the tasks that cross-validate these candidates, using the leave-one-out formula where it is exact."""
     closed_form = [candidate for candidate in candidates if has_closed_form(plan, candidate)]
     refitted = [candidate for candidate in candidates if candidate not in closed_form]
+    # The formula gives no training scores, so a few folds are really fitted as well.
     tasks = [FitTask(resample, closed_form) for resample in (EachRowLeftOut(), *training_scored_folds(plan))]
     if refitted:
         tasks += [FitTask(Fold(number), refitted) for number in range(len(plan.folds.main))]
@@ -41,11 +45,11 @@ def cross_validated(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> Out
         return OutOfFold.of(plan, outcomes, candidate, folds, [Fold(number) for number in range(len(folds))])
     closed_form = outcomes.of(EachRowLeftOut(), candidate)
     fits = [outcomes.of(fold, candidate) for fold in training_scored_folds(plan)]
-    return OutOfFold(plan, folds, closed_form.require_predictions(), fits, closed_form.unclipped)
+    return OutOfFold(plan, folds, closed_form.require_predictions(), outcomes=fits, unclipped=closed_form.unclipped)
 
 
 def summarise(out_of_fold: OutOfFold, threshold: float | None, *, is_nested: bool) -> CrossValidation:
-    """Return the `cv` part of a job's result. `threshold` is that of the stored model."""
+    """Build the `cv` part of a job's result. `threshold` is the decision threshold of the stored model."""
     plan = out_of_fold.plan
     predictions = out_of_fold.predictions
     repeats = out_of_fold.folds.repeats
@@ -67,14 +71,14 @@ def summarise(out_of_fold: OutOfFold, threshold: float | None, *, is_nested: boo
 
 
 def _metric_scores(out_of_fold: OutOfFold, name: str) -> MetricScores:
-    defined = [value for value in out_of_fold.by_fold[name] if value is not None]
+    defined_scores = [value for value in out_of_fold.by_fold[name] if value is not None]
     return MetricScores(
         folds=out_of_fold.by_fold[name],
         mean=out_of_fold.mean(name),
-        std=float(np.std(defined)) if defined else None,
+        std=float(np.std(defined_scores)) if defined_scores else None,
         pooled=out_of_fold.pooled[name],
         train_mean=out_of_fold.train_mean(name),
-        baseline=out_of_fold.baseline.mean(name) if defined else out_of_fold.pooled_baseline[name],
+        baseline=out_of_fold.baseline.mean(name) if defined_scores else out_of_fold.pooled_baseline[name],
         pooled_baseline=out_of_fold.pooled_baseline[name],
         interval=_interval(out_of_fold, name),
     )
@@ -90,9 +94,9 @@ def _interval(out_of_fold: OutOfFold, name: str) -> list[float] | None:
     predictions = out_of_fold.predictions
     intervals = [out_of_fold.interval(out_of_fold.by_fold[name])]
     pooled = out_of_fold.pooled[name]
-    if metric.sample_size and pooled is not None:
+    if metric.sample_size and pooled is not None:  # the metric is a proportion, such as recall
         intervals.append(wilson_interval(pooled, metric.sample_size(predictions) / out_of_fold.folds.repeats))
-    elif metric.by_row and out_of_fold.plan.n_classes:
+    elif metric.by_row and out_of_fold.plan.n_classes:  # the metric is a mean over rows, such as log loss
         intervals.append(mean_interval(metric.by_row(predictions), out_of_fold.units))
     return spanning(intervals, metric.lowest, metric.highest)
 
@@ -104,7 +108,9 @@ def class_details(plan: Plan, predictions: Predictions) -> ClassDetails:
         return ClassDetails()
     per_class = []
     for code, label in enumerate(target.labels):
-        rates = {name: None if np.isnan(each[code]) else each[code] for name, each in predictions.rates.items()}
+        rates = {
+            name: None if np.isnan(by_class[code]) else by_class[code] for name, by_class in predictions.rates.items()
+        }
         per_class.append(ClassScores(label=label, support=int(predictions.confusion[code].sum()), **rates))
     matrix = ConfusionMatrix(labels=target.labels, counts=predictions.confusion.tolist())
     return ClassDetails(confusion_matrix=matrix, per_class=per_class)
@@ -115,12 +121,12 @@ def undefined_notices(names: list[str], where: str) -> list[Notice]:
     if not names:
         return []
     why = "; ".join(f"{METRICS[name].label} needs {METRICS[name].needs}" for name in names)
-    return [notice("undefined_score", f"{listed(names, 8)} is null {where} ({why}).", (), "info")]
+    return [notice("undefined_score", f"{listed(names, 8)} is null {where} ({why}).", severity="info")]
 
 
-def cv_notices(out_of_fold: OutOfFold, known: Iterable[Notice]) -> list[Notice]:
-    """Return the warnings about the folds and their scores, without repeating the final fit's, which are `known`."""
-    notices = _fold_notices(out_of_fold, known)
+def cv_notices(out_of_fold: OutOfFold, reported: Iterable[Notice]) -> list[Notice]:
+    """Return the warnings about the folds and their scores, without repeating those already `reported`."""
+    notices = _fold_notices(out_of_fold, reported)
     undefined = [name for name, folds in out_of_fold.by_fold.items() if None in folds]
     notices += undefined_notices(undefined, "in some folds, which `mean` skips; `pooled` scores all rows at once")
     if not out_of_fold.plan.n_classes and _has_heavy_tail(out_of_fold):
@@ -130,17 +136,18 @@ def cv_notices(out_of_fold: OutOfFold, known: Iterable[Notice]) -> list[Notice]:
 
 
 def _has_heavy_tail(out_of_fold: OutOfFold) -> bool:
+    """Whether the worst 1% of the rows account for over half of the total loss."""
     losses = np.sort(out_of_fold.losses())
     worst_percent = losses[-max(1, len(losses) // 100) :]
     return bool(len(losses) >= _MIN_ROWS_TO_JUDGE_TAILS and worst_percent.sum() > losses.sum() / 2 > 0)
 
 
-def _fold_notices(out_of_fold: OutOfFold, known: Iterable[Notice]) -> list[Notice]:
-    """Return the warnings that a fold raised and the final fit did not, once for each code and column."""
-    seen = {(item.code, name) for item in known for name in item.columns or [""]}
+def _fold_notices(out_of_fold: OutOfFold, reported: Iterable[Notice]) -> list[Notice]:
+    """Return the warnings from the folds' fits that are not yet `reported`, once for each code and column."""
+    seen = {(warning.code, name) for warning in reported for name in warning.columns or [""]}
     notices = []
-    for item in (item for outcome in out_of_fold.outcomes for item in outcome.notices):
-        if new := {(item.code, name) for name in item.columns or [""]} - seen:
-            seen |= new
-            notices.append(item.model_copy(update={"message": f"In at least one fold: {item.message}"}))
+    for warning in (warning for outcome in out_of_fold.outcomes for warning in outcome.notices):
+        if unseen := {(warning.code, name) for name in warning.columns or [""]} - seen:
+            seen |= unseen
+            notices.append(warning.model_copy(update={"message": f"In at least one fold: {warning.message}"}))
     return notices

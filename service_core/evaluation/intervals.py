@@ -8,27 +8,28 @@ import scipy
 
 from service_core.table import Array
 
-_Z = 1.959964  # the normal quantile of a two-sided 95% interval
+_Z_95 = 1.959964  # the normal quantile of a two-sided 95% interval
 
 
 def corrected_interval(scores: Sequence[float | None], validation_ratio: float) -> list[float] | None:
     """Return a 95% interval for the mean of one score from each fold.
 
     Folds share training rows, so their scores are correlated. Nadeau and Bengio's correction allows for that by adding
-    `validation_ratio`, a fold's validation rows over its training rows, to the usual 1/K.
+    `validation_ratio`, a fold's validation rows over its training rows, to the usual 1/K for K folds.
     """
     values = np.array([value for value in scores if value is not None])
     if len(values) < 2:
         return None
-    error = math.sqrt((1 / len(values) + validation_ratio) * values.var(ddof=1))
-    return _around(float(values.mean()), float(scipy.special.stdtrit(len(values) - 1, 0.975)) * error)
+    standard_error = math.sqrt((1 / len(values) + validation_ratio) * values.var(ddof=1))
+    t_quantile = float(scipy.special.stdtrit(len(values) - 1, 0.975))
+    return _around(float(values.mean()), t_quantile * standard_error)
 
 
 def wilson_interval(proportion: float, n: float) -> list[float]:
     """Return Wilson's 95% score interval for a proportion of `n` observations."""
-    shrinkage = _Z**2 / n
+    shrinkage = _Z_95**2 / n
     centre = proportion + shrinkage / 2
-    half_width = _Z * math.sqrt((proportion * (1 - proportion) + shrinkage / 4) / n)
+    half_width = _Z_95 * math.sqrt((proportion * (1 - proportion) + shrinkage / 4) / n)
     return [(centre - half_width) / (1 + shrinkage), (centre + half_width) / (1 + shrinkage)]
 
 
@@ -42,9 +43,10 @@ def mean_interval(values: Array, units: Array, level: float = 0.95) -> list[floa
     if n_units < 2:
         return None
     mean = float(values.mean())
-    deviations = np.bincount(codes, values - mean)
-    error = math.sqrt(deviations @ deviations * n_units / (n_units - 1)) / len(values)
-    return _around(mean, float(scipy.special.stdtrit(n_units - 1, (1 + level) / 2)) * error)
+    cluster_sums = np.bincount(codes, values - mean)
+    standard_error = math.sqrt(cluster_sums @ cluster_sums * n_units / (n_units - 1)) / len(values)
+    t_quantile = float(scipy.special.stdtrit(n_units - 1, (1 + level) / 2))
+    return _around(mean, t_quantile * standard_error)
 
 
 def _around(centre: float, half_width: float) -> list[float] | None:

@@ -1,7 +1,8 @@
 """Leave-one-out predictions of least squares and ridge regression from a single fit, by the PRESS formula.
 
-A candidate, which is a pipeline to score, qualifies only if the formula equals refitting its preprocessing and its
-model without each row. The few rows for which it does not are refitted.
+A row's leave-one-out residual is its ordinary residual divided by 1 - h, where h is its leverage. So one fit replaces
+one for each row. `cross_validation` uses this for a candidate (a pipeline to score) only if the formula equals
+refitting both its preprocessing and its model. The few rows on which the formula still fails are really refitted.
 """
 
 from dataclasses import dataclass
@@ -21,16 +22,19 @@ from service_core.table import Array
 
 
 def has_closed_form(plan: Plan, candidate: Candidate) -> bool:
-    """Whether the formula equals refitting: omitting a row must change neither the features' span nor the penalty."""
-    penalty = candidate.model.leave_one_out_penalty
+    """Whether the job uses leave-one-out, and the formula equals refitting this candidate without each row.
+
+    For that, omitting a row must change neither the space that the preprocessed features span nor the penalty.
+    """
+    penalty = candidate.model.leave_one_out_penalty  # None for a model that has no such formula
     if not plan.folds.is_leave_one_out or plan.layout.groups is not None or penalty is None:
         return False
     train = plan.inputs_of(candidate)
-    assigned = assign_inputs(candidate.spec, train, plan.context_of(candidate))
+    rules_by_step = assign_inputs(candidate.spec, train, plan.context_of(candidate))
     return all(
         rule.keeps_leave_one_out_exact(train, names, is_penalised=penalty > 0)
-        for step in assigned.values()
-        for rule, names in step
+        for rules_with_columns in rules_by_step.values()
+        for rule, names in rules_with_columns
     )
 
 
@@ -39,6 +43,7 @@ class EachRowLeftOut(ClosedForm):
     """All leave-one-out folds at once, for a candidate that `has_closed_form`."""
 
     def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
+        """Predict every training row as if it had been left out, before and after clipping to `prediction_range`."""
         try:
             fit = fit_steps(candidate.spec, plan.inputs_of(candidate), plan.context_of(candidate))
             unclipped = left_out_predictions(fit.ready, candidate.model.leave_one_out_penalty or 0)
@@ -49,13 +54,16 @@ class EachRowLeftOut(ClosedForm):
                 unclipped[row] = refitted.require_unclipped()[0]
         except Problem as problem:
             return Outcome(problem=problem.details)
-        return Outcome(predictions, unclipped)
+        return Outcome(predictions=predictions, unclipped=unclipped)
 
 
 def _needs_refit(plan: Plan, by_formula: Array) -> Array:
     """Return a mask of the rows for which the formula does not equal a real fit."""
-    # The formula is unstable where the leverage is nearly 1.
+    # The formula gives NaN where the leverage is nearly 1, because it is unstable there.
     needs_refit: Array = np.isnan(by_formula)
-    # Without the only negative target, the default `prediction_range` starts to clip at 0.
+    # By default, predictions are clipped at 0 if no training target is negative. So leaving out the only negative
+    # target changes the clipping.
     is_negative = plan.y < 0
-    return needs_refit | is_negative if is_negative.sum() == 1 else needs_refit
+    if is_negative.sum() == 1:
+        needs_refit |= is_negative
+    return needs_refit

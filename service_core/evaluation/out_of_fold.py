@@ -36,9 +36,9 @@ class OutOfFold:
     plan: Plan
     folds: Folds
     predicted: Array
-    outcomes: Sequence[Outcome] = ()  # of the fits behind them, for training scores and warnings
-    unclipped: Array | None = None  # `predicted` before `prediction_range`; it may be None if they are equal
-    thresholds: Array | None = None  # for each prediction, if the folds were predicted by different candidates
+    outcomes: Sequence[Outcome] = ()  # the fits that made the predictions, for their training scores and warnings
+    unclipped: Array | None = None  # before clipping to `prediction_range`; may be None if nothing was clipped
+    thresholds: Array | None = None  # each prediction's decision threshold, if the folds have different candidates
     baseline_name: BaselineName | None = None  # if these are the predictions of a baseline
     baseline_feature: str | None = None  # the feature that a `feature` baseline repeats
 
@@ -48,13 +48,14 @@ class OutOfFold:
         predicted = np.concatenate([outcome.require_predictions() for outcome in outcomes])
         if all(outcome.unclipped is None for outcome in outcomes):
             return cls(plan, folds, predicted, outcomes)
-        return cls(plan, folds, predicted, outcomes, np.concatenate([each.require_unclipped() for each in outcomes]))
+        unclipped = np.concatenate([outcome.require_unclipped() for outcome in outcomes])
+        return cls(plan, folds, predicted, outcomes, unclipped)
 
     @classmethod
     def of(
         cls, plan: Plan, outcomes: Outcomes, candidate: Candidate, folds: Folds, resamples: Sequence[Resample]
     ) -> "OutOfFold":
-        """Join a candidate's outcomes on `resamples`, which must correspond to `folds`."""
+        """Look up and join a candidate's outcomes. `resamples` names the fit of each of the `folds`, in order."""
         return cls.joined(plan, folds, [outcomes.of(resample, candidate) for resample in resamples])
 
     @property
@@ -68,6 +69,7 @@ class OutOfFold:
 
     @cached_property
     def sizes(self) -> list[int]:
+        """The number of predictions in each fold."""
         return [len(rows) for rows in self.folds.validation]
 
     @cached_property
@@ -95,7 +97,7 @@ class OutOfFold:
 
     @cached_property
     def threshold(self) -> float | None:
-        """The threshold that all of these predictions choose, which is the one to store with their model."""
+        """The decision threshold chosen from all predictions, to store with the model. None means the default."""
         return self.threshold_from(slice(None))
 
     def threshold_from(self, positions: Array | slice) -> float | None:
@@ -103,7 +105,10 @@ class OutOfFold:
         return self.plan.threshold_for(self.plan.y[self.rows[positions]], self.predicted[positions])
 
     def _cross_fitted_thresholds(self) -> Array:
-        """Return each prediction's threshold, from the other folds of its repeat. Many folds are pooled into ten."""
+        """Return each prediction's decision threshold, chosen from the other folds of its repeat.
+
+        More than ten folds are merged into ten blocks, so that leave-one-out does not tune a threshold for each row.
+        """
         repeats = self.folds.repeat_numbers[self.fold_numbers]
         blocks = self.fold_numbers % MAX_DIAGNOSTIC_FOLDS
         thresholds = np.empty(len(self.rows))
@@ -135,8 +140,9 @@ class OutOfFold:
     def mean(self, metric: str) -> float | None:
         """Return a metric's mean over the folds."""
         if metric == self.plan.squared_loss and len(self.sizes) < len(self.rows):
-            # Trials are compared by this loss alone, so scoring them on every metric would waste time.
-            return mean_of([fold.mean() for fold in np.split(self.losses(), np.cumsum(self.sizes)[:-1])])
+            # A shortcut: most candidates are compared by this loss alone, and `by_fold` would compute every metric.
+            losses_by_fold = np.split(self.losses(), np.cumsum(self.sizes)[:-1])
+            return mean_of([losses.mean() for losses in losses_by_fold])
         return mean_of(self.by_fold[metric])
 
     def train_mean(self, metric: str) -> float | None:
@@ -144,7 +150,7 @@ class OutOfFold:
         return mean_of([outcome.train_scores[metric] for outcome in self.outcomes if outcome.train_scores])
 
     def interval(self, by_fold: Sequence[float | None]) -> list[float] | None:
-        """Return the corrected 95% interval for the mean of one figure from each fold."""
+        """Return the 95% interval, with Nadeau and Bengio's correction, for the mean of one figure per fold."""
         return corrected_interval(by_fold, self.folds.validation_ratio)
 
     def losses(self, loss: str = "squared") -> Array:
@@ -163,7 +169,8 @@ class OutOfFold:
         """Each training row's mean loss over the repeats, or NaN for a row that no fold predicts."""
         n_rows = self.folds.layout.n_rows
         with np.errstate(invalid="ignore"):
-            return np.asarray(np.bincount(self.rows, self.losses(), n_rows) / np.bincount(self.rows, minlength=n_rows))
+            totals = np.bincount(self.rows, weights=self.losses(), minlength=n_rows)
+            return np.asarray(totals / np.bincount(self.rows, minlength=n_rows))
 
     def paired_losses(self, other: "OutOfFold") -> tuple[Array, Array, Array]:
         """For the rows that both predict, return these losses, the other's losses, and the rows' units."""
@@ -171,22 +178,23 @@ class OutOfFold:
         return self.loss_by_row[shared], other.loss_by_row[shared], self.folds.layout.units()[shared]
 
     def is_better_than(self, other: "OutOfFold", confidence: float = 0.95) -> bool:
-        """Test for a lower loss than the other's, with a one-sided paired t-test."""
+        """Whether the loss is significantly lower than the other's, by a one-sided paired t-test."""
         ours, theirs, units = self.paired_losses(other)
         interval = mean_interval(theirs - ours, units, level=2 * confidence - 1)
         return interval is not None and interval[0] > 0
 
     @cached_property
     def prior_corrected(self) -> "OutOfFold":
-        """These predictions with the class priors restored after `balance`, if that lowers the loss.
+        """These predictions with the real class priors restored, if the `balance` step changed them in training.
 
-        It may not, because balancing barely shifts the probabilities of a model that memorises its training rows.
+        They are returned unchanged if the correction does not lower the loss. That happens because balancing barely
+        shifts the probabilities of a model that memorises its training rows.
         """
         if not self.plan.balances_classes:
             return self
         priors = np.bincount(self.plan.y, minlength=self.plan.n_classes)
         restored = replace(self, predicted=with_priors(self.predicted, priors), thresholds=None)
-        return min(self, restored, key=lambda each: each.loss)
+        return min(self, restored, key=lambda version: version.loss)
 
     @cached_property
     def dummy(self) -> "OutOfFold":
@@ -196,17 +204,20 @@ class OutOfFold:
 
     @cached_property
     def baseline(self) -> "OutOfFold":
-        """The dummy baseline or, for regression under a time split, the best of it and the naive forecasts."""
+        """The predictions that a useful model has to beat, which are usually those of `dummy`.
+
+        For regression under a time split, they are the best of `dummy`, the last known target, and a single feature.
+        """
         plan = self.plan
         if self.folds.layout.times is None or plan.n_classes:
             return self.dummy
         panel_keys = plan.parts.panel_keys if plan.split.time_column else []
         forecasts = last_value_baselines(plan.y, self.folds, panel_keys)
-        naive = [OutOfFold(plan, self.folds, each, baseline_name="last_value") for each in forecasts]
-        best = min([self.dummy, *naive], key=lambda each: each.mean("mse") or 0)
+        naive = [OutOfFold(plan, self.folds, forecast, baseline_name="last_value") for forecast in forecasts]
+        best = min([self.dummy, *naive], key=lambda baseline: baseline.mean("mse") or 0)
         features = plan.parts.train.only(plan.spec.features or ()).take(self.rows)
-        if found := best_single_feature(features, best.predictions.y, best.predicted):
-            name, predicted = found
+        if best_feature := best_single_feature(features, best.predictions.y, best.predicted):
+            name, predicted = best_feature
             return OutOfFold(plan, self.folds, predicted, baseline_name="feature", baseline_feature=name)
         return best
 
@@ -215,7 +226,8 @@ class OutOfFold:
         """The baseline's scores on all rows at once."""
         if not self.plan.n_classes:
             return self.baseline.pooled
-        # Holding a row out lowers its own class's training share, so pooled fold shares would rank classes backwards.
+        # Holding a row out lowers its own class's training share, so the folds' dummy predictions, once pooled, would
+        # rank the rows worse than chance. One set of shares is used for all rows instead.
         y = self.predictions.y
         shares = np.tile(dummy_prediction(y, self.plan.n_classes), (len(y), 1))
         return OutOfFold(self.plan, self.folds, shares, baseline_name="dummy").pooled

@@ -1,4 +1,7 @@
-"""The difference between two models' scores on the same rows, with a confidence interval."""
+"""The difference between two models' scores on the same rows, with a confidence interval.
+
+It is used to compare two jobs on a shared test dataset, and a new version of a stored pipeline with the current one.
+"""
 
 import math
 
@@ -8,6 +11,7 @@ import scipy
 from service_core.documents.checks import Difference
 from service_core.metrics import Metric, Predictions
 
+# The jackknife leaves out one random group of rows at a time.
 # More groups narrow the interval a little, but each costs one evaluation of the metric on nearly all rows.
 _GROUPS = 100
 _GROUPS_FOR_MANY_ROWS = 20
@@ -17,7 +21,7 @@ _MANY_ROWS = 20_000
 def paired_difference(metric: Metric, ours: Predictions, theirs: Predictions) -> Difference:
     """Return our score minus theirs, with a 95% interval from the delete-a-group jackknife (Kott, 2001).
 
-    The jackknife serves every metric, including those that are no mean over rows, such as ROC AUC. For a mean and up
+    The jackknife serves every metric, including those that are not a mean over rows, such as ROC AUC. For a mean and up
     to 100 rows, it gives the paired t interval. It assumes that the rows are independent.
     """
 

@@ -36,7 +36,7 @@ class Parts:
     prepared: Prepared
     train: Table
     test: Table | None = None
-    test_notices: list[Notice] = field(default_factory=list)
+    test_notices: list[Notice] = field(default_factory=list)  # warnings from reading a separate test dataset
     is_test_separate: bool = False  # whether the test part is another dataset, with row numbers of its own
 
     @cached_property
@@ -60,8 +60,9 @@ class Parts:
         Each array has one series code for each row. The list is empty if the rows form a single series.
         """
         assert self.prepared.units is not None and self.prepared.target is not None
-        times = np.unique(self.prepared.units[self.train.index], return_inverse=True)[1]
-        return find_series(self.train.without({self.prepared.target.name}), times)
+        times = self.prepared.units[self.train.index]  # under a time split, a row's unit is its time
+        time_ranks = np.unique(times, return_inverse=True)[1]
+        return find_series(self.train.without({self.prepared.target.name}), time_ranks)
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,9 @@ class Plan:
     variants: list[Parts]  # indexed by `Candidate.variant`; the first is that of the user's own spec
     grid: list[Candidate]  # the points of a grid search, rejected ones included; otherwise the spec alone
     layout: Layout  # the strata, groups or times of the training rows
-    schemes: FoldSchemes | None  # None if the job has no cross-validation
+    schemes: FoldSchemes | None  # the job's sets of folds, or None if the job has no cross-validation
     open_keys: frozenset[str] = frozenset()  # spec keys that the user left out, for the automatic search to choose
-    other_features: Sequence[Candidate] = ()  # for that search: the spec with text added, or codes as categories
+    other_features: Sequence[Candidate] = ()  # for that search: the spec with text features, or codes as categories
 
     @property
     def parts(self) -> Parts:
@@ -88,7 +89,7 @@ class Plan:
 
     @property
     def folds(self) -> FoldSchemes:
-        """The fold schemes of a job that is known to have cross-validation."""
+        """`schemes`, for callers that know that the job has cross-validation."""
         assert self.schemes is not None
         return self.schemes
 
@@ -121,7 +122,7 @@ class Plan:
         return self.variants[candidate.variant]
 
     def inputs_of(self, candidate: Candidate) -> Table:
-        """Return the training rows that a candidate is fitted on, with its features blanked, converted or hidden."""
+        """Return a candidate's training rows, after applying its `blanked`, `categorical` and `hidden` fields."""
         inputs = self.parts_of(candidate).inputs
         for name, value in candidate.blanked:
             inputs = inputs.updated({name: inputs[name].blanked(inputs[name].values == value)})
@@ -135,20 +136,26 @@ class Plan:
     @property
     def balances_classes(self) -> bool:
         """Whether some candidate trains on other class shares than the real ones."""
-        return any(rule.shifts_classes for each in self.candidates for rule in each.spec.active_rules())
+        return any(rule.shifts_classes for candidate in self.candidates for rule in candidate.spec.active_rules())
 
     @property
     def learns_threshold(self) -> bool:
-        """Whether `threshold_for` depends on the rows that it is given."""
+        """Whether the decision threshold is learned from predictions, and is not fixed by the spec alone."""
         return isinstance(self.spec.threshold, str) or bool(self.spec.costs and self.balances_classes)
 
     def threshold_for(self, y: Array, probabilities: Array) -> float | None:
-        """Return the decision threshold that the spec asks for, given one model's predictions."""
+        """Return the decision threshold that the spec asks for, given one model's predictions.
+
+        The spec gives a number, the name of a metric to tune for, or the `costs` of the two kinds of error. With none
+        of those the result is None, and the most probable class is predicted.
+        """
         spec = self.spec
         if isinstance(spec.threshold, str):
-            return tuned_threshold(y == self._positive, probabilities[:, self._positive], spec.threshold)
+            return tuned_threshold(y == self._positive_class, probabilities[:, self._positive_class], spec.threshold)
         if spec.costs and self.balances_classes:
-            return cost_threshold_after_balancing(spec.costs, np.bincount(self.y), self._positive, y, probabilities)
+            return cost_threshold_after_balancing(
+                spec.costs, priors=np.bincount(self.y), positive=self._positive_class, y=y, probabilities=probabilities
+            )
         return spec.costs.threshold if spec.costs else spec.threshold
 
     def predictions(self, y: Array, predicted: Array) -> Predictions:
@@ -160,10 +167,10 @@ class Plan:
 
     def predictions_at(self, y: Array, predicted: Array, threshold: float | Array | None) -> Predictions:
         """Pair targets with predictions for scoring, with a given decision threshold."""
-        return Predictions(y, predicted, self._positive, threshold, self.spec.costs)
+        return Predictions(y, predicted, positive=self._positive_class, threshold=threshold, costs=self.spec.costs)
 
     @property
-    def _positive(self) -> int:
+    def _positive_class(self) -> int:
         target = self.parts.prepared.target
         assert target is not None
         return target.positive

@@ -34,12 +34,13 @@ class StricterSplit:
     def folds(self, plan: Plan) -> Folds:
         """Return the folds. There are none if the training part has too few groups or times."""
         layout = self._layout(plan).as_codes()
-        count = min(STRICTER_FOLDS, max_folds(layout))
-        if count < 2:
+        n_folds = min(STRICTER_FOLDS, max_folds(layout))
+        if n_folds < 2:
             return Folds(layout, [])
-        return k_folds(layout, count, plan.spec.seed, shuffle=self.strategy != "order")
+        return k_folds(layout, n_folds, plan.spec.seed, shuffle=self.strategy != "order")
 
     def _layout(self, plan: Plan) -> Layout:
+        """Return the groups, times or strata that this split's folds must respect."""
         n_rows = plan.layout.n_rows
         values = plan.parts.train[self.column].values if self.column else np.zeros(n_rows)
         if self.strategy == "group":
@@ -48,12 +49,14 @@ class StricterSplit:
             # Rows without a time count as the earliest, so they are never scored.
             return Layout(n_rows, times=np.nan_to_num(values, nan=np.fmin.reduce(values)))
         levels = np.unique(values, return_inverse=True)[1]
-        return replace(plan.layout, strata=levels * plan.n_classes + plan.y if plan.n_classes else levels)
+        # For classification, each pair of a level and a class is a stratum.
+        strata = levels * plan.n_classes + plan.y if plan.n_classes else levels
+        return replace(plan.layout, strata=strata)
 
     def tasks(self, plan: Plan, candidates: Sequence[Candidate]) -> Wave:
         """Return one task for each fold, which fits all of these candidates."""
-        fitted = [without_leaks(plan, candidate) for candidate in candidates]
-        return [FitTask(StricterFold(self, number), fitted) for number in range(len(self.folds(plan)))]
+        leak_free = [without_leaks(plan, candidate) for candidate in candidates]
+        return [FitTask(StricterFold(self, number), leak_free) for number in range(len(self.folds(plan)))]
 
     def out_of_fold(self, plan: Plan, outcomes: Outcomes, candidate: Candidate) -> OutOfFold:
         """Collect a candidate's predictions from the outcomes of `tasks`. Raises the problem of a failed fit."""
@@ -85,6 +88,9 @@ def familiar_scores(own_split: OutOfFold, stricter: OutOfFold) -> tuple[str, flo
     for more. Both values are for the rows that both splits predict, and an undefined one is given as 0.
     """
     metric = METRICS[{0: "r2", 2: "roc_auc"}.get(stricter.plan.n_classes, "accuracy")]
-    shared = np.intersect1d(own_split.rows, stricter.rows)
-    before, after = (metric.of(each.predictions.take(np.isin(each.rows, shared))) for each in (own_split, stricter))
-    return metric.label.replace("Accuracy", "accuracy"), before or 0.0, after or 0.0
+    shared_rows = np.intersect1d(own_split.rows, stricter.rows)
+    own_score, stricter_score = (
+        metric.of(split.predictions.take(np.isin(split.rows, shared_rows))) for split in (own_split, stricter)
+    )
+    label = metric.label.replace("Accuracy", "accuracy")  # it is quoted in mid-sentence
+    return label, own_score or 0.0, stricter_score or 0.0

@@ -1,7 +1,7 @@
 """The decision threshold for two classes: the probability from which the positive class is predicted.
 
-It is a number in the spec, follows from `costs`, or is tuned to maximise a metric. A threshold changes only the
-decisions, so the probabilities keep their meaning.
+The user gives it as a number, has it follow from the `costs` of false positives and false negatives, or has it tuned
+to maximise a metric. A threshold changes only the decisions, so the probabilities keep their meaning.
 """
 
 import numpy as np
@@ -17,12 +17,15 @@ def tuned_threshold(is_positive: Array, probabilities: Array, metric: str) -> fl
     Every distinct cut is tried. The result lies midway between two neighbouring probabilities.
     """
     distinct, positions = np.unique(probabilities, return_inverse=True)
-    # Cut i flags the rows from distinct[i] up, and the last cut flags none.
-    true_positives, false_positives = (
-        np.append(np.bincount(positions[rows], minlength=len(distinct))[::-1].cumsum()[::-1], 0)
-        for rows in (is_positive, ~is_positive)
-    )
+
+    def flagged_at_each_cut(mask: Array) -> Array:
+        """Count the masked rows that are predicted positive. Cut i flags from distinct[i] up, and the last none."""
+        counts = np.bincount(positions[mask], minlength=len(distinct))
+        return np.append(counts[::-1].cumsum()[::-1], 0)
+
+    true_positives, false_positives = flagged_at_each_cut(is_positive), flagged_at_each_cut(~is_positive)
     n_positives, n_negatives = max(true_positives[0], 1), max(false_positives[0], 1)
+    # The two accuracies are computed only up to a constant and a factor, which do not move the maximum.
     if metric == "f1":
         scores = 2 * true_positives / (true_positives + false_positives + n_positives)
     elif metric == "accuracy":
@@ -30,7 +33,7 @@ def tuned_threshold(is_positive: Array, probabilities: Array, metric: str) -> fl
     else:
         scores = true_positives / n_positives - false_positives / n_negatives
     if distinct[-1] == 1:
-        scores = scores[:-1]  # every threshold flags a probability of 1
+        scores = scores[:-1]  # no threshold is above a probability of 1, so flagging no row is impossible
     best = int(scores.argmax())
     if best == 0:
         return 0.0
@@ -48,8 +51,8 @@ def cost_threshold_after_balancing(costs: Costs, priors: Array, positive: int, y
     """
     if len(y) and row_losses(y, with_priors(probabilities, priors)).sum() >= row_losses(y, probabilities).sum():
         return costs.threshold
-    false_positive = costs.false_positive * priors[1 - positive]
-    return float(false_positive / (false_positive + costs.false_negative * priors[positive]))
+    weighted_false_positive = costs.false_positive * priors[1 - positive]
+    return float(weighted_false_positive / (weighted_false_positive + costs.false_negative * priors[positive]))
 
 
 def with_priors(probabilities: Array, priors: Array) -> Array:

@@ -24,7 +24,7 @@ from service_core.evaluation.plan import Plan
 from service_core.models.boosting import load_lightgbm
 from service_core.problems import Problem
 
-_WORTH_FORKING_SECONDS = 0.08  # less work than this is done before a pool has started
+_MIN_SECONDS_TO_FORK = 0.08  # less work than this would be finished by the time that a pool had started
 _CHUNK_SECONDS = 0.02  # quicker tasks are sent together, since each message has a cost
 _forked_plan: Plan  # set only in forked workers
 
@@ -40,7 +40,7 @@ def thread_pools() -> ThreadpoolController:
 def single_threaded() -> Iterator[None]:
     """Run numerical code on one thread, so that sums have a fixed order and results are reproducible.
 
-    Python warnings are silenced too. The code that meets a numerical problem reports it as a notice.
+    Python warnings are silenced too. The code that meets a numerical problem reports it in the job's own warnings.
     """
     with thread_pools().limit(limits=1), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -84,24 +84,28 @@ class FitPool:
 
     def start(self, tasks: Iterable[FitTask]) -> None:
         """Submit the tasks that have no outcome yet or, without a pool, keep them for `finish` to run."""
-        todo = self._outcomes.still_to_run(tasks)
-        seconds = seconds_for_each(self._plan, todo)
+        pending = self._outcomes.still_to_run(tasks)
+        seconds = seconds_for_each(self._plan, pending)
         # Fork is not safe on macOS, and absent on Windows.
         can_fork = self._processes > 1 and sys.platform == "linux"
-        if can_fork and not self._pool and sum(seconds) > _WORTH_FORKING_SECONDS:
+        if can_fork and not self._pool and sum(seconds) > _MIN_SECONDS_TO_FORK:
             # Importing LightGBM before the fork saves each worker from importing it.
             with suppress(Problem):
                 load_lightgbm()
             context = multiprocessing.get_context("fork")
-            self._pool = ProcessPoolExecutor(self._processes, context, _set_forked_plan, initargs=(self._plan,))
+            self._pool = ProcessPoolExecutor(
+                self._processes, mp_context=context, initializer=_set_forked_plan, initargs=(self._plan,)
+            )
         if self._pool:
-            for chunk in _chunks(todo, seconds):
-                # The pool would pickle on another thread, and fail if this one cached a candidate's property meanwhile.
+            for chunk in _chunks(pending, seconds):
+                # Pickle here: the pool would do so on another thread, and would fail if this thread filled in a
+                # candidate's `cached_property` at the same time.
                 self._submitted[self._pool.submit(_run_forked, pickle.dumps(chunk))] = chunk
         else:
-            self._waiting += todo
+            self._waiting += pending
 
     def finish(self) -> None:
+        """Run the tasks that were kept for this process, wait for the submitted ones, and record all outcomes."""
         for task in self._waiting:
             self._record([task], run_task(self._plan, task))
         for future in as_completed(self._submitted):
@@ -121,13 +125,13 @@ class FitPool:
 def _chunks(tasks: Wave, seconds: list[float]) -> Iterator[Wave]:
     """Batch the tasks, slowest first, so that no process is left with a long task at the end."""
     chunk: Wave = []
-    total = 0.0
+    chunk_seconds = 0.0
     for position in np.argsort(seconds, kind="stable")[::-1]:
         chunk.append(tasks[position])
-        total += seconds[position]
-        if total >= _CHUNK_SECONDS:
+        chunk_seconds += seconds[position]
+        if chunk_seconds >= _CHUNK_SECONDS:
             yield chunk
             chunk = []
-            total = 0.0
+            chunk_seconds = 0.0
     if chunk:
         yield chunk

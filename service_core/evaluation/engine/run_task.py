@@ -2,7 +2,7 @@
 
 A resample is one choice of training and validation rows, such as a fold. The steps are the preprocessing. A candidate
 is a pipeline to fit, and may be a blend: a weighted average of member pipelines. A probe is a measurement on the fitted
-model, such as permutation importance.
+model, such as permutation importance. The plan holds the job's rows, and an outcome is what is kept of one fit.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -37,7 +37,7 @@ class _Preprocessed:
     """A resample's model-ready rows, from steps that were fitted on its training rows."""
 
     steps: FittedSteps
-    train: Table  # after balancing and the like
+    train: Table  # after the steps that add or drop training rows, such as balancing
     validation: Table
     scored_train: Table | None  # the training rows transformed as new rows would be, if they are to be scored
     context: Context
@@ -46,9 +46,9 @@ class _Preprocessed:
 class _MemberFit(NamedTuple):
     """The result of fitting a single model: a whole candidate, or one member of a blend."""
 
-    validation: Array  # predictions
-    unclipped: Array  # the same before `prediction_range`
-    train: Array | None  # predictions
+    validation: Array  # the predictions for the validation rows
+    unclipped: Array  # the same before clipping to the spec's `prediction_range`
+    train: Array | None  # the predictions for the training rows, if those are to be scored
     notices: list[Notice]
     model: TrainedModel | None  # kept only for a probe, since models can be large
 
@@ -59,15 +59,17 @@ _MemberFits = Mapping[str, _MemberFit | Problem]  # by `Candidate.key`
 def run_task(plan: Plan, task: FitTask) -> Outcomes:
     """Fit the task's candidates and run its probes. A fit that fails gives an outcome with a `problem`."""
     resample = task.resample
-    if isinstance(resample, ClosedForm):
-        return Outcomes({outcome_key(resample, each): resample.outcome(plan, each) for each in task.candidates})
+    if isinstance(resample, ClosedForm):  # a formula replaces the fits, as for leave-one-out ridge
+        return Outcomes(
+            {outcome_key(resample, candidate): resample.outcome(plan, candidate) for candidate in task.candidates}
+        )
 
     rows = resample.rows(plan)
     members = [member for candidate in task.candidates for _, member in candidate.members]
-    probed = {member.key for probe in task.probes for _, member in probe.candidate.members}
+    probed_keys = {member.key for probe in task.probes for _, member in probe.candidate.members}
     fits: dict[str, _MemberFit | Problem] = {}
     for group in _group_by_steps(members):
-        fits |= _fit_group(plan, resample, rows, group, probed)
+        fits |= _fit_group(plan, resample, rows, group, probed_keys)
 
     outcomes = Outcomes()
     for candidate in task.candidates:
@@ -92,17 +94,21 @@ def _group_by_steps(candidates: Iterable[Candidate]) -> list[list[Candidate]]:
 
 
 def _fit_group(
-    plan: Plan, resample: Resample, rows: Rows, group: list[Candidate], probed: Collection[str]
+    plan: Plan, resample: Resample, rows: Rows, group: list[Candidate], probed_keys: Collection[str]
 ) -> _MemberFits:
     """Fit the steps that these candidates share once, and then each of their models."""
     try:
         preprocessed = _preprocess(plan, resample, rows, group[0])
     except Problem as problem:
-        return {each.key: problem for each in group}
-    return {each.key: _fit_model(each, preprocessed, keep_model=each.key in probed) for each in group}
+        return {candidate.key: problem for candidate in group}
+    return {
+        candidate.key: _fit_model(candidate, preprocessed, keep_model=candidate.key in probed_keys)
+        for candidate in group
+    }
 
 
 def _preprocess(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate) -> _Preprocessed:
+    """Fit the candidate's steps on the resample's training rows, and apply them to its validation rows."""
     if not len(rows.train) or not len(rows.validation):
         raise Problem("too_few_rows", "A resample has no training rows or no validation rows.")
     inputs = plan.inputs_of(candidate)
@@ -114,19 +120,26 @@ def _preprocess(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
         is_altered = steps.alters_training_rows or len(train) != len(rows.train)
         scored_train = steps.apply(inputs.take(rows.train)) if is_altered else train
     validation = steps.apply(inputs.take(rows.validation))
-    return _Preprocessed(steps, train, validation, scored_train, replace(context, seed=resample.model_seed(plan)))
+    return _Preprocessed(
+        steps=steps,
+        train=train,
+        validation=validation,
+        scored_train=scored_train,
+        context=replace(context, seed=resample.model_seed(plan)),
+    )
 
 
-def _fit_model(candidate: Candidate, rows: _Preprocessed, *, keep_model: bool) -> _MemberFit | Problem:
+def _fit_model(candidate: Candidate, preprocessed: _Preprocessed, *, keep_model: bool) -> _MemberFit | Problem:
+    """Fit one model and predict with it. A failure is returned, not raised, so that other models still run."""
     # The list is copied so that one model's warnings do not reach the other models that share these steps.
-    context = replace(rows.context, notices=list(rows.context.notices))
+    context = replace(preprocessed.context, notices=list(preprocessed.context.notices))
     try:
-        model = train_model(candidate.model, rows.steps, rows.train, context)
-        unclipped = model.predict_unclipped(rows.validation)
+        model = train_model(candidate.model, preprocessed.steps, preprocessed.train, context)
+        unclipped = model.predict_unclipped(preprocessed.validation)
         return _MemberFit(
             validation=model.steps.clip(unclipped),
             unclipped=unclipped,
-            train=None if rows.scored_train is None else model.predict(rows.scored_train),
+            train=None if preprocessed.scored_train is None else model.predict(preprocessed.scored_train),
             notices=context.notices,
             model=model if keep_model else None,
         )
@@ -158,10 +171,10 @@ def _candidate_outcome(plan: Plan, resample: Resample, rows: Rows, candidate: Ca
         outcome.predictions = predictions
     else:
         outcome.scores = score(plan.predictions(plan.y[rows.validation], predictions))
-    if on_training := [(weight, fit.train) for weight, fit in members if fit.train is not None]:
-        outcome.train_scores = score(plan.predictions(plan.y[rows.train], blended(on_training)))
+    if train_predictions := [(weight, fit.train) for weight, fit in members if fit.train is not None]:
+        outcome.train_scores = score(plan.predictions(plan.y[rows.train], blended(train_predictions)))
     if resample.is_reported:
-        outcome.notices = [item for _, fit in members for item in fit.notices]
+        outcome.notices = [warning for _, fit in members for warning in fit.notices]
         unclipped = blended((weight, fit.unclipped) for weight, fit in members)
         outcome.unclipped = None if np.array_equal(unclipped, predictions) else unclipped
     return outcome

@@ -24,7 +24,8 @@ from service_core.table import Array, Table
 # Rough timings of ridge regression, which a model's `cost` multiplies.
 _SECONDS_PER_FIT = 5e-4
 _SECONDS_PER_CELL = 1e-8
-_ROWS_OF_NOMINAL_COST = 2_000  # for a model whose time grows with the square of the rows
+# If a model's time grows with the square of the rows, its `cost` holds up to this size and is scaled up beyond it.
+_ROWS_OF_NOMINAL_COST = 2_000
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Outcome:
     """What is kept of one candidate's fit on one resample."""
 
     predictions: Array | None = None  # of the validation rows, if the resample keeps them
-    unclipped: Array | None = None  # the same before `prediction_range`, if that changed a reported prediction
+    unclipped: Array | None = None  # the same before clipping to `prediction_range`, if that changed any reported one
     scores: Scores | None = None  # of the validation rows, if the resample keeps no predictions
     train_scores: Scores | None = None
     notices: list[Notice] = field(default_factory=list)
@@ -47,14 +48,16 @@ class Outcome:
         return self.predictions
 
     def require_unclipped(self) -> Array:
+        """Return the predictions as they were before clipping, or raise the problem that made the fit fail."""
         return self.require_predictions() if self.unclipped is None else self.unclipped
 
 
 @dataclass(frozen=True)
 class ClosedForm(Resample):
-    """A stand-in for many resamples whose result follows from a formula. It computes its own outcome."""
+    """A stand-in for many resamples whose result follows from a formula, as leave-one-out does for ridge."""
 
     def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
+        """Compute the outcome directly, in place of the usual fit and prediction."""
         raise NotImplementedError
 
 
@@ -64,13 +67,16 @@ class TrainedCandidate(NamedTuple):
     members: list[tuple[float, TrainedModel]]  # with their weights; only a blend has several
 
     def predict(self, inputs: Table) -> Array:
-        """Run the fitted steps and models on rows of `Plan.inputs_of`."""
+        """Preprocess and predict raw rows, which have the columns that `Plan.inputs_of` gives."""
         return blended((weight, model.predict(model.steps.apply(inputs))) for weight, model in self.members)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A measurement that needs the fitted model itself. Models are not kept, so a probe runs right after the fit."""
+    """A measurement that needs the fitted model itself, such as permutation importance.
+
+    Models are not kept, so a probe runs right after the fit, and only its measurement is kept.
+    """
 
     candidate: Candidate
 
@@ -108,7 +114,7 @@ class Outcomes(dict[str, Outcome]):
         return outcome_key(resample, subject) in self
 
     def still_to_run(self, tasks: Iterable[FitTask]) -> Wave:
-        """Drop the fits that are done or repeated, and merge the rest into one task for each resample."""
+        """Return the tasks without the fits that are done or repeated, merged into one task for each resample."""
         candidates: dict[Resample, dict[str, Candidate]] = {}
         probes: dict[Resample, dict[str, Probe]] = {}
         for task in tasks:
@@ -116,6 +122,7 @@ class Outcomes(dict[str, Outcome]):
             new_probes = {probe.key: probe for probe in task.probes if not self.has(resample, probe)}
             unfitted = [candidate for candidate in task.candidates if not self.has(resample, candidate)]
             probes.setdefault(resample, {}).update(new_probes)
+            # A new probe needs its model, so that candidate is fitted again even if it has an outcome.
             for candidate in unfitted + [probe.candidate for probe in new_probes.values()]:
                 candidates.setdefault(resample, {})[candidate.key] = candidate
         return [
@@ -143,6 +150,7 @@ def seconds_per_fit(plan: Plan, candidate: Candidate) -> float:
 
 
 def _seconds_for(spec: Spec, rows: Table) -> float:
+    """Estimate the seconds for one model and its steps: the time of ridge on these rows, times their relative cost."""
     cost = spec.model.cost if spec.model else 1.0
     if spec.model and spec.model.compares_rows:
         cost *= max(1, len(rows) / _ROWS_OF_NOMINAL_COST)

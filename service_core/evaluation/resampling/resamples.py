@@ -1,8 +1,8 @@
 """A resample names the rows that one fit trains on and predicts, as a fold does, and says what is kept of that fit.
 
-It is a small value that computes its rows from the plan, which holds the job's data and folds, so it can be sent to
-another process or machine. This module has the folds that several searches and diagnostics share. Each of those may
-define resamples of its own.
+It holds no rows itself. It is a small value, such as `Fold(3)`, that computes its rows from the plan (the job's data
+and folds), so it is cheap to send to another process or machine. This module has the resamples that several searches
+and diagnostics share. Others, such as bootstrap samples, are defined where they are used.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _TRAINING_SCORED_LOO_FOLDS = 10
 
 
 class Stream(IntEnum):
-    """Each use of random numbers has a stream of its own, so that adding one changes no other."""
+    """The independent streams of random numbers. Each use has its own, so that adding one changes no other."""
 
     BOOTSTRAP = 1
     HALVES = 2
@@ -29,6 +29,7 @@ class Stream(IntEnum):
     MODEL_SEED = 6
 
     def generator(self, plan: Plan, number: int) -> np.random.Generator:
+        """Return this stream's generator for one fold or round, seeded from the job's seed and that `number`."""
         return np.random.default_rng([plan.spec.seed, self.value, number])
 
 
@@ -45,10 +46,13 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Resample:
-    """The base class of resamples. A resample's `repr` is its identity, so it must tell it from every other."""
+    """The base class of resamples.
+
+    A resample's `repr` is part of the key under which its fits are kept, so no two resamples may share one.
+    """
 
     keeps_predictions: ClassVar[bool] = True  # if false, only the validation scores are kept
-    is_reported: ClassVar[bool] = False  # whether the job's own scores may come from it, so that its warnings matter
+    is_reported: ClassVar[bool] = False  # if true, the job's scores may come from it, so its fits' warnings are kept
 
     def rows(self, plan: Plan) -> Rows:
         raise NotImplementedError
@@ -77,7 +81,10 @@ class Fold(Resample):
 
 
 def training_scored_folds(plan: Plan) -> list[Fold]:
-    """Return the folds that score their training rows. Leave-one-out folds barely differ, so ten are enough."""
+    """Return the folds whose fits also score their own training rows.
+
+    Usually that is all of them. Leave-one-out fits barely differ, so ten evenly spaced ones are enough.
+    """
     n_folds = len(plan.folds.main)
     count = min(n_folds, _TRAINING_SCORED_LOO_FOLDS) if plan.folds.is_leave_one_out else n_folds
     return [Fold(number * n_folds // count) for number in range(count)]
@@ -85,7 +92,7 @@ def training_scored_folds(plan: Plan) -> list[Fold]:
 
 @dataclass(frozen=True)
 class DiagnosticFold(Resample):
-    """One of the ten folds that stand in for the main folds of a job that has more."""
+    """One of the ten folds that diagnostics use if the user asked for more, as with leave-one-out."""
 
     is_reported = True
     number: int
@@ -98,14 +105,14 @@ class DiagnosticFold(Resample):
 
 
 def diagnostic_folds(plan: Plan) -> list[Resample]:
-    """Return the resamples of `FoldSchemes.diagnostic`. They are the main folds where possible, to share fits."""
-    kind = Fold if plan.folds.has_few else DiagnosticFold
+    """Return the folds on which diagnostics refit. Where possible they are the job's own, so that fits are shared."""
+    kind = Fold if plan.folds.has_few_folds else DiagnosticFold
     return [kind(number) for number in range(len(plan.folds.diagnostic))]
 
 
 @dataclass(frozen=True)
 class SampledFold(Resample):
-    """One of the outer folds, training on a sample if it has more than `max_rows` training rows."""
+    """One of the folds that score a search, trained on a sample if it has more than `max_rows` training rows."""
 
     is_reported = True
     number: int
@@ -128,6 +135,7 @@ def limit_training_rows(plan: Plan, folds: Folds, number: int, max_rows: int) ->
 
 def sample_rows(plan: Plan, rows: Array, share: float, generator: np.random.Generator) -> Array:
     """Return a share of `rows`: random rows, random whole groups or, under a time split, the latest rows."""
-    units = plan.layout.units()[rows]
+    units = plan.layout.units()[rows]  # each row's group or block of time, or else the row itself
     ranks = shuffled_units(units, generator) if plan.layout.times is None else units.max() - units
-    return rows[ranks < max(1, round(share * (ranks.max() + 1)))]
+    n_sampled_units = max(1, round(share * (ranks.max() + 1)))
+    return rows[ranks < n_sampled_units]

@@ -20,8 +20,8 @@ _DEFAULT_INNER_FOLDS = 5
 class FoldSchemes:
     """The job's own folds, and the cheaper or nested schemes that searches and diagnostics use."""
 
-    main: Folds  # those that the spec asks for
-    split: Split
+    main: Folds  # the folds that the user asked for
+    split: Split  # the user's settings that they were made from
     seed: int
 
     @property
@@ -29,14 +29,14 @@ class FoldSchemes:
         return self.split.strategy == "loo"
 
     @property
-    def has_few(self) -> bool:
+    def has_few_folds(self) -> bool:
         """Whether one repeat has at most `MAX_DIAGNOSTIC_FOLDS` folds, so that diagnostics can use the main folds."""
         return len(self.main) // self.main.repeats <= MAX_DIAGNOSTIC_FOLDS
 
     @cached_property
     def diagnostic(self) -> Folds:
         """The folds for diagnostics: the first repeat of the main folds, or ten new folds if a repeat has more."""
-        if not self.has_few:
+        if not self.has_few_folds:
             return self._k_folds(self.main.layout, MAX_DIAGNOSTIC_FOLDS)
         first_repeat = self.main.validation[: len(self.main) // self.main.repeats]
         return replace(self.main, validation=first_repeat, repeats=1)
@@ -52,13 +52,13 @@ class FoldSchemes:
 
     @property
     def outer(self) -> Folds:
-        """The folds on which a search is scored. Leave-one-out would repeat the search for every row."""
+        """The folds that score a search: the main ones, unless leave-one-out would repeat it for every row."""
         return self.diagnostic if self.is_leave_one_out else self.main
 
     def inner(self, outer: int) -> Folds:
-        """Return folds within one outer fold's training rows, as positions among those rows."""
+        """Return folds within the training rows of outer fold number `outer`, as positions among those rows."""
         layout = self.main.layout.take(self.outer.train(outer))
         return self._k_folds(layout, self.split.folds or _DEFAULT_INNER_FOLDS)
 
-    def _k_folds(self, layout: Layout, count: int) -> Folds:
-        return k_folds(layout, min(count, max_folds(layout)), self.seed, shuffle=self.split.shuffle)
+    def _k_folds(self, layout: Layout, n_folds: int) -> Folds:
+        return k_folds(layout, min(n_folds, max_folds(layout)), self.seed, shuffle=self.split.shuffle)

@@ -32,8 +32,8 @@ class InnerFold(Resample):
     """A fold within one outer fold's training rows."""
 
     keeps_predictions = False
-    outer: int
-    number: int
+    outer: int  # the number of the outer fold
+    number: int  # the number of the inner fold within it
 
     def rows(self, plan: Plan) -> Rows:
         outer_train = plan.folds.outer.train(self.outer)
@@ -56,17 +56,22 @@ class GridSearch(Search):
     def select(self) -> Selection:
         """Return the best candidate, with the nested predictions by which the job is scored."""
         winner, winner_predictions = self._winner
-        chosen = zip(self._outer_folds, self._fold_winners, strict=True)
-        fits = [self.outcomes.of(fold, trial.candidate) for fold, trial in chosen]
+        folds_with_winners = zip(self._outer_folds, self._fold_winners, strict=True)
+        fits = [self.outcomes.of(fold, trial.candidate) for fold, trial in folds_with_winners]
         nested = OutOfFold.joined(self.plan, self.plan.folds.outer, fits)
         if self.plan.learns_threshold:
             nested = replace(nested, thresholds=np.repeat(self._fold_thresholds(), nested.sizes))
         return Selection(
-            winner, "nested", nested, self._trials, winner_predictions.threshold, notices=self._failure_notices()
+            winner=winner,
+            validation="nested",
+            out_of_fold=nested,
+            compared=self._trials,
+            threshold=winner_predictions.threshold,
+            notices=self._failure_notices(),
         )
 
     def _fold_thresholds(self) -> Array:
-        """Return each outer fold's threshold, from its own winner's predictions for the other rows.
+        """Return each outer fold's decision threshold, from its own winner's predictions for the other rows.
 
         Thresholds cannot be shared between folds, because their winners' probabilities may be on different scales.
         """
@@ -88,6 +93,7 @@ class GridSearch(Search):
 
     @cached_property
     def _outer_folds(self) -> list[Resample]:
+        """The job's own folds or, under leave-one-out, at most ten folds that stand in for them."""
         if self.plan.folds.is_leave_one_out:
             return diagnostic_folds(self.plan)
         return [Fold(number) for number in range(len(self.plan.folds.outer))]
@@ -119,6 +125,7 @@ class GridSearch(Search):
 
     @cached_property
     def _winner(self) -> Trial:
+        """The best candidate on the job's own folds. Raises the first problem if none could be fitted."""
         if not self._trials:
             raise self._problems[0]
         return self._best([self.score(trial.out_of_fold) for trial in self._trials])
@@ -138,7 +145,10 @@ class GridSearch(Search):
         return mean_of([scores[self.metric] for scores in by_fold if scores]) if all(by_fold) else None
 
     def _best(self, scores: Sequence[float | None]) -> Trial:
-        """Return the trial with the best score. Ties go to the earlier one, and an undefined score loses to any."""
+        """Return the trial with the best of `scores`, which has one score for each of `_trials`.
+
+        Ties go to the earlier trial, and an undefined score loses to any other.
+        """
         defined = {position: score for position, score in enumerate(scores) if score is not None}
         choose = max if METRICS[self.metric].higher_is_better else min
         return self._trials[choose(defined, key=defined.__getitem__, default=0)]

@@ -17,7 +17,7 @@ from service_core.problems import Problem, did_you_mean, pointer_to, quoted, ref
 from service_core.steps.base import Method
 
 # Candidates are compared on the same rows, folds and scoring rules, so these keys cannot vary.
-_FIXED = (
+_FIXED_KEYS = (
     "target",
     "task",
     "split",
@@ -35,21 +35,24 @@ _FIXED = (
 
 
 def expand_grid(spec: Spec, default_model: Model, column_names: Collection[str]) -> list[tuple[dict[str, Any], Spec]]:
-    """Return each combination's values and its spec, with the last path varying fastest."""
+    """Return a pair for each combination of the grid: its value for each path, and the spec with those values set.
+
+    The last path varies fastest. `default_model` is used if the spec names no model.
+    """
     assert spec.search is not None and spec.search.grid is not None
     grid = spec.search.grid
-    refuse_if_any("invalid_spec", [m for path, values in grid.items() for m in _path_errors(path, values)])
+    refuse_if_any("invalid_spec", [error for path, values in grid.items() for error in _path_errors(path, values)])
     base = spec.model_dump() | {"model": (spec.model or default_model).model_dump()}
     # Whole steps are assigned first, then methods, and then parameters, so that none overwrites a narrower one.
-    order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
+    paths_in_order = sorted(grid, key=lambda path: (path.count("."), not path.endswith(".method")))
     candidates = []
     for values in product(*grid.values()):
         params = dict(zip(grid, values, strict=True))
-        assigned = copy.deepcopy(base)
+        raw_spec = copy.deepcopy(base)
         try:
-            for path in order:
-                _assign(assigned, path, copy.deepcopy(params[path]))
-            candidates.append((params, read_spec(assigned, column_names)))
+            for path in paths_in_order:
+                _assign(raw_spec, path, copy.deepcopy(params[path]))
+            candidates.append((params, read_spec(raw_spec, column_names)))
         except Problem as problem:
             raise Problem("invalid_spec", f"The candidate {params}: {problem}", pointer="/spec/search/grid") from None
     return candidates
@@ -60,7 +63,7 @@ def _path_errors(path: str, values: list[Any]) -> list[FieldError]:
     message = None
     if key not in Spec.model_fields:
         message = f"The spec has no key {quoted(key)}. {did_you_mean(key, Spec.model_fields)}"
-    elif key in _FIXED:
+    elif key in _FIXED_KEYS:
         message = f"Candidates are compared on the same rows, folds and scoring rules, so `{key}` cannot vary."
     elif not values:
         message = "List at least one value."
@@ -74,6 +77,7 @@ def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
         spec[key] = value
         return
     if key == "columns":
+        # The path is `columns.<name>.<option>`, where the name may itself contain dots, or else `columns.<name>`.
         name, _, option = rest.rpartition(".")
         columns = spec[key] = _as_object(spec[key], path)
         if name:
@@ -81,20 +85,21 @@ def _assign(spec: dict[str, Any], path: str, value: Any) -> None:
         else:
             columns[option] = value
         return
-    holder = spec[key]
-    if isinstance(holder, list) and holder:
-        holder, rest = _rule_in_list(holder, rest)
-    if not isinstance(holder, dict):
+    rule = spec[key]  # a step's rule or list of rules, or another object such as the model
+    if isinstance(rule, list) and rule:
+        rule, rest = _rule_in_list(rule, rest)
+    if not isinstance(rule, dict):
         raise _no_such_path(path)
     if rest == "method":
-        _drop_parameters(holder, key, value)
-    elif holder.get("method") == "none" and key in FITTED_STEPS:
+        _drop_stale_parameters(rule, key, value)
+    elif rule.get("method") == "none" and key in FITTED_STEPS:
         # Varying a parameter of a step that is off turns it on.
-        holder["method"] = FITTED_STEPS[key].default_method or "none"
-    holder[rest] = value
+        rule["method"] = FITTED_STEPS[key].default_method or "none"
+    rule[rest] = value
 
 
 def _as_object(value: Any, path: str) -> dict[str, Any]:
+    """Return the value as a dict, where None counts as empty. Anything else means that `path` leads nowhere."""
     if value is not None and not isinstance(value, dict):
         raise _no_such_path(path)
     return value or {}
@@ -105,22 +110,25 @@ def _no_such_path(path: str) -> Problem:
 
 
 def _rule_in_list(rules: list[Any], path: str) -> tuple[Any, str]:
-    """Return the rule whose position starts the path, or else the first rule, and the rest of the path."""
+    """Return the rule that a path points into, and the rest of the path.
+
+    `1.method` points into the rule at position 1. A path that starts with no position points into the first rule.
+    """
     position, _, rest = path.partition(".")
     if rest and position in map(str, range(len(rules))):
         return rules[int(position)], rest
     return rules[0], path
 
 
-def _drop_parameters(rule: dict[str, Any], key: str, new_method: Any) -> None:
+def _drop_stale_parameters(rule: dict[str, Any], key: str, new_method: Any) -> None:
     """Before a change of method, keep only the parameters that the user set and that the new method accepts."""
-    accepted = _defaults(key, new_method)
-    for name, default in _defaults(key, rule.get("method")).items():
+    accepted = _parameter_defaults(key, new_method)
+    for name, default in _parameter_defaults(key, rule.get("method")).items():
         if name not in accepted or rule.get(name) == default:
             rule.pop(name, None)
 
 
-def _defaults(key: str, method: Any) -> dict[str, Any]:
+def _parameter_defaults(key: str, method: Any) -> dict[str, Any]:
     """Return the parameters and defaults of one method of the spec's step or model `key`, or {} if it is unknown."""
     for kind in models_in(Spec.model_fields[key].annotation):
         if issubclass(kind, Method | Model) and (defaults := kind.defaults_of(str(method))):

@@ -32,8 +32,9 @@ class Selection:
     validation: Validation
     out_of_fold: OutOfFold  # the predictions that the job reports
     compared: list[Trial]  # the candidates whose bias and variance are reported: a grid's, or else the winner
-    threshold: float | None  # to store with the winner
-    optimistic: OutOfFold | None = None  # the winner's own predictions, if advice has to beat those too
+    threshold: float | None  # the decision threshold to store with the winner
+    # The winner's own predictions, not adjusted for its selection. If given, advice has to beat these too.
+    optimistic: OutOfFold | None = None
     notices: list[Notice] = field(default_factory=list)
 
 
@@ -53,17 +54,24 @@ class Search:
         return fold_tasks(self.plan, self.plan.candidates)
 
     def max_fits(self) -> int:
+        """Return an upper bound on the search's number of fits, for the job's limit and its progress."""
         return count_fits(self.known_tasks())
 
     def later_seconds(self) -> float:
-        """Estimate the time on one core of the search's other tasks, which depend on outcomes."""
+        """Estimate the time on one core of the tasks that `known_tasks` cannot list yet."""
         return 0
 
     def select(self) -> Selection:
         """Choose the winner, once all waves have run. Raises a problem if no candidate could be fitted."""
         (candidate,) = self.plan.candidates
         out_of_fold = cross_validated(self.plan, self.outcomes, candidate)
-        return Selection(candidate, "plain", out_of_fold, [Trial(candidate, out_of_fold)], out_of_fold.threshold)
+        return Selection(
+            winner=candidate,
+            validation="plain",
+            out_of_fold=out_of_fold,
+            compared=[Trial(candidate, out_of_fold)],
+            threshold=out_of_fold.threshold,
+        )
 
     def result(self) -> SearchResult | None:
         """Describe every candidate for the job's result, once all waves have run."""
@@ -81,6 +89,6 @@ class Search:
         return out_of_fold.pooled[self.metric] if mean is None else mean
 
     def difference_interval(self, out_of_fold: OutOfFold, winner: OutOfFold) -> list[float] | None:
-        """Return a corrected interval for a candidate's score minus the winner's, paired by fold."""
+        """Return a 95% interval for a candidate's score minus the winner's, paired by fold."""
         pairs = zip(out_of_fold.by_fold[self.metric], winner.by_fold[self.metric], strict=True)
         return out_of_fold.interval([ours - best for ours, best in pairs if ours is not None and best is not None])
