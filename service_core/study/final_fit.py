@@ -1,8 +1,9 @@
-"""The fit on the whole training part: the saved pipeline, the cleaned tables and the test predictions.
+"""The fit on the whole training part, which gives the pipeline to store, the cleaned tables and the test predictions.
 
-The candidate is the pipeline that the job keeps, and the plan holds the job's rows. Preprocessing gives two tables:
-`cleaned`, after steps such as imputation, and `ready`, the numeric input of the model. A blend is a weighted average of
-member models, each of which may have steps of its own.
+`run` calls `fit_final` once the job has chosen its candidate (the pipeline to keep), and `calibrated` once the
+out-of-fold predictions are known. The plan holds the job's rows. Preprocessing gives two tables: `cleaned`, after steps
+such as imputation, and `ready`, the numeric input of the model. A blend is a weighted average of member models, each of
+which may have steps of its own.
 """
 
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from service_core.study.holdout import run_test_part
 from service_core.study.plot_data import cleaning_plots, distributions, level_counts
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
-SaveTable = Callable[[str, Table], None]
+SaveTable = Callable[[str, Table], None]  # stores one of the job's output tables under a name
 
 
 @dataclass
@@ -39,8 +40,8 @@ class FinalFit:
     rows: RowCounts
     steps: list[StepSummary]
     notices: list[Notice]
-    distributions: list[Distribution]
-    categories: list[LevelCounts]
+    distributions: list[Distribution]  # histograms of the numeric columns, before and after preprocessing
+    categories: list[LevelCounts]  # counts of the other columns' labels, before and after cleaning
     training_curve: TrainingCurve | None = None
     test_predictions: Array | None = None
 
@@ -55,15 +56,18 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     context = plan.context_of(candidate)
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
     kept_all_rows = len(cleaned) == len(parts.train)
-    source = parts.train if kept_all_rows else parts.train.take(np.isin(parts.train.index, cleaned.index))
-    shown = steps.cleaned_stage(prepared.inputs(source)) if steps.skipped_when_cleaning else cleaned
-    save("train_cleaned", prepared.with_duplicate_group(prepared.output.cleaned(source, shown)))
+    surviving_rows = parts.train if kept_all_rows else parts.train.take(np.isin(parts.train.index, cleaned.index))
+    # In a job without a target, the cleaned table that the user gets is made without the default imputation.
+    cleaned_output = steps.cleaned_stage(prepared.inputs(surviving_rows)) if steps.skipped_when_cleaning else cleaned
+    save("train_cleaned", prepared.with_duplicate_group(prepared.output.cleaned(surviving_rows, cleaned_output)))
     if prepared.target:
         histograms = distributions(parts.inputs, ready, steps)
         categories = level_counts(parts.inputs, cleaned)
     else:
-        histograms, categories = cleaning_plots(parts.train, source.updated(shown.columns), ready, steps)
-    del cleaned, shown
+        histograms, categories = cleaning_plots(
+            parts.train, surviving_rows.updated(cleaned_output.columns), ready, steps
+        )
+    del cleaned, cleaned_output  # lowers the peak memory
     model = _fit_model(plan, candidate, steps, ready, context) if prepared.target else None
     pipeline = FittedPipeline.assemble(prepared, parts.train, steps, list(ready.columns), model)
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
@@ -72,7 +76,9 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.output.booleans))
     if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
-        context.notices += extrapolation_notices(plan, candidate, parts.test, positions, predicted, "In the test part")
+        context.notices += extrapolation_notices(
+            plan, candidate, parts.test, positions, predicted, where="In the test part"
+        )
     return FinalFit(
         pipeline=pipeline,
         rows=_count_rows(parts, ready),
@@ -94,12 +100,13 @@ def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Tabl
         if member.steps_key == candidate.steps_key:
             members.append(_saved_member(weight, train_model(member.model, steps, ready, context)))
             continue
+        # This member has preprocessing of its own, which is fitted here and stored with it.
         own_context = replace(plan.context_of(member), notices=[])
         fit = fit_steps(member.spec, plan.inputs_of(member), own_context)
         own_steps = {"steps": fit.steps.cleaning + fit.steps.shaping, "features": list(fit.ready.columns)}
         trained = train_model(member.model, fit.steps, fit.ready, own_context)
         members.append(_saved_member(weight, trained).model_copy(update=own_steps))
-        context.notices += [item for item in own_context.notices if item not in context.notices]
+        context.notices += [warning for warning in own_context.notices if warning not in context.notices]
     return SavedModel(
         method=candidate.model.method,
         classes=target.classes.to_list() if target.classes else None,
@@ -113,8 +120,13 @@ def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Tabl
 
 
 def _threshold_without_folds(plan: Plan) -> float | None:
-    """Return the threshold as far as it is known without predictions. If the job has folds, `calibrated` sets it."""
-    return None if isinstance(plan.spec.threshold, str) else plan.threshold_for(np.empty(0), np.empty((0, 2)))
+    """Return the decision threshold that follows from the spec alone, or None if there is none or it is to be tuned.
+
+    If the job has folds, `calibrated` replaces it later.
+    """
+    if isinstance(plan.spec.threshold, str):  # the name of a metric to tune for
+        return None
+    return plan.threshold_for(y=np.empty(0), probabilities=np.empty((0, 2)))
 
 
 def _saved_member(weight: float, trained: TrainedModel) -> SavedMember:
@@ -138,7 +150,7 @@ def calibrated(pipeline: FittedPipeline, selection: Selection) -> FittedPipeline
 
 
 def within_size_limit(pipeline: FittedPipeline) -> tuple[FittedPipeline, list[Notice]]:
-    """Remove a model that is too large to store, and return a warning if that happens."""
+    """Return the pipeline and no warning or, if its model is too large to store, a copy without it and a warning."""
     if pipeline.model is None or pipeline.model.json_bytes <= limits.MODEL_MB * 2**20:
         return pipeline, []
     message = (
@@ -148,32 +160,35 @@ def within_size_limit(pipeline: FittedPipeline) -> tuple[FittedPipeline, list[No
     return pipeline.model_copy(update={"model": None}), [notice("model_too_large", message)]
 
 
-def _with_ids_and_target(train: Table, parts: Parts, pipeline: FittedPipeline) -> Table:
+def _with_ids_and_target(ready: Table, parts: Parts, pipeline: FittedPipeline) -> Table:
     """Add the ids and the target to the model-ready training rows.
 
     Steps may have dropped, repeated or synthesised rows. A synthetic row has a class, but no id.
     """
-    source = parts.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
-    if train.index is not source.index:
-        source = source.take(source.index.searchsorted(train.index))
-        is_synthetic = train.index == SYNTHETIC_ROW
-        source = source.with_columns({name: column.blanked(is_synthetic) for name, column in source.columns.items()})
+    ids_and_target = parts.train.only(column.name for column in pipeline.inputs if column.role in ("id", "target"))
+    if ready.index is not ids_and_target.index:  # steps that change no rows pass the same index object on
+        ids_and_target = ids_and_target.take(ids_and_target.index.searchsorted(ready.index))
+        is_synthetic = ready.index == SYNTHETIC_ROW
+        ids_and_target = ids_and_target.with_columns(
+            {name: column.blanked(is_synthetic) for name, column in ids_and_target.columns.items()}
+        )
         target = parts.prepared.target
         if target and target.classes:
-            source = source.updated({target.name: target.classes.take(train.y)})
-    return pipeline.output.model_ready(source, train)
+            ids_and_target = ids_and_target.updated({target.name: target.classes.take(ready.y)})
+    return pipeline.output.model_ready(ids_and_target, ready)
 
 
 def _count_rows(parts: Parts, ready: Table) -> RowCounts:
+    """Account for every row: how many were read, removed, added by balancing, trained on and held out."""
     removed = parts.prepared.removed
     n_test = 0 if parts.test is None else len(parts.test)
-    kept = len(ready) if ready.index is parts.train.index else int(np.isin(parts.train.index, ready.index).sum())
+    n_surviving = len(ready) if ready.index is parts.train.index else int(np.isin(parts.train.index, ready.index).sum())
     return RowCounts(
         read=removed.total + len(parts.train) + n_test,
         duplicates=removed.duplicates,
         missing_target=removed.missing_target,
-        dropped=removed.dropped + len(parts.train) - kept,
-        added=len(ready) - kept,
+        dropped=removed.dropped + len(parts.train) - n_surviving,
+        added=len(ready) - n_surviving,
         train=len(ready),
         test=n_test,
     )

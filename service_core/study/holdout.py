@@ -1,7 +1,8 @@
-"""The test part: transformed and predicted as new rows are, and then scored.
+"""Running a job's test part through the final pipeline, as new rows would be, and scoring its predictions.
 
-The test part is either rows that were held out of the job's dataset, or a separate test dataset. Under a time split,
-`gap` is the number of distinct times after the training rows that are not scored.
+The test part is either rows that were held out of the job's dataset, or a separate test dataset. `parts` holds it along
+with the training part. Under a time split, `gap` is the number of distinct times after the training rows that are not
+scored. A notice is a warning in the job's result.
 """
 
 from collections.abc import Callable
@@ -24,32 +25,42 @@ from service_core.table import Array, Table
 def run_test_part(
     parts: Parts, pipeline: FittedPipeline, steps: FittedSteps, save: Callable[[str, Table], None]
 ) -> tuple[Predicted | None, list[Notice]]:
-    """Transform the test part and save its tables. Return its predictions, and warnings about its rows."""
+    """Transform the test part, and pass its cleaned and its model-ready table to `save`.
+
+    Returns its predictions, which are None without a test part or a model, and warnings about how its rows differ from
+    the training rows.
+    """
     if parts.test is None:
         return None, []
-    log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
-    aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), log)
-    notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), parts.is_test_separate)
-    cleaned = steps.clean(aligned, log)
-    shown = pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned))
-    save("test_cleaned", parts.prepared.with_duplicate_group(shown, is_test_dataset=parts.is_test_separate))
+    change_log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
+    # Aligning gives labels their training spelling, such as `male` for `Male`.
+    aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), change_log)
+    notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), is_separate=parts.is_test_separate)
+    cleaned = steps.clean(aligned, change_log)
+    cleaned_output = pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned))
+    save("test_cleaned", parts.prepared.with_duplicate_group(cleaned_output, is_test_dataset=parts.is_test_separate))
     ready = steps.shape(cleaned)
     save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
-    return run_model(pipeline, aligned, ready) if pipeline.model else None, notices
+    predicted = run_model(pipeline, aligned, ready) if pipeline.model else None
+    return predicted, notices
 
 
-def _drift_notices(pipeline: FittedPipeline, test: Table, is_separate: bool) -> list[Notice]:
+def _drift_notices(pipeline: FittedPipeline, test: Table, *, is_separate: bool) -> list[Notice]:
     """Warn about how the test rows differ from the training rows, once for each warning code."""
     by_code: dict[str, list[Notice]] = {}
-    for item in pipeline.compare_with_training(test):
-        by_code.setdefault(item.code, []).append(item)
+    for warning in pipeline.compare_with_training(test):
+        by_code.setdefault(warning.code, []).append(warning)
     notices = []
     for first, *others in by_code.values():
-        more = [name for item in others for name in item.columns if name not in first.columns]
-        message = f"In the test rows: {first.message}" + (f" Likewise in {listed(more, 10)}." if more else "")
+        other_columns = [name for warning in others for name in warning.columns if name not in first.columns]
+        message = f"In the test rows: {first.message}"
+        if other_columns:
+            message += f" Likewise in {listed(other_columns, 10)}."
         # In a random part of the same file, a rare level or an extreme value is to be expected.
         severity = first.severity if is_separate else "info"
-        notices.append(Notice(code=first.code, severity=severity, message=message, columns=first.columns + more))
+        notices.append(
+            Notice(code=first.code, severity=severity, message=message, columns=first.columns + other_columns)
+        )
     return notices
 
 
@@ -64,10 +75,10 @@ def score_test_part(
     predictions = plan.predictions_at(parts.test.y[is_scored], predicted[is_scored], pipeline.model.threshold)
     scores = score(predictions)
     notices = undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
-    covered = coverage(pipeline, predictions.y, predictions.predicted)
-    notices += coverage_notices(covered, len(predictions.y), "the test rows")
+    interval_coverage = coverage(pipeline, predictions.y, predictions.predicted)
+    notices += coverage_notices(interval_coverage, len(predictions.y), "the test rows")
     details = dict(class_details(plan, predictions))
-    return HoldOutScores(scores=scores, rows=len(predictions.y), coverage=covered, **details), notices
+    return HoldOutScores(scores=scores, rows=len(predictions.y), coverage=interval_coverage, **details), notices
 
 
 def _scored_rows(plan: Plan, parts: Parts) -> Array:
@@ -75,9 +86,10 @@ def _scored_rows(plan: Plan, parts: Parts) -> Array:
     test = parts.test
     if test is None or test.target is None:
         return np.zeros(0, dtype=bool)
-    is_scored: Array = test.y >= 0 if plan.n_classes else ~np.isnan(test.y)
+    is_scored: Array = test.y >= 0 if plan.n_classes else ~np.isnan(test.y)  # a missing class has the code -1
     if plan.split.time_column and not parts.is_test_separate:
-        is_scored &= np.unique(test[plan.split.time_column].values, return_inverse=True)[1] >= plan.layout.gap
+        time_ranks = np.unique(test[plan.split.time_column].values, return_inverse=True)[1]
+        is_scored &= time_ranks >= plan.layout.gap
     return is_scored
 
 

@@ -1,8 +1,11 @@
-"""From a dataset and a spec to a job's plan. This runs every check that needs no fit.
+"""Building a job's plan from a dataset and a spec, the user's description of a pipeline.
 
-The plan holds the job's rows, its folds and its candidates, which are the pipelines to cross-validate. `given` is a
-spec as the user wrote it, and resolving it fills in its defaults. Preparing the rows means the work before the split,
-such as typing, cleaning and deduplicating. A variant is the table as one spec prepares it.
+The plan holds the job's rows, its folds and its candidates, which are the pipelines to cross-validate. Building it runs
+every check that needs no fit, so that a bad job is refused before it is queued.
+
+`user_spec` is a spec as the user wrote it, and resolving it fills in its defaults. Preparing the rows means the work
+before the split, such as typing, cleaning and deduplicating. Candidates may differ in that work, and a variant is the
+table as one of them prepares it.
 """
 
 from contextlib import suppress
@@ -46,11 +49,11 @@ from service_core.study.sizing import SpecSize
 from service_core.table import Array, Table
 
 
-def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None) -> Plan:
+def make_plan(dataset: Dataset, user_spec: Spec, test_dataset: Dataset | None = None) -> Plan:
     """Prepare and split the rows, and resolve the candidates. Raises a problem for a job that cannot run."""
-    SpecSize.checked(given, len(dataset.table))
-    prepared = prepare(dataset, given)
-    spec = resolve(given, prepared, has_test_dataset=test_dataset is not None)
+    SpecSize.checked(user_spec, len(dataset.table))  # refuses a job that is too large
+    prepared = prepare(dataset, user_spec)
+    spec = resolve(user_spec, prepared, has_test_dataset=test_dataset is not None)
     assert spec.split is not None
     layout = _layout(prepared, spec.split)
     test_rows = held_out_rows(layout, spec.split, spec.seed)
@@ -59,47 +62,58 @@ def make_plan(dataset: Dataset, given: Spec, test_dataset: Dataset | None = None
     folds = _folds(layout, spec.split, spec.seed) if prepared.target else None
 
     variants = _Variants(dataset, test_dataset, test_rows, folds)
-    variants.add(given, prepared)
-    if given.search and given.search.grid:
-        grid = _grid(given, spec, variants)
+    variants.add(user_spec, prepared)
+    if user_spec.search and user_spec.search.grid:
+        grid = _grid_candidates(user_spec, spec, variants)
     else:
         _check_size(spec, variants.parts[0], folds)
         grid = [Candidate(spec)]
-    other_features = _other_features(given, variants) if given.search and given.search.auto else []
-    open_keys = frozenset(Spec.model_fields.keys() - given.model_fields_set)
-    return Plan(spec, variants.parts, grid, layout, _schemes(folds, spec), open_keys, other_features)
+    other_features = _feature_alternatives(user_spec, variants) if user_spec.search and user_spec.search.auto else []
+    open_keys = frozenset(Spec.model_fields.keys() - user_spec.model_fields_set)
+    return Plan(
+        spec=spec,
+        variants=variants.parts,
+        grid=grid,
+        layout=layout,
+        schemes=_schemes(folds, spec),
+        open_keys=open_keys,
+        other_features=other_features,
+    )
 
 
-def _other_features(given: Spec, variants: "_Variants") -> list[Candidate]:
-    """Return the spec with its free-text columns as features, with likely codes as categories, and with both."""
-    text = _keys_for_text(given, variants.parts[0].prepared)
-    codes = _keys_for_codes(given, variants.parts[0])
+def _feature_alternatives(user_spec: Spec, variants: "_Variants") -> list[Candidate]:
+    """Return candidates with other features, for the automatic search to try.
+
+    They are the spec with its free-text columns as features, with likely category codes as categories, and with both.
+    Any that does not apply, or fails the checks, is left out.
+    """
+    text_keys = _keys_for_text(user_spec, variants.parts[0].prepared)
+    code_keys = _keys_for_codes(user_spec, variants.parts[0])
     changes = {
-        "with text": text,
-        "with codes as categories": codes,
-        "with text and codes as categories": text | codes if text and codes else {},
+        "with text": text_keys,
+        "with codes as categories": code_keys,
+        "with text and codes as categories": text_keys | code_keys if text_keys and code_keys else {},
     }
     candidates = []
     for name, keys in changes.items():
         if keys:
             with suppress(Problem):
-                candidates.append(replace(variants.candidate(given.model_copy(update=keys)), name=name))
+                candidates.append(replace(variants.candidate(user_spec.model_copy(update=keys)), name=name))
     return candidates
 
 
-def _keys_for_text(given: Spec, prepared: Prepared) -> dict[str, Any]:
-    """Return the spec entries that add the free-text columns as features, unless the user chose features or
-    encoding."""
-    if given.features or "encode" in given.model_fields_set:
+def _keys_for_text(user_spec: Spec, prepared: Prepared) -> dict[str, Any]:
+    """Return the spec entries that add free-text columns as features, unless the user set `features` or `encode`."""
+    if user_spec.features or "encode" in user_spec.model_fields_set:
         return {}
-    texts = [name for name in free_text_names(prepared.table, given) if name not in prepared.roles.features]
+    texts = [name for name in free_text_names(prepared.table, user_spec) if name not in prepared.roles.features]
     return {"features": prepared.roles.features + texts} if texts else {}
 
 
-def _keys_for_codes(given: Spec, parts: Parts) -> dict[str, Any]:
+def _keys_for_codes(user_spec: Spec, parts: Parts) -> dict[str, Any]:
     """Return the spec entries that turn likely category codes, such as store numbers, into categories."""
     prepared = parts.prepared
-    convertible = convertible_features(prepared, given)
+    convertible = convertible_features(prepared, user_spec)
     if not convertible or not prepared.target:
         return {}
     sample = parts.train.take(np.random.default_rng(0).permutation(len(parts.train))[:MAX_SCREENED_ROWS])
@@ -107,24 +121,31 @@ def _keys_for_codes(given: Spec, parts: Parts) -> dict[str, Any]:
     # The columns in question stay out of this fit, since splines would absorb the effect of one with few values.
     residuals = held_out_residuals(sample.only(prepared.roles.features).without(convertible), targets)
     names = likely_codes(sample.only(convertible), residuals)
-    keys = keys_for_categories(given, parts.train, names) if names else {}
-    return {key: value for key, value in keys.items() if key == "columns" or key not in given.model_fields_set}
+    keys = keys_for_categories(user_spec, parts.train, names) if names else {}
+    # The user's own settings are kept. `columns` is safe to replace, since the new value includes the user's.
+    return {key: value for key, value in keys.items() if key == "columns" or key not in user_spec.model_fields_set}
 
 
-def plan_without_test_part(prepared: Prepared, given: Spec, rows: Table) -> Plan:
+def plan_without_test_part(prepared: Prepared, user_spec: Spec, rows: Table) -> Plan:
     """Return a plan that cross-validates the spec on `rows`, which are some of the prepared rows."""
-    spec = resolve(given, prepared)
+    spec = resolve(user_spec, prepared)
     assert spec.split is not None
     layout = _layout(prepared, spec.split).take(prepared.table.index.searchsorted(rows.index))
     folds = _folds(layout, spec.split, spec.seed)
-    return Plan(spec, [Parts(prepared, rows)], [Candidate(spec)], layout, _schemes(folds, spec))
+    return Plan(
+        spec=spec,
+        variants=[Parts(prepared, train=rows)],
+        grid=[Candidate(spec)],
+        layout=layout,
+        schemes=_schemes(folds, spec),
+    )
 
 
-def training_part(prepared: Prepared, given: Spec) -> Table:
+def training_part(prepared: Prepared, user_spec: Spec) -> Table:
     """Return the rows that a job with this spec would train on."""
-    split = resolve(given, prepared).split
+    split = resolve(user_spec, prepared).split
     assert split is not None
-    test_rows = held_out_rows(_layout(prepared, split), split, given.seed)
+    test_rows = held_out_rows(_layout(prepared, split), split, user_spec.seed)
     return prepared.table.take(complement(test_rows, len(prepared.table)))
 
 
@@ -136,41 +157,43 @@ class _Variants:
     test_dataset: Dataset | None
     test_rows: Array
     folds: Folds | None
-    parts: list[Parts] = field(default_factory=list)
-    _positions: dict[str, int] = field(default_factory=dict)
+    parts: list[Parts] = field(default_factory=list)  # each variant, split into its training and test part
+    _position_by_key: dict[str, int] = field(default_factory=dict)  # from `_preparing_key` to a position in `parts`
 
-    def add(self, given: Spec, prepared: Prepared) -> None:
-        parts = self._in_parts(prepared, given)
-        self._positions[_preparing_key(given)] = len(self.parts)
+    def add(self, user_spec: Spec, prepared: Prepared) -> None:
+        parts = self._split_into_parts(prepared)
+        self._position_by_key[_preparing_key(user_spec)] = len(self.parts)
         self.parts.append(parts)
 
-    def candidate(self, given: Spec) -> Candidate:
+    def candidate(self, user_spec: Spec) -> Candidate:
         """Return the checked candidate for a spec. The rows are prepared anew only if no variant suits it."""
-        key = _preparing_key(given)
-        if key not in self._positions:
-            prepared = prepare(self.dataset, given)
+        key = _preparing_key(user_spec)
+        if key not in self._position_by_key:
+            prepared = prepare(self.dataset, user_spec)
             _require_same_rows(prepared, self.parts[0].prepared)
-            self.add(given, prepared)
-        parts = self.parts[self._positions[key]]
-        spec = resolve(given, parts.prepared, has_test_dataset=self.test_dataset is not None)
+            self.add(user_spec, prepared)
+        parts = self.parts[self._position_by_key[key]]
+        spec = resolve(user_spec, parts.prepared, has_test_dataset=self.test_dataset is not None)
         _check_size(spec, parts, self.folds)
-        return Candidate(spec, self._positions[key])
+        return Candidate(spec, variant=self._position_by_key[key])
 
-    def _in_parts(self, prepared: Prepared, given: Spec) -> Parts:
+    def _split_into_parts(self, prepared: Prepared) -> Parts:
         table = prepared.table
         if self.test_dataset:
             test, notices = read_test_dataset(self.test_dataset, prepared)
-            return Parts(prepared, table, test, notices, is_test_separate=True)
+            return Parts(prepared, train=table, test=test, test_notices=notices, is_test_separate=True)
         if not len(self.test_rows):
-            return Parts(prepared, table)
-        return Parts(prepared, table.take(complement(self.test_rows, len(table))), table.take(self.test_rows))
+            return Parts(prepared, train=table)
+        return Parts(
+            prepared, train=table.take(complement(self.test_rows, len(table))), test=table.take(self.test_rows)
+        )
 
 
-def _grid(given: Spec, resolved: Spec, variants: _Variants) -> list[Candidate]:
+def _grid_candidates(user_spec: Spec, resolved: Spec, variants: _Variants) -> list[Candidate]:
     """Return a candidate for each point of the grid. One that fails the checks carries its problem."""
     assert resolved.model is not None
     grid = []
-    for params, spec in expand_grid(given, resolved.model, variants.dataset.table.columns):
+    for params, spec in expand_grid(user_spec, resolved.model, variants.dataset.table.columns):
         try:
             grid.append(replace(variants.candidate(spec), params=params))
         except Problem as problem:
@@ -188,8 +211,9 @@ def _preparing_key(spec: Spec) -> str:
 
 
 def _require_same_rows(variant: Prepared, base: Prepared) -> None:
+    """Raise a problem unless the variant has the same rows, targets and duplicates as the user's own spec gives."""
     pairs = ((variant.table.index, base.table.index), (variant.table.y, base.table.y), (variant.copies, base.copies))
-    if not all(np.array_equal(np.asarray(ours), np.asarray(theirs)) for ours, theirs in pairs):
+    if not all(np.array_equal(np.asarray(of_variant), np.asarray(of_base)) for of_variant, of_base in pairs):
         detail = "This candidate changes which rows survive, or their target, so it cannot share the others' folds."
         raise Problem("invalid_spec", detail, pointer="/spec/search/grid")
 
@@ -199,10 +223,10 @@ def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
         rule.check_training_part(parts.inputs)
     min_rows = len(folds.train(0)) if folds else len(parts.train)
-    for _, each in spec.shares():
-        check_cells(len(parts.prepared.table) * estimate_width(each, parts.inputs), "/spec")
-        if each.model:
-            each.model.check_size(min_rows, len(parts.train))
+    for _, member_spec in spec.shares():  # each member of a blended model, or else the spec itself
+        check_cells(len(parts.prepared.table) * estimate_width(member_spec, parts.inputs), "/spec")
+        if member_spec.model:
+            member_spec.model.check_size(min_rows, len(parts.train))
 
 
 def _schemes(folds: Folds | None, spec: Spec) -> FoldSchemes | None:
@@ -230,8 +254,9 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
             raise Problem("invalid_spec", detail, pointer="/spec/split/column")
         layout = Layout(len(table), strata, times=table[split.time_column].values, gap=split.gap or 0)
     elif split.group_column:
-        layout = Layout(len(table), strata, table[split.group_column].values)
+        layout = Layout(len(table), strata, groups=table[split.group_column].values)
     else:
-        layout = Layout(len(table), strata, prepared.copies, groups_are_copies=prepared.copies is not None)
+        # Duplicate rows, if there are any, must share a fold.
+        layout = Layout(len(table), strata, groups=prepared.copies, groups_are_copies=prepared.copies is not None)
     # Rows with a missing group form one group.
     return layout.as_codes()

@@ -16,28 +16,33 @@ from service_core.steps.outliers import Fenced
 from service_core.steps.power import PowerCurves
 from service_core.table import Column, Table
 
-_MAX_COLUMNS = 1_000  # of each kind
-_MAX_ROWS = 20_000
-_MAX_LEVELS = 8
+# These limits keep the stored data small, and quick to compute.
+_MAX_COLUMNS = 1_000  # for histograms, and as many again for counts of labels
+_MAX_ROWS = 20_000  # sampled for a histogram
+_MAX_LEVELS = 8  # the most frequent labels of a column that are counted
 _MAX_LEVEL_CHARACTERS = 200
-_MAX_PREDICTIONS = 600
+_MAX_PREDICTIONS = 600  # the points in the plot of predicted against actual values
 _BINS = 32  # so that each hour, and each day of the month, gets a bin of its own
 
 
 def distributions(before: Table, ready: Table, steps: FittedSteps) -> list[Distribution]:
-    """Return histograms of each numeric feature before and after the steps, with its outlier fences."""
-    fences = {name: f for step in steps.cleaning if isinstance(step, Fenced) for name, f in step.columns.items()}
-    rows = slice(None, None, 1 + len(before) // _MAX_ROWS)
-    found = []
+    """Return histograms of each numeric feature before and after the steps, with the bounds of any outlier rule."""
+    fences = {
+        name: fence for step in steps.cleaning if isinstance(step, Fenced) for name, fence in step.columns.items()
+    }
+    every_nth_row = slice(None, None, 1 + len(before) // _MAX_ROWS)
+    histograms = []
     for name in before.names_of("number", "datetime")[:_MAX_COLUMNS]:
-        original = histogram(before[name].take(rows).present(), _BINS)
+        original = histogram(before[name].take(every_nth_row).present(), _BINS)
         # Using as many bins as before keeps a scaled column of a few integers from getting empty bins.
         transformed = (
-            histogram(ready[name].take(rows).present(), len(original.counts)) if name in ready.columns else None
+            histogram(ready[name].take(every_nth_row).present(), len(original.counts))
+            if name in ready.columns
+            else None
         )
         bounds = [fences[name].lower, fences[name].upper] if name in fences else []
-        found.append(Distribution(name=name, before=original, after=transformed, fences=bounds))
-    return found
+        histograms.append(Distribution(name=name, before=original, after=transformed, fences=bounds))
+    return histograms
 
 
 def level_counts(before: Table, cleaned: Table) -> list[LevelCounts]:
@@ -50,40 +55,43 @@ def _level_counts(name: str, before: Column, cleaned: Column) -> LevelCounts:
     counts = cleaned.level_counts()
     # A text that occurs once, such as a name, says nothing about its column and may be private.
     min_count = 1 if before.kind == "category" else 2
-    frequent = [code for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS] if counts[code] >= min_count]
-    after = {cleaned.levels[code]: int(counts[code]) for code in frequent}
-    earlier = after if before is cleaned else before.seen_levels()
+    frequent_codes = [code for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS] if counts[code] >= min_count]
+    counts_after = {cleaned.levels[code]: int(counts[code]) for code in frequent_codes}
+    counts_before = counts_after if before is cleaned else before.seen_levels()
     return LevelCounts(
         name=name,
         n_levels=int(np.count_nonzero(counts)),
-        before={level[:_MAX_LEVEL_CHARACTERS]: earlier.get(level, 0) for level in after},
-        after={level[:_MAX_LEVEL_CHARACTERS]: count for level, count in after.items()},
+        before={level[:_MAX_LEVEL_CHARACTERS]: counts_before.get(level, 0) for level in counts_after},
+        after={level[:_MAX_LEVEL_CHARACTERS]: count for level, count in counts_after.items()},
     )
 
 
 def _column_facts(parts: Parts) -> list[ColumnFacts]:
-    """Describe every column of the table, with the share that any code for missing has in it."""
+    """Give each column's type, unit and missing share, and any sentinel (a code for missing, such as -999) in it."""
     prepared = parts.prepared
-    sentinels = {name: (found, value) for found, value in find_sentinels(prepared) for name in found.columns}
+    sentinels = {name: (finding, value) for finding, value in find_sentinels(prepared) for name in finding.columns}
     facts = []
     for name, column in prepared.table.columns.items():
         schema = prepared.schemas.get(name)
-        described = ColumnFacts(
-            name=name, type=column.kind, unit=schema and schema.unit, missing=column.missing().mean()
+        column_facts = ColumnFacts(
+            name=name, type=column.kind, unit=schema.unit if schema else None, missing=column.missing().mean()
         )
         if name in sentinels:
-            found, value = sentinels[name]
-            (code,) = found.fix["columns"][name]["missing_values"]
+            finding, value = sentinels[name]
+            (code,) = finding.fix["columns"][name]["missing_values"]
             share = float((column.values == value).mean())
-            described = described.model_copy(update={"sentinel": str(code), "sentinel_share": share})
-        facts.append(described)
+            column_facts = column_facts.model_copy(update={"sentinel": str(code), "sentinel_share": share})
+        facts.append(column_facts)
     return facts
 
 
 def cleaning_plots(
     before: Table, cleaned: Table, ready: Table, steps: FittedSteps
 ) -> tuple[list[Distribution], list[LevelCounts]]:
-    """For a job without a target, compare every column with its cleaned form, or with its power transform."""
+    """Return the histograms and the counts of labels for a job that only cleans, because it has no target.
+
+    Each column is compared with its cleaned form or, if it has one, with its power transform.
+    """
     transformed = [name for step in steps.shaping if isinstance(step, PowerCurves) for name in step.columns]
     after = cleaned.updated({name: ready[name] for name in transformed if name in ready.columns})
     return distributions(before, after, steps), level_counts(before, cleaned)
@@ -92,7 +100,7 @@ def cleaning_plots(
 def sketches(
     parts: Parts, out_of_fold: OutOfFold | None, histograms: list[Distribution], categories: list[LevelCounts]
 ) -> Sketches:
-    """Collect everything that the report draws and that the result does not hold."""
+    """Collect everything that the report draws and that the job's result does not hold."""
     features = parts.train.only(parts.prepared.roles.features)
     actual = predicted = []
     if out_of_fold and out_of_fold.predictions.task == "regression":

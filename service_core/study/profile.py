@@ -1,7 +1,8 @@
 """The profile of a dataset: column summaries, data problems, and a spec (a pipeline description) to start from.
 
 A finding is one data problem, with the entries of a spec that fix it. A sentinel is a code for missing, such as -999.
-Expectations are validation rules for later files.
+Expectations are validation rules for later files. Preparing the rows means typing, cleaning and deduplicating them as a
+spec says. The suggested spec is built in stages: the fixes of the serious findings first, and then preprocessing steps.
 """
 
 from collections.abc import Iterator
@@ -34,43 +35,46 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         raise Problem("unknown_column", detail, pointer="/query/target")
     with single_threaded():
         suggestion = Suggestion({} if target is None else {"target": target})
-        suggestion.split_long_lists(table)
-        as_read, findings = _examine(dataset, suggestion)
-        suggestion.adopt(findings, as_read.roles.features)
-        prepared = as_read
-        if suggestion.reasons:
+        suggestion.encode_list_columns(table)
+        before_fixes, findings = _prepare_and_find_problems(dataset, suggestion)
+        suggestion.adopt(findings, before_fixes.roles.features)
+        prepared = before_fixes
+        if suggestion.reasons:  # every change to the spec adds a reason
             # A sentinel can hide a leak or a trend, so look again once the first problems are fixed.
-            prepared, remaining = _examine(dataset, suggestion)
-            known = {(found.code, *found.columns) for found in findings}
-            fresh = [found for found in remaining if (found.code, *found.columns) not in known]
-            suggestion.adopt(fresh, prepared.roles.features)
-            findings += fresh
-            prepared = _prepare(dataset, suggestion) if fresh else prepared
+            prepared, remaining_findings = _prepare_and_find_problems(dataset, suggestion)
+            known_keys = {(finding.code, *finding.columns) for finding in findings}
+            new_findings = [
+                finding for finding in remaining_findings if (finding.code, *finding.columns) not in known_keys
+            ]
+            suggestion.adopt(new_findings, prepared.roles.features)
+            findings += new_findings
+            prepared = _prepare(dataset, suggestion) if new_findings else prepared
         without_ids = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
         missingness = describe_missingness(sample(without_ids))
         suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
         # This may lower a sentinel's severity. It comes after `adopt`, so that the suggested spec still fixes it.
-        findings = with_sentinel_effects(findings, as_read)
+        findings = with_sentinel_effects(findings, before_fixes)
         has_split_column = "column" in suggestion.spec.get("split", {})
         findings += similar_rows_findings(table, target, has_split_column=has_split_column)
         expectations = suggest_expectations(dataset, prepared)
-    classes = as_read.target.labels if as_read.target else []
+    classes = before_fixes.target.labels if before_fixes.target else []
+    repeats_earlier_row = first_copies(list(table.columns.values())) != table.index
     return Profile(
         n_rows=len(table),
         sampled_rows=SAMPLE_ROWS if len(table) > SAMPLE_ROWS else None,
-        duplicates=int((first_copies(list(table.columns.values())) != table.index).sum()),
-        class_balance=dict(zip(classes, np.bincount(as_read.table.y).tolist(), strict=True)) if classes else None,
+        duplicates=int(repeats_earlier_row.sum()),
+        class_balance=dict(zip(classes, np.bincount(before_fixes.table.y).tolist(), strict=True)) if classes else None,
         columns=columns,
         missingness=missingness,
-        findings=findings + list(_structural_findings(as_read)),
+        findings=findings + list(_structural_findings(before_fixes)),
         suggested_spec=suggestion.spec,
         reasons=suggestion.reasons,
         suggested_expectations=expectations,
     )
 
 
-def _examine(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
+def _prepare_and_find_problems(dataset: Dataset, suggestion: Suggestion) -> tuple[Prepared, list[Finding]]:
     """Prepare the rows under the spec suggested so far, and find the problems that remain."""
     prepared = _prepare(dataset, suggestion)
     findings = find_data_problems(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
@@ -82,24 +86,24 @@ def _prepare(dataset: Dataset, suggestion: Suggestion) -> Prepared:
     try:
         return prepare(dataset, Spec.model_validate(suggestion.spec))
     except Problem as problem:
-        others = [name for name in dataset.table.columns if name != suggestion.spec.get("target")]
-        if problem.details.code != "no_features" or not others or "features" in suggestion.spec:
+        all_but_target = [name for name in dataset.table.columns if name != suggestion.spec.get("target")]
+        if problem.details.code != "no_features" or not all_but_target or "features" in suggestion.spec:
             raise problem.at("/query/target") from None
-    suggestion.spec["features"] = others
+    suggestion.spec["features"] = all_but_target
     suggestion.reasons.append("features: every column looks like an identifier or free text, so all are listed.")
     return _prepare(dataset, suggestion)
 
 
 def _structural_findings(prepared: Prepared) -> Iterator[Finding]:
     """Turn the warnings from preparing the rows into findings, each with the spec that confirms or fixes it."""
-    for item in prepared.notices:
+    for warning in prepared.notices:
         fix: dict[str, Any]
-        if item.code == "conflicting_rows" or (item.code == "duplicate_rows" and item.severity != "info"):
-            fix = item.fix or {}
-        elif item.code == "column_ignored" and item.columns[0] in prepared.roles.ids:
-            fix = {"columns": {name: {"role": "id"} for name in item.columns}}
-        elif item.code == "empty_column":
-            fix = {"columns": {name: {"role": "ignore"} for name in item.columns}}
+        if warning.code == "conflicting_rows" or (warning.code == "duplicate_rows" and warning.severity != "info"):
+            fix = warning.fix or {}
+        elif warning.code == "column_ignored" and warning.columns[0] in prepared.roles.ids:
+            fix = {"columns": {name: {"role": "id"} for name in warning.columns}}
+        elif warning.code == "empty_column":
+            fix = {"columns": {name: {"role": "ignore"} for name in warning.columns}}
         else:
             continue
-        yield Finding(**dict(item) | {"fix": fix})
+        yield Finding(**(dict(warning) | {"fix": fix}))

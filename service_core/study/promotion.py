@@ -1,6 +1,8 @@
 """Whether one fitted pipeline can replace another: what it would break for callers, and whether it predicts better.
 
-`current` is the version in use, and `candidate` the one that would replace it.
+To promote a version of a stored pipeline is to make it the one that serves requests. `current` is the version in use,
+and `candidate` the one that would replace it. `breaking_changes` compares their inputs and targets. `compare_versions`
+scores both on labelled rows, for the request's `if_better` option, which is where its errors point.
 """
 
 from dataclasses import replace
@@ -37,7 +39,7 @@ class Version(NamedTuple):
 
 
 def inputs_added(earlier: FittedPipeline, later: FittedPipeline) -> list[str]:
-    """List the columns that only the later pipeline requires. Names match as those of new rows do."""
+    """List the columns that only the later pipeline requires. Names are matched as they are in a request."""
     matched = match_names(later.required, earlier.required)
     return [name for name in later.required if name not in matched]
 
@@ -47,15 +49,18 @@ def breaking_changes(current: FittedPipeline, candidate: FittedPipeline) -> list
     changes = []
     if added := inputs_added(current, candidate):
         changes.append(f"It needs {'a new input' if len(added) == 1 else 'new inputs'}: {listed(added, 10)}.")
-    earlier, later = ({column.name: column for column in each.inputs} for each in (current, candidate))
-    for name, earlier_name in match_names(candidate.required, current.required).items():
-        changes += _input_changes(earlier[earlier_name], later[name])
+    current_inputs, candidate_inputs = (
+        {column.name: column for column in version.inputs} for version in (current, candidate)
+    )
+    for name, current_name in match_names(candidate.required, current.required).items():
+        changes += _input_changes(current_inputs[current_name], candidate_inputs[name])
     if current.model and not candidate.model:
         return [*changes, "It has no model, so `predict` would fail."]
     return changes + _target_changes(current, candidate)
 
 
 def _input_changes(earlier: InputColumn, later: InputColumn) -> list[str]:
+    """Describe a change in one column's type or unit, if it would break requests."""
     # Any cell can be read as a label, so only a change to a stricter type makes requests fail.
     if earlier.type != later.type and later.type in ("number", "datetime"):
         return [f"It reads {quoted(later.name)} as {_TYPE_NAMES[later.type]}, not as {_TYPE_NAMES[earlier.type]}."]
@@ -77,14 +82,18 @@ def _target_changes(current: FittedPipeline, candidate: FittedPipeline) -> list[
     if earlier.task != later.task:
         return [f"Its task is {later.task}, not {earlier.task}."]
     if earlier.task == "regression":
-        return _input_changes(*(next(c for c in each.inputs if c.role == "target") for each in (current, candidate)))
-    # Comparing the spelling tells the boolean True from the number 1 and from the label 'true'.
+        return _input_changes(_target_column(current), _target_column(candidate))
+    # Comparing by `repr` tells the boolean True from the number 1 and from the label 'true'.
     before, after = earlier.output_classes.to_list(), later.output_classes.to_list()
     return [] if repr(before) == repr(after) else [f"Its classes are {listed(after, 20)}, not {listed(before, 20)}."]
 
 
+def _target_column(pipeline: FittedPipeline) -> InputColumn:
+    return next(column for column in pipeline.inputs if column.role == "target")
+
+
 def chosen_metric(pipeline: FittedPipeline, name: str | None) -> tuple[str, Metric]:
-    """Look a metric up for a pipeline's task. The default is the loss that a search minimises."""
+    """Return the name and the definition of a metric for the pipeline's task. The default is its squared loss."""
     task = target_of(pipeline).task
     name = name or _DEFAULT_METRICS[task]
     metrics = metrics_for(task)
@@ -95,6 +104,8 @@ def chosen_metric(pipeline: FittedPipeline, name: str | None) -> tuple[str, Metr
 
 
 class _ScoredRows(NamedTuple):
+    """One version's predictions for the rows of a comparison."""
+
     positions: Array  # of the rows that have a target
     predictions: Predictions
     is_seen: Array  # for every row, with or without a target: whether the version was trained on it
@@ -107,11 +118,13 @@ def compare_versions(
     """Score both models on the labelled rows that neither was trained on, and test whether the candidate is better."""
     metric_name, metric = chosen_metric(candidate.pipeline, metric_name)
     _require_same_target(current.pipeline, candidate.pipeline)
-    # Only the candidate's expectations are enforced: the current version's may be just what has gone out of date.
-    ours = _score_rows(candidate, raw, options, "the candidate", enforce=True)
-    theirs = _score_rows(current, raw, options, "the current version", enforce=False)
-    labelled = np.intersect1d(ours.positions, theirs.positions)
-    rows = labelled[~(ours.is_seen | theirs.is_seen)[labelled]]
+    # Only the candidate's validation rules (`expect`) are enforced. The current version's may be out of date, which
+    # may be the very reason for replacing it.
+    by_candidate = _score_rows(candidate, raw, options, "the candidate", enforce=True)
+    by_current = _score_rows(current, raw, options, "the current version", enforce=False)
+    labelled = np.intersect1d(by_candidate.positions, by_current.positions)
+    is_trained_on = by_candidate.is_seen | by_current.is_seen
+    rows = labelled[~is_trained_on[labelled]]
     if len(rows) < MIN_ROWS:
         detail = (
             f"A comparison needs {MIN_ROWS} rows that have the target {quoted(candidate.pipeline.target_name)} and "
@@ -119,20 +132,22 @@ def compare_versions(
             f"target, and {len(labelled) - len(rows):,} of those were trained on. Keep recent rows out of training."
         )
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
-    new = ours.predictions.take(ours.positions.searchsorted(rows))
-    old = _about_the_same_class(theirs.predictions.take(theirs.positions.searchsorted(rows)), new)
-    paired = paired_difference(metric, new, old)
+    candidate_predictions = by_candidate.predictions.take(by_candidate.positions.searchsorted(rows))
+    current_predictions = _with_same_positive_class(
+        by_current.predictions.take(by_current.positions.searchsorted(rows)), like=candidate_predictions
+    )
+    paired = paired_difference(metric, candidate_predictions, current_predictions)
     interval = paired.interval
     return VersionComparison(
         metric=metric_name,
-        candidate=metric.of(new),
-        current=metric.of(old),
+        candidate=metric.of(candidate_predictions),
+        current=metric.of(current_predictions),
         difference=paired.difference,
         interval=interval,
         better=interval is not None and (interval[0] > 0 if metric.higher_is_better else interval[1] < 0),
         rows=len(rows),
         rows_trained_on=len(labelled) - len(rows),
-        warnings=ours.notices + theirs.notices,
+        warnings=by_candidate.notices + by_current.notices,
     )
 
 
@@ -144,25 +159,37 @@ def _require_same_target(current: FittedPipeline, candidate: FittedPipeline) -> 
 
 
 def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose: str, *, enforce: bool) -> _ScoredRows:
-    """Predict the rows that have a target with one version, and mark those that it was trained on."""
+    """Predict the rows that have a target with one version, and mark those that it was trained on.
+
+    `whose` names the version in messages. With `enforce`, its validation rules apply, and warnings about the rows'
+    targets are kept.
+    """
     pipeline, training_rows = version
-    model_of(pipeline)
+    model_of(pipeline)  # raises a problem if there is no model
     try:
-        new = pipeline.read(raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=enforce)
+        new_rows = pipeline.read(
+            raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=enforce
+        )
     except Problem as problem:
         raise problem.at("/if_better/dataset_id", f"The rows cannot be scored by {whose}. ") from None
-    labelled = labelled_rows(pipeline, new.rows)
+    labelled = labelled_rows(pipeline, new_rows.rows)
     if not len(labelled.positions):
         detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
-    overlap = find_overlap(training_rows, new.aligned)
+    overlap = find_overlap(training_rows, new_rows.aligned)
     notices = as_notices(labelled.warnings) if enforce else []
-    notices += [unchecked_notice(overlap, whose)] if overlap.unchecked else []
-    return _ScoredRows(labelled.positions, predictions_for(pipeline, new, labelled), overlap.is_seen, notices)
+    if overlap.unchecked:
+        notices.append(unchecked_notice(overlap, whose))
+    return _ScoredRows(
+        positions=labelled.positions,
+        predictions=predictions_for(pipeline, new_rows, labelled),
+        is_seen=overlap.is_seen,
+        notices=notices,
+    )
 
 
-def _about_the_same_class(predictions: Predictions, like: Predictions) -> Predictions:
-    """Adopt the other model's positive class and costs, and keep this model's own decisions.
+def _with_same_positive_class(predictions: Predictions, like: Predictions) -> Predictions:
+    """Return `predictions` with the positive class and the costs of `like`, but with their own decisions.
 
     The default positive class is the rarer one, which can change from one training set to the next.
     """

@@ -37,7 +37,7 @@ from service_core.study.schedule import diagnostic_waves, search_for, search_wav
 
 # Called with the job's stage, and the number of fits that have finished since the last call.
 Progress = Callable[[str, int], None]
-_SEVERITIES = ("serious", "warning", "info")
+_SEVERITIES = ("serious", "warning", "info")  # in the order in which warnings are listed
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Finished:
     spec: Spec  # with its defaults resolved; after a search, the winner's
     result: JobResult
     pipeline: FittedPipeline
-    sketches: Sketches
-    training_rows: TrainingRows | None  # None without a target
+    sketches: Sketches  # the data behind the report's plots
+    training_rows: TrainingRows | None  # to recognise the training rows in later data; None without a target
 
 
 def run_study(
@@ -58,6 +58,7 @@ def run_study(
     outcomes = Outcomes(known or {})
     search = search_for(plan, outcomes) if plan.schemes else None
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
+        # `search` is None for a job without folds. With folds but no `search` in the spec, it just cross-validates.
         selection = None
         if search and plan.spec.search:
             for wave in search_waves(search):
@@ -67,31 +68,34 @@ def run_study(
             # The winner is known, so this process makes the final fit while the others work on the folds.
             pool.start(next(search_waves(search)))
         winner = selection.winner if selection else plan.candidates[0]
-        final = fit_final(plan, winner, save)
+        final_fit = fit_final(plan, winner, save)
         progress("evaluating", 1)
-        notices = _data_notices(plan, winner) + final.notices
+        notices = _data_notices(plan, winner) + final_fit.notices
         pool.finish()
 
         evaluation = Evaluation(plan, outcomes, selection or search.select()) if search else None
-        for wave in diagnostic_waves(evaluation) if evaluation else ():
-            pool.run(wave)
+        if evaluation:
+            for wave in diagnostic_waves(evaluation):
+                pool.run(wave)
 
         progress("summarising", 0)
         out_of_fold = evaluation.selection.out_of_fold if evaluation else None
-        pipeline = calibrated(final.pipeline, evaluation.selection) if evaluation else final.pipeline
-        result = _result(plan, winner, data_hash, final, pipeline, notices)
+        pipeline = calibrated(final_fit.pipeline, evaluation.selection) if evaluation else final_fit.pipeline
+        result = _result_without_cv(plan, winner, data_hash, final_fit, pipeline, notices)
         if search and evaluation:
             result = _with_evaluation(result, search, evaluation, pipeline)
         else:
+            # Without folds no diagnostic runs, but groups and time order can still be found and warned about.
             result = _with_warnings(plan, result, DependenceCheck(plan, winner).notices(outcomes))
-        pipeline, too_large = within_size_limit(pipeline)
-        result = _with_warnings(plan, result, too_large)
-        result = result.model_copy(update={"headline": headline(winner.spec, result, target_unit(pipeline))[1]})
+        pipeline, size_notices = within_size_limit(pipeline)
+        result = _with_warnings(plan, result, size_notices)
+        _, headline_text = headline(winner.spec, result, target_unit(pipeline))
+        result = result.model_copy(update={"headline": headline_text})
 
         parts = plan.parts_of(winner)
         if plan.spec.target:
-            save("predictions", held_out_table(plan, parts, out_of_fold, final.test_predictions, result.threshold))
-        plots = sketches(parts, out_of_fold, final.distributions, final.categories)
+            save("predictions", held_out_table(plan, parts, out_of_fold, final_fit.test_predictions, result.threshold))
+        plots = sketches(parts, out_of_fold, final_fit.distributions, final_fit.categories)
         separate_test = parts.test if parts.is_test_separate else None
         training_rows = TrainingRows.of(pipeline, parts.train, separate_test) if plan.spec.target else None
         return Finished(winner.spec, result, pipeline, plots, training_rows)
@@ -104,20 +108,20 @@ def _data_notices(plan: Plan, winner: Candidate) -> list[Notice]:
     return parts.prepared.notices + [finding.as_notice() for finding in findings]
 
 
-def _result(
-    plan: Plan, winner: Candidate, data_hash: str, final: FinalFit, pipeline: FittedPipeline, notices: list[Notice]
+def _result_without_cv(
+    plan: Plan, winner: Candidate, data_hash: str, final_fit: FinalFit, pipeline: FittedPipeline, notices: list[Notice]
 ) -> JobResult:
     """Return the parts of the result that need no cross-validation."""
-    test, test_notices = score_test_part(plan, plan.parts_of(winner), pipeline, final.test_predictions)
+    test, test_notices = score_test_part(plan, plan.parts_of(winner), pipeline, final_fit.test_predictions)
     result = JobResult(
         task=plan.spec.task,
-        rows=final.rows,
-        steps=final.steps,
+        rows=final_fit.rows,
+        steps=final_fit.steps,
         expectations=plan.parts.prepared.expectations or None,
         near_duplicates=plan.parts.prepared.near_duplicates,
         test=test,
         threshold=pipeline.model.threshold if pipeline.model else None,
-        training_curve=final.training_curve,
+        training_curve=final_fit.training_curve,
         warnings=[],
         versions=library_versions(),
         data_sha256=data_hash,
@@ -129,7 +133,7 @@ def _with_evaluation(result: JobResult, search: Search, evaluation: Evaluation, 
     """Add the cross-validation scores, the search and every diagnostic to the result."""
     selection = evaluation.selection
     diagnostics = [evaluation.diagnostic(kind) for kind in diagnostics_for(evaluation.plan)]
-    notices = [item for diagnostic in diagnostics for item in diagnostic.notices()]
+    notices = [warning for diagnostic in diagnostics for warning in diagnostic.notices()]
     notices += cv_notices(selection.out_of_fold, result.warnings) + selection.notices
     result = _with_warnings(evaluation.plan, result, notices)
     cv = summarise(selection.out_of_fold, selection.threshold, is_nested=selection.validation == "nested")
@@ -140,8 +144,11 @@ def _with_evaluation(result: JobResult, search: Search, evaluation: Evaluation, 
 
 
 def _with_warnings(plan: Plan, result: JobResult, notices: list[Notice]) -> JobResult:
+    """Add warnings to the result, most severe first. Each `fix` is completed with the user's own settings."""
     warnings = result.warnings + with_complete_fixes(notices, plan.parts.prepared.spec)
-    return result.model_copy(update={"warnings": sorted(warnings, key=lambda item: _SEVERITIES.index(item.severity))})
+    return result.model_copy(
+        update={"warnings": sorted(warnings, key=lambda warning: _SEVERITIES.index(warning.severity))}
+    )
 
 
 def run_tasks(plan: Plan, tasks: Wave, *, processes: int, progress: Progress) -> Outcomes:

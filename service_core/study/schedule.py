@@ -21,7 +21,7 @@ from service_core.study.sizing import check_fits
 
 
 def search_for(plan: Plan, outcomes: Outcomes) -> Search:
-    """Return the search that the spec asks for. The job must have folds."""
+    """Return the search that the spec asks for, or one that just cross-validates the spec. The job must have folds."""
     if not plan.spec.search:
         return Search(plan, outcomes)
     return AutoSearch(plan, outcomes) if plan.spec.search.auto else GridSearch(plan, outcomes)
@@ -35,44 +35,55 @@ def search_waves(search: Search) -> Iterator[Wave]:
 
 
 def diagnostic_waves(evaluation: Evaluation) -> Iterator[Wave]:
-    """Yield the waves of all diagnostics side by side. Each starts once those that it `needs` have finished."""
-    unfinished = {kind: evaluation.diagnostic(kind).waves() for kind in diagnostics_for(evaluation.plan)}
+    """Yield waves that merge the next wave of every diagnostic. A diagnostic waits for those in its `needs`."""
+    unfinished = {
+        diagnostic_class: evaluation.diagnostic(diagnostic_class).waves()
+        for diagnostic_class in diagnostics_for(evaluation.plan)
+    }
     while unfinished:
         wave: Wave = []
-        for kind, waves in list(unfinished.items()):
-            if any(needed in unfinished for needed in kind.needs):
+        for diagnostic_class, waves in list(unfinished.items()):
+            if any(needed in unfinished for needed in diagnostic_class.needs):
                 continue
             tasks = next(waves, None)
             if tasks is None:
-                del unfinished[kind]
+                del unfinished[diagnostic_class]
             else:
                 wave += tasks
         yield wave
 
 
 def next_wave(plan: Plan, known: Outcomes) -> Wave:
-    """Return the remaining tasks of the first wave that is not complete, or none if the job needs no more."""
+    """Return the remaining tasks of the first wave that is not complete, or an empty list if the job needs no more.
+
+    The schedule is replayed from the start against the `known` outcomes, so any worker can find where a job stands.
+    """
     with single_threaded():
-        return next(filter(None, map(known.still_to_run, _all_waves(plan, known))), [])
+        for wave in _all_waves(plan, known):
+            if remaining := known.still_to_run(wave):
+                return remaining
+    return []
 
 
 def likely_seconds(plan: Plan) -> float:
     """Estimate the job's time on one core, before anything has been fitted."""
-    final_fit = seconds_per_fit(plan, plan.candidates[0])
+    final_fit_seconds = seconds_per_fit(plan, plan.candidates[0])
     if not plan.schemes:
-        return final_fit
+        return final_fit_seconds
     search = search_for(plan, Outcomes())
     known_tasks = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
-    # The diagnostics that have to wait for outcomes take about as long as the fits that are known.
-    known_seconds = sum(seconds_for_each(plan, known_tasks)) * (2 if plan.spec.bias_variance.rounds else 1)
-    return final_fit + known_seconds + search.later_seconds()
+    seconds = sum(seconds_for_each(plan, known_tasks))
+    if plan.spec.bias_variance.rounds:
+        # The diagnostics that have to wait for outcomes take about as long as the fits that are known.
+        seconds *= 2
+    return final_fit_seconds + seconds + search.later_seconds()
 
 
 def most_fits(plan: Plan) -> int:
     """Return the most fits that the job can need, including the final one. Refuses a job that is over the limit."""
     if not plan.schemes:
         return 1
-    count = 1 + sum(kind.max_fits(plan) for kind in diagnostics_for(plan))
+    count = 1 + sum(diagnostic_class.max_fits(plan) for diagnostic_class in diagnostics_for(plan))
     check_fits(count)  # before the search lists its tasks, which takes time
     count += search_for(plan, Outcomes()).max_fits()
     check_fits(count)
@@ -80,7 +91,7 @@ def most_fits(plan: Plan) -> int:
 
 
 def _early_tasks(plan: Plan) -> Wave:
-    return [task for kind in diagnostics_for(plan) for task in kind.early_tasks(plan)]
+    return [task for diagnostic_class in diagnostics_for(plan) for task in diagnostic_class.early_tasks(plan)]
 
 
 def _all_waves(plan: Plan, outcomes: Outcomes) -> Iterator[Wave]:

@@ -14,6 +14,11 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import Problem, require_at_most
 
 _RULES_FOR_SIMILARITY = 2_000  # matching a row by similarity takes about as long as this many rules
+_CHARACTERS_PER_RULE = 2  # a formula has at most one operation for every two characters
+# The rough cost model of `checking_ops`. A fixed cost is given as the number of rows that cost as much.
+_COLUMN_OVERHEAD_ROWS = 200
+_FOLD_OVERHEAD_ROWS = 2_000
+_SEARCH_FOLD_FACTOR = 6  # how many times more each fold counts if there are several candidates
 
 
 class SpecSize(NamedTuple):
@@ -21,7 +26,7 @@ class SpecSize(NamedTuple):
 
     n_candidates: int
     n_rules: int
-    n_folds: int
+    n_folds: int  # over all repeats; 0 without cross-validation
     repeats: int
 
     @classmethod
@@ -35,28 +40,35 @@ class SpecSize(NamedTuple):
         require_at_most(
             n_candidates, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid"
         )
-        # A formula has at most one operation for every two characters.
-        n_rules += sum(map(len, spec.derive.values())) // 2
-        n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // 2
-        n_rules += sum(len(rule.pattern or "") for rule in spec.clean_rules()) // 2
+        n_rules += sum(map(len, spec.derive.values())) // _CHARACTERS_PER_RULE
+        n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // _CHARACTERS_PER_RULE
+        n_rules += sum(len(rule.pattern or "") for rule in spec.clean_rules()) // _CHARACTERS_PER_RULE
         n_rules += _RULES_FOR_SIMILARITY if spec.duplicates.similarity else 0
         if not spec.target or not split.folds:
-            return cls(n_candidates, n_rules, 0, 1)
+            return cls(n_candidates, n_rules, n_folds=0, repeats=1)
         # Leave-one-out may have a closed form that needs one fit, so its own fits are counted later, from the plan.
         n_folds = MAX_DIAGNOSTIC_FOLDS if split.strategy == "loo" else split.folds * split.repeats
-        check_fits(n_folds * n_candidates * (1 + split.folds if grid else 1))
+        fits_per_fold = 1 + split.folds if grid else 1  # a grid search also fits on each fold's inner folds
+        check_fits(n_folds * n_candidates * fits_per_fold)
         fix = "Use fewer `repeats`, or fewer values in `search.grid`."
         n_predictions = n_rows * split.repeats * n_candidates
         require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", fix, "/spec")
-        return cls(n_candidates, n_rules, n_rows if split.strategy == "loo" else n_folds, split.repeats)
+        return cls(n_candidates, n_rules, n_folds=n_rows if split.strategy == "loo" else n_folds, repeats=split.repeats)
 
     def checking_ops(self, n_rows: int, n_columns: int) -> int:
-        """Estimate the cost of planning: one operation for each cell read, and a fixed cost per column and fold."""
-        passes = self.n_candidates * self.n_rules * n_columns * (n_rows + 200)
-        return passes + self.n_folds * (n_rows + 2_000) * (6 if self.n_candidates > 1 else 1)
+        """Estimate the cost of checking and planning the job, in operations that each read one cell.
+
+        The server uses this to tell whether the check is surely small. No fit is counted.
+        """
+        rule_ops = self.n_candidates * self.n_rules * n_columns * (n_rows + _COLUMN_OVERHEAD_ROWS)
+        fold_ops = self.n_folds * (n_rows + _FOLD_OVERHEAD_ROWS)
+        if self.n_candidates > 1:
+            fold_ops *= _SEARCH_FOLD_FACTOR
+        return rule_ops + fold_ops
 
 
 def check_fits(count: int) -> None:
+    """Raise a problem if a job that needs `count` fits is over the limit."""
     if count > limits.FITS:
         detail = (
             f"This job may need {count:,} fits or more; the limit is {limits.FITS:,}. Use `kfold` in place of `loo`, "

@@ -1,7 +1,8 @@
 """A spec to start from, with a reason for each choice.
 
 A spec describes a pipeline, and a dataset's profile suggests this one. It takes the fixes of findings, which are data
-problems, and then proposals, which are preprocessing rules that the columns' distributions call for.
+problems, and then proposals, which are preprocessing rules that the columns' distributions call for. The spec is a
+plain dict here. A panel is a table in which the same groups, such as stores, recur over time.
 """
 
 import math
@@ -16,7 +17,7 @@ from service_core.profile.proposals import NO_CHANGE, Proposal, list_proposals, 
 from service_core.study.quick import QuickCV
 from service_core.table import Table
 
-_FEW_ROWS = 30  # a test part of a smaller table would have under six rows
+_MIN_ROWS_FOR_TEST_PART = 30  # a test part of a smaller table would have under six rows
 
 
 class Suggestion:
@@ -24,7 +25,7 @@ class Suggestion:
 
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
-        self.reasons: list[str] = []
+        self.reasons: list[str] = []  # one sentence for each choice, starting with the key of the spec that it is about
 
     def adopt(self, findings: Sequence[Finding], features: Sequence[str]) -> None:
         """Apply the fixes of serious findings, and a panel's time split. The others need a person's judgement.
@@ -33,25 +34,33 @@ class Suggestion:
         """
         remaining_features = set(features)
         # A panel is forecast for its known groups, so its time split comes before any other.
-        for found in sorted(findings, key=lambda found: not _is_panel(found)):
-            if found.code == "target_leak" and not remaining_features.difference(found.columns):
+        for finding in sorted(findings, key=lambda finding: not _is_panel(finding)):
+            if finding.code == "target_leak" and not remaining_features.difference(finding.columns):
                 continue
-            is_second_split = "split" in found.fix and "split" in self.spec
-            if is_second_split or not (found.severity == "serious" or _is_panel(found)):
+            is_second_split = "split" in finding.fix and "split" in self.spec
+            if is_second_split or not (finding.severity == "serious" or _is_panel(finding)):
                 continue
-            if found.code == "target_leak":
-                remaining_features.difference_update(found.columns)
-            for name, options in found.fix.get("columns", {}).items():
-                column_options = self.spec.setdefault("columns", {}).setdefault(name, {})
-                for key, value in options.items():
-                    column_options[key] = column_options.get(key, []) + value if isinstance(value, list) else value
-            if "clean" in found.fix:
-                self.spec.setdefault("clean", []).extend(found.fix["clean"])
-            self.spec |= {key: value for key, value in found.fix.items() if key not in ("columns", "clean")}
-            self.reasons.append(f"{next(iter(found.fix))}: {found.message}")
+            if finding.code == "target_leak":
+                remaining_features.difference_update(finding.columns)
+            self._merge_fix(finding.fix)
+            first_key = next(iter(finding.fix))
+            self.reasons.append(f"{first_key}: {finding.message}")
 
-    def split_long_lists(self, table: Table) -> None:
-        """Encode the lists whose many combinations were read as free text. That also makes them features."""
+    def _merge_fix(self, fix: dict[str, Any]) -> None:
+        """Set a fix's entries in the spec. Lists in `columns` and `clean` are extended, and the rest is replaced."""
+        for name, options in fix.get("columns", {}).items():
+            column_options = self.spec.setdefault("columns", {}).setdefault(name, {})
+            for key, value in options.items():
+                column_options[key] = column_options.get(key, []) + value if isinstance(value, list) else value
+        if "clean" in fix:
+            self.spec.setdefault("clean", []).extend(fix["clean"])
+        self.spec |= {key: value for key, value in fix.items() if key not in ("columns", "clean")}
+
+    def encode_list_columns(self, table: Table) -> None:
+        """Add a multi-label encoding for each text column whose cells are lists, such as "wifi, pool".
+
+        Such a column has so many distinct values that it was read as free text. Encoding it also makes it a feature.
+        """
         texts = [name for name in table.names_of("text") if name != self.spec.get("target")]
         for _, proposal in list_proposals(table.only(texts)):
             self._add(proposal)
@@ -63,7 +72,7 @@ class Suggestion:
     def choose_steps(self, prepared: Prepared, missingness: Missingness, findings: Sequence[Finding]) -> None:
         """Add the proposed steps. With a target, each is kept only if it does no harm in a quick cross-validation."""
         n_rows = len(prepared.table)
-        if prepared.target and n_rows < _FEW_ROWS and "split" not in self.spec:
+        if prepared.target and n_rows < _MIN_ROWS_FOR_TEST_PART and "split" not in self.spec:
             self.spec["split"] = {"strategy": "kfold", "folds": min(5, n_rows)}
             self.reasons.append(f"split: {n_rows} rows are too few to spare a test part.")
         quick_cv = QuickCV.of(prepared, self.spec)
@@ -73,7 +82,7 @@ class Suggestion:
             return
         for proposal in proposals(prepared, missingness, findings):
             if quick_cv:
-                loss = self._try(proposal, quick_cv, loss)
+                loss = self._add_if_it_passes(proposal, quick_cv, loss)
             else:
                 self._add(proposal)
         if prepared.target and quick_cv:
@@ -84,27 +93,30 @@ class Suggestion:
                 'To choose the model too, add {"search": {"auto": true}}.'
             )
 
-    def _try(self, proposal: Proposal, quick_cv: QuickCV, loss: float) -> float:
-        """Add the proposal to the spec if it passes cross-validation, and return the spec's loss afterwards."""
-        changed = proposal.added_to(self.spec)
-        new_loss = quick_cv.loss(changed)
-        change = new_loss / loss - 1 if loss else math.inf
-        if not math.isfinite(change):
+    def _add_if_it_passes(self, proposal: Proposal, quick_cv: QuickCV, loss: float) -> float:
+        """Add the proposal to the spec if the relative change in the loss is below the proposal's own limit.
+
+        `loss` is that of the spec so far. Returns the loss of the spec afterwards.
+        """
+        new_spec = proposal.added_to(self.spec)
+        new_loss = quick_cv.loss(new_spec)
+        relative_change = new_loss / loss - 1 if loss else math.inf
+        if not math.isfinite(relative_change):
             if proposal.step == "target_transform" and loss:
                 reason = "Its predictions did not add up to the true total, or it could not be fitted."
                 self.reasons.append(f"{proposal.step}: not {proposal.words}. {reason}")
             return loss
-        effect = f"{'lowered' if change < 0 else 'raised'} the loss by {abs(change):.1%}"
-        if abs(change) < NO_CHANGE:
+        effect = f"{'lowered' if relative_change < 0 else 'raised'} the loss by {abs(relative_change):.1%}"
+        if abs(relative_change) < NO_CHANGE:
             effect = "left the loss as it was"
-        if change >= proposal.most_change:
+        if relative_change >= proposal.most_change:
             self.reasons.append(f"{proposal.step}: not {proposal.words}. It {effect}.")
             return loss
-        self.spec = changed
+        self.spec = new_spec
         self.reasons.append(f"{proposal.step}: {proposal.words}. It {effect}.")
         return new_loss
 
 
-def _is_panel(found: Finding) -> bool:
+def _is_panel(finding: Finding) -> bool:
     """Whether the finding is of groups that recur over time, for which the fix is a time split."""
-    return found.code == "possible_groups" and found.fix["split"]["strategy"] == "time"
+    return finding.code == "possible_groups" and finding.fix["split"]["strategy"] == "time"
