@@ -1,9 +1,13 @@
-"""Why values are missing: Little's test of MCAR, and a logistic regression for each column's missingness.
-
-Reference: Little (1988), "A test of missing completely at random for multivariate data with missing values".
+"""Testing why values are missing, for the `missingness` section of a dataset's profile.
 
 Values are missing completely at random (MCAR) if nothing predicts which are missing, and missing at random (MAR) if
-other columns do. A pattern is the set of columns that a row has values in.
+other columns do. Little's test checks the numeric columns together for MCAR. Then, for each column, a logistic
+regression tries to predict its missingness from the other columns.
+
+A pattern is the set of columns that a row has values in. `masks` has one boolean row for each distinct pattern, and
+`patterns` gives each table row's position in `masks`. EM is the expectation-maximisation algorithm.
+
+Reference: Little (1988), "A test of missing completely at random for multivariate data with missing values".
 """
 
 from typing import NamedTuple
@@ -19,13 +23,21 @@ _MAX_COLUMNS = 40  # EM inverts a matrix of this size for each pattern, and each
 _MAX_PREDICTORS = 80  # keeps each logistic fit to a fraction of a second
 _MIN_ROWS_PER_PREDICTOR = 10  # with fewer, the likelihood-ratio statistic is far from chi-square
 _MAX_LEVELS = 8  # for each category; rarer levels would only add noise
-_MIN_LEVEL_ROWS = 10
-_SIGNIFICANCE = 0.01
+_MIN_LEVEL_ROWS = 10  # the indicator of a rarer level could separate the missing rows by chance
+_SPARE_PREDICTORS = 2  # beyond what the rows allow, so that even a tiny table has a column to test against another
+_SIGNIFICANCE = 0.01  # stricter than the usual 5%, so that few MCAR columns are called MAR
+_PREDICTOR_SIGNIFICANCE = 0.05  # the usual level, since it only names predictors once the main test has passed
+_LOGISTIC_C = 100  # a weak penalty: close to maximum likelihood, but finite under perfect separation
+_MIN_LIKELIHOOD_RATIO = 1e-300  # keeps the logarithm finite
+_COVARIANCE_RIDGE = 1e-9  # keeps exactly dependent columns from making the covariance singular
 _EM_BUDGET = 3e7  # matrix cells over all iterations, which is a few seconds
-_EM_TOLERANCE = 1e-7  # on standardised values
+_MIN_EM_ITERATIONS = 20  # whatever the budget, so that the estimates get away from their starting values
+_MAX_EM_ITERATIONS = 1_000  # ends a small problem that converges slowly
+_EM_TOLERANCE = 1e-7  # EM stops at a smaller change in the standardised estimates, which would not move the p-value
 # A heap at the end of a range, as a sensor's limit leaves, is a sign of censoring.
-_MIN_HEAP_SHARE = 0.03
-_MIN_HEAP_RATIO = 5  # to the count of any of the five nearest values
+_MIN_HEAP_SHARE = 0.03  # of the values; a few ties at an end are ordinary
+_MIN_HEAP_RATIO = 5  # to the count of any neighbouring value, so that a column that just peaks at its end has no heap
+_HEAP_NEIGHBOURS = 5  # several values are compared, since the very next one may be rare by chance
 _MIN_VALUES_FOR_HEAP = 20  # on a short scale, such as a rating, a popular end is ordinary
 _NOTE = (
     "No test proves that values are missing completely at random, and data alone cannot show that a value is missing "
@@ -47,9 +59,11 @@ class _Design(NamedTuple):
 
 def describe_missingness(table: Table) -> Missingness:
     """Test whether the table's values are missing completely at random, overall and column by column."""
-    shares = {name: float(column.missing().mean()) for name, column in table.columns.items()}
-    most_missing_first = sorted((name for name in shares if shares[name] < 1), key=lambda name: -shares[name])
-    tested = set([name for name in most_missing_first if shares[name]][:_MAX_COLUMNS])
+    missing_shares = {name: float(column.missing().mean()) for name, column in table.columns.items()}
+    most_missing_first = sorted(
+        (name for name in missing_shares if missing_shares[name] < 1), key=lambda name: -missing_shares[name]
+    )
+    tested = set([name for name in most_missing_first if missing_shares[name]][:_MAX_COLUMNS])
     designs = [_linear_design(table), _tail_design(table)] if tested else []
     columns = []
     for name in (name for name in table.columns if name in tested):
@@ -58,7 +72,7 @@ def describe_missingness(table: Table) -> Missingness:
         columns.append(
             ColumnGaps(
                 name=name,
-                share=shares[name],
+                share=missing_shares[name],
                 mechanism="mar" if p_value < _SIGNIFICANCE else "consistent_with_mcar",
                 p_value=p_value,
                 predictors=predictors if p_value < _SIGNIFICANCE else [],
@@ -84,11 +98,11 @@ def littles_test(table: Table) -> LittleTest | None:
     df = int(masks.sum()) - values.shape[1]
     if df <= 0:
         return None
-    scores = scipy.special.ndtri(np.column_stack([_quantile_ranks(column) for column in values.T]))
+    normal_scores = scipy.special.ndtri(np.column_stack([_quantile_ranks(column) for column in values.T]))
     return LittleTest(
         statistic=_littles_statistic(values, masks, patterns),
         df=df,
-        p_value=float(scipy.special.chdtrc(df, _littles_statistic(scores, masks, patterns))),
+        p_value=float(scipy.special.chdtrc(df, _littles_statistic(normal_scores, masks, patterns))),
         patterns=len(masks),
         columns=list(table.columns),
     )
@@ -106,34 +120,42 @@ def _littles_statistic(values: Array, masks: Array, patterns: Array) -> float:
     """Sum the squared Mahalanobis distances of each pattern's means from the EM estimates, weighted by its rows."""
     points = np.where(np.isnan(values), 0, standardised(values))
     counts = np.bincount(patterns)
-    blocks = np.split(points[np.argsort(patterns, kind="stable")], np.cumsum(counts)[:-1])
-    sums = np.array([block.sum(axis=0) for block in blocks])
-    mean, covariance = _expectation_maximisation(masks, counts, sums, np.array([block.T @ block for block in blocks]))
+    rows_by_pattern = np.split(points[np.argsort(patterns, kind="stable")], np.cumsum(counts)[:-1])
+    sums = np.array([rows.sum(axis=0) for rows in rows_by_pattern])
+    mean, covariance = _expectation_maximisation(
+        masks, counts, sums, np.array([rows.T @ rows for rows in rows_by_pattern])
+    )
     differences = (sums / counts[:, None] - mean) * masks
     return float(np.einsum("j,ja,jab,jb->", counts, differences, _observed_inverses(covariance, masks), differences))
 
 
 def _observed_inverses(covariance: Array, masks: Array) -> Array:
     """Return, for each pattern, the inverse of the observed columns' covariance, with zeros for the others."""
-    both = masks[:, :, None] & masks[:, None, :]
+    both_observed = masks[:, :, None] & masks[:, None, :]
     identity = np.eye(len(covariance))
-    # The small ridge keeps exactly dependent columns from making it singular.
-    return np.asarray(np.linalg.inv(np.where(both, covariance + 1e-9 * identity, identity)) * both)
+    return np.asarray(
+        np.linalg.inv(np.where(both_observed, covariance + _COVARIANCE_RIDGE * identity, identity)) * both_observed
+    )
 
 
 def _expectation_maximisation(masks: Array, counts: Array, sums: Array, products: Array) -> tuple[Array, Array]:
-    """Estimate a multivariate normal's mean and covariance (divisor n) from each pattern's sufficient statistics."""
+    """Estimate a multivariate normal's mean and covariance (divisor n) from each pattern's sufficient statistics.
+
+    Those are the pattern's number of rows, its column sums and its cross-products, with missing values as 0.
+    """
     mean = np.zeros(masks.shape[1])
     covariance = np.eye(masks.shape[1])
     n = counts.sum()
-    for _ in range(int(np.clip(_EM_BUDGET / products.size, 20, 1000))):
-        # Each pattern's map from observed deviations to expected deviations of all columns.
-        maps = covariance @ _observed_inverses(covariance, masks)
+    for _ in range(int(np.clip(_EM_BUDGET / products.size, _MIN_EM_ITERATIONS, _MAX_EM_ITERATIONS))):
+        # E step: for each pattern, the coefficients that predict all columns' deviations from the observed ones.
+        regressions = covariance @ _observed_inverses(covariance, masks)
         deviations = sums - counts[:, None] * mean
         scatter = products - sums[:, :, None] * mean - mean[:, None] * deviations[:, None, :]
-        shift = np.einsum("jab,jb->a", maps, deviations) / n
-        unexplained = covariance - np.einsum("j,jab->ab", counts / n, maps) @ covariance
-        updated = (maps @ scatter @ maps.transpose(0, 2, 1)).sum(axis=0) / n + unexplained - np.outer(shift, shift)
+        # M step: the change in the mean, and the new covariance, which includes what the regressions leave unexplained.
+        shift = np.einsum("jab,jb->a", regressions, deviations) / n
+        unexplained = covariance - np.einsum("j,jab->ab", counts / n, regressions) @ covariance
+        explained = (regressions @ scatter @ regressions.transpose(0, 2, 1)).sum(axis=0) / n
+        updated = explained + unexplained - np.outer(shift, shift)
         change = max(abs(shift).max(), abs(updated - covariance).max())
         mean = mean + shift
         covariance = (updated + updated.T) / 2
@@ -143,7 +165,7 @@ def _expectation_maximisation(masks: Array, counts: Array, sums: Array, products
 
 
 def _linear_design(table: Table) -> _Design:
-    """Return the numbers and dates as they are, and indicators of each category's common levels."""
+    """Return linear predictors: numbers and dates as they are, and indicators of each category's common levels."""
     terms = []
     for name, column in table.columns.items():
         if column.kind == "category":
@@ -157,13 +179,14 @@ def _linear_design(table: Table) -> _Design:
 
 
 def _tail_design(table: Table) -> _Design:
-    """Return each number's squared distance from its median, in ranks. It finds values missing at both tails."""
+    """Return predictors for missingness at both tails of a column: its squared distance from the median, in ranks."""
     names = table.names_of("number", "datetime")[:_MAX_PREDICTORS]
     return _design([(name, (_quantile_ranks(table[name].values) - 0.5) ** 2) for name in names], len(table))
 
 
 def _design(terms: list[tuple[str, Array]], n_rows: int) -> _Design:
-    terms = terms[: min(_MAX_PREDICTORS, n_rows // _MIN_ROWS_PER_PREDICTOR + 2)]
+    """Standardise as many terms as the rows can support. A term is a source column's name, and a predictor's values."""
+    terms = terms[: min(_MAX_PREDICTORS, n_rows // _MIN_ROWS_PER_PREDICTOR + _SPARE_PREDICTORS)]
     matrix = np.array([values for _, values in terms]).reshape(-1, n_rows).T
     return _Design(standardised(matrix), np.array([name for name, _ in terms], dtype=object))
 
@@ -176,17 +199,21 @@ def _mar_test(is_missing: Array, design: _Design) -> tuple[float, list[str]]:
     df = int(np.linalg.matrix_rank(matrix.T @ matrix, hermitian=True)) if matrix.size else 0
     if not df:
         return 1.0, []
-    model = LogisticRegression(C=100, solver="newton-cholesky").fit(matrix, is_missing)
+    model = LogisticRegression(C=_LOGISTIC_C, solver="newton-cholesky").fit(matrix, is_missing)
     probabilities = model.predict_proba(matrix)[:, 1]
     share = is_missing.mean()
     likelihood_ratios = np.where(is_missing, probabilities / share, (1 - probabilities) / (1 - share))
-    p_value = float(scipy.special.chdtrc(df, max(0, 2 * np.log(likelihood_ratios.clip(1e-300)).sum())))
+    statistic = max(0, 2 * np.log(likelihood_ratios.clip(_MIN_LIKELIHOOD_RATIO)).sum())
+    p_value = float(scipy.special.chdtrc(df, statistic))
 
     # Wald tests name the predictors, since they discount columns that merely correlate with the real cause.
-    full = np.column_stack([np.ones(len(is_missing)), matrix])
-    information = (full.T * (probabilities * (1 - probabilities))) @ full + 0.01 * np.eye(full.shape[1])
+    with_intercept = np.column_stack([np.ones(len(is_missing)), matrix])
+    information = (with_intercept.T * (probabilities * (1 - probabilities))) @ with_intercept + np.eye(
+        with_intercept.shape[1]
+    ) / _LOGISTIC_C
     wald = model.coef_[0] ** 2 / np.linalg.inv(information).diagonal()[1:]
-    significant = [sources[n] for n in np.argsort(-wald) if scipy.special.chdtrc(1, wald[n]) < 0.05 / len(wald)]
+    corrected_level = _PREDICTOR_SIGNIFICANCE / len(wald)  # Bonferroni
+    significant = [sources[n] for n in np.argsort(-wald) if scipy.special.chdtrc(1, wald[n]) < corrected_level]
     # Wald tests fail under perfect separation, and then the most correlated column is named.
     return p_value, list(dict.fromkeys(significant or [sources[abs((is_missing - share) @ matrix).argmax()]]))
 
@@ -198,7 +225,8 @@ def _heap_at_end(column: Column) -> float | None:
     values, counts = np.unique(sorted_present(column.values), return_counts=True)
     if len(values) <= _MIN_VALUES_FOR_HEAP:
         return None
-    for end, nearest in ((-1, counts[-6:-1]), (0, counts[1:6])):
+    below_maximum, above_minimum = counts[-_HEAP_NEIGHBOURS - 1 : -1], counts[1 : _HEAP_NEIGHBOURS + 1]
+    for end, nearest in ((-1, below_maximum), (0, above_minimum)):
         if counts[end] > max(_MIN_HEAP_SHARE * counts.sum(), _MIN_HEAP_RATIO * nearest.max()) and values[end] != 0:
             return float(values[end])
     return None

@@ -1,4 +1,7 @@
-"""Summary statistics of one column."""
+"""The summary of one column in a dataset's profile: counts, quartiles, moments, histogram, outliers and shape.
+
+The shape is a word for the distribution, such as `skewed_right`. `proposals` suggests preprocessing from it.
+"""
 
 import math
 from typing import Any
@@ -10,17 +13,23 @@ from service_core.steps.outliers import fences, has_spread
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantile, sorted_present
 from service_core.table import Array, Column
 
-_MAX_LEVELS = 20  # as many as a reader takes in
-_MAX_FEW_VALUES = 5  # the moments of a flag or a rating say nothing about a shape
+_MAX_LEVELS = 20  # only the commonest labels are listed, to keep the profile readable
+_MAX_FEW_VALUES = 5  # a column with so few distinct values is a flag or a rating, whose moments describe no shape
+_MIN_VALUES_FOR_SKEWNESS = 3  # the adjusted skewness divides by n - 2
 _MIN_SKEWNESS = 0.5  # the usual rule of thumb for "moderately skewed"
 _NORMAL_KURTOSIS = (-0.8, 1.5)  # excess kurtosis: a uniform has -1.2, a logistic 1.2 and a Laplace 3
 _MAX_UNIFORM_DEVIATION = 0.07  # mean distance of the quantiles from a uniform's, over the range; two humps give more
+_OUTLIER_Z_SCORE = 3  # the three-sigma rule
+_OUTLIER_IQR_MULTIPLE = 1.5  # Tukey's fences
+# A histogram has one bin if its range is too narrow for floating point to hold distinct edges.
+_RANGE_RESOLUTION = 1000  # even this fraction (1/1000) of the range must be more than rounding error
+_MIN_RANGE = 1e-300  # close to the smallest normal float
 
 
 def histogram(values: Array, bins: int = 20) -> Histogram:
-    """Count values, none of them missing, in bins of equal width. A few whole numbers get one bin each."""
+    """Count values, none of them missing, in bins of equal width. Whole numbers in a short range get one bin each."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
-    if is_negligible((high - low) / 1000, max(-low, high)) or not 1e-300 < high - low < math.inf:
+    if is_negligible((high - low) / _RANGE_RESOLUTION, max(-low, high)) or not _MIN_RANGE < high - low < math.inf:
         return Histogram(edges=[low, high], counts=[len(values)])
     if high - low < bins and (values == np.rint(values)).all():
         low, high, bins = low - 0.5, high + 0.5, int(high - low) + 1
@@ -29,6 +38,7 @@ def histogram(values: Array, bins: int = 20) -> Histogram:
 
 
 def summarise_column(name: str, column: Column) -> ColumnProfile:
+    """Return a column's profile: label counts for a category or text, and otherwise statistics of its values."""
     fields: dict[str, Any] = {"name": name, "type": column.kind, "missing": int(column.missing().sum())}
     if column.has_levels:
         counts = column.level_counts()
@@ -46,19 +56,24 @@ def summarise_column(name: str, column: Column) -> ColumnProfile:
             "histogram": histogram(ordered),
             "outliers": _outliers(ordered),
         }
-    return ColumnProfile(**{key: v for key, v in fields.items() if not isinstance(v, float) or math.isfinite(v)})
+    # A statistic that has overflowed is left out, since JSON has no infinity.
+    finite_fields = {
+        key: value for key, value in fields.items() if not isinstance(value, float) or math.isfinite(value)
+    }
+    return ColumnProfile(**finite_fields)
 
 
 def _moments(ordered: Array, distinct: int) -> dict[str, Any]:
     """Return the mean, the sample standard deviation, the adjusted skewness and the shape of sorted values."""
     n = len(ordered)
     (mean, sd) = mean_and_sd(ordered)
-    if n < 3 or is_negligible(sd, mean) or not math.isfinite(sd):
+    if n < _MIN_VALUES_FOR_SKEWNESS or is_negligible(sd, mean) or not math.isfinite(sd):
         return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)) if n > 1 else None, "shape": "few_values"}
     z_scores = (ordered - mean) / sd
     squares = z_scores**2
     skewness = float(squares @ z_scores) / n * math.sqrt(n * (n - 1)) / (n - 2)
-    shape = _shape(ordered, skewness, float(squares @ squares) / n - 3) if distinct > _MAX_FEW_VALUES else "few_values"
+    excess_kurtosis = float(squares @ squares) / n - 3
+    shape = _shape(ordered, skewness, excess_kurtosis) if distinct > _MAX_FEW_VALUES else "few_values"
     return {"mean": mean, "std": sd * math.sqrt(n / (n - 1)), "skewness": skewness, "shape": shape}
 
 
@@ -81,4 +96,4 @@ def _outliers(ordered: Array) -> OutlierCounts:
         lower, upper = fences(ordered, method, width)
         return int(np.count_nonzero((ordered < lower) | (ordered > upper))) if has_spread(ordered) else 0
 
-    return OutlierCounts(zscore=count("zscore", 3), iqr=count("iqr", 1.5))
+    return OutlierCounts(zscore=count("zscore", _OUTLIER_Z_SCORE), iqr=count("iqr", _OUTLIER_IQR_MULTIPLE))
