@@ -1,7 +1,8 @@
-"""Each column's entry in the report: its values before and after the steps, and what the steps learned about it.
+"""The report's section on columns: each column's values before and after preprocessing, and what was done to it.
 
-The steps are the pipeline's fitted preprocessing. `sketches` holds the histograms and counts that the job stored for
-its report.
+`entries` builds one `Entry` for each column, which columns.html shows. The steps are the pipeline's fitted
+preprocessing, such as imputation and scaling. `sketches` holds the histograms and counts that the job stored for its
+report. A note column is one that the job added, to keep the text of cells that it could not read.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from service_core.steps.base import Learned, Show
 from service_core.steps.power import PowerCurves
 from service_core.table import Column
 
-MAX_ENTRIES = 1_000
+MAX_ENTRIES = 1_000  # keeps the page of a very wide table to a size that a browser can show
 _MAX_LINEAR_SHARE = 0.5  # beside a bar with more of the rows than this, the others would be too low to see
 _TYPE_NAMES = {"datetime": "date", "note": "added, with the cells that could not be read"}
 
@@ -32,7 +33,7 @@ class Bars(NamedTuple):
 
     title: str
     heights: list[float]  # from 0 to 1
-    low: str
+    low: str  # the labels at the two ends of the axis
     high: str
     fences: list[float]  # the positions of the outlier limits, from 0 to 1
     is_square_root: bool  # whether the heights are the square roots of the counts
@@ -50,7 +51,7 @@ class Entry(NamedTuple):
     """All that the report shows about one column. `changed` is its number of changed cells."""
 
     facts: ColumnFacts
-    kind: str
+    kind: str  # the type in words, with any unit
     changed: int
     histograms: list[Bars]
     levels: LevelCounts | None
@@ -58,7 +59,10 @@ class Entry(NamedTuple):
 
 
 def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches) -> list[Entry]:
-    """Return the features, the most important first or, without a target, all columns, the worst first."""
+    """Return an entry for each feature, the most important first.
+
+    A job without a target gets an entry for every column, with the most missing, suspect or changed cells first.
+    """
     facts = sketches.columns or [
         ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=sketches.missing.get(each.name, 0))
         for each in pipeline.features
@@ -79,14 +83,20 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
     for summary in visible_steps(spec, result):
         reshaped.update(summary.cells_changed if summary.step in ("outliers", "impute") else ())
     after_title = "As the model gets it" if spec.target else "After the steps"
-    found = []
+    column_entries = []
     for column in facts[:MAX_ENTRIES]:
         distribution = distributions.get(column.name)
-        show = partial(shown_value, column.type, column.unit)
-        histograms = [_bars("Before the steps", distribution.before, show, distribution.fences)] if distribution else []
+        format_value = partial(shown_value, column.type, column.unit)
+        histograms = (
+            [_bars("Before the steps", distribution.before, format_value, fences=distribution.fences)]
+            if distribution
+            else []
+        )
         if distribution and distribution.after and column.name in reshaped:
-            in_own_units = not spec.target and not any(_is_power_of(step, column.name) for step in steps)
-            histograms.append(_bars(after_title, distribution.after, show if in_own_units else _scaled_value, []))
+            in_own_units = not spec.target and not any(_is_power_transform_of(step, column.name) for step in steps)
+            histograms.append(
+                _bars(after_title, distribution.after, format_value if in_own_units else _scaled_value, fences=[])
+            )
         entry = Entry(
             facts=column,
             kind=_TYPE_NAMES.get(column.type, column.type) + (f" in {unit_text(column.unit)}" if column.unit else ""),
@@ -95,8 +105,8 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: S
             levels=categories.get(column.name),
             steps=_step_words(column, steps, pipeline.derive or {}, distribution),
         )
-        found.append(entry)
-    return found
+        column_entries.append(entry)
+    return column_entries
 
 
 def _affected_share(column: ColumnFacts, n_changed: int, n_rows: int) -> float:
@@ -106,7 +116,7 @@ def _affected_share(column: ColumnFacts, n_changed: int, n_rows: int) -> float:
     return column.sentinel_share + max(column.missing, n_changed / max(n_rows, 1))
 
 
-def _is_power_of(step: Learned, name: str) -> bool:
+def _is_power_transform_of(step: Learned, name: str) -> bool:
     return isinstance(step, PowerCurves) and name in step.columns
 
 
@@ -115,19 +125,21 @@ def _step_words(
 ) -> list[StepWords]:
     """Describe each fitted step that applies to a column, as formulas where it has any and otherwise in words."""
     name = column.name
-    covering = [step for step in steps if name in getattr(step, "columns", ())]
-    arithmetic = {}
+    column_steps = [step for step in steps if name in getattr(step, "columns", ())]
+    formulas_by_position = {}
     if distribution and column.type == "number":
         edges = np.array(distribution.before.edges)
-        arithmetic = formulas(name, covering, edges + _half_bin(distribution.before) * np.sign(edges.mean() - edges))
-    found = [StepWords("derive", derived[name])] if name in derived else []
-    for position, step in enumerate(covering):
+        # The bin edges serve as sample inputs. Any that lie half a bin outside the data are moved inwards.
+        sample_values = edges + _half_bin(distribution.before) * np.sign(edges.mean() - edges)
+        formulas_by_position = formulas(name, column_steps, sample_values)
+    descriptions = [StepWords("derive", derived[name])] if name in derived else []
+    for position, step in enumerate(column_steps):
         title = ": ".join(dict.fromkeys([step.step, step.method])).replace("_", " ")
-        if position in arithmetic:
-            found.append(StepWords(title, formulas=arithmetic[position]))
+        if position in formulas_by_position:
+            descriptions.append(StepWords(title, formulas=formulas_by_position[position]))
         elif words := step.in_words(name, partial(shown_value, column.type, column.unit)):
-            found.append(StepWords(title, words))
-    return found
+            descriptions.append(StepWords(title, words))
+    return descriptions
 
 
 def shown_value(column_type: str, unit: str | None, value: float | str) -> str:
@@ -150,11 +162,18 @@ def _half_bin(histogram: Histogram) -> float:
     return 0.5 if high - low == len(histogram.counts) and low % 1 == 0.5 else 0
 
 
-def _bars(title: str, histogram: Histogram, show: Show, fences: list[float]) -> Bars:
+def _bars(title: str, histogram: Histogram, format_value: Show, fences: list[float]) -> Bars:
     low, high = histogram.edges[0], histogram.edges[-1]
     positions = [(fence - low) / (high - low) for fence in fences if low < fence < high]
     counts = np.array(histogram.counts, dtype=float)
     is_square_root = len(counts) > 2 and counts.max() > _MAX_LINEAR_SHARE * counts.sum()
     heights = (counts / (counts.max() or 1)) ** (0.5 if is_square_root else 1)
     inset = _half_bin(histogram)
-    return Bars(title, heights.tolist(), show(low + inset), show(high - inset), positions, bool(is_square_root))
+    return Bars(
+        title=title,
+        heights=heights.tolist(),
+        low=format_value(low + inset),
+        high=format_value(high - inset),
+        fences=positions,
+        is_square_root=bool(is_square_root),
+    )

@@ -1,7 +1,8 @@
-"""Sentences that interpret the report's figures, so that no two of them seem to contradict each other.
+"""The sentences under the report's tables, which interpret their figures and explain apparent contradictions.
 
-Each `on_` function gives the text for one section, from the job's spec (its pipeline description) and its result. The
-verdict is the job's judgement of its model, such as `overfit`.
+Each `on_` function gives the text for one section, from the job's spec (its pipeline description) and its result, or
+nothing if there is nothing to say. The verdict is the job's judgement of its model, such as `overfit`. To flag a row is
+to predict the positive class for it.
 """
 
 import math
@@ -17,7 +18,8 @@ from service_core.report.numbers import exact, number, percent
 from service_core.report.wording import and_list, main_metrics, metric_in_sentence
 
 _MIN_F1_GAIN = 0.02  # the best of a dozen thresholds is about this much better by chance
-_SHOWN_FLAGGED = (0.001, 0.8)  # nobody would choose a threshold that flags almost no row, or almost all
+# The table shows thresholds that flag a share of the rows in this range. Nobody would flag almost none, or almost all.
+_FLAGGED_SHARE_RANGE = (0.001, 0.8)
 _MIN_GROUP_ROWS = 30  # a smaller group's rates differ from the others' by ten points or more by chance
 _COSTS_ADVICE = (
     "If you know what each error costs, let that decide: "
@@ -26,7 +28,7 @@ _COSTS_ADVICE = (
 
 
 class ThresholdAdvice(NamedTuple):
-    """What to choose, and the rows of the table, each with a tag or an empty string."""
+    """Advice on the decision threshold, and the table's rows, each with a tag: "in use", "best F1" or empty."""
 
     text: str
     rows: list[tuple[ThresholdScores, str]]
@@ -67,7 +69,7 @@ def on_bias_and_noise(result: JobResult) -> str | None:
     if decomposition.bias_squared_at_least:
         bias = number(decomposition.bias_squared_at_least)
         return f"Noise is at most {number(decomposition.noise_at_most)}, so bias² is at least {bias}."
-    # The bound on the noise is then above the quantity that it would split, and is not worth quoting.
+    # Here the upper bound on the noise exceeds bias² plus noise, so it says nothing and is not quoted.
     text = "These rows are not enough to separate bias from noise with confidence."
     diagnosis = result.bias_variance.diagnosis
     if not diagnosis or diagnosis.verdict == "suspect":
@@ -119,13 +121,13 @@ def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
     rows = []
     for row in result.cv.thresholds:
         tag = "in use" if math.isclose(row.threshold, threshold) else "best F1" if row is best else ""
-        if tag or _SHOWN_FLAGGED[0] < row.flagged < _SHOWN_FLAGGED[1]:
+        if tag or _FLAGGED_SHARE_RANGE[0] < row.flagged < _FLAGGED_SHARE_RANGE[1]:
             rows.append((row, tag))
     return ThresholdAdvice(" ".join(sentences), rows)
 
 
 def on_groups(spec: Spec, result: JobResult) -> dict[str, str]:
-    """Name the groups with the highest and the lowest error rates, for each column of `score_by`."""
+    """For each column of the spec's `score_by`, say which of its values have the lowest and the highest scores."""
     comments = {}
     for name, groups in ((result.cv and result.cv.by) or {}).items():
         large = [group for group in groups if group.rows >= _MIN_GROUP_ROWS]
@@ -139,14 +141,15 @@ def on_groups(spec: Spec, result: JobResult) -> dict[str, str]:
 
 
 def _range_over_groups(groups: list[GroupScores], metric: str, *, as_percent: bool) -> str | None:
+    """Say how far one metric varies between groups. Return None if fewer than two groups have a score."""
     scores = {group.value: score for group in groups if (score := group.scores[metric]) is not None}
     if len(scores) < 2:
         return None
-    show = percent if as_percent else number
+    format_score = percent if as_percent else number
     lowest, highest = min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)
-    if show(scores[lowest]) == show(scores[highest]):
-        return f"The {metric_in_sentence(metric)} is {show(scores[lowest])} in each group."
+    if format_score(scores[lowest]) == format_score(scores[highest]):
+        return f"The {metric_in_sentence(metric)} is {format_score(scores[lowest])} in each group."
     low, high = (
-        f"{show(scores[each])} for {'missing' if each is None else quoted(each)}" for each in (lowest, highest)
+        f"{format_score(scores[each])} for {'missing' if each is None else quoted(each)}" for each in (lowest, highest)
     )
     return f"The {metric_in_sentence(metric)} runs from {low} to {high}."

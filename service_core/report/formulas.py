@@ -28,23 +28,25 @@ def formulas(name: str, steps: Sequence[Learned], values: Array) -> dict[int, li
     fewest digits with which the formulas transform those inputs almost as the unrounded steps do. All steps are checked
     together, since a scaler can magnify the rounding of a power.
     """
-    arithmetic = {position: step for position, step in enumerate(steps) if _has_formula(step, name)}
+    steps_with_formula = {position: step for position, step in enumerate(steps) if _has_formula(step, name)}
     with np.errstate(all="ignore"):
-        unrounded = _transformed(name, list(arithmetic.values()), values, _DIGITS[-1])
-        tolerance = (
-            _MAX_ROUNDING_ERROR * np.ptp(unrounded[np.isfinite(unrounded)]) if np.isfinite(unrounded).any() else 0
-        )
+        unrounded = _transformed(name, list(steps_with_formula.values()), values, _DIGITS[-1])
+        finite = unrounded[np.isfinite(unrounded)]
+        tolerance = _MAX_ROUNDING_ERROR * np.ptp(finite) if len(finite) else 0
         for digits in _DIGITS:
-            if not (abs(_transformed(name, list(arithmetic.values()), values, digits) - unrounded) > tolerance).any():
+            errors = abs(_transformed(name, list(steps_with_formula.values()), values, digits) - unrounded)
+            if not (errors > tolerance).any():
                 break
-        found = {}
-        for position, step in arithmetic.items():
+        formulas_by_position = {}
+        for position, step in steps_with_formula.items():
             if isinstance(step, PowerCurves):
-                found[position] = _curve_formulas(step.method, step.columns[name], values, digits)
+                formulas_by_position[position] = _curve_formulas(step.method, step.columns[name], values, digits)
             elif isinstance(step, Scaled):
-                found[position] = [_standardising(step.columns[name].center, step.columns[name].scale, digits)]
+                formulas_by_position[position] = [
+                    _scaling_formula(step.columns[name].center, step.columns[name].scale, digits)
+                ]
             values = _transformed(name, [step], values, digits)
-    return found
+    return formulas_by_position
 
 
 def _has_formula(step: Learned, name: str) -> bool:
@@ -67,7 +69,7 @@ def _rounded(parameters: Parameters, digits: int) -> Parameters:
     return parameters.model_copy(update=numbers)
 
 
-def _standardising(center: float, scale: float, digits: int) -> str:
+def _scaling_formula(center: float, scale: float, digits: int) -> str:
     if not center:
         return f"x / {exact(scale, digits)}"
     return f"(x {'−' if center > 0 else '+'} {exact(abs(center), digits)}) / {exact(scale, digits)}"
@@ -75,25 +77,25 @@ def _standardising(center: float, scale: float, digits: int) -> str:
 
 def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> list[str]:
     """Return a power transform's formulas: any rescaling of its input, and then the transform itself."""
-    found = []
+    rescaling = []
     if curve.scale:
-        found.append(_standardising(curve.center or 0, curve.scale, digits))
+        rescaling.append(_scaling_formula(curve.center or 0, curve.scale, digits))
         values = (values - (curve.center or 0)) / curve.scale
     if method == "log":
-        return [*found, "ln(x)"]
+        return [*rescaling, "ln(x)"]
     power = _rounded(curve, digits).power
     if method == "exponent":
-        return [*found, f"{exact(curve.factor, digits)} × x^{_operand(power, digits)}"]
+        return [*rescaling, f"{exact(curve.factor, digits)} × x^{_operand(power, digits)}"]
     if method == "box_cox":
-        return [*found, _box_cox("x", power, digits)]
+        return [*rescaling, _box_cox_formula("x", power, digits)]
     # The remaining method is Yeo-Johnson.
-    positive = _box_cox("(x + 1)", power, digits)
+    non_negative_branch = _box_cox_formula("(x + 1)", power, digits)
     if not (values < 0).any():
-        return [*found, positive]
-    return [*found, f"{positive} if x ≥ 0, else −{_box_cox('(1 − x)', 2 - power, digits + 1)}"]
+        return [*rescaling, non_negative_branch]
+    return [*rescaling, f"{non_negative_branch} if x ≥ 0, else −{_box_cox_formula('(1 − x)', 2 - power, digits + 1)}"]
 
 
-def _box_cox(base: str, power: float, digits: int) -> str:
+def _box_cox_formula(base: str, power: float, digits: int) -> str:
     if not power:
         return f"ln({base.strip('()')})"
     return f"({base}^{_operand(power, digits)} − 1) / {_operand(power, digits)}"

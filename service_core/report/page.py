@@ -37,10 +37,11 @@ from service_core.report.wording import (
 )
 
 _PLURAL_TYPES = {"number": "numbers", "category": "labels", "datetime": "dates"}
+_COLUMNS_SHOWN = 4  # the number of column names in a step's summary, which has to fit on a line
 
 
 class Origin(NamedTuple):
-    """What a report is about."""
+    """The job that a report is about, for the page's heading."""
 
     name: str
     made: dt.datetime
@@ -65,7 +66,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
     plots = _plots(spec, result, sketches, unit)
     loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
     trade_off = search.trade_off(result.search, loss) if result.search else {}
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[str, list[str]] = {}  # the columns that are not features, grouped by the reason
     for name, reason in sketches.left_out.items():
         left_out.setdefault(reason, []).append(name)
     return (
@@ -95,7 +96,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             columns=entries(spec, result, pipeline, sketches),
             n_file_columns=len(sketches.columns),
             left_out=left_out,
-            steps=[(step, text) for step in visible_steps(spec, result) if (text := _effect(step))],
+            steps=[(step, text) for step in visible_steps(spec, result) if (text := _describe_changes(step))],
             n_outputs=len(pipeline.outputs),
             spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
         )
@@ -103,7 +104,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
 
 
 def render_refusal(problem: ProblemDetails, name: str | None = None, job_id: str | None = None) -> str:
-    """Return the page that a browser gets in place of a report. `name` is the job's file, if the job exists."""
+    """Return the error page that a browser gets in place of a report. `name` is the job's, if the job exists."""
     return _templates().get_template("refusal.html").render(problem=problem, name=name, job_id=job_id)
 
 
@@ -114,25 +115,32 @@ def _json(value: Any) -> str:
 def _with_code(text: str) -> Markup:
     """Wrap a message's `names` and JSON objects in <code> tags. All of the text is escaped."""
     pieces = re.split(r'`([^`]+)`|(\{".*\})', text)
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 3 else p for n, p in enumerate(pieces) if p)
+    # With two groups in the pattern, every third piece is plain text, and the others are matches or None.
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if position % 3 else piece
+        for position, piece in enumerate(pieces)
+        if piece
+    )
 
 
 def _table_figures(sketches: Sketches) -> list[Figure]:
     """Return the counts of columns and missing cells, which head the report of a job without a target."""
-    columns = [column for column in sketches.columns if column.type != "note"]  # a note column is not the file's own
+    # A note column was added by the job, to keep the text of cells that could not be read.
+    columns = [column for column in sketches.columns if column.type != "note"]
     if not columns:
         return []
     n_incomplete = sum(column.missing > 0 for column in columns)
     note = f"in {counted(n_incomplete, 'column')}, before any imputation" if n_incomplete else "every cell has a value"
-    if suspect := sum(column.sentinel_share for column in columns) / len(columns):
-        note = f"another {percent(suspect)} may hold a code for missing"
-    missing = sum(column.missing for column in columns) / len(columns)
+    if sentinel_share := sum(column.sentinel_share for column in columns) / len(columns):
+        note = f"another {percent(sentinel_share)} may hold a code for missing"
+    missing_share = sum(column.missing for column in columns) / len(columns)
     types = Counter(column.type for column in columns).most_common()
     kinds = ", ".join(f"{count:,} of {_PLURAL_TYPES.get(name, name)}" for name, count in types)
-    return [Figure("Columns", f"{len(columns):,}", kinds), Figure("Missing cells", percent(missing), note)]
+    return [Figure("Columns", f"{len(columns):,}", kinds), Figure("Missing cells", percent(missing_share), note)]
 
 
 def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:
+    """Return the report's plots by their names in the template. A plot is None if the job has no data for it."""
     plots: dict[str, Plot | None] = dict.fromkeys(("folds", "calibration", "residuals", "learning", "training"))
     if result.cv and any(score is not None for score in result.cv.scores[main_metrics(spec)[0]].folds):
         metric = main_metrics(spec)[0]
@@ -152,16 +160,15 @@ def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) 
     return plots
 
 
-def _effect(step: StepSummary) -> str:
+def _describe_changes(step: StepSummary) -> str:
     """Say what one step changed, or return an empty string if it changed nothing."""
-    effects = []
+    phrases = []
     if step.cells_parsed:
         cells = counted(sum(step.cells_parsed.values()), "cell")
-        effects.append(f"rewrote {cells} in {listed(step.cells_parsed, 4)} as plain values")
+        phrases.append(f"rewrote {cells} in {listed(step.cells_parsed, _COLUMNS_SHOWN)} as plain values")
     if step.cells_changed:
-        effects.append(
-            f"changed {counted(sum(step.cells_changed.values()), 'cell')} in {listed(step.cells_changed, 4)}"
-        )
+        cells = counted(sum(step.cells_changed.values()), "cell")
+        phrases.append(f"changed {cells} in {listed(step.cells_changed, _COLUMNS_SHOWN)}")
     counts = (
         ("removed", step.rows_removed, "row"),
         ("added", step.rows_added, "row"),
@@ -169,4 +176,4 @@ def _effect(step: StepSummary) -> str:
         ("removed", len(step.columns_removed), "column"),
         ("added", len(step.columns_added), "column"),
     )
-    return "; ".join(effects + [f"{verb} {counted(count, noun)}" for verb, count, noun in counts if count])
+    return "; ".join(phrases + [f"{verb} {counted(count, noun)}" for verb, count, noun in counts if count])

@@ -17,10 +17,13 @@ from service_core.report.plot import Plot
 from service_core.report.wording import metric_in_sentence
 
 _NO_DIFFERENCE = 5e-5  # a relative difference that would be shown as 0.00%
+_MIN_SHARE_AS_FACTOR = 2  # a difference of 200% or more reads better as "3 times worse"
+_TIES_SHOWN = 4  # the number of tied candidates that a sentence names
+_MAX_TICK_CHARACTERS = 16  # a setting's value is cut to this length, to fit under a plot
 
 
 class Row(NamedTuple):
-    """One candidate in the table."""
+    """One row of the report's table of candidates."""
 
     name: str
     candidate: CandidateResult
@@ -59,9 +62,11 @@ def _comparison(search: SearchResult, candidate: CandidateResult, reference: Can
     share = abs(gain) / reference.score
     if share < _NO_DIFFERENCE:
         return "the same"
-    if share >= 2:
-        return f"{exact(float(f'{1 + share:.2g}'))} times {direction}"
-    return f"{f'{share:.2%}' if share < 0.01 else percent(share)} {direction}"
+    if share >= _MIN_SHARE_AS_FACTOR:
+        factor = float(f"{1 + share:.2g}")
+        return f"{exact(factor)} times {direction}"
+    percentage = f"{share:.2%}" if share < 0.01 else percent(share)
+    return f"{percentage} {direction}"
 
 
 def _is_tied(candidate: CandidateResult, winner: CandidateResult) -> bool:
@@ -73,10 +78,10 @@ def _is_tied(candidate: CandidateResult, winner: CandidateResult) -> bool:
 
 
 def rows(search: SearchResult) -> list[Row]:
-    """Return a grid's candidates in its own order, or those of `auto` from the best to the worst."""
+    """Return the rows of the table of candidates: in the grid's own order or, for `auto`, from best to worst."""
     winner = _winner(search)
     extra_digits = digits_to_tell_apart([each.score for each in search.candidates if each.score is not None])
-    found = [
+    table_rows = [
         Row(
             name=_name(candidate),
             candidate=candidate,
@@ -89,8 +94,8 @@ def rows(search: SearchResult) -> list[Row]:
         for candidate in search.candidates
     ]
     if search.method == "auto":
-        found.sort(key=lambda row: (row.candidate.score is None, -_sign(search) * (row.candidate.score or 0)))
-    return found
+        table_rows.sort(key=lambda row: (row.candidate.score is None, -_sign(search) * (row.candidate.score or 0)))
+    return table_rows
 
 
 def explanation(search: SearchResult) -> str:
@@ -101,9 +106,12 @@ def explanation(search: SearchResult) -> str:
 def _why_auto_chose(search: SearchResult) -> Iterator[str]:
     winner, default = _winner(search), search.candidates[0]
     metric = metric_in_sentence(search.metric)
-    eligible = [each for each in search.candidates if each.score is not None and not each.note]
-    best = max(eligible, key=lambda each: _sign(search) * (each.score or 0), default=winner)
-    members = sorted((each for each in eligible if each.weight), key=lambda each: -(each.weight or 0))
+    # A candidate has a note if it was ruled out, and a weight if it is a member of the winner.
+    eligible = [candidate for candidate in search.candidates if candidate.score is not None and not candidate.note]
+    best = max(eligible, key=lambda candidate: _sign(search) * (candidate.score or 0), default=winner)
+    members = sorted(
+        (candidate for candidate in eligible if candidate.weight), key=lambda candidate: -(candidate.weight or 0)
+    )
     if winner is default:
         yield f"The default, {quoted(_name(default))}, was kept, because no candidate was clearly better."
     else:
@@ -111,29 +119,29 @@ def _why_auto_chose(search: SearchResult) -> Iterator[str]:
         comparison = _comparison(search, winner, default)
         yield f"{chosen} won: its {metric} is {comparison} than that of the default, {quoted(_name(default))}."
     if len(members) > 1:
-        strongest = max(members, key=lambda each: _sign(search) * (each.score or 0))
+        strongest = max(members, key=lambda candidate: _sign(search) * (candidate.score or 0))
         comparison = _comparison(search, winner, strongest).replace("the same", "no better")
         yield f"It is {comparison} than its best member alone, {quoted(_name(strongest))}."
     elif best is not winner and (comparison := _comparison(search, best, winner)).endswith("better"):
         yield f"{quoted(_name(best))} scored {comparison}, which is too little, or too uncertain, to prefer it."
-    if tied := [each for each in eligible if _is_tied(each, winner)]:
+    if tied := [candidate for candidate in eligible if _is_tied(candidate, winner)]:
         yield f"{counted(len(tied), 'other candidate')} may be just as good."
 
 
 def _why_grid_chose(search: SearchResult) -> Iterator[str]:
     winner = _winner(search)
     yield f"The winner, {_name(winner)}, has the best {metric_in_sentence(search.metric)}."
-    tied = [each for each in search.candidates if _is_tied(each, winner)]
+    tied = [candidate for candidate in search.candidates if _is_tied(candidate, winner)]
     if tied:
-        yield f"The difference may be chance for {listed(map(_name, tied), 4)}."
+        yield f"The difference may be chance for {listed(map(_name, tied), _TIES_SHOWN)}."
         # The training score measures flexibility for any kind of setting, where the settings' own values would not.
-        comparable = [each for each in [winner, *tied] if each.train_score is not None]
-        simplest = min(comparable, key=lambda each: _sign(search) * (each.train_score or 0), default=None)
+        comparable = [candidate for candidate in [winner, *tied] if candidate.train_score is not None]
+        simplest = min(comparable, key=lambda candidate: _sign(search) * (candidate.train_score or 0), default=None)
         if simplest is winner:
             yield "The winner is also the simplest of them: it fits its training rows least closely."
         elif simplest:
             yield f"The simplest of them, which fits its training rows least closely, is {_name(simplest)}."
-    elif sum(each.difference_interval is not None for each in search.candidates if each is not winner):
+    elif sum(candidate.difference_interval is not None for candidate in search.candidates if candidate is not winner):
         yield "The other candidates are clearly worse."
     if winner.params not in search.fold_winners:
         yield (
@@ -143,7 +151,7 @@ def _why_grid_chose(search: SearchResult) -> Iterator[str]:
 
 
 def trade_off(search: SearchResult, loss_name: str) -> dict[str, Plot]:
-    """Return plots of bias and variance along the grid, by title, if only one setting varies."""
+    """Return plots of bias and variance along the grid, by title. Return none unless exactly one setting varies."""
     scored = [(each.params, each.bias_variance) for each in search.candidates if each.bias_variance]
     varied = [path for path in search.best if any(params[path] != search.best[path] for params, _ in scored)]
     if len(varied) != 1:
@@ -153,10 +161,14 @@ def trade_off(search: SearchResult, loss_name: str) -> dict[str, Plot]:
         # Null means no limit, so it comes last.
         scored.sort(key=lambda point: (point[0][path] is None, point[0][path] or 0))
     values = [params[path] for params, _ in scored]
-    labels = [_text(value.get("method", value) if isinstance(value, dict) else value)[:16] for value in values]
+    labels = [
+        _text(value.get("method", value) if isinstance(value, dict) else value)[:_MAX_TICK_CHARACTERS]
+        for value in values
+    ]
     winner = values.index(search.best[path])
-    errors = {"error": [parts.from_folds.bias for _, parts in scored]}
-    decompositions = [parts.decomposition for _, parts in scored if parts.decomposition]
+    # `from_folds.bias` is the mean of the fold errors, which is the whole error.
+    errors = {"error": [bias_variance.from_folds.bias for _, bias_variance in scored]}
+    decompositions = [bias_variance.decomposition for _, bias_variance in scored if bias_variance.decomposition]
     if len(decompositions) < len(scored):
         return {"The error": charts.along_grid(labels, errors, winner, path, loss_name)}
     errors["bias² + noise"] = [each.bias_squared_plus_noise for each in decompositions]

@@ -1,7 +1,8 @@
-"""The result in plain words, for the top of the report and for the command line.
+"""A job's result in plain words: the headline and the key figures, for the report, the API and the command line.
 
 The verdict is the job's judgement of its model, such as `overfit`. It comes from trials, which are alternative
-pipelines that the job cross-validated. A job without a target only cleans its table, so its headline says what changed.
+pipelines that the job cross-validated. The baseline is a trivial predictor, such as the training mean. A job without a
+target only cleans its table, so its headline says what changed.
 """
 
 from collections import Counter
@@ -25,12 +26,13 @@ VERDICTS = {
     "overfit": "This pipeline overfits: it learns the noise in its training rows, and a simpler one did much better.",
     "suspect": "Do not trust these scores yet: see the serious warning.",
 }
-_UNSURE = "but the rows or groups are too few, or too uneven, to rule out chance"
-_SMALL_FOLD_ROWS = 100
+_CHANCE_CAVEAT = "but the rows or groups are too few, or too uneven, to rule out chance"
+_SMALL_FOLD_ROWS = 100  # with fewer rows in a fold, its score is noisy, and the pooled score is quoted
+_MAX_SHOWN_GAIN = 0.99  # a gain is never rounded up to 100%, which would claim a perfect model
 
 
 class Figure(NamedTuple):
-    """A number with its label, and a few words under it."""
+    """A key number at the top of the report: its label, its formatted value, and a few words under it."""
 
     label: str
     value: str
@@ -48,46 +50,50 @@ def target_unit(pipeline: FittedPipeline) -> str | None:
 
 
 def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, str]:
-    """Return the verdict or None, and sentences on how well the model predicts and whether another did better."""
+    """Return the verdict, or None if there is none, and the headline as one text.
+
+    The headline says how well the model predicts, and whether another pipeline did better.
+    """
     verdict, sentences = headline_sentences(spec, result, unit)
     return verdict, " ".join(sentences)
 
 
 def headline_sentences(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, list[str]]:
-    """Return the headline in pieces, the most important first."""
+    """Return the verdict or None, and the headline's sentences with the most important first."""
     if not spec.target:
         return _cleaning_headline(spec, result)
-    how_well = _how_well(spec, result, unit)
+    performance = _performance_in_words(spec, result, unit)
     if any(item.severity == "serious" for item in result.warnings):
-        return "suspect", [VERDICTS["suspect"], how_well]
+        return "suspect", [VERDICTS["suspect"], performance]
     diagnosis = result.bias_variance and result.bias_variance.diagnosis
     if not diagnosis:
-        return None, [how_well]
-    return diagnosis.verdict, [how_well, *_verdict_in_words(diagnosis, result)]
+        return None, [performance]
+    return diagnosis.verdict, [performance, *_verdict_in_words(diagnosis, result)]
 
 
 def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     """Yield sentences on the verdict, on the best trial if one helped, and on what to do about underfitting."""
+    # `unbalanced_error` is the loss with the class priors restored, and `reference_error` is the best other fit's.
     model_error = diagnosis.unbalanced_error or diagnosis.validation_error
-    baseline = diagnosis.baseline_error
+    baseline_error = diagnosis.baseline_error
     # A large difference that the test could not confirm must not be reported as no difference.
     if diagnosis.verdict == "no_signal":
-        how = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
-        if is_much_worse(baseline, model_error, baseline):
-            yield f"This model did much better than {how}, {_UNSURE}."
-        elif is_much_worse(baseline, diagnosis.reference_error, baseline):
-            yield f"Another pipeline did much better than {how}, {_UNSURE}."
+        baseline_words = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
+        if is_much_worse(baseline_error, model_error, baseline_error):
+            yield f"This model did much better than {baseline_words}, {_CHANCE_CAVEAT}."
+        elif is_much_worse(baseline_error, diagnosis.reference_error, baseline_error):
+            yield f"Another pipeline did much better than {baseline_words}, {_CHANCE_CAVEAT}."
         else:
-            yield f"No model that was tried did clearly better than {how}."
-    elif diagnosis.verdict == "good" and is_much_worse(model_error, diagnosis.reference_error, baseline):
-        yield f"Another pipeline did much better, {_UNSURE}."
+            yield f"No model that was tried did clearly better than {baseline_words}."
+    elif diagnosis.verdict == "good" and is_much_worse(model_error, diagnosis.reference_error, baseline_error):
+        yield f"Another pipeline did much better, {_CHANCE_CAVEAT}."
     elif diagnosis.verdict != "good" or not diagnosis.trials:
         yield VERDICTS[diagnosis.verdict]
 
     if diagnosis.trials:
         gain = 1 - diagnosis.trials[0].loss / diagnosis.validation_error
         loss = "Brier score" if diagnosis.loss == "brier" else "squared error"
-        yield f"The best change that was tried lowered the {loss} by {min(gain, 0.99):.0%}: see the advice."
+        yield f"The best change that was tried lowered the {loss} by {min(gain, _MAX_SHOWN_GAIN):.0%}: see the advice."
     if diagnosis.verdict == "underfit" and not (result.search and result.search.method == "auto"):
         yield f"To have a model chosen for you, {AUTO_ADVICE}"
 
@@ -108,19 +114,19 @@ def _cleaning_headline(spec: Spec, result: JobResult) -> tuple[str | None, list[
     n_changed = sum(sum(step.cells_changed.values()) for step in steps)
     n_parsed = sum(sum(step.cells_parsed.values()) for step in steps)
     n_added = sum(len(step.columns_added) for step in steps if step.step not in SHAPING_STEPS)
-    shaped = {name for step in steps if step.step in SHAPING_STEPS for name in _columns_shaped(step)}
+    reshaped = {name for step in steps if step.step in SHAPING_STEPS for name in _reshaped_columns(step)}
     effects = [
         (n_changed, f"changed {counted(n_changed, 'cell')} in {counted(len(changed_columns(spec, result)), 'column')}"),
         (n_parsed, f"rewrote {counted(n_parsed, 'cell')} as plain values"),
         (_rows_removed(result), f"removed {counted(_rows_removed(result), 'row')}"),
         (n_added, f"added {counted(n_added, 'column')}"),
-        (len(shaped), f"transformed {counted(len(shaped), 'column')}"),
+        (len(reshaped), f"transformed {counted(len(reshaped), 'column')}"),
     ]
-    done = [words for count, words in effects if count]
-    return None, [f"Cleaning {and_list(done)}." if done else "No cell was changed, and no row was removed."]
+    phrases = [words for count, words in effects if count]
+    return None, [f"Cleaning {and_list(phrases)}." if phrases else "No cell was changed, and no row was removed."]
 
 
-def _columns_shaped(step: StepSummary) -> list[str]:
+def _reshaped_columns(step: StepSummary) -> list[str]:
     return step.columns_transformed + step.columns_removed
 
 
@@ -129,6 +135,7 @@ def _rows_removed(result: JobResult) -> int:
 
 
 def and_list(items: Sequence[str]) -> str:
+    """Join items as in "a, b and c"."""
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
@@ -161,12 +168,12 @@ def shown_baseline(result: JobResult, metric: str) -> float | None:
     return scores.pooled_baseline if is_pooled(result) and scores.pooled_baseline is not None else scores.baseline
 
 
-def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
+def _performance_in_words(spec: Spec, result: JobResult, unit: str | None) -> str:
     """Say how well the model predicts unseen rows, against the baseline if there is one."""
     if not result.cv and not result.test:
         return "The model was fitted, but nothing was scored."
-    first, second = main_metrics(spec)
-    model_score, baseline_score = shown_score(result, first), shown_baseline(result, first)
+    main_metric, second_metric = main_metrics(spec)
+    model_score, baseline_score = shown_score(result, main_metric), shown_baseline(result, main_metric)
     if spec.task == "regression":
         words = (
             f"On unseen rows, predictions of {quoted(spec.target)} are off by {with_unit(model_score, unit)} on average"
@@ -180,8 +187,8 @@ def _how_well(spec: Spec, result: JobResult, unit: str | None) -> str:
     words = f"On unseen rows, {quoted(spec.target)} is predicted right {model_score or 0:.1%} of the time"
     if baseline_score is not None:
         words += f", against {baseline_score:.1%} for guessing the commonest class"
-    ranking = shown_score(result, second)
-    words += "." if ranking is None else f"; ROC AUC is {ranking:.2f}, where chance gives 0.5."
+    roc_auc = shown_score(result, second_metric)
+    words += "." if roc_auc is None else f"; ROC AUC is {roc_auc:.2f}, where chance gives 0.5."
     if any(item.code == "class_never_predicted" for item in result.warnings):
         words += " A class is hardly ever predicted, which accuracy does not show: see the warning."
     return words
@@ -198,12 +205,12 @@ def _decisions_in_words(spec: Spec, result: JobResult) -> str:
         words += " flags no row."
     else:
         words += f" has a precision of {precision:.0%}" + ("." if recall is None else f" and a recall of {recall:.0%}.")
-    cost, constant = (shown_score(result, "cost"), shown_baseline(result, "cost")) if spec.costs else (None, None)
+    cost, baseline_cost = (shown_score(result, "cost"), shown_baseline(result, "cost")) if spec.costs else (None, None)
     if cost is not None:
         words += f" The mean cost is {number(cost)} a row"
-        if constant is not None:
-            comparison = "against" if cost < constant else "no better than"
-            words += f", {comparison} {number(constant)} for the cheaper of flagging every row or none"
+        if baseline_cost is not None:
+            comparison = "against" if cost < baseline_cost else "no better than"
+            words += f", {comparison} {number(baseline_cost)} for the cheaper of flagging every row or none"
         words += "."
     return words
 
@@ -243,9 +250,12 @@ def error_figures(result: JobResult) -> list[Figure]:
             Figure("Verdict", diagnosis.verdict, diagnosis.advice[0].rstrip(".") if diagnosis.trials else "")
         )
     loss = metric_in_sentence(result.bias_variance.loss)
-    if parts := result.bias_variance.decomposition:
-        for label, value in (("Bias² + noise", parts.bias_squared_plus_noise), ("Variance", parts.variance)):
-            share = f"{percent(value / parts.error)} of the {loss}" if parts.error else loss
+    if decomposition := result.bias_variance.decomposition:
+        for label, value in (
+            ("Bias² + noise", decomposition.bias_squared_plus_noise),
+            ("Variance", decomposition.variance),
+        ):
+            share = f"{percent(value / decomposition.error)} of the {loss}" if decomposition.error else loss
             figures.append(Figure(label, number(value), share))
     return figures
 
