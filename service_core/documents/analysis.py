@@ -1,4 +1,8 @@
-"""What explains the scores: bias and variance, the verdict, a search's candidates and the curves."""
+"""The sections of a job's result that explain its scores.
+
+They are the bias-variance decomposition, the verdict (such as `overfit`) with its advice, a search's candidates,
+feature importance and effects, and the learning curves. CV stands for cross-validation.
+"""
 
 from typing import Any, Literal
 
@@ -29,7 +33,8 @@ class Decomposition(Document):
     error: float
     """The cross-validated loss."""
     variance: float
-    """How much predictions change with the training sample. Under `zero_one` it is net, and may be negative."""
+    """How much predictions change with the training sample. Under the `zero_one` loss it is the net effect on the
+    error, and may be negative."""
     bias_squared_plus_noise: float
     """The error minus the variance."""
     noise_at_most: float
@@ -37,7 +42,9 @@ class Decomposition(Document):
     bias_squared_at_least: float
     """`bias_squared_plus_noise` minus `noise_at_most`, or 0 if that is negative."""
     variance_method: VarianceMethod
-    """`leverage` is a formula for linear models. Models that memorise are also fitted on disjoint halves."""
+    """How the variance was estimated. `leverage`: by a formula for linear models. `bootstrap`: from out-of-bag
+    predictions. `bootstrap_and_halves`: the bootstrap, corrected by fits on disjoint halves of the rows, for models
+    that memorise their training rows."""
     training_rows: int | None = optional()
     """The mean number of training rows in a fold. `error` and `variance` are both for this size."""
 
@@ -46,7 +53,7 @@ Verdict = Literal["good", "underfit", "overfit", "no_signal", "suspect"]
 
 
 class TrialResult(Document):
-    """A change that lowered the loss."""
+    """A change to the spec that the job tried, and that lowered the loss."""
 
     change: dict[str, Any]
     """The keys to set in the spec."""
@@ -58,29 +65,30 @@ class Diagnosis(Document):
     """A verdict and advice, from how other pipelines did on the same folds."""
 
     verdict: Verdict
-    """`good` means that the model beats the baseline, and that no other fit did much better. A job with a serious
-    warning is `suspect`."""
+    """`good`: the model beats the baseline, and no other pipeline did much better. `underfit`: another pipeline found a
+    pattern that this one misses. `overfit`: the model learns the noise in its training rows. `no_signal`: no pipeline
+    clearly beat the baseline. `suspect`: the job has a serious warning."""
     advice: list[str]
     """What to do next, in words."""
     trials: list[TrialResult] = []
     """The changes that helped, the best first."""
     trials_note: str | None = None
-    """How the other fits differed from the job's own, on a large table or with many folds."""
+    """How the other pipelines were fitted differently from the job's own, on a large table or with many folds."""
     loss: str
-    """The loss of the errors below: `mse` or `brier`."""
+    """The loss in which the `_error` fields are measured: `mse` or `brier`."""
     train_error: float
     """The loss on the folds' training rows."""
     validation_error: float
     """The cross-validated loss."""
     unbalanced_error: float | None = None
-    """After `balance`, the CV loss with the class priors restored. The verdict uses this loss."""
+    """If the spec has `balance`, the CV loss with the class priors restored. The verdict then uses this loss."""
     baseline_error: float
     """The baseline's CV loss."""
     reference_error: float
-    """The best CV loss among the other fits and the baseline."""
+    """The best CV loss among the other pipelines and the baseline."""
     reference_model: str
-    """The fit with that loss: `linear`, `boosting`, `kernel`, a baseline's name; or the job's own pipeline with a
-    `simpler` or `richer` model, or with a change in the key that is named."""
+    """What achieved `reference_error`. It is another model (`linear`, `boosting` or `kernel`), a baseline's name, the
+    job's own model made `simpler` or `richer`, or the spec key that was changed."""
 
 
 class BiasVariance(Document):
@@ -89,11 +97,11 @@ class BiasVariance(Document):
     loss: Loss
     """The loss that is decomposed."""
     decomposition: Decomposition | None
-    """The decomposition of the error. Null if `rounds` is 0."""
+    """The decomposition of the error. Null if the spec's `bias_variance.rounds` is 0."""
     from_folds: FromFolds
     """The fold errors' mean and spread."""
     diagnosis: Diagnosis | None = None
-    """The verdict. Null if `rounds` is 0, and for a search's candidates."""
+    """The verdict and advice. Null if the spec's `bias_variance.rounds` is 0, and for a search's candidates."""
 
 
 class CandidateResult(Document):
@@ -108,15 +116,18 @@ class CandidateResult(Document):
     gain: float | None = optional()
     """For `auto`, how much better the score is than that of the `based_on` candidate."""
     weight: float | None = optional()
-    """For `auto`, the candidate's weight in the winner, if it is part of it."""
+    """For `auto`, the candidate's weight in the winner, which may be a weighted average of several. Absent if the
+    candidate is no part of the winner."""
     score: float | None = None
-    """The CV score on the search's metric. The winner's is optimistic; the job's `cv` is not."""
+    """The CV score on the search's metric. The winner's score is optimistic, since it was chosen for it. Use the job's
+    `cv` to judge the winner."""
     train_score: float | None = None
     """The score on the training rows."""
     bias_variance: BiasVariance | None = None
     """The decomposition of the candidate's error."""
     difference_interval: list[float] | None = None
-    """A corrected 95% interval for the score minus the winner's, fold by fold. If it holds 0, they may be equal."""
+    """A 95% interval for this candidate's score minus the winner's, paired by fold and corrected for overlapping
+    training sets. If it contains 0, the two may be equally good."""
     note: str | None = optional()
     """For `auto`, why the candidate was ruled out whatever its score."""
     error: ProblemDetails | None = None
@@ -133,21 +144,21 @@ class SearchResult(Document):
     best: dict[str, Any]
     """The winner's settings. Its pipeline is the one that is saved."""
     best_spec: dict[str, Any] | None = None
-    """The winner as a whole spec with no search. Alone, it gives the same steps and model."""
+    """The winner as a complete spec with no search. Running it gives the same steps and model."""
     fold_winners: list[dict[str, Any]]
     """For each fold, the settings that were chosen without its rows."""
     candidates: list[CandidateResult]
     """Every candidate, in the order in which they were tried."""
     note: str | None = optional()
-    """How the folds' fits differed from the saved one, on a large table."""
+    """On a large table, how the fits in the folds differed from the final fit that is saved."""
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in_method(cls, given: Any) -> Any:
-        """Results that version 0.2 or earlier stored have no `method`. In those, only `auto` names its candidates."""
-        if not isinstance(given, dict) or "method" in given or not given.get("candidates"):
-            return given
-        return given | {"method": "auto" if dict(given["candidates"][0]).get("name") else "grid"}
+    def _fill_in_method(cls, fields: Any) -> Any:
+        """Infer `method` for results that version 0.2 or earlier stored. In those, only `auto` names its candidates."""
+        if not isinstance(fields, dict) or "method" in fields or not fields.get("candidates"):
+            return fields
+        return fields | {"method": "auto" if dict(fields["candidates"][0]).get("name") else "grid"}
 
 
 class Importance(Document):
@@ -160,7 +171,8 @@ class Importance(Document):
     increase: float
     """The rise in the held-out squared error or Brier score when its values are shuffled."""
     interval: list[float] | None
-    """A corrected 95% interval over the folds. If it holds 0, the feature may not matter."""
+    """A 95% interval for `increase` over the folds, corrected for overlapping training sets. If it contains 0, the
+    feature may not matter."""
 
 
 Direction = Literal["increasing", "decreasing", "mixed"]

@@ -1,4 +1,8 @@
-"""The base of everything that is read or written as JSON."""
+"""`Document`, the pydantic base class of everything that is read or written as JSON.
+
+A document is immutable and refuses unknown keys. The docstring under each of its fields becomes that field's
+description in the JSON schema, and so in OpenAPI.
+"""
 
 import ast
 import inspect
@@ -30,7 +34,10 @@ class Document(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """Docstrings describe the fields. `use_attribute_docstrings` would read them all at import, which is slow."""
+        """Add the docstrings of the class and its fields to the schema, as descriptions.
+
+        pydantic's `use_attribute_docstrings` would do this too, but parses the source at import, which is slow.
+        """
         schema = handler(core_schema)
         definition = handler.resolve_ref_schema(schema)
         if cls.__source_doc__:
@@ -44,30 +51,30 @@ class Document(BaseModel):
 
 def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     """Return the docstring under each field of a model, inherited fields included."""
-    found: dict[str, str] = {}
+    docstrings: dict[str, str] = {}
     for parent in reversed(model.__mro__):
         if issubclass(parent, Document):
-            found |= _docstrings_in(parent.__source_module__).get(parent.__name__, {})
-    return found
+            docstrings |= _docstrings_in(parent.__source_module__).get(parent.__name__, {})
+    return docstrings
 
 
 @cache
 def _docstrings_in(module: str) -> dict[str, dict[str, str]]:
     """Parse a module's source for the docstrings under its classes' fields, keyed by class name and field name."""
-    found: dict[str, dict[str, str]] = {}
+    docstrings: dict[str, dict[str, str]] = {}
     for definition in ast.parse(inspect.getsource(sys.modules[module])).body:
         if isinstance(definition, ast.ClassDef):
             for statements in pairwise(definition.body):
                 match statements:
                     case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str() as text)):
-                        found.setdefault(definition.name, {})[name] = inspect.cleandoc(text)
-    return found
+                        docstrings.setdefault(definition.name, {})[name] = inspect.cleandoc(text)
+    return docstrings
 
 
 def optional(**constraints: Any) -> Any:
-    """A field that is left out of the JSON while it has no value."""
-    return Field(default=None, exclude_if=lambda value: value is None, json_schema_extra=_no_default, **constraints)
+    """Declare a field that defaults to None, and is left out of the JSON while it is None."""
+    return Field(default=None, exclude_if=lambda value: value is None, json_schema_extra=_remove_default, **constraints)
 
 
-def _no_default(schema: dict[str, Any]) -> None:
+def _remove_default(schema: dict[str, Any]) -> None:
     schema.pop("default", None)

@@ -1,4 +1,9 @@
-"""The results of checking a batch of new rows, and of comparing two jobs."""
+"""The results of checks and comparisons.
+
+`BatchCheck` tests new rows against a fitted pipeline: its `expect` (validation) rules, drift from the training rows,
+and scores. `JobComparison` compares two jobs. `VersionComparison` compares a model with the current version of a named
+pipeline, before it replaces that version.
+"""
 
 from typing import Literal
 
@@ -20,7 +25,7 @@ class ColumnCheck(Document):
     training_missing: float | None
     """The share of missing values in training. Null if the pipeline does not record it."""
     unseen: float | None
-    """For a category, the share of rows with a level that training did not have."""
+    """For a category, the share of rows with a level that was not seen in training."""
     drifted: bool
     """Whether the change is both large and statistically significant. This needs 50 rows or more."""
 
@@ -56,7 +61,7 @@ class BatchCheck(Document):
     columns: list[ColumnCheck]
     """The features, the most changed first."""
     scores: dict[str, float | None] | None
-    """The model's scores on the rows that have the target. Null without any, or without a model."""
+    """The model's scores on the rows that have the target. Null if no row has it, or the pipeline has no model."""
     scored_rows: int
     """The number of rows that have the target."""
     coverage: dict[str, float] | None
@@ -69,7 +74,8 @@ class Difference(Document):
     """This job's score minus the other's."""
 
     difference: float | None
-    """Over folds, the mean difference, or that of the pooled scores if no fold has one. Null if it is undefined."""
+    """The difference in the score. For jobs paired by fold, it is the mean over the folds or, if the metric is
+    undefined in every fold, the difference of the pooled scores. Null if it is undefined."""
     interval: list[float] | None
     """A 95% confidence interval. If it contains 0, the jobs may be equally good. Null if nothing varies."""
 

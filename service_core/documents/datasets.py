@@ -1,4 +1,8 @@
-"""The options for reading a file, and the report of how it was read."""
+"""The options for reading an uploaded file, and the description of what was read.
+
+The reader guesses a file's layout and each column's type. A column's `ColumnSchema` is stored with a fitted pipeline,
+so that new rows are read in the same way as the training rows.
+"""
 
 from typing import Literal
 
@@ -9,7 +13,7 @@ from service_core.documents.notices import Notice
 
 
 class ReadOptions(Document):
-    """Each option overrides one guess of the reader."""
+    """Options for reading a file. Each overrides something that would otherwise be detected."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)  # FastAPI describes query options by their fields
 
@@ -30,7 +34,7 @@ class ReadOptions(Document):
     day_first: bool | None = None
     """Whether 03/04/2024 is the 3rd of April."""
     missing_values: list[str] = Field(default=[], max_length=100)
-    """More values that mean missing, beside the usual ones. Numbers match by value."""
+    """Extra values that mean missing, in addition to the usual markers. Numbers match by value, not by spelling."""
     keep_footer: bool = False
     """Keep rows that look like totals, wherever they stand, and notes below the table."""
 
@@ -47,9 +51,10 @@ class ReadReport(Document):
     delimiter: str | None = None
     """The character between fields, or `whitespace`."""
     decimal: Literal[".", ","] | None = None
-    """The file's decimal mark. A column that shows another reports its own."""
+    """The file's decimal mark. A column that uses the other mark says so in its own `decimal`."""
     header: int | Literal["none"] | None = None
-    """The header's line number, or `none` for a file without one. Null where the format names its columns."""
+    """The header's line number, or `none` for a file without one. Null for formats that store column names, such as
+    Parquet."""
     sheet: str | None = None
     """The sheet that was read."""
     day_first: bool | None = None
@@ -59,8 +64,9 @@ class ReadReport(Document):
     skipped_rows: int = 0
     """How many lines were skipped as titles, blanks, comments, totals or notes."""
     row_numbers: list[list[int]] | None = optional()
-    """How a spreadsheet numbers the rows, as pairs of a row's position and its number. Numbers rise by one until the
-    next pair. Absent for formats without lines, and past 1,000 pairs."""
+    """The row numbers that a spreadsheet would show, as pairs of a row's position in the dataset and its number in the
+    file. Numbers rise by one until the next pair. Absent for formats without lines, or if there would be over 1,000
+    pairs."""
 
 
 ColumnType = Literal["number", "category", "datetime", "text"]
@@ -83,31 +89,36 @@ class ColumnSchema(Document):
     day_first: bool | None = None
     """Whether 03/04/2024 is the 3rd of April."""
     format: str | None = None
-    """The dates' `strptime` pattern, or `serial` or `swapped`."""
+    """The dates' `strptime` pattern. `serial` means a spreadsheet's day numbers, and `swapped` means dates in which a
+    spreadsheet exchanged the day and the month."""
     missing_values: list[str] = Field(default=[])
     """Values that mean missing, beside the usual markers."""
     placeholders: list[str] = Field(default=[])
-    """Words among the values. They are missing in this column, in new rows too, and are kept as notes."""
+    """Words that stand in place of a value in this column. They are read as missing, in new rows too, and their text is
+    kept in a note column."""
     foreign_units: list[str] = Field(default=[])
     """Units that were seen but cannot be converted to `unit`. Such cells stay missing in new rows."""
     remarks: list[str] = Field(default=[])
-    """Remarks and flags beside numbers, such as `<` or `p`. Such a cell gives its number, and is kept as a note."""
+    """Remarks and flags beside numbers, such as `<` or `p`. Such a cell is read as its number, and its text is kept in
+    a note column."""
     conversions: Literal["listed", "declared", "any"] = "any"
-    """Which spellings of other units are converted: those on the list of unambiguous ones, to a unit that is on it
-    too or that the spec declared; or, for a column that was stored in format 1, any that pint knows."""
+    """Which other units are converted to `unit`. `listed`: those on a built-in list of unambiguous spellings, if `unit`
+    is on that list too. `declared`: the same, to a `unit` that the spec declared. `any`: every unit that the pint
+    library knows, as in columns that were stored in format 1."""
     notation: Notation | None = None
-    """How the numbers were written: as hours and minutes, as minutes and seconds, with `k` and `M`, as only 0
-    and 1, or as fractions that a spreadsheet shows in percent."""
+    """How the numbers were written. `h:mm`: hours and minutes. `m:ss`: minutes and seconds. `magnitudes`: with suffixes
+    such as `k` and `M`. `flag`: only 0 and 1. `percent`: fractions that a spreadsheet shows in percent."""
     zone: Literal["local", "utc"] | None = None
     """Whether times are local, or had offsets and were converted to UTC."""
     first_year: int | None = Field(default=None, ge=1, le=9900)
-    """The earliest year that two digits can mean, if it is not 1969."""
+    """The earliest year that a two-digit year can mean. Null means 1969."""
     order: list[str] | None = None
     """The labels from lowest to highest, if the file declares that."""
     language: str | None = optional(max_length=10)
     """The language of the month names, such as `fr`, if it is not English."""
     keeps_null: bool | None = optional()
-    """True if `Null` is a label. It is missing in columns that were stored before version 0.3.0."""
+    """True if the text `Null` is an ordinary label. Columns that were stored before version 0.3.0 read it as a missing
+    value."""
     boolean: bool | None = optional()
     """True if the source typed the cells as booleans, as Parquet, DataFrames, JSON and workbooks can. The column is
     then a category with the labels `true` and `false`. The text "true" in a CSV file is an ordinary label."""
@@ -119,7 +130,7 @@ class DatasetColumn(ColumnSchema):
     missing: int
     """How many cells are missing."""
     repaired: int
-    """How many cells were read from another format or unit than the plain one."""
+    """How many cells had to be converted from another notation or unit."""
 
 
 class DatasetSummary(Document):

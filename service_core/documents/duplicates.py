@@ -1,4 +1,7 @@
-"""What matching rows by similarity found."""
+"""The `near_duplicates` section of a job's result: the groups of rows that were matched by similar text.
+
+A spec asks for this with `duplicates.similarity`, which compares rows on its `key` columns, such as a name.
+"""
 
 from pydantic import Field
 
@@ -22,8 +25,8 @@ class NearDuplicates(Document):
     key: list[str]
     """The columns that were compared."""
     threshold: float
-    """The similarity from which two rows match. If `auto` finds no sign of near-duplicates, it is 1, and rows match
-    only if they are equal apart from case, accents and punctuation."""
+    """The similarity at or above which two rows match. If `auto` finds no sign of near-duplicates, it is 1, and rows
+    match only if they are equal apart from case, accents and punctuation."""
     automatic: bool
     """Whether the threshold was chosen from the data."""
     groups: int
@@ -33,7 +36,8 @@ class NearDuplicates(Document):
     largest_group: int
     """The number of rows in the largest group."""
     weakest_accepted: list[SimilarPair]
-    """The ten least similar pairs that hold a group together, weakest first. If they differ, raise the threshold."""
+    """The ten least similar pairs that hold a group together, weakest first. If they are not true duplicates, raise the
+    threshold."""
     strongest_rejected: list[SimilarPair]
-    """The ten most similar pairs that are in different groups, strongest first. If they match, lower the threshold.
-    A pair above the threshold was rejected because it would have chained different groups together."""
+    """The ten most similar pairs that are in different groups, strongest first. If they are true duplicates, lower the
+    threshold. A pair above the threshold was rejected because it would have chained different groups together."""

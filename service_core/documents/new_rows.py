@@ -1,4 +1,4 @@
-"""The options of `transform`, `predict` and `check`.
+"""The options of the operations that apply a fitted pipeline to new rows: `transform`, `predict` and `check`.
 
 HTTP queries, the Python API and the command line all build these objects, so each option and its default is defined
 once.
@@ -9,7 +9,7 @@ from pydantic import Field
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.tables import OnInvalid, Stage
 
-DEFAULT_LEVEL = 0.9
+DEFAULT_LEVEL = 0.9  # the coverage of a prediction interval
 
 
 class NewRowsOptions(ReadOptions):
@@ -22,7 +22,7 @@ class NewRowsOptions(ReadOptions):
 
 class _TableOptions(NewRowsOptions):
     keep: list[str] = Field(default=[], max_length=1000)
-    """Input columns to copy into the answer, such as a store and a date. Repeat the option for several."""
+    """Input columns to copy into the output, such as a store and a date. Repeat the option for several."""
 
 
 class TransformOptions(_TableOptions):
@@ -37,7 +37,8 @@ class PredictOptions(_TableOptions):
     """The options of `predict`."""
 
     level: float = Field(default=DEFAULT_LEVEL, gt=0, lt=1)
-    """For regression, the share of new rows whose target should lie between `lower` and `upper`."""
+    """For regression, the coverage of the prediction interval: the share of new rows whose target should lie between
+    `lower` and `upper`."""
     explain: bool = False
     """Add `reference` and one `contribution=<feature>` for each feature. These Shapley values sum to the prediction or,
     for classification, to the probability of the positive class (the predicted class, if there are three or more)."""

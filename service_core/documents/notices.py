@@ -1,4 +1,8 @@
-"""Warnings and errors, as they appear in responses."""
+"""Warnings and errors, as they appear in responses.
+
+A `Notice` accompanies a result that succeeded, and `ProblemDetails` is the body of a refusal. `service_core.codes`
+lists the codes of both.
+"""
 
 from typing import Any, Literal
 
@@ -33,11 +37,11 @@ class FieldError(Document):
     message: str
     """What is wrong, and how to fix it."""
     failed: int | None = optional()
-    """For a failed expectation, the number of rows that break it."""
+    """For a failed `expect` rule, the number of rows that break it."""
     rows: list[int] | None = optional()
-    """For a failed expectation, the positions of the first such rows, counted from 0."""
+    """For a failed `expect` rule, the positions of the first rows that break it, counted from 0."""
     example: dict[str, str | None] | None = optional()
-    """For a failed expectation, the offending cells of the first such row."""
+    """For a failed `expect` rule, the offending cells of the first row that breaks it."""
 
 
 class ProblemDetails(Document):
@@ -58,5 +62,5 @@ class ProblemDetails(Document):
 
     @model_validator(mode="before")
     @classmethod
-    def _derive_type_from_code(cls, given: Any) -> Any:
-        return {"type": f"urn:foldwise:problem:{given.get('code')}"} | given if isinstance(given, dict) else given
+    def _derive_type_from_code(cls, fields: Any) -> Any:
+        return {"type": f"urn:foldwise:problem:{fields.get('code')}"} | fields if isinstance(fields, dict) else fields

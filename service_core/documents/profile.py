@@ -1,4 +1,7 @@
-"""The profile of a dataset."""
+"""The profile of a dataset: its column summaries, missingness tests and data problems, and a suggested spec.
+
+A spec is the description of a pipeline that a job runs. The package `service_core.profile` computes these figures.
+"""
 
 from typing import Any, Literal
 
@@ -19,7 +22,7 @@ class Histogram(Document):
 
 
 class OutlierCounts(Document):
-    """How many values each rule would treat as outliers. Both skip flags and columns that are mostly one value."""
+    """How many values each rule would treat as outliers. Both skip binary columns and those with mostly one value."""
 
     zscore: int
     """Values more than 3 standard deviations from the mean."""
@@ -87,20 +90,22 @@ class ColumnGaps(Document):
     share: float
     """The share of its cells that are missing."""
     mechanism: Literal["mar", "consistent_with_mcar"]
-    """`mar` if other columns predict which values are missing, at the 1% level."""
+    """`mar` (missing at random) if other columns predict which values are missing, at the 1% level. Otherwise
+    `consistent_with_mcar`: they may be missing completely at random."""
     p_value: float
     """The p-value of a logistic regression's likelihood-ratio test, Bonferroni-corrected for all such tests."""
     predictors: list[str]
     """The columns that predict which values are missing, the strongest first."""
     piles_up_at: float | None
-    """An end of the range where values heap up."""
+    """The column's minimum or maximum, if unusually many values equal it, and otherwise null. It suggests that values
+    beyond a limit were not recorded."""
 
 
 class Missingness(Document):
     """The pattern of missing values."""
 
     little: LittleTest | None
-    """Null if the number columns have no missing values, or there are too few to compare."""
+    """Little's test on the numeric columns. Null if they have no missing values, or there are too few to compare."""
     columns: list[ColumnGaps]
     """Each column that has missing values."""
     note: str
@@ -111,7 +116,7 @@ class Finding(Notice):
     """A problem in the data, and its fix."""
 
     fix: dict[str, Any]
-    """A piece of spec that deals with it."""
+    """The spec keys that fix the problem."""
 
     def as_notice(self) -> Notice:
         return Notice(**dict(self))
@@ -123,8 +128,8 @@ class Profile(Document):
     n_rows: int
     """The number of rows."""
     sampled_rows: int | None
-    """For a large table, the size of the random sample behind the missingness tests, sentinels and leaks.
-    Summaries and counts always cover every row."""
+    """For a large table, the size of the random sample that was tested for missingness, codes for missing (such as
+    -999) and target leaks. Summaries and counts always cover every row."""
     duplicates: int
     """The number of rows that repeat an earlier one in every column."""
     class_balance: dict[str, int] | None

@@ -1,4 +1,8 @@
-"""Datasets, jobs and named pipelines as the API shows them."""
+"""The API's resources (datasets, jobs and named pipelines), and the request bodies that change them.
+
+A job runs a spec, which describes a pipeline, on a dataset. A named pipeline is a stable name for a fitted pipeline, as
+in a model registry: the name has numbered versions, and points at the current one.
+"""
 
 import datetime as dt
 from typing import Any, Literal
@@ -18,7 +22,7 @@ class Dataset(DatasetSummary):
     id: str
     """The dataset's id."""
     name: str | None = None
-    """The name that it was given, or its file's."""
+    """The name that the user gave the dataset, or else its file's name."""
     created_at: dt.datetime
     """When it was uploaded."""
     links: dict[str, str]
@@ -40,9 +44,9 @@ class Progress(Document):
     stage: str
     """`queued`, `preparing`, `evaluating`, `summarising`, or the state that it ended in."""
     done: int
-    """The fits made so far."""
+    """The number of model fits that are done."""
     total: int
-    """The most fits that the job can need. It is known before the job runs."""
+    """The largest number of fits that the job can need. It is known before the job runs."""
 
 
 class Job(Document):
@@ -51,19 +55,19 @@ class Job(Document):
     id: str
     """The job's id."""
     name: str | None = None
-    """The name that it was given, or its dataset's."""
+    """The name that the user gave the job, or else its dataset's name."""
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     """The job's state. `succeeded`, `failed` and `cancelled` are final."""
     progress: Progress
     """The job's stage, and the number of fits that are done."""
     dataset_id: str
-    """The dataset. Rows that were sent with the job are stored as one."""
+    """The id of the job's dataset. Rows that were sent with the job are stored as a new dataset."""
     test_dataset_id: str | None
-    """The separate test dataset, if there is one."""
+    """The id of the separate test dataset, or null."""
     created_at: dt.datetime
     """When it was accepted."""
     started_at: dt.datetime | None
-    """When a worker first took it."""
+    """When a worker first started the job. Null while it is queued."""
     finished_at: dt.datetime | None
     """When it ended."""
     spec: dict[str, Any]
@@ -91,17 +95,17 @@ class NamedPipeline(Document):
     """One version of a named pipeline."""
 
     name: str
-    """The name."""
+    """The pipeline's name."""
     version: int
     """The version's number, from 1. A name never reuses a number."""
     current: bool
-    """Whether the name points at it."""
+    """Whether this is the version that the name points at."""
     job_id: str | None
-    """The job that it came from, which may have been deleted since. Null if it was imported."""
+    """The job that fitted this version, which may have been deleted since. Null if the version was imported."""
     created_at: dt.datetime
     """When this version was added."""
     updated_at: dt.datetime
-    """When the name was last set."""
+    """When the name was last pointed at a version."""
     links: dict[str, str]
     """The paths of the name, its versions and its operations."""
 
@@ -122,14 +126,14 @@ class Repointed(NamedPipeline):
 
 
 class RefusedPromotion(ProblemDetails):
-    """The reason why a name was not moved."""
+    """The error response when a name was not pointed at the new version."""
 
     comparison: VersionComparison | None = optional()
     """For `not_better`, the scores of both versions."""
 
 
 class NamedPipelineList(Document):
-    """Named pipelines by name, or one name's versions."""
+    """The current version of each named pipeline, sorted by name, or all versions of one name."""
 
     items: list[NamedPipeline]
     """All the items."""
@@ -138,19 +142,19 @@ class NamedPipelineList(Document):
 
 
 class IfBetter(Document):
-    """Move the name only if the job's model is significantly better than the current one on a dataset."""
+    """Point the name at the job's model only if it is significantly better than the current version on a dataset."""
 
     dataset_id: str
-    """Labelled rows to score both models on. Rows that either was trained on are left out."""
+    """The id of a labelled dataset to score both models on. Rows that either was trained on are left out."""
     metric: str | None = optional(max_length=100)
     """Any metric of the task. Default: `mse` for regression, and `brier` for classification."""
 
 
 class FromJob(Document):
-    """Take a finished job's pipeline."""
+    """Add a finished job's pipeline as a new version, and point the name at it."""
 
     job_id: str
-    """The job."""
+    """The id of a job that has succeeded."""
     if_better: IfBetter | None = optional()
     """A condition on moving the name. A name that does not exist yet is created without a comparison."""
 
@@ -166,11 +170,11 @@ class Renaming(Document):
     """A new name for a dataset or a job."""
 
     name: str = Field(min_length=1, max_length=200)
-    """The name."""
+    """The new name."""
 
 
 class Health(Document):
-    """A probe's answer."""
+    """The response to a liveness or readiness check."""
 
     status: Literal["ok"]
-    """Anything else is an error response."""
+    """Always `ok`. A check that fails gives an error response."""

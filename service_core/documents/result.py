@@ -1,4 +1,8 @@
-"""A job's result."""
+"""What a finished job stores: `JobResult`, which the API returns, and `Sketches`, the data for its report's plots.
+
+A job runs a spec (a pipeline description) on a dataset. The training part and the test part are the two sides of its
+train-test split, and cross-validation runs within the training part.
+"""
 
 from pydantic import Field
 
@@ -27,7 +31,7 @@ class RowCounts(Document):
     added: int
     """Rows that balancing repeated or synthesised."""
     train: int
-    """Rows that the saved pipeline gives the model."""
+    """Training rows that the final model was fitted on."""
     test: int
     """Rows in the test part."""
 
@@ -36,13 +40,13 @@ class StepSummary(Document):
     """What one rule changed, in the training and test parts together."""
 
     step: str
-    """The step."""
+    """The step's key in the spec, such as `impute`."""
     method: str
-    """The method."""
+    """The rule's method, such as `median`."""
     cells_changed: dict[str, int] = Field(default={})
-    """Repaired, filled or clipped cells, by column."""
+    """The number of repaired, filled or clipped cells, by column."""
     cells_parsed: dict[str, int] = Field(default={})
-    """Cells that kept their value and only lost their spelling, as `74 bhp` does, by column."""
+    """The number of cells that were rewritten as a plain value, such as `74 bhp` as 74, by column."""
     columns_transformed: list[str] = Field(default=[])
     """Columns that changed as a whole. The fitted pipeline has their parameters."""
     columns_added: list[str] = Field(default=[])
@@ -56,7 +60,7 @@ class StepSummary(Document):
 
 
 class CleanedData(Document):
-    """The first `limit` rows of each part, model-ready."""
+    """The first `limit` rows of the training and test parts, as the model gets them."""
 
     train: TablePage
     """The training part."""
@@ -65,10 +69,10 @@ class CleanedData(Document):
 
 
 class JobResult(Document):
-    """What a job found. Parts that it was not asked for, or that need a target, are null."""
+    """A job's scores, diagnostics and warnings. Sections that were not asked for, or need a target, may be null."""
 
     task: str | None
-    """`regression` or `classification`."""
+    """`regression` or `classification`. Null for a job without a target."""
     headline: str | None = None
     """The result in a sentence or two."""
     rows: RowCounts
@@ -88,14 +92,15 @@ class JobResult(Document):
     bias_variance: BiasVariance | None = None
     """Where the error comes from, and the verdict."""
     importance: list[Importance] | None = optional()
-    """Permutation importance, the largest first. Absent without folds, with `rounds` 0, and past 1,000 features."""
+    """Permutation importance, the largest first. Absent without folds, if `bias_variance.rounds` is 0, or with over
+    1,000 features."""
     effects: list[Effect] | None = optional()
     """How the predictions depend on each of the ten most important features. Absent whenever `importance` is."""
     threshold: float | None = optional()
-    """The probability from which the stored model predicts the positive class, on the probabilities that it serves.
-    Absent if it predicts the likelier class."""
+    """The stored model predicts the positive class when its predicted probability reaches this threshold. Absent if it
+    simply predicts the likelier class."""
     search: SearchResult | None = None
-    """The search's candidates."""
+    """The candidates of a grid or automatic search, and the winner."""
     learning_curve: list[CurvePoint] | None = None
     """The loss against the number of training rows."""
     training_curve: TrainingCurve | None = None
@@ -114,7 +119,7 @@ class Distribution(Document):
     name: str
     before: Histogram
     after: Histogram | None = None  # absent if no column of this name reaches the model
-    fences: list[float]
+    fences: list[float]  # the limits beyond which a value is an outlier
 
 
 class LevelCounts(Document):
@@ -138,14 +143,14 @@ class ColumnFacts(Document):
 
 
 class Sketches(Document):
-    """What the report draws beside the result. Stored with the job, which may outlive its dataset."""
+    """The histograms, counts and samples that the report plots. They are stored, as a job may outlive its dataset."""
 
     missing: dict[str, float]  # each feature's share of missing values in the training part
     distributions: list[Distribution]
     categories: list[LevelCounts] = []
     left_out: dict[str, str] = {}  # the columns that are not features, each with the reason
     columns: list[ColumnFacts] = []  # every column, for a job without a target; absent before version 0.3
-    n_numbers: int
-    actual: list[float]  # a sample of out-of-fold predictions, for regression
-    predicted: list[float]
+    n_numbers: int  # the number of numeric features
+    actual: list[float]  # for regression, the targets of a sample of rows
+    predicted: list[float]  # the out-of-fold predictions for the same rows
     measured: list[ColumnSchema] = []  # the columns that have a unit or a notation, which a workbook shows

@@ -1,4 +1,8 @@
-"""Rows for a person to look through, and a spec's effect on a dataset before a job runs."""
+"""The responses that let a person inspect cleaning row by row.
+
+`Review` shows what a finished job did to each row. `Preview` and `DuplicateGroups` show what a spec (a pipeline
+description) would do to a dataset, before any job runs.
+"""
 
 from typing import Any, Literal
 
@@ -18,7 +22,8 @@ class CellChange(Document):
     step: str
     """The step that changed it."""
     kind: str
-    """The kind of change, as in the change log."""
+    """The kind of change, as in the change log: for example `converted` from another unit, `changed` by a rule, or
+    `filled` by imputation."""
     before: Cell
     """The value before the step."""
     after: Cell
@@ -48,7 +53,7 @@ class Review(Document):
     total: int
     """The number of rows that match the request."""
     counts: dict[str, int]
-    """The number of rows for each value of the option `rows`."""
+    """The number of rows that each value of the option `rows` selects: `all`, `changed` and `removed`."""
     changed_cells: dict[str, int]
     """The number of changed cells in each column that has any."""
 
@@ -61,7 +66,7 @@ class SpecBody(Document):
 
 
 class PreviewedColumn(Document):
-    """A column after the steps before the split."""
+    """A column after the steps that run before the rows are split into training and test rows."""
 
     name: str
     """The column's name."""
@@ -70,7 +75,7 @@ class PreviewedColumn(Document):
     role: Literal["target", "feature", "id", "unused"]
     """The role that a job would give it."""
     reason: str | None
-    """Why it is not a feature."""
+    """Why the column is not a feature, or null."""
     missing: int
     """The number of missing values."""
     examples: list[Cell]
@@ -78,7 +83,7 @@ class PreviewedColumn(Document):
 
 
 class Preview(Document):
-    """What the steps before the split make of a dataset. Repeated rows are left in."""
+    """A dataset after the steps that run before the train-test split. Duplicate rows are not removed."""
 
     columns: list[PreviewedColumn]
     """The dataset's columns, and then the derived ones."""
@@ -89,7 +94,7 @@ class Preview(Document):
 
 
 class DuplicateGroup(Document):
-    """Rows that the spec's `duplicates` rule takes for the same."""
+    """Rows that the spec's `duplicates` rule treats as copies of each other."""
 
     size: int
     """The number of rows in the group."""

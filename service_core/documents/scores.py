@@ -1,4 +1,4 @@
-"""Scores from cross-validation and from the test part."""
+"""The `cv` and `test` sections of a job's result: scores from cross-validation, and on the held-out test rows."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Costs(Document):
 
     @property
     def threshold(self) -> float:
-        """The probability from which predicting the positive class has the lower expected cost."""
+        """The probability above which predicting the positive class has the lower expected cost."""
         return self.false_positive / (self.false_positive + self.false_negative)
 
 
@@ -31,17 +31,17 @@ class MetricScores(Document):
     mean: float | None
     """The mean of the folds' scores."""
     std: float | None
-    """The standard deviation of the folds' scores, with divisor K."""
+    """The standard deviation of the folds' scores, with the number of folds as divisor (ddof=0)."""
     pooled: float | None
     """The score of all out-of-fold predictions at once."""
     train_mean: float | None
-    """The mean score on the folds' own training rows. Under leave-one-out, of ten folds."""
+    """The mean score on the folds' own training rows. Under leave-one-out, only ten folds are scored."""
     baseline: float | None
-    """The mean score of predicting the training mean, or the training class shares. Under a time split, of
-    repeating the last known value or one feature, if that does better. With `costs`, of the cheaper constant
-    decision."""
+    """The mean score of a baseline that predicts the training mean, or the training class shares. Under a time split,
+    the baseline repeats the last known value or one feature, if that does better. With `costs`, it makes the cheaper of
+    the two constant decisions."""
     pooled_baseline: float | None = None
-    """The baseline's score on all rows at once."""
+    """The baseline's score on all out-of-fold rows at once, to compare with `pooled`."""
     interval: list[float] | None
     """A 95% interval for the mean, with the Nadeau-Bengio correction for overlapping training sets. For
     classification it is widened to contain the interval of the pooled rows. Null if the scores do not vary."""
@@ -81,7 +81,7 @@ class ClassDetails(Document):
 
 
 class CalibrationBin(Document):
-    """Rows with similar probabilities of the positive class. In a calibrated model the two shares agree."""
+    """Rows with similar probabilities of the positive class. If calibrated, `predicted` and `actual` agree."""
 
     predicted: float
     """The mean predicted probability."""
@@ -95,23 +95,23 @@ class ThresholdScores(Document):
     """What the held-out predictions would score under one `threshold`."""
 
     threshold: float
-    """The probability from which the positive class is predicted."""
+    """The positive class is predicted when its probability reaches this value."""
     flagged: float
     """The share of rows that are predicted positive."""
     precision: float | None
-    """The share of the flagged rows that are positive."""
+    """The share of the rows predicted positive that are positive."""
     recall: float | None
-    """The share of the positive rows that are found."""
+    """The share of the positive rows that are predicted positive."""
     false_positive_rate: float | None
-    """The share of the negative rows that are flagged."""
+    """The share of the negative rows that are predicted positive."""
     f1: float | None
     """The harmonic mean of precision and recall."""
     cost: float | None = optional()
-    """With `costs`, the mean cost for each row."""
+    """With `costs`, the mean cost per row."""
 
 
 class GroupScores(Document):
-    """The held-out rows that have one value of a column."""
+    """The scores of the held-out rows that share one value of a `score_by` column."""
 
     value: str | None
     """The value, a range such as `10 to 19`, or `(others)` for the rarest labels. Null for missing values."""
@@ -129,7 +129,8 @@ class CrossValidation(ClassDetails):
     nested: bool
     """Whether each fold repeated the search on its own training rows. It is true for a grid, and false for `auto`."""
     baseline: BaselineName = "dummy"
-    """What the baseline predicts: the training mean or class shares, the last known value, or one feature as it is."""
+    """What the baseline predicts. `dummy`: the training mean or class shares. `last_value`: the last known target.
+    `feature`: the value of `baseline_feature`."""
     baseline_feature: str | None = optional()
     """The feature that the baseline repeats, such as last week's value."""
     scores: dict[str, MetricScores]
@@ -150,4 +151,5 @@ class HoldOutScores(ClassDetails):
     rows: int | None = None
     """How many test rows were scored: those with a target, and past a time split's `gap`."""
     coverage: dict[str, float] | None = None
-    """For regression, the share of the test rows within their prediction interval, by its level."""
+    """For regression, the share of the test rows whose target lies within its prediction interval, keyed by the
+    interval's level."""
