@@ -43,7 +43,7 @@ class StoredDataset(NamedTuple):
         return rows.updated(booleans), total
 
     def load_as_sent(self, files: Files) -> Dataset:
-        """Load the dataset together with the original text of its numbers and dates."""
+        """Load the dataset with the original text of its numbers and dates, so that it can be read as other types."""
         return replace(self.load(files), as_sent=load_as_sent(files, self.id))
 
 
@@ -67,6 +67,7 @@ def find_if_exists(engine: sa.Engine, owner: str, dataset_id: str) -> Record | N
 def list_newest(
     engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, sha256: str | None
 ) -> RecordPage:
+    # The hash has no column of its own, so it is looked for in the summary's JSON.
     has_hash = datasets.c.summary.contains(f'"sha256":"{sha256}"') if sha256 else sa.true()
     return records.list_newest(
         engine, datasets, owner, limit, before, records.name_contains(datasets, search), has_hash
@@ -92,6 +93,7 @@ def insert(connection: sa.Connection, owner: str, new: NewDataset) -> Record:
 
 
 def add(engine: sa.Engine, owner: str, new: NewDataset, quota_mb: float | None) -> Record:
+    """Insert a dataset in a transaction of its own, unless that would exceed the owner's storage quota."""
     with owners.locked(engine, owner) as connection:
         record = insert(connection, owner, new)
         owners.require_within_quota(connection, owner, quota_mb)
@@ -106,23 +108,25 @@ def lock_for_job(connection: sa.Connection, owner: str, dataset_id: str) -> None
 
 
 def mark_as_used(engine: sa.Engine, owner: str, dataset_id: str) -> None:
-    """Restart a dataset's retention period. Reading it must still work if the database cannot be written."""
+    """Restart a dataset's retention period. An outage is ignored, so that reads work on a read-only database."""
     with suppress(*OUTAGES), engine.begin() as connection:
         lock_for_job(connection, owner, dataset_id)
 
 
 def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:
-    uses_it = (jobs.c.dataset_id == dataset_id) | (jobs.c.test_dataset_id == dataset_id)
+    """Delete a dataset's record, but not its files. Raise a 409, which rolls that back, if a job still needs it."""
+    uses_dataset = (jobs.c.dataset_id == dataset_id) | (jobs.c.test_dataset_id == dataset_id)
     with engine.begin() as connection:
         if not connection.execute(datasets.delete().where(is_owned(datasets, owner, dataset_id))).rowcount:
             raise not_found("dataset", dataset_id)
-        if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_it).limit(1)):
+        if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_dataset).limit(1)):
             detail = f"The unfinished job {job_id} needs this dataset. Wait for it, or cancel it."
             raise Problem("dataset_in_use", detail, status=409)
     purge_deleted(engine)
 
 
 def unused_since(engine: sa.Engine, cutoff: float) -> list[Record]:
+    """List the `owner` and `id` of each dataset that was last used before `cutoff`, a Unix time."""
     with engine.connect() as connection:
         return list(connection.execute(sa.select(datasets.c.owner, datasets.c.id).where(datasets.c.used_at < cutoff)))
 

@@ -1,6 +1,8 @@
-"""The file store: a folder or S3. Files are written once, under keys that are never used again.
+"""The file store for datasets and job outputs: a local folder, or an object store such as S3.
 
-A file is written before the database record that refers to it. A periodic sweep deletes files that have no record.
+Files are written once, under keys that are never used again. A file is written before the database record that refers
+to it, and a periodic sweep deletes files that have no record. The store's errors are raised as a `Problem`, which is an
+error with a message for the user.
 """
 
 import datetime as dt
@@ -26,7 +28,8 @@ _RETRIES: Any = {"max_retries": 3, "retry_timeout": dt.timedelta(seconds=3)}
 _TIMEOUT_SECONDS = 5
 # The store sends nothing until an upload is complete, so a large upload needs a longer read timeout.
 _UPLOAD_TIMEOUT_SECONDS = 60
-_SMALL_BYTES = 4 << 20
+_LARGE_UPLOAD_BYTES = 4 << 20
+# For text in the store's error message, the misconfiguration that it shows. Each continues "The file store ...".
 _CAUSES = {
     "NoSuchBucket": "has no such bucket",
     "InvalidAccessKeyId": "does not know the access key",
@@ -71,7 +74,7 @@ def _as_problems() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        if cause := next((cause for sign, cause in _CAUSES.items() if sign in str(error)), None):
+        if cause := next((cause for error_text, cause in _CAUSES.items() if error_text in str(error)), None):
             raise _misconfigured(cause) from error
         if isinstance(error, FileNotFoundError):
             detail = "This record's files are gone; it may just have been deleted."
@@ -81,6 +84,8 @@ def _as_problems() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Files:
+    """A handle on the file store, which can be pickled for a child process. Keys are paths such as `jobs/<id>/...`."""
+
     url: str  # a folder's path, or a URL such as s3://bucket/prefix
     # Every key starts with the database's own id, so a sweep can never take another database's files for orphans.
     installation: str
@@ -111,7 +116,8 @@ class Files:
     def _key(self, key: str) -> str:
         return f"{self.installation}/{key}"
 
-    def _local(self, key: str) -> Path | None:
+    def _local_path(self, key: str) -> Path | None:
+        """Return the key's path on disk, or None if the store is remote."""
         store = self._store
         return Path(store.prefix or "/") / self._key(key) if isinstance(store, LocalStore) else None
 
@@ -123,7 +129,7 @@ class Files:
     def create(self, key: str) -> Iterator[IO[bytes]]:
         """Open a new file. The write need not be atomic, since no record refers to the file until it is complete."""
         with _as_problems():
-            if path := self._local(key):
+            if path := self._local_path(key):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
                     yield file
@@ -132,12 +138,15 @@ class Files:
                     os.fsync(file.fileno())
             else:
                 yield (buffer := io.BytesIO())
-                store = self._store if buffer.tell() < _SMALL_BYTES else self._remote(_UPLOAD_TIMEOUT_SECONDS)
+                store = self._store if buffer.tell() < _LARGE_UPLOAD_BYTES else self._remote(_UPLOAD_TIMEOUT_SECONDS)
                 buffer.seek(0)
                 obstore.put(store, self._key(key), buffer)
 
     def check(self) -> None:
-        """Check the store by reading a marker file, so that a service with a full disk is still ready."""
+        """Check that the store answers, by reading a marker file.
+
+        The marker is written only if it is missing, so a service with a full disk still passes.
+        """
         try:
             self.get("marker")
         except Problem as problem:
@@ -159,7 +168,7 @@ class Files:
     def open(self, key: str) -> Iterator[Any]:
         """Yield a path or a seekable file, so that a page of a large table can be read without the rest."""
         with _as_problems():
-            yield self._local(key) or _RangeReader(self._store, self._key(key))
+            yield self._local_path(key) or _RangeReader(self._store, self._key(key))
 
     def list(self, folder: str) -> Iterator[StoredFile]:
         with _as_problems():
@@ -168,24 +177,24 @@ class Files:
                     yield StoredFile(item["path"].removeprefix(self._key("")), item["last_modified"], item["size"])
 
     def size_of(self, folder: str) -> int:
-        return sum(each.size for each in self.list(folder))
+        return sum(file.size for file in self.list(folder))
 
     def delete(self, key: str) -> None:
         with _as_problems(), suppress(FileNotFoundError):
             obstore.delete(self._store, self._key(key))
-        if path := self._local(key):
-            # The record's own folders go with their last file; `datasets` and `jobs` stay for others to write into.
+        if path := self._local_path(key):
+            # Remove the folders that are now empty, except the top-level `datasets` and `jobs`, which others write to.
             for folder in path.parents[: max(0, key.count("/") - 1)]:
                 with suppress(OSError):
                     folder.rmdir()
 
     def discard(self, folder: str) -> None:
-        """Remove files that no record refers to. If the store is down, the sweep gets them later."""
+        """Delete all files in a folder that no record refers to. If the store is down, the sweep deletes them later."""
         try:
-            for each in [*self.list(folder)]:
-                self.delete(each.key)
+            for file in [*self.list(folder)]:
+                self.delete(file.key)
         except Problem as problem:
-            # A folder that goes while it is being listed was somebody else's to delete.
+            # If the folder vanished while it was being listed, another process has deleted it.
             if problem.details.code != "not_found":
                 _logger.warning("Files could not be deleted, and wait for the sweep: %s", problem)
 

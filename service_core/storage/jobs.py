@@ -1,4 +1,8 @@
-"""The database records of jobs, and their changes of state. An owner is the tenant that a job belongs to."""
+"""The database records of jobs, and their changes of state. An owner is the tenant that a job belongs to.
+
+A job is `queued`, then `running`, and ends as `succeeded`, `failed` or `cancelled`. The first ending wins: `succeed`,
+`fail` and `cancel` return False, and change nothing, if the job has already ended or been deleted.
+"""
 
 import json
 import time
@@ -13,10 +17,10 @@ from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, jobs
 
 # Built once: constructing a query costs more than running it, and every transform runs this one.
-_OUTPUTS = sa.select(jobs.c.id, jobs.c.name, jobs.c.state, jobs.c.error, jobs.c.outputs).where(
+_SELECT_OUTPUTS = sa.select(jobs.c.id, jobs.c.name, jobs.c.state, jobs.c.error, jobs.c.outputs).where(
     jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id")
 )
-_ANY_QUEUED = sa.select(jobs.c.id).where(jobs.c.state == "queued").limit(1)
+_SELECT_ANY_QUEUED = sa.select(jobs.c.id).where(jobs.c.state == "queued").limit(1)
 
 
 def job_folder(job_id: str) -> str:
@@ -30,7 +34,7 @@ def find(engine: sa.Engine, owner: str, job_id: str) -> Record:
 def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
     """Fetch only a job's `id`, `name`, `state`, `error` and `outputs`."""
     with engine.connect() as connection:
-        job = connection.execute(_OUTPUTS, {"owner": owner, "id": without_nul(job_id)}).first()
+        job = connection.execute(_SELECT_OUTPUTS, {"owner": owner, "id": without_nul(job_id)}).first()
         if job is None:
             raise records.not_found_with_hint(connection, jobs, owner, job_id)
     return job
@@ -68,22 +72,26 @@ def is_unfinished(engine: sa.Engine, job_id: str) -> bool:
 
 
 def _update_unfinished(engine: sa.Engine, job_id: str, **values: Any) -> Record | None:
-    """Update a job unless it has ended. Every change of state comes through here, so a job ends only once."""
+    """Update a job and return it, or return None if it has ended or been deleted.
+
+    Every change of state comes through here, so a job ends only once.
+    """
     update = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED)).values(values)
     with engine.begin() as connection:
         return connection.execute(update.returning(jobs)).first()
 
 
 def claim(engine: sa.Engine, job_id: str) -> Record | None:
-    """Mark the job as running, unless it has ended."""
+    """Mark the job as running and return it, or return None if it has ended. A retry may claim it again."""
     started_at = sa.func.coalesce(jobs.c.started_at, time.time())
     return _update_unfinished(engine, job_id, state="running", stage="preparing", started_at=started_at)
 
 
 def report_progress(engine: sa.Engine, job_id: str, stage: str, fits: int, *, is_increment: bool) -> bool:
-    """Record progress, and return whether the job is unfinished.
+    """Record a job's stage and its number of finished fits. Return whether the job is still unfinished.
 
-    The count is capped at the total, since a shard (one worker's share of the fits) may run twice.
+    With `is_increment`, `fits` is added to the count, as each shard (one worker's share of the fits) reports only its
+    own. The count is capped at the total, since a shard may run twice.
     """
     count = jobs.c.done + fits if is_increment else sa.literal(fits)
     capped = sa.case((count > jobs.c.total, jobs.c.total), else_=count)
@@ -95,6 +103,7 @@ def _end(engine: sa.Engine, job_id: str, state: str, **values: Any) -> bool:
 
 
 def succeed(engine: sa.Engine, job_id: str, folder: str, resolved_spec: str, n_bytes: int) -> bool:
+    """End a job as succeeded, and publish `folder` as the place of its outputs."""
     outputs = {"outputs": folder, "resolved_spec": resolved_spec, "stored_bytes": n_bytes}
     return _end(engine, job_id, "succeeded", done=jobs.c.total, **outputs)
 
@@ -122,23 +131,24 @@ def count_by_state(engine: sa.Engine) -> dict[str, int]:
 
 def any_queued(engine: sa.Engine) -> bool:
     with engine.connect() as connection:
-        return connection.execute(_ANY_QUEUED).first() is not None
+        return connection.execute(_SELECT_ANY_QUEUED).first() is not None
 
 
 def unfinished(engine: sa.Engine) -> list[Record]:
     """List the unfinished jobs, without their specs."""
-    about = sa.select(jobs.c.id, jobs.c.owner, jobs.c.starts, jobs.c.seconds, jobs.c.total)
+    query = sa.select(jobs.c.id, jobs.c.owner, jobs.c.starts, jobs.c.seconds, jobs.c.total)
     with engine.connect() as connection:
-        return list(connection.execute(about.where(jobs.c.state.in_(UNFINISHED))))
+        return list(connection.execute(query.where(jobs.c.state.in_(UNFINISHED))))
 
 
 def increment_starts(connection: sa.Connection, job: Record) -> Record | None:
-    """Count one more start of a job. Return None if another worker has done so first."""
+    """Count one more workflow for a job that is being queued again. Return None if another worker did so first."""
     update = jobs.update().where(jobs.c.id == job.id, jobs.c.starts == job.starts).values(starts=job.starts + 1)
     return connection.execute(update.returning(jobs)).first()
 
 
 def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:
+    """List the `owner` and `id` of each job that ended before `cutoff`, a Unix time."""
     with engine.connect() as connection:
         return list(connection.execute(sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < cutoff)))
 
@@ -146,5 +156,5 @@ def ended_before(engine: sa.Engine, cutoff: float) -> list[Record]:
 def folders_in_use(engine: sa.Engine) -> set[str]:
     """List the folders to keep: an unfinished job's whole folder, and the folder of a finished job's outputs."""
     with engine.connect() as connection:
-        found = connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs))
-        return {job_folder(job.id) if job.state in UNFINISHED else job.outputs for job in found}
+        all_jobs = connection.execute(sa.select(jobs.c.id, jobs.c.state, jobs.c.outputs))
+        return {job_folder(job.id) if job.state in UNFINISHED else job.outputs for job in all_jobs}

@@ -1,4 +1,4 @@
-"""Bringing the schema up to date."""
+"""Migrating the database at start-up: foldwise's own tables with Alembic, and then those of DBOS, the job queue."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from service_core.problems import Problem
 from service_core.storage import database
 from service_core.storage.schema import REVISION
 
-_MIGRATION_LOCK = 0x666F6C64
+_MIGRATION_LOCK = 0x666F6C64  # the key of a PostgreSQL advisory lock: "fold" in ASCII
 
 
 def migrate(url: str) -> None:
@@ -30,7 +30,7 @@ def migrate(url: str) -> None:
 
 
 def check_revision(engine: sa.Engine) -> str:
-    """Return the schema's revision, and refuse one that a later release has made."""
+    """Return the schema's revision. Raise a 503 if a newer release has migrated it past what this one knows."""
     with engine.connect() as connection:
         revision = str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")) or "")
     if revision > REVISION:
@@ -58,6 +58,7 @@ def _upgrade(engine: sa.Engine) -> None:
 
 @contextmanager
 def _migration_lock(engine: sa.Engine) -> Iterator[None]:
+    """Hold a lock that excludes other processes: a file lock for SQLite, or an advisory lock for PostgreSQL."""
     if engine.name == "sqlite":
         with FileLock(f"{engine.url.database}.migration.lock"):
             yield

@@ -1,4 +1,8 @@
-"""Reading what a finished job has stored."""
+"""Reading a finished job's outputs from the file store.
+
+A job's folder holds JSON documents (its result, its fitted pipeline and its plot data) and Parquet tables: the change
+log, the predictions, and the training and test rows at each stage, `cleaned` or `model_ready`.
+"""
 
 import json
 from dataclasses import dataclass
@@ -61,7 +65,7 @@ class Outputs:
     has_test_dataset: bool
     has_test_part: bool
     has_target: bool
-    n_cells: int | None
+    n_cells: int | None  # the estimated size of the encoded table
     name: str | None
 
     @classmethod
@@ -70,13 +74,13 @@ class Outputs:
         spec = json.loads(job.resolved_spec)
         is_separate = job.test_dataset_id is not None
         return cls(
-            files,
-            folder,
-            is_separate,
-            is_separate or spec["split"]["test_size"] > 0,
-            spec["target"] is not None,
-            job.cells,
-            job.name,
+            files=files,
+            folder=folder,
+            has_test_dataset=is_separate,
+            has_test_part=is_separate or spec["split"]["test_size"] > 0,
+            has_target=spec["target"] is not None,
+            n_cells=job.cells,
+            name=job.name,
         )
 
     def document(self, name: Literal["result", "pipeline", "sketches"]) -> bytes:
@@ -87,10 +91,12 @@ class Outputs:
         return f"{self.folder}/{name}.parquet"
 
     def changes(self, start: int, stop: int | None) -> RowPage:
+        """Return rows `start` to `stop` of the change log, which lists every changed cell and removed row."""
         rows, total = load_page(self.files, self.key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
 
     def workbook_extras(self) -> WorkbookExtras:
+        """Return what an Excel download shows beside the data: the columns' units and notations, and the changes."""
         changes = changes_in_cleaned(load_table(self.files, self.key("changes")))
         schemas = Sketches.model_validate_json(self.document("sketches")).measured
         return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
@@ -102,25 +108,26 @@ class Outputs:
 
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> RowPage:
         """Return rows `start` to `stop` of the train rows, the test rows, or both merged into file order."""
-        train, test = self.key(f"train_{stage}"), self.key(f"test_{stage}")
+        train_key, test_key = self.key(f"train_{stage}"), self.key(f"test_{stage}")
         if part == "test":
-            return (
-                load_page(self.files, test, start, stop)
-                if self.has_test_part
-                else (load_page(self.files, train, 0, 0)[0], 0)
-            )
+            if self.has_test_part:
+                return load_page(self.files, test_key, start, stop)
+            columns_only, _ = load_page(self.files, train_key, start=0, stop=0)
+            return columns_only, 0
         if part == "train" or not self.has_test_part:
-            return load_page(self.files, train, start, stop)
-        indexes = [load_index(self.files, key) for key in (train, test)]
+            return load_page(self.files, train_key, start, stop)
+        # Positions count through the training rows and then the test rows. From each table, read only the range that
+        # spans the page's rows, and then put those rows in order.
+        indexes = [load_index(self.files, key) for key in (train_key, test_key)]
         order = both_parts_order(*indexes, is_separate=self.has_test_dataset)
-        wanted = order[start:stop]
+        page_positions = order[start:stop]
         pieces = []
-        positions = []
+        loaded_positions = []
         offset = 0
-        for key, index in zip((train, test), indexes, strict=True):
-            own = wanted[(wanted >= offset) & (wanted < offset + len(index))] - offset
-            first, last = (int(own.min()), int(own.max()) + 1) if len(own) else (0, 0)
+        for key, index in zip((train_key, test_key), indexes, strict=True):
+            in_table = page_positions[(page_positions >= offset) & (page_positions < offset + len(index))] - offset
+            first, last = (int(in_table.min()), int(in_table.max()) + 1) if len(in_table) else (0, 0)
             pieces.append(load_page(self.files, key, first, last)[0])
-            positions.append(np.arange(first, last) + offset)
+            loaded_positions.append(np.arange(first, last) + offset)
             offset += len(index)
-        return stack(*pieces).take(np.concatenate(positions).searchsorted(wanted)), len(order)
+        return stack(*pieces).take(np.concatenate(loaded_positions).searchsorted(page_positions)), len(order)

@@ -15,7 +15,7 @@ from service_core.storage.schema import datasets, jobs, owners, pipeline_version
 
 @contextmanager
 def locked(engine: sa.Engine, owner: str) -> Iterator[sa.Connection]:
-    """Open a transaction that holds the owner's lock."""
+    """Open a transaction that holds the owner's lock. Writing the owner's row takes the lock, until the commit."""
     with engine.begin() as connection:
         upsert(connection, owners, id=owner)
         yield connection
@@ -25,10 +25,9 @@ def require_within_quota(connection: sa.Connection, owner: str, quota_mb: float 
     """Refuse if the owner is over quota. Call this after an insert, which the refusal then rolls back."""
     if quota_mb is None:
         return
-    sums = (
-        sa.select(sa.func.sum(t.c.stored_bytes)).where(t.c.owner == owner) for t in (datasets, jobs, pipeline_versions)
-    )
-    megabytes = sum(int(connection.scalar(query) or 0) for query in sums) / 2**20
+    tables = (datasets, jobs, pipeline_versions)
+    queries = (sa.select(sa.func.sum(table.c.stored_bytes)).where(table.c.owner == owner) for table in tables)
+    megabytes = sum(int(connection.scalar(query) or 0) for query in queries) / 2**20
     if megabytes > quota_mb:
         detail = (
             f"This would bring your stored data to {megabytes:,.1f} MB; the quota is {quota_mb:g} MB. "

@@ -1,4 +1,8 @@
-"""Named pipelines in the database. A name points at one of its versions, which never change."""
+"""The database queries of named pipelines, which work like a model registry.
+
+A name belongs to an owner (a tenant), and has numbered versions. Each version is a fitted pipeline that never changes.
+The name points at one of them, the current version. Every change takes the owner's lock.
+"""
 
 import time
 from collections.abc import Callable
@@ -15,23 +19,24 @@ from service_core.storage.schema import deleted_versions
 from service_core.storage.schema import pipeline_names as names
 from service_core.storage.schema import pipeline_versions as versions
 
-_OF_NAME = (versions.c.owner == sa.bindparam("owner")) & (versions.c.name == sa.bindparam("name"))
-_JOINED = versions.join(names, (names.c.owner == versions.c.owner) & (names.c.name == versions.c.name))
+# Selects one name's versions. A query that uses it is run with the parameters `owner` and `name`.
+_MATCHES_NAME = (versions.c.owner == sa.bindparam("owner")) & (versions.c.name == sa.bindparam("name"))
+_VERSIONS_WITH_NAMES = versions.join(names, (names.c.owner == versions.c.owner) & (names.c.name == versions.c.name))
 _IS_CURRENT = versions.c.version == names.c.version
-_METADATA = sa.select(
+_SELECT_METADATA = sa.select(
     *(column for column in versions.c if column.name not in ("pipeline", "row_hashes")),
     names.c.updated_at,
     _IS_CURRENT.label("is_current"),
-).select_from(_JOINED)
+).select_from(_VERSIONS_WITH_NAMES)
 # Built once: constructing a query costs more than running it.
-_CURRENT = _METADATA.where(_OF_NAME, _IS_CURRENT)
-_NUMBERED = _METADATA.where(_OF_NAME, versions.c.version == sa.bindparam("number"))
+_SELECT_CURRENT = _SELECT_METADATA.where(_MATCHES_NAME, _IS_CURRENT)
+_SELECT_BY_NUMBER = _SELECT_METADATA.where(_MATCHES_NAME, versions.c.version == sa.bindparam("number"))
 
 
 class NewVersion(NamedTuple):
     pipeline: str  # as JSON
     job_id: str | None = None  # None for an import
-    row_hashes: bytes | None = None
+    row_hashes: bytes | None = None  # of the training rows, so that a comparison of versions can leave those rows out
 
 
 class NameUpdate(NamedTuple):
@@ -44,11 +49,12 @@ class NameUpdate(NamedTuple):
 def _find(connection: sa.Connection, owner: str, name: str, version: int | None = None) -> Record | None:
     key = {"owner": owner, "name": name}
     if version is None:
-        return connection.execute(_CURRENT, key).first()
-    return connection.execute(_NUMBERED, key | {"number": version}).first()
+        return connection.execute(_SELECT_CURRENT, key).first()
+    return connection.execute(_SELECT_BY_NUMBER, key | {"number": version}).first()
 
 
 def _require(connection: sa.Connection, owner: str, name: str, version: int | None = None) -> Record:
+    """Fetch a version's metadata, or raise a 404 that says whether the name or only the version is missing."""
     if record := _find(connection, owner, name, version):
         return record
     if version is None or _find(connection, owner, name) is None:
@@ -69,14 +75,16 @@ def find_if_exists(engine: sa.Engine, owner: str, name: str) -> Record | None:
 
 
 def row_hashes(engine: sa.Engine, record: Record) -> bytes | None:
-    query = sa.select(versions.c.row_hashes).where(_OF_NAME, versions.c.id == record.id)
+    """Fetch the hashes of a version's training rows, or None if it has none, as after an import."""
+    query = sa.select(versions.c.row_hashes).where(_MATCHES_NAME, versions.c.id == record.id)
     with engine.connect() as connection:
         stored: bytes | None = connection.scalar(query, {"owner": record.owner, "name": record.name})
         return stored
 
 
 def document(engine: sa.Engine, record: Record) -> bytes:
-    query = sa.select(versions.c.pipeline).where(_OF_NAME, versions.c.id == record.id)
+    """Fetch a version's fitted pipeline, as JSON."""
+    query = sa.select(versions.c.pipeline).where(_MATCHES_NAME, versions.c.id == record.id)
     with engine.connect() as connection:
         text = connection.scalar(query, {"owner": record.owner, "name": record.name})
     if text is None:
@@ -87,14 +95,14 @@ def document(engine: sa.Engine, record: Record) -> bytes:
 def list_current(engine: sa.Engine, owner: str) -> list[Record]:
     with engine.connect() as connection:
         return list(
-            connection.execute(_METADATA.where(versions.c.owner == owner, _IS_CURRENT).order_by(versions.c.name))
+            connection.execute(_SELECT_METADATA.where(versions.c.owner == owner, _IS_CURRENT).order_by(versions.c.name))
         )
 
 
 def list_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
     with engine.connect() as connection:
         _require(connection, owner, name)
-        query = _METADATA.where(_OF_NAME).order_by(versions.c.version.desc())
+        query = _SELECT_METADATA.where(_MATCHES_NAME).order_by(versions.c.version.desc())
         return list(connection.execute(query, {"owner": owner, "name": name}))
 
 
@@ -102,31 +110,36 @@ def put(
     engine: sa.Engine,
     owner: str,
     name: str,
-    new: NewVersion,
+    new_version: NewVersion,
     quota_mb: float | None = None,
     may_replace: Callable[[Record | None], bool] = lambda current: True,
 ) -> NameUpdate:
     """Add a version and point the name at it.
 
-    Setting a name to what it already holds adds no version, so a request can be repeated. `may_replace` is called
-    under the lock with the current version, so that a caller can insist on the one that it has checked.
+    If the current version is already this pipeline, nothing is added, so a request can be repeated. `may_replace` is
+    called under the lock, with the current version or None. If it returns False, the request gets a 409. That lets a
+    caller make sure that the version which it compared against is still the current one.
     """
     key = {"owner": owner, "name": name}
     with owners.locked(engine, owner) as connection:
         previous = _find(connection, owner, name)
-        if previous and previous.job_id == new.job_id:
-            is_same = sa.select(versions.c.pipeline == new.pipeline).where(_OF_NAME, versions.c.id == previous.id)
+        if previous and previous.job_id == new_version.job_id:
+            is_same = sa.select(versions.c.pipeline == new_version.pipeline).where(
+                _MATCHES_NAME, versions.c.id == previous.id
+            )
             if connection.scalar(is_same, key):
                 return NameUpdate(previous, previous)
         if not may_replace(previous):
             detail = f"Another request changed {quoted(name)} while this version was checked. Send the request again."
             raise Problem("name_moved", detail, status=409)
-        count = connection.scalar(sa.select(sa.func.count()).where(_OF_NAME), key) or 0
-        require_at_most(count + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", "")
+        n_versions = connection.scalar(sa.select(sa.func.count()).where(_MATCHES_NAME), key) or 0
+        require_at_most(
+            n_versions + 1, limits.VERSIONS, "A name's number of versions", "Delete some, with `?version=`.", ""
+        )
         number = _highest_number(connection, owner, name) + 1
-        n_bytes = len(new.pipeline) + len(new.row_hashes or b"")
+        n_bytes = len(new_version.pipeline) + len(new_version.row_hashes or b"")
         fields = {"id": new_id(), "version": number, "created_at": time.time(), "stored_bytes": n_bytes}
-        connection.execute(versions.insert().values(**key, **fields, **new._asdict()))
+        connection.execute(versions.insert().values(**key, **fields, **new_version._asdict()))
         owners.require_within_quota(connection, owner, quota_mb)
         return NameUpdate(_set_current(connection, owner, name, number), previous)
 
@@ -134,12 +147,13 @@ def put(
 def _highest_number(connection: sa.Connection, owner: str, name: str) -> int:
     """Return the highest version number that a name has ever had, or 0."""
     key = {"owner": owner, "name": name}
-    existing = connection.scalar(sa.select(sa.func.max(versions.c.version)).where(_OF_NAME), key)
+    existing = connection.scalar(sa.select(sa.func.max(versions.c.version)).where(_MATCHES_NAME), key)
     deleted = connection.scalar(sa.select(deleted_versions.c.highest).filter_by(**key))
     return max(existing or 0, deleted or 0)
 
 
 def roll_back(engine: sa.Engine, owner: str, name: str, version: int) -> NameUpdate:
+    """Point the name at a version that it already has."""
     with owners.locked(engine, owner) as connection:
         _require(connection, owner, name, version)
         previous = _require(connection, owner, name)
@@ -152,17 +166,18 @@ def _set_current(connection: sa.Connection, owner: str, name: str, version: int)
 
 
 def delete(engine: sa.Engine, owner: str, name: str, version: int | None = None) -> None:
-    """Delete one version, or the name with all of its versions."""
+    """Delete one version, which must not be the current one. Without `version`, delete the name and all versions."""
     key = {"owner": owner, "name": name}
     with owners.locked(engine, owner) as connection:
         record = _require(connection, owner, name, version)
+        # Remember the highest number, so that it is never given to a later version.
         upsert(connection, deleted_versions, **key, highest=_highest_number(connection, owner, name))
         if version is None:
-            connection.execute(versions.delete().where(_OF_NAME), key)
+            connection.execute(versions.delete().where(_MATCHES_NAME), key)
             connection.execute(names.delete().where(names.c.owner == owner, names.c.name == name))
         elif record.is_current:
             detail = f"Version {version} is the current one. Move the name to another first, or delete the whole name."
             raise Problem("version_in_use", detail, status=409)
         else:
-            connection.execute(versions.delete().where(_OF_NAME, versions.c.id == record.id), key)
+            connection.execute(versions.delete().where(_MATCHES_NAME, versions.c.id == record.id), key)
     purge_deleted(engine)

@@ -1,4 +1,7 @@
-"""Queries that datasets and jobs share. A record belongs to an owner, and other owners cannot tell that it exists."""
+"""Database queries that datasets and jobs share. `table` is the datasets table or the jobs table.
+
+A record is one row of either. It belongs to an owner (a tenant), and other owners cannot tell that it exists.
+"""
 
 from typing import Any, NamedTuple
 
@@ -22,9 +25,9 @@ def not_found(noun: str, name: str) -> Problem:
 
 
 def not_found_with_hint(connection: sa.Connection, table: sa.Table, owner: str, record_id: str) -> Problem:
-    """Build a 404 that says so if a dataset's id was sent for a job's, or the reverse."""
-    other = datasets if table is jobs else jobs
-    if connection.execute(sa.select(other.c.id).where(is_owned(other, owner, record_id))).first() is None:
+    """Build the 404 for a missing record. If a dataset's id was sent as a job's, or the reverse, it says so."""
+    other_table = datasets if table is jobs else jobs
+    if connection.execute(sa.select(other_table.c.id).where(is_owned(other_table, owner, record_id))).first() is None:
         return not_found(table.name.removesuffix("s"), record_id)
     if table is jobs:
         fix = "is a dataset's id, not a job's. Send it as `dataset_id` to `POST /v1/jobs`, and use the `id` of that job"
@@ -39,10 +42,12 @@ def without_nul(record_id: str) -> str:
 
 
 def is_owned(table: sa.Table, owner: str, record_id: str) -> sa.ColumnElement[bool]:
+    """Build the condition that matches the record with this id, provided that it is this owner's."""
     return (table.c.owner == owner) & (table.c.id == without_nul(record_id))
 
 
 def find(engine: sa.Engine, table: sa.Table, owner: str, record_id: str) -> Record:
+    """Fetch one of the owner's records, or raise a 404."""
     with engine.connect() as connection:
         record = connection.execute(table.select().where(is_owned(table, owner, record_id))).first()
         if record is None:
@@ -60,13 +65,17 @@ def rename(engine: sa.Engine, table: sa.Table, owner: str, record_id: str, name:
 
 
 def name_contains(table: sa.Table, text: str | None) -> sa.ColumnElement[bool]:
-    """Match part of a name in any case. SQLite ignores the case of ASCII letters only."""
+    """Build the condition that a name contains `text` in any case. SQLite ignores the case of ASCII letters only."""
     return table.c.name.icontains(without_nul(text), autoescape=True) if text else sa.true()
 
 
 def list_newest(
     engine: sa.Engine, table: sa.Table, owner: str, limit: int, before: str | None, *conditions: sa.ColumnElement[bool]
 ) -> RecordPage:
+    """Return a page of the owner's records, the newest first.
+
+    Ids sort by time of creation, so `before`, the last id of the previous page, serves as the cursor.
+    """
     query = table.select().where(table.c.owner == owner, *conditions).order_by(table.c.id.desc()).limit(limit + 1)
     if before:
         query = query.where(table.c.id < before)

@@ -1,4 +1,9 @@
-"""A job's cleaned rows joined with its change log, a page at a time."""
+"""Building a page of the review: a finished job's cleaned rows, each with the changes that were made to it.
+
+The change log is a stored table with one entry for each changed cell, and one without a column for each removed row.
+The log and the cleaned tables are joined on their index, which is a row's position in the uploaded dataset. Only the
+rows of the page are read from the cleaned tables.
+"""
 
 from typing import Any
 
@@ -16,39 +21,46 @@ from service_core.table import SYNTHETIC_ROW, Array, Table
 def review(
     outputs: Outputs, dataset: StoredDataset | None, which: RowFilter, column: str | None, offset: int, limit: int
 ) -> Review:
-    """Return a page of the rows of a job's own dataset. With `column`, `changed` means changed in that column."""
+    """Return a page of all rows, the changed rows or the removed rows. Rows of a separate test dataset are left out.
+
+    With `column`, only changes in that column make a row count as changed. `dataset` supplies the values of removed
+    rows, and is None if it has been deleted.
+    """
     log = changes_in_cleaned(load_table(outputs.files, outputs.key("changes")))
     log = log.take(log["source"].per_row([source == "dataset" for source in log["source"].levels], False))
     is_removal = log["column"].missing()
     removals, changes = log.take(is_removal), log.take(~is_removal)
     parts = ["train", "test"] if outputs.has_test_part and not outputs.has_test_dataset else ["train"]
-    indexes = {key: load_index(outputs.files, key) for key in (outputs.key(f"{part}_cleaned") for part in parts)}
+    keys = [outputs.key(f"{part}_cleaned") for part in parts]
+    indexes = {key: load_index(outputs.files, key) for key in keys}
     in_column = changes["column"].per_row([column in (None, name) for name in changes["column"].levels], False)
-    selections = {
+    rows_by_filter = {
         "all": np.setdiff1d(np.concatenate([*indexes.values(), removals.index]), [SYNTHETIC_ROW]),
         "changed": np.setdiff1d(changes.index[in_column], removals.index),
         "removed": np.unique(removals.index),
     }
-    wanted = selections[which][offset : offset + limit]
+    page_rows = rows_by_filter[which][offset : offset + limit]
 
-    pieces = [load_rows(outputs.files, key, np.flatnonzero(np.isin(index, wanted))) for key, index in indexes.items()]
-    columns = list(pieces[0].columns)
-    values = _removed_values(outputs.files, dataset, np.intersect1d(wanted, removals.index), columns)
-    for piece in pieces:
-        values |= _values_by_row(piece, columns)
-    removals = removals.take(np.isin(removals.index, wanted))
+    cleaned_tables = [
+        load_rows(outputs.files, key, np.flatnonzero(np.isin(index, page_rows))) for key, index in indexes.items()
+    ]
+    columns = list(cleaned_tables[0].columns)
+    values_by_row = _removed_values(outputs.files, dataset, np.intersect1d(page_rows, removals.index), columns)
+    for cleaned in cleaned_tables:
+        values_by_row |= _values_by_row(cleaned, columns)
+    removals = removals.take(np.isin(removals.index, page_rows))
     removed_by = dict(zip(removals.index.tolist(), removals["step"].to_list(), strict=True))
-    changes_by_row = _changes_by_row(changes.take(np.isin(changes.index, wanted)))
+    changes_by_row = _changes_by_row(changes.take(np.isin(changes.index, page_rows)))
     rows = [
         ReviewedRow(
             row=row,
-            values=values.get(row, [None] * len(columns)),
+            values=values_by_row.get(row, [None] * len(columns)),
             changes=changes_by_row.get(row, []),
             removed_by=removed_by.get(row),
         )
-        for row in wanted.tolist()
+        for row in page_rows.tolist()
     ]
-    counts = {name: len(selection) for name, selection in selections.items()}
+    counts = {name: len(selection) for name, selection in rows_by_filter.items()}
     return Review(columns=columns, rows=rows, total=counts[which], counts=counts, changed_cells=_changed_cells(changes))
 
 
@@ -60,6 +72,7 @@ def _values_by_row(table: Table, columns: list[str]) -> dict[int, list[Any]]:
 def _removed_values(
     files: Files, dataset: StoredDataset | None, rows: Array, columns: list[str]
 ) -> dict[int, list[Any]]:
+    """Read removed rows from the uploaded dataset, since the cleaned tables no longer have them."""
     if dataset is None or not len(rows):
         return {}
     return _values_by_row(load_rows(files, dataset_rows_key(dataset.id), rows), columns)
@@ -69,6 +82,7 @@ def _changes_by_row(changes: Table) -> dict[int, list[CellChange]]:
     readable = readable_changes(changes, with_source=False)
     by_row: dict[int, list[CellChange]] = {}
     fields = ["column", "step", "kind", "before", "after"]
+    # A log from an earlier release has no `kind`.
     cells = [readable[name].to_list() if name in readable.columns else ["changed"] * len(changes) for name in fields]
     for row, *values in zip(changes.index.tolist(), *cells, strict=True):
         by_row.setdefault(row, []).append(CellChange(**dict(zip(fields, values, strict=True))))
@@ -77,7 +91,8 @@ def _changes_by_row(changes: Table) -> dict[int, list[CellChange]]:
 
 def _changed_cells(changes: Table) -> dict[str, int]:
     """Count each column's changed cells. A cell that two steps changed counts once."""
-    names = changes["column"]
-    n_names = max(len(names.levels), 1)
-    distinct_cells = np.unique(changes.index * n_names + names.values)
-    return names.with_values(distinct_cells % n_names).seen_levels()
+    column_names = changes["column"]
+    n_names = max(len(column_names.levels), 1)
+    # Number each cell by its row and its column's code, from which the remainder gives the column back.
+    distinct_cells = np.unique(changes.index * n_names + column_names.values)
+    return column_names.with_values(distinct_cells % n_names).seen_levels()

@@ -1,7 +1,9 @@
-"""Tables and datasets in the file store, as Parquet.
+"""Saving and loading tables and datasets in the file store, as Parquet.
 
-A dataset has up to three files: its typed rows, `written` (the original text of the columns that typing changed), and
-`as_sent` (the original text of other number and date columns, with the reading options).
+A table's first Parquet column is its index: each row's position in the source file. A dataset has up to three files.
+`rows` holds the typed values. `written` holds the original text of the columns in which type conversion changed or lost
+a cell. `as_sent` holds the original text of the other number and date columns, with the reading options, so that a test
+dataset can be read again under the training dataset's types.
 """
 
 import numpy as np
@@ -15,17 +17,17 @@ from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
 
-_GROUP_ROWS = 32_768
+_GROUP_ROWS = 32_768  # rows in a Parquet row group, which is the least that a request for a page has to read
 
 
 def save_table(files: Files, key: str, table: Table) -> None:
     arrow = to_arrow(table, index=True)
     # Floats seldom repeat or compress, and trying to compress them would take most of a quick job's time.
-    coded = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]
-    compression = dict.fromkeys(arrow.column_names, "none") | dict.fromkeys(coded, "snappy")
+    non_float = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)][1:]  # not the index
+    compression = dict.fromkeys(arrow.column_names, "none") | dict.fromkeys(non_float, "snappy")
     with files.create(key) as file:
         pq.write_table(
-            arrow, file, _GROUP_ROWS, use_dictionary=coded, compression=compression,
+            arrow, file, row_group_size=_GROUP_ROWS, use_dictionary=non_float, compression=compression,
             write_statistics=False, write_batch_size=_GROUP_ROWS,
         )  # fmt: skip
 
@@ -42,12 +44,12 @@ def load_page(files: Files, key: str, start: int, stop: int | None) -> tuple[Tab
         total = file.metadata.num_rows
         start = min(start, total)
         stop = total if stop is None else min(stop, total)
-        ends = np.cumsum([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
-        first, last = int(ends.searchsorted(start, "right")), int(ends.searchsorted(stop))
+        group_ends = np.cumsum([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
+        first_group, last_group = int(group_ends.searchsorted(start, "right")), int(group_ends.searchsorted(stop))
         if start >= stop:
             return from_arrow(file.schema_arrow.empty_table()), total
-        rows = file.read_row_groups(range(first, last + 1))
-        return from_arrow(rows.slice(start - (ends[first - 1] if first else 0), stop - start)), total
+        rows = file.read_row_groups(range(first_group, last_group + 1))
+        return from_arrow(rows.slice(start - (group_ends[first_group - 1] if first_group else 0), stop - start)), total
 
 
 def load_rows(files: Files, key: str, positions: Array) -> Table:
@@ -80,10 +82,12 @@ def dataset_rows_key(dataset_id: str) -> str:
 
 
 def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
-    written = dataset.table.with_columns(dataset.written) if dataset.written else Table({}, dataset.table.index[:0])
+    original_text = (
+        dataset.table.with_columns(dataset.written) if dataset.written else Table({}, dataset.table.index[:0])
+    )
     try:
         save_table(files, dataset_rows_key(dataset_id), dataset.table)
-        save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", written)
+        save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", original_text)
         if dataset.as_sent:
             _save_as_sent(files, dataset_id, dataset.as_sent)
     except Problem:
@@ -97,21 +101,22 @@ def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Data
     table = load_table(files, dataset_rows_key(dataset_id))
     # Arrow would keep the memory that it read into, which is as much again as the table.
     pa.default_memory_pool().release_unused()
-    return Dataset(summary, table, written, None)
+    return Dataset(summary, table, written, as_sent=None)
 
 
 def _as_sent_key(dataset_id: str) -> str:
     return f"{dataset_folder(dataset_id)}/as_sent.parquet"
 
 
-def _save_as_sent(files: Files, dataset_id: str, sent: AsSent) -> None:
-    options = sent.options.model_dump_json(include=set(ReadOptions.model_fields), exclude_defaults=True)
+def _save_as_sent(files: Files, dataset_id: str, as_sent: AsSent) -> None:
+    options = as_sent.options.model_dump_json(include=set(ReadOptions.model_fields), exclude_defaults=True)
     with files.create(_as_sent_key(dataset_id)) as file:
-        cells = pa.table(sent.cells, metadata={"options": options})
+        cells = pa.table(as_sent.cells, metadata={"options": options})
         pq.write_table(cells, file, use_dictionary=False, compression="zstd", write_statistics=False)
 
 
 def load_as_sent(files: Files, dataset_id: str) -> AsSent | None:
+    """Load a dataset's `as_sent` file, or return None if it has none."""
     key = _as_sent_key(dataset_id)
     if not any(stored.key == key for stored in files.list(dataset_folder(dataset_id))):
         return None

@@ -1,4 +1,7 @@
-"""Workers' heartbeats in the database."""
+"""Workers' heartbeats in the database.
+
+Each worker (a process that runs jobs) regularly records the Unix time. The others take over its jobs if it stops.
+"""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `database.migrate` hands it the connection."""
+"""Alembic's entry point. `migrating.migrate` hands it an open connection."""
 
 from alembic import context
 

@@ -1,4 +1,4 @@
-"""The first tables."""
+"""Create the first tables: installation, datasets, jobs, pipelines and workers. storage/schema.py explains them."""
 
 import secrets
 from typing import Any
@@ -11,6 +11,7 @@ down_revision = None
 
 
 def _columns(kind: type[sa.types.TypeEngine[Any]], names: str, *, nullable: bool = False) -> list[sa.Column[Any]]:
+    """Return a column of this type for each of the space-separated `names`."""
     return [sa.Column(name, kind, nullable=nullable) for name in names.split()]
 
 

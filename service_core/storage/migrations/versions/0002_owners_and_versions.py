@@ -1,4 +1,7 @@
-"""Names, sizes for owners' limits, and the versions of named pipelines."""
+"""Add names, the sizes that count towards an owner's quota, and versions of named pipelines.
+
+Each row of the old `pipelines` table becomes version 1 of its name. Its old `version` column becomes the version's id.
+"""
 
 import sqlalchemy as sa
 from alembic import op

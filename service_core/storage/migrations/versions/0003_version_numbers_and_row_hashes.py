@@ -1,4 +1,7 @@
-"""Version numbers that outlive their name, the hashes of a version's training rows, and a dataset's jobs."""
+"""Add a table of deleted version numbers, the hashes of a version's training rows, and an index of jobs by dataset.
+
+`deleted_versions` keeps a named pipeline from reusing a version number, even after the name has been deleted.
+"""
 
 import sqlalchemy as sa
 from alembic import op
