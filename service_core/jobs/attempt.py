@@ -29,20 +29,23 @@ from service_core.study.run import Progress, run_study, run_tasks
 from service_core.study.schedule import next_wave
 from service_core.table import Table
 
-_BYTES_PER_CELL = 32  # at the peak
-_ARRAY_FIELDS = ("predictions", "unclipped")  # of the same shape
-_JSON_FIELDS = [each.name for each in fields(Outcome) if each.name not in (*_ARRAY_FIELDS, "notices", "problem")]
+_BYTES_PER_CELL = 32  # a job's estimated peak memory for each cell of its encoded table
+# How a shard stores the fields of an `Outcome`, the result of one fit: arrays of one shape as bytes, the rest as JSON.
+_ARRAY_FIELDS = ("predictions", "unclipped")
+_JSON_FIELDS = [field.name for field in fields(Outcome) if field.name not in (*_ARRAY_FIELDS, "notices", "problem")]
 
 
 class Shard(NamedTuple):
     """One worker's share of a wave, which is a batch of fits that do not depend on each other."""
 
     wave_number: int
-    number: int
+    number: int  # this shard's position among the wave's `n_shards`, from 0
     n_shards: int
 
 
 class AttemptResult(NamedTuple):
+    """What a successful attempt reports: the spec with its defaults filled in, as JSON, and the outputs' size."""
+
     resolved_spec: str
     n_bytes: int
 
@@ -57,7 +60,7 @@ class JobInputs:
     dataset: StoredDataset
     test_dataset: StoredDataset | None
     files: Files
-    cells: int  # of the encoded table
+    cells: int  # the estimated size of the table after encoding
 
     @property
     def megabytes(self) -> float:
@@ -72,9 +75,10 @@ class JobInputs:
 
 
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
-    checked = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    training = dataset.load_as_sent(files) if checked.reads_spelling else dataset.load(files)
-    return make_plan(training, checked, test_dataset and test_dataset.load_as_sent(files))
+    """Load the datasets, validate the spec against them, and return the job's plan: its rows, candidates and folds."""
+    parsed_spec = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
+    training = dataset.load_as_sent(files) if parsed_spec.reads_spelling else dataset.load(files)
+    return make_plan(training, parsed_spec, test_dataset and test_dataset.load_as_sent(files))
 
 
 def shards_folder(job_id: str) -> str:
@@ -84,14 +88,14 @@ def shards_folder(job_id: str) -> str:
 
 def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, processes: int) -> AttemptResult:
     """Run a job and write all of its outputs. Fits that its shards have already made are reused."""
-    known = _outcomes_of_shards(job) if n_shards else Outcomes()
+    shard_outcomes = _outcomes_of_shards(job) if n_shards else Outcomes()
 
     def save(name: str, table: Table) -> None:
         save_table(job.files, f"{folder}/{name}.parquet", table)
 
-    progress("preparing", len(known))
+    progress("preparing", len(shard_outcomes))
     data_hash = job.dataset.summary.sha256
-    finished = run_study(job.plan(), data_hash, save, processes=processes, progress=progress, known=known)
+    finished = run_study(job.plan(), data_hash, save, processes=processes, progress=progress, known=shard_outcomes)
     documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.sketches}
     for name, document in documents.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
@@ -100,43 +104,51 @@ def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, proc
     return AttemptResult(finished.spec.model_dump_json(), job.files.size_of(folder))
 
 
-def run_shard(job: JobInputs, shard: Shard, least_seconds: float, progress: Progress, processes: int) -> bool:
-    """Run and store one shard's fits. Return False, with nothing done, if the wave is under `least_seconds` of work."""
+def run_shard(job: JobInputs, shard: Shard, min_wave_seconds: float, progress: Progress, processes: int) -> bool:
+    """Run one shard's fits and store their outcomes. Return False, with nothing done, if spreading should stop.
+
+    That is when no wave is left, or when a wave after the first has under `min_wave_seconds` of estimated work.
+    """
     plan = job.plan()
     wave = next_wave(plan, _outcomes_of_shards(job, before_wave=shard.wave_number))
     seconds = seconds_for_each(plan, wave)
-    if not wave or (shard.wave_number and sum(seconds) < least_seconds):
+    if not wave or (shard.wave_number and sum(seconds) < min_wave_seconds):
         return False
     # Assign the fits round-robin from the slowest, so that the shards take about equally long.
-    own = [wave[position] for position in np.argsort(seconds, kind="stable")[::-1][shard.number :: shard.n_shards]]
-    outcomes = run_tasks(plan, own, processes=processes, progress=progress)
+    slowest_first = np.argsort(seconds, kind="stable")[::-1]
+    tasks = [wave[position] for position in slowest_first[shard.number :: shard.n_shards]]
+    outcomes = run_tasks(plan, tasks, processes=processes, progress=progress)
     job.files.put(f"{shards_folder(job.job_id)}/{shard.wave_number}-{shard.number}.arrow", _pack(outcomes))
     return True
 
 
 def _outcomes_of_shards(job: JobInputs, before_wave: float = math.inf) -> Outcomes:
-    known = Outcomes()
-    for stored in job.files.list(shards_folder(job.job_id)):
-        wave_number = int(stored.key.rpartition("/")[2].partition("-")[0])
+    """Load the outcomes that shards have stored, in files named `<wave>-<shard>.arrow`."""
+    outcomes = Outcomes()
+    for file in job.files.list(shards_folder(job.job_id)):
+        wave_number = int(file.key.rpartition("/")[2].partition("-")[0])
         # A shard that is running a second time may be writing its file just now.
         with suppress(pa.ArrowException, OSError):
-            known |= _unpack(job.files.get(stored.key)) if wave_number < before_wave else {}
-    return known
+            if wave_number < before_wave:
+                outcomes |= _unpack(job.files.get(file.key))
+    return outcomes
 
 
 def _pack(outcomes: Outcomes) -> memoryview:
     """Serialise the outcomes of fits as an Arrow stream with one row for each fit: JSON, and the arrays' bytes."""
-    facts = []
-    numbers = []
+    json_rows = []
+    array_rows = []
     for key, outcome in outcomes.items():
         shape = None if outcome.predictions is None else outcome.predictions.shape
         notices = [item.model_dump() for item in outcome.notices]
         problem = outcome.problem and outcome.problem.model_dump()
-        figures = {name: getattr(outcome, name) for name in _JSON_FIELDS}
-        facts.append(json.dumps([key, shape, notices, problem, figures]))
+        json_fields = {name: getattr(outcome, name) for name in _JSON_FIELDS}
+        json_rows.append(json.dumps([key, shape, notices, problem, json_fields]))
         arrays = [getattr(outcome, name) for name in _ARRAY_FIELDS]
-        numbers.append(b"".join(each.astype("<f8").tobytes() for each in arrays if each is not None))
-    table = pa.table({"facts": pa.array(facts, pa.string()), "predictions": pa.array(numbers, pa.large_binary())})
+        array_rows.append(b"".join(array.astype("<f8").tobytes() for array in arrays if array is not None))
+    table = pa.table(
+        {"facts": pa.array(json_rows, pa.string()), "predictions": pa.array(array_rows, pa.large_binary())}
+    )
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
@@ -144,14 +156,15 @@ def _pack(outcomes: Outcomes) -> memoryview:
 
 
 def _unpack(data: bytes) -> Outcomes:
+    """Read the outcomes that `_pack` serialised."""
     outcomes = Outcomes()
     for row in pa.ipc.open_stream(data).read_all().to_pylist():
-        key, shape, notices, problem, figures = json.loads(row["facts"])
+        key, shape, notices, problem, json_fields = json.loads(row["facts"])
         arrays = [] if shape is None else list(np.frombuffer(row["predictions"], "<f8").reshape(-1, *shape))
         outcomes[key] = Outcome(
             **dict(zip(_ARRAY_FIELDS, arrays, strict=False)),
             notices=[Notice(**item) for item in notices],
             problem=problem and ProblemDetails(**problem),
-            **figures,
+            **json_fields,
         )
     return outcomes

@@ -1,4 +1,8 @@
-"""The database, the file store, the job queue and the runner of child processes, opened once for each process."""
+"""`Backend`, the resources that the API and the workers need, opened once for each process.
+
+They are the database, the file store, the job queue and the runner of child processes. The DBOS library keeps the
+queues in the database, and runs each job as a workflow. This module also names the three queues.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ from service_core.storage.files import Files
 from service_core.storage.reserve import DiskReserve
 
 APPLICATION = "foldwise"
-# Change it only with the workflows' steps. Unfinished jobs of another version are queued anew.
+# The version of the workflows. Change it only when their steps change: unfinished jobs of another are queued anew.
 APPLICATION_VERSION = "2"
 LARGE_JOBS = "large"
 # Small jobs have their own queue, so that they never wait for long ones.
@@ -31,13 +35,15 @@ class Backend:
     engine: sa.Engine
     files: Files
     queue: DBOSClient
-    scratch: Path
-    reserve: DiskReserve
+    scratch: Path  # this process's folder for temporary files
+    reserve: DiskReserve  # disk space that can be freed, so that deleting works on a full disk
     children: ChildRunner
-    wake_worker: Callable[[str], None] = lambda queue: None  # set by a worker in the same process
+    # Makes a worker look at the named queue at once. It does nothing unless a worker runs in this process.
+    wake_worker: Callable[[str], None] = lambda queue: None
 
 
 def open_backend(config: Config) -> Backend:
+    """Migrate the database, clear the temporary files of dead processes, and open the resources."""
     config.scratch_dir.mkdir(parents=True, exist_ok=True)
     scratch.remove_abandoned(config.scratch_dir)
     reserve = DiskReserve.beside(config.database)
@@ -53,4 +59,5 @@ def open_backend(config: Config) -> Backend:
         retry_connection_errors=False,
     )
     folder = scratch.create_locked_folder(config.scratch_dir)
-    return Backend(config, engine, files, queue, folder, reserve, ChildRunner(config, folder, reserve))
+    children = ChildRunner(config, folder, reserve)
+    return Backend(config, engine, files, queue, scratch=folder, reserve=reserve, children=children)

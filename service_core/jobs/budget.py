@@ -1,6 +1,8 @@
 """Admission control for child processes: the memory and the cores that all children of one process share.
 
-A child reserves its estimated memory before it starts, and waits if there is no room.
+A child runs one job or one heavy request. It reserves its estimated memory before it starts, and waits if there is no
+room. If the children then use more than the budget, the one that is furthest over its estimate is preempted: stopped,
+and retried. Neighbours are other foldwise processes on this machine, whose children share the same memory.
 """
 
 import threading
@@ -11,10 +13,10 @@ from dataclasses import dataclass
 from service_core.jobs.neighbours import Neighbours
 
 _CHILD_MB = 60  # what a child needs of its own before it has any data
-_SMALL_MB = 2 * _CHILD_MB
+_SMALL_MB = 2 * _CHILD_MB  # a reservation up to this size counts as small work
 # Large work leaves this much of the budget, so that small work can always start.
 _SPARE_FRACTION = 0.15
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.1  # how often work that waits for room checks whether it is still wanted
 
 
 class Abandoned(Exception):
@@ -26,11 +28,12 @@ class Reservation:
     """One child's part of the budget."""
 
     reserved_mb: float
-    processes: int
-    used_mb: float = 0
+    processes: int  # how many cores the child may use
+    used_mb: float = 0  # as last measured
 
     @property
     def megabytes(self) -> float:
+        """The memory that the child counts for: its estimate, or its measured use if that is more."""
         return max(self.reserved_mb, self.used_mb)
 
 
@@ -45,9 +48,12 @@ class Budget:
 
     @contextmanager
     def reserve(self, data_mb: float, processes: int, is_wanted: Callable[[], bool]) -> Iterator[Reservation]:
-        """Wait until the budget has room, and reserve it. The child gets the free cores, and at least one."""
-        wanted = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_FRACTION))
-        while (reservation := self._try_to_reserve(wanted, processes)) is None:
+        """Wait until the budget has room, and reserve it. Raise `Abandoned` if `is_wanted` returns False meanwhile.
+
+        The child gets up to `processes` of the free cores, and at least one.
+        """
+        wanted_mb = min(_CHILD_MB + data_mb, self.megabytes * (1 - _SPARE_FRACTION))
+        while (reservation := self._try_to_reserve(wanted_mb, processes)) is None:
             if not is_wanted():
                 raise Abandoned
         try:
@@ -59,6 +65,7 @@ class Budget:
                 self._changed.notify_all()
 
     def _try_to_reserve(self, megabytes: float, processes: int) -> Reservation | None:
+        """Wait for one tick at most, and return a reservation, or None if there is still no room."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._has_room(megabytes), _TICK_SECONDS):
                 return None
@@ -69,25 +76,27 @@ class Budget:
             return reservation
 
     def _publish(self) -> None:
+        """Tell the neighbours what this process's children have reserved and use."""
         if self._neighbours:
             self._neighbours.publish((each.reserved_mb, each.used_mb) for each in self._reservations)
 
     def _all_reservations(self) -> list[Reservation]:
         others = self._neighbours.children() if self._neighbours else []
-        return self._reservations + [Reservation(reserved, 0, used) for reserved, used in others]
+        return self._reservations + [Reservation(reserved, processes=0, used_mb=used) for reserved, used in others]
 
     def _has_room(self, megabytes: float) -> bool:
         """Whether a reservation fits. Large ones must also, together, leave the spare fraction of the budget free."""
+        # One small child can always start, so that neighbours cannot starve this process.
         if megabytes <= _SMALL_MB and not self._reservations:
             return True
         reservations = self._all_reservations()
         large = [reservation for reservation in reservations if reservation.reserved_mb > _SMALL_MB]
-        fits_beside_large = self._taken(large) + megabytes <= self.megabytes * (1 - _SPARE_FRACTION)
-        fits = self._taken(reservations) + megabytes <= self.megabytes
+        fits_beside_large = self._total_mb(large) + megabytes <= self.megabytes * (1 - _SPARE_FRACTION)
+        fits = self._total_mb(reservations) + megabytes <= self.megabytes
         return fits and (megabytes <= _SMALL_MB or fits_beside_large)
 
     @staticmethod
-    def _taken(reservations: list[Reservation]) -> float:
+    def _total_mb(reservations: list[Reservation]) -> float:
         return sum(reservation.megabytes for reservation in reservations)
 
     def should_preempt(self, reservation: Reservation) -> bool:
@@ -95,6 +104,6 @@ class Budget:
         with self._changed:
             self._publish()
             reservations = self._all_reservations()
-            is_over = sum(each.used_mb for each in reservations) > self.megabytes
-            furthest = max(reservations, key=lambda each: each.used_mb - each.reserved_mb)
-            return is_over and reservation is furthest and len(reservations) > 1
+            is_over = sum(other.used_mb for other in reservations) > self.megabytes
+            furthest_over = max(reservations, key=lambda other: other.used_mb - other.reserved_mb)
+            return is_over and reservation is furthest_over and len(reservations) > 1

@@ -1,6 +1,8 @@
 """Running work in a supervised child process, within limits on memory and time.
 
-Unlike a thread, a process can be stopped in the middle of a numpy call, and can crash without harming the service.
+Unlike a thread, a process can be stopped in the middle of a numpy call, and can crash without harming the service. Jobs
+and heavy requests both run this way. The child sends `(kind, value)` messages through a pipe: any number of "progress",
+and then one "result", "problem" (an error for the user) or "bug". Meanwhile the parent measures it.
 """
 
 import logging
@@ -29,10 +31,11 @@ from service_core.storage.files import disk_full, is_disk_full
 from service_core.storage.reserve import DiskReserve
 
 T = TypeVar("T")
-# Gets the stage and the fits done so far, a few times a second. Returns whether the work is still wanted.
+# Called a few times a second with the stage and the number of finished fits. Returns False to cancel the work.
 Watcher = Callable[[str, int], bool]
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.1  # how often the parent checks a child's memory, time and cancellation
+_CHILD_NICENESS = 10  # a lower CPU priority, so that requests which are answered at once come first
 _logger = logging.getLogger("foldwise")
 
 
@@ -43,8 +46,8 @@ class Work(Generic[T]):
     function: Callable[..., T]
     megabytes: float  # an estimate, from the size of its data
     name: str  # the subject of the error message if it passes a limit, such as "The job"
-    fix: str  # what the user can do then
-    fits_models: bool = False  # then `function` also gets `progress` and `processes`
+    fix: str  # the advice in that message, such as "Use fewer rows"
+    fits_models: bool = False  # if true, `function` is called with the keywords `progress` and `processes`
 
 
 class _Preempted(Exception):
@@ -80,16 +83,17 @@ class ChildRunner:
             with self.budget.reserve(megabytes, processes, lambda: watcher("preparing", 0)) as reservation:
                 with (
                     suppress(_Preempted),
-                    tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as temp,
+                    tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as temp_dir,
                 ):
-                    return self._run_once(work, reservation, watcher, temp)
+                    return self._run_once(work, reservation, watcher, temp_dir)
+                # Only a preempted child gets here. It is retried with twice the memory.
                 megabytes = 2 * reservation.megabytes
         raise Abandoned
 
-    def _run_once(self, work: Work[T], reservation: Reservation, watcher: Watcher, temp: str) -> T:
+    def _run_once(self, work: Work[T], reservation: Reservation, watcher: Watcher, temp_dir: str) -> T:
         context = multiprocessing.get_context("forkserver")
         receiver, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_serve, args=(work, sender, reservation.processes, temp))
+        process = context.Process(target=_child_main, args=(work, sender, reservation.processes, temp_dir))
         with receiver:
             with sender:
                 process.start()
@@ -98,7 +102,7 @@ class ChildRunner:
                 result: T = self._supervise(work, reservation, watcher, process.pid, receiver)
                 return result
             finally:
-                # The group holds the processes that the child forked. The child itself may not have made it yet.
+                # Kill the child's process group, with any processes that it forked. It may not have a group yet.
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 if process.is_alive():
@@ -107,37 +111,38 @@ class ChildRunner:
     def _supervise(
         self, work: Work[T], reservation: Reservation, watcher: Watcher, pid: int, receiver: Connection
     ) -> Any:
-        started = checked = time.monotonic()
+        """Wait for the child's result. Raise if it fails, passes a limit or is cancelled by the watcher."""
+        started = last_check = time.monotonic()
         stage = "preparing"
-        done = 0
+        n_fits = 0
         while True:
             if receiver.poll(_TICK_SECONDS):
                 kind, value = _next_message(receiver, work)
                 if kind == "result":
                     return value
-                stage = value[0]
-                done += value[1]
-            if (now := time.monotonic()) - checked < _TICK_SECONDS:
+                stage, new_fits = value
+                n_fits += new_fits
+            if (now := time.monotonic()) - last_check < _TICK_SECONDS:
                 continue
-            checked = now
-            rough_up_to = min(reservation.reserved_mb, self._config.max_job_mb)
-            used = _megabytes(pid, rough_up_to, may_fork=reservation.processes > 1)
-            if used is None and not receiver.poll():
+            last_check = now
+            exact_above_mb = min(reservation.reserved_mb, self._config.max_job_mb)
+            used_mb = _measure_memory_mb(pid, exact_above_mb, may_fork=reservation.processes > 1)
+            if used_mb is None and not receiver.poll():
                 raise _crashed(work)
-            reservation.used_mb = used or 0
+            reservation.used_mb = used_mb or 0
             self._check_limits(work, reservation, now - started)
-            if not watcher(stage, done):
+            if not watcher(stage, n_fits):
                 raise Abandoned
 
     def _check_limits(self, work: Work[T], reservation: Reservation, seconds: float) -> None:
         config = self._config
         if reservation.used_mb > config.max_job_mb:
-            raise _stopped(
+            raise _limit_exceeded(
                 "memory_limit", work, f"the memory limit of {config.max_job_mb:,.0f} MB", config.memory_setting
             )
         if seconds > config.job_timeout_seconds:
             limit = f"the time limit of {config.job_timeout_seconds:g} seconds"
-            raise _stopped("time_limit", work, limit, "FOLDWISE_JOB_TIMEOUT_SECONDS")
+            raise _limit_exceeded("time_limit", work, limit, "FOLDWISE_JOB_TIMEOUT_SECONDS")
         if self.budget.should_preempt(reservation):
             raise _Preempted
 
@@ -156,10 +161,10 @@ def _next_message(receiver: Connection, work: Work[T]) -> tuple[str, Any]:
     return kind, value
 
 
-def _megabytes(pid: int, rough_up_to: float, *, may_fork: bool) -> float | None:
-    """Measure the memory of a process and its children, or return None if it has ended.
+def _measure_memory_mb(pid: int, exact_above_mb: float, *, may_fork: bool) -> float | None:
+    """Return the megabytes that a process and its children use, or None if it has ended.
 
-    Up to `rough_up_to` megabytes, a quick overestimate is returned.
+    The figure is a quick overestimate, unless that exceeds `exact_above_mb`. It is 0 if it could not be read.
     """
     try:
         leader = psutil.Process(pid)
@@ -171,7 +176,7 @@ def _megabytes(pid: int, rough_up_to: float, *, may_fork: bool) -> float | None:
         return None
     with suppress(psutil.Error):
         resident: float = sum(member.memory_info().rss for member in family) / 2**20
-        if resident <= rough_up_to:
+        if resident <= exact_above_mb:
             return resident
         # RSS counts shared pages once for each process. PSS is exact but slow, so it is read only near the limit.
         return float(sum(getattr(info := member.memory_full_info(), "pss", info.uss) for member in family) / 2**20)
@@ -182,28 +187,27 @@ def _crashed(work: Work[T]) -> Problem:
     return Problem("crashed", f"{work.name} was killed or crashed, most often for lack of memory. {work.fix}.")
 
 
-def _stopped(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
+def _limit_exceeded(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
     return Problem(code, f"{work.name} passed {limit} and was stopped. {work.fix}, or raise {setting}.")
 
 
-def _serve(work: Work[T], sender: Connection, processes: int, temp: str) -> None:
+def _child_main(work: Work[T], sender: Connection, processes: int, temp_dir: str) -> None:
     """The child's entry point: run the work, send its result or error to the parent, and kill the process group."""
     os.setpgid(0, 0)
-    # Requests that are answered at once matter more than work that takes a while anyway.
-    os.nice(10)
+    os.nice(_CHILD_NICENESS)
     # A service manager may signal every process at once. The parent decides what that means for the job.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Libraries put users' rows in temporary files, which a killed child cannot remove.
-    tempfile.tempdir = temp
+    tempfile.tempdir = temp_dir
     threading.Thread(target=_die_with_parent, daemon=True).start()
     message: tuple[str, Any]
     try:
-        extra = {"progress": lambda *news: sender.send(("progress", news)), "processes": processes}
-        message = "result", work.function(**extra if work.fits_models else {})
+        fit_arguments = {"progress": lambda *report: sender.send(("progress", report)), "processes": processes}
+        message = "result", work.function(**fit_arguments) if work.fits_models else work.function()
     except Problem as problem:
         message = "problem", problem.details
     except MemoryError:
-        message = "problem", _stopped("memory_limit", work, "the machine's memory", "that").details
+        message = "problem", _limit_exceeded("memory_limit", work, limit="the machine's memory", setting="that").details
     except BrokenProcessPool:
         message = "problem", _crashed(work).details
     except BaseException as error:  # a Rust library's panic is no Exception
@@ -214,6 +218,7 @@ def _serve(work: Work[T], sender: Connection, processes: int, temp: str) -> None
 
 
 def _die_with_parent() -> None:
+    """Wait for the parent process to end, and then kill this process group, so that no orphan keeps running."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

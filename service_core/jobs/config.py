@@ -1,4 +1,8 @@
-"""Settings that the API and the workers share. docs/operations.md describes them for users."""
+"""Settings that the API and the workers share, read from FOLDWISE_* environment variables.
+
+docs/operations.md describes them for users. A child is a process that runs one job or one heavy request, and an owner
+is a tenant of the service.
+"""
 
 import re
 from pathlib import Path
@@ -11,11 +15,14 @@ from service_core import limits
 from service_core.machine import has_own_memory, usable_cores, usable_megabytes
 
 _OWN_MB = 500  # the service's own process, and the one that children are forked from
+_CHILDREN_MEMORY_SHARE = 0.8  # of the remaining memory, which leaves headroom
+_MIN_DEFAULT_MEMORY_MB = 200  # so that small work can still run on a very small machine
+# Matches the user name and the password in a URL. The password runs to the last @.
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):(.*)(?=@[^@]*$)", re.DOTALL)
 
 
 def _default_memory() -> float:
-    return max(0.8 * (usable_megabytes() - _OWN_MB), 200)
+    return max(_CHILDREN_MEMORY_SHARE * (usable_megabytes() - _OWN_MB), _MIN_DEFAULT_MEMORY_MB)
 
 
 class Config(BaseSettings):
@@ -25,17 +32,17 @@ class Config(BaseSettings):
     database_url: SecretStr | None = None
     storage_url: str | None = None
     max_upload_mb: float = Field(default=limits.UPLOAD_MB, gt=0)
-    max_queued_jobs: int = Field(default=1000, ge=0)
-    max_storage_mb: float | None = Field(default=None, gt=0)
+    max_queued_jobs: int = Field(default=1000, ge=0)  # for each owner
+    max_storage_mb: float | None = Field(default=None, gt=0)  # for each owner
     job_timeout_seconds: float = Field(default=3600, gt=0)
-    memory_mb: float = Field(default_factory=_default_memory, gt=0)
-    job_memory_mb: float | None = Field(default=None, gt=0)
-    concurrent_jobs: int = Field(default=2, ge=1)
-    job_processes: int = Field(default_factory=lambda: min(usable_cores(), 8), ge=1)
-    spread_seconds: float = Field(default=20, ge=0)
-    lease_seconds: float = Field(default=20, ge=1)
+    memory_mb: float = Field(default_factory=_default_memory, gt=0)  # for all children together
+    job_memory_mb: float | None = Field(default=None, gt=0)  # for one child
+    concurrent_jobs: int = Field(default=2, ge=1)  # large jobs at once on each worker
+    job_processes: int = Field(default_factory=lambda: min(usable_cores(), 8), ge=1)  # for one job's fits
+    spread_seconds: float = Field(default=20, ge=0)  # a job with more estimated work is spread over workers
+    lease_seconds: float = Field(default=20, ge=1)  # a worker that is silent for longer loses its jobs
     retention_days: float | None = Field(default=None, gt=0)
-    sweep_seconds: float = Field(default=3600, ge=1)
+    sweep_seconds: float = Field(default=3600, ge=1)  # how often expired and unreferenced data is deleted
 
     @field_validator("database_url")
     @classmethod
@@ -46,14 +53,16 @@ class Config(BaseSettings):
 
     @property
     def database(self) -> str:
+        """The database's URL. The default is an SQLite file in `data_dir`."""
         if self.database_url is None:
             return f"sqlite:///{quote(str(self.data_dir.absolute() / 'foldwise.sqlite'))}"
         url = self.database_url.get_secret_value().replace("postgres://", "postgresql://", 1)
-        # People paste a password such as p@ss as it is.
+        # Percent-encode the password, since people paste one such as p@ss as it is.
         return _PASSWORD.sub(lambda found: f"{found[1]}:{quote(unquote(found[2]), safe='')}", url, count=1)
 
     @property
     def storage(self) -> str:
+        """The file store's URL or folder."""
         return self.storage_url or str(self.data_dir.absolute() / "files")
 
     @property
@@ -72,6 +81,7 @@ class Config(BaseSettings):
 
     @property
     def max_job_mb(self) -> float:
+        """The memory limit of a single child."""
         return min(self.job_memory_mb or self.memory_mb, self.memory_mb)
 
     @property

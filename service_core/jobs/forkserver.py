@@ -1,4 +1,7 @@
-"""Starting the process that children are forked from. It imports nothing heavy, so it can be called early."""
+"""Starting multiprocessing's fork server: the process from which the children that run jobs are forked.
+
+This module imports nothing heavy, so that it can be used early in start-up.
+"""
 
 import multiprocessing
 import os

@@ -1,8 +1,9 @@
-"""Telling the other foldwise processes on this machine how much memory this one's child processes take.
+"""Sharing figures on memory use between the foldwise processes on one machine, which are each other's neighbours.
 
-Replicas and workers that share a data folder, as those of docker-compose do, would otherwise each plan with the whole
-machine's memory. Each process keeps its figures in a file in its scratch folder. No lock is taken: if two processes
-start work at the same moment and overdraw the budget, the supervisor stops one child and retries it.
+Replicas and workers that share a data folder, as those of docker-compose do, would otherwise each budget for the whole
+machine's memory. Each process writes what its child processes use to a file in its scratch (temporary) folder, and
+`Budget` reads the others' files. No lock is taken: if two processes start work at the same moment and exceed the
+budget, one child is stopped and retried.
 """
 
 import json
@@ -29,6 +30,7 @@ class Neighbours:
         self.publish([])
 
     def publish(self, children: Iterable[Usage]) -> None:
+        """Write the usage of this process's children for the neighbours to read. A failed write is ignored."""
         text = json.dumps([[round(reserved), round(used)] for reserved, used in children])
         with suppress(OSError):
             descriptor = os.open(self._own_file, os.O_WRONLY | os.O_CREAT)
@@ -39,10 +41,10 @@ class Neighbours:
 
     def children(self) -> list[Usage]:
         """Return the usage of the other processes' children."""
-        found = []
+        usages = []
         for file in self._own_file.parent.parent.glob(f"*/{self._own_file.name}"):
             # The file may be in the middle of being written, or of being removed.
             with suppress(OSError, ValueError):
                 if file != self._own_file and scratch.is_in_use(file.parent):
-                    found += [(reserved, used) for reserved, used in json.loads(file.read_bytes())]
-        return found
+                    usages += [(reserved, used) for reserved, used in json.loads(file.read_bytes())]
+        return usages

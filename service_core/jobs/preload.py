@@ -1,4 +1,8 @@
-"""Warming up the fork server, which alone imports this module, so that no child pays for slow first calls."""
+"""Warming up the fork server: the process from which the child processes that run jobs are forked.
+
+Only the fork server imports this module. The import loads the heavy libraries and makes the calls that are slow the
+first time, so that every child inherits the results.
+"""
 
 import gc
 from contextlib import suppress
@@ -26,10 +30,10 @@ libraries.load(libraries.FOR_FITS)
 with suppress(Problem):
     load_lightgbm()
 thread_pools()
-registry()
+registry()  # the registry of units
 # Each of these looks through the installed packages the first time.
 library_versions()
-held_out_rows(Layout(5), Split(), seed=0)
+held_out_rows(Layout(n_rows=5), Split(), seed=0)
 from_arrow(to_arrow(Table({"x": label_column("a")}, np.arange(1)), index=True))
-# A collection in a child would touch, and so copy, every page that it shares with the server.
+# A garbage collection in a child would touch, and so copy, every page that it shares with the server.
 gc.freeze()

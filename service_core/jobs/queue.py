@@ -20,8 +20,8 @@ from service_core.storage.datasets import NewDataset
 from service_core.storage.records import Record
 from service_core.storage.tables import dataset_folder
 
-_SMALL_SECONDS = 5
-_BYTES_PER_CELL = 8
+_SMALL_SECONDS = 5  # a job with less estimated work goes to the queue of small jobs
+_BYTES_PER_CELL = 8  # one float; it estimates a job's outputs for the storage quota, until their true size is known
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Submission:
     spec: Any
     dataset_id: str
     test_dataset_id: str | None
-    request_hash: str
+    request_hash: str  # tells a repeated request from another one with the same Idempotency-Key
     new_dataset: NewDataset | None  # rows that came with the request: in the store, but not yet in the database
     name: str | None = None
 
@@ -42,21 +42,22 @@ class Estimate:
 
     resolved_spec: str
     fits: int
-    seconds: float  # of one core
-    cells: int  # of the encoded table
+    seconds: float  # the time that one core would take
+    cells: int  # the size of the table after encoding
 
 
 def find_idempotent_job(backend: Backend, owner: str, key: str | None, submission: Submission) -> Record | None:
-    """Return the job that this Idempotency-Key has already created, if there is one."""
+    """Return the job that this Idempotency-Key has already created. If none, check that the queue has room."""
     with backend.engine.connect() as connection:
-        job = _with_key(connection, owner, key, submission)
+        job = _job_with_key(connection, owner, key, submission)
         if job is None:
-            # Checked again when the job is queued. This spares a caller with a full queue the job's checks.
+            # Checked again when the job is queued. Refusing now saves the work of validating the job.
             owners.require_room_in_queue(connection, owner, backend.config.max_queued_jobs)
         return job
 
 
-def _with_key(connection: sa.Connection, owner: str, key: str | None, submission: Submission) -> Record | None:
+def _job_with_key(connection: sa.Connection, owner: str, key: str | None, submission: Submission) -> Record | None:
+    """Return the job that has this Idempotency-Key, or None. Refuse a key that was used for a different request."""
     job = jobs.with_idempotency_key(connection, owner, key) if key else None
     if job and job.request_hash != submission.request_hash:
         detail = f"This Idempotency-Key was used for another request, which made the job {job.id}. Use a new key."
@@ -65,6 +66,7 @@ def _with_key(connection: sa.Connection, owner: str, key: str | None, submission
 
 
 def live_workers(backend: Backend) -> int:
+    """Count the workers whose last heartbeat is more recent than the lease, after which a worker counts as dead."""
     cutoff = time.time() - backend.config.lease_seconds
     return sum(seen_at > cutoff for seen_at in workers.last_heartbeats(backend.engine).values())
 
@@ -73,12 +75,13 @@ def count_shards(backend: Backend, seconds: float, fits: int) -> int:
     """Return the number of shards to split a job into, or 0 if one worker should run all of it."""
     if seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
         return 0
-    # Make one shard for each slot, or a single worker could take them all.
+    # Make one shard for each job that the workers can run at once. With fewer, a single worker could take them all.
     n_shards = min(n_workers * backend.config.concurrent_jobs, fits - 1)
     return n_shards if n_shards > 1 else 0
 
 
 def workflow_id(job: Record) -> str:
+    """Return the id of the job's current workflow. A job gets a new one each time that it is queued again."""
     return f"{job.id}-{job.starts}"
 
 
@@ -100,12 +103,12 @@ def start_workflow(backend: Backend, connection: sa.Connection, job: Record, n_s
 
 
 def enqueue(backend: Backend, owner: str, key: str | None, submission: Submission, estimate: Estimate) -> Record:
-    """Insert the job, its new dataset and its workflow in one transaction."""
+    """Insert the job, its new dataset and its workflow in one transaction. `key` is the request's Idempotency-Key."""
     n_shards = count_shards(backend, estimate.seconds, estimate.fits)
     with owners.locked(backend.engine, owner) as connection:
         # The same request may have been sent twice at once.
-        if twin := _with_key(connection, owner, key, submission):
-            return twin
+        if existing_job := _job_with_key(connection, owner, key, submission):
+            return existing_job
         owners.require_room_in_queue(connection, owner, backend.config.max_queued_jobs)
         if submission.new_dataset:
             datasets.insert(connection, owner, submission.new_dataset)
@@ -135,7 +138,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
 
 def cancel_job(backend: Backend, owner: str, job_id: str) -> Record:
     """Mark an unfinished job as cancelled. The worker that runs it sees the new state and stops."""
-    jobs.find(backend.engine, owner, job_id)
+    jobs.find(backend.engine, owner, job_id)  # raises a 404 unless the job is this owner's
     backend.reserve.make_room()
     jobs.cancel(backend.engine, job_id)
     return jobs.find(backend.engine, owner, job_id)

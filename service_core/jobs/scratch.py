@@ -1,4 +1,8 @@
-"""A folder for one process's temporary files. It holds users' rows, so it must not outlive even a killed process."""
+"""Scratch folders: each process has one for its temporary files.
+
+They hold users' rows, so they must not outlive even a killed process. A process holds a file lock on its folder, which
+the kernel releases when it dies. Any other process can then see that the folder is abandoned, and remove it.
+"""
 
 import atexit
 import fcntl
@@ -9,14 +13,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_YOUNG_SECONDS = 2  # a folder is made just before it is locked
+_GRACE_SECONDS = 2  # a newer folder is never removed, since its process may be just about to lock it
 
 
 def create_locked_folder(root: Path) -> Path:
     """Create a folder that stays locked for as long as this process lives."""
     root.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=root))
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)  # the descriptor is never closed, which keeps the lock
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 
@@ -37,7 +41,7 @@ def remove_abandoned(root: Path) -> None:
     """Remove the folders of processes that have ended. Replicas may share `root`."""
     for path in root.iterdir():
         with suppress(OSError):
-            if path.stat().st_mtime < time.time() - _YOUNG_SECONDS:
+            if path.stat().st_mtime < time.time() - _GRACE_SECONDS:
                 _remove_unless_locked(path)
 
 

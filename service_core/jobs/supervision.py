@@ -1,6 +1,8 @@
-"""A worker's side of a job: claim it, watch its child process, and publish the outcome. Safe to run more than once.
+"""A worker's side of a job: claim it, watch its child process, and record the outcome.
 
-A long job is first run as shards, which are shares of one wave (a batch of independent fits) for different workers.
+The workflows call `execute_job` and `execute_shard`. Both are safe to run more than once, as happens after a worker is
+lost: each attempt at a job writes to a new folder, and one commit publishes that folder. A long job is first run as
+shards, which are shares of one wave (a batch of independent fits) for different workers.
 """
 
 import json
@@ -21,8 +23,8 @@ from service_core.storage.database import OUTAGES, new_id
 from service_core.storage.datasets import StoredDataset
 
 T = TypeVar("T")
-_REPORT_SECONDS = 0.25
-_STORE_RETRY_SECONDS = 300
+_REPORT_SECONDS = 0.25  # the shortest interval between a job's progress queries
+_STORE_RETRY_SECONDS = 300  # a job fails once the file store has been down for this long
 _logger = logging.getLogger("foldwise")
 
 
@@ -40,8 +42,8 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
     """Run a job to its end and record the outcome. Then remove the files that this attempt did not publish."""
     folder = f"{jobs.job_folder(job_id)}/{new_id()}"
     try:
-        if done := _attempt(backend, job_id, partial(run_job, folder=folder, n_shards=n_shards), is_shard=False):
-            retry_on_outage(lambda: jobs.succeed(backend.engine, job_id, folder, done.resolved_spec, done.n_bytes))
+        if result := _attempt(backend, job_id, partial(run_job, folder=folder, n_shards=n_shards), is_shard=False):
+            retry_on_outage(lambda: jobs.succeed(backend.engine, job_id, folder, result.resolved_spec, result.n_bytes))
     except Problem as problem:
         # Remove the files first, because on a full disk the failure cannot be recorded until there is room.
         backend.files.discard(folder)
@@ -59,7 +61,8 @@ def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
     """Run one shard of a job, and return whether its wave had enough work to be worth spreading."""
     had_work = False
     try:
-        work = partial(run_shard, shard=shard, least_seconds=backend.config.spread_seconds / 4)
+        # Once a job is being spread, a later wave needs only a quarter of the work that it took to start spreading.
+        work = partial(run_shard, shard=shard, min_wave_seconds=backend.config.spread_seconds / 4)
         had_work = bool(_attempt(backend, job_id, work, is_shard=True))
     except Problem as problem:
         retry_on_outage(partial(_record_failure, backend, job_id, problem))
@@ -79,7 +82,7 @@ def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_sh
     failing_since = None
     while job := retry_on_outage(lambda: _claim(backend, job_id)):
         fix = "Use fewer rows, columns, folds, candidates or `bias_variance.rounds`"
-        work = Work(partial(function, job), job.megabytes, "The job", fix, fits_models=True)
+        work = Work(partial(function, job), job.megabytes, name="The job", fix=fix, fits_models=True)
         started = time.monotonic()
         try:
             return backend.children.run(work, _ProgressReporter(backend, job_id, is_shard))
@@ -96,17 +99,25 @@ def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_sh
 
 
 def _claim(backend: Backend, job_id: str) -> JobInputs | None:
+    """Mark the job as running, and return what its child process needs. Return None if the job has ended."""
     job = jobs.claim(backend.engine, job_id)
     if job is None:
         return None
     dataset = StoredDataset.of(datasets.find(backend.engine, job.owner, job.dataset_id))
     test = job.test_dataset_id and StoredDataset.of(datasets.find(backend.engine, job.owner, job.test_dataset_id))
-    given, accepted = json.loads(job.given_spec), json.loads(job.resolved_spec)
-    return JobInputs(job_id, given, accepted, dataset, test, backend.files, job.cells or dataset.n_cells)
+    return JobInputs(
+        job_id=job_id,
+        spec=json.loads(job.given_spec),
+        accepted_spec=json.loads(job.resolved_spec),
+        dataset=dataset,
+        test_dataset=test,
+        files=backend.files,
+        cells=job.cells or dataset.n_cells,
+    )
 
 
 class _ProgressReporter:
-    """Writes a child's progress to the job, and learns from that whether the job was cancelled."""
+    """Writes a child's progress to the job's record. A call returns False if the job has ended, as by a cancel."""
 
     def __init__(self, backend: Backend, job_id: str, is_shard: bool) -> None:
         self._engine = backend.engine
@@ -114,15 +125,16 @@ class _ProgressReporter:
         self._is_shard = is_shard
         self._stage = "preparing"
         self._done = 0
-        self._checked = time.monotonic()
+        self._last_check = time.monotonic()
 
     def __call__(self, stage: str, done: int) -> bool:
-        if time.monotonic() - self._checked < _REPORT_SECONDS:
+        if time.monotonic() - self._last_check < _REPORT_SECONDS:
             return True
-        self._checked = time.monotonic()
+        self._last_check = time.monotonic()
         with suppress(*OUTAGES):
             if stage == self._stage and done == self._done:
                 return jobs.is_unfinished(self._engine, self._job_id)
+            # Several shards add to one job's count, so each reports only its new fits.
             fits = max(done - self._done, 0) if self._is_shard else done
             is_wanted = jobs.report_progress(self._engine, self._job_id, stage, fits, is_increment=self._is_shard)
             self._stage = stage

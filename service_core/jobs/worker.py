@@ -1,6 +1,8 @@
 """The worker, which runs jobs from the queues and takes over those of workers whose heartbeat has stopped.
 
-The DBOS library keeps the queues in the database. The lease is how long a worker may go without a heartbeat.
+The DBOS library keeps the queues in the database, and runs each job as a workflow: a function that another worker can
+resume. The lease is how long a worker may go without a heartbeat. Background threads send the heartbeat and do the
+housekeeping.
 """
 
 import logging
@@ -19,16 +21,20 @@ from service_core.jobs.workflows import register_workflows
 from service_core.storage import database, jobs, workers
 from service_core.storage.database import OUTAGES, new_id
 
-_CONNECTIONS = 6
+_CONNECTIONS = 6  # the size of DBOS's own connection pool
 _SIGNED_OFF = 0.0  # the heartbeat time that a worker records when it stops cleanly
-_WAKE_CHECK_SECONDS = 0.05
+_HEARTBEATS_PER_LEASE = 5  # so that a few can be lost before this worker looks dead
+_WAKE_CHECK_SECONDS = 0.05  # how often to look for a queued job
 # Polling finds what `_wake_queues_if_jobs_wait` cannot see: recovered jobs, and shards in the queue of large jobs.
 _POLL_SECONDS = {LARGE_JOBS: 0.25, SMALL_JOBS: 1.0, SPREAD_JOBS: 1.0}
 _logger = logging.getLogger("foldwise")
 
 
 class Worker:
-    """A process can have only one worker, since DBOS is global. It must exit after `stop`, which ends its children."""
+    """This process's worker. There can be only one, since DBOS is global.
+
+    The process must exit after `stop`, since only exiting ends its child processes.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -36,11 +42,12 @@ class Worker:
         # For each other worker: its last heartbeat, and when this worker first saw that heartbeat.
         self._silent_since: dict[str, tuple[float | None, float]] = {}
         self._last_round = time.monotonic()
-        self._running: set[str] = set()
-        self._stalled: set[str] = set()
+        self._running: set[str] = set()  # the ids of the workflows that this process is running
+        self._stalled: set[str] = set()  # the ids of those that it had claimed, but was not running, in the last round
         self.id = new_id()
         if backend.engine.name == "sqlite":
-            # Whoever holds this lock knows that its last holder is dead, and takes over its jobs without waiting.
+            # Getting this lock proves that its last holder is dead. Reusing that worker's id makes DBOS resume its jobs
+            # at launch, without waiting for the lease.
             self._lock = FileLock(f"{backend.engine.url.database}.worker.lock", thread_local=False)
             with suppress(Timeout):
                 self._lock.acquire(timeout=2)
@@ -65,17 +72,18 @@ class Worker:
         self._send_heartbeat(time.time())
         DBOS.launch()
         slots = config.concurrent_jobs
-        # One owner cannot take the last slot for small jobs, in case some of them were not so small after all.
-        for name, total in ((LARGE_JOBS, slots), (SMALL_JOBS, slots + 1), (SPREAD_JOBS, None)):
+        # Each owner (tenant) may fill `slots` of a queue. The queue of small jobs has one more, so that an owner whose
+        # jobs were underestimated cannot block it.
+        for name, queue_slots in ((LARGE_JOBS, slots), (SMALL_JOBS, slots + 1), (SPREAD_JOBS, None)):
             DBOS.register_queue(
                 name,
-                worker_concurrency=total,
+                worker_concurrency=queue_slots,
                 partition_worker_concurrency=slots,
                 polling_interval_sec=_POLL_SECONDS[name],
             )
         self._backend.wake_worker = DBOS.wake_queue
         self._every(_WAKE_CHECK_SECONDS, self._wake_queues_if_jobs_wait)
-        self._every(config.lease_seconds / 5, self._heartbeat_and_recover)
+        self._every(config.lease_seconds / _HEARTBEATS_PER_LEASE, self._heartbeat_and_recover)
         # The first round starts at once, because jobs that an earlier release queued are waiting for it.
         self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend), at_once=True)
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
@@ -90,6 +98,8 @@ class Worker:
             self._send_heartbeat(_SIGNED_OFF)
 
     def _every(self, seconds: float, task: Callable[[], None], *, at_once: bool = False) -> None:
+        """Run a task in a background thread at this interval, until the worker stops."""
+
         def repeat() -> None:
             delay = 0 if at_once else seconds
             while not self._stopping.wait(delay):
@@ -102,7 +112,10 @@ class Worker:
         threading.Thread(target=repeat, daemon=True).start()
 
     def _wake_queues_if_jobs_wait(self) -> None:
-        """Wake the queues when a job waits. Polling them this often would take a tenth of a core while idle."""
+        """Wake DBOS's queues if any job is queued.
+
+        This one query is cheap. Having DBOS poll its queues as often would take a tenth of a core while idle.
+        """
         with suppress(*OUTAGES):
             if jobs.any_queued(self._backend.engine):
                 for name in _POLL_SECONDS:
@@ -117,29 +130,33 @@ class Worker:
         Silence is timed on this process's clock, and only while its own heartbeats get through. So clocks need not
         agree, and a database outage does not make the other workers look dead.
         """
-        watched = self._silent_since
+        previous_round = self._silent_since
         self._silent_since = {}
         lease = self._backend.config.lease_seconds
         self._send_heartbeat(time.time())
         heartbeats = workers.last_heartbeats(self._backend.engine)
         pending = self._backend.queue.list_workflows(status="PENDING", load_input=False, load_output=False)
         now = time.monotonic()
+        # After a long pause in these rounds, this process cannot tell who was silent, so it starts timing afresh.
         if now - self._last_round > lease / 2:
-            watched = {}
+            previous_round = {}
         self._last_round = now
-        self._resume_stalled({each.workflow_id for each in pending if each.executor_id == self.id})
+        self._resume_stalled({workflow.workflow_id for workflow in pending if workflow.executor_id == self.id})
         for worker_id in {workflow.executor_id for workflow in pending if workflow.executor_id} - {self.id}:
-            last_heartbeat, since = watched.get(worker_id, (None, now))
-            self._silent_since[worker_id] = (
-                heartbeats.get(worker_id),
-                since if heartbeats.get(worker_id) == last_heartbeat else now,
-            )
-            if heartbeats.get(worker_id) == _SIGNED_OFF or now - self._silent_since[worker_id][1] > lease:
+            heartbeat = heartbeats.get(worker_id)
+            previous_heartbeat, silent_since = previous_round.get(worker_id, (None, now))
+            if heartbeat != previous_heartbeat:
+                silent_since = now
+            self._silent_since[worker_id] = (heartbeat, silent_since)
+            if heartbeat == _SIGNED_OFF or now - silent_since > lease:
                 _logger.warning("Taking over the jobs of a silent worker", extra={"worker_id": worker_id})
                 DBOS.recover_workflows([worker_id])
 
     def _resume_stalled(self, claimed: set[str]) -> None:
-        """Resume workflows that this worker has claimed but is not running, as after an error inside DBOS."""
+        """Resume workflows that this worker has claimed but is not running, as after an error inside DBOS.
+
+        A workflow must be idle in two rounds in a row, since one that was just claimed may be about to start.
+        """
         idle = claimed - self._running
         stalled = idle & self._stalled
         self._stalled = idle - stalled

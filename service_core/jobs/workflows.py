@@ -1,7 +1,8 @@
 """The DBOS workflows: functions whose progress is stored in the database, so that another worker can resume them.
 
-A long job runs as waves (batches of independent fits), each divided into shards for different workers. Changing a
-workflow's steps needs a new APPLICATION_VERSION.
+`run_job` runs a job on one worker. `spread_job` runs a long job as waves (batches of independent fits), each divided
+into shards that `run_shard` runs on different workers. It ends with `run_job`, which reuses their fits. The stored
+names call a shard a "part". Changing a workflow's steps needs a new APPLICATION_VERSION.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,12 +27,12 @@ def register_workflows(backend: Backend, running: set[str]) -> None:
 
     @contextmanager
     def marked_as_running() -> Iterator[None]:
-        own = str(DBOS.workflow_id)
-        running.add(own)
+        workflow_id = str(DBOS.workflow_id)
+        running.add(workflow_id)
         try:
             yield
         finally:
-            running.discard(own)
+            running.discard(workflow_id)
 
     @DBOS.step(name="execute_job")
     def execute_job(job_id: str, n_shards: int) -> None:
@@ -64,6 +65,7 @@ def register_workflows(backend: Backend, running: set[str]) -> None:
 
 
 def _enqueue(owner: str, workflow: Callable[..., Any], *arguments: Any) -> Any:
+    """Put a workflow in the owner's (tenant's) partition of the queue of large jobs, and return its handle."""
     with SetEnqueueOptions(queue_partition_key=owner):
         handle = DBOS.enqueue_workflow(LARGE_JOBS, workflow, *arguments)
     DBOS.wake_queue(LARGE_JOBS)
