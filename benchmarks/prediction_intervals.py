@@ -11,7 +11,7 @@ from real_tables import real_table
 import foldwise
 
 LEVEL = 0.9
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 TARGETS = {
     "AER/CPS1988": "wage",
     "AER/CreditCard": "income",
@@ -55,7 +55,7 @@ def constant_width(job, predicted):
 
 
 def measure(name, target):
-    table = real_table(name, MOST_ROWS).dropna(subset=target)
+    table = real_table(name, MAX_ROWS).dropna(subset=target)
     train = table.sample(frac=0.5, random_state=0)
     new = table.drop(train.index)
     spec = {"target": target, "split": {"strategy": "kfold"}, "bias_variance": {"rounds": 0}}

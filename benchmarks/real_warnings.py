@@ -15,8 +15,8 @@ from real_tables import real_table
 
 import foldwise
 
-MOST_ROWS = 8_000
-MOST_ORDERED_ROWS = 2_000
+MAX_ROWS = 8_000
+MAX_ORDERED_ROWS = 2_000
 KINDS = {
     "possible_groups": warning_cases.GROUPED,
     "time_order": warning_cases.TIMED,
@@ -39,8 +39,8 @@ def load(line):
 def examine(code, line):
     rows, target, column = load(line)
     # The first rows keep their groups whole.
-    rows = rows[:MOST_ROWS] if code == "possible_groups" else rows
-    rows = rows.sample(min(len(rows), MOST_ROWS), random_state=0)
+    rows = rows[:MAX_ROWS] if code == "possible_groups" else rows
+    rows = rows.sample(min(len(rows), MAX_ROWS), random_state=0)
     if code == "possible_groups":
         rows = rows.rename(columns={column[0]: "c7"})
     result = foldwise.run(rows, {"target": target}, processes=1).result
@@ -61,7 +61,7 @@ def plant_leaks(line, seed):
     """Return whether the table raises a false alarm as it is, and whether each kind of planted leak is found."""
     rows, target, _ = load(line)
     rows = rows.dropna(subset=target)
-    rows = rows.sample(min(len(rows), MOST_ROWS), random_state=0).reset_index(drop=True)
+    rows = rows.sample(min(len(rows), MAX_ROWS), random_state=0).reset_index(drop=True)
     task, false_alarms = leaking_columns(rows, target)
     outcomes = [("none", bool(false_alarms))]
     for planter in PLANTERS[task]:
@@ -98,7 +98,7 @@ def order_cases(half):
     """Yield a kind of row order, a table in that order, and its target."""
     for line in warning_cases.PLAIN[half].strip().splitlines():
         rows, target, _ = load(line)
-        rows = rows.dropna(subset=target)[:MOST_ORDERED_ROWS]
+        rows = rows.dropna(subset=target)[:MAX_ORDERED_ROWS]
         yield "plain, in the file's order", rows, target
         yield (
             "plain, sorted by the target",
@@ -108,7 +108,7 @@ def order_cases(half):
         yield "each row measured five times", measured_five_times(rows, np.random.default_rng(0)), target
     for line in warning_cases.GROUPED[half].strip().splitlines():
         rows, target, (group,) = load(line)
-        rows = rows.sort_values(group, kind="stable")[:MOST_ORDERED_ROWS]
+        rows = rows.sort_values(group, kind="stable")[:MAX_ORDERED_ROWS]
         yield "real groups, without their column", rows.drop(columns=group), target
 
 

@@ -52,7 +52,7 @@ class Soak:
         self.faults = []
         self.jobs = {}  # each accepted job's owner, and the time at which it was first seen to have ended
         self.slowest_probe = 0
-        self.most_megabytes = 0
+        self.peak_megabytes = 0
         self.done = threading.Event()
 
     def send(self, owner, method, path, headers=(), **request):
@@ -122,7 +122,7 @@ class Soak:
             for process in self.cluster.workers + [replica.process for replica in self.cluster.replicas]:
                 with suppress(psutil.Error):
                     megabytes = sum(child.memory_full_info().pss for child in process.children()) / 2**20
-                    self.most_megabytes = max(self.most_megabytes, megabytes)
+                    self.peak_megabytes = max(self.peak_megabytes, megabytes)
 
     def kill_a_worker(self):
         self.cluster.replace_worker(random.randrange(2))
@@ -188,10 +188,10 @@ def main():
         errors = [line for each in cluster.started for line in each.log.read_text().splitlines() if "hit a bug" in line]
     print(f"{time.monotonic() - started:.0f} s: {dict(soak.counts)}\nStatuses: {dict(soak.statuses)}")
     print(f"Slowest readiness answer: {soak.slowest_probe:.1f} s")
-    print(f"Most memory in one process's children: {soak.most_megabytes:.0f} MB of {BUDGET_MB}")
+    print(f"Most memory in one process's children: {soak.peak_megabytes:.0f} MB of {BUDGET_MB}")
     print(*soak.faults, *errors, sep="\n")
     has_failed = (
-        soak.faults or errors or soak.statuses[500] or soak.slowest_probe > 5 or soak.most_megabytes > BUDGET_MB
+        soak.faults or errors or soak.statuses[500] or soak.slowest_probe > 5 or soak.peak_megabytes > BUDGET_MB
     )
     sys.exit(bool(has_failed))
 

@@ -16,13 +16,13 @@ from service_core.documents.checks import BatchCheck, VersionComparison
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.tables import OnInvalid, Stage
-from service_core.formats.frames import Data, index_of, under_index
+from service_core.formats.frames import Data, index_of, with_index_labels
 from service_core.formats.readers.records import load_json
 from service_core.pipeline import batch_check, predicting, transforming
 from service_core.pipeline.blocks import Transformed
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.problems import counted
 from service_core.study import promotion
 
@@ -44,7 +44,7 @@ class Pipeline:
     pipeline: FittedPipeline
     # Hashes of the training rows, by which `check` and `compare_on` recognise rows that the model was fitted on. Only a
     # `Run` has them: they are not saved, so a loaded pipeline has None.
-    _training_rows: TrainingRows | None = field(default=None, kw_only=True)
+    _training_rows: TrainingRowHashes | None = field(default=None, kw_only=True)
 
     def transform(
         self,
@@ -239,6 +239,6 @@ def _predict_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any])
 
 def _to_frame_with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
     """Convert to a DataFrame under the index of `data`, with the warnings in its `attrs`."""
-    frame = under_index(to_frame(output.table), index_of(data))
+    frame = with_index_labels(to_frame(output.table), index_of(data))
     frame.attrs["warnings"] = [item.model_dump() for item in output.notices]
     return frame

@@ -18,7 +18,7 @@ from service_core.documents.profile import Profile
 from service_core.field_errors import field_errors_from
 from service_core.formats.arrow import to_plain_arrow
 from service_core.formats.dataset import Dataset, build_dataset
-from service_core.formats.frames import Data, arrow_table, by_source_row, file_bytes, index_of, under_index
+from service_core.formats.frames import Data, arrow_table, by_source_row, file_bytes, index_of, with_index_labels
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.arrow_columns import empty_table
 from service_core.formats.source import read_source
@@ -52,7 +52,7 @@ class ReadTable(Dataset):
         booleans = {
             column.name: as_booleans(self.table[column.name]) for column in self.summary.columns if column.boolean
         }
-        return under_index(to_frame(self.table.updated(booleans)), self.index)
+        return with_index_labels(to_frame(self.table.updated(booleans)), self.index)
 
     def __repr__(self) -> str:
         size = f"{counted(self.summary.n_rows, 'row')}, {counted(len(self.summary.columns), 'column')}"
@@ -134,7 +134,7 @@ def raw_table(data: Data, options: ReadOptions, expected: Collection[str] = ()) 
     if expected and isinstance(data, pd.DataFrame) and not len(data):
         # Engines such as Dask pass empty partitions, and learn the output's columns from one.
         return empty_table(arrow_table(data))
-    return read_source(file_bytes(data), options, most_bytes=_NO_SIZE_LIMIT, expected=expected)
+    return read_source(file_bytes(data), options, max_bytes=_NO_SIZE_LIMIT, expected=expected)
 
 
 def as_read_table(data: Data | ReadTable) -> ReadTable:

@@ -19,21 +19,21 @@ from markupsafe import escape
 from foldwise._pipeline import Pipeline
 from foldwise._reading import ReadTable, as_read_table, to_frame
 from service_core.documents.checks import JobComparison
-from service_core.documents.result import JobResult, Sketches
+from service_core.documents.result import JobResult, PlotData
 from service_core.documents.tables import Part, Stage
-from service_core.evaluation.comparison import Scored, compare
-from service_core.formats.frames import Data, under_both_indexes, under_index
+from service_core.evaluation.comparison import ScoredJob, compare
+from service_core.formats.frames import Data, with_index_labels, with_train_and_test_labels
 from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.machine import usable_cores
-from service_core.pipeline.changes import changes_in_cleaned, readable_changes
-from service_core.pipeline.parts import both_parts_order, stack
+from service_core.pipeline.changes import readable_changes, without_parsed_cells
+from service_core.pipeline.parts import output_order, stack
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import no_target
 from service_core.report.page import Origin, render_report
 from service_core.report.wording import error_figures, key_figures, target_unit
 from service_core.study.planning import make_plan
 from service_core.study.run import run_study
-from service_core.study.schedule import most_fits
+from service_core.study.schedule import max_fits
 from service_core.table import Table
 
 
@@ -63,7 +63,7 @@ class Run(Pipeline):
 
     spec: Spec
     result: JobResult
-    sketches: Sketches  # the data for the report's plots
+    sketches: PlotData  # the data for the report's plots
     tables: dict[str, Table]  # "changes", "predictions", and "<part>_<stage>" such as "train_cleaned"
     has_test_dataset: bool  # whether the test rows came from a separate table, and not from a split
     source: str  # the table's name, for the report
@@ -125,9 +125,9 @@ class Run(Pipeline):
         """
         return compare(self._as_scored(), other._as_scored())
 
-    def _as_scored(self) -> Scored:
+    def _as_scored(self) -> ScoredJob:
         test_rows_in_training = self._training_rows.test_rows_seen if self._training_rows else []
-        return Scored(
+        return ScoredJob(
             self.spec.model_dump(),
             self.result,
             self.tables.get("predictions"),
@@ -137,7 +137,7 @@ class Run(Pipeline):
 
     def write_workbook(self, path: str | PathLike[str]) -> None:
         """Write the cleaned rows to `path` as xlsx, with their units shown and a second sheet of the changes."""
-        changes = readable_changes(changes_in_cleaned(self.tables["changes"]), with_source=self.has_test_dataset)
+        changes = readable_changes(without_parsed_cells(self.tables["changes"]), with_source=self.has_test_dataset)
         with Path(path).open("wb") as file:
             write_workbook(
                 rows_of(self, "all", "cleaned"),
@@ -154,8 +154,8 @@ class Run(Pipeline):
     def _with_original_index(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
         """Replace row positions with the input's index labels. Rows marked `is_test` use a separate test table's."""
         if self.has_test_dataset:
-            return under_both_indexes(frame, is_test, self.index, self.test_index)
-        return under_index(frame, self.index)
+            return with_train_and_test_labels(frame, is_test, self.index, self.test_index)
+        return with_index_labels(frame, self.index)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
@@ -211,18 +211,18 @@ def run(
     dataset = as_read_table(data)
     valid_spec = read_spec({} if spec is None else spec, dataset.table.columns)
     if not valid_spec.reads_spelling:
-        dataset = replace(dataset, as_sent=None)  # no rule needs the cells' original text, so free its memory
+        dataset = replace(dataset, original_upload=None)  # no rule needs the cells' original text, so free its memory
     test_dataset = None if test is None else as_read_table(test)
     plan = make_plan(dataset, valid_spec, test_dataset)
-    max_fits = most_fits(plan)
+    total_fits = max_fits(plan)
     fits_done = 0
 
     def progress(stage: str, new_fits: int) -> None:
         nonlocal fits_done
-        # `max_fits` is an upper bound, so jump to it once the fitting is over.
-        fits_done = max_fits if stage == "summarising" else fits_done + new_fits
+        # `total_fits` is an upper bound, so jump to it once the fitting is over.
+        fits_done = total_fits if stage == "summarising" else fits_done + new_fits
         if on_progress:
-            on_progress(fits_done, max_fits)
+            on_progress(fits_done, total_fits)
 
     tables: dict[str, Table] = {}
     # A daemonic process, such as a worker of `multiprocessing.Pool`, is not allowed to have children.
@@ -253,7 +253,7 @@ def rows_of(run: Run, part: Part, stage: Stage) -> Table:
         return train.take(slice(0)) if part == "test" else train
     if part != "all":
         return train if part == "train" else test
-    return stack(train, test).take(both_parts_order(train.index, test.index, is_separate=run.has_test_dataset))
+    return stack(train, test).take(output_order(train.index, test.index, is_separate=run.has_test_dataset))
 
 
 def summary_lines(run: Run) -> list[str]:

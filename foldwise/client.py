@@ -24,7 +24,14 @@ from service_core.documents.notices import ProblemDetails
 from service_core.documents.profile import Profile
 from service_core.documents.resources import Dataset, Job, NamedPipeline, RefusedPromotion, Repointed
 from service_core.documents.tables import OnInvalid, Part, Stage
-from service_core.formats.frames import Data, by_source_row, file_bytes, index_of, under_both_indexes, under_index
+from service_core.formats.frames import (
+    Data,
+    by_source_row,
+    file_bytes,
+    index_of,
+    with_index_labels,
+    with_train_and_test_labels,
+)
 from service_core.problems import Problem
 
 _RETRIES = 4
@@ -147,7 +154,7 @@ class Client:
         else:
             response = self._send("POST", path, **_new_rows_arguments(data, params))
         index = self._indexes.get(data.id) if isinstance(data, Dataset) else index_of(data)
-        frame = under_index(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index)
+        frame = with_index_labels(by_source_row(pd.read_parquet(io.BytesIO(response.content))), index)
         if version := response.headers.get("x-foldwise-version"):
             frame.attrs["version"] = int(version)
         return frame
@@ -193,7 +200,7 @@ class Client:
     def rows(self, dataset: Dataset | str) -> pd.DataFrame:
         """Return the typed rows of `dataset`, a `Dataset` or its id, as a DataFrame."""
         index = self._indexes.get(dataset if isinstance(dataset, str) else dataset.id)
-        return under_index(self._request_frame(_path("datasets", dataset, "data")), index)
+        return with_index_labels(self._request_frame(_path("datasets", dataset, "data")), index)
 
     def profile(self, dataset: Dataset | Data, target: str | None = None) -> Profile:
         """Summarise a dataset's columns, find its data problems, and suggest a spec.
@@ -380,8 +387,8 @@ class Client:
         job = self.job(job) if isinstance(job, str) else job
         index = self._indexes.get(job.dataset_id)
         if job.test_dataset_id:
-            return under_both_indexes(frame, is_test, index, self._indexes.get(job.test_dataset_id))
-        return under_index(frame, index)
+            return with_train_and_test_labels(frame, is_test, index, self._indexes.get(job.test_dataset_id))
+        return with_index_labels(frame, index)
 
     def report(self, job: Job | str) -> str:
         """Return the report of `job` as the text of one self-contained HTML page."""

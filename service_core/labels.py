@@ -176,22 +176,22 @@ def _holds_row_numbers(column: Column) -> bool:
     return bool(values.min() >= 0 and np.ptp(values) < 2 * len(values))
 
 
-def aligned_levels(column: Column, known: Mapping[str, int], *, tells_variants_apart: bool) -> Column:
+def aligned_levels(column: Column, known: Mapping[str, int], *, strict_spelling: bool) -> Column:
     """Respell the labels that training did not have as the matching training labels, such as `Male` as `male`.
 
     `known` maps the training labels to their counts, and a label without a match stays as it is. With
-    `tells_variants_apart`, matching is strict if training itself had labels that differ only in spelling, and a code
+    `strict_spelling`, matching is strict if training itself had labels that differ only in spelling, and a code
     that lost its leading zeros gets them back. It is false only for pipelines that were saved in format version 1.
     """
     if all(level in known for level in column.levels):
         return column
     key: Callable[[str], str] = fold_value
-    if tells_variants_apart and len(set(map(fold_value, known))) < len(known):
+    if strict_spelling and len(set(map(fold_value, known))) < len(known):
         # Training treated labels such as AA and Aa as different, so aa must not match either of them.
         key = partial(spelling_key, keeps_case=case_has_meaning(known))
     # If two training labels have the same key, the more frequent one is inserted later, and so is the one used.
     spellings = {key(level): level for level in sorted(known, key=known.__getitem__)}
-    if tells_variants_apart:
+    if strict_spelling:
         # A spreadsheet saves the code 02134 as 2134.
         zero_padded = {level.lstrip("0"): level for level in known if re.fullmatch("0+[1-9][0-9]*", level)}
         spellings = zero_padded | spellings

@@ -31,7 +31,7 @@ def usable_megabytes() -> float:
     return float(min([psutil.virtual_memory().total, *(limit for (limit,) in limits)]) / 2**20)
 
 
-def has_own_memory() -> bool:
+def has_cgroup_memory_limit() -> bool:
     """Whether a cgroup limits this process to less than the machine's memory, as a container's limit does."""
     return bool(usable_megabytes() < psutil.virtual_memory().total / 2**20)
 

@@ -89,11 +89,11 @@ def quoted(value: object) -> str:
     return f"'{text[:_MAX_QUOTED_CHARACTERS]}…'" if len(text) > _MAX_QUOTED_CHARACTERS else f"'{text}'"
 
 
-def listed(values: Iterable[object], most: int = 5) -> str:
+def listed(values: Iterable[object], limit: int = 5) -> str:
     """Format values for a message, as in `'a', 'b' and 3 more`. Numbers are not quoted."""
     items = list(values)
-    shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:most])
-    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+    shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:limit])
+    return f"{shown} and {len(items) - limit:,} more" if len(items) > limit else shown
 
 
 def counted(count: int, noun: str) -> str:
@@ -111,16 +111,16 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     match = process.extractOne(
         name[:200], names, scorer=fuzz.ratio, processor=str.casefold, score_cutoff=_MIN_SIMILARITY
     )
-    return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, most=20)}."
+    return f"Did you mean {quoted(match[0])}?" if match else f"Choose from {listed(names, limit=20)}."
 
 
-def require_at_most(count: int, most: int, what: str, fix: str, pointer: str) -> None:
-    """Raise `limit_exceeded` if `count` is over `most`. `what` starts the message, as in `The number of rules`."""
-    if count > most:
-        raise Problem("limit_exceeded", f"{what} is limited to {most:,}; this has {count:,}. {fix}", pointer=pointer)
+def require_at_most(count: int, limit: int, what: str, fix: str, pointer: str) -> None:
+    """Raise `limit_exceeded` if `count` is over `limit`. `what` starts the message, as in `The number of rules`."""
+    if count > limit:
+        raise Problem("limit_exceeded", f"{what} is limited to {limit:,}; this has {count:,}. {fix}", pointer=pointer)
 
 
-def too_large(names: Collection[str]) -> Problem:
+def overflow_problem(names: Collection[str]) -> Problem:
     """Return the problem for columns whose values overflow a float."""
     detail = (
         f"Values in {listed(names)} are too large to compute with: the results overflow. "
@@ -133,7 +133,7 @@ def no_target() -> Problem:
     return Problem("no_target", "This job has no `target`, so it made no predictions.", status=409)
 
 
-def unpacks_too_far(most_bytes: int) -> Problem:
+def decompressed_too_large(max_bytes: int) -> Problem:
     """Return the problem for a compressed file that is over the upload limit once it is decompressed."""
-    detail = f"The file unpacks to more than the upload limit of {most_bytes / 2**20:g} MB. Send fewer rows."
+    detail = f"The file unpacks to more than the upload limit of {max_bytes / 2**20:g} MB. Send fewer rows."
     return Problem("too_large", detail, status=413)

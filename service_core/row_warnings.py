@@ -43,19 +43,19 @@ class AffectedRows(NamedTuple):
         examples = [*dict.fromkeys(self.examples + later.examples)][: self.max_examples]
         return AffectedRows(self.n_rows + later.n_rows, first, examples, self.max_examples)
 
-    def positions(self, most: int = _MAX_LISTED) -> str:
+    def positions(self, limit: int = _MAX_LISTED) -> str:
         """List the first positions, as in `3, 8, 21, 22, 40 and 7 more`."""
-        shown = ", ".join(map(str, self.first[:most]))
-        return f"{shown} and {self.n_rows - most:,} more" if self.n_rows > most else shown
+        shown = ", ".join(map(str, self.first[:limit]))
+        return f"{shown} and {self.n_rows - limit:,} more" if self.n_rows > limit else shown
 
     def in_words(self) -> str:
         """Count and list the rows, as in `2 rows (rows 3, 8)`."""
         return f"{counted(self.n_rows, 'row')} (rows {self.positions()})"
 
-    def values(self, most: int = _MAX_LISTED) -> str:
+    def values(self, limit: int = _MAX_LISTED) -> str:
         """List the first example values, as in `'a', 'b' and others`."""
-        shown = ", ".join(map(quoted, self.examples[:most]))
-        return f"{shown} and others" if len(self.examples) > most else shown
+        shown = ", ".join(map(quoted, self.examples[:limit]))
+        return f"{shown} and others" if len(self.examples) > limit else shown
 
 
 class RowWarning(NamedTuple):

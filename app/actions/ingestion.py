@@ -23,7 +23,7 @@ from service_core.formats.blocks import may_have_blocks, read_blocks
 from service_core.formats.dataset import build_dataset
 from service_core.formats.raw_table import Blocks, RawTable
 from service_core.formats.readers.records import load_json, table_from_json
-from service_core.formats.source import FOR_JSON, check_options_apply, is_packed, read_source
+from service_core.formats.source import JSON_OPTIONS, check_options_apply, is_packed, read_source
 from service_core.jobs.attempt import load_plan
 from service_core.jobs.queue import Estimate, Submission
 from service_core.pipeline.checks import estimate_width
@@ -32,7 +32,7 @@ from service_core.problems import Problem, refuse_if_any
 from service_core.storage.datasets import NewDataset, StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.tables import dataset_folder, save_dataset
-from service_core.study.schedule import likely_seconds, most_fits
+from service_core.study.schedule import estimate_seconds, max_fits
 from service_core.study.sizing import SpecSize
 
 from ..http.queries import MAX_NAME_LENGTH
@@ -42,7 +42,7 @@ _MEMORY_PER_UPLOADED_BYTE = 8
 _SIGNATURE_BYTES = 1 << 16  # how much of a file's start is read to guess its format
 # The limits of a small request: the arithmetic operations to validate a job, the characters of an upload, and the
 # stored size of a job's datasets.
-_SMALL_CHECKING_OPS = 2_000_000
+_SMALL_PLANNING_OPS = 2_000_000
 _SMALL_CHARACTERS = 256_000
 _SMALL_STORED_BYTES = 256 << 10
 
@@ -77,11 +77,11 @@ class Upload:
 
     def table(self, options: ReadOptions, expected: Collection[str] = ()) -> RawTable:
         """Parse the whole file into untyped cells. The `expected` column names help to locate its header."""
-        return read_source(self.read(), options, self.content_type, most_bytes=self.max_bytes, expected=expected)
+        return read_source(self.read(), options, self.content_type, max_bytes=self.max_bytes, expected=expected)
 
     def blocks(self, options: ReadOptions, expected: Collection[str]) -> Blocks:
         """Parse the file as `table` does, but a batch of rows at a time if its format allows."""
-        return read_blocks(self.content, options, self.content_type, most_bytes=self.max_bytes, expected=expected)
+        return read_blocks(self.content, options, self.content_type, max_bytes=self.max_bytes, expected=expected)
 
     @property
     def has_blocks(self) -> bool:
@@ -157,7 +157,7 @@ def submission_from_json(slot: DatasetSlot, body: Upload, options: ReadOptions) 
     envelope = _validate_envelope(load_json(body.read()), has_file=False)
     if envelope.data is None:
         return _submission_for_stored_dataset(envelope, options)
-    check_options_apply(options, FOR_JSON - {"encoding"}, "rows that are sent as `data`")
+    check_options_apply(options, JSON_OPTIONS - {"encoding"}, "rows that are sent as `data`")
     raw = table_from_json(envelope.data, ReadReport(format="json"))
     return _submission(envelope, _store(slot, raw, options, name=None))
 
@@ -223,15 +223,15 @@ def are_checks_small(spec: Any, dataset: StoredDataset, test_dataset: StoredData
     n_rows = summary.n_rows + (test_dataset.summary.n_rows if test_dataset else 0)
     if n_bytes > _SMALL_STORED_BYTES or pattern_ops(spec):
         return False
-    return size.checking_ops(n_rows, len(summary.columns)) <= _SMALL_CHECKING_OPS
+    return size.planning_ops(n_rows, len(summary.columns)) <= _SMALL_PLANNING_OPS
 
 
 def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Estimate:
     """Run every check that needs no fitting, and estimate the job's fits, time and size."""
     plan = load_plan(files, spec, dataset, test_dataset)
-    fits = most_fits(plan)
+    fits = max_fits(plan)
     encoded_width = max(
         estimate_width(candidate.spec, plan.parts_of(candidate).inputs) for candidate in plan.candidates
     )
     cells = max(dataset.n_cells, dataset.summary.n_rows * encoded_width) + (test_dataset.n_cells if test_dataset else 0)
-    return Estimate(plan.spec.model_dump_json(), fits, likely_seconds(plan), cells)
+    return Estimate(plan.spec.model_dump_json(), fits, estimate_seconds(plan), cells)

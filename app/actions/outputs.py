@@ -11,13 +11,13 @@ from typing import IO, NamedTuple
 
 from fastapi import Response
 
-from service_core.documents.result import JobResult, Sketches
-from service_core.evaluation.comparison import Scored, compare
+from service_core.documents.result import JobResult, PlotData
+from service_core.evaluation.comparison import ScoredJob, compare
 from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.report.page import Origin, render_report
 from service_core.storage import datasets, jobs
 from service_core.storage import review as storage_review
@@ -99,8 +99,10 @@ def _write_comparison(sides: list[_ComparedJob], file: IO[bytes]) -> dict[str, s
         if result.cv or result.test:
             predictions, _ = outputs.predictions(0, None)  # from row 0 to the end
         hashes = read_row_hashes(outputs.files, outputs.folder) if test_dataset_id else None
-        test_rows_in_training = TrainingRows.from_bytes(hashes).test_rows_seen if hashes else []
-        scored_jobs.append(Scored(json.loads(spec_json), result, predictions, test_dataset_id, test_rows_in_training))
+        test_rows_in_training = TrainingRowHashes.from_bytes(hashes).test_rows_seen if hashes else []
+        scored_jobs.append(
+            ScoredJob(json.loads(spec_json), result, predictions, test_dataset_id, test_rows_in_training)
+        )
     file.write(compare(*scored_jobs).model_dump_json().encode())
     return JSON
 
@@ -122,7 +124,7 @@ def _write_report(outputs: Outputs, spec: str, origin: Origin, file: IO[bytes]) 
         Spec.model_validate_json(spec),
         JobResult.model_validate_json(outputs.document("result")),
         FittedPipeline.model_validate_json(outputs.document("pipeline")),
-        Sketches.model_validate_json(outputs.document("sketches")),  # the data for the report's plots
+        PlotData.model_validate_json(outputs.document("sketches")),  # the data for the report's plots
         origin,
     )
     file.write(page.encode())

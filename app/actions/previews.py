@@ -57,6 +57,6 @@ def _write_preview(
     spec = read_spec(spec_json, dict.fromkeys(column.name for column in stored_dataset.summary.columns))
     SpecSize.checked(spec, stored_dataset.summary.n_rows)  # raises if the spec is over a size limit
     # A pattern rule matches numbers and dates as the file spelt them, so it needs the cells' original text too.
-    dataset = stored_dataset.load_as_sent(files) if spec.reads_spelling else stored_dataset.load(files)
+    dataset = stored_dataset.load_with_original_text(files) if spec.reads_spelling else stored_dataset.load(files)
     file.write(build_preview(dataset, spec).model_dump_json().encode())
     return JSON

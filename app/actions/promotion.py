@@ -18,7 +18,7 @@ from service_core.field_errors import field_errors_from
 from service_core.formats.readers.records import load_json
 from service_core.jobs.child import Work
 from service_core.pipeline.importing import import_pipeline
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.problems import Problem, quoted, refuse_if_any
 from service_core.storage import pipelines
 from service_core.storage.pipelines import NameUpdate, NewVersion
@@ -28,7 +28,7 @@ from service_core.study.promotion import (
     breaking_changes,
     chosen_metric,
     compare_versions,
-    describe,
+    describe_comparison,
     inputs_added,
 )
 
@@ -71,7 +71,9 @@ async def put(caller: Caller, name: str, *, force: bool) -> Response:
     if isinstance(requested, ToVersion):
         # A rollback stores no new data, so on a full disk it may use reserved space.
         await caller.in_thread(caller.backend.reserve.make_room)
-        return await _promotion_response(caller, await caller.query(pipelines.roll_back, name, requested.version))
+        return await _promotion_response(
+            caller, await caller.query(pipelines.point_at_version, name, requested.version)
+        )
     await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
     if isinstance(requested, _ImportedPipeline):
         return await _promote(caller, name, _Candidate(NewVersion(requested.document), requested.loaded), force)
@@ -187,7 +189,7 @@ async def _compare(
 
 
 def _as_version(loaded: LoadedPipeline, row_hashes: bytes | None) -> Version:
-    return Version(loaded.pipeline, TrainingRows.from_bytes(row_hashes) if row_hashes else None)
+    return Version(loaded.pipeline, TrainingRowHashes.from_bytes(row_hashes) if row_hashes else None)
 
 
 def _compare_in_child(current: Version, candidate: Version, rows: StoredRows, metric: str | None) -> VersionComparison:
@@ -196,7 +198,7 @@ def _compare_in_child(current: Version, candidate: Version, rows: StoredRows, me
 
 def _not_better_response(name: str, current: Record, comparison: VersionComparison) -> Response:
     detail = f"The job's model is not clearly better, so {quoted(name)} stays at version {current.version}."
-    details = Problem("not_better", f"{detail} {describe(comparison)}", status=409).details
+    details = Problem("not_better", f"{detail} {describe_comparison(comparison)}", status=409).details
     refusal = RefusedPromotion(**details.model_dump(), comparison=comparison)
     return Response(refusal.model_dump_json(), 409, media_type=PROBLEM_TYPE)
 

@@ -42,7 +42,7 @@ class StoredRows:
     def read(self, options: Options) -> tuple[RawTable, Options]:
         """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload."""
         check_options_apply(options, _CELL_OPTIONS, "a dataset, which was read when it was uploaded")
-        raw, upload_options = as_raw_table(self.dataset.load_as_sent(self.files))
+        raw, upload_options = as_raw_table(self.dataset.load_with_original_text(self.files))
         # Totals and notes that the upload skipped are missing from the answer too, so the caller has to hear of them.
         skipped = [item for item in self.dataset.summary.warnings if item.code == "rows_skipped"]
         raw.notices += [item.model_copy(update={"severity": "warning"}) for item in skipped]

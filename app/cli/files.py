@@ -53,7 +53,7 @@ def open_blocks(data: Path, options: ReadOptions, pipeline: FittedPipeline) -> I
             with data.open("rb") as pipe, copy.open("wb") as file:
                 shutil.copyfileobj(pipe, file)
             data = copy
-        yield read_blocks(data, options, most_bytes=sys.maxsize, expected=pipeline.required)
+        yield read_blocks(data, options, max_bytes=sys.maxsize, expected=pipeline.required)
 
 
 def write_rows(make_operation: Callable[[], RowOperation[Remarks]], data: Path, out: Path | None) -> None:

@@ -22,7 +22,7 @@ from service_core.pipeline.loop import check_cells
 from service_core.pipeline.predicting import Predicting
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.shapley import count_subsets
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.pipeline.transforming import Transforming, inverse_transform
 from service_core.problems import require_at_most
 
@@ -78,12 +78,12 @@ class Check(Operation):
     """Tests the rows against the pipeline's expectations, measures their drift, and scores any that have the target."""
 
     query: CheckQuery
-    training_rows: TrainingRows | None = None
+    training_rows: TrainingRowHashes | None = None
 
     async def with_training_rows(self, caller: Caller, stored: StoredPipeline) -> "Check":
         """Return a copy that has the hashes of the training rows, to recognise rows that the model was fitted on."""
         hashes = await caller.in_thread(stored.read_row_hashes)
-        return replace(self, training_rows=TrainingRows.from_bytes(hashes) if hashes else None)
+        return replace(self, training_rows=TrainingRowHashes.from_bytes(hashes) if hashes else None)
 
     def write(
         self, pipeline: FittedPipeline, blocks: Blocks, output_format: FileFormat | None, file: IO[bytes]

@@ -1,4 +1,4 @@
-"""What a finished job stores: `JobResult`, which the API returns, and `Sketches`, the data for its report's plots.
+"""What a finished job stores: `JobResult`, which the API returns, and `PlotData`, the data for its report's plots.
 
 A job runs a spec (a pipeline description) on a dataset. The training part and the test part are the two sides of its
 train-test split, and cross-validation runs within the training part.
@@ -142,7 +142,7 @@ class ColumnFacts(Document):
     sentinel_share: float = 0
 
 
-class Sketches(Document):
+class PlotData(Document):
     """The histograms, counts and samples that the report plots. They are stored, as a job may outlive its dataset."""
 
     missing: dict[str, float]  # each feature's share of missing values in the training part

@@ -65,10 +65,10 @@ class Candidate:
     @cached_property
     def members(self) -> list[tuple[float, "Candidate"]]:
         """The members of a blend with their weights. Any other candidate is its own single member."""
-        return [(weight, replace(self, spec=spec)) for weight, spec in self.spec.shares()]
+        return [(weight, replace(self, spec=spec)) for weight, spec in self.spec.single_model_specs()]
 
-    def changed(self, **keys: Any) -> "Candidate":
-        """Return a copy with these top-level keys of the spec replaced, as in `changed(model=...)`."""
+    def with_spec_keys(self, **keys: Any) -> "Candidate":
+        """Return a copy with these top-level keys of the spec replaced, as in `with_spec_keys(model=...)`."""
         return replace(self, spec=self.spec.model_copy(update=keys))
 
     def hiding(self, *names: str) -> "Candidate":

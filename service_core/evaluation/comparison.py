@@ -22,7 +22,7 @@ from service_core.problems import Problem
 from service_core.table import Column, Table
 
 
-class Scored(NamedTuple):
+class ScoredJob(NamedTuple):
     """A finished job, with its held-out predictions."""
 
     spec: dict[str, Any]  # with its defaults resolved
@@ -32,7 +32,7 @@ class Scored(NamedTuple):
     test_rows_seen: Sequence[int] = ()  # the rows of the test dataset that the job was trained on
 
 
-def compare(ours: Scored, theirs: Scored) -> JobComparison:
+def compare(ours: ScoredJob, theirs: ScoredJob) -> JobComparison:
     """Return each metric's difference, ours minus theirs: by fold if the folds are shared, or else by test row."""
     share_folds = bool(ours.result.cv and theirs.result.cv) and _fold_assignment(ours) == _fold_assignment(theirs)
     if not share_folds and ours.test_dataset and ours.test_dataset == theirs.test_dataset:
@@ -59,19 +59,19 @@ def compare(ours: Scored, theirs: Scored) -> JobComparison:
 
 
 def _shared_metrics(
-    ours: Scored, theirs: Scored, our_names: Collection[str], their_names: Collection[str]
+    ours: ScoredJob, theirs: ScoredJob, our_names: Collection[str], their_names: Collection[str]
 ) -> list[str]:
     """Return the metrics that both jobs have. `cost` means the same in both only under the same `costs`."""
     have_same_costs = ours.spec.get("costs") == theirs.spec.get("costs")
     return [name for name in our_names if name in their_names and (have_same_costs or not METRICS[name].needs_costs)]
 
 
-def _require_same_positive_class(ours: Scored, theirs: Scored) -> None:
+def _require_same_positive_class(ours: ScoredJob, theirs: ScoredJob) -> None:
     if ours.spec["positive_label"] != theirs.spec["positive_label"]:
         raise _not_comparable("These jobs' scores are about different classes. Give both one `positive_label`.")
 
 
-def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
+def _compare_test_rows(ours: ScoredJob, theirs: ScoredJob) -> JobComparison:
     """Compare the jobs on the rows of their shared test dataset that neither was trained on."""
     trained_on = [*ours.test_rows_seen, *theirs.test_rows_seen]
     our_rows, their_rows = _test_rows(ours, trained_on), _test_rows(theirs, trained_on)
@@ -88,7 +88,7 @@ def _compare_test_rows(ours: Scored, theirs: Scored) -> JobComparison:
     return JobComparison(scores=scores, paired_by="test_row", rows=len(our_rows))
 
 
-def _test_rows(job: Scored, trained_on: list[int]) -> Table:
+def _test_rows(job: ScoredJob, trained_on: list[int]) -> Table:
     """Return the held-out predictions of the test rows that have a target and that neither job was trained on."""
     if job.result.test is None or job.predictions is None:
         raise _not_comparable("To compare by test row, both jobs need a `target` that the test dataset has too.")
@@ -101,7 +101,7 @@ def _test_rows(job: Scored, trained_on: list[int]) -> Table:
     return rows
 
 
-def _as_predictions(job: Scored, rows: Table) -> Predictions:
+def _as_predictions(job: ScoredJob, rows: Table) -> Predictions:
     """Rebuild the input of the metrics from the table of held-out predictions."""
     columns = [name for name in rows.columns if name.startswith("probability=")]
     if not columns:
@@ -123,14 +123,14 @@ def _class_label(value: str | float | bool) -> str:
     return value if isinstance(value, str) else as_text(Column("number", np.array([float(value)]))).levels[0]
 
 
-def _require_cv(job: Scored) -> CrossValidation:
+def _require_cv(job: ScoredJob) -> CrossValidation:
     """Return a job's cross-validation scores, or refuse the comparison if it has none."""
     if job.result.cv is None:
         raise _not_comparable("A comparison goes fold by fold, so both jobs need a `target` and `split.folds`.")
     return job.result.cv
 
 
-def _fold_assignment(job: Scored) -> list[list[Any]]:
+def _fold_assignment(job: ScoredJob) -> list[list[Any]]:
     """Return the row, the fold and the target of each out-of-fold prediction."""
     assert job.predictions is not None
     rows = job.predictions.take(~job.predictions["fold"].missing())

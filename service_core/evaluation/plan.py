@@ -59,8 +59,8 @@ class Parts:
 
         Each array has one series code for each row. The list is empty if the rows form a single series.
         """
-        assert self.prepared.units is not None and self.prepared.target is not None
-        times = self.prepared.units[self.train.index]  # under a time split, a row's unit is its time
+        assert self.prepared.split_units is not None and self.prepared.target is not None
+        times = self.prepared.split_units[self.train.index]  # under a time split, a row's unit is its time
         time_ranks = np.unique(times, return_inverse=True)[1]
         return find_series(self.train.without({self.prepared.target.name}), time_ranks)
 
@@ -74,7 +74,7 @@ class Plan:
     grid: list[Candidate]  # the points of a grid search, rejected ones included; otherwise the spec alone
     layout: Layout  # the strata, groups or times of the training rows
     schemes: FoldSchemes | None  # the job's sets of folds, or None if the job has no cross-validation
-    open_keys: frozenset[str] = frozenset()  # spec keys that the user left out, for the automatic search to choose
+    unset_keys: frozenset[str] = frozenset()  # spec keys that the user left out, for the automatic search to choose
     other_features: Sequence[Candidate] = ()  # for that search: the spec with text features, or codes as categories
 
     @property

@@ -31,7 +31,7 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def read_blocks(
-    content: bytes | Path, options: ReadOptions, content_type: str = "", *, most_bytes: int, expected: Collection[str]
+    content: bytes | Path, options: ReadOptions, content_type: str = "", *, max_bytes: int, expected: Collection[str]
 ) -> Blocks:
     """Return a function that yields the file's rows in blocks, each time that it is called.
 
@@ -44,10 +44,10 @@ def read_blocks(
     @cache
     def whole_file() -> RawTable:
         data = content.read_bytes() if isinstance(content, Path) else content
-        return source.read_source(data, options, content_type, most_bytes=most_bytes, expected=expected)
+        return source.read_source(data, options, content_type, max_bytes=max_bytes, expected=expected)
 
     if isinstance(content, Path) or len(content) >= 2 * BLOCK_BYTES or source.is_packed(content):
-        found = _in_blocks(open_file, options, content_type, most_bytes, expected)
+        found = _in_blocks(open_file, options, content_type, max_bytes, expected)
         if found:
             return found
     return lambda: iter([whole_file()])
@@ -61,15 +61,15 @@ def may_have_blocks(start: bytes, content_type: str) -> bool:
 
 
 def _in_blocks(
-    open_file: Opener, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]
+    open_file: Opener, options: ReadOptions, content_type: str, max_bytes: int, expected: Collection[str]
 ) -> Blocks | None:
     """Return None if the file is too small, or in a format that cannot be read in blocks."""
     with open_file() as file:
         if file.read(len(signatures.PARQUET)) == signatures.PARQUET:
-            source.check_options_apply(options, source.FOR_CELLS, "Parquet")
-            return partial(parquet_blocks, open_file, _BLOCK_CELLS, most_bytes)
+            source.check_options_apply(options, source.CELL_OPTIONS, "Parquet")
+            return partial(parquet_blocks, open_file, _BLOCK_CELLS, max_bytes)
 
-    with closing(unpacked_parts(open_file, BLOCK_BYTES, most_bytes)) as parts:
+    with closing(unpacked_parts(open_file, BLOCK_BYTES, max_bytes)) as parts:
         start = next(parts, b"")
         if len(next(parts, b"")) < BLOCK_BYTES or source.is_packed(start):
             return None
@@ -79,16 +79,16 @@ def _in_blocks(
     named_line = max(header_line, options.first_row or 0)
 
     def chunks() -> Iterator[Chunk]:
-        parts = unpacked_parts(open_file, BLOCK_BYTES, most_bytes)
+        parts = unpacked_parts(open_file, BLOCK_BYTES, max_bytes)
         return line_chunks(parts, encoding, BLOCK_BYTES, named_line and named_line + _HEAD_LINES)
 
     first = next(chunks())
     if first.is_last or first.data.lstrip().startswith(b"```"):
         return None
     if not source.is_json(first.data, content_type):
-        source.check_options_apply(options, source.FOR_TEXT, "delimited text")
+        source.check_options_apply(options, source.TEXT_OPTIONS, "delimited text")
         return LongText(chunks, first, options, encoding, expected).blocks
     if not starts_as_json_lines(first.data):
         return None
-    source.check_options_apply(options, source.FOR_JSON, "JSON")
+    source.check_options_apply(options, source.JSON_OPTIONS, "JSON")
     return JsonLines(chunks, encoding).blocks

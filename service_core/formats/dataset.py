@@ -19,7 +19,7 @@ from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.inference import infer_column
 from service_core.formats.values.parsing import Reading
-from service_core.formats.values.typed import Typed
+from service_core.formats.values.typed import TypedColumn
 from service_core.labels import is_named_like_id
 from service_core.problems import listed, notice
 from service_core.table import Column, Table
@@ -27,13 +27,13 @@ from service_core.table import Column, Table
 _CARDINALITY_SAMPLE_ROWS = 1_000
 
 
-class AsSent(NamedTuple):
+class OriginalUpload(NamedTuple):
     """The original cells and options, kept so that a test dataset can be read again under the training types.
 
     A column that looks numeric here may be a category in training, and its label "3.10" must not become 3.1.
     """
 
-    cells: dict[str, pa.ChunkedArray]  # the text of the number and date columns that `Dataset.written` lacks
+    cells: dict[str, pa.ChunkedArray]  # the text of the number and date columns that `Dataset.original_text` lacks
     options: ReadOptions
 
 
@@ -43,12 +43,12 @@ class Dataset:
 
     summary: DatasetSummary
     table: Table
-    written: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
-    as_sent: AsSent | None  # loaded only for a test dataset; version 0.1.0 did not store it
+    original_text: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
+    original_upload: OriginalUpload | None  # loaded only for a test dataset; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
         """Return a column's original text if type conversion changed or lost a cell, and otherwise its values."""
-        return self.written[name] if name in self.written else self.table[name]
+        return self.original_text[name] if name in self.original_text else self.table[name]
 
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
@@ -60,7 +60,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     column_summaries = []
     notices = list(raw.notices)
 
-    def infer(name: str) -> Typed:
+    def infer(name: str) -> TypedColumn:
         return infer_column(name, raw.columns[name], conventions, raw.declared.get(name))
 
     for typed in map_in_threads(infer, list(raw.columns), raw.n_rows):
@@ -91,7 +91,9 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         warnings=_merge_ambiguous_missing(notices),
         sha256=_content_hash(table),
     )
-    return Dataset(summary, table, written=original_text, as_sent=AsSent(text_for_rereading, options))
+    return Dataset(
+        summary, table, original_text=original_text, original_upload=OriginalUpload(text_for_rereading, options)
+    )
 
 
 def _should_keep_text(name: str, column: Column, conventions: FileConventions) -> bool:

@@ -160,7 +160,7 @@ def by_source_row(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_index(frame.columns[0]).rename_axis(None)
 
 
-def under_index(frame: pd.DataFrame, index: pd.Index | None) -> pd.DataFrame:
+def with_index_labels(frame: pd.DataFrame, index: pd.Index | None) -> pd.DataFrame:
     """Replace the row positions in `frame`'s index with the labels that `index` has at those positions."""
     if index is None:
         return frame
@@ -173,14 +173,14 @@ def under_index(frame: pd.DataFrame, index: pd.Index | None) -> pd.DataFrame:
     return frame.set_axis(labels)
 
 
-def under_both_indexes(
+def with_train_and_test_labels(
     frame: pd.DataFrame, is_test: ArrayLike, train: pd.Index | None, test: pd.Index | None
 ) -> pd.DataFrame:
     """Label each row from the `train` index or, where `is_test` is true, from the separate test table's index."""
     from_test = np.asarray(is_test, dtype=bool)
     if not from_test.any() or from_test.all():
-        return under_index(frame, test if from_test.any() else train)
-    labels = under_index(frame[~from_test], train).index.append(under_index(frame[from_test], test).index)
+        return with_index_labels(frame, test if from_test.any() else train)
+    labels = with_index_labels(frame[~from_test], train).index.append(with_index_labels(frame[from_test], test).index)
     # `labels` has the training rows first. Inverting that permutation restores the frame's own order.
     training_rows_first = np.argsort(from_test, kind="stable")
     return frame.set_axis(labels.take(np.argsort(training_rows_first)))

@@ -24,11 +24,11 @@ from service_core.problems import Problem, refuse_if_any
 _MARKDOWN_CODE_FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
 # The read options that apply to each kind of format. Those about single cells apply to all formats.
-FOR_CELLS = {"decimal", "day_first", "missing_values"}
-_FOR_LINES = {"header", "first_row", "last_row", "keep_footer"}
-FOR_JSON = FOR_CELLS | {"encoding"}
-_FOR_SHEETS = FOR_CELLS | _FOR_LINES | {"sheet"}
-FOR_TEXT = FOR_CELLS | _FOR_LINES | {"encoding", "delimiter"}
+CELL_OPTIONS = {"decimal", "day_first", "missing_values"}
+_LINE_OPTIONS = {"header", "first_row", "last_row", "keep_footer"}
+JSON_OPTIONS = CELL_OPTIONS | {"encoding"}
+_SHEET_OPTIONS = CELL_OPTIONS | _LINE_OPTIONS | {"sheet"}
+TEXT_OPTIONS = CELL_OPTIONS | _LINE_OPTIONS | {"encoding", "delimiter"}
 
 
 def check_options_apply(options: ReadOptions, taken: Collection[str], what: str) -> None:
@@ -59,42 +59,42 @@ def read_source(
     options: ReadOptions,
     content_type: str = "",
     *,
-    most_bytes: int = limits.UPLOAD_MB << 20,
+    max_bytes: int = limits.UPLOAD_MB << 20,
     expected: Collection[str] = (),
 ) -> RawTable:
     """Find the table in a file. The content decides the format, because clients label files carelessly.
 
-    `most_bytes` limits the unpacked size. When the file holds new rows for a fitted pipeline, `expected` has the names
+    `max_bytes` limits the unpacked size. When the file holds new rows for a fitted pipeline, `expected` has the names
     of that pipeline's input columns, which help to find the header. It is empty for a training dataset.
     """
     if data.startswith(signatures.GZIP):
-        compression, data = "gzip", unpack(data, most_bytes)
+        compression, data = "gzip", unpack(data, max_bytes)
     elif data.startswith(signatures.ZIP) and zip_content(io.BytesIO(data)) == "files":
-        compression, data = "zip", unpack(data, most_bytes)
+        compression, data = "zip", unpack(data, max_bytes)
     else:
-        return _read_unpacked(data, options, content_type, most_bytes, expected)
-    table = _read_unpacked(data, options, content_type, most_bytes, expected)
+        return _read_unpacked(data, options, content_type, max_bytes, expected)
+    table = _read_unpacked(data, options, content_type, max_bytes, expected)
     table.report = table.report.model_copy(update={"compression": compression})
     return table
 
 
 def _read_unpacked(
-    data: bytes, options: ReadOptions, content_type: str, most_bytes: int, expected: Collection[str]
+    data: bytes, options: ReadOptions, content_type: str, max_bytes: int, expected: Collection[str]
 ) -> RawTable:
     """Choose the reader: a binary format by its leading bytes, and otherwise JSON or delimited text."""
     if data.startswith(signatures.PARQUET):
-        check_options_apply(options, FOR_CELLS, "Parquet")
-        return read_parquet(data, most_bytes)
+        check_options_apply(options, CELL_OPTIONS, "Parquet")
+        return read_parquet(data, max_bytes)
     if data.startswith(signatures.FEATHER):
-        check_options_apply(options, FOR_CELLS, "Feather")
-        return read_feather(data, most_bytes)
+        check_options_apply(options, CELL_OPTIONS, "Feather")
+        return read_feather(data, max_bytes)
     if file_format := signatures.statistical_format(data):
-        check_options_apply(options, FOR_CELLS | {"encoding"}, f"a {file_format.title} file")
-        return read_statistical(data, file_format, options, most_bytes)
+        check_options_apply(options, CELL_OPTIONS | {"encoding"}, f"a {file_format.title} file")
+        return read_statistical(data, file_format, options, max_bytes)
     zip_kind = zip_content(io.BytesIO(data)) if data.startswith(signatures.ZIP) else None
     if zip_kind in ("excel", "ods") or data.startswith(signatures.XLS):
-        check_options_apply(options, _FOR_SHEETS, "a workbook")
-        return read_workbook(data, options, expected, most_bytes, is_ods=zip_kind == "ods")
+        check_options_apply(options, _SHEET_OPTIONS, "a workbook")
+        return read_workbook(data, options, expected, max_bytes, is_ods=zip_kind == "ods")
     signatures.refuse_other_formats(data)
     encoding = encoding_of(options, content_type)
     data = Utf8Converter(encoding).convert(data)
@@ -103,9 +103,9 @@ def _read_unpacked(
     if not data or data.isspace():
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
     if is_json(data, content_type):
-        check_options_apply(options, FOR_JSON, "JSON")
+        check_options_apply(options, JSON_OPTIONS, "JSON")
         return read_json(data, encoding)
-    check_options_apply(options, FOR_TEXT, "delimited text")
+    check_options_apply(options, TEXT_OPTIONS, "delimited text")
     return read_delimited(data, options, encoding, expected)
 
 

@@ -25,7 +25,7 @@ FileFormat = Literal["csv", "parquet", "xlsx"]
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 _PIECE_CELLS = 1 << 16
-_FEWEST_PIECE_ROWS = 128
+_MIN_PIECE_ROWS = 128
 _PIECES_IN_MEMORY = 32
 
 
@@ -247,7 +247,7 @@ def _escaped_column(column: Column) -> Column:
 
 def _write_lines(arrow: pa.Table, file: IO[bytes], *, with_header: bool) -> None:
     """Format pieces in several threads. Arrow's writer has one, and formatting numbers is most of a large transform."""
-    step = max(_FEWEST_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
+    step = max(_MIN_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
 
     def piece(start: int) -> pa.Buffer:
         sink = pa.BufferOutputStream()

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from service_core import __version__
 from service_core.documents.notices import Notice, ProblemDetails
-from service_core.evaluation.engine.tasks import Outcome, Outcomes, seconds_for_each
+from service_core.evaluation.engine.tasks import Outcome, Outcomes, estimate_task_seconds
 from service_core.evaluation.plan import Plan
 from service_core.jobs.accepted_spec import changed_defaults
 from service_core.pipeline.spec import read_spec
@@ -77,8 +77,8 @@ class JobInputs:
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
     """Load the datasets, validate the spec against them, and return the job's plan: its rows, candidates and folds."""
     parsed_spec = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
-    training = dataset.load_as_sent(files) if parsed_spec.reads_spelling else dataset.load(files)
-    return make_plan(training, parsed_spec, test_dataset and test_dataset.load_as_sent(files))
+    training = dataset.load_with_original_text(files) if parsed_spec.reads_spelling else dataset.load(files)
+    return make_plan(training, parsed_spec, test_dataset and test_dataset.load_with_original_text(files))
 
 
 def shards_folder(job_id: str) -> str:
@@ -111,7 +111,7 @@ def run_shard(job: JobInputs, shard: Shard, min_wave_seconds: float, progress: P
     """
     plan = job.plan()
     wave = next_wave(plan, _outcomes_of_shards(job, before_wave=shard.wave_number))
-    seconds = seconds_for_each(plan, wave)
+    seconds = estimate_task_seconds(plan, wave)
     if not wave or (shard.wave_number and sum(seconds) < min_wave_seconds):
         return False
     # Assign the fits round-robin from the slowest, so that the shards take about equally long.

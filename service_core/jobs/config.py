@@ -12,7 +12,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service_core import limits
-from service_core.machine import has_own_memory, usable_cores, usable_megabytes
+from service_core.machine import has_cgroup_memory_limit, usable_cores, usable_megabytes
 
 _OWN_MB = 500  # the service's own process, and the one that children are forked from
 _CHILDREN_MEMORY_SHARE = 0.8  # of the remaining memory, which leaves headroom
@@ -77,7 +77,7 @@ class Config(BaseSettings):
     @property
     def shares_memory(self) -> bool:
         """Whether `memory_mb` stands for the whole machine's memory, which other foldwise processes may use too."""
-        return "memory_mb" not in self.model_fields_set and not has_own_memory()
+        return "memory_mb" not in self.model_fields_set and not has_cgroup_memory_limit()
 
     @property
     def max_job_mb(self) -> float:

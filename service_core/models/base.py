@@ -84,7 +84,7 @@ class Model(Document):
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
     allows_missing: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
-    compares_rows: ClassVar[bool] = False  # whether its time grows with the square of the number of rows
+    is_quadratic_in_rows: ClassVar[bool] = False  # whether its time grows with the square of the number of rows
     is_linear: ClassVar[bool] = False  # whether curves and interactions have to come from the steps
 
     method: str
@@ -138,7 +138,7 @@ class Model(Document):
         """Return variants of this model with less bias. A job may try them, to advise on underfitting."""
         return []
 
-    def thinned(self) -> "Thinned | None":
+    def with_fewer_trees(self) -> "SmallerForest | None":
         """Return a forest with fewer trees, which is cheaper to refit for the bias/variance estimate.
 
         None means that the model is refitted as it is, because it is not a forest or is small already.
@@ -164,7 +164,7 @@ class Model(Document):
         return None
 
 
-class Thinned(NamedTuple):
+class SmallerForest(NamedTuple):
     """A forest with fewer trees than the user asked for."""
 
     model: Model
@@ -176,7 +176,7 @@ def link_for(n_classes: int) -> Link:
     return "identity" if not n_classes else "logistic" if n_classes == 2 else "softmax"
 
 
-def through_link(link: Link, scores: Array) -> Array:
+def apply_inverse_link(link: Link, scores: Array) -> Array:
     """Apply the inverse link to raw scores, which have one column, or one for each class under `softmax`."""
     if link == "identity":
         return scores[:, 0]

@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from service_core.documents.base import ColumnName, optional
-from service_core.models.base import Fitted, Link, Model, link_for, through_link
+from service_core.models.base import Fitted, Link, Model, apply_inverse_link, link_for
 from service_core.models.tree_arrays import OneTree, TreeArrays, join_trees, sum_in_order
 from service_core.problems import Problem
 from service_core.steps.base import Context, SpecError
-from service_core.steps.inner_splits import set_aside
+from service_core.steps.inner_splits import early_stopping_mask
 from service_core.table import Array, Table
 
 _STOPS_EARLY_PAST_ROWS = 10_000
@@ -52,7 +52,7 @@ class BoostedTrees(Fitted):
         n_rounds = len(self.trees.roots) // self.n_scores
         blocks = self.trees.leaf_values(table.matrix())
         scores = np.hstack([sum_in_order(block.reshape(n_rounds, self.n_scores, block.shape[1])) for block in blocks])
-        return through_link(self.link, scores.T)
+        return apply_inverse_link(self.link, scores.T)
 
     @property
     def ops_per_row(self) -> int:
@@ -74,7 +74,7 @@ class _Booster:
         if table is self.train:
             return self._training_predictions()
         scores = np.asarray(self.booster.predict(table.matrix(), raw_score=True, num_threads=1))
-        return through_link(self.link, self.center + self.scale * scores.reshape(len(table), -1))
+        return apply_inverse_link(self.link, self.center + self.scale * scores.reshape(len(table), -1))
 
     def _training_predictions(self) -> Array:
         """Return the predictions that LightGBM cached while training. It only exposes them to a custom metric."""
@@ -224,7 +224,7 @@ class Boosting(Model):
         stops_early = len(train) > _STOPS_EARLY_PAST_ROWS if self.early_stopping is None else self.early_stopping
         if not stops_early:
             return np.zeros(len(train), dtype=bool)
-        is_validation = set_aside(train, context)
+        is_validation = early_stopping_mask(train, context)
         # A class whose rows were all set aside would never be learned, so its rows stay in training.
         return is_validation & np.isin(train.y, train.y[~is_validation]) if context.n_classes else is_validation
 

@@ -20,7 +20,7 @@ from service_core.models.base import Model, require_positive, warn_not_converged
 from service_core.models.linear import Weights, weights_for
 from service_core.problems import Problem
 from service_core.steps.base import Context, SpecError
-from service_core.steps.inner_splits import set_aside
+from service_core.steps.inner_splits import early_stopping_mask
 from service_core.table import Array, Table
 
 _DEFAULT_UPDATES = 4_000  # the default number of epochs aims at this many steps
@@ -197,7 +197,7 @@ class GradientDescent(Model):
         y = np.eye(context.n_classes)[train.y] if context.n_classes > 2 else train.y[:, None].astype(float)
         loss = _loss_for(loss_name, y.shape[1])
 
-        is_validation = set_aside(train, context) if self.early_stopping else np.zeros(len(x), dtype=bool)
+        is_validation = early_stopping_mask(train, context) if self.early_stopping else np.zeros(len(x), dtype=bool)
         weights = (np.ones(len(x)) if train.weights is None else train.weights)[~is_validation, None]
         objective = _Objective(loss, x[~is_validation], y[~is_validation], weights / weights.mean())
         validation = _Objective(loss, x[is_validation], y[is_validation], np.ones((is_validation.sum(), 1)))

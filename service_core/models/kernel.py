@@ -131,7 +131,7 @@ class KernelRidge(Model):
 
     learns = (KernelWeights, RandomFeatureWeights)
     takes_weights = True
-    compares_rows = True
+    is_quadratic_in_rows = True
 
     method: Literal["kernel"]
     """The kind of model."""

@@ -9,7 +9,7 @@ from pydantic import Field
 from service_core.documents.base import Document
 from service_core.metrics import Task
 from service_core.models import solvers
-from service_core.models.base import Fitted, Link, Model, link_for, through_link, warn_not_converged
+from service_core.models.base import Fitted, Link, Model, apply_inverse_link, link_for, warn_not_converged
 from service_core.models.leverage import Variance, sandwich_variance
 from service_core.steps.base import Context
 from service_core.table import Array, Table
@@ -46,7 +46,7 @@ class Weights(Fitted):
 
     def predict(self, table: Table) -> Array:
         scores = np.hstack([self._matrix @ block for block in solvers.blocks(table.only(self.lines[0].weights))])
-        return through_link(self.link, scores.T + [line.intercept for line in self.lines])
+        return apply_inverse_link(self.link, scores.T + [line.intercept for line in self.lines])
 
 
 def weights_for(train: Table, weights: Array, intercepts: Array | float, n_classes: int = 0) -> Weights:

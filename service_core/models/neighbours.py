@@ -51,7 +51,7 @@ class Neighbours(Model):
     """The mean target, or the class shares, of the nearest training rows."""
 
     learns = (TrainingRows,)
-    compares_rows = True
+    is_quadratic_in_rows = True
 
     method: Literal["knn"]
     """The kind of model."""

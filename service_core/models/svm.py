@@ -14,8 +14,8 @@ from pydantic import Field
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.models.arrays import Integers, Matrix, Numbers
-from service_core.models.base import Fitted, Model, link_for, require_positive, through_link, warn_not_converged
-from service_core.problems import require_at_most, too_large
+from service_core.models.base import Fitted, Model, apply_inverse_link, link_for, require_positive, warn_not_converged
+from service_core.problems import overflow_problem, require_at_most
 from service_core.steps.base import Context
 from service_core.steps.inner_splits import NEVER_HELD_OUT, inner_folds
 from service_core.table import Array, Table
@@ -65,13 +65,13 @@ class SupportVectors(Fitted):
             [self._margins(matrix[start : start + rows_per_block]) for start in range(0, len(matrix), rows_per_block)]
         )
         if not self.calibration:
-            return through_link(link_for(len(self.class_sizes)), margins)
+            return apply_inverse_link(link_for(len(self.class_sizes)), margins)
         slopes, offsets = np.array([[platt.a, platt.b] for platt in self.calibration]).T
         log_odds = -(slopes * margins + offsets)
         if len(self.class_sizes) == 2:
-            return through_link("logistic", log_odds)
+            return apply_inverse_link("logistic", log_odds)
         # The softmax of the logarithms divides the one-vs-rest probabilities by their sum.
-        return through_link("softmax", scipy.special.log_expit(log_odds))
+        return apply_inverse_link("softmax", scipy.special.log_expit(log_odds))
 
     def _margins(self, rows: Array) -> Array:
         """Return the decision function: one column for regression or two classes, and otherwise one for each class."""
@@ -106,7 +106,7 @@ class Svm(Model):
 
     learns = (SupportVectors,)
     takes_weights = True
-    compares_rows = True
+    is_quadratic_in_rows = True
 
     method: Literal["svm"]
     """The kind of model."""
@@ -141,7 +141,7 @@ class Svm(Model):
             estimator, calibration = self._train(matrix, train, context)
         except ValueError as error:
             # The inputs have been validated, so the only remaining cause is an overflow in the kernel.
-            raise too_large(train.names_of("number")) from error
+            raise overflow_problem(train.names_of("number")) from error
         if estimator.fit_status_:
             warn_not_converged(context)
         # If every error is within `epsilon` there is no support vector, so one with weight 0 is stored.

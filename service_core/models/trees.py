@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from service_core.documents.base import optional
-from service_core.models.base import Fitted, Model, Thinned, require_positive
+from service_core.models.base import Fitted, Model, SmallerForest, require_positive
 from service_core.models.tree_arrays import OneTree, TreeArrays, from_node_list, join_trees, sum_in_order
-from service_core.problems import too_large
+from service_core.problems import overflow_problem
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
@@ -50,7 +50,7 @@ def _single_precision(table: Table) -> Array:
     matrix = table.matrix()
     is_too_big = np.asarray((abs(matrix) > _FLOAT32_MAX).any(axis=0))
     if is_too_big.any():
-        raise too_large([name for name, flag in zip(table.columns, is_too_big, strict=True) if flag])
+        raise overflow_problem([name for name, flag in zip(table.columns, is_too_big, strict=True) if flag])
     return matrix.astype(np.float32)
 
 
@@ -126,13 +126,13 @@ class _ForestModel(_TreeModel):
     n_estimators: int = Field(default=100, ge=1, le=100_000)
     """The number of trees."""
 
-    def thinned(self) -> Thinned | None:
+    def with_fewer_trees(self) -> SmallerForest | None:
         # Fewer trees add variance, which the bias/variance diagnostic estimates and subtracts. With under a quarter of
         # the trees, that excess could dwarf the variance that remains.
         n_trees = max(_MIN_THINNED_TREES, self.n_estimators // 4)
         if n_trees >= self.n_estimators:
             return None
-        return Thinned(model=self.changed(n_estimators=n_trees), share=n_trees / self.n_estimators)
+        return SmallerForest(model=self.changed(n_estimators=n_trees), share=n_trees / self.n_estimators)
 
 
 class Forest(_ForestModel):

@@ -38,7 +38,9 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     unavailable = set(context.helpers)
     if not rule_class.cleans:
         # Steps such as the scaler must not change a column that a later rule needs in its original units.
-        unavailable.update(name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ())
+        unavailable.update(
+            name for rule in spec.own_rules() if rule.needs_unscaled_input for name in rule.columns or ()
+        )
     # An exclusive rule keeps the step's other rules off its columns. A rule with the method `none` does so too.
     for rule, names in zip(rules, named_by_rule, strict=True):
         if rule.is_exclusive:
@@ -56,7 +58,7 @@ def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
     """Return the columns of the table that a rule names, directly or as the source of a column that a step added."""
     if not rule.columns:
         return []
-    if not rule.covers_made_columns:
+    if not rule.covers_generated_columns:
         return [name for name in dict.fromkeys(rule.columns) if name in table.columns or name == context.target]
     # A product of two columns belongs to a rule only if it names both.
     wanted = set(rule.columns)

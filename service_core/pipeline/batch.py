@@ -31,13 +31,18 @@ class Batch:
     """Prepares the blocks of one file, and adds up their warnings, their errors and their failed expectations."""
 
     def __init__(
-        self, preparation: Preparation, options: NewRowsOptions, choices: ReadingChoices, *, counts_rows: bool = False
+        self,
+        preparation: Preparation,
+        options: NewRowsOptions,
+        choices: ReadingChoices,
+        *,
+        reports_all_rules: bool = False,
     ) -> None:
-        """With `counts_rows`, `row_count` is tested too, and the summary lists the rules that passed as well."""
+        """With `reports_all_rules`, `row_count` is tested too, and the summary lists the rules that passed as well."""
         self.warnings = MergedWarnings()
         self._preparation = preparation
         self._reader = RowReader(preparation.expected, options, choices)
-        self._expectations = ExpectationTally(preparation.expect, counts_rows=counts_rows)
+        self._expectations = ExpectationTally(preparation.expect, reports_all_rules=reports_all_rules)
         self._earlier_rows = SeenRows()
         self._n_rows = 0
 

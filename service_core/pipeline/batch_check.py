@@ -23,7 +23,7 @@ from service_core.pipeline.expectations import have_passed
 from service_core.pipeline.predicting import model_of, run_model, target_of
 from service_core.pipeline.replay import NewRows
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.training_rows import OverlapCount, TrainingRows, needs_every_column
+from service_core.pipeline.training_rows import OverlapCount, TrainingRowHashes, needs_every_column
 from service_core.problems import Problem, counted, notice, quoted
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.table import Array, Table
@@ -43,7 +43,7 @@ class LabelledRows(NamedTuple):
 
 
 def check(
-    pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions, training_rows: TrainingRows | None = None
+    pipeline: FittedPipeline, raw: RawTable, options: NewRowsOptions, training_rows: TrainingRowHashes | None = None
 ) -> BatchCheck:
     """Compare new rows with the training rows, and score the model on those that have the target."""
     if not raw.n_rows:
@@ -60,7 +60,7 @@ class Checking(RowOperation[BatchCheck]):
     reports_checks = True
 
     def __init__(
-        self, pipeline: FittedPipeline, options: NewRowsOptions, training_rows: TrainingRows | None = None
+        self, pipeline: FittedPipeline, options: NewRowsOptions, training_rows: TrainingRowHashes | None = None
     ) -> None:
         super().__init__(pipeline, options, every_column=needs_every_column(pipeline, training_rows))
         self._overlap = OverlapCount(training_rows)

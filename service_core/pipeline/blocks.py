@@ -120,7 +120,9 @@ class _Pass(Generic[Result]):
         operation, pipeline = self.operation, self.operation.pipeline
         if self._batch is None:
             preparation = pipeline.preparation_for(raw, every_column=operation.every_column)
-            self._batch = Batch(preparation, operation.options, self._choices, counts_rows=operation.reports_checks)
+            self._batch = Batch(
+                preparation, operation.options, self._choices, reports_all_rules=operation.reports_checks
+            )
         new = self._batch.read(raw, ChangeLog())
         self._batch.warnings.add(pipeline.unseen_value_warnings(new.aligned))
         if operation.reports_checks or not raw.is_whole_file or DriftCounts.is_enough(raw.n_rows):

@@ -174,7 +174,7 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
     return stored.with_columns(columns)
 
 
-def changes_in_cleaned(stored: Table) -> Table:
+def without_parsed_cells(stored: Table) -> Table:
     """Select the entries of a stored log in which a value changed, and not only its spelling."""
     if "kind" not in stored.columns:
         return stored

@@ -16,7 +16,7 @@ from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.loop import check_width
 from service_core.pipeline.monotone import monotone_errors
 from service_core.pipeline.spec import FITTED_STEPS, Spec, default_model, in_member
-from service_core.problems import Problem, listed, pointer_to, quoted, refuse_if_any, too_large
+from service_core.problems import Problem, listed, overflow_problem, pointer_to, quoted, refuse_if_any
 from service_core.steps.base import Context, Rule, SpecError
 from service_core.table import Array, Table
 
@@ -122,7 +122,7 @@ def _clean_errors(spec: Spec, table: Table) -> Iterator[FieldError]:
 
 def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[FieldError]:
     """Yield the errors of each fitted step's rules, including conflicts between rules."""
-    in_original_units = {name for rule in spec.own_rules() if rule.needs_own_units for name in rule.columns or ()}
+    in_original_units = {name for rule in spec.own_rules() if rule.needs_unscaled_input for name in rule.columns or ()}
     for step in FITTED_STEPS:
         already_named: set[str] = set()
         for position, rule in enumerate(spec.rules(step)):
@@ -232,7 +232,7 @@ def _check_magnitudes(features: Table, context: Context) -> None:
     if context.target and not context.n_classes:
         numbers[context.target] = features.y
     if huge := [name for name, values in numbers.items() if _largest_magnitude(values) > _LARGEST_INPUT]:
-        raise too_large(huge)
+        raise overflow_problem(huge)
 
 
 def _largest_magnitude(values: Array) -> float:

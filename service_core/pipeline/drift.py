@@ -11,7 +11,7 @@ from service_core.documents.checks import ColumnCheck
 from service_core.documents.notices import Notice
 from service_core.pipeline.inputs import InputColumn, bin_counts
 from service_core.problems import listed, notice
-from service_core.steps.derive import Formulas, needed_for, sources_of
+from service_core.steps.derive import Formulas, formulas_needed_for, sources_of
 from service_core.table import Array, Table
 
 # A smaller batch has too few rows in each bin for a chi-square test.
@@ -121,7 +121,7 @@ class DriftCounts:
         found = {known.name: _with_training_counts(known, self._counts[known.name]) for known in self._columns}
         later = {known.name for known in self._columns if _is_later_period(known, found[known.name])}
         for name, counts in found.items():
-            if counts and later.intersection([name, *sources_of(needed_for([name], self._formulas))]):
+            if counts and later.intersection([name, *sources_of(formulas_needed_for([name], self._formulas))]):
                 found[name] = counts.missing_or_present()
         return found
 

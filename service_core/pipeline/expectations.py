@@ -16,7 +16,7 @@ from service_core.documents.notices import FieldError, Notice
 from service_core.pipeline.seen_rows import SeenRows
 from service_core.problems import counted, notice, pointer_to, quoted, refuse_if_any
 from service_core.row_warnings import AffectedRows
-from service_core.steps.derive import Formulas, needed_for, sources_of
+from service_core.steps.derive import Formulas, formulas_needed_for, sources_of
 from service_core.steps.duplicates import Duplicates
 from service_core.steps.expect import CheckedRows, ExpectRule
 from service_core.table import Array
@@ -41,7 +41,7 @@ class StoredDuplicates(Document):
 def checked_inputs(rules: Sequence[ExpectRule], formulas: Formulas, target: str | None) -> list[str]:
     """Return the columns that new rows must have for these rules: those named, or the sources of derived ones."""
     named = [name for rule in rules for name in rule.names]
-    inputs = [name for name in named if name not in formulas] + sources_of(needed_for(named, formulas))
+    inputs = [name for name in named if name not in formulas] + sources_of(formulas_needed_for(named, formulas))
     return [name for name in dict.fromkeys(inputs) if name != target]
 
 
@@ -58,14 +58,14 @@ def check_types(rules: Sequence[ExpectRule], rows: CheckedRows) -> None:
 class ExpectationTally:
     """Counts the rows that break each rule, over the blocks of a file."""
 
-    def __init__(self, rules: Sequence[ExpectRule], *, counts_rows: bool) -> None:
+    def __init__(self, rules: Sequence[ExpectRule], *, reports_all_rules: bool) -> None:
         """Start an empty tally.
 
-        With `counts_rows`, `row_count` rules are tested too, and there are results even if no row fails. It is off for
-        `transform` and `predict`, which take any number of rows.
+        With `reports_all_rules`, `row_count` rules are tested too, and there are results even if no row fails. It is
+        off for `transform` and `predict`, which take any number of rows.
         """
         self._rules = rules
-        self._counts_rows = counts_rows
+        self._reports_all_rules = reports_all_rules
         self._n_rows: int | None = None  # None until `add` is called
         # These identify a rule by its position in `rules`.
         self._tested: set[int] = set()
@@ -86,7 +86,7 @@ class ExpectationTally:
 
     def needs_no_tally(self, rows: CheckedRows) -> bool:
         """Whether `add` can be skipped: no row fails, and the caller does not ask for the rules that passed."""
-        if self._counts_rows:
+        if self._reports_all_rules:
             return False
         return not any(np.count_nonzero(rule.failures(rows)) for _, rule in self._testable(rows))
 
@@ -115,7 +115,7 @@ class ExpectationTally:
         return [self._result(position, rule, self._n_rows) for position, rule in enumerate(self._rules)]
 
     def _result(self, position: int, rule: ExpectRule, n_rows: int) -> ExpectationResult:
-        if rule.method == "row_count" and self._counts_rows:
+        if rule.method == "row_count" and self._reports_all_rules:
             off_by = rule.rows_out_of_bounds(n_rows)
             return _result_for(rule, f"It is {n_rows:,}.", failed=off_by, passed=not off_by)
         if position not in self._tested:

@@ -19,7 +19,7 @@ from service_core.pipeline.assignment import assign_columns
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.evaluation_spec import PredictionRange
 from service_core.pipeline.spec import CLEANING_STEPS, SHAPING_STEPS, Spec
-from service_core.problems import Problem, counted, notice, require_at_most, too_large
+from service_core.problems import Problem, counted, notice, overflow_problem, require_at_most
 from service_core.steps.base import Context, Learned, Rule
 from service_core.table import Array, Column, Table
 
@@ -45,7 +45,7 @@ class FittedSteps:
     skipped_when_cleaning: Sequence[Learned] = ()
     prediction_range: PredictionRange | None = None
     # Whether labels such as AA and aa can stay distinct in `align`. It is false for pipelines of format version 1.
-    tells_variants_apart: bool = True
+    strict_spelling: bool = True
 
     def with_steps(self, steps: Sequence[Learned]) -> "FittedSteps":
         """Return a copy that has these fitted steps instead, sorted into cleaning and shaping."""
@@ -58,7 +58,7 @@ class FittedSteps:
         for name, counts in self.levels.items():
             if name not in table.columns:
                 continue
-            aligned = aligned_levels(table[name], counts, tells_variants_apart=self.tells_variants_apart)
+            aligned = aligned_levels(table[name], counts, strict_spelling=self.strict_spelling)
             if aligned is not table[name]:
                 changed[name] = aligned
         if log and changed:
@@ -201,7 +201,7 @@ def _fit_rule(
         learned = rule.fit(train, names, context)
     except ValidationError as error:
         # The fitted parameters overflowed, and their validation refuses infinity.
-        raise too_large(_overflowing_columns(train, names)) from error
+        raise overflow_problem(_overflowing_columns(train, names)) from error
     resampled = learned.resample(train, context)
     if len(resampled) < min(2, len(train)):
         detail = f"'{rule.method}' leaves {len(resampled)} of {len(train)} training rows. Clip or fill instead."
@@ -261,4 +261,4 @@ def _overflowing_columns(table: Table, names: Collection[str]) -> list[str]:
 
 def require_finite(table: Table) -> None:
     if names := table.names_where(table.names_of("number"), np.isinf):
-        raise too_large(names)
+        raise overflow_problem(names)

@@ -12,7 +12,7 @@ from service_core.pipeline.assignment import Assignment, assign_inputs
 from service_core.pipeline.spec import Spec
 from service_core.problems import did_you_mean, listed, pointer_to, quoted
 from service_core.steps.base import Context
-from service_core.steps.derive import columns_read, needed_for
+from service_core.steps.derive import columns_read, formulas_needed_for
 from service_core.table import Table
 
 _ADVICE_BY_KIND = {
@@ -37,7 +37,7 @@ def monotone_errors(spec: Spec, features: Table, context: Context) -> Iterator[F
             )
             yield FieldError(pointer=pointer, message=message)
         for step, (rule, names) in _rules_by_step(spec, features, context):
-            if rule.breaks_order(name, names):
+            if rule.breaks_monotonicity(name, names):
                 advice = _ADVICE_BY_KIND.get(features[name].kind, _ADVICE_FOR_LABELS)
                 message = f"The `{step}` rule '{rule.method}' would break the constraint on {quoted(name)}. {advice}"
                 yield FieldError(pointer=pointer, message=message)
@@ -46,7 +46,7 @@ def monotone_errors(spec: Spec, features: Table, context: Context) -> Iterator[F
 def _features_derived_from(name: str, spec: Spec, features: Table) -> list[str]:
     derived = []
     for feature in features.columns:
-        if any(name in columns_read(formula) for formula in needed_for([feature], spec.derive).values()):
+        if any(name in columns_read(formula) for formula in formulas_needed_for([feature], spec.derive).values()):
             derived.append(feature)
     return derived
 

@@ -1,6 +1,6 @@
 """Joining a job's training rows and test rows (its two parts) into one table, for outputs that show both.
 
-`stack` concatenates the parts, and `both_parts_order` gives the order in which to show the result.
+`stack` concatenates the parts, and `output_order` gives the order in which to show the result.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from service_core.formats.values.cells import as_text
 from service_core.table import SYNTHETIC_ROW, Array, Column, Table, join_columns
 
 
-def both_parts_order(train: Array, test: Array, *, is_separate: bool) -> Array:
+def output_order(train: Array, test: Array, *, is_separate: bool) -> Array:
     """Return the positions that put the stacked rows into output order.
 
     `train` and `test` are the parts' source row numbers. The order is that of the file, with synthetic rows (as from

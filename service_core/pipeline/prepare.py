@@ -33,7 +33,7 @@ from service_core.pipeline.roles import (
     assign_roles,
     describe_target,
     feature_names,
-    list_columns,
+    list_valued_columns,
     with_notes,
 )
 from service_core.pipeline.spec import Spec
@@ -41,7 +41,7 @@ from service_core.problems import Problem, counted, notice, quoted
 from service_core.row_warnings import as_notices
 from service_core.steps.base import Context
 from service_core.steps.clean import CleanRule, Repair
-from service_core.steps.derive import derive, needed_for, sources_of, undefined_warnings
+from service_core.steps.derive import derive, formulas_needed_for, sources_of, undefined_warnings
 from service_core.steps.duplicates import Deduplicated, entered_twice_notices
 from service_core.steps.expect import CheckedRows
 from service_core.table import Array, Column, Table, as_booleans, claim_name
@@ -88,9 +88,9 @@ class Prepared:
     target: Target | None
     repairs: list[Repair]  # the fitted `clean` rules, which are repeated on new rows
     # A group number for each row of `table`, if duplicates were kept. Rows with the same number must share a fold.
-    copies: Array | None
-    # What the split keeps together: each row's group, its time, or its number in `copies`. Indexed by source row.
-    units: Array | None
+    copy_groups: Array | None
+    # What the split keeps together: each row's group, its time, or its number in `copy_groups`. Indexed by source row.
+    split_units: Array | None
     # These two are set if duplicates were matched by similarity: a summary, and each source row's group number.
     near_duplicates: NearDuplicates | None
     duplicate_groups: Array | None
@@ -139,10 +139,10 @@ class Prepared:
             helpers=frozenset(self.roles.helpers),
             reserved=frozenset([*self.roles.ids, spec.target or ""]),
             schemas=self.schemas,
-            list_columns=list_columns(spec),
+            list_valued_columns=list_valued_columns(spec),
             scaled=not spec.is_off("scaler"),
-            units=self.units,
-            units_are_times=bool(spec.split and spec.split.time_column),
+            split_units=self.split_units,
+            splits_by_time=bool(spec.split and spec.split.time_column),
         )
 
 
@@ -172,7 +172,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         missing_target=len(deduplicated.table) - len(with_target),
         dropped=len(typed) - len(repaired) + len(with_target) - len(table),
     )
-    copies = (
+    copy_groups = (
         None if deduplicated.groups is None else deduplicated.groups[np.isin(deduplicated.table.index, table.index)]
     )
 
@@ -185,7 +185,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         notices += _task_notices(spec, target, table.y)
     roles = assign_roles(table, spec)
     notices += _conflict_notices(table, spec) + roles.notices + as_notices(undefined_warnings(table, spec.derive))
-    split_units = table[spec.split.column].values if spec.split and spec.split.column else copies
+    split_units = table[spec.split.column].values if spec.split and spec.split.column else copy_groups
     return Prepared(
         spec=spec,
         table=_with_sorted_texts(table, roles),
@@ -193,8 +193,8 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
         roles=roles,
         target=target,
         repairs=repairs,
-        copies=copies,
-        units=by_source_row(table, split_units),
+        copy_groups=copy_groups,
+        split_units=by_source_row(table, split_units),
         near_duplicates=deduplicated.near_duplicates,
         duplicate_groups=_group_numbers(repaired, deduplicated),
         removed=removed,
@@ -206,7 +206,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
 
 def _enforce_expectations(spec: Spec, rows: CheckedRows) -> list[ExpectationResult]:
     check_types(spec.expect_rules(), rows)
-    tally = ExpectationTally(spec.expect_rules(), counts_rows=True)
+    tally = ExpectationTally(spec.expect_rules(), reports_all_rules=True)
     tally.add(rows, is_whole_file=True)
     results = tally.results()
     refuse_failures(results)
@@ -236,7 +236,7 @@ def by_source_row(table: Table, values: Array | None) -> Array | None:
 
 def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
     # A derived column says nothing new about a row, so it takes part only as a key.
-    table = derive(table, needed_for(spec.duplicates.key or (), spec.derive))
+    table = derive(table, formulas_needed_for(spec.duplicates.key or (), spec.derive))
     unique = spec.duplicates.run(table, _declared_ids(spec))
     if len(unique.table) < len(table):
         rule_log = log.rule("duplicates", spec.duplicates.action)

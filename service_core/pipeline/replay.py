@@ -21,7 +21,7 @@ from service_core.pipeline.seen_rows import SeenRows
 from service_core.problems import listed, notice
 from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps.clean import Repair
-from service_core.steps.derive import Formulas, computable, derive, needed_for, undefined_warnings
+from service_core.steps.derive import Formulas, computable_formulas, derive, formulas_needed_for, undefined_warnings
 from service_core.steps.expect import ExpectRule
 from service_core.table import Array, Table
 
@@ -54,7 +54,7 @@ def replay(preparation: Preparation, raw: RawTable, read: ReadRows, log: ChangeL
     """Apply the `clean` rules, and compute the derived columns."""
     rows, is_dropped, warnings = _replay_repairs(preparation.repairs, read.table, log)
     aligned = preparation.spellings.align(rows, log)
-    if formulas := computable(preparation.formulas, aligned.columns):
+    if formulas := computable_formulas(preparation.formulas, aligned.columns):
         aligned = preparation.spellings.align(derive(aligned, formulas, is_training=False), log)
         rows = rows.updated(aligned.only(formulas).columns)
         warnings += undefined_warnings(aligned, formulas)
@@ -96,7 +96,7 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
     if duplicates is None or not len(rows) or not all(name in rows.columns for name in duplicates.rule.key or ()):
         return rows
     # As in the job, a derived column is compared only if the key needs it.
-    key_formulas = needed_for(duplicates.rule.key or (), preparation.formulas)
+    key_formulas = formulas_needed_for(duplicates.rule.key or (), preparation.formulas)
     compared = rows.without(preparation.formulas.keys() - key_formulas)
     unique = duplicates.rule.run(compared, duplicates.ids or ()).table if len(compared) > 1 else compared
     if earlier:
@@ -104,7 +104,7 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
     kept = rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
     if duplicates.merges and len(kept) < len(rows):
         # A job computes its formulas from the merged values.
-        formulas = computable(preparation.formulas, kept.columns)
+        formulas = computable_formulas(preparation.formulas, kept.columns)
         derived = derive(preparation.spellings.align(kept), formulas, is_training=False)
         return kept.updated(derived.only(formulas).columns)
     return kept

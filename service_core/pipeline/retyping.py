@@ -17,7 +17,7 @@ from service_core.formats.values.cells import Cells, cell_text
 from service_core.formats.values.dates import SERIAL, SWAPPED
 from service_core.formats.values.inference import declare_column
 from service_core.formats.values.parsing import NOTED, Parsed, Reading, parse_column
-from service_core.formats.values.typed import Typed
+from service_core.formats.values.typed import TypedColumn
 from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeKind, ChangeLog
 from service_core.pipeline.spec import ColumnOptions, Spec
@@ -62,9 +62,9 @@ def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
             notices += typed.notices
             schema = typed.schema
             parsed = typed.parsed
-        elif name in dataset.written:
+        elif name in dataset.original_text:
             # Typing changed some cells. The stored values are used, and the text is parsed only to log how.
-            parsed = replace(parse_column(dataset.written[name], schema), column=dataset.table[name])
+            parsed = replace(parse_column(dataset.original_text[name], schema), column=dataset.table[name])
         else:
             parsed = Parsed(dataset.table[name])
         log_reading(log, name, index, parsed)
@@ -87,8 +87,8 @@ def _original_cells(dataset: Dataset, name: str) -> Cells:
 
     Raise a problem for decimal numbers from a text file whose spelling was not stored.
     """
-    if dataset.as_sent and name in dataset.as_sent.cells:
-        return dataset.as_sent.cells[name]
+    if dataset.original_upload and name in dataset.original_upload.cells:
+        return dataset.original_upload.cells[name]
     column = dataset.cells(name)
     if (
         dataset.summary.read.delimiter
@@ -121,7 +121,7 @@ def log_reading(log: ChangeLog, name: str, index: Array, parsed: Parsed, ignored
             log.rule("columns", "read").cells(name, kind, index, rows, parsed.text, parsed.column)
 
 
-def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> Typed:
+def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnOptions) -> TypedColumn:
     """Read one column with the user's options."""
     pointer = pointer_to("spec", "columns", stored.name)
     # A `format` implies a date, and a `unit` implies a number.

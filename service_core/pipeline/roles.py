@@ -17,7 +17,7 @@ from service_core.metrics import Task
 from service_core.pipeline.output_columns import as_integers
 from service_core.pipeline.spec import ColumnOptions, Spec
 from service_core.problems import Problem, did_you_mean, listed, notice, quoted
-from service_core.steps.derive import needed_for, sources_of
+from service_core.steps.derive import formulas_needed_for, sources_of
 from service_core.table import Array, Column, Table, as_booleans
 
 _EMPTY_REASON = "they are empty"
@@ -54,7 +54,7 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
     if spec.features:
         features = list(dict.fromkeys([name for name in spec.features if name in table.columns] + features))
     notices = [
-        notice("column_ignored", f"Not used as features, since {reason}: {listed(names, most=10)}.", names, "info")
+        notice("column_ignored", f"Not used as features, since {reason}: {listed(names, limit=10)}.", names, "info")
         for reason, names in names_by_reason.items()
     ]
     if empty := names_by_reason.get(_EMPTY_REASON):
@@ -77,7 +77,7 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
         features=features,
         ids=ids,
         helpers=helpers,
-        formulas=needed_for(features + helpers + declared_ids, spec.derive),
+        formulas=formulas_needed_for(features + helpers + declared_ids, spec.derive),
         notes=notes,
         left_out=reasons,
         notices=notices,
@@ -88,12 +88,12 @@ def feature_names(table: Table, spec: Spec) -> list[str]:
     return [name for name, column in table.columns.items() if _role_of(name, column, spec)[0] == "feature"]
 
 
-def list_columns(spec: Spec) -> frozenset[str]:
+def list_valued_columns(spec: Spec) -> frozenset[str]:
     """Return the columns whose cells are lists, such as `email; phone`, because an `encode` rule splits them.
 
     They have many distinct values, and would otherwise be left out as free text.
     """
-    rules = (rule for member in spec.shares() for rule in member.spec.rules("encode"))
+    rules = (rule for member in spec.single_model_specs() for rule in member.spec.rules("encode"))
     return frozenset(name for rule in rules if rule.splits_lists for name in rule.columns or ())
 
 
@@ -116,7 +116,7 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
         return "feature", None
     if options.role == "id" or (spec.split and name == spec.split.group_column):
         return "id", None
-    if column.kind == "text" and not spec.features and name in list_columns(spec):
+    if column.kind == "text" and not spec.features and name in list_valued_columns(spec):
         return "feature", None
     if options.type not in ("category", "number") and name not in spec.derive and is_identifier(name, column):
         return "id", "they identify rows"
@@ -140,7 +140,7 @@ def with_notes(names: Iterable[str], notes: Mapping[str, str]) -> list[str]:
 def _helpers(spec: Spec, features: list[str]) -> list[str]:
     """Return the columns that are not features, but that a rule needs, such as the `by` of an imputation."""
     needed = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
-    used = {*features, *sources_of(needed_for(features, spec.derive))}
+    used = {*features, *sources_of(formulas_needed_for(features, spec.derive))}
     # A `compare` rule that blanks both cells makes each column's cleaned values depend on the other column.
     for rule in spec.clean_rules():
         compared = rule.consulted_columns().values()

@@ -34,7 +34,7 @@ from service_core.pipeline.unseen_values import missing_input_warnings, unseen_v
 from service_core.row_warnings import RowWarning, as_notices
 from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
-from service_core.steps.derive import needed_for, sources_of
+from service_core.steps.derive import formulas_needed_for, sources_of
 from service_core.steps.encodings.multi_label import MultiLabel
 from service_core.steps.expect import ExpectRule
 from service_core.table import Table
@@ -129,14 +129,14 @@ class FittedPipeline(Document):
             helpers=frozenset(self._names_with_role("helper")),
             skipped_when_cleaning=skipped,
             prediction_range=self.model.prediction_range if self.model else None,
-            tells_variants_apart=self.format_version > 1,
+            strict_spelling=self.format_version > 1,
         )
         return without_steps.with_steps(self.steps)
 
     @cached_property
     def _needed_formulas(self) -> dict[str, str]:
         """The formulas that the `model_ready` stage depends on."""
-        return needed_for(self._names_with_role("feature", "helper", "id"), self.derive or {})
+        return formulas_needed_for(self._names_with_role("feature", "helper", "id"), self.derive or {})
 
     @cached_property
     def _step_inputs(self) -> list[str]:
@@ -163,7 +163,7 @@ class FittedPipeline(Document):
         """The preparation of only the columns that the model and the expectations need. It is faster on wide files."""
         named = [name for rule in self.expect or () for name in rule.names]
         columns = [column for column in self.inputs if column.role != "other" or column.name in self.required]
-        return self._preparation(columns, needed_for([*self._needed_formulas, *named], self.derive or {}))
+        return self._preparation(columns, formulas_needed_for([*self._needed_formulas, *named], self.derive or {}))
 
     @cached_property
     def _full_preparation(self) -> Preparation:

@@ -14,7 +14,7 @@ from service_core.documents.datasets import ColumnSchema, ReadOptions
 from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice, Severity
 from service_core.formats.arrow import column_to_arrow
-from service_core.formats.dataset import AsSent, Dataset
+from service_core.formats.dataset import Dataset, OriginalUpload
 from service_core.formats.raw_table import RawTable
 from service_core.formats.values import dates
 from service_core.formats.values.cells import as_text
@@ -30,7 +30,7 @@ from service_core.pipeline.replay import NewRows, Preparation
 from service_core.pipeline.roles import note_columns
 from service_core.problems import Problem, counted, listed, notice, quoted
 from service_core.steps.derive import sources_of
-from service_core.steps.duplicates import first_copies, repeats_are_ordinary
+from service_core.steps.duplicates import first_copies, repeats_are_expected_by_chance
 from service_core.table import Table, join_columns
 
 _SERIOUS_OVERLAP = 0.05  # the warning is serious if more than this share of the test rows are also training rows
@@ -71,8 +71,10 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
 def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
     """Return a stored dataset's cells as they were sent, to be typed again, with the options of its upload."""
     read = dataset.summary.read
-    # Version 0.1.0 did not store `as_sent`.
-    sent = dataset.as_sent or AsSent({}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values))
+    # Version 0.1.0 did not store `original_upload`.
+    sent = dataset.original_upload or OriginalUpload(
+        {}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
+    )
     cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
     declared: dict[str, ColumnSchema] = {column.name: column for column in dataset.summary.columns}
     return RawTable(cells, len(dataset.table), read, declared=declared), sent.options
@@ -136,7 +138,7 @@ def _overlap_notices(train: Table, test: Table) -> list[Notice]:
     if not rows:
         return []
     distinct_rows = both.take(first_copy == both.index)
-    by_chance = repeats_are_ordinary(distinct_rows)
+    by_chance = repeats_are_expected_by_chance(distinct_rows)
     effect = (
         "Many other rows are nearly alike too, so chance explains that."
         if by_chance

@@ -258,7 +258,7 @@ class Spec(_FittedSteps, _BeforeFitting):
             for member in self.model.members
         ]
 
-    def shares(self) -> list["WeightedSpec"]:
+    def single_model_specs(self) -> list["WeightedSpec"]:
         """Return the weighted single-model specs whose predictions add up to this spec's prediction."""
         return self.members() or [WeightedSpec(1.0, self)]
 

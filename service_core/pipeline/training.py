@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from service_core.models.base import Model, Predictor
 from service_core.models.dummy import Dummy
 from service_core.pipeline.loop import FittedSteps
-from service_core.problems import too_large
+from service_core.problems import overflow_problem
 from service_core.steps.base import Context
 from service_core.table import Array, Table
 
@@ -37,7 +37,7 @@ class TrainedModel:
         """Return the predictions before `prediction_range` is applied."""
         predictions = self.steps.restore_target(self.predictor.predict(ready))
         if not abs(predictions).max() < _MAX_PREDICTION:  # also true for NaN
-            raise too_large(ready.names_of("number"))
+            raise overflow_problem(ready.names_of("number"))
         if len(self.classes) == self.n_classes:
             return predictions
         probabilities = np.zeros((len(ready), self.n_classes))
@@ -58,7 +58,7 @@ def train_model(model: Model, steps: FittedSteps, ready: Table, context: Context
         predictor = model.fit(ready, model_context)
     except ValidationError as error:
         # The fitted parameters overflowed, and their validation refuses infinity.
-        raise too_large(ready.names_of("number")) from error
+        raise overflow_problem(ready.names_of("number")) from error
     # An iterative model records its loss curve in the context that it was given, which here is a copy.
     context.training_curve = model_context.training_curve
     return TrainedModel(steps, predictor, classes, context.n_classes)

@@ -22,7 +22,7 @@ from service_core.documents.notices import Notice
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import counted, listed, notice
 from service_core.row_warnings import AffectedRows
-from service_core.steps.duplicates import repeats_are_ordinary
+from service_core.steps.duplicates import repeats_are_expected_by_chance
 from service_core.table import Array, Column, Table
 
 # Columns identify a row if an unseen row has at most this probability of equalling a training row in all of them.
@@ -35,7 +35,7 @@ _MISSING_BITS = np.uint64(2**64 - 1)
 
 
 @dataclass(frozen=True)
-class TrainingRows:
+class TrainingRowHashes:
     """The hashes of the training rows, and the columns from which they were computed."""
 
     columns: list[str]  # those that were hashed; empty if most rows repeat by chance
@@ -44,7 +44,7 @@ class TrainingRows:
     test_rows_seen: list[int]  # the rows of the job's own test dataset that were trained on
 
     @classmethod
-    def of(cls, pipeline: FittedPipeline, train: Table, separate_test: Table | None) -> "TrainingRows":
+    def of(cls, pipeline: FittedPipeline, train: Table, separate_test: Table | None) -> "TrainingRowHashes":
         """Hash the fewest columns that identify a row, since later batches may lack the others.
 
         Four growing sets are tried: the required inputs, those with the ids, all columns but the target, and all
@@ -77,20 +77,20 @@ class TrainingRows:
         return usable[0]._with_test_rows(separate_test)
 
     @classmethod
-    def _of_columns(cls, train: Table, columns: list[str]) -> "TrainingRows":
+    def _of_columns(cls, train: Table, columns: list[str]) -> "TrainingRowHashes":
         """Hash these columns, and estimate an upper bound for the probability that a new row matches by coincidence."""
         hashes, first, counts = np.unique(hash_rows(train, columns), return_index=True, return_counts=True)
         # The share of rows that equal another estimates how often a new row will (Good, 1953). Two standard errors
         # are added, with the variance doubled because equal rows come in pairs.
         n_repeated = int(counts[counts > 1].sum())
         chance = (n_repeated + 2 * math.sqrt(2 * n_repeated)) / len(train)
-        if chance > _IDENTIFYING_CHANCE and not repeats_are_ordinary(train.only(columns).take(first)):
+        if chance > _IDENTIFYING_CHANCE and not repeats_are_expected_by_chance(train.only(columns).take(first)):
             # Coincidence would also give many rows that differ in just one column. There are few, so the repeats are
             # duplicated records, which say nothing about chance.
             chance = _IDENTIFYING_CHANCE
         return cls(columns, hashes, chance, test_rows_seen=[])
 
-    def _with_test_rows(self, test: Table | None) -> "TrainingRows":
+    def _with_test_rows(self, test: Table | None) -> "TrainingRowHashes":
         if test is None:
             return self
         return replace(self, test_rows_seen=test.index[find_overlap(self, test).is_seen].tolist())
@@ -100,7 +100,7 @@ class TrainingRows:
         return json.dumps(header).encode() + b"\n" + self.hashes.astype("<u8").tobytes()
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "TrainingRows":
+    def from_bytes(cls, stored: bytes) -> "TrainingRowHashes":
         header, _, hashes = stored.partition(b"\n")
         return cls(hashes=np.frombuffer(hashes, "<u8"), **json.loads(header))
 
@@ -147,12 +147,12 @@ class Overlap(NamedTuple):
     unchecked: str | None = None  # the reason, if that could not be found out
 
 
-def needs_every_column(pipeline: FittedPipeline, training_rows: TrainingRows | None) -> bool:
+def needs_every_column(pipeline: FittedPipeline, training_rows: TrainingRowHashes | None) -> bool:
     """Whether finding the overlap takes columns that predicting does not read."""
     return training_rows is not None and not pipeline.required.keys() >= set(training_rows.columns)
 
 
-def find_overlap(training_rows: TrainingRows | None, rows: Table) -> Overlap:
+def find_overlap(training_rows: TrainingRowHashes | None, rows: Table) -> Overlap:
     """Find the rows that were trained on. A few matches that chance explains do not count."""
     overlap = _matching_rows(training_rows, rows)
     if _is_beyond_chance(training_rows, int(overlap.is_seen.sum()), len(rows)):
@@ -160,14 +160,14 @@ def find_overlap(training_rows: TrainingRows | None, rows: Table) -> Overlap:
     return overlap._replace(is_seen=np.zeros(len(rows), dtype=bool))
 
 
-def _is_beyond_chance(training_rows: TrainingRows | None, n_matching: int, n_rows: int) -> bool:
+def _is_beyond_chance(training_rows: TrainingRowHashes | None, n_matching: int, n_rows: int) -> bool:
     if training_rows is None or not n_matching:
         return False
     # `bdtrc(k - 1, n, p)` is the binomial probability of at least k matches.
     return bool(scipy.special.bdtrc(n_matching - 1, n_rows, training_rows.chance) <= _SIGNIFICANCE)
 
 
-def _matching_rows(training_rows: TrainingRows | None, rows: Table) -> Overlap:
+def _matching_rows(training_rows: TrainingRowHashes | None, rows: Table) -> Overlap:
     """Find the rows whose hash equals a training row's, whether or not by coincidence."""
     no_rows = np.zeros(len(rows), dtype=bool)
     if training_rows is None:
@@ -193,7 +193,7 @@ def unchecked_notice(overlap: Overlap, whose: str) -> Notice:
 class OverlapCount:
     """Counts the training rows in a batch that is read in blocks, for the `check` operation."""
 
-    def __init__(self, training_rows: TrainingRows | None) -> None:
+    def __init__(self, training_rows: TrainingRowHashes | None) -> None:
         self._training_rows = training_rows
         self._n_rows = 0
         self._seen = AffectedRows(n_rows=0, first=[], examples=[])

@@ -94,9 +94,9 @@ def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) ->
     assert prepared.target is not None
     table = prepared.table.without({prepared.target.name, split.column})
     table = table.without([name for name in leaks if not prepared.table[name].has_levels])
-    if prepared.copies is not None:
+    if prepared.copy_groups is not None:
         # Keep one row of each set of duplicates, since the split already keeps those together.
-        table = table.take(np.sort(np.unique(prepared.copies, return_index=True)[1]))
+        table = table.take(np.sort(np.unique(prepared.copy_groups, return_index=True)[1]))
     if len(table) < _MIN_ROWS:
         return []
     # A trend in a row's date must stay in the residuals. One in a year of construction is an ordinary effect.
@@ -351,7 +351,7 @@ def _within_series(rows_by_time: Table, name: str, residuals: Array) -> Iterator
         yield _autocorrelation((residuals - series_means[series])[np.argsort(series, kind="stable")])
 
 
-def is_recognisable(features: Table, groups: Column) -> bool:
+def features_reveal_group(features: Table, groups: Column) -> bool:
     """Whether the features reveal a row's group: most rows' nearest neighbour is in their own group, beyond chance."""
     rows = np.argsort(groups.values, kind="stable")[:_NEIGHBOUR_ROWS]
     rows = np.random.default_rng(0).permutation(rows)

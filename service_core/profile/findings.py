@@ -21,7 +21,7 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import counted, listed, quoted
 from service_core.profile.leaks import Leak, certain_leaks, possible_leaks
 from service_core.profile.sentinels import find_date_sentinel, find_sentinel
-from service_core.profile.similar import near_names
+from service_core.profile.similar import label_variants
 from service_core.steps.clean import commonest_spellings
 from service_core.steps.derive import sources_of
 from service_core.table import Column, Table
@@ -118,7 +118,9 @@ def _similar_label_findings(table: Table) -> Iterator[Finding]:
     """Yield findings for labels that differ only in case or spacing, and for likely variants such as typos."""
     for name in table.names_of("category"):
         spellings = commonest_spellings(table[name], fold_label)
-        variants = near_names({level: n for level, n in table[name].seen_levels().items() if level not in spellings})
+        variants = label_variants(
+            {level: n for level, n in table[name].seen_levels().items() if level not in spellings}
+        )
         if spellings and max(map(len, table[name].levels)) > _MAX_CODE_LENGTH:
             rare, common = next(iter(spellings.items()))
             message = (

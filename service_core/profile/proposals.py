@@ -33,7 +33,7 @@ class Proposal(NamedTuple):
     step: str  # the key of the spec that the rule goes under, such as "impute"
     rule: dict[str, Any]
     words: str  # what the rule does and why, for the profile's `reasons`
-    most_change: float = NO_CHANGE  # the rule is kept if the relative change in the loss is below this
+    max_loss_change: float = NO_CHANGE  # the rule is kept if the relative change in the loss is below this
 
     def added_to(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Return the spec with this rule. A rule for named columns joins the step's list, and any other replaces it."""
@@ -54,7 +54,7 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
     if prepared.target:
         for _, rule in TargetRule.alternatives([TargetRule(method="none")], table, for_linear_model=True):
             words = f"{rule.method} for the target, which is skewed and never negative"
-            yield Proposal("target_transform", {"method": rule.method}, words, most_change=_CLEAR_GAIN)
+            yield Proposal("target_transform", {"method": rule.method}, words, max_loss_change=_CLEAR_GAIN)
 
     # A value that may stand for missing must not be clipped or transformed into a real one.
     with_sentinel = {name for finding in findings if finding.code == "sentinel" for name in finding.columns}

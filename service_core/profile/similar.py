@@ -23,7 +23,7 @@ _GENERIC_SUFFIX = re.compile(
 )
 
 
-def near_names(counts: dict[str, int]) -> dict[str, str]:
+def label_variants(counts: dict[str, int]) -> dict[str, str]:
     """Map each label that looks like a variant of a commoner label to that label. `counts` has each label's rows.
 
     Labels that differ only in case or spacing are left out, since `findings` reports those separately.

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from service_core.documents.profile import Histogram
-from service_core.documents.result import ColumnFacts, Distribution, JobResult, LevelCounts, Sketches
+from service_core.documents.result import ColumnFacts, Distribution, JobResult, LevelCounts, PlotData
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import quoted
 from service_core.report.formulas import formulas
-from service_core.report.numbers import exact, unit_text
+from service_core.report.numbers import data_value, unit_text
 from service_core.report.wording import changed_columns, is_asked, visible_steps
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.power import PowerCurves
 from service_core.table import Column
 
@@ -58,7 +58,7 @@ class Entry(NamedTuple):
     steps: list[StepWords]
 
 
-def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches) -> list[Entry]:
+def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: PlotData) -> list[Entry]:
     """Return an entry for each feature, the most important first.
 
     A job without a target gets an entry for every column, with the most missing, suspect or changed cells first.
@@ -137,7 +137,7 @@ def _step_words(
         title = ": ".join(dict.fromkeys([step.step, step.method])).replace("_", " ")
         if position in formulas_by_position:
             descriptions.append(StepWords(title, formulas=formulas_by_position[position]))
-        elif words := step.in_words(name, partial(shown_value, column.type, column.unit)):
+        elif words := step.describe(name, partial(shown_value, column.type, column.unit)):
             descriptions.append(StepWords(title, words))
     return descriptions
 
@@ -149,11 +149,11 @@ def shown_value(column_type: str, unit: str | None, value: float | str) -> str:
     if column_type == "datetime":
         (moment,) = Column("datetime", np.array([value])).to_list()
         return str(moment)[:16].replace("T", " ").removesuffix(" 00:00")
-    return exact(value) + (f" {unit_text(unit)}" if unit else "")
+    return data_value(value) + (f" {unit_text(unit)}" if unit else "")
 
 
 def _scaled_value(value: float | str) -> str:
-    return exact(float(value), 3)
+    return data_value(float(value), 3)
 
 
 def _half_bin(histogram: Histogram) -> float:
@@ -162,7 +162,7 @@ def _half_bin(histogram: Histogram) -> float:
     return 0.5 if high - low == len(histogram.counts) and low % 1 == 0.5 else 0
 
 
-def _bars(title: str, histogram: Histogram, format_value: Show, fences: list[float]) -> Bars:
+def _bars(title: str, histogram: Histogram, format_value: ValueFormatter, fences: list[float]) -> Bars:
     low, high = histogram.edges[0], histogram.edges[-1]
     positions = [(fence - low) / (high - low) for fence in fences if low < fence < high]
     counts = np.array(histogram.counts, dtype=float)

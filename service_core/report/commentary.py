@@ -14,7 +14,7 @@ from service_core.formats.values.cells import cell_text
 from service_core.metrics import METRICS
 from service_core.pipeline.spec import Spec
 from service_core.problems import counted, quoted
-from service_core.report.numbers import exact, number, percent
+from service_core.report.numbers import data_value, number, percent
 from service_core.report.wording import and_list, main_metrics, metric_in_sentence
 
 _MIN_F1_GAIN = 0.02  # the best of a dozen thresholds is about this much better by chance
@@ -101,8 +101,9 @@ def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
     best: ThresholdScores | None = None
     if spec.costs:
         sentences.append(
-            f"Keep it: this threshold has the least expected cost when a miss costs {exact(spec.costs.false_negative)} "
-            f"and a false alarm {exact(spec.costs.false_positive)}. Another row may be a little cheaper by chance."
+            f"Keep it: this threshold has the least expected cost when a miss costs "
+            f"{data_value(spec.costs.false_negative)} and a false alarm {data_value(spec.costs.false_positive)}. "
+            "Another row may be a little cheaper by chance."
         )
     elif isinstance(spec.threshold, str):
         sentences.append(f"It was tuned for the best {metric_in_sentence(spec.threshold)}. {_COSTS_ADVICE}")

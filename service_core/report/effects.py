@@ -17,7 +17,7 @@ from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.problems import quoted
 from service_core.report.charts import BLUE
-from service_core.report.numbers import exact, percent, unit_text, with_unit
+from service_core.report.numbers import data_value, percent, unit_text, with_unit
 from service_core.report.plot import Axis, Plot, Series
 
 _BOX = (46, 280, 8, 118)  # the left, right, top and bottom of the area inside a plot's axes
@@ -106,7 +106,7 @@ def _value_text(value: float | str | bool, column: InputColumn) -> str:
         return str(value)[:10]  # the date of an ISO timestamp
     if isinstance(value, str | bool):
         return quoted(cell_text(value))
-    return exact(value, 4) + (f" {unit_text(column.unit)}" if column.unit else "")
+    return data_value(value, 4) + (f" {unit_text(column.unit)}" if column.unit else "")
 
 
 def _curve(effect: Effect, column: InputColumn, value_texts: list[str], scale: Axis) -> Plot:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from service_core.documents.base import Document
-from service_core.report.numbers import exact
+from service_core.report.numbers import data_value
 from service_core.steps.base import Learned
-from service_core.steps.curves import Curve, forward
+from service_core.steps.curves import Curve, apply_curve
 from service_core.steps.power import PowerCurves
 from service_core.steps.scaler import Scaled
 from service_core.table import Array
@@ -57,7 +57,7 @@ def _transformed(name: str, steps: Sequence[Learned], values: Array, digits: int
     """Apply the steps with their parameters rounded to `digits` significant digits."""
     for step in steps:
         if isinstance(step, PowerCurves):
-            values = forward(step.method, _rounded(step.columns[name], digits), values)
+            values = apply_curve(step.method, _rounded(step.columns[name], digits), values)
         elif isinstance(step, Scaled):
             scaling = _rounded(step.columns[name], digits)
             values = (values - scaling.center) / scaling.scale
@@ -71,8 +71,8 @@ def _rounded(parameters: Parameters, digits: int) -> Parameters:
 
 def _scaling_formula(center: float, scale: float, digits: int) -> str:
     if not center:
-        return f"x / {exact(scale, digits)}"
-    return f"(x {'−' if center > 0 else '+'} {exact(abs(center), digits)}) / {exact(scale, digits)}"
+        return f"x / {data_value(scale, digits)}"
+    return f"(x {'−' if center > 0 else '+'} {data_value(abs(center), digits)}) / {data_value(scale, digits)}"
 
 
 def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> list[str]:
@@ -85,7 +85,7 @@ def _curve_formulas(method: str, curve: Curve, values: Array, digits: int) -> li
         return [*rescaling, "ln(x)"]
     power = _rounded(curve, digits).power
     if method == "exponent":
-        return [*rescaling, f"{exact(curve.factor, digits)} × x^{_operand(power, digits)}"]
+        return [*rescaling, f"{data_value(curve.factor, digits)} × x^{_operand(power, digits)}"]
     if method == "box_cox":
         return [*rescaling, _box_cox_formula("x", power, digits)]
     # The remaining method is Yeo-Johnson.
@@ -103,5 +103,5 @@ def _box_cox_formula(base: str, power: float, digits: int) -> str:
 
 def _operand(value: float, digits: int) -> str:
     """Format a number for use inside a formula, in brackets if it is negative or has a power of ten."""
-    text = exact(value, digits)
+    text = data_value(value, digits)
     return f"({text})" if value < 0 or "×" in text else text

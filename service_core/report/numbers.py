@@ -1,7 +1,7 @@
 """Formatting numbers for the report and the command line.
 
-`number` is for estimates such as scores, `exact` for data values and parameters, and `percent` for shares. They use few
-digits, a true minus sign, and ×10⁻⁶ in place of e-06.
+`number` is for estimates such as scores, `data_value` for data values and parameters, and `percent` for shares. They
+use few digits, a true minus sign, and ×10⁻⁶ in place of e-06.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 _LARGE_UNITS = ((1e12, "tn"), (1e9, "bn"), (1e6, "M"))
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _PLAIN_RANGE = (1e-5, 1e15)  # outside it, a number is written with a power of ten
-_EXACT_PLAIN_RANGE = (1e-4, 1e9)  # the same for `exact`, which has no abbreviations
+_DATA_VALUE_PLAIN_RANGE = (1e-4, 1e9)  # the same for `data_value`, which has no abbreviations
 _MIN_ABBREVIATED = 1e7  # from this size, a number is written like 12.5 M
 _MAX_EXTRA_DIGITS = 3  # scores that still look equal with this many more digits are shown as equal
 _MIN_DISTINGUISHED_SHARE = 0.75  # of the distinct values; one close pair should not lengthen a whole table
@@ -40,9 +40,9 @@ def number(value: float | None, extra_digits: int = 0) -> str:
     return _with_minus_sign(f"{value:,.{decimals + extra_digits}f}")
 
 
-def exact(value: float, digits: int = 5) -> str:
+def data_value(value: float, digits: int = 5) -> str:
     """Format a data value or a parameter with up to `digits` significant digits, and no trailing zeros."""
-    if value and not _EXACT_PLAIN_RANGE[0] <= abs(value) < _EXACT_PLAIN_RANGE[1]:
+    if value and not _DATA_VALUE_PLAIN_RANGE[0] <= abs(value) < _DATA_VALUE_PLAIN_RANGE[1]:
         return _with_power_of_ten(value, digits)
     decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
     # Four digits go without a separator, since they may be a year.
@@ -75,7 +75,7 @@ def growth(share: float) -> str:
     if share < _MIN_SHARE_AS_FACTOR:
         return f"+{percent(share)}"
     factor = float(f"{1 + share:.2g}")
-    return f"×{exact(factor)}"
+    return f"×{data_value(factor)}"
 
 
 def with_unit(value: float | None, unit: str | None) -> str:

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from service_core.documents.notices import ProblemDetails
-from service_core.documents.result import JobResult, Sketches, StepSummary
+from service_core.documents.result import JobResult, PlotData, StepSummary
 from service_core.formats.values.cells import cell_text
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
@@ -59,7 +59,7 @@ def _templates() -> Environment:
     return templates
 
 
-def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: Sketches, origin: Origin) -> str:
+def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: PlotData, origin: Origin) -> str:
     """Return a job's report as one self-contained HTML page."""
     unit = target_unit(pipeline)
     verdict, sentences = headline_sentences(spec, result, unit)
@@ -123,7 +123,7 @@ def _with_code(text: str) -> Markup:
     )
 
 
-def _table_figures(sketches: Sketches) -> list[Figure]:
+def _table_figures(sketches: PlotData) -> list[Figure]:
     """Return the counts of columns and missing cells, which head the report of a job without a target."""
     # A note column was added by the job, to keep the text of cells that could not be read.
     columns = [column for column in sketches.columns if column.type != "note"]
@@ -139,7 +139,7 @@ def _table_figures(sketches: Sketches) -> list[Figure]:
     return [Figure("Columns", f"{len(columns):,}", kinds), Figure("Missing cells", percent(missing_share), note)]
 
 
-def _plots(spec: Spec, result: JobResult, sketches: Sketches, unit: str | None) -> dict[str, Plot | None]:
+def _plots(spec: Spec, result: JobResult, sketches: PlotData, unit: str | None) -> dict[str, Plot | None]:
     """Return the report's plots by their names in the template. A plot is None if the job has no data for it."""
     plots: dict[str, Plot | None] = dict.fromkeys(("folds", "calibration", "residuals", "learning", "training"))
     if result.cv and any(score is not None for score in result.cv.scores[main_metrics(spec)[0]].folds):

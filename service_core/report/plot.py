@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from service_core.report.numbers import exact
+from service_core.report.numbers import data_value
 
 _BOX = (62, 428, 10, 186)  # the left, right, top and bottom of the area inside the axes, in SVG units
 _TICKS = 5  # roughly how many a linear axis gets
@@ -85,7 +85,7 @@ def tick_text(value: float) -> str:
     for size, letter in ((1e12, "tn"), (1e9, "bn"), (1e6, "M"), (1e3, "k")):
         if max(size, 1e4) <= abs(value) < 1000 * size:
             return f"{value / size:.6g}{letter}".replace("-", "−")
-    return exact(value, 6)
+    return data_value(value, 6)
 
 
 @dataclass(frozen=True)

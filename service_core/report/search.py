@@ -12,7 +12,7 @@ from service_core.documents.analysis import CandidateResult, SearchResult
 from service_core.metrics import METRICS
 from service_core.problems import counted, listed, quoted
 from service_core.report import charts
-from service_core.report.numbers import digits_to_tell_apart, exact, number, percent
+from service_core.report.numbers import data_value, digits_to_tell_apart, number, percent
 from service_core.report.plot import Plot
 from service_core.report.wording import metric_in_sentence
 
@@ -64,7 +64,7 @@ def _comparison(search: SearchResult, candidate: CandidateResult, reference: Can
         return "the same"
     if share >= _MIN_SHARE_AS_FACTOR:
         factor = float(f"{1 + share:.2g}")
-        return f"{exact(factor)} times {direction}"
+        return f"{data_value(factor)} times {direction}"
     percentage = f"{share:.2%}" if share < 0.01 else percent(share)
     return f"{percentage} {direction}"
 

@@ -138,7 +138,7 @@ class BalanceRule(Rule):
     def shifts_classes(self) -> bool:
         return True
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         return False
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:

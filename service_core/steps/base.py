@@ -23,7 +23,7 @@ from service_core.row_warnings import RowWarning
 from service_core.table import Array, Column, Table
 
 REQUIRED: Any = object()  # in `Method.parameters`, marks a parameter that has no default
-Show = Callable[[float | str], str]  # formats one of a column's values for the report, such as a date as text
+ValueFormatter = Callable[[float | str], str]  # formats one of a column's values for the report, such as a date as text
 
 
 @dataclass
@@ -37,11 +37,11 @@ class Context:
     helpers: frozenset[str] = frozenset()  # columns that rules consult, but that are not features
     reserved: frozenset[str] = frozenset()  # names that the output uses for ids and the target
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
-    list_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
+    list_valued_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
     scaled: bool = True  # whether the scaler is on; date parts are then scaled too
     # The group or the time of each source row, if the split goes by either. Inner splits keep equal values together.
-    units: Array | None = None
-    units_are_times: bool = False
+    split_units: Array | None = None
+    splits_by_time: bool = False
     notices: list[Notice] = field(default_factory=list)
     training_curve: TrainingCurve | None = None  # an iterative model's fit records its loss curve here
 
@@ -178,7 +178,7 @@ class Learned(Document):
         """Warn about the cells of new rows that `apply` clips to their training range."""
         return []
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         """Describe what was learned about a column, for the report. `show` formats one of that column's values."""
         return None
 
@@ -200,7 +200,7 @@ class Rule(Method):
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
     cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
     # Whether a name in `columns` also selects what earlier steps made from that column, such as its one-hot columns.
-    covers_made_columns: ClassVar[bool] = False
+    covers_generated_columns: ClassVar[bool] = False
     covers_target: ClassVar[bool] = False  # whether it applies to the target, and to no feature
     runs_in_chain: ClassVar[bool] = False  # whether a rule also covers the columns that its step's earlier rules added
     imputes: ClassVar[bool] = False
@@ -236,7 +236,7 @@ class Rule(Method):
         return False
 
     @property
-    def needs_own_units(self) -> bool:
+    def needs_unscaled_input(self) -> bool:
         """Whether the columns that this rule names must reach it unscaled, so that `scaler` and the like skip them."""
         return False
 
@@ -268,10 +268,10 @@ class Rule(Method):
         return False
 
     @property
-    def is_steady(self) -> bool:
+    def has_low_variance(self) -> bool:
         """Whether the fitted parameters vary little between samples, compared with a model's weights.
 
-        If all rules are steady, a linear model's variance can come from a formula instead of the bootstrap.
+        If this holds for all rules, a linear model's variance can come from a formula instead of the bootstrap.
         """
         return False
 
@@ -293,7 +293,7 @@ class Rule(Method):
         """Estimate the number of columns that the rule adds."""
         return 0
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         """Whether this rule, applied to the columns `names`, can break a monotone constraint on the column `name`.
 
         It can if raising `name` may lower that column's output, or change another output. The constraint is then

@@ -19,7 +19,7 @@ from service_core.formats.values.dates import read_date
 from service_core.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
 from service_core.steps import patterns
-from service_core.steps.base import REQUIRED, Learned, Method, Show
+from service_core.steps.base import REQUIRED, Learned, Method, ValueFormatter
 from service_core.table import Array, Column, Table, label_column
 
 Comparison = Literal["<", "<=", ">", ">=", "==", "!="]
@@ -74,7 +74,7 @@ class Relabelled(Repair):
             {name: _replace_values(table[name], self.columns[name], exact=bool(self.exact)) for name in present}
         )
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         pairs = [
             f"{quoted(old)} becomes {quoted(new) if new else 'missing'}"
             for old, new in self.columns[name].items()
@@ -128,7 +128,7 @@ class Replaced(Repair):
                 changed[name] = with_sorted_levels(patterns.replaced(table[name], self.pattern, self.replacement))
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return f"Matches of {quoted(self.pattern)} become {quoted(self.replacement)}"
 
 
@@ -172,7 +172,7 @@ class Bounded(Repair):
                 changed[name] = column.blanked((column.values < low) | (column.values > high))
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         bounds = [
             f"{'at least' if side == 'min' else 'at most'} {show(value)}" for side, value in self.columns[name].items()
         ]
@@ -218,7 +218,7 @@ class Compared(Repair):
             {name: table[name].blanked(is_violation) for name in (self.left, self.right) if is_violation.any()}
         )
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return f"Must keep {self.left} {self.op} {self.right}"
 
     def checked_columns(self) -> list[str]:

@@ -98,7 +98,7 @@ def _inverse_power_with_tangent(method: str, curve: Curve, values: Array) -> Arr
     )
 
 
-def forward(method: str, curve: Curve, values: Array) -> Array:
+def apply_curve(method: str, curve: Curve, values: Array) -> Array:
     """Transform values by the named method, with the parameters in `curve`."""
     if curve.scale:
         values = (values - (curve.center or 0)) / curve.scale
@@ -123,7 +123,7 @@ def _quantile_transform(curve: Curve, values: Array) -> Array:
     )
 
 
-def backward(method: str, curve: Curve, values: Array) -> Array:
+def invert_curve(method: str, curve: Curve, values: Array) -> Array:
     """Map transformed values back to the column's own units."""
     result: Array
     if method == "log":
@@ -144,7 +144,7 @@ def fit_power_curve(method: str, values: Array) -> Curve:
     if is_negligible(sd, mean) or len(np.unique(values)) < _MIN_DISTINCT_VALUES:
         return Curve(power=1)
     curve = _fit_with_tangent(method, values)
-    output_mean, output_sd = mean_and_sd(forward(method, curve, values))
+    output_mean, output_sd = mean_and_sd(apply_curve(method, curve, values))
     if abs(output_mean) < 1e100 and output_sd > 1e-8 * abs(output_mean):
         return curve
     # Far from zero, the results overflow or round to one value, so rescale the values and fit again.

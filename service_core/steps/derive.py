@@ -83,7 +83,7 @@ def columns_read(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(reference.name for reference in references(parse(formula))))
 
 
-def needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
+def formulas_needed_for(names: Iterable[str], formulas: Formulas) -> dict[str, str]:
     """Return the formulas that are needed to compute these columns, in order."""
     wanted = set(names)
     for name in reversed(list(formulas)):
@@ -98,7 +98,7 @@ def sources_of(formulas: Formulas) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in formulas]
 
 
-def computable(formulas: Formulas, column_names: Collection[str]) -> dict[str, str]:
+def computable_formulas(formulas: Formulas, column_names: Collection[str]) -> dict[str, str]:
     """Return the formulas whose sources are all among these columns."""
     usable: dict[str, str] = {}
     for name, formula in formulas.items():

@@ -203,7 +203,7 @@ def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Not
     if not n_copies:
         return None, []
     finding = f"Found {counted(n_copies, 'repeated row')}."
-    if repeats_are_ordinary(content.take(is_first)):
+    if repeats_are_expected_by_chance(content.take(is_first)):
         message = f"{finding} They were kept: many other rows are nearly alike too, so these may well be real."
         return None, [notice("duplicate_rows", message, severity="info")]
 
@@ -221,7 +221,7 @@ def _likely_copies(table: Table, ids: list[str]) -> tuple[Array | None, list[Not
     return groups, [notice("duplicate_rows", message, duplicates={"action": "drop_rows"})]
 
 
-def repeats_are_ordinary(distinct: Table) -> bool:
+def repeats_are_expected_by_chance(distinct: Table) -> bool:
     """Whether equal rows are expected by chance, because many other rows differ in only one column."""
     if len(distinct) < _MIN_ROWS_TO_JUDGE:
         return True

@@ -79,7 +79,7 @@ class EncodeRule(Rule):
         return column.holds_labels
 
     @property
-    def needs_own_units(self) -> bool:
+    def needs_unscaled_input(self) -> bool:
         return self.method == "cyclic"
 
     @property
@@ -100,7 +100,7 @@ class EncodeRule(Rule):
                     "period", f"Give the `period` of {listed(without_period)}, such as 12 for months or 24 for hours."
                 )
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         return name in names and self.method != "ordinal"
 
     def cost(self, n_rows: int) -> float:
@@ -143,7 +143,7 @@ class EncodeRule(Rule):
         return all(min(level_counts) > 1 and len(level_counts) <= self.max_levels for level_counts in counts)
 
     @property
-    def is_steady(self) -> bool:
+    def has_low_variance(self) -> bool:
         return not self.needs_target
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:

@@ -245,7 +245,7 @@ class ExpectRule(Method):
     def _is_unlisted(self, column: Column) -> Array:
         """Return a mask of the cells that are neither missing nor among the allowed values."""
         if column.has_levels:
-            aligned = aligned_levels(column, self._allowed_labels, tells_variants_apart=True)
+            aligned = aligned_levels(column, self._allowed_labels, strict_spelling=True)
             return aligned.per_row([level not in self._allowed_labels for level in aligned.levels], missing=False)
         read: Callable[[str], float] = read_date if column.kind == "datetime" else _read_number
         allowed = [read(value) if isinstance(value, str) else float(value) for value in self.values]

@@ -17,7 +17,7 @@ from service_core.documents.base import ColumnName, Document, optional
 from service_core.formats.values.cells import as_text, cell_text
 from service_core.formats.values.dates import read_date
 from service_core.problems import require_at_most
-from service_core.steps.base import REQUIRED, Context, Learned, Rule, Show, SpecError
+from service_core.steps.base import REQUIRED, Context, Learned, Rule, SpecError, ValueFormatter
 from service_core.steps.statistics import quantiles
 from service_core.table import MISSING_LABEL, Array, Column, Table, claim_name
 
@@ -87,7 +87,7 @@ class Imputed(Learned):
                 changed[fill.indicator] = Column("encoded", table[name].missing(), sources=table.sources_of(name))
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         fill = self.columns[name]
         flag = ", and are flagged" if fill.indicator else ""
         if self.predictors and name in self.predictors:
@@ -211,7 +211,7 @@ class ImputeRule(Rule):
         if self.by and self.by == context.target:
             yield SpecError("by", "Filling by the target would leak it into the features. Group by a feature.")
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         # The values that are imputed in other columns would depend on this one.
         reads_column = self.method in ("knn", "iterative") or self.by == name
         return reads_column and names != [name]
@@ -231,7 +231,7 @@ class ImputeRule(Rule):
         return not any(train[name].missing().any() for name in names)
 
     @property
-    def is_steady(self) -> bool:
+    def has_low_variance(self) -> bool:
         return self.method in ("mean", "median", "mode", "mode_or_level", "constant") and not self.by
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
@@ -245,7 +245,7 @@ class ImputeRule(Rule):
             column = train[name]
             n_missing[name] = int(np.count_nonzero(column.missing()))
             # In a column of lists, such as `email; phone`, a blank means no items, so the mode would be wrong.
-            blank_means_no_items = self.method == "mode_or_level" and name in context.list_columns
+            blank_means_no_items = self.method == "mode_or_level" and name in context.list_valued_columns
             fill = None if blank_means_no_items else self._fill_value(column)
             if fill is None:
                 fill = MISSING_LABEL if column.has_levels else 0.0

@@ -21,7 +21,7 @@ def _unit_numbers(train: Table, context: Context) -> Array:
     increasing order. Synthetic rows get `NEVER_HELD_OUT`.
     """
     is_real = train.index != SYNTHETIC_ROW
-    keys = train.index[is_real] if context.units is None else context.units[train.index[is_real]]
+    keys = train.index[is_real] if context.split_units is None else context.split_units[train.index[is_real]]
     units = np.full(len(train), NEVER_HELD_OUT)
     units[is_real] = np.unique(keys, return_inverse=True)[1]
     return units
@@ -39,8 +39,8 @@ def inner_folds(train: Table, context: Context, n_folds: int = 5, *, shuffle: bo
     unit_targets = train.y[first_rows[distinct != NEVER_HELD_OUT]]
     fold_of_unit = np.zeros(len(unit_targets), dtype=int)
     if len(unit_targets) > 1:
-        shuffle = shuffle and not context.units_are_times
-        is_stratified = context.n_classes and not context.units_are_times and np.bincount(unit_targets).max() >= n_folds
+        shuffle = shuffle and not context.splits_by_time
+        is_stratified = context.n_classes and not context.splits_by_time and np.bincount(unit_targets).max() >= n_folds
         splitter_class = StratifiedKFold if is_stratified else KFold
         splitter = splitter_class(
             min(n_folds, len(unit_targets)), shuffle=shuffle, random_state=context.seed if shuffle else None
@@ -50,11 +50,11 @@ def inner_folds(train: Table, context: Context, n_folds: int = 5, *, shuffle: bo
     return np.where(units == NEVER_HELD_OUT, NEVER_HELD_OUT, fold_of_unit[units])
 
 
-def set_aside(train: Table, context: Context) -> Array:
+def early_stopping_mask(train: Table, context: Context) -> Array:
     """Return a mask of the validation rows for early stopping: a tenth of the groups or rows, or the latest times."""
     units = _unit_numbers(train, context)
     n_units = int(units.max()) + 1
     n_validation_units = min(math.ceil(n_units / 10), n_units - 1)
-    if context.units_are_times:
+    if context.splits_by_time:
         return np.asarray(units >= n_units - n_validation_units)
     return np.isin(units, np.random.default_rng(context.seed).choice(n_units, n_validation_units, replace=False))

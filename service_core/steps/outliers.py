@@ -14,7 +14,7 @@ from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
 from service_core.steps import row_outliers
-from service_core.steps.base import Context, Learned, Rule, Show, SpecError
+from service_core.steps.base import Context, Learned, Rule, SpecError, ValueFormatter
 from service_core.steps.statistics import MAD_TO_SD, mean_and_sd, quantile, sorted_present, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -66,7 +66,7 @@ class Fenced(Learned):
                 changed[name] = column.blanked(fences.outside(column.values))
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         fences = self.columns[name]
         action = {
             "clip": "are clipped",
@@ -181,7 +181,7 @@ class OutlierRule(Rule):
         if context.n_classes and self.may_name_target and context.target in (self.columns or ()):
             yield SpecError("columns", "An outlier rule cannot name a target that holds classes.")
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         return name in names and self.action in ("missing", "flag")
 
     def cost(self, n_rows: int) -> float:

@@ -15,7 +15,7 @@ from typing import Literal
 from service_core import limits
 from service_core.documents.base import Document, optional
 from service_core.problems import counted, require_at_most
-from service_core.steps.base import Context, Learned, Rule, Show
+from service_core.steps.base import Context, Learned, Rule, ValueFormatter
 from service_core.steps.splines import Splines, fit_splines
 from service_core.table import Column, Table, claim_name
 
@@ -55,7 +55,7 @@ class Expanded(Learned):
             added[name] = Column("number", product, sources=table.sources_of(*factors))
         return table.updated(added)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return f"Is a factor of {counted(sum(name in factors for factors in self.terms.values()), 'new column')}"
 
     def invert(self, table: Table) -> Table:
@@ -101,7 +101,7 @@ class PolynomialRule(Rule):
         return count
 
     @property
-    def is_steady(self) -> bool:
+    def has_low_variance(self) -> bool:
         return True
 
     @classmethod

@@ -10,8 +10,8 @@ import numpy as np
 
 from service_core.documents.base import optional
 from service_core.problems import Problem, listed, quoted
-from service_core.steps.base import Context, Learned, Rule, Show
-from service_core.steps.curves import Curve, backward, fit_power_curve, forward
+from service_core.steps.base import Context, Learned, Rule, ValueFormatter
+from service_core.steps.curves import Curve, apply_curve, fit_power_curve, invert_curve
 from service_core.table import Array, Column, Table
 
 PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
@@ -33,16 +33,16 @@ class PowerCurves(Learned):
         changed = {}
         for name, curve in self.columns.items():
             check_domain(self.method, curve.power, name, table[name], table.index)
-            changed[name] = table[name].with_values(forward(self.method, curve, table[name].values))
+            changed[name] = table[name].with_values(apply_curve(self.method, curve, table[name].values))
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         power = self.columns[name].power
         return "Transformed" if power is None else f"Transformed with the power {power:.3g}"
 
     def invert(self, table: Table) -> Table:
         restored = {
-            name: table[name].with_values(backward(self.method, curve, table[name].values))
+            name: table[name].with_values(invert_curve(self.method, curve, table[name].values))
             for name, curve in self.columns.items()
             if name in table.columns
         }
@@ -103,7 +103,7 @@ class PowerRule(Rule):
         if self.a == 0 or self.b == 0:
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         if name not in names or self.method != "exponent":
             return False
         # a·x^b is increasing if a and b are positive, unless b is an even number.

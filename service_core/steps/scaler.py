@@ -13,7 +13,7 @@ from pydantic import Field
 
 from service_core.documents.base import Document
 from service_core.problems import number_in_words
-from service_core.steps.base import Context, Learned, Rule, Show
+from service_core.steps.base import Context, Learned, Rule, ValueFormatter
 from service_core.steps.statistics import is_negligible, mean_and_sd, quantiles
 from service_core.table import Column, Table
 
@@ -49,7 +49,7 @@ class Scaled(Learned):
             changed |= {name: table[name].with_values(row) for name, row in zip(names[batch], scaled, strict=True)}
         return table.updated(changed)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         scaling = self.columns[name]
         return (
             f"{number_in_words(scaling.center)} is subtracted, and the rest divided by {number_in_words(scaling.scale)}"
@@ -68,7 +68,7 @@ class ScalerRule(Rule):
     """Bring number columns to one scale. Encoded categories are never scaled."""
 
     learns = (Scaled,)
-    covers_made_columns = True
+    covers_generated_columns = True
     parameters = {"none": {}, "zscore": {}, "minmax": {}, "robust": {}, "maxabs": {}}
     default_method = "zscore"
 
@@ -76,7 +76,7 @@ class ScalerRule(Rule):
     """`zscore` uses the mean and the standard deviation, and `robust` the median and the IQR. `minmax` maps the
     training range to 0–1. `maxabs` divides by the largest absolute value."""
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         return False
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
@@ -84,7 +84,7 @@ class ScalerRule(Rule):
         return not is_penalised
 
     @property
-    def is_steady(self) -> bool:
+    def has_low_variance(self) -> bool:
         return True
 
     @classmethod

@@ -12,7 +12,7 @@ import numpy as np
 
 from service_core.documents.base import Document, optional
 from service_core.problems import Problem, require_at_most
-from service_core.steps.base import Context, Learned, Rule, Show, require_complete
+from service_core.steps.base import Context, Learned, Rule, ValueFormatter, require_complete
 from service_core.steps.statistics import is_negligible, mean_and_sd, standardised
 from service_core.table import Array, Column, Table, claim_name
 
@@ -45,7 +45,7 @@ class Selected(Learned):
     def apply(self, table: Table) -> Table:
         return table.without({name for name, choice in self.columns.items() if not choice.kept})
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return "Kept" if self.columns[name].kept else "Dropped"
 
     @property
@@ -78,7 +78,7 @@ class Projected(Learned):
         added = {name: Column("number", values, sources=sources) for name, values in components}
         return table.without(self.columns).updated(added)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         position = list(self.columns).index(name)
         loadings = sorted(self.components.items(), key=lambda item: -abs(item[1][position]))[:_MAX_DESCRIBED_LOADINGS]
         return "Its largest loadings are " + ", ".join(
@@ -99,7 +99,7 @@ class SelectRule(Rule):
     """Reduce the encoded columns. Rules run in the order listed; a category's name covers all of its columns."""
 
     learns = (Selected, Projected)
-    covers_made_columns = True
+    covers_generated_columns = True
     runs_in_chain = True
     parameters = {
         "none": {},
@@ -133,7 +133,7 @@ class SelectRule(Rule):
     def needs_target(self) -> bool:
         return self.method == "k_best"
 
-    def breaks_order(self, name: str, names: list[str]) -> bool:
+    def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
         return name in names and self.method == "pca"
 
     def suits(self, column: Column) -> bool:

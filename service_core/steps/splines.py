@@ -13,7 +13,7 @@ from pydantic import Field
 
 from service_core.documents.base import Document
 from service_core.problems import counted
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.statistics import quantiles
 from service_core.table import Array, Column, Table, claim_name
 
@@ -63,7 +63,7 @@ class Splines(Learned):
                 added[output] = Column("encoded", values, sources=table.sources_of(name))
         return table.updated(added)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         basis = self.columns[name]
         return f"{counted(len(basis.outputs), 'spline')}, on {counted(len(basis.knots), 'knot')}"
 

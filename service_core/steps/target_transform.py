@@ -13,7 +13,7 @@ import numpy as np
 
 from service_core.problems import Problem, listed
 from service_core.steps.base import Context, Learned, Rule, SpecError
-from service_core.steps.curves import Curve, backward, fit_power_curve, forward, slope_at
+from service_core.steps.curves import Curve, apply_curve, fit_power_curve, invert_curve, slope_at
 from service_core.table import Array, Table
 
 _LOWER_BOUNDS = {"log": 0, "log1p": -1}  # a target must be above its method's bound
@@ -48,7 +48,7 @@ class TargetCurve(Learned):
 
     @cached_property
     def _transformed_range(self) -> Array:
-        return forward(self._family, self.curve, np.array([self.min, self.max]))
+        return apply_curve(self._family, self.curve, np.array([self.min, self.max]))
 
     @cached_property
     def _slope(self) -> float:
@@ -65,11 +65,11 @@ class TargetCurve(Learned):
         # A value without a logarithm, which a blend of models may predict, counts as the smallest training target.
         values = np.where(values <= _LOWER_BOUNDS.get(self.method, -np.inf), self.min, values)
         inside = self._clip_to_curved_part(values, self.min, self.max)
-        return np.asarray(forward(self._family, self.curve, inside) + (values - inside) * self._slope)
+        return np.asarray(apply_curve(self._family, self.curve, inside) + (values - inside) * self._slope)
 
     def restore_target(self, predictions: Array) -> Array:
         inside = self._clip_to_curved_part(predictions, *self._transformed_range)
-        restored = backward(self._family, self.curve, inside) + (predictions - inside) / self._slope
+        restored = invert_curve(self._family, self.curve, inside) + (predictions - inside) / self._slope
         return np.asarray(restored.clip(min=0) if self.clips_at_zero and self.min >= 0 else restored)
 
     def apply_to_training(self, train: Table, context: Context) -> Table:
@@ -138,6 +138,6 @@ class TargetRule(Rule):
             curve=curve,
             min=train.y.min(),
             max=train.y.max(),
-            continues_as="tangent" if context.units_are_times else "chord",
+            continues_as="tangent" if context.splits_by_time else "chord",
             clips_at_zero=False,
         )

@@ -15,7 +15,7 @@ from service_core.storage.database import OUTAGES, purge_deleted
 from service_core.storage.files import Files
 from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, datasets, jobs
-from service_core.storage.tables import dataset_rows_key, load_as_sent, load_dataset, load_page
+from service_core.storage.tables import dataset_rows_key, load_dataset, load_original_upload, load_page
 from service_core.table import Table, as_booleans
 
 
@@ -42,9 +42,9 @@ class StoredDataset(NamedTuple):
         booleans = {column.name: as_booleans(rows[column.name]) for column in self.summary.columns if column.boolean}
         return rows.updated(booleans), total
 
-    def load_as_sent(self, files: Files) -> Dataset:
+    def load_with_original_text(self, files: Files) -> Dataset:
         """Load the dataset with the original text of its numbers and dates, so that it can be read as other types."""
-        return replace(self.load(files), as_sent=load_as_sent(files, self.id))
+        return replace(self.load(files), original_upload=load_original_upload(files, self.id))
 
 
 class NewDataset(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from service_core.documents.result import Sketches
+from service_core.documents.result import PlotData
 from service_core.documents.tables import Part, Stage
 from service_core.formats.sheets import WorkbookExtras
-from service_core.pipeline.changes import changes_in_cleaned, readable_changes
-from service_core.pipeline.parts import both_parts_order, stack
+from service_core.pipeline.changes import readable_changes, without_parsed_cells
+from service_core.pipeline.parts import output_order, stack
 from service_core.problems import Problem, no_target
 from service_core.storage.files import Files
 from service_core.storage.records import Record
@@ -97,8 +97,8 @@ class Outputs:
 
     def workbook_extras(self) -> WorkbookExtras:
         """Return what an Excel download shows beside the data: the columns' units and notations, and the changes."""
-        changes = changes_in_cleaned(load_table(self.files, self.key("changes")))
-        schemas = Sketches.model_validate_json(self.document("sketches")).measured
+        changes = without_parsed_cells(load_table(self.files, self.key("changes")))
+        schemas = PlotData.model_validate_json(self.document("sketches")).measured
         return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
 
     def predictions(self, start: int, stop: int | None) -> RowPage:
@@ -119,7 +119,7 @@ class Outputs:
         # Positions count through the training rows and then the test rows. From each table, read only the range that
         # spans the page's rows, and then put those rows in order.
         indexes = [load_index(self.files, key) for key in (train_key, test_key)]
-        order = both_parts_order(*indexes, is_separate=self.has_test_dataset)
+        order = output_order(*indexes, is_separate=self.has_test_dataset)
         page_positions = order[start:stop]
         pieces = []
         loaded_positions = []

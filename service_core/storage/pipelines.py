@@ -152,7 +152,7 @@ def _highest_number(connection: sa.Connection, owner: str, name: str) -> int:
     return max(existing or 0, deleted or 0)
 
 
-def roll_back(engine: sa.Engine, owner: str, name: str, version: int) -> NameUpdate:
+def point_at_version(engine: sa.Engine, owner: str, name: str, version: int) -> NameUpdate:
     """Point the name at a version that it already has."""
     with owners.locked(engine, owner) as connection:
         _require(connection, owner, name, version)

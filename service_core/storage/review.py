@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.review import CellChange, Review, ReviewedRow, RowFilter
-from service_core.pipeline.changes import changes_in_cleaned, readable_changes
+from service_core.pipeline.changes import readable_changes, without_parsed_cells
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.outputs import Outputs
@@ -26,7 +26,7 @@ def review(
     With `column`, only changes in that column make a row count as changed. `dataset` supplies the values of removed
     rows, and is None if it has been deleted.
     """
-    log = changes_in_cleaned(load_table(outputs.files, outputs.key("changes")))
+    log = without_parsed_cells(load_table(outputs.files, outputs.key("changes")))
     log = log.take(log["source"].per_row([source == "dataset" for source in log["source"].levels], False))
     is_removal = log["column"].missing()
     removals, changes = log.take(is_removal), log.take(~is_removal)

@@ -3,7 +3,8 @@
 A table's first Parquet column is its index: each row's position in the source file. A dataset has up to three files.
 `rows` holds the typed values. `written` holds the original text of the columns in which type conversion changed or lost
 a cell. `as_sent` holds the original text of the other number and date columns, with the reading options, so that a test
-dataset can be read again under the training dataset's types.
+dataset can be read again under the training dataset's types. These two are `Dataset.original_text` and
+`Dataset.original_upload`.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from service_core.documents.datasets import DatasetSummary, ReadOptions
 from service_core.formats.arrow import from_arrow, to_arrow
-from service_core.formats.dataset import AsSent, Dataset
+from service_core.formats.dataset import Dataset, OriginalUpload
 from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -82,14 +83,13 @@ def dataset_rows_key(dataset_id: str) -> str:
 
 
 def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
-    original_text = (
-        dataset.table.with_columns(dataset.written) if dataset.written else Table({}, dataset.table.index[:0])
-    )
+    original_text = dataset.original_text
+    text_table = dataset.table.with_columns(original_text) if original_text else Table({}, dataset.table.index[:0])
     try:
         save_table(files, dataset_rows_key(dataset_id), dataset.table)
-        save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", original_text)
-        if dataset.as_sent:
-            _save_as_sent(files, dataset_id, dataset.as_sent)
+        save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", text_table)
+        if dataset.original_upload:
+            _save_original_upload(files, dataset_id, dataset.original_upload)
     except Problem:
         # On a full disk, half a file holds the very space that is needed.
         files.discard(dataset_folder(dataset_id))
@@ -97,30 +97,30 @@ def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
 
 
 def load_dataset(files: Files, dataset_id: str, summary: DatasetSummary) -> Dataset:
-    written = load_table(files, f"{dataset_folder(dataset_id)}/written.parquet").columns
+    original_text = load_table(files, f"{dataset_folder(dataset_id)}/written.parquet").columns
     table = load_table(files, dataset_rows_key(dataset_id))
     # Arrow would keep the memory that it read into, which is as much again as the table.
     pa.default_memory_pool().release_unused()
-    return Dataset(summary, table, written, as_sent=None)
+    return Dataset(summary, table, original_text, original_upload=None)
 
 
-def _as_sent_key(dataset_id: str) -> str:
+def _original_upload_key(dataset_id: str) -> str:
     return f"{dataset_folder(dataset_id)}/as_sent.parquet"
 
 
-def _save_as_sent(files: Files, dataset_id: str, as_sent: AsSent) -> None:
-    options = as_sent.options.model_dump_json(include=set(ReadOptions.model_fields), exclude_defaults=True)
-    with files.create(_as_sent_key(dataset_id)) as file:
-        cells = pa.table(as_sent.cells, metadata={"options": options})
+def _save_original_upload(files: Files, dataset_id: str, original_upload: OriginalUpload) -> None:
+    options = original_upload.options.model_dump_json(include=set(ReadOptions.model_fields), exclude_defaults=True)
+    with files.create(_original_upload_key(dataset_id)) as file:
+        cells = pa.table(original_upload.cells, metadata={"options": options})
         pq.write_table(cells, file, use_dictionary=False, compression="zstd", write_statistics=False)
 
 
-def load_as_sent(files: Files, dataset_id: str) -> AsSent | None:
+def load_original_upload(files: Files, dataset_id: str) -> OriginalUpload | None:
     """Load a dataset's `as_sent` file, or return None if it has none."""
-    key = _as_sent_key(dataset_id)
+    key = _original_upload_key(dataset_id)
     if not any(stored.key == key for stored in files.list(dataset_folder(dataset_id))):
         return None
     with files.open(key) as source:
         cells = pq.ParquetFile(source).read()
     options = ReadOptions.model_validate_json(cells.schema.metadata[b"options"])
-    return AsSent(dict(zip(cells.column_names, cells.columns, strict=True)), options)
+    return OriginalUpload(dict(zip(cells.column_names, cells.columns, strict=True)), options)

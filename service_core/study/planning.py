@@ -69,14 +69,14 @@ def make_plan(dataset: Dataset, user_spec: Spec, test_dataset: Dataset | None = 
         _check_size(spec, variants.parts[0], folds)
         grid = [Candidate(spec)]
     other_features = _feature_alternatives(user_spec, variants) if user_spec.search and user_spec.search.auto else []
-    open_keys = frozenset(Spec.model_fields.keys() - user_spec.model_fields_set)
+    unset_keys = frozenset(Spec.model_fields.keys() - user_spec.model_fields_set)
     return Plan(
         spec=spec,
         variants=variants.parts,
         grid=grid,
         layout=layout,
         schemes=_schemes(folds, spec),
-        open_keys=open_keys,
+        unset_keys=unset_keys,
         other_features=other_features,
     )
 
@@ -212,7 +212,11 @@ def _preparing_key(spec: Spec) -> str:
 
 def _require_same_rows(variant: Prepared, base: Prepared) -> None:
     """Raise a problem unless the variant has the same rows, targets and duplicates as the user's own spec gives."""
-    pairs = ((variant.table.index, base.table.index), (variant.table.y, base.table.y), (variant.copies, base.copies))
+    pairs = (
+        (variant.table.index, base.table.index),
+        (variant.table.y, base.table.y),
+        (variant.copy_groups, base.copy_groups),
+    )
     if not all(np.array_equal(np.asarray(of_variant), np.asarray(of_base)) for of_variant, of_base in pairs):
         detail = "This candidate changes which rows survive, or their target, so it cannot share the others' folds."
         raise Problem("invalid_spec", detail, pointer="/spec/search/grid")
@@ -223,7 +227,7 @@ def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
     for rule in spec.active_rules():
         rule.check_training_part(parts.inputs)
     min_rows = len(folds.train(0)) if folds else len(parts.train)
-    for _, member_spec in spec.shares():  # each member of a blended model, or else the spec itself
+    for _, member_spec in spec.single_model_specs():  # each member of a blended model, or else the spec itself
         check_cells(len(parts.prepared.table) * estimate_width(member_spec, parts.inputs), "/spec")
         if member_spec.model:
             member_spec.model.check_size(min_rows, len(parts.train))
@@ -257,6 +261,8 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
         layout = Layout(len(table), strata, groups=table[split.group_column].values)
     else:
         # Duplicate rows, if there are any, must share a fold.
-        layout = Layout(len(table), strata, groups=prepared.copies, groups_are_copies=prepared.copies is not None)
+        layout = Layout(
+            len(table), strata, groups=prepared.copy_groups, groups_are_copies=prepared.copy_groups is not None
+        )
     # Rows with a missing group form one group.
     return layout.as_codes()

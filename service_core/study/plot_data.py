@@ -1,12 +1,12 @@
 """The data behind the report's plots: each feature before and after the steps, and a sample of predictions.
 
 The steps are the fitted preprocessing. `before` is their input, `cleaned` the table after steps such as imputation, and
-`ready` the model's input. `Sketches` is the stored form of all this data.
+`ready` the model's input. `PlotData` is the stored form of all this data.
 """
 
 import numpy as np
 
-from service_core.documents.result import ColumnFacts, Distribution, LevelCounts, Sketches
+from service_core.documents.result import ColumnFacts, Distribution, LevelCounts, PlotData
 from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Parts
 from service_core.pipeline.loop import FittedSteps
@@ -99,14 +99,14 @@ def cleaning_plots(
 
 def sketches(
     parts: Parts, out_of_fold: OutOfFold | None, histograms: list[Distribution], categories: list[LevelCounts]
-) -> Sketches:
+) -> PlotData:
     """Collect everything that the report draws and that the job's result does not hold."""
     features = parts.train.only(parts.prepared.roles.features)
     actual = predicted = []
     if out_of_fold and out_of_fold.predictions.task == "regression":
         sample = out_of_fold.predictions.take(slice(None, None, 1 + len(out_of_fold.rows) // _MAX_PREDICTIONS))
         actual, predicted = sample.y.tolist(), sample.predicted.tolist()
-    return Sketches(
+    return PlotData(
         missing={name: column.missing().mean() for name, column in features.columns.items()},
         distributions=histograms,
         categories=categories,

@@ -59,9 +59,9 @@ def duplicate_groups(dataset: Dataset, spec: Spec, offset: int, limit: int) -> D
     prepared = prepare(dataset, spec.model_copy(update=overrides))
     key_columns = spec.duplicates.key or list(dataset.table.columns)
     table = prepared.table.only(dict.fromkeys([*key_columns, *dataset.table.columns]))
-    if prepared.copies is None:  # otherwise it labels each row with its group
+    if prepared.copy_groups is None:  # otherwise it labels each row with its group
         return DuplicateGroups(columns=list(table.columns), groups=[], total=0, rows=0)
-    _, group_of, sizes = np.unique(prepared.copies, return_inverse=True, return_counts=True)
+    _, group_of, sizes = np.unique(prepared.copy_groups, return_inverse=True, return_counts=True)
     is_new_spelling = first_copies([table[name] for name in key_columns]) == np.arange(len(table))
     n_spellings = np.bincount(group_of, weights=is_new_spelling)
     duplicated_groups = np.flatnonzero(sizes > 1)

@@ -21,7 +21,7 @@ from service_core.pipeline.batch_check import labelled_rows, predictions_for
 from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.predicting import model_of, target_of
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.training_rows import TrainingRows, find_overlap, needs_every_column, unchecked_notice
+from service_core.pipeline.training_rows import TrainingRowHashes, find_overlap, needs_every_column, unchecked_notice
 from service_core.problems import Problem, counted, did_you_mean, listed, number_in_words, quoted
 from service_core.row_warnings import as_notices
 from service_core.table import Array
@@ -35,7 +35,7 @@ class Version(NamedTuple):
     """A fitted pipeline, and the record by which its training rows are recognised, if it has one."""
 
     pipeline: FittedPipeline
-    training_rows: TrainingRows | None
+    training_rows: TrainingRowHashes | None
 
 
 def inputs_added(earlier: FittedPipeline, later: FittedPipeline) -> list[str]:
@@ -199,7 +199,7 @@ def _with_same_positive_class(predictions: Predictions, like: Predictions) -> Pr
     return replace(like, y=predictions.y, predicted=predictions.predicted, threshold=threshold)
 
 
-def describe(comparison: VersionComparison) -> str:
+def describe_comparison(comparison: VersionComparison) -> str:
     """Put a comparison's figures into a sentence."""
     if comparison.candidate is None or comparison.current is None:
         return f"`{comparison.metric}` is undefined on these rows. Choose another metric, or use more rows."

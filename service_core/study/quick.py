@@ -93,7 +93,7 @@ class QuickCV:
         """
         plan = self._plan
         spec = Spec.model_validate(raw_spec)
-        candidate = plan.candidates[0].changed(**{step: getattr(spec, step) for step in FITTED_STEPS})
+        candidate = plan.candidates[0].with_spec_keys(**{step: getattr(spec, step) for step in FITTED_STEPS})
         folds = sampled_folds(plan, max_rows=SAMPLE_ROWS)
         outcomes = Outcomes()
         run_in_process(plan, [FitTask(fold, [candidate]) for fold in folds], outcomes)

@@ -13,7 +13,7 @@ from importlib.metadata import version
 
 import service_core
 from service_core.documents.notices import Notice
-from service_core.documents.result import JobResult, Sketches
+from service_core.documents.result import JobResult, PlotData
 from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.cross_validation import cv_notices, summarise
 from service_core.evaluation.diagnostics.base import Evaluation
@@ -26,7 +26,7 @@ from service_core.evaluation.search.selection import Search
 from service_core.pipeline.fixes import with_complete_fixes
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.profile.findings import find_data_problems
 from service_core.report.wording import headline, target_unit
 from service_core.study.final_fit import FinalFit, SaveTable, calibrated, fit_final, within_size_limit
@@ -47,8 +47,8 @@ class Finished:
     spec: Spec  # with its defaults resolved; after a search, the winner's
     result: JobResult
     pipeline: FittedPipeline
-    sketches: Sketches  # the data behind the report's plots
-    training_rows: TrainingRows | None  # to recognise the training rows in later data; None without a target
+    sketches: PlotData  # the data behind the report's plots
+    training_rows: TrainingRowHashes | None  # to recognise the training rows in later data; None without a target
 
 
 def run_study(
@@ -97,7 +97,7 @@ def run_study(
             save("predictions", held_out_table(plan, parts, out_of_fold, final_fit.test_predictions, result.threshold))
         plots = sketches(parts, out_of_fold, final_fit.distributions, final_fit.categories)
         separate_test = parts.test if parts.is_test_separate else None
-        training_rows = TrainingRows.of(pipeline, parts.train, separate_test) if plan.spec.target else None
+        training_rows = TrainingRowHashes.of(pipeline, parts.train, separate_test) if plan.spec.target else None
         return Finished(winner.spec, result, pipeline, plots, training_rows)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from service_core.evaluation.diagnostics.base import Evaluation
 from service_core.evaluation.diagnostics.registry import diagnostics_for
 from service_core.evaluation.engine.pool import single_threaded
-from service_core.evaluation.engine.tasks import Outcomes, Wave, seconds_for_each, seconds_per_fit
+from service_core.evaluation.engine.tasks import Outcomes, Wave, estimate_task_seconds, seconds_per_fit
 from service_core.evaluation.plan import Plan
 from service_core.evaluation.search.auto.search import AutoSearch
 from service_core.evaluation.search.grid import GridSearch
@@ -65,21 +65,21 @@ def next_wave(plan: Plan, known: Outcomes) -> Wave:
     return []
 
 
-def likely_seconds(plan: Plan) -> float:
+def estimate_seconds(plan: Plan) -> float:
     """Estimate the job's time on one core, before anything has been fitted."""
     final_fit_seconds = seconds_per_fit(plan, plan.candidates[0])
     if not plan.schemes:
         return final_fit_seconds
     search = search_for(plan, Outcomes())
     known_tasks = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
-    seconds = sum(seconds_for_each(plan, known_tasks))
+    seconds = sum(estimate_task_seconds(plan, known_tasks))
     if plan.spec.bias_variance.rounds:
         # The diagnostics that have to wait for outcomes take about as long as the fits that are known.
         seconds *= 2
     return final_fit_seconds + seconds + search.later_seconds()
 
 
-def most_fits(plan: Plan) -> int:
+def max_fits(plan: Plan) -> int:
     """Return the most fits that the job can need, including the final one. Refuses a job that is over the limit."""
     if not plan.schemes:
         return 1

@@ -15,7 +15,7 @@ from service_core.problems import Problem, require_at_most
 
 _RULES_FOR_SIMILARITY = 2_000  # matching a row by similarity takes about as long as this many rules
 _CHARACTERS_PER_RULE = 2  # a formula has at most one operation for every two characters
-# The rough cost model of `checking_ops`. A fixed cost is given as the number of rows that cost as much.
+# The rough cost model of `planning_ops`. A fixed cost is given as the number of rows that cost as much.
 _COLUMN_OVERHEAD_ROWS = 200
 _FOLD_OVERHEAD_ROWS = 2_000
 _SEARCH_FOLD_FACTOR = 6  # how many times more each fold counts if there are several candidates
@@ -55,7 +55,7 @@ class SpecSize(NamedTuple):
         require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", fix, "/spec")
         return cls(n_candidates, n_rules, n_folds=n_rows if split.strategy == "loo" else n_folds, repeats=split.repeats)
 
-    def checking_ops(self, n_rows: int, n_columns: int) -> int:
+    def planning_ops(self, n_rows: int, n_columns: int) -> int:
         """Estimate the cost of checking and planning the job, in operations that each read one cell.
 
         The server uses this to tell whether the check is surely small. No fit is counted.

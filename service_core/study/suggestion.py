@@ -109,7 +109,7 @@ class Suggestion:
         effect = f"{'lowered' if relative_change < 0 else 'raised'} the loss by {abs(relative_change):.1%}"
         if abs(relative_change) < NO_CHANGE:
             effect = "left the loss as it was"
-        if relative_change >= proposal.most_change:
+        if relative_change >= proposal.max_loss_change:
             self.reasons.append(f"{proposal.step}: not {proposal.words}. It {effect}.")
             return loss
         self.spec = new_spec

@@ -120,9 +120,9 @@ def test_eight_busy_workers_stay_within_the_databases_connections(stack):
     with psycopg.connect(stack.database.url) as connection:
         (allowed,) = connection.execute("SELECT current_setting('max_connections')::int").fetchone()
         (held,) = connection.execute("SELECT count(*) FROM pg_stat_activity WHERE datname = 'foldwise'").fetchone()
-    most = CONNECTIONS_OF_REPLICA + N_WORKERS * CONNECTIONS_OF_WORKER
+    max_connections = CONNECTIONS_OF_REPLICA + N_WORKERS * CONNECTIONS_OF_WORKER
     # During a restart, the old and the new processes hold their connections at the same time.
-    assert N_WORKERS < held <= most < allowed / 2
+    assert N_WORKERS < held <= max_connections < allowed / 2
 
 
 def test_all_processes_share_one_memory_budget(stack):

@@ -102,7 +102,7 @@ def test_thinned_forests_give_the_variance_of_whole_ones(spec, monkeypatch):
     model = {"method": "extra_trees", "n_estimators": 60, "max_features": 1, "min_samples_leaf": 10}
     spec = spec | {"features": ["age", "visits", "plan"], "model": model, "bias_variance": {"rounds": 30}}
     thinned = parts_of(table, **spec).variance
-    monkeypatch.setattr(ExtraTrees, "thinned", lambda _: None)
+    monkeypatch.setattr(ExtraTrees, "with_fewer_trees", lambda _: None)
     assert thinned == approx(parts_of(table, **spec).variance, rel=0.15)
 
 

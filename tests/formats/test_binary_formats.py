@@ -131,7 +131,7 @@ def test_files_that_unpack_past_the_limit_are_refused(tmp_path):
     spss = by_readstat(pyreadstat.write_sav, zeros, tmp_path, compress=True)
     for content in (spss, written(zeros.to_feather), zipped({"x.csv": b"1\n" * 10**5})):
         with refusal("unpacks", status=413):
-            read_source(content, ReadOptions(), most_bytes=2**16)
+            read_source(content, ReadOptions(), max_bytes=2**16)
 
 
 def test_a_zip_of_several_tables_names_them():

@@ -259,7 +259,7 @@ def test_files_that_unpack_past_the_limit_are_refused():
     zeros = pd.DataFrame({"x": np.zeros(2 * 10**6)}).to_parquet()
     for content in (gzip.compress(b"1\n" * 10**7), book.getvalue(), zeros):
         with refusal("unpacks", status=413):
-            read_source(content, ReadOptions(), most_bytes=2**20)
+            read_source(content, ReadOptions(), max_bytes=2**20)
 
 
 def written(table, file_format, **options):

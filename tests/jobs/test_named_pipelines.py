@@ -54,7 +54,7 @@ def test_a_name_that_is_made_again_reuses_no_number(engine, owner):
 
 def test_deleting_the_newest_version_reuses_no_number(engine, owner):
     put(engine, owner, "a", "b")
-    pipelines.roll_back(engine, owner, "churn", 1)
+    pipelines.point_at_version(engine, owner, "churn", 1)
     pipelines.delete(engine, owner, "churn", 2)
     assert put(engine, owner, "c") == [3]
 

@@ -176,7 +176,7 @@ def answer(start, blocks, file_format):
 
 def both_ways(content, pipeline, options):
     """Return the file as several blocks, and as one."""
-    keys = {"most_bytes": sys.maxsize, "expected": pipeline.required}
+    keys = {"max_bytes": sys.maxsize, "expected": pipeline.required}
     return (
         lambda: read_blocks(content, options, **keys)(),
         lambda: iter([read_source(content, options, **keys)]),

@@ -11,7 +11,7 @@ import pytest
 from pytest import approx
 
 from service_core.report.commentary import on_bias_and_noise
-from service_core.report.numbers import exact, growth, number, percent
+from service_core.report.numbers import data_value, growth, number, percent
 from service_core.report.search import explanation
 from tests.support import QUICK, ROOT, awkward_report, curve, customers, run
 
@@ -203,7 +203,7 @@ def test_expectations_are_listed_with_the_failed_first():
         (number(-0.000309), "−0.000309"),
         (number(-0.0), "0"),
         (percent(0.9996), ">99.9%"),
-        (exact(2008), "2008"),
+        (data_value(2008), "2008"),
     ],
 )
 def test_numbers_are_readable(formatted, text):

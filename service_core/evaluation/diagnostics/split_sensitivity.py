@@ -26,7 +26,7 @@ from service_core.evaluation.resampling.resamples import diagnostic_folds
 from service_core.evaluation.stricter_splits import STRICTER_FOLDS, StricterSplit, familiar_scores, without_leaks
 from service_core.labels import names_an_entity
 from service_core.problems import Problem, notice, quoted
-from service_core.profile.dependence import Dependence, find_dependence, is_low_cardinality, is_recognisable
+from service_core.profile.dependence import Dependence, features_reveal_group, find_dependence, is_low_cardinality
 
 MAX_DEPENDENCES = 2  # one column of groups and one of time
 # Increases in loss under the stricter split, as shares of the baseline's loss.
@@ -114,7 +114,7 @@ def _is_worth_measuring(plan: Plan, dependence: Dependence) -> bool:
     if not is_plain_feature or not is_low_cardinality(dependence, len(plan.parts.prepared.table)):
         return True
     train = plan.parts.train
-    return is_recognisable(train.only(features).without({dependence.column}), train[dependence.column])
+    return features_reveal_group(train.only(features).without({dependence.column}), train[dependence.column])
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,9 @@ def _features_identify_groups(plan: Plan, dependence: Dependence, comparison: _C
         return True
     train = plan.parts.train
     others = train.only(plan.spec.features or ()).without({dependence.column})
-    return comparison.is_much_worse_than(comparison.own_split) and is_recognisable(others, train[dependence.column])
+    return comparison.is_much_worse_than(comparison.own_split) and features_reveal_group(
+        others, train[dependence.column]
+    )
 
 
 def _is_ordinary_feature(dependence: Dependence, n_rows: int, comparison: _Comparison | None) -> bool:

@@ -151,7 +151,7 @@ def _reference_models(plan: Plan) -> list[Candidate]:
     if plan.layout.n_rows <= TRIAL_LIMITS.kernel_rows:
         models["kernel"] = ("Use kernel ridge", KernelRidge(method="kernel"))
     default_steps = {step: Spec.model_fields[step].default for step in FITTED_STEPS if step not in _KEPT_STEPS}
-    with_default_steps = Candidate(plan.spec).changed(**default_steps)
+    with_default_steps = Candidate(plan.spec).with_spec_keys(**default_steps)
     has_own_steps = any(getattr(plan.spec, step) != rules for step, rules in default_steps.items())
     candidates = []
     for name, (advice, model) in models.items():
@@ -221,7 +221,7 @@ def _without_dates(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
 
 def _trial_candidate(base: Candidate, name: str, advice: str, **keys: object) -> Candidate:
     """Return `base` with these keys of its spec replaced, under a name and with the sentence that recommends it."""
-    return replace(base.changed(**keys), name=name, advice=advice)
+    return replace(base.with_spec_keys(**keys), name=name, advice=advice)
 
 
 def _can_run(plan: Plan, candidate: Candidate) -> bool:

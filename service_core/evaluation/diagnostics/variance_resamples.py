@@ -93,7 +93,7 @@ def with_thinned_forests(plan: Plan, candidate: Candidate) -> _ThinnedForests:
     Under `zero_one` loss variances do not add up, so the excess could not be subtracted, and all trees are grown.
     """
     can_thin = plan.spec.bias_variance.loss == plan.squared_loss
-    thinned_forests = [member.model.thinned() if can_thin else None for _, member in candidate.members]
+    thinned_forests = [member.model.with_fewer_trees() if can_thin else None for _, member in candidate.members]
     shares = tuple(forest.share if forest else 1.0 for forest in thinned_forests)
     if not any(thinned_forests):
         return _ThinnedForests(candidate, shares)
@@ -107,7 +107,7 @@ def with_thinned_forests(plan: Plan, candidate: Candidate) -> _ThinnedForests:
         )
     elif thinned_forests[0]:
         model = thinned_forests[0].model
-    return _ThinnedForests(candidate.changed(model=model), shares)
+    return _ThinnedForests(candidate.with_spec_keys(model=model), shares)
 
 
 def variance_tasks(plan: Plan, resamples: Sequence[Resample], candidates: Sequence[Candidate]) -> Wave:

@@ -134,8 +134,8 @@ class VerdictAndAdvice(Diagnostic):
         """Return the helpful trials, the best first."""
         trials = self.trials
         # After the automatic search, a trial must also beat the winner's own score, unadjusted for its selection.
-        if optimistic := self.evaluation.selection.optimistic:
-            trials = helpful(trials, optimistic)
+        if unadjusted := self.evaluation.selection.unadjusted_out_of_fold:
+            trials = helpful(trials, unadjusted)
         return helpful(trials, self.out_of_fold)
 
     def _trial_result(self, trial: Trial) -> TrialResult:

@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 
 from service_core import libraries
 from service_core.evaluation.engine.run_task import run_task
-from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave, count_fits, seconds_for_each
+from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave, count_fits, estimate_task_seconds
 from service_core.evaluation.plan import Plan
 from service_core.models.boosting import load_lightgbm
 from service_core.problems import Problem
@@ -85,7 +85,7 @@ class FitPool:
     def start(self, tasks: Iterable[FitTask]) -> None:
         """Submit the tasks that have no outcome yet or, without a pool, keep them for `finish` to run."""
         pending = self._outcomes.still_to_run(tasks)
-        seconds = seconds_for_each(self._plan, pending)
+        seconds = estimate_task_seconds(self._plan, pending)
         # Fork is not safe on macOS, and absent on Windows.
         can_fork = self._processes > 1 and sys.platform == "linux"
         if can_fork and not self._pool and sum(seconds) > _MIN_SECONDS_TO_FORK:

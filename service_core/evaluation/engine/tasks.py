@@ -136,7 +136,7 @@ def count_fits(tasks: Iterable[FitTask]) -> int:
     return sum(len(task.candidates) for task in Outcomes().still_to_run(tasks))
 
 
-def seconds_for_each(plan: Plan, tasks: Sequence[FitTask]) -> list[float]:
+def estimate_task_seconds(plan: Plan, tasks: Sequence[FitTask]) -> list[float]:
     """Estimate each task's time on one core."""
     distinct = {candidate.key: candidate for task in tasks for candidate in task.candidates}
     seconds = {key: seconds_per_fit(plan, candidate) for key, candidate in distinct.items()}
@@ -152,7 +152,7 @@ def seconds_per_fit(plan: Plan, candidate: Candidate) -> float:
 def _seconds_for(spec: Spec, rows: Table) -> float:
     """Estimate the seconds for one model and its steps: the time of ridge on these rows, times their relative cost."""
     cost = spec.model.cost if spec.model else 1.0
-    if spec.model and spec.model.compares_rows:
+    if spec.model and spec.model.is_quadratic_in_rows:
         cost *= max(1, len(rows) / _ROWS_OF_NOMINAL_COST)
     cost += sum(rule.cost(len(rows)) for rule in spec.own_rules())
     return (_SECONDS_PER_FIT + len(rows) * estimate_width(spec, rows) * _SECONDS_PER_CELL) * cost

@@ -34,7 +34,7 @@ class Selection:
     compared: list[Trial]  # the candidates whose bias and variance are reported: a grid's, or else the winner
     threshold: float | None  # the decision threshold to store with the winner
     # The winner's own predictions, not adjusted for its selection. If given, advice has to beat these too.
-    optimistic: OutOfFold | None = None
+    unadjusted_out_of_fold: OutOfFold | None = None
     notices: list[Notice] = field(default_factory=list)
 
 

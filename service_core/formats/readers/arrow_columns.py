@@ -125,9 +125,9 @@ def _to_cells(array: pa.ChunkedArray) -> Cells:
         return _number_cells(array)
     if pa.types.is_date(arrow_type) or (pa.types.is_timestamp(arrow_type) and arrow_type.tz is None):
         column = datetimes(array)
-        # Dates outside the years 1 to 9999 become text. The last second of 9999 is clipped to `dates.LAST`.
-        if not ((column.values < dates.FIRST) | (column.values > dates.LAST + 1e6)).any():
-            return column.with_values(column.values.clip(max=dates.LAST))
+        # Dates outside the years 1 to 9999 become text. The last second of 9999 is clipped to `dates.MAX_MICROSECONDS`.
+        if not ((column.values < dates.MIN_MICROSECONDS) | (column.values > dates.MAX_MICROSECONDS + 1e6)).any():
+            return column.with_values(column.values.clip(max=dates.MAX_MICROSECONDS))
     # Times with a zone are converted to text, which keeps both the instant and the local time.
     return _as_strings(array)
 

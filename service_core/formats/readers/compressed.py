@@ -1,6 +1,6 @@
 """Unpacking gzip files, and zip archives that hold one table, before the table's own format is detected.
 
-Content is read in parts, and refused as soon as it exceeds `most_bytes`, so a small archive cannot fill the memory.
+Content is read in parts, and refused as soon as it exceeds `max_bytes`, so a small archive cannot fill the memory.
 """
 
 import gzip
@@ -16,7 +16,7 @@ from pathlib import PurePosixPath
 from typing import IO, Literal
 
 from service_core.formats.readers import signatures
-from service_core.problems import Problem, listed, unpacks_too_far
+from service_core.problems import Problem, decompressed_too_large, listed
 
 _PART_BYTES = 1 << 22
 _READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -33,13 +33,13 @@ _DOCUMENT_BY_FOLDER = {
 }
 
 
-def unpack(data: bytes, most_bytes: int) -> bytes:
+def unpack(data: bytes, max_bytes: int) -> bytes:
     """Return the content of a gzip file, or of the only data file in a zip archive."""
-    return b"".join(unpacked_parts(partial(io.BytesIO, data), _PART_BYTES, most_bytes))
+    return b"".join(unpacked_parts(partial(io.BytesIO, data), _PART_BYTES, max_bytes))
 
 
 def unpacked_parts(
-    open_file: Callable[[], AbstractContextManager[IO[bytes]]], part_bytes: int, most_bytes: int
+    open_file: Callable[[], AbstractContextManager[IO[bytes]]], part_bytes: int, max_bytes: int
 ) -> Generator[bytes, None, None]:
     """Yield a file's content in parts of `part_bytes`, unpacked if it is a gzip file or a zip archive of one table."""
     with open_file() as file:
@@ -47,17 +47,17 @@ def unpacked_parts(
         is_archive = signature == signatures.ZIP and zip_content(file) == "files"
         file.seek(0)
         if is_archive:
-            yield from _zipped_parts(file, part_bytes, most_bytes)
+            yield from _zipped_parts(file, part_bytes, max_bytes)
         elif signature.startswith(signatures.GZIP):
-            yield from _gzipped_parts(file, part_bytes, most_bytes)
+            yield from _gzipped_parts(file, part_bytes, max_bytes)
         else:
             yield from iter(partial(file.read, part_bytes), b"")
 
 
-def _gzipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator[bytes]:
+def _gzipped_parts(file: IO[bytes], part_bytes: int, max_bytes: int) -> Iterator[bytes]:
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as content:
-            yield from _parts_up_to(content, part_bytes, most_bytes)
+            yield from _parts_up_to(content, part_bytes, max_bytes)
     except _READ_ERRORS as error:
         raise Problem("unreadable_file", "The gzip file is damaged or cut short. Compress it again.") from error
 
@@ -82,7 +82,7 @@ def zip_content(file: IO[bytes]) -> Literal["excel", "ods", "files"]:
     return "files"
 
 
-def _zipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator[bytes]:
+def _zipped_parts(file: IO[bytes], part_bytes: int, max_bytes: int) -> Iterator[bytes]:
     """Yield the content of the archive's only data file."""
     try:
         with zipfile.ZipFile(file) as archive:
@@ -94,7 +94,7 @@ def _zipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator
                 detail = f"The zip file holds several files: {listed(data_files)}. Unpack it, and send one of them."
                 raise Problem("several_tables", detail)
             with archive.open(data_files[0]) as content:
-                yield from _parts_up_to(content, part_bytes, most_bytes)
+                yield from _parts_up_to(content, part_bytes, max_bytes)
     except RuntimeError as error:  # zipfile raises this for a password and for an unknown method
         detail = "The zip file has a password, or an unsupported compression method. Unpack it, and send the table."
         raise Problem("unreadable_file", detail) from error
@@ -102,10 +102,10 @@ def _zipped_parts(file: IO[bytes], part_bytes: int, most_bytes: int) -> Iterator
         raise Problem("unreadable_file", "The zip file is damaged or cut short. Compress it again.") from error
 
 
-def _parts_up_to(content: IO[bytes] | gzip.GzipFile, part_bytes: int, most_bytes: int) -> Iterator[bytes]:
+def _parts_up_to(content: IO[bytes] | gzip.GzipFile, part_bytes: int, max_bytes: int) -> Iterator[bytes]:
     size = 0
     while part := content.read(part_bytes):
         size += len(part)
-        if size > most_bytes:
-            raise unpacks_too_far(most_bytes)
+        if size > max_bytes:
+            raise decompressed_too_large(max_bytes)
         yield part

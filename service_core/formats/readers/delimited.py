@@ -14,7 +14,7 @@ from service_core.documents.datasets import ReadOptions, ReadReport
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.dialect import WHITESPACE, Dialect, read_rows, sniff
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.header import Start
+from service_core.formats.readers.header import TableStart
 from service_core.formats.readers.layout import RowSource, find_table
 from service_core.formats.readers.shape import Row
 from service_core.formats.text import offset_of_line
@@ -60,7 +60,7 @@ class DelimitedText:
                 row = row._replace(cells=[re.sub(_FORMULA_TEXT, r"\1", cell) for cell in row.cells])
             yield row
 
-    def grid(self, start: Start, last_line: int | None) -> Grid:
+    def grid(self, start: TableStart, last_line: int | None) -> Grid:
         body = self._lines(start.first_line, last_line)
         found = _regular_grid(body, self.dialect, start.width, start.first_line)
         if found is None:

@@ -33,13 +33,13 @@ _NOTE_START = re.compile(
 
 def is_horizontal_rule(row: Row) -> bool:
     """Whether a row is a drawn line, such as `-----` or `===,===`."""
-    is_long = row.filled > 1 or len("".join(row.cells).strip()) >= 3
+    is_long = row.n_filled > 1 or len("".join(row.cells).strip()) >= 3
     return is_long and all(_RULE_CELL.fullmatch(cell) for cell in row.cells)
 
 
 def is_row_of_units(row: Row, shape: Shape) -> bool:
     """Whether a row gives the columns' units, such as `(kg)`, or their field widths."""
-    if row.filled > 2 and all(_FIELD_WIDTH.fullmatch(cell.strip()) for cell in row.cells):
+    if row.n_filled > 2 and all(_FIELD_WIDTH.fullmatch(cell.strip()) for cell in row.cells):
         return not shape.recurs(row, 0)
     cells = [row.cell(position) for position in shape.kinds if kind_of(row.cell(position)) != "missing"]
     words = [cell for cell in cells if not is_value(cell)]
@@ -147,21 +147,21 @@ def _lacks_shape(row: Row, shape: Shape) -> bool:
     has_no_key = bool(keys) and all(kind_of(row.cell(position)) == "missing" for position in keys)
     if has_no_key or (is_summary_label(row.cell(0)) and not shape.recurs(row, 0)):
         return True
-    if row.filled >= shape.filled and (not n_conflicting or (n_conflicting == 1 and n_fitting > 0)):
+    if row.n_filled >= shape.typical_n_filled and (not n_conflicting or (n_conflicting == 1 and n_fitting > 0)):
         return False
     return not shape.matches(row)
 
 
 def _is_stray_text(row: Row, shape: Shape) -> bool:
     """Whether a row has a word among numbers or dates, and lacks both the key and the values that all others have."""
-    is_table_complete = shape.filled > 2 and shape.never_blank >= {0, *shape.kinds}
+    is_table_complete = shape.typical_n_filled > 2 and shape.never_blank >= {0, *shape.kinds}
     return is_table_complete and not row.cell(0) and bool(_misplaced_words(row, shape))
 
 
 def _reads_like_note(row: Row, shape: Shape) -> bool:
     """Whether a nearly empty row starts like a footnote, as `Source: ...` does, or has prose in the wrong place."""
     first = row.cell(0) or row.cell(1)
-    if row.filled > max(1, shape.filled / 2) or kind_of(first) != "word" or shape.fit(row).n_fitting:
+    if row.n_filled > max(1, shape.typical_n_filled / 2) or kind_of(first) != "word" or shape.fit(row).n_fitting:
         return False
     # In a column of names, only a sentence stands out from a record whose other cells are missing.
     is_sentence = first.count(" ") > 4 or first.endswith(".") or ":" in first

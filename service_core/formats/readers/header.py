@@ -26,7 +26,7 @@ _ENOUGH_NAMED_SHARE = 0.85  # a real header may leave a few names blank, or repe
 _YEAR = re.compile("(1[89]|20)[0-9]{2}年?")
 
 
-class Start(NamedTuple):
+class TableStart(NamedTuple):
     """Where the table begins."""
 
     header: Row | None  # None if the file has no header
@@ -53,7 +53,7 @@ def head_of(rows: Iterable[Row], options: ReadOptions) -> list[Row]:
         has_enough = n_rows >= _HEAD_ROWS or (n_cells > _HEAD_CELLS and n_rows > _MIN_HEAD_ROWS)
         if is_past_last_row or has_enough:
             break
-        if row.filled:
+        if row.n_filled:
             head.append(row)
         if row.line > named_line:  # the limits count from the last line that an option names
             n_rows += 1
@@ -66,7 +66,7 @@ def _header_line(options: ReadOptions) -> int | None:
     return int(options.header) if options.header and options.header != "none" else None
 
 
-def find_start(head: list[Row], options: ReadOptions, expected: Collection[str] = ()) -> Start:
+def find_start(head: list[Row], options: ReadOptions, expected: Collection[str] = ()) -> TableStart:
     """Find the header and the first row of data. For new rows, the pipeline's `expected` names identify the header."""
     if not head:
         raise Problem("empty_file", "The file is empty. Send a table with a header and at least one row.")
@@ -81,21 +81,21 @@ def find_start(head: list[Row], options: ReadOptions, expected: Collection[str] 
     return start._replace(first_line=options.first_row, lines_under_header=under_header)
 
 
-def _start_at_line(rows: list[Row], line: int) -> Start:
+def _start_at_line(rows: list[Row], line: int) -> TableStart:
     for position, row in enumerate(rows):
         if row.line == line:
             return _start_under(row, rows[position + 1 :], Shape.of(rows[position:]))
     raise Problem("bad_header", f"Line {line} is empty or past the end of the file.", pointer="/query/header")
 
 
-def _start_under(header: Row, rows: list[Row], shape: Shape) -> Start:
+def _start_under(header: Row, rows: list[Row], shape: Shape) -> TableStart:
     """Start the data after any rows that only describe the header's columns."""
     notes = rows[: count_leading_notes(rows, header, shape)]
     last = notes[-1] if notes else header
-    return Start(header, first_line=last.next_line, shape=shape, lines_under_header=[row.line for row in notes])
+    return TableStart(header, first_line=last.next_line, shape=shape, lines_under_header=[row.line for row in notes])
 
 
-def _search_for_start(rows: list[Row], options: ReadOptions, expected: Collection[str]) -> Start:
+def _search_for_start(rows: list[Row], options: ReadOptions, expected: Collection[str]) -> TableStart:
     """Find the header by the expected names, or else by its looks. Without one, start at the first full row."""
     shape = Shape.of(rows)
     position = find_expected_names(rows, expected)
@@ -103,7 +103,7 @@ def _search_for_start(rows: list[Row], options: ReadOptions, expected: Collectio
     if position is None and options.header != "none" and not was_trained_without_header:
         position = _guess_header(rows, shape)
     if position is None:
-        return Start(header=None, first_line=rows[_first_full_row(rows, shape)].line, shape=shape)
+        return TableStart(header=None, first_line=rows[_first_full_row(rows, shape)].line, shape=shape)
     header, position = _joined_header(rows, position, shape)
     return _start_under(header, rows[position + 1 :], shape)
 
@@ -135,13 +135,15 @@ def _guess_header(rows: list[Row], shape: Shape) -> int | None:
 def _first_full_row(rows: list[Row], shape: Shape) -> int:
     """Find the first row that is not a title: it has the table's shape, or fills as many cells as the table's rows."""
     for position, row in enumerate(rows[:-1]):
-        is_full = row.filled >= min(shape.filled, rows[position + 1].filled) and row.filled > min(1, shape.filled - 1)
+        is_full = row.n_filled >= min(shape.typical_n_filled, rows[position + 1].n_filled) and row.n_filled > min(
+            1, shape.typical_n_filled - 1
+        )
         is_comment = row.is_comment and len(row.cells) != shape.width
         # A table that was saved with its index has no name over the first column.
-        is_index_header = not row.cell(0) and row.filled == shape.filled - 1
+        is_index_header = not row.cell(0) and row.n_filled == shape.typical_n_filled - 1
         if is_index_header or (not shape.is_sparse(row) and ((is_full and not is_comment) or shape.matches(row))):
             return position
-    is_last_fullest = len(rows) > 1 and rows[-1].filled > max(row.filled for row in rows[:-1])
+    is_last_fullest = len(rows) > 1 and rows[-1].n_filled > max(row.n_filled for row in rows[:-1])
     return len(rows) - 1 if is_last_fullest else 0
 
 
@@ -158,7 +160,7 @@ def _header_candidates(rows: list[Row], shape: Shape) -> list[int]:
                 break  # an odd row among the data
             candidates.append(position)
         elif shape.matches(row):
-            n_data_rows += row.filled >= shape.filled
+            n_data_rows += row.n_filled >= shape.typical_n_filled
             if candidates or n_data_rows > (_MAX_PREAMBLE_ROWS if is_narrow else 3):
                 break
     return candidates
@@ -179,7 +181,7 @@ def _best_header(rows: list[Row], candidates: list[int], shape: Shape) -> int:
         names = {row.cell(column) for column in range(1, shape.width)} - {""}
         named_share = min(len(names) / max(1, shape.width - 1), _ENOUGH_NAMED_SHARE)
         # Two cells may be a fact about the file, such as `Station,Hill top`. Names are shorter.
-        n_words = len(" ".join(row.cells).split()) if row.filled == 2 else 0
+        n_words = len(" ".join(row.cells).split()) if row.n_filled == 2 else 0
         width_mismatch = abs(row.extent - shape.width)
         return n_empty_lines_above, not row.is_comment, not row.has_values, -width_mismatch, named_share, -n_words
 
@@ -192,7 +194,7 @@ def _names_the_columns(row: Row, shape: Shape) -> bool:
     """Whether a row has names over the number and date columns. A run of years counts as names."""
     # A table that was saved with its index has no name over the first column.
     value_columns = [position for position in shape.kinds if position or row.cell(0)]
-    is_key_and_value = row.filled == 2 and row.cell(0).endswith(":")
+    is_key_and_value = row.n_filled == 2 and row.cell(0).endswith(":")
     if not value_columns or shape.is_sparse(row) or is_key_and_value:
         return False
     blank_columns = [position for position in value_columns if not row.cell(position)]

@@ -1,8 +1,8 @@
 """Finding the table among the rows of a text file or a sheet, and reporting which lines were skipped.
 
-`find_table` runs the stages in order. It finds the header in the file's first rows (the "head"), which gives a `Start`,
-and loads the text cells under it as a `Grid`. It refuses a file with several tables, drops empty lines, comments, notes
-and totals, and names the columns. `long_text` calls the same stages for one batch of rows at a time.
+`find_table` runs the stages in order. It finds the header in the file's first rows (the "head"), which gives a
+`TableStart`, and loads the text cells under it as a `Grid`. It refuses a file with several tables, drops empty lines,
+comments, notes and totals, and names the columns. `long_text` calls the same stages for one batch of rows at a time.
 
 "New rows" are rows sent to a fitted pipeline, whose input names come as `expected`. Fewer of them are dropped, because
 callers match the output to the input by position.
@@ -23,7 +23,7 @@ from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers import edges, sections
 from service_core.formats.readers.grid import COMMENTS, EMPTY, RULES, Grid
-from service_core.formats.readers.header import Start, find_start, head_of
+from service_core.formats.readers.header import TableStart, find_start, head_of
 from service_core.formats.readers.names import check_density, check_width, column_names
 from service_core.formats.readers.shape import Row, kind_of
 from service_core.formats.readers.totals import skip_totals
@@ -44,7 +44,7 @@ class RowSource(NamedTuple):
     """A format's access to its rows: one by one to find the header, and in bulk to load the data."""
 
     rows: Callable[[], Iterable[Row]]  # lazily, from line 1
-    grid: Callable[[Start, int | None], Grid]  # from the start's first line to a last line, or to the end
+    grid: Callable[[TableStart, int | None], Grid]  # from the start's first line to a last line, or to the end
     counts_line_breaks: bool  # whether a line break inside a cell starts a new line number, as in text files
 
 
@@ -86,7 +86,7 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     return FoundTable(table, lines=grid.lines, positions=list(position_by_name.values()))
 
 
-def _row_numbers(head: list[Row], start: Start, grid: Grid) -> list[list[int]] | None:
+def _row_numbers(head: list[Row], start: TableStart, grid: Grid) -> list[list[int]] | None:
     """Return the row numbers that a spreadsheet would show, as [position in the table, row number] pairs.
 
     There is a pair for the first row and for each row after skipped lines, or None if that would be too many. Unlike
@@ -106,7 +106,7 @@ def no_rows() -> Problem:
     return Problem("no_rows", "The file has a header but no rows. If that line is data, send `header=none`.")
 
 
-def no_header_notices(start: Start, options: ReadOptions) -> list[Notice]:
+def no_header_notices(start: TableStart, options: ReadOptions) -> list[Notice]:
     """Warn if no header was found, unless the user said that there is none."""
     message = (
         f"Line {start.first_line} looks like data, so the columns were named column_1, column_2... "
@@ -115,14 +115,14 @@ def no_header_notices(start: Start, options: ReadOptions) -> list[Notice]:
     return [] if start.header or options.header else [notice("no_header", message)]
 
 
-def filled_nameless_columns(grid: Grid, start: Start) -> set[int]:
+def filled_nameless_columns(grid: Grid, start: TableStart) -> set[int]:
     """Return the positions of the columns that have no name in the header, but do have a value."""
     pairs = enumerate(zip(chain(start.names, repeat("")), grid.columns, strict=False))
     return {position for position, (name, column) in pairs if not name and not rows_equal(column, "").all()}
 
 
 def name_columns(
-    start: Start, width: int, filled: Collection[int], expected: Collection[str]
+    start: TableStart, width: int, filled: Collection[int], expected: Collection[str]
 ) -> tuple[dict[str, int], list[Notice]]:
     """Return each column's position by its final name, and the warnings about repeated names.
 
@@ -165,7 +165,7 @@ def _with_expected_unnamed(header: list[str], filled: Collection[int], expected:
     return [name_by_position.get(position, name) for position, name in enumerate(header)]
 
 
-def skip_separators(grid: Grid, start: Start) -> dict[int, str]:
+def skip_separators(grid: Grid, start: TableStart) -> dict[int, str]:
     """Skip empty lines, horizontal rules and comments. Returns the text of the comments, by line number."""
     grid.skip(grid.rows_equal_to([]), EMPTY)
     if not len(grid):
@@ -177,14 +177,14 @@ def skip_separators(grid: Grid, start: Start) -> dict[int, str]:
     return comments
 
 
-def _comment_positions(grid: Grid, start: Start) -> Array:
+def _comment_positions(grid: Grid, start: TableStart) -> Array:
     """Find the comments: lines that start with # and have too few fields, or that a spreadsheet padded with blanks."""
     is_short = grid.lengths < start.width
     is_comment = is_short & grid.matches(0, "^#( |$|[^0-9])") if is_short.any() else is_short
     # Among labels, `# of users` may be a row whose values are missing.
     if 0 in start.shape.kinds and len(grid.columns) > 1 and (lacks_second_cell := _is_empty(grid.columns[1])).any():
         for position in np.flatnonzero(lacks_second_cell & grid.matches(0, "^# ")).tolist():
-            is_comment[position] |= grid.row(position).filled == 1
+            is_comment[position] |= grid.row(position).n_filled == 1
     return np.flatnonzero(is_comment)
 
 
@@ -205,7 +205,7 @@ def _horizontal_rules(grid: Grid) -> list[int]:
     return [position for position in candidates[has_run].tolist() if edges.is_horizontal_rule(grid.row(position))]
 
 
-def _skip_non_data_rows(grid: Grid, start: Start, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
+def _skip_non_data_rows(grid: Grid, start: TableStart, options: ReadOptions, *, is_new_rows: bool) -> list[Notice]:
     """Skip repeated headers, notes and totals. Returns warnings about the doubtful rows that were kept."""
     skip_repeated_headers(grid, start)
     if options.keep_footer or not len(grid):
@@ -221,18 +221,18 @@ def _skip_non_data_rows(grid: Grid, start: Start, options: ReadOptions, *, is_ne
     return notices
 
 
-def skip_repeated_headers(grid: Grid, start: Start) -> None:
+def skip_repeated_headers(grid: Grid, start: TableStart) -> None:
     # Under names such as 1, 2, 3, a row with those values is data.
     if len(grid) and any(kind_of(name) == "word" for name in start.names):
         grid.skip(grid.rows_equal_to(start.names), "the header again")
 
 
-def skip_trailing_notes(grid: Grid, start: Start, options: ReadOptions) -> None:
+def skip_trailing_notes(grid: Grid, start: TableStart, options: ReadOptions) -> None:
     if not options.keep_footer and options.last_row is None:
         grid.skip(range(len(grid) - edges.count_trailing_notes(grid, start.shape), len(grid)), "notes")
 
 
-def possible_titles(comments: dict[int, str], head: list[Row], start: Start) -> dict[int, str]:
+def possible_titles(comments: dict[int, str], head: list[Row], start: TableStart) -> dict[int, str]:
     """Select the comments that may be the title of a new table.
 
     Where whole files were concatenated, their opening comments recur, and those are no titles.
@@ -246,7 +246,7 @@ def _refuse_several_tables(
     source: RowSource,
     options: ReadOptions,
     head: list[Row],
-    start: Start,
+    start: TableStart,
     grid: Grid,
     comments: dict[int, str],
     *,
@@ -293,7 +293,7 @@ def _describe_table(source: RowSource, line: int, end: int | None, *, has_header
     return [f"`{query}` for {counted(len(grid), 'row')}{names}"]
 
 
-def lines_above_data(start: Start) -> dict[str, AffectedRows]:
+def lines_above_data(start: TableStart) -> dict[str, AffectedRows]:
     """Return the lines that were skipped above the header and directly under it, by the reason for skipping them."""
     top_line = start.header.line if start.header else start.first_line
     return _by_reason({_ABOVE_TABLE: range(1, top_line), _UNDER_HEADER: start.lines_under_header})
@@ -333,7 +333,7 @@ def skipped_notices(skipped: dict[str, AffectedRows], *, shifts_answers: bool) -
     return [notice("rows_skipped", " ".join(sentences), (), "warning" if shifts_answers else "info")]
 
 
-def check_lengths(grid: Grid, start: Start) -> list[RowWarning]:
+def check_lengths(grid: Grid, start: TableStart) -> list[RowWarning]:
     """Refuse rows with more fields than the header, and warn of rows with fewer."""
     if not start.header:
         return []

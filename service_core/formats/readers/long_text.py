@@ -20,7 +20,7 @@ from service_core.formats.readers.dialect import UnclosedQuote, with_standard_qu
 from service_core.formats.readers.grid import Grid
 from service_core.formats.readers.header import find_start, head_of
 from service_core.formats.readers.names import check_density, check_width
-from service_core.formats.readers.totals import may_have_total_at_end, skip_totals, summed_rows
+from service_core.formats.readers.totals import condense_rows, may_have_total_at_end, skip_totals
 from service_core.formats.text import Chunk, count_line_feeds, offset_of_line
 from service_core.problems import Problem
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
@@ -167,7 +167,7 @@ class LongText:
             start = min(_END_ROWS, len(grid) // 2) if is_first else 0
             stop = max(start, len(grid) - _END_ROWS) if is_last else len(grid)
             pieces += grid.rows(0, start)
-            pieces += summed_rows(grid.take(slice(start, stop)), self._start.shape)
+            pieces += condense_rows(grid.take(slice(start, stop)), self._start.shape)
             pieces += grid.rows(stop, len(grid))
         condensed = Grid.from_rows(pieces)
         keep_first, keep_last = self._options.first_row is not None, self._options.last_row is not None

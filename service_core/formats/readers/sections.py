@@ -8,7 +8,7 @@ comment or a horizontal rule, and a "value" is a number or a date.
 from collections.abc import Iterator, Mapping, Sequence
 
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.header import Start
+from service_core.formats.readers.header import TableStart
 from service_core.formats.readers.shape import Row, Shape, is_value, kind_of
 
 _MAX_SEPARATORS_CHECKED = 60
@@ -16,7 +16,7 @@ _MAX_TITLE_ROWS = 3
 _MAX_ROWS_ABOVE = 30  # from which the column types of the preceding table are inferred
 
 
-def headers_above(head: Sequence[Row], start: Start) -> Iterator[int]:
+def headers_above(head: Sequence[Row], start: TableStart) -> Iterator[int]:
     """Yield the line numbers of the headers of whole tables above the one that begins at `start`.
 
     `head` has the file's first rows. A header is a row of words over two rows that share a column of numbers.
@@ -25,14 +25,16 @@ def headers_above(head: Sequence[Row], start: Start) -> Iterator[int]:
     rows = [row for row in head if row.line < top_line and not row.is_comment]
     for candidate, first, second in zip(rows, rows[1:], rows[2:], strict=False):
         # Two columns may be a list of facts about the file, unless the first column holds values too.
-        is_wide = candidate.filled >= max(2, min(3, start.width)) or (candidate.filled == 2 and is_value(first.cell(0)))
-        is_full = min(first.filled, second.filled) > candidate.filled / 2
+        is_wide = candidate.n_filled >= max(2, min(3, start.width)) or (
+            candidate.n_filled == 2 and is_value(first.cell(0))
+        )
+        is_full = min(first.n_filled, second.n_filled) > candidate.n_filled / 2
         kinds = ((kind_of(first.cell(column)), kind_of(second.cell(column))) for column in range(candidate.extent))
         if is_wide and is_full and not candidate.has_values and ("number", "number") in kinds:
             yield candidate.line
 
 
-def headers_below(grid: Grid, start: Start, comments: Mapping[int, str]) -> Iterator[int]:
+def headers_below(grid: Grid, start: TableStart, comments: Mapping[int, str]) -> Iterator[int]:
     """Yield the line numbers of the headers of further tables. Each follows a separator, and perhaps a title.
 
     `comments` holds the skipped comment lines that could be a table's title, by line number.
@@ -42,7 +44,7 @@ def headers_below(grid: Grid, start: Start, comments: Mapping[int, str]) -> Iter
     for position in grid.rows_after_separators()[:_MAX_SEPARATORS_CHECKED].tolist():
         # Take enough rows for the titles, a header and two rows of data.
         rows = grid.rows(position, min(position + _MAX_TITLE_ROWS + 3, len(grid)))
-        n_titles = next((n for n, row in enumerate(rows) if row.filled > 1 and not row.is_comment), len(rows))
+        n_titles = next((n for n, row in enumerate(rows) if row.n_filled > 1 and not row.is_comment), len(rows))
         if position <= section_start or len(rows) <= n_titles + 1:
             continue
         candidate, *below = rows[n_titles:]
@@ -66,8 +68,8 @@ def _starts_table(candidate: Row, below: list[Row], shape_above: Shape, header: 
     n_fitting, n_conflicting = shape_above.fit(candidate)
     # A legend explains the columns, one in each row.
     is_legend = below[0].cell(0) in filter(None, header)
-    if n_fitting or not n_conflicting or is_legend or below[0].filled < 2:
+    if n_fitting or not n_conflicting or is_legend or below[0].n_filled < 2:
         return False
-    is_as_wide = candidate.filled >= shape_above.filled and len(below) > 1 and below[1].filled > 1
+    is_as_wide = candidate.n_filled >= shape_above.typical_n_filled and len(below) > 1 and below[1].n_filled > 1
     has_numbers = any(kind_of(cell) == "number" for cell in below[0].cells)
     return is_as_wide or has_numbers or all(row.has_values for row in below[:2])

@@ -40,7 +40,7 @@ class Row(NamedTuple):
         return self.line + self.n_lines
 
     @property
-    def filled(self) -> int:
+    def n_filled(self) -> int:
         """The number of cells that are not empty."""
         return sum(map(bool, map(str.strip, self.cells)))
 
@@ -106,7 +106,7 @@ class Shape:
     """What a typical data row looks like, inferred from the first rows of a file."""
 
     width: int
-    filled: int  # how many cells a typical row fills
+    typical_n_filled: int  # how many cells a typical row fills
     n_rows: int  # how many rows the shape was inferred from
     kinds: dict[int, CellKind]  # by position, for the columns that hold numbers or dates
     counts: dict[int, Counter[str]]  # by position, how often each cell occurs in its column
@@ -134,10 +134,10 @@ class Shape:
             counts[position] = Counter(cells)
             if all(cells[first:end]):
                 never_blank.add(position)
-        typical_filled = sorted(row.filled for row in data_rows)[len(data_rows) // 2]
+        typical_filled = sorted(row.n_filled for row in data_rows)[len(data_rows) // 2]
         return cls(
             width=width,
-            filled=typical_filled,
+            typical_n_filled=typical_filled,
             n_rows=len(body),
             kinds=kinds,
             counts=counts,
@@ -177,7 +177,7 @@ class Shape:
 
     def is_sparse(self, row: Row) -> bool:
         """Whether a row fills at most half as many cells as a typical one."""
-        return row.filled <= self.filled / 2
+        return row.n_filled <= self.typical_n_filled / 2
 
     def matches(self, row: Row) -> bool:
         """Whether a row looks like a data row: more of its cells agree with their columns than conflict with them.
@@ -187,7 +187,9 @@ class Shape:
         if len(row.cells) < self.width and self.is_sparse(row):
             return False
         n_fitting, n_conflicting = self.fit(row)
-        return n_fitting > n_conflicting or (not self.kinds and not n_conflicting and row.filled >= self.filled)
+        if n_fitting > n_conflicting:
+            return True
+        return not self.kinds and not n_conflicting and row.n_filled >= self.typical_n_filled
 
 
 def _probable_table_rows(rows: Sequence[Row]) -> list[Row]:
@@ -196,7 +198,7 @@ def _probable_table_rows(rows: Sequence[Row]) -> list[Row]:
     A row is kept if it fills over half as many cells as the typical row. The typical count is a median in which each
     row is weighted by its count squared, so that many short lines of notes cannot outvote a few wide rows.
     """
-    filled_counts = [row.filled for row in rows]
+    filled_counts = [row.n_filled for row in rows]
     half_weight = sum(filled**2 for filled in filled_counts) / 2
     cumulative_weight = 0
     for typical_filled in sorted(filled_counts):

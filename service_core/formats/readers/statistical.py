@@ -18,7 +18,7 @@ from service_core.formats.raw_table import LabelledCodes, RawTable
 from service_core.formats.readers.arrow_columns import table_from_arrow
 from service_core.formats.readers.names import check_width
 from service_core.formats.values.cells import cell_text, cells_from_values
-from service_core.problems import Problem, unpacks_too_far
+from service_core.problems import Problem, decompressed_too_large
 from service_core.table import label_column
 
 _BYTES_PER_CELL = 8  # every number is read as a float64
@@ -40,8 +40,8 @@ SAS = StatisticalFormat("sas", "SAS", "read_sas7bdat")
 SAS_TRANSPORT = StatisticalFormat("sas", "SAS transport", "read_xport")
 
 
-def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadOptions, most_bytes: int) -> RawTable:
-    frame, metadata = _load(data, file_format, options.encoding, most_bytes)
+def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadOptions, max_bytes: int) -> RawTable:
+    frame, metadata = _load(data, file_format, options.encoding, max_bytes)
     arrays = []
     labelled = {}
     for position, name in enumerate(frame.columns):
@@ -60,8 +60,8 @@ def read_statistical(data: bytes, file_format: StatisticalFormat, options: ReadO
     return table
 
 
-def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, most_bytes: int) -> tuple[Any, Any]:
-    """Return pyreadstat's DataFrame and metadata, refusing a table that would exceed `most_bytes` in memory."""
+def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, max_bytes: int) -> tuple[Any, Any]:
+    """Return pyreadstat's DataFrame and metadata, refusing a table that would exceed `max_bytes` in memory."""
     import pyreadstat  # slow to import
 
     read = getattr(pyreadstat, file_format.reader_name)
@@ -69,9 +69,9 @@ def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, mos
         _, metadata = read(io.BytesIO(data), metadataonly=True, encoding=encoding)
         check_width(metadata.number_columns)
         # An uncompressed file within the upload limit is always read, although its one-byte codes grow to eight.
-        max_rows = max(most_bytes // _BYTES_PER_CELL, len(data)) // max(1, metadata.number_columns)
+        max_rows = max(max_bytes // _BYTES_PER_CELL, len(data)) // max(1, metadata.number_columns)
         if (metadata.number_rows or 0) > max_rows:
-            raise unpacks_too_far(most_bytes)
+            raise decompressed_too_large(max_bytes)
         # If a file does not state its number of rows, one row more than the limit is read, to detect an excess.
         # pyreadstat takes the limit as a C int, with 0 for no limit.
         row_limit = 0 if metadata.number_rows else min(max_rows + 1, 2**31 - 1)
@@ -83,7 +83,7 @@ def _load(data: bytes, file_format: StatisticalFormat, encoding: str | None, mos
         )
         raise Problem("unreadable_file", detail) from error
     if len(frame) > max_rows:
-        raise unpacks_too_far(most_bytes)
+        raise decompressed_too_large(max_bytes)
     return frame, metadata
 
 

@@ -33,7 +33,7 @@ _MAX_SUMMED_COLUMNS = 20
 _LABEL_COLUMNS = 3  # labels are searched for in this many leading columns
 _SHORT_TABLE_ROWS = 5_000  # in a longer table, a total without a label is looked for only at the ends
 _SAMPLED_ROWS = 30  # how many rows are inspected at an end of the table, or in its middle
-_SUMMED_GROUPS = 4  # `summed_rows` leaves this many rows, since a total is only recognised if it has several parts
+_SUMMED_GROUPS = 4  # `condense_rows` leaves this many rows, since a total is only recognised if it has several parts
 _MAX_SUMMABLE = 1e300  # larger values could overflow a sum
 _MAX_UNPROVEN_LABELS = 50  # after this many labelled rows that sum nothing, the word is just common in this table
 _ROUNDING_TOLERANCE = 1e-3  # the share by which a total may differ from the sum of its rounded parts
@@ -344,7 +344,7 @@ class _TotalSearch:
         label = self.labels.get(position, "")
         if _TOTAL_LABEL.fullmatch(label) and (self.looks_unlike_data(position) or not _MAY_BE_A_NAME.fullmatch(label)):
             return f"is labelled {quoted(label)}, but its numbers do not sum other rows"
-        has_blank = self.grid.row(position).filled < self.shape.filled and self.n_summands > 3
+        has_blank = self.grid.row(position).n_filled < self.shape.typical_n_filled and self.n_summands > 3
         majority = len(self.summed_columns) // 2 + 1
         if (
             has_blank
@@ -470,7 +470,7 @@ def may_have_total_at_end(grid: Grid, shape: Shape) -> bool:
     return 0 in search.labels or len(grid) - 1 in search.labels or search.has_large_end()
 
 
-def summed_rows(grid: Grid, shape: Shape) -> list[Row]:
+def condense_rows(grid: Grid, shape: Shape) -> list[Row]:
     """Condense the grid to a few rows with the same column sums, leaving out the rows labelled as totals.
 
     This lets a file that is too long for memory be checked for a total at its end.

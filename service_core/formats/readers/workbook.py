@@ -16,7 +16,7 @@ from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable, boolean_schema
 from service_core.formats.readers import xlsx_parts
 from service_core.formats.readers.grid import Grid
-from service_core.formats.readers.header import Start, find_expected_names
+from service_core.formats.readers.header import TableStart, find_expected_names
 from service_core.formats.readers.layout import RowSource, find_table
 from service_core.formats.readers.names import check_width
 from service_core.formats.readers.shape import Row, Shape
@@ -36,13 +36,13 @@ _NOTES_SHEET = re.compile(
 
 
 def read_workbook(
-    data: bytes, options: ReadOptions, expected: Collection[str], most_bytes: int, *, is_ods: bool
+    data: bytes, options: ReadOptions, expected: Collection[str], max_bytes: int, *, is_ods: bool
 ) -> RawTable:
     """Read the sheet that the options name, or else the one most likely to hold the data.
 
-    For rows sent to a fitted pipeline, `expected` has its input names. `most_bytes` limits the unpacked size.
+    For rows sent to a fitted pipeline, `expected` has its input names. `max_bytes` limits the unpacked size.
     """
-    xlsx_parts.check_size(data, most_bytes)
+    xlsx_parts.check_size(data, max_bytes)
     has_merged_cells = not is_ods  # calamine cannot list those of an ods file
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -56,7 +56,7 @@ def read_workbook(
         raise Problem("unreadable_file", detail) from error
     rows = _as_rows(values)
 
-    def grid(start: Start, last_line: int | None) -> Grid:
+    def grid(start: TableStart, last_line: int | None) -> Grid:
         return Grid.from_rows(rows[start.first_line - 1 : last_line])
 
     source = RowSource(lambda: rows, grid, counts_line_breaks=False)
@@ -131,7 +131,7 @@ def _choose_sheet(sheets: Iterator[CalamineSheet], expected: Collection[str]) ->
     with_typed_columns = []  # the sheets that have a column of numbers or dates
     for sheet in sheets:
         opened.append(sheet)
-        head = [row for row in _as_rows(sheet.to_python(nrows=_SAMPLED_ROWS)) if row.filled]
+        head = [row for row in _as_rows(sheet.to_python(nrows=_SAMPLED_ROWS)) if row.n_filled]
         # DATA_SHEET is the name under which this service writes its own output.
         if sheet.name == DATA_SHEET or find_expected_names(head, expected) is not None:
             return sheet, None

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from service_core.problems import Problem, unpacks_too_far
+from service_core.problems import Problem, decompressed_too_large
 
 # calamine allocates the whole rectangle up to the last cell that has a value, at 32 bytes a cell. A sheet may span
 # this many cells, plus one for each byte of its XML.
@@ -35,11 +35,11 @@ def _ignoring_damage() -> Iterator[None]:
         return
 
 
-def check_size(data: bytes, most_bytes: int) -> None:
+def check_size(data: bytes, max_bytes: int) -> None:
     """Refuse a workbook that unpacks past the limit, or whose stray cells span a huge empty range."""
     with _ignoring_damage(), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > most_bytes:
-            raise unpacks_too_far(most_bytes)
+        if sum(entry.file_size for entry in archive.infolist()) > max_bytes:
+            raise decompressed_too_large(max_bytes)
         for entry in archive.infolist():
             if re.search(r"worksheets/[^/]*\.xml$", entry.filename):
                 _check_cell_range(archive, entry)

@@ -14,7 +14,7 @@ from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import NOTED, Reading
-from service_core.formats.values.typed import FEW_VALUES, Typed, has_many_values, is_surely_unit
+from service_core.formats.values.typed import FEW_VALUES, TypedColumn, has_many_values, is_surely_unit
 from service_core.formats.values.unit_spellings import MAGNITUDES
 from service_core.labels import is_named_like_id, words_in_name
 from service_core.table import LARGEST_EXACT_INTEGER, Column
@@ -34,7 +34,7 @@ def _is_named_like_code(name: str) -> bool:
     return is_named_like_id(name) or not _CODE_WORDS.isdisjoint(words_in_name(name))
 
 
-def are_number_codes(cells: Cells, typed: Typed, sample: list[str], conventions: FileConventions) -> bool:
+def are_number_codes(cells: Cells, typed: TypedColumn, sample: list[str], conventions: FileConventions) -> bool:
     """Whether a column that has been read as numbers should stay labels."""
     return (
         _would_lose_spelling(cells, typed, sample)
@@ -45,7 +45,7 @@ def are_number_codes(cells: Cells, typed: Typed, sample: list[str], conventions:
     )
 
 
-def _would_lose_spelling(cells: Cells, typed: Typed, sample: list[str]) -> bool:
+def _would_lose_spelling(cells: Cells, typed: TypedColumn, sample: list[str]) -> bool:
     """Whether whole numbers include one whose spelling a float would lose, such as 02134 or 12E3."""
     values = typed.parsed.column.present()
     # The first rows are tested alone, since they rule out most columns of decimals cheaply.
@@ -89,7 +89,7 @@ def _are_multiple_choice_answers(sample: list[str], name: str, conventions: File
     return len(lists) > 2 and is_rising and all(map(_DIGIT_LIST.fullmatch, sample))
 
 
-def _are_short_lettered_codes(typed: Typed, sample: list[str]) -> bool:
+def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
     """Recognise a few whole numbers with letters that may not be units, such as 5C and 3F, or `1. North`."""
     if typed.parsed.text is None:
         return False
@@ -111,7 +111,7 @@ def _are_short_lettered_codes(typed: Typed, sample: list[str]) -> bool:
     return is_numbered_list or len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
 
 
-def _are_mostly_digit_codes(typed: Typed) -> bool:
+def _are_mostly_digit_codes(typed: TypedColumn) -> bool:
     """Recognise stock codes and invoice numbers: digits of like length, some with letters, as in 85123A and C537893.
 
     A typo such as 4500O has too few digits, and 52000kg has a unit, so both stay notes in a column of numbers.
@@ -146,7 +146,7 @@ def are_three_pairs(sample: list[str]) -> bool:
     return bool(sample) and all(map(_THREE_PAIRS.fullmatch, sample))
 
 
-def are_sort_codes(typed: Typed) -> bool:
+def are_sort_codes(typed: TypedColumn) -> bool:
     """Whether cells such as 20-11-45, parsed as dates in `typed`, are surely codes.
 
     They are if the column's name says so, or if several of them are impossible dates.

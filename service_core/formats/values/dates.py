@@ -27,7 +27,9 @@ _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 # The earliest and the latest supported time, in microseconds since 1970. The latest is a whole second, because a float
 # this large is too coarse for the last microsecond of the year 9999.
-FIRST, LAST = ((moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime.min, dt.datetime(9999, 12, 31, 23, 59, 59)))
+MIN_MICROSECONDS, MAX_MICROSECONDS = (
+    (moment - _EPOCH) / _MICROSECOND for moment in (dt.datetime.min, dt.datetime(9999, 12, 31, 23, 59, 59))
+)
 # Only zone names with one meaning are listed. CST, IST and BST each have several.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6}
 _ZONE_HOURS |= {"PST": -8, "PDT": -7}
@@ -168,8 +170,11 @@ def read_dates(cells: Sequence[str], style: DateStyle) -> list[float]:
         return read(translated) if translated else moment
 
     moments = map(read_in_any_language, cells)
-    # A time within the second after LAST is rounded down to it.
-    return [min(moment, LAST) if FIRST <= moment <= LAST + 1e6 else math.nan for moment in moments]
+    # A time within the second after MAX_MICROSECONDS is rounded down to it.
+    return [
+        min(moment, MAX_MICROSECONDS) if MIN_MICROSECONDS <= moment <= MAX_MICROSECONDS + 1e6 else math.nan
+        for moment in moments
+    ]
 
 
 def _integers(text: str) -> list[int]:

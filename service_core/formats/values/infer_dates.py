@@ -15,7 +15,7 @@ from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, sample_text
 from service_core.formats.values.dates import NumericDate
 from service_core.formats.values.month_names import language_of, month_word
-from service_core.formats.values.typed import Typed, typed_as
+from service_core.formats.values.typed import TypedColumn, typed_as
 from service_core.labels import words_in_name
 from service_core.problems import notice, quoted
 from service_core.table import Array, Column
@@ -41,7 +41,7 @@ def are_seasons(sample: list[str]) -> bool:
     return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches)
 
 
-def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> Typed:
+def infer_dates(cells: Cells, schema: ColumnSchema, day_first: bool | None) -> TypedColumn:
     """Read the cells as dates. The result has the type `text` if the order of day and month cannot be decided."""
     has_zones = any(map(dates.has_zone, sample_text(cells))) or "%z" in (schema.format or "")
     update = {"type": "datetime", "day_first": day_first, "zone": "utc" if has_zones else "local"}
@@ -90,14 +90,14 @@ def _swapped_day_month_notices(text: Column, schema: ColumnSchema) -> list[Notic
     return [notice("swapped_dates", message, [schema.name], columns={schema.name: {"format": dates.SWAPPED}})]
 
 
-def has_implausible_years(typed: Typed) -> bool:
+def has_implausible_years(typed: TypedColumn) -> bool:
     """Whether dates such as 20-11-45 reach into the far future or past, under a name that does not suggest dates."""
     has_date_name = is_birth(typed.schema.name) or not words_in_name(typed.schema.name).isdisjoint(_MAYBE_DATE_WORDS)
     has_far_years = typed.schema.first_year is not None or bool((typed.parsed.column.values >= _START_OF_2030).any())
     return has_far_years and not has_date_name
 
 
-def _choose_century(typed: Typed) -> Typed:
+def _choose_century(typed: TypedColumn) -> TypedColumn:
     """Choose the century of the two-digit years 30 to 68, and warn about the choice.
 
     POSIX reads them as 2030 to 2068, and spreadsheets as 1930 to 1968. The earlier century is chosen if the column has

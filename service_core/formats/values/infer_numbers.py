@@ -28,7 +28,7 @@ from service_core.formats.values.numbers import (
     split_remark,
 )
 from service_core.formats.values.parsing import Parsed, Reading, parse_quantities, quantities_of
-from service_core.formats.values.typed import Typed, is_surely_unit, typed_as
+from service_core.formats.values.typed import TypedColumn, is_surely_unit, typed_as
 from service_core.formats.values.unit_spellings import MAGNITUDES, NEGATIVE_SIDES
 from service_core.problems import counted, listed, notice, quoted
 from service_core.table import Column
@@ -65,7 +65,7 @@ class _Suffixes(NamedTuple):
         return [unit for unit, _ in self.counts.most_common() if unit]
 
 
-def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> Typed:
+def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> TypedColumn:
     """Read the cells as numbers, working out their decimal mark, unit and notation."""
     decimal = conventions.decimal(schema.name)
     if decimal is None:
@@ -99,7 +99,7 @@ def _clock_notation(text: Column, sample: list[str]) -> Notation | None:
     return "m:ss" if clocks_start_with_minutes([level.strip() for level in text.levels]) else "h:mm"
 
 
-def _parse_with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> Typed:
+def _parse_with_units(text: Column, quantities: list[Quantity | None], schema: ColumnSchema) -> TypedColumn:
     """Choose the unit and the remarks, and parse the column. `quantities` has one entry for each distinct cell."""
     suffixes = _Suffixes.of(quantities, text.level_counts().tolist())
     if not schema.unit:

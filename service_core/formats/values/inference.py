@@ -23,7 +23,7 @@ from service_core.formats.values.infer_dates import (
 from service_core.formats.values.infer_numbers import infer_numbers
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import parse_column
-from service_core.formats.values.typed import Typed, holds_values, typed_as
+from service_core.formats.values.typed import TypedColumn, holds_values, typed_as
 from service_core.problems import listed, notice, quoted
 from service_core.table import Column
 
@@ -31,7 +31,9 @@ _MIN_SPACES_IN_PROSE = 5  # on average, in a distinct cell
 _MAX_SPARSE_CATEGORIES = 50  # beyond this many labels, a column of mostly distinct cells is text
 
 
-def infer_column(name: str, cells: Cells, conventions: FileConventions, declared: ColumnSchema | None = None) -> Typed:
+def infer_column(
+    name: str, cells: Cells, conventions: FileConventions, declared: ColumnSchema | None = None
+) -> TypedColumn:
     """Choose a column's type and parse its cells. A type that the file's format has `declared` is kept."""
     schema = declared or ColumnSchema(name=name, type="number")
     schema = schema.model_copy(update={"missing_values": conventions.options.missing_values, "conversions": "listed"})
@@ -48,7 +50,7 @@ def infer_column(name: str, cells: Cells, conventions: FileConventions, declared
     return typed
 
 
-def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConventions) -> Typed:
+def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConventions) -> TypedColumn:
     """Try the cells as dates or as numbers, whichever a sample suggests, and fall back to labels."""
     sample = [cell for cell in sample_text(cells) if cell not in schema.missing_values]
     distinct = set(sample)
@@ -85,12 +87,12 @@ def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConven
     return infer_labels(cells, schema)
 
 
-def _may_be_sort_codes(as_dates: Typed) -> bool:
+def _may_be_sort_codes(as_dates: TypedColumn) -> bool:
     """Whether cells such as 20-11-45, here parsed as dates, may instead be UK bank sort codes."""
     return are_sort_codes(as_dates) or (as_dates.schema.type == "datetime" and has_implausible_years(as_dates))
 
 
-def _as_sort_codes(cells: Cells, schema: ColumnSchema, as_dates: Typed, example: str) -> Typed:
+def _as_sort_codes(cells: Cells, schema: ColumnSchema, as_dates: TypedColumn, example: str) -> TypedColumn:
     """Keep cells such as 20-11-45 as written, with a warning unless they are surely codes."""
     typed = infer_labels(cells, schema)
     if not are_sort_codes(as_dates):
@@ -102,7 +104,7 @@ def _as_sort_codes(cells: Cells, schema: ColumnSchema, as_dates: Typed, example:
     return typed
 
 
-def _detect_dates_or_flag(typed: Typed, *, is_declared: bool) -> Typed:
+def _detect_dates_or_flag(typed: TypedColumn, *, is_declared: bool) -> TypedColumn:
     """Retype plain numbers that are surely dates, such as 20240131, or mark a column of 0 and 1 as a flag.
 
     Numbers that only may be dates, or whose type the file declares, stay numbers and get a warning.
@@ -131,7 +133,7 @@ def _is_zero_or_one(column: Column) -> bool:
     return bool(((values == 0) | (values == 1)).all())
 
 
-def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
+def infer_labels(cells: Cells, schema: ColumnSchema) -> TypedColumn:
     """Read the cells as labels: free `text` if they are prose or mostly distinct, and otherwise a `category`."""
     text = as_text(cells)
     counts = text.level_counts()
@@ -153,7 +155,7 @@ def infer_labels(cells: Cells, schema: ColumnSchema) -> Typed:
     return typed
 
 
-def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typed:
+def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> TypedColumn:
     """Read cells under a type that the user chose. Formats that the schema does not give are still inferred.
 
     `is_new_type` says that the chosen type differs from the one that was inferred at upload.

@@ -225,7 +225,7 @@ def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
         cells.slice(0, 100).cast(kind)
         values = cells.cast(kind).cast(pa.int64()).to_numpy().astype(np.float64)
         # Arrow accepts the year 0, which Python cannot show.
-        if not ((values < dates.FIRST) | (values > dates.LAST)).any():
+        if not ((values < dates.MIN_MICROSECONDS) | (values > dates.MAX_MICROSECONDS)).any():
             return Column("datetime", values)
     return None
 

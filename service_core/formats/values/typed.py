@@ -1,4 +1,4 @@
-"""`Typed`, the result of type inference for one column, and the test of whether a guessed type fits the cells.
+"""`TypedColumn`, the result of type inference for one column, and the test of whether a guessed type fits the cells.
 
 Inference parses a column as "values", meaning numbers or dates, and `holds_values` then decides whether too many cells
 failed. If so, the column is read as labels instead. A cell can fail as a "word" (`unknown`), by a unit that cannot be
@@ -28,7 +28,7 @@ _MAX_PLACEHOLDERS = 1000
 
 
 @dataclass
-class Typed:
+class TypedColumn:
     """A column's inferred schema, its cells parsed under that schema, and the warnings about them."""
 
     schema: ColumnSchema
@@ -36,19 +36,19 @@ class Typed:
     notices: list[Notice] = field(default_factory=list)
 
 
-def typed_as(cells: Cells, schema: ColumnSchema, parsed: Parsed | None = None) -> Typed:
+def typed_as(cells: Cells, schema: ColumnSchema, parsed: Parsed | None = None) -> TypedColumn:
     """Parse cells under a schema. The returned schema also records the words and units that could not be read.
 
     A caller that has already parsed the cells passes that result as `parsed`.
     """
     parsed = parsed or parse_column(cells, schema)
     if parsed.text is None:  # every cell was a plain value or missing
-        return Typed(schema, parsed)
+        return TypedColumn(schema, parsed)
     foreign_units = {note_kind(cell) for cell in parsed.cells(parsed.rows(Reading.FOREIGN))}
     words = parsed.cells(parsed.rows(Reading.WORD))[:_MAX_PLACEHOLDERS]
     schema = schema.model_copy(update={"placeholders": words, "foreign_units": sorted(foreign_units)})
     advice = f" A job keeps them as written in {quoted(schema.name + '_note')}."
-    return Typed(schema, parsed, as_notices(unread_warnings(parsed, schema, advice=advice)))
+    return TypedColumn(schema, parsed, as_notices(unread_warnings(parsed, schema, advice=advice)))
 
 
 def unread_warnings(parsed: Parsed, schema: ColumnSchema, first_row: int = 0, advice: str = "") -> list[RowWarning]:

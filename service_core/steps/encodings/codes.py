@@ -12,7 +12,7 @@ import numpy as np
 
 from service_core.documents.base import Document
 from service_core.problems import Problem, number_in_words, quoted
-from service_core.steps.base import Context, Learned, Show
+from service_core.steps.base import Context, Learned, ValueFormatter
 from service_core.steps.encodings.placing import expand
 from service_core.steps.inner_splits import inner_folds
 from service_core.table import Array, Column, Table, claim_name, label_column
@@ -50,7 +50,7 @@ class LevelCodes(Learned):
 
         return expand(table, self.columns, encode)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         first, *others = self.columns[name].values()
         if others:
             return f"Each level becomes its shares of the {len(others) + 1} classes"

@@ -12,7 +12,7 @@ from pydantic import Field
 from service_core.documents.base import Document
 from service_core.problems import listed
 from service_core.steps import calendar
-from service_core.steps.base import Context, Learned, Show
+from service_core.steps.base import Context, Learned, ValueFormatter
 from service_core.steps.encodings.placing import expand
 from service_core.table import Array, Column, Table, claim_name
 
@@ -59,7 +59,7 @@ class Cycles(Learned):
 
         return expand(table, self.columns, encode)
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return f"Becomes {listed(self.columns[name], 7)}"
 
     def encoded_columns(self) -> list[str]:

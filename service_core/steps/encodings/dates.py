@@ -13,7 +13,7 @@ from service_core.documents.notices import Notice
 from service_core.problems import notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning
 from service_core.steps import calendar
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Array, Column, Table, claim_name
 
@@ -82,7 +82,7 @@ class CalendarParts(Learned):
                     )
         return warnings
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         return f"Split into {', '.join(span.part for span in self.columns[name].values())}"
 
     def encoded_columns(self) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from service_core.documents.base import Document, optional
 from service_core.formats.values.parsing import note_kind
 from service_core.problems import listed
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, claim_name, label_column
 
@@ -76,7 +76,7 @@ class OneHot(Learned):
     def apply(self, table: Table) -> Table:
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         indicators = self.columns[name]
         others = ", and one for all others" if indicators.other else ""
         return f"A 0/1 column for each of {listed(indicators.levels, 8)}{others}"

@@ -15,7 +15,7 @@ from service_core.documents.notices import Notice
 from service_core.labels import sorted_labels, spelling_key
 from service_core.problems import counted, listed, notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.encodings.indicators import indicators_from_counts
 from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, label_column
@@ -104,7 +104,7 @@ class MultiLabel(Learned):
     def apply(self, table: Table) -> Table:
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         encoding = self.columns[name]
         others = ", and one for all others" if encoding.other else ""
         return (

@@ -14,7 +14,7 @@ from pydantic import model_validator
 from service_core.documents.base import Document
 from service_core.labels import fold_label
 from service_core.problems import counted
-from service_core.steps.base import Learned, Show
+from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.encodings.placing import expand
 from service_core.table import Array, Column, Table, claim_name
 
@@ -72,7 +72,7 @@ class TextTopics(Learned):
     def apply(self, table: Table) -> Table:
         return expand(table, self.columns, lambda name: self.columns[name].encode(table[name], table.sources_of(name)))
 
-    def in_words(self, name: str, show: Show) -> str | None:
+    def describe(self, name: str, show: ValueFormatter) -> str | None:
         topics = self.columns[name]
         return (
             f"{counted(len(topics.grams), 'run')} of characters, reduced to {counted(len(topics.components), 'column')}"

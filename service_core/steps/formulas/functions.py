@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service_core.formats.values.dates import FIRST, LAST, read_date
+from service_core.formats.values.dates import MAX_MICROSECONDS, MIN_MICROSECONDS, read_date
 from service_core.formats.values.numbers import read_quantity
 from service_core.labels import spelling_key
 from service_core.steps import calendar
@@ -56,7 +56,9 @@ def _number_column(values: Array, *arguments: Column) -> Column:
 
 def _date_column(values: Array) -> Column:
     """Wrap a result as a date column. Values outside the supported range of dates become missing."""
-    return Column("datetime", np.where((values >= FIRST) & (values <= LAST), np.rint(values), np.nan))
+    return Column(
+        "datetime", np.where((values >= MIN_MICROSECONDS) & (values <= MAX_MICROSECONDS), np.rint(values), np.nan)
+    )
 
 
 def _booleans_as_numbers(column: Column, error_message: str) -> Column:

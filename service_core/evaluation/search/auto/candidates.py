@@ -71,12 +71,12 @@ class TableShape:
 
 def _with_model(base: Candidate, name: str, model: Model) -> Candidate:
     """Return `base` with another kind of model, under a new name."""
-    return replace(base.changed(model=model), name=name, based_on=base.name)
+    return replace(base.with_spec_keys(model=model), name=name, based_on=base.name)
 
 
 def _varied(base: Candidate, change: str, **keys: Any) -> Candidate:
     """Return `base` with some keys of its spec replaced, and with `change` appended to its name."""
-    return replace(base.changed(**keys), name=f"{base.name}, {change}", based_on=base.name)
+    return replace(base.with_spec_keys(**keys), name=f"{base.name}, {change}", based_on=base.name)
 
 
 def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> Iterator[Candidate]:

@@ -58,7 +58,7 @@ class AutoSearch(Search):
 
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         super().__init__(plan, outcomes)
-        self._chooses_model = "model" in plan.open_keys
+        self._chooses_model = "model" in plan.unset_keys
         self._variant = 0  # of the features that were chosen in the first round
         self._started: list[Candidate] = []
         self._trials: list[Trial] = []
@@ -85,7 +85,7 @@ class AutoSearch(Search):
         self._variant = start.variant
         shape = TableShape.of(plan, start)
         if self._chooses_model:
-            yield from self._round([default, *model_families(start, shape, may_clip="outliers" in plan.open_keys)])
+            yield from self._round([default, *model_families(start, shape, may_clip="outliers" in plan.unset_keys)])
         else:
             yield from self._round([default, *other_steps(start, shape)])
         if not self._library:
@@ -182,7 +182,7 @@ class AutoSearch(Search):
         """Whether the candidate keeps every step that the user wrote, and passes a job's checks."""
         plan = self.plan
         spec = candidate.spec
-        if any(getattr(spec, key) != getattr(plan.spec, key) for key in FITTED_STEPS if key not in plan.open_keys):
+        if any(getattr(spec, key) != getattr(plan.spec, key) for key in FITTED_STEPS if key not in plan.unset_keys):
             return False
         rows = plan.inputs_of(candidate)
         try:
@@ -208,7 +208,7 @@ class AutoSearch(Search):
 
     def _is_biased(self, trial: Trial) -> bool:
         """Whether the search itself gave this trial a target transform that biases totals."""
-        return "target_transform" in self.plan.open_keys and biases_total(*trial)
+        return "target_transform" in self.plan.unset_keys and biases_total(*trial)
 
     def _leader(self) -> Trial:
         return min(self._library, key=lambda trial: trial.out_of_fold.loss)
@@ -253,7 +253,7 @@ class AutoSearch(Search):
             steps = {step: getattr(candidate.spec, step) for step in FITTED_STEPS}
             own_steps = {step: rules for step, rules in steps.items() if rules != getattr(heaviest.spec, step)}
             members.append(Member(model=candidate.model, weight=round(weight, 4), **own_steps))
-        return heaviest.changed(model=Blend(method="blend", members=members))
+        return heaviest.with_spec_keys(model=Blend(method="blend", members=members))
 
     def _predictions(self, fold_weights: list[Weights]) -> OutOfFold:
         """Return the out-of-fold predictions of one choice for each fold."""
@@ -274,7 +274,9 @@ class AutoSearch(Search):
         adjusted = self._predictions(self._fold_weights)
         compared = [Trial(self._winner, adjusted)]
         own = self._optimistic
-        return Selection(self._winner, "selection_adjusted", adjusted, compared, own.threshold, optimistic=own)
+        return Selection(
+            self._winner, "selection_adjusted", adjusted, compared, own.threshold, unadjusted_out_of_fold=own
+        )
 
     def result(self) -> SearchResult:
         spec = self.plan.spec
