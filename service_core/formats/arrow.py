@@ -1,18 +1,19 @@
-"""Tables to and from Arrow, which is how they are stored and written."""
+"""Converting a `Table` of numpy columns to and from Arrow, through which tables are stored and written to files.
+
+In a `Table`, a category or text column is integer codes into its `levels`, with -1 for missing. Numbers, booleans and
+datetimes (microseconds since 1970) use NaN for missing. In Arrow, every missing value is null.
+"""
 
 import numpy as np
 import pyarrow as pa
 
-from service_core.formats.values.cells import (
-    as_text,
-    cell_text,
-    number_text,
-)
+from service_core.formats.values.cells import as_text, cell_text, number_text
 from service_core.labels import with_sorted_levels
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
 
 
 def column_to_arrow(column: Column) -> pa.Array:
+    """Convert one column. A category becomes a dictionary array, and a mix of numbers and text becomes text."""
     values = column.values
     if column.has_levels:
         coded = pa.DictionaryArray.from_arrays(pa.array(values, mask=values < 0), pa.array(column.levels, pa.string()))
@@ -42,13 +43,13 @@ def to_arrow(table: Table, *, index: bool) -> pa.Table:
 
 
 def to_plain_arrow(table: Table, *, index: bool) -> pa.Table:
-    """Convert to Arrow with categories as plain strings, since a dictionary would expose levels that these rows
-    lack."""
-    return to_arrow(table.updated({n: table[n]._replace(kind="text") for n in table.names_of("category")}), index=index)
+    """Convert to Arrow with categories as plain strings. A dictionary would expose levels that these rows lack."""
+    as_strings = {name: table[name]._replace(kind="text") for name in table.names_of("category")}
+    return to_arrow(table.updated(as_strings), index=index)
 
 
 def from_arrow(stored: pa.Table) -> Table:
-    """Convert a table that `to_arrow` wrote with its index back."""
+    """Rebuild a `Table` from the output of `to_arrow(table, index=True)`."""
     index, *arrays = stored.columns
     columns = dict(zip(stored.column_names[1:], map(_stored_column, arrays), strict=True))
     return Table(columns, index.fill_null(SYNTHETIC_ROW).to_numpy())
@@ -67,5 +68,6 @@ def _stored_column(array: pa.ChunkedArray) -> Column:
 
 
 def datetimes(array: pa.ChunkedArray) -> Column:
+    """Convert Arrow dates or timestamps to a datetime column. Anything finer than a microsecond is dropped."""
     microseconds = array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     return Column("datetime", microseconds.cast(pa.float64(), safe=False).to_numpy())

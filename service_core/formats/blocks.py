@@ -1,7 +1,7 @@
 """Reading a file of new rows in blocks, so that memory does not grow with its size.
 
-Delimited text and JSON Lines, compressed or not, and Parquet are read in blocks. A small file, and any other format,
-is a single block.
+New rows are those sent to a fitted pipeline, and a block is a run of consecutive rows. Delimited text and JSON Lines,
+compressed or not, and Parquet are read in blocks. A small file, and any other format, is a single block.
 """
 
 import io
@@ -35,7 +35,8 @@ def read_blocks(
 ) -> Blocks:
     """Return a function that yields the file's rows in blocks, each time that it is called.
 
-    The arguments are those of `source.read_source`.
+    `max_bytes` limits the size of a compressed file once it is unpacked. `expected` has the pipeline's input names,
+    which help to find the header.
     """
 
     def open_file() -> IO[bytes]:
@@ -47,9 +48,9 @@ def read_blocks(
         return source.read_source(data, options, content_type, max_bytes=max_bytes, expected=expected)
 
     if isinstance(content, Path) or len(content) >= 2 * BLOCK_BYTES or source.is_packed(content):
-        found = _in_blocks(open_file, options, content_type, max_bytes, expected)
-        if found:
-            return found
+        blocks = _in_blocks(open_file, options, content_type, max_bytes, expected)
+        if blocks:
+            return blocks
     return lambda: iter([whole_file()])
 
 
@@ -63,7 +64,7 @@ def may_have_blocks(start: bytes, content_type: str) -> bool:
 def _in_blocks(
     open_file: Opener, options: ReadOptions, content_type: str, max_bytes: int, expected: Collection[str]
 ) -> Blocks | None:
-    """Return None if the file is too small, or in a format that cannot be read in blocks."""
+    """Return the block reader for the file's format, or None if the format has none or the file is too small."""
     with open_file() as file:
         if file.read(len(signatures.PARQUET)) == signatures.PARQUET:
             source.check_options_apply(options, source.CELL_OPTIONS, "Parquet")
@@ -77,13 +78,15 @@ def _in_blocks(
     encoding = encoding_of(options, content_type)
     header_line = int(options.header) if options.header and options.header != "none" else 0
     named_line = max(header_line, options.first_row or 0)
+    min_first_lines = named_line + _HEAD_LINES if named_line else 0
 
     def chunks() -> Iterator[Chunk]:
         parts = unpacked_parts(open_file, BLOCK_BYTES, max_bytes)
-        return line_chunks(parts, encoding, BLOCK_BYTES, named_line and named_line + _HEAD_LINES)
+        return line_chunks(parts, encoding, BLOCK_BYTES, min_first_lines)
 
     first = next(chunks())
-    if first.is_last or first.data.lstrip().startswith(b"```"):
+    has_markdown_fence = first.data.lstrip().startswith(b"```")
+    if first.is_last or has_markdown_fence:
         return None
     if not source.is_json(first.data, content_type):
         source.check_options_apply(options, source.TEXT_OPTIONS, "delimited text")

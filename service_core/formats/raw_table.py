@@ -19,16 +19,16 @@ class LabelledCodes(NamedTuple):
 
 @dataclass
 class RawTable:
-    """A table that has been found but not yet typed."""
+    """The cells that a reader found in a file, or in one block of consecutive rows of it, before type inference."""
 
     columns: dict[str, Cells]
     n_rows: int
-    report: ReadReport
+    report: ReadReport  # how the file was read, such as its format and encoding
     notices: list[Notice] = field(default_factory=list)
     declared: dict[str, ColumnSchema] = field(default_factory=dict)  # the types that the format itself declares
-    labelled: dict[str, LabelledCodes] = field(default_factory=dict)
+    labelled: dict[str, LabelledCodes] = field(default_factory=dict)  # the columns that have value labels
     first_row: int = 0  # if this is one block of a longer file, the position of its first row
-    is_last: bool = True
+    is_last: bool = True  # false if more blocks of the file follow
 
     @property
     def is_whole_file(self) -> bool:
@@ -48,15 +48,15 @@ class RawTable:
                 n_rows=rows.stop - start,
                 notices=self.notices if is_last else [],
                 labelled={
-                    name: LabelledCodes(*(_sliced(cells, rows) for cells in both))
-                    for name, both in self.labelled.items()
+                    name: LabelledCodes(*(_sliced(cells, rows) for cells in forms))
+                    for name, forms in self.labelled.items()
                 },
                 first_row=self.first_row + start,
                 is_last=self.is_last and is_last,
             )
 
     def cells_as(self, name: str, schema: ColumnSchema) -> Cells:
-        """Return a column of new rows in the form that training used.
+        """Return a column's cells. If it has value labels, return the codes or the labels, as its training type needs.
 
         Whether value labels replace their codes depends on which codes occur, so it can differ between two files.
         """
@@ -65,7 +65,7 @@ class RawTable:
         return self.labelled[name].codes if schema.type == "number" else self.labelled[name].labels
 
 
-# Each call starts a new pass over a file, and yields at least one block.
+# A function that reads a file in blocks. Each call starts again from the top, and yields at least one block.
 Blocks = Callable[[], Iterator[RawTable]]
 
 

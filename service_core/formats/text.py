@@ -1,4 +1,8 @@
-"""Converting a text file to UTF-8, whole or in chunks of complete lines."""
+"""Converting a text file to UTF-8, whole or in chunks, before a reader parses it.
+
+A long file arrives in parts of a fixed number of bytes, which can end in the middle of a line or a character.
+`line_chunks` regroups them into chunks of complete lines.
+"""
 
 import codecs
 import io
@@ -44,9 +48,10 @@ class Utf8Converter:
             raise _wrong_encoding(f"{quoted(encoding)} is not a text encoding.") from error
 
     def convert(self, data: bytes, *, is_last: bool = True) -> bytes:
+        """Return the next part as UTF-8, without a byte order mark. Refuse invalid bytes and NUL bytes."""
         # Plain ASCII needs no conversion, which saves two copies of a large file.
-        is_ready = self._encoding == "utf-8" and data.isascii() and not self._decoder.getstate()[0]
-        text = data if is_ready else self._decoded(data, is_last).encode()
+        is_plain_ascii = self._encoding == "utf-8" and data.isascii() and not self._decoder.getstate()[0]
+        text = data if is_plain_ascii else self._decoded(data, is_last).encode()
         if self._is_at_start:
             text = text.removeprefix(codecs.BOM_UTF8)
             self._is_at_start = False
@@ -80,9 +85,10 @@ def line_chunks(parts: Iterator[bytes], encoding: str, part_bytes: int, min_firs
     """Regroup a file's parts into chunks that end with a line. Every part but the last has `part_bytes` bytes.
 
     The short last part joins the one before it, so that the last chunk has enough rows to judge the file's end by.
+    The first chunk grows until it has at least `min_first_lines` lines.
     """
     converter = Utf8Converter(encoding)
-    carried = b""
+    carried = b""  # converted text that has not been yielded yet
     part = next(parts, b"")
     while len(following := next(parts, b"")) == part_bytes:
         data = converter.convert(part, is_last=False)
@@ -97,7 +103,7 @@ def line_chunks(parts: Iterator[bytes], encoding: str, part_bytes: int, min_firs
 
 
 def count_line_feeds(data: bytes) -> int:
-    """Count with numpy, which is faster than `bytes.count` and lets other threads run meanwhile."""
+    """Count the line feeds with numpy, which is faster than `bytes.count` and lets other threads run meanwhile."""
     return int(np.count_nonzero(np.frombuffer(data, dtype=np.uint8) == ord("\n")))
 
 
@@ -111,7 +117,9 @@ def _end_of_last_line(data: bytes) -> int:
     end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
     while end and data[end - 1] in b"\r\n":
         end -= 1
-    return end and end + (2 if data[end : end + 2] == b"\r\n" else 1)
+    if not end:
+        return 0
+    return end + (2 if data[end : end + 2] == b"\r\n" else 1)
 
 
 def offset_of_line(data: bytes, line: int) -> int:

@@ -1,4 +1,4 @@
-"""Sharing a long table's work between threads. Arrow does that work, outside the interpreter's lock."""
+"""Thread helpers for reading and writing long tables. Threads help because Arrow releases the GIL while it works."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,19 +8,19 @@ import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
-_LONG_ROWS = 10_000
+_MAX_ROWS_WITHOUT_THREADS = 10_000
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_rows: int) -> list[R]:
     """Map `function` over `items` in order, using threads only if the table is long enough to repay them."""
-    if n_rows <= _LONG_ROWS:
+    if n_rows <= _MAX_ROWS_WITHOUT_THREADS:
         return [function(item) for item in items]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(function, items))
 
 
 def prefetched(items: Iterator[T], is_last: Callable[[T], bool]) -> Iterator[T]:
-    """Yield each item while a thread produces the next. A single item needs no thread."""
+    """Yield each item while a background thread produces the next. If the first item is the last, no thread starts."""
     item = next(items, None)
     if item is not None and not is_last(item):
         with ThreadPoolExecutor(1) as pool:

@@ -1,4 +1,8 @@
-"""Writing tables as JSON, CSV, Parquet or xlsx, whole or block by block. Users' text never becomes a formula."""
+"""Writing tables as JSON, CSV, Parquet or xlsx, for downloads and for the output of `transform` and `predict`.
+
+A table is written whole, or one block of consecutive rows at a time. By default, CSV text that a spreadsheet would run
+as a formula is escaped, which guards against CSV injection.
+"""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +28,7 @@ FileFormat = Literal["csv", "parquet", "xlsx"]
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
+# CSV is formatted in pieces of about this many cells, several at once. Only a few are held before they are written.
 _PIECE_CELLS = 1 << 16
 _MIN_PIECE_ROWS = 128
 _PIECES_IN_MEMORY = 32
@@ -69,7 +74,7 @@ def write_file(
     notices: Sequence[Notice] = (),
     extras: WorkbookExtras | None = None,
 ) -> None:
-    """Write a table that is held whole."""
+    """Write a whole table. With `index`, the first column holds each row's position in the source."""
     writer = writer_for(file, file_format, index=index, escape_formulas=escape_formulas, extras=extras)
     writer.write(table)
     writer.finish(notices)
@@ -97,7 +102,8 @@ class TableWriter:
     """Writes a table block by block to a file that can be rewound.
 
     If a block needs a wider type for some column than the earlier blocks were written with, `needs_restart` becomes
-    true. The caller then offers the remaining blocks, calls `restart`, and writes them all again.
+    true. The caller still passes the remaining blocks to `write`, which only notes their types. It then calls
+    `restart`, and writes every block again.
     """
 
     def __init__(self, file: IO[bytes], index: bool) -> None:
@@ -118,7 +124,7 @@ class TableWriter:
             self._n_blocks += 1
 
     def restart(self, *, keep_types: bool) -> None:
-        """Discard what was written. The column types are worth keeping unless the rows will now be different."""
+        """Discard what was written. Pass `keep_types=False` if the rows will be different this time."""
         self._types = self._types if keep_types else OutputTypes()
         self._file.seek(self._origin)
         self._file.truncate()
@@ -126,7 +132,10 @@ class TableWriter:
         self._n_blocks = 0
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
-        """Complete the file. The formats that have a place for the warnings get them."""
+        """Complete the file. JSON and Parquet store the warnings.
+
+        JSON also stores `changed`, the number of changed cells by step and column.
+        """
 
     def close(self) -> None:
         """Release the file, whether or not it was finished."""
@@ -147,18 +156,21 @@ class _JsonWriter(TableWriter):
             self._n_rows = 0
         check_json_size((self._n_rows + len(table)) * len(table.columns))
         if len(table):
-            self._file.write(b"," * bool(self._n_rows) + to_json(_rows(table))[1:-1])
+            separator = b"," if self._n_rows else b""
+            self._file.write(separator + to_json(_rows(table))[1:-1])  # without the list's brackets
         self._n_rows += len(table)
         self._n_blocks += 1
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
-        rest = {
+        rest: dict[str, Any] = {
             "index": np.arange(self._n_rows),
             "total": self._n_rows,
             "next": None,
             "warnings": [item.model_dump() for item in notices],
         }
-        rest |= {} if changed is None else {"changed": changed}
+        if changed is not None:
+            rest["changed"] = changed
+        # Close the `data` list, and continue the same object by leaving out the opening brace of `rest`.
         self._file.write(b"]," + orjson.dumps(rest, option=orjson.OPT_SERIALIZE_NUMPY)[1:])
 
 
@@ -183,8 +195,8 @@ class _ParquetWriter(TableWriter):
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
         # pandas reads this key into `DataFrame.attrs`.
-        about = to_json({"warnings": [item.model_dump() for item in notices]})
-        self._writer.add_key_value_metadata({"PANDAS_ATTRS": about})
+        attrs = to_json({"warnings": [item.model_dump() for item in notices]})
+        self._writer.add_key_value_metadata({"PANDAS_ATTRS": attrs})
         self.close()
 
 
@@ -197,7 +209,7 @@ class _WorkbookWriter(TableWriter):
         self._blocks: list[Table] = []
 
     def _write(self, table: Table) -> None:
-        self._blocks[self._n_blocks :] = [table]
+        self._blocks[self._n_blocks :] = [table]  # after a restart, this also drops the earlier pass's blocks
         check_sheet_size(sum(map(len, self._blocks)), len(table.columns))
 
     def finish(self, notices: Sequence[Notice], changed: dict[str, dict[str, int]] | None = None) -> None:
@@ -227,14 +239,15 @@ class _CsvWriter(TableWriter):
 
 
 def _iso_text(moments: pa.ChunkedArray, precision: OutputType) -> pa.ChunkedArray:
+    """Convert datetimes to what the CSV writer prints as ISO 8601, to the day, the second or the microsecond."""
     if precision == "date":
         return moments.cast(pa.date32())
-    exact = moments if precision == "microsecond" else moments.cast(pa.timestamp("s"))
-    return pc.replace_substring(exact.cast(pa.string()), " ", "T")
+    at_precision = moments if precision == "microsecond" else moments.cast(pa.timestamp("s"))
+    return pc.replace_substring(at_precision.cast(pa.string()), " ", "T")
 
 
 def _escaped(text: Any) -> Any:
-    """A leading apostrophe stops spreadsheets from running the text as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Return other values unchanged."""
     is_formula = isinstance(text, str) and _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
     return "'" + text if is_formula else text
 
@@ -246,18 +259,21 @@ def _escaped_column(column: Column) -> Column:
 
 
 def _write_lines(arrow: pa.Table, file: IO[bytes], *, with_header: bool) -> None:
-    """Format pieces in several threads. Arrow's writer has one, and formatting numbers is most of a large transform."""
-    step = max(_MIN_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
+    """Write a table as CSV, formatting its pieces in several threads.
 
-    def piece(start: int) -> pa.Buffer:
+    Arrow's own writer uses one thread, and formatting numbers takes most of the time of a large transform.
+    """
+    piece_rows = max(_MIN_PIECE_ROWS, _PIECE_CELLS // max(arrow.num_columns, 1))
+
+    def format_piece(start: int) -> pa.Buffer:
         sink = pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=with_header and start == 0, batch_size=4096)
-        pyarrow.csv.write_csv(arrow.slice(start, step), sink, options)
+        pyarrow.csv.write_csv(arrow.slice(start, piece_rows), sink, options)
         return sink.getvalue()
 
-    starts = range(0, max(arrow.num_rows, 1), step)
+    starts = range(0, max(arrow.num_rows, 1), piece_rows)
     for first in range(0, len(starts), _PIECES_IN_MEMORY):
-        file.writelines(map_in_threads(piece, starts[first : first + _PIECES_IN_MEMORY], arrow.num_rows))
+        file.writelines(map_in_threads(format_piece, starts[first : first + _PIECES_IN_MEMORY], arrow.num_rows))
 
 
 def check_json_size(n_cells: int) -> None:

@@ -1,4 +1,8 @@
-"""Gradient-boosted trees, grown by LightGBM under scikit-learn's parameter names."""
+"""Gradient-boosted trees, grown by LightGBM under scikit-learn's parameter names.
+
+`Boosting` holds the user's settings. Its `fit` returns a `_Booster`, which predicts through LightGBM during
+cross-validation. The final model is stored as `BoostedTrees`, plain arrays that predict with numpy alone.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,12 +19,13 @@ from service_core.steps.base import Context, SpecError
 from service_core.steps.inner_splits import early_stopping_mask
 from service_core.table import Array, Table
 
-_STOPS_EARLY_PAST_ROWS = 10_000
+_STOPS_EARLY_PAST_ROWS = 10_000  # as in scikit-learn's histogram gradient boosting
 _PATIENCE = 10  # rounds without improvement before early stopping
 _MAX_LEAVES = 131_072  # LightGBM's own limit
 _OBJECTIVES = {"identity": "regression", "logistic": "binary", "softmax": "multiclass"}
 _MIN_BINNING_ROWS = 12_000  # about 50 for each of 255 bins
-_EXPECTED_IN_SAMPLE = 15  # rows of a rare value, so that a sample misses it once in three million fits
+# The sample for binning should hold this many rows of the rarest value, and so miss it once in three million fits.
+_EXPECTED_IN_SAMPLE = 15
 # Bits of a split's `decision_type`.
 _MISSING_GOES_LEFT = 2
 _SAW_MISSING = 8
@@ -65,7 +70,7 @@ class _Booster:
 
     booster: Any
     link: Link
-    center: float
+    center: float  # LightGBM was trained on (y - center) / scale
     scale: float
     train: Table
     is_validation: Array  # the training rows that were set aside for early stopping
@@ -80,13 +85,13 @@ class _Booster:
         """Return the predictions that LightGBM cached while training. It only exposes them to a custom metric."""
         cached = []
 
-        def keep(predictions: Array, _: object) -> tuple[str, float, bool]:
+        def record(predictions: Array, _: object) -> tuple[str, float, bool]:
             cached.append(predictions.copy())
-            return "kept", 0.0, False
+            return "unused", 0.0, False  # a metric's name, its value, and whether higher is better
 
-        self.booster.eval_train(keep)
-        self.booster.eval_valid(keep)
-        # The rows that were learned from come first, and then those that were set aside.
+        self.booster.eval_train(record)
+        self.booster.eval_valid(record)
+        # `cached` has the fitted rows and then the validation rows. Put them back in the order of `train`.
         order = np.argsort(self.is_validation, kind="stable")
         values = np.empty((len(order), *cached[0].shape[1:]))
         values[order] = np.concatenate(cached)
@@ -95,6 +100,7 @@ class _Booster:
         return self.center + self.scale * values
 
     def saved(self) -> BoostedTrees:
+        """Convert the model to its stored form, with the leaves back in the target's units."""
         _, *texts = self.booster.model_to_string().partition("end of trees")[0].split("\nTree=")
         trees = [_read_tree(text) for text in texts]
         trees = [tree._replace(leaves=tree.leaves * self.scale) for tree in trees]
@@ -141,8 +147,8 @@ def _rarest_count(values: Array, max_bins: int) -> int:
     if len(distinct) <= max_bins:
         return int(counts.min())
     # A continuous column can still be nearly constant, or have a few missing values, which sort last.
-    off_the_mode = len(values) - counts.max()
-    return int(min(off_the_mode, counts[-1]) if np.isnan(distinct[-1]) else off_the_mode)
+    n_off_mode = len(values) - counts.max()
+    return int(min(n_off_mode, counts[-1]) if np.isnan(distinct[-1]) else n_off_mode)
 
 
 class Boosting(Model):
@@ -211,16 +217,18 @@ class Boosting(Model):
         is_validation = self._early_stopping_rows(train, context)
         rows = as_dataset(train.take(~is_validation))
         validation_sets = [as_dataset(train.take(is_validation), rows)] if is_validation.any() else []
-        stops = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if validation_sets else []
+        callbacks = [lightgbm.early_stopping(_PATIENCE, verbose=False)] if validation_sets else []
         # Without `keep_training_booster`, the trees are written out as text and read back.
         booster = lightgbm.train(
-            settings, rows, self.max_iter, validation_sets, keep_training_booster=True, callbacks=stops
+            settings, rows, self.max_iter, validation_sets, keep_training_booster=True, callbacks=callbacks
         )
+        # Early stopping leaves the rounds after the best one in the model.
         while 0 < booster.best_iteration < booster.current_iteration():
             booster.rollback_one_iter()
         return _Booster(booster, link_for(context.n_classes), center, scale, train, is_validation)
 
     def _early_stopping_rows(self, train: Table, context: Context) -> Array:
+        """Return a mask of the validation rows for early stopping, which is all false if that is off."""
         stops_early = len(train) > _STOPS_EARLY_PAST_ROWS if self.early_stopping is None else self.early_stopping
         if not stops_early:
             return np.zeros(len(train), dtype=bool)
@@ -229,12 +237,15 @@ class Boosting(Model):
         return is_validation & np.isin(train.y, train.y[~is_validation]) if context.n_classes else is_validation
 
     def _constraints(self, train: Table, context: Context) -> list[int] | None:
-        """Return 1, -1 or 0 for each column. The spec's checks ensure that a constrained feature keeps its name."""
+        """Return each column's monotone constraint: 1 for increasing, -1 for decreasing and 0 for none.
+
+        The spec's checks ensure that a constrained feature keeps its name through preprocessing.
+        """
         if not self.monotone:
             return None
         # LightGBM models the probability of the second class, which need not be the positive one.
         rising = -1 if context.n_classes and context.positive_class == 0 else 1
-        signs = {name: rising if way == "increasing" else -rising for name, way in self.monotone.items()}
+        signs = {name: rising if trend == "increasing" else -rising for name, trend in self.monotone.items()}
         return [signs.get(name, 0) for name in train.columns]
 
     def _settings(self, train: Table, context: Context) -> dict[str, Any]:
@@ -246,7 +257,7 @@ class Boosting(Model):
             "objective": _OBJECTIVES[link_for(context.n_classes)],
             "num_class": context.n_classes if context.n_classes > 2 else 1,
             "learning_rate": self.learning_rate,
-            # Memory is set aside for every leaf, so ask for no more than the rows can fill.
+            # LightGBM allocates memory for every leaf, so ask for no more than the rows can fill.
             "num_leaves": min(self.max_leaf_nodes or _MAX_LEAVES, _MAX_LEAVES, 2 + n_rows // self.min_samples_leaf),
             "max_depth": self.max_depth or -1,
             "min_data_in_leaf": self.min_samples_leaf,

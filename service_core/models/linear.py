@@ -1,4 +1,12 @@
-"""Linear models: least squares, ridge, lasso, the elastic net and logistic regression."""
+"""Linear models: least squares, ridge, lasso, the elastic net and logistic regression.
+
+Each class holds a user's settings, and its `fit` returns `Weights`, the stored model. The common cases are solved in
+`solvers`, and the others by scikit-learn.
+
+The other methods serve the diagnostics. `simpler` and `richer` propose models to try against overfitting and
+underfitting, and `cost` is the fitting time relative to ridge regression's. `leave_one_out_penalty` is the ridge
+penalty with which one fit gives exact leave-one-out predictions, or None if there is no such shortcut.
+"""
 
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -18,6 +26,8 @@ from service_core.table import Array, Table
 # iterative solver in place of Newton's method, and ridge regression is left to scikit-learn.
 _NEWTON_WIDTH = 400
 _GRAM_WIDTH = 2_000
+# Ridge's direct solver is also not used with more columns than rows, unless there are at most this many.
+_ALWAYS_GRAM_WIDTH = 200
 _MIN_INFORMATION = 2  # the sum of p(1 - p) that the variance formula needs for each parameter
 
 
@@ -84,6 +94,7 @@ class _LinearModel(Model):
         return self.leave_one_out_penalty is not None
 
     def variance_by_formula(self, train: Table, context: Context) -> Variance | None:
+        """Estimate the variance of the predictions from one fit, with the sandwich (robust) covariance estimator."""
         residuals = train.y - self.fit(train, context).predict(train)
         return sandwich_variance(train, residuals, np.ones(len(train)), self.leave_one_out_penalty or 0)
 
@@ -134,7 +145,7 @@ class Ridge(_LinearModel):
     def fit(self, train: Table, context: Context) -> Weights:
         if self.alpha == 0:
             return weights_for(train, *solvers.fit_least_squares(train, self.fit_intercept))
-        if len(train.columns) <= min(_GRAM_WIDTH, max(len(train), 200)):
+        if len(train.columns) <= min(_GRAM_WIDTH, max(len(train), _ALWAYS_GRAM_WIDTH)):
             return weights_for(train, *solvers.fit_ridge(train, self.alpha, self.fit_intercept))
         from sklearn import linear_model
 
@@ -212,10 +223,10 @@ class Logistic(_LinearModel):
         if context.n_classes > 2 or np.ptp(train.y) == 0:
             return None
         probabilities = self.fit(train, context).predict(train)[:, 1]
-        slopes = probabilities * (1 - probabilities)
-        found = sandwich_variance(train, train.y - probabilities, slopes, 1 / self.C)
+        slopes = probabilities * (1 - probabilities)  # of the logistic curve, at each row
+        variance = sandwich_variance(train, train.y - probabilities, slopes, 1 / self.C)
         # The formula linearises the logistic curve, which fails where the classes are nearly separable.
-        return found if found and slopes.sum() >= _MIN_INFORMATION * found.degrees_of_freedom else None
+        return variance if variance and slopes.sum() >= _MIN_INFORMATION * variance.degrees_of_freedom else None
 
     def fit(self, train: Table, context: Context) -> Weights:
         width = len(train.columns)

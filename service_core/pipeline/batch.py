@@ -1,6 +1,7 @@
 """Preparing one file of new rows for the fitted steps: parsing, `clean` rules, formulas and expectations.
 
-A large file arrives in blocks, which are runs of consecutive rows. A small file is a single block.
+New rows are those sent to a fitted pipeline, and a batch is one file of them. A large file arrives in blocks, which are
+runs of consecutive rows. A small file is a single block. Expectations are the data checks in the spec's `expect`.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,10 @@ class Batch:
         *,
         reports_all_rules: bool = False,
     ) -> None:
-        """With `reports_all_rules`, `row_count` is tested too, and the summary lists the rules that passed as well."""
+        """Start a batch. `choices` holds each column's decimal mark or day order, on which all blocks must agree.
+
+        With `reports_all_rules`, `row_count` is tested too, and the summary also lists the rules that passed.
+        """
         self.warnings = MergedWarnings()
         self._preparation = preparation
         self._reader = RowReader(preparation.expected, options, choices)
@@ -57,6 +61,7 @@ class Batch:
         return new
 
     def _test_expectations(self, new: NewRows) -> None:
+        """Test the block as training did: without the rows that a job would drop, such as duplicates."""
         rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
         # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
         # The exception is a merged row, which can fail although the rows that it was made from do not.
@@ -64,8 +69,9 @@ class Batch:
         may_merge = duplicates is not None and duplicates.merges and len(new.rows) > 1
         if new.raw.is_whole_file and not may_merge and self._expectations.needs_no_tally(rows):
             return
-        kept = rows_that_a_job_keeps(self._preparation, new, None if new.raw.is_whole_file else self._earlier_rows)
-        self._expectations.add(rows._replace(table=kept), is_whole_file=new.raw.is_whole_file)
+        earlier_rows = None if new.raw.is_whole_file else self._earlier_rows
+        kept_rows = rows_that_a_job_keeps(self._preparation, new, earlier_rows)
+        self._expectations.add(rows._replace(table=kept_rows), is_whole_file=new.raw.is_whole_file)
 
     def finish(self) -> BatchSummary:
         """Refuse unreadable cells, and summarise the file. The caller decides what a failed expectation leads to."""

@@ -1,4 +1,8 @@
-"""Running `transform`, `predict` or `check` over the blocks of a file, so that memory does not grow with its size."""
+"""Running `transform`, `predict` or `check` over the blocks of a file, so that memory does not grow with its size.
+
+A block is a run of consecutive rows. Each of the three operations is a `RowOperation`. `run_in_blocks` prepares each
+block for the fitted pipeline, passes it to the operation, and collects the warnings for the whole file.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -26,7 +30,7 @@ _MAX_ENCODED_CELLS = 8_000_000
 
 
 class Remarks(NamedTuple):
-    """What accompanies the rows of an answer."""
+    """What `transform` and `predict` return besides their output rows."""
 
     notices: list[Notice]
     changed: dict[str, dict[str, int]] | None = None  # the number of changed cells, by step and column
@@ -34,7 +38,7 @@ class Remarks(NamedTuple):
 
 @dataclass
 class Transformed:
-    """The answer for new rows that are held in memory."""
+    """The output rows and the warnings of an operation that ran in memory."""
 
     table: Table
     notices: list[Notice]
@@ -52,9 +56,11 @@ class RowOperation(Generic[Result]):
         self.every_column = every_column  # whether to read the columns that no model or rule needs, too
 
     def compute(self, new: NewRows) -> Table:
+        """Return the output rows for one block."""
         raise NotImplementedError
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Result:
+        """Return the result for the whole file, once every block has been computed."""
         raise NotImplementedError
 
 
@@ -63,19 +69,22 @@ def run_in_blocks(
 ) -> Result:
     """Run an operation on every block, and pass the output rows to `writer`.
 
+    `start` makes a fresh operation for each pass over the file.
+
     The first block sets the decimal marks and the output types. In the rare case that a later block overrules one of
     them, the file is read again, so that the output is what one block of the whole file would give.
     """
     choices = ReadingChoices()
     while True:
         choices.were_overruled = False
-        current = _Pass(start(), choices)
-        for raw in _small_enough(prefetched(blocks(), lambda raw: raw.is_last), current.operation.pipeline):
-            table = current.add(raw)
+        file_pass = _Pass(start(), choices)
+        raw_blocks = prefetched(blocks(), is_last=lambda raw: raw.is_last)
+        for raw in _split_large_blocks(raw_blocks, file_pass.operation.pipeline):
+            table = file_pass.add(raw)
             if writer and table is not None:
                 writer.write(table)
         if not choices.were_overruled:
-            result = current.finish()
+            result = file_pass.finish()
             if not (writer and writer.needs_restart):
                 return result
         if writer:
@@ -83,7 +92,7 @@ def run_in_blocks(
 
 
 def write_in_blocks(start: Callable[[], RowOperation[Remarks]], blocks: Blocks, writer: TableWriter) -> list[Notice]:
-    """Write an operation's whole answer, and return its warnings."""
+    """Write an operation's output rows to a file, and return its warnings."""
     with closing(writer):
         remarks = run_in_blocks(start, blocks, writer)
         writer.finish(remarks.notices, remarks.changed)
@@ -92,14 +101,14 @@ def write_in_blocks(start: Callable[[], RowOperation[Remarks]], blocks: Blocks, 
 
 def run_in_memory(operation: RowOperation[Remarks], raw: RawTable) -> Transformed:
     """Run an operation on a table that is in memory already, as a single block."""
-    current = _Pass(operation, ReadingChoices())
-    table = current.add(raw)
-    notices = current.finish().notices
+    file_pass = _Pass(operation, ReadingChoices())
+    table = file_pass.add(raw)
+    notices = file_pass.finish().notices
     assert table is not None
     return Transformed(table, notices)
 
 
-def _small_enough(blocks: Iterator[RawTable], pipeline: FittedPipeline) -> Iterator[RawTable]:
+def _split_large_blocks(blocks: Iterator[RawTable], pipeline: FittedPipeline) -> Iterator[RawTable]:
     """Split the blocks further where needed, so that none has too many cells once it is encoded."""
     for raw in blocks:
         yield from raw.split(max(1, _MAX_ENCODED_CELLS // max(pipeline.encoded_width, 1)))
@@ -116,7 +125,7 @@ class _Pass(Generic[Result]):
         self._problem: Problem | None = None
 
     def add(self, raw: RawTable) -> Table | None:
-        """Return the block's output rows, or None once a step has refused a row."""
+        """Return the block's output rows, or None if it is an empty part of a file or a step has refused some row."""
         operation, pipeline = self.operation, self.operation.pipeline
         if self._batch is None:
             preparation = pipeline.preparation_for(raw, every_column=operation.every_column)
@@ -136,6 +145,7 @@ class _Pass(Generic[Result]):
         return None
 
     def finish(self) -> Result:
+        """Return the operation's result, or raise the problem that was put off until the end of the file."""
         assert self._batch is not None, "every reader gives at least one block"
         summary = self._batch.finish()
         if not self.operation.reports_checks:

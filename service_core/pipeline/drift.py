@@ -1,4 +1,9 @@
-"""Data drift: whether a batch of new rows is distributed like the training rows, column by column."""
+"""Data drift: whether a batch of new rows is distributed like the training rows, column by column.
+
+A fitted pipeline stores a histogram (`spread`) of each number or date column, and the level counts of each category.
+The new rows are counted in the same bins. Every array of counts ends with two special bins: the values above the last
+edge or in the other levels, and then the missing values.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,10 +21,10 @@ from service_core.table import Array, Table
 
 # A smaller batch has too few rows in each bin for a chi-square test.
 MIN_DRIFT_ROWS = 50
-_COMPARED_LEVELS = 10
+_COMPARED_LEVELS = 10  # a category's commonest levels get a bin each, and the others share one
 # The usual rule of thumb for a large population stability index.
 _LARGE_PSI = 0.2
-# For all columns together (Bonferroni). It is low because a service tests many batches.
+# The significance level for all columns together (Bonferroni). It is low because a service tests many batches.
 _SIGNIFICANCE = 0.001
 
 
@@ -54,46 +59,47 @@ class BinCounts(NamedTuple):
         return BinCounts(*(np.array([counts[:-1].sum(), counts[-1]]) for counts in self))
 
 
-def _common_levels(known: InputColumn) -> list[str]:
-    levels = known.levels or {}
+def _common_levels(trained: InputColumn) -> list[str]:
+    levels = trained.levels or {}
     return sorted(levels, key=levels.__getitem__)[-_COMPARED_LEVELS:]
 
 
-def _with_training_counts(known: InputColumn, new: Array) -> BinCounts | None:
+def _with_training_counts(trained: InputColumn, new: Array) -> BinCounts | None:
     """Pair a column's new bin counts with those of training. Return None if it had no values in training."""
-    if known.spread:
-        return BinCounts(np.array(known.spread.counts), new)
-    if known.levels is None or not (known.levels or known.unlisted):
+    if trained.spread:
+        return BinCounts(np.array(trained.spread.counts), new)
+    if trained.levels is None or not (trained.levels or trained.unlisted):
         return None
-    if known.gaps is None and new[:-1].any():
+    if trained.gaps is None and new[:-1].any():
         # Format 1 did not count a category's missing values, so only a wholly missing column can be compared.
         new = np.append(new[:-1], 0)
-    training = _level_bins(known.levels, _common_levels(known), known.gaps or 0)
-    training[-2] += known.unlisted or 0
+    training = _level_bins(trained.levels, _common_levels(trained), trained.gaps or 0)
+    training[-2] += trained.unlisted or 0  # rows whose levels the pipeline did not store
     return BinCounts(training, new)
 
 
 def _level_bins(counts: dict[str, int], common: list[str], n_missing: int) -> Array:
-    named = [counts.get(level, 0) for level in common]
-    return np.array([*named, sum(counts.values()) - sum(named), n_missing])
+    """Return the count of each common level, then that of all other levels, and then `n_missing`."""
+    common_counts = [counts.get(level, 0) for level in common]
+    return np.array([*common_counts, sum(counts.values()) - sum(common_counts), n_missing])
 
 
-def _is_later_period(known: InputColumn, counts: BinCounts | None) -> bool:
+def _is_later_period(trained: InputColumn, counts: BinCounts | None) -> bool:
     """Whether this is a date column in which most new values come after nine tenths of the training values."""
-    if known.type != "datetime" or counts is None:
+    if trained.type != "datetime" or counts is None:
         return False
     return bool(counts.new[-2] > counts.new[:-1].sum() / 2)
 
 
 class DriftCounts:
-    """The new rows of each column, counted in its training bins, over the blocks of a file."""
+    """Counts each column's new rows in its training bins, one block of rows at a time, and then tests for drift."""
 
     def __init__(self, columns: Sequence[InputColumn], formulas: Formulas) -> None:
         self._columns = columns
         self._formulas = formulas
         self._n_rows = 0
         self._counts: dict[str, Array] = {}
-        self._n_unseen: Counter[str] = Counter()
+        self._n_unseen: Counter[str] = Counter()  # by column, the rows with a level that training lacked
 
     @staticmethod
     def is_enough(n_rows: int) -> bool:
@@ -102,54 +108,58 @@ class DriftCounts:
 
     def add(self, table: Table) -> None:
         self._n_rows += len(table)
-        for known in self._columns:
-            column = table[known.name]
+        for trained in self._columns:
+            column = table[trained.name]
             if column.has_levels:
                 levels = column.seen_levels()
-                counts = _level_bins(levels, _common_levels(known), len(table) - sum(levels.values()))
-                self._n_unseen[known.name] += sum(n for level, n in levels.items() if level not in (known.levels or ()))
+                counts = _level_bins(levels, _common_levels(trained), len(table) - sum(levels.values()))
+                self._n_unseen[trained.name] += sum(
+                    n for level, n in levels.items() if level not in (trained.levels or ())
+                )
             else:
-                counts = bin_counts(column, known.spread.edges if known.spread else [])
-            self._counts[known.name] = self._counts.get(known.name, 0) + counts
+                counts = bin_counts(column, trained.spread.edges if trained.spread else [])
+            self._counts[trained.name] = self._counts.get(trained.name, 0) + counts
 
-    def _compared(self) -> dict[str, BinCounts | None]:
+    def _paired_counts(self) -> dict[str, BinCounts | None]:
         """Pair each column's counts with those of training.
 
         New rows are expected to come from a later period. Such dates, and the columns that are derived from them, are
         therefore compared only in their share of missing values.
         """
-        found = {known.name: _with_training_counts(known, self._counts[known.name]) for known in self._columns}
-        later = {known.name for known in self._columns if _is_later_period(known, found[known.name])}
-        for name, counts in found.items():
-            if counts and later.intersection([name, *sources_of(formulas_needed_for([name], self._formulas))]):
-                found[name] = counts.missing_or_present()
-        return found
+        by_column = {
+            trained.name: _with_training_counts(trained, self._counts[trained.name]) for trained in self._columns
+        }
+        later_dates = {trained.name for trained in self._columns if _is_later_period(trained, by_column[trained.name])}
+        for name, counts in by_column.items():
+            if counts and later_dates.intersection([name, *sources_of(formulas_needed_for([name], self._formulas))]):
+                by_column[name] = counts.missing_or_present()
+        return by_column
 
     def notices(self) -> list[Notice]:
         """Return one warning that names every drifted column, or none."""
         if not self.is_enough(self._n_rows):
             return []
-        compared = self._compared()
+        compared = self._paired_counts()
         drifted = [name for name, counts in compared.items() if counts and counts.has_drifted(len(self._columns))]
         message = f"These rows are distributed unlike the training rows in {listed(drifted)}. Consider retraining."
         return [notice("drift", message, drifted)] if drifted else []
 
     def column_checks(self) -> list[ColumnCheck]:
         """Measure the drift of each column, and return the most changed first."""
-        compared = self._compared()
+        compared = self._paired_counts()
         checks = []
-        for known in self._columns:
-            counts = compared[known.name]
+        for trained in self._columns:
+            counts = compared[trained.name]
             training_missing = None
-            if counts and known.training_missing is not None:
-                training_missing = known.training_missing / counts.training.sum()
-            lists_all_levels = known.levels is not None and not known.unlisted
+            if counts and trained.training_missing is not None:
+                training_missing = trained.training_missing / counts.training.sum()
+            lists_all_levels = trained.levels is not None and not trained.unlisted
             check = ColumnCheck(
-                name=known.name,
+                name=trained.name,
                 psi=counts.psi if counts else None,
-                missing=self._counts[known.name][-1] / self._n_rows,
+                missing=self._counts[trained.name][-1] / self._n_rows,
                 training_missing=training_missing,
-                unseen=self._n_unseen[known.name] / self._n_rows if lists_all_levels else None,
+                unseen=self._n_unseen[trained.name] / self._n_rows if lists_all_levels else None,
                 drifted=counts is not None and counts.has_drifted(len(self._columns)),
             )
             checks.append(check)

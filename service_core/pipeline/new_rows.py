@@ -1,4 +1,9 @@
-"""Reading new rows under the types and formats that training stored."""
+"""Reading new rows, those sent to a fitted pipeline, under the types and formats that training stored.
+
+This is the first stage of `transform`, `predict` and `check`. Types are never inferred again. Only a number column's
+decimal mark and a date column's order of day and month can differ from training. A large file is read in blocks of
+consecutive rows, and `ReadingChoices` makes all blocks agree on those two.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +25,7 @@ from service_core.formats.values.parsing import Parsed, Reading, note_kind, pars
 from service_core.formats.values.typed import cells_and_rows, unread_warnings
 from service_core.labels import fold_value, match_names
 from service_core.pipeline.changes import ChangeLog
-from service_core.pipeline.decimal_marks import Marked, Range, changed_mark, is_implausible, read_numbers
+from service_core.pipeline.decimal_marks import ParsedChoice, Range, changed_mark, is_implausible, read_numbers
 from service_core.pipeline.percentages import BareFractions
 from service_core.pipeline.reading_choices import Choice, Evidence, ReadingChoices
 from service_core.pipeline.retyping import log_reading
@@ -40,12 +45,12 @@ class Expected:
     """
 
     schemas: Sequence[ColumnSchema]
-    required: Collection[str]
+    required: Collection[str]  # must be present, with readable cells
     checked: Collection[str] = ()  # must be present too, but only `expect` rules judge their cells
     passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
-    ranges: Mapping[str, Range] = field(default_factory=dict)  # of the number columns in training
-    checks_percentages: bool = True  # format 1 checks them in workbooks only
+    ranges: Mapping[str, Range] = field(default_factory=dict)  # the training range of each number column
+    checks_percentages: bool = True  # false for a pipeline stored in format 1, which checks only workbooks
 
 
 class ReadRows(NamedTuple):
@@ -55,14 +60,14 @@ class ReadRows(NamedTuple):
     warnings: list[RowWarning]
     sent_names: dict[str, str]  # the name under which each column was sent, which may differ in case and spacing
     unread: dict[str, Column]  # for columns that are only passed along, the cells that do not fit the column's type
-    as_read: dict[str, CellsAsRead]
+    as_read: dict[str, CellsAsRead]  # each column's original cells, and how they were parsed
 
     def with_unread_cells(self, table: Table) -> Table:
         """Put the unreadable cells of ids and unused columns back as they were written, so that nothing is lost."""
         restored = {}
         for name in self.unread.keys() & table.columns.keys():
             pairs = zip(self.unread[name].to_list(), table[name].to_list(), strict=True)
-            restored[name] = Column("mixed", np.array([written or value for written, value in pairs], dtype=object))
+            restored[name] = Column("mixed", np.array([text or value for text, value in pairs], dtype=object))
         return table.updated(restored)
 
 
@@ -79,12 +84,12 @@ class RowReader:
     def read(self, raw: RawTable, log: ChangeLog) -> ReadRows:
         """Match the columns by name, and read each with the type and format that it had in training."""
         expected = self._expected
-        sources = match_names((schema.name for schema in expected.schemas), raw.columns)
-        if absent := [name for name in (*expected.required, *expected.checked) if name not in sources]:
-            spare = [name for name in raw.columns if name not in sources.values()]
-            raise _absent_columns(list(dict.fromkeys(absent)), spare)
-        present = [schema for schema in expected.schemas if schema.name in sources]
-        as_read = self._parse_columns(raw, present, sources)
+        sent_names = match_names((schema.name for schema in expected.schemas), raw.columns)
+        if absent := [name for name in (*expected.required, *expected.checked) if name not in sent_names]:
+            unused_names = [name for name in raw.columns if name not in sent_names.values()]
+            raise _missing_columns_problem(list(dict.fromkeys(absent)), unused_names)
+        present = [schema for schema in expected.schemas if schema.name in sent_names]
+        as_read = self._parse_columns(raw, present, sent_names)
         self._percentages.add(as_read, is_sheet=raw.report.format == "xlsx")
 
         index = np.arange(raw.first_row, raw.first_row + raw.n_rows)
@@ -98,44 +103,46 @@ class RowReader:
             if name in expected.notes:
                 columns[expected.notes[name]] = parsed.notes(name)
             if schema.zone and name in expected.required:
-                warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sources[name])))
+                warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sent_names[name])))
             if parsed.text is None:
                 continue
             invalid = _invalid_rows(parsed, schema)
             if name in expected.passed_along and name not in expected.required:
                 # Nothing is computed from this column, so a cell that cannot be read is simply returned as written.
-                unread |= {name: parsed.text.blanked(~invalid)} if invalid.any() else {}
+                if invalid.any():
+                    unread[name] = parsed.text.blanked(~invalid)
             else:
                 warnings += unread_warnings(parsed, schema, raw.first_row)
             if invalid.any() and name in expected.required and self._options.on_invalid == "error":
                 rows = parsed.affected(invalid, raw.first_row)
-                self._invalid_cells.add([RowWarning(name, rows, partial(_refusal, schema))])
+                self._invalid_cells.add([RowWarning(name, rows, partial(_invalid_cells_notice, schema))])
             log_reading(log, name, index, parsed, ignored=invalid if name in unread else None)
-        return ReadRows(Table(columns, index), warnings, sources, unread, as_read)
+        return ReadRows(Table(columns, index), warnings, sent_names=sent_names, unread=unread, as_read=as_read)
 
     def refuse_invalid_cells(self) -> None:
         """Raise one problem for the unreadable cells of all blocks, if there are any."""
-        found = self._invalid_cells.notices()
-        errors = [FieldError(pointer=pointer_to("columns", *item.columns), message=item.message) for item in found]
+        notices = self._invalid_cells.notices()
+        errors = [FieldError(pointer=pointer_to("columns", *item.columns), message=item.message) for item in notices]
         refuse_if_any("invalid_cell", errors + self._percentages.errors())
 
     def _parse_columns(
-        self, raw: RawTable, schemas: list[ColumnSchema], sources: dict[str, str]
+        self, raw: RawTable, schemas: list[ColumnSchema], sent_names: dict[str, str]
     ) -> dict[str, CellsAsRead]:
-        sent = {schema.name: raw.cells_as(sources[schema.name], schema) for schema in schemas}
+        """Parse each column of a block. `sent_names` maps each training name to the name that the file uses."""
+        sent_cells = {schema.name: raw.cells_as(sent_names[schema.name], schema) for schema in schemas}
         proven_marks = self.choices.proven_marks()
         undecided = [schema.name for schema in schemas if schema.type == "number" and schema.name not in proven_marks]
-        number_texts = {name: sent[name] for name in undecided if not _is_typed(sent[name])}
+        number_texts = {name: sent_cells[name] for name in undecided if not _is_typed(sent_cells[name])}
         proven_marks |= FileConventions.of(number_texts, self._options, None).proven_marks
-        files_mark = changed_mark(schemas, proven_marks) if proven_marks else None
+        file_mark = changed_mark(schemas, proven_marks) if proven_marks else None
 
         def parse(schema: ColumnSchema) -> CellsAsRead:
-            cells = sent[schema.name]
+            cells = sent_cells[schema.name]
             if self._options.missing_values:
                 schema = schema.model_copy(
                     update={"missing_values": schema.missing_values + self._options.missing_values}
                 )
-            declared = raw.declared.get(sources[schema.name])
+            declared = raw.declared.get(sent_names[schema.name])
             if declared and declared.notation == "percent" and schema.unit == "%":
                 cells = _as_shown_in_percent(cells)
             if schema.boolean:
@@ -143,39 +150,44 @@ class RowReader:
             if _is_typed(cells) or schema.type not in ("number", "datetime"):
                 return CellsAsRead(cells, parse_column(cells, schema))
             if schema.type == "datetime":
-                own = Marked.of(cells, *_day_order(schema, cells, self._options))
+                block_parse = ParsedChoice.of(cells, *_day_order(schema, cells, self._options))
             else:
-                own = self._with_own_mark(cells, schema, proven_marks.get(schema.name), files_mark, raw.first_row)
-            return CellsAsRead(cells, self._as_in_whole_file(cells, own))
+                block_parse = self._parse_with_best_mark(
+                    cells, schema, proven_marks.get(schema.name), file_mark, raw.first_row
+                )
+            return CellsAsRead(cells, self._agree_with_other_blocks(cells, block_parse))
 
-        return dict(zip(sent, map_in_threads(parse, schemas, raw.n_rows), strict=True))
+        return dict(zip(sent_cells, map_in_threads(parse, schemas, raw.n_rows), strict=True))
 
-    def _with_own_mark(
-        self, cells: Cells, schema: ColumnSchema, shown: Decimal | None, files_mark: Decimal | None, first_row: int
-    ) -> Marked:
+    def _parse_with_best_mark(
+        self, cells: Cells, schema: ColumnSchema, column_mark: Decimal | None, file_mark: Decimal | None, first_row: int
+    ) -> ParsedChoice:
         """Parse a block's number column with the decimal mark that has the best evidence.
 
-        An option always wins. Next comes the mark that the column's cells prove (`shown`), and then the one to which
-        other columns have switched since training (`files_mark`).
+        An option always wins. Next comes the mark that the column's cells prove (`column_mark`), and then the one to
+        which other columns have switched since training (`file_mark`).
         """
-        proven = self._options.decimal or shown
-        if (proven or files_mark) not in (None, schema.decimal):
-            schema = schema.model_copy(update={"decimal": proven or files_mark})
+        proven = self._options.decimal or column_mark
+        if (proven or file_mark) not in (None, schema.decimal):
+            schema = schema.model_copy(update={"decimal": proven or file_mark})
         if proven:
-            return Marked.of(cells, schema, Evidence.PROVEN)
-        default = Choice(schema, Evidence.OTHER_COLUMNS if files_mark else Evidence.NONE)
+            return ParsedChoice.of(cells, schema, Evidence.PROVEN)
+        default = Choice(schema, Evidence.OTHER_COLUMNS if file_mark else Evidence.NONE)
         return read_numbers(cells, default, self._expected.ranges.get(schema.name), first_row)
 
-    def _as_in_whole_file(self, cells: Cells, own: Marked) -> Parsed:
-        """Offer the block's own choice of format, and parse the cells again if another block has a better one."""
-        settled = self.choices.offer(own.choice)
-        if settled.reads_like(own.choice):
-            return own.parsed
+    def _agree_with_other_blocks(self, cells: Cells, block_parse: ParsedChoice) -> Parsed:
+        """Return the cells parsed with the format that holds for the whole file, which may not be this block's choice.
+
+        Another block's mark is overruled if it was only judged plausible there, and gives implausible values here.
+        """
+        settled = self.choices.offer(block_parse.choice)
+        if settled.reads_like(block_parse.choice):
+            return block_parse.parsed
         parsed = parse_column(cells, settled.schema)
         trained = self._expected.ranges.get(settled.schema.name)
-        if settled.evidence == Evidence.PLAUSIBLE and trained and is_implausible(parsed, own.parsed, trained):
-            self.choices.offer(Choice(own.choice.schema, Evidence.ONLY_PLAUSIBLE))
-            return own.parsed
+        if settled.evidence == Evidence.PLAUSIBLE and trained and is_implausible(parsed, block_parse.parsed, trained):
+            self.choices.offer(Choice(block_parse.choice.schema, Evidence.ONLY_PLAUSIBLE))
+            return block_parse.parsed
         return parsed
 
 
@@ -190,15 +202,16 @@ def _parse_booleans(cells: Cells, schema: ColumnSchema) -> Parsed:
 
 
 def _is_typed(cells: Cells) -> bool:
+    """Whether the file's format gave these cells as numbers or dates, so that there is no text to parse."""
     return isinstance(cells, Column) and not cells.has_levels
 
 
-def _absent_columns(absent: list[str], spare: list[str]) -> Problem:
+def _missing_columns_problem(absent: list[str], unused_names: list[str]) -> Problem:
     errors = []
     for name in absent[:100]:
         message = f"The column {quoted(name)} is missing. Send it, with null where the value is unknown."
         errors.append(FieldError(pointer=pointer_to("columns", name), message=message))
-    extra = f" The rows also have {listed(spare)}, which the pipeline does not use." if spare else ""
+    extra = f" The rows also have {listed(unused_names)}, which the pipeline does not use." if unused_names else ""
     detail = f"The rows lack {listed(absent, 10)}. Send every input, with null where the value is unknown.{extra}"
     return Problem("missing_column", detail, errors=errors)
 
@@ -229,7 +242,7 @@ def _as_shown_in_percent(cells: Cells) -> Column:
 
 
 def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | None) -> list[Notice]:
-    """Warn if the new times and the training times differ in having a time zone.
+    """Warn if either the new times or the training times have a time zone, and the others do not.
 
     After training on local times, an offset in the text is ignored, so that both sides are wall-clock times.
     """
@@ -240,10 +253,10 @@ def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | N
     if is_alike or (isinstance(cells, Column) and cells.missing().all()):
         return []
     if schema.zone == "utc":
-        what = "had offsets in training, and some here have none. They were taken to be in UTC"
+        detail = "had offsets in training, and some here have none. They were taken to be in UTC"
     else:
-        what = "were local in training, and these are in UTC. Their hours may be shifted"
-    return [notice("zone_assumed", f"The times in {quoted(schema.name)} {what}.", [schema.name])]
+        detail = "were local in training, and these are in UTC. Their hours may be shifted"
+    return [notice("zone_assumed", f"The times in {quoted(schema.name)} {detail}.", [schema.name])]
 
 
 def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
@@ -256,13 +269,14 @@ def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
     return parsed.text.per_row(is_new, False)
 
 
-def _refusal(schema: ColumnSchema, rows: AffectedRows) -> Notice:
+def _invalid_cells_notice(schema: ColumnSchema, rows: AffectedRows) -> Notice:
+    """Word the error about one column's unreadable cells. It is a `Notice` so that blocks can be merged."""
     wanted = f"a number in {quoted(schema.unit)}" if schema.unit else f"a {schema.type}"
     if schema.boolean:
         wanted = "true or false"
-    order = " Write dates as 2024-04-03, or set `day_first` for 03/04/2024." if schema.type == "datetime" else ""
+    date_advice = " Write dates as 2024-04-03, or set `day_first` for 03/04/2024." if schema.type == "datetime" else ""
     message = (
-        f"{quoted(schema.name)} needs {wanted}, but has {cells_and_rows(rows)}.{order} "
+        f"{quoted(schema.name)} needs {wanted}, but has {cells_and_rows(rows)}.{date_advice} "
         "Correct the cells, or send `on_invalid=missing` to fill them."
     )
     return notice("unparsed_cell", message, [schema.name])

@@ -18,23 +18,26 @@ from service_core.table import Array, Column, Table
 
 def unseen_value_warnings(columns: Sequence[InputColumn], table: Table) -> list[RowWarning]:
     """Warn about each column that has unseen levels or values far outside its training range."""
-    far_rows = _rows_far_out({known.name: known.spread for known in columns if known.spread}, table)
+    far_rows = _rows_far_out({trained.name: trained.spread for trained in columns if trained.spread}, table)
     warnings = []
-    for known in columns:
-        column = table[known.name]
-        if known.levels is not None and not known.unlisted and not known.levels.keys() >= set(column.levels):
-            is_unseen = column.per_row([level not in known.levels for level in column.levels], False)
+    for trained in columns:
+        column = table[trained.name]
+        # If the pipeline did not store all of its training levels (`unlisted`), no level can be called unseen.
+        if trained.levels is not None and not trained.unlisted and not trained.levels.keys() >= set(column.levels):
+            is_unseen = column.per_row([level not in trained.levels for level in column.levels], False)
             if is_unseen.any():
                 rows = AffectedRows.at(table.index[is_unseen], column.take(is_unseen))
-                warnings.append(RowWarning(("unseen_level", known.name), rows, partial(_unseen_levels, known.name)))
-        elif known.spread and known.name in far_rows:
-            far = far_rows[known.name]
-            describe = partial(_out_of_range, known.name, known.spread, column.take(far[:1]))
-            warnings.append(RowWarning(("out_of_range", known.name), AffectedRows.at(table.index[far]), describe))
+                warnings.append(
+                    RowWarning(("unseen_level", trained.name), rows, partial(_unseen_level_notice, trained.name))
+                )
+        elif trained.spread and trained.name in far_rows:
+            far = far_rows[trained.name]
+            describe = partial(_out_of_range_notice, trained.name, trained.spread, column.take(far[:1]))
+            warnings.append(RowWarning(("out_of_range", trained.name), AffectedRows.at(table.index[far]), describe))
     return warnings
 
 
-def _unseen_levels(name: str, rows: AffectedRows) -> Notice:
+def _unseen_level_notice(name: str, rows: AffectedRows) -> Notice:
     message = (
         f"Training never saw {rows.values()} in {quoted(name)} ({counted(rows.n_rows, 'row')}). "
         "One-hot encoding gives such a level all zeros, or the `other` column."
@@ -43,22 +46,26 @@ def _unseen_levels(name: str, rows: AffectedRows) -> Notice:
 
 
 def _rows_far_out(spreads: Mapping[str, Spread], table: Table) -> dict[str, Array]:
-    """Find the rows that lie outside a column's training range by more than half of that range.
+    """Return, by column, the positions of the values that lie outside the training range by over half its width.
 
     New values pass the training extremes all the time, so a smaller excess is not worth a warning.
     """
     names = list(spreads)
-    ranges = np.array([spread.max - spread.min for spread in spreads.values()])[:, None]
-    middles = np.array([spread.min for spread in spreads.values()])[:, None] + ranges / 2
-    found: dict[str, Array] = {}
-    for place, values in table.stacks(names):
-        is_far = abs(values - middles[place]) > ranges[place]
+    widths = np.array([spread.max - spread.min for spread in spreads.values()])[:, None]
+    middles = np.array([spread.min for spread in spreads.values()])[:, None] + widths / 2
+    far_rows: dict[str, Array] = {}
+    # Several columns are tested at once: `values` has one row for each column in `names[name_slice]`.
+    for name_slice, values in table.stacks(names):
+        is_far = abs(values - middles[name_slice]) > widths[name_slice]
         if is_far.any():
-            found |= {name: np.flatnonzero(row) for name, row in zip(names[place], is_far, strict=True) if row.any()}
-    return found
+            far_rows |= {
+                name: np.flatnonzero(row) for name, row in zip(names[name_slice], is_far, strict=True) if row.any()
+            }
+    return far_rows
 
 
-def _out_of_range(name: str, spread: Spread, first_cell: Column, rows: AffectedRows) -> Notice:
+def _out_of_range_notice(name: str, spread: Spread, first_cell: Column, rows: AffectedRows) -> Notice:
+    # Passing the limits through the column formats them as it does its cells, so that dates appear as dates.
     low, high, example = first_cell.with_values(np.array([spread.min, spread.max, *first_cell.values])).to_list()
     message = (
         f"{quoted(name)} is far outside its training range of {low} to {high} in {counted(rows.n_rows, 'row')}, "
@@ -69,7 +76,7 @@ def _out_of_range(name: str, spread: Spread, first_cell: Column, rows: AffectedR
 
 def missing_input_warnings(columns: Sequence[InputColumn], table: Table) -> list[RowWarning]:
     """Warn about rows that lack every input, and about other rows that lack an input which training always had."""
-    names = [known.name for known in columns]
+    names = [trained.name for trained in columns]
     with_missing = table.names_with_missing(names)
     if not with_missing:
         return []
@@ -80,17 +87,19 @@ def missing_input_warnings(columns: Sequence[InputColumn], table: Table) -> list
 
     warnings = []
     if is_blank.any():
-        warnings.append(RowWarning("blank rows", AffectedRows.at(table.index[is_blank]), partial(_blank_rows, names)))
-    complete_in_training = [known.name for known in columns if known.training_missing == 0]
+        warnings.append(
+            RowWarning("blank rows", AffectedRows.at(table.index[is_blank]), partial(_blank_rows_notice, names))
+        )
+    complete_in_training = [trained.name for trained in columns if trained.training_missing == 0]
     unexpected = [name for name in complete_in_training if name in is_missing and (is_missing[name] & ~is_blank).any()]
     if unexpected:
         is_affected = reduce(np.logical_or, [is_missing[name] for name in unexpected]) & ~is_blank
         rows = AffectedRows.at(table.index[is_affected])._replace(examples=unexpected, max_examples=len(names))
-        warnings.append(RowWarning("missing inputs", rows, partial(_unexpectedly_missing, names)))
+        warnings.append(RowWarning("missing inputs", rows, partial(_missing_inputs_notice, names)))
     return warnings
 
 
-def _blank_rows(names: list[str], rows: AffectedRows) -> Notice:
+def _blank_rows_notice(names: list[str], rows: AffectedRows) -> Notice:
     message = (
         f"Every input is missing in {rows.in_words()}. The model input and any prediction for such a row reflect "
         "only the training data. Check that the values were sent."
@@ -98,8 +107,8 @@ def _blank_rows(names: list[str], rows: AffectedRows) -> Notice:
     return notice("missing_inputs", message, names)
 
 
-def _unexpectedly_missing(names: list[str], rows: AffectedRows) -> Notice:
-    """Here the examples are the names of the affected columns."""
+def _missing_inputs_notice(names: list[str], rows: AffectedRows) -> Notice:
+    """Word the warning about missing inputs. `rows.examples` holds the affected columns' names, and not cells."""
     affected = sorted(rows.examples, key=names.index)
     message = (
         f"Training had no missing values in {listed(affected)}, but there are some in {rows.in_words()}. "

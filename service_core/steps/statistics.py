@@ -7,10 +7,13 @@ import numpy as np
 
 from service_core.table import Array
 
-MAD_TO_SD = 1.482602218505602
+MAD_TO_SD = 1.482602218505602  # turns the median absolute deviation of normal data into its standard deviation
+_MAX_ROWS_TO_SORT = 10_000
+_ROUNDING_ERROR = 2e-15  # relative; about ten times the machine epsilon of a float
 
 
 def sorted_present(values: Array) -> Array:
+    """Return the values that are not missing, in ascending order."""
     # Sorting moves NaN to the end.
     ordered = np.sort(values)
     return ordered[: ordered.searchsorted(np.nan)]
@@ -29,25 +32,31 @@ def quantiles(values: Array, shares: Sequence[float]) -> list[float]:
 
     A long column is partitioned, which is faster than sorting it.
     """
-    if len(values) <= 10_000 or sorted(shares) != list(shares):
+    if len(values) <= _MAX_ROWS_TO_SORT or sorted(shares) != list(shares):
         ordered = sorted_present(values)
         return [quantile(ordered, share) for share in shares] if len(ordered) else []
-    count = len(values) - int(np.count_nonzero(np.isnan(values)))
+    n_present = len(values) - int(np.count_nonzero(np.isnan(values)))
+    if not n_present:
+        return []
     # Missing values become infinite and so sort last, which is faster than filtering them out.
-    rest = np.fmin(values, np.inf) if count < len(values) else values.copy()
-    found = []
-    for share in shares if count else ():
-        position = share * (count - 1)
+    rest = np.fmin(values, np.inf) if n_present < len(values) else values.copy()
+    results = []
+    # The shares ascend, so each pass drops the values below its quantile, and the next partitions only the rest.
+    for share in shares:
+        position = share * (n_present - 1)
         rank = int(position) - (len(values) - len(rest))
         rest.partition(rank)
         rest = rest[rank:]
-        found.append(float(rest[0] + (rest[1:].min() - rest[0]) * (position % 1)) if position % 1 else float(rest[0]))
-    return found
+        fraction = position % 1
+        results.append(float(rest[0] + (rest[1:].min() - rest[0]) * fraction) if fraction else float(rest[0]))
+    return results
 
 
 def mean_and_sd(values: Array) -> tuple[float, float]:
-    """Return the mean and the standard deviation with divisor n. Two passes keep values such as 10000000.2 ± 0.1
-    precise."""
+    """Return the mean and the standard deviation with divisor n.
+
+    The values are centred first, which keeps the result precise for data such as 10000000.2 ± 0.1.
+    """
     mean = float(values.sum()) / len(values)
     centred = values - mean
     return mean, math.sqrt(float(centred @ centred) / len(values))
@@ -55,11 +64,11 @@ def mean_and_sd(values: Array) -> tuple[float, float]:
 
 def is_negligible(spread: float, size: float) -> bool:
     """Whether a spread is only the rounding error of numbers of this size, as with 0.1, 0.1, 0.1."""
-    return spread <= 2e-15 * abs(size)
+    return spread <= _ROUNDING_ERROR * abs(size)
 
 
 def standardised(matrix: Array) -> Array:
-    """Return z-scores, with missing values imputed by the median."""
+    """Return each column's z-scores, with missing values imputed by the median. A constant column gives zeros."""
     result = np.zeros_like(matrix)
     for position, values in enumerate(matrix.T):
         if len(ordered := sorted_present(values)):

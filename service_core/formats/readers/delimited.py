@@ -1,4 +1,8 @@
-"""Delimited text. Arrow reads regular files; the csv module reads the rest, and knows their line numbers."""
+"""Reading delimited text, such as CSV, into a `Grid`: the text cells by column, with each row's line number.
+
+Arrow quickly parses a regular file, in which every line is one row of the header's width. The csv module parses any
+other file. `dialect` detects the delimiter and the quotes, and `layout` finds the table among the rows.
+"""
 
 import csv
 import re
@@ -32,11 +36,13 @@ def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: C
 
 
 def with_line_feeds(data: bytes) -> bytes:
+    """Convert Windows and old Mac line endings to line feeds."""
     if b"\r" not in data:
         return data
     data = data.replace(b"\r\n", b"\n")
     # Where lines end with a line feed, an occasional carriage return is part of a cell that was not quoted.
-    return data.replace(b"\r", b" " if data.count(b"\n") > 10 * data.count(b"\r") else b"\n")
+    are_returns_rare = data.count(b"\n") > 10 * data.count(b"\r")
+    return data.replace(b"\r", b" " if are_returns_rare else b"\n")
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,8 @@ class DelimitedText:
 
     data: bytes
     dialect: Dialect
-    has_formulas: bool
-    first_line: int = 1
+    has_formulas: bool  # whether cells may be written as ="00123"
+    first_line: int = 1  # the line of the file at which `data` starts
 
     @classmethod
     def sniffed(cls, data: bytes, options: ReadOptions, expected: Collection[str]) -> "DelimitedText":
@@ -61,13 +67,14 @@ class DelimitedText:
             yield row
 
     def grid(self, start: TableStart, last_line: int | None) -> Grid:
+        """Parse the lines from the first row of data to `last_line`, or to the end if that is None."""
         body = self._lines(start.first_line, last_line)
-        found = _regular_grid(body, self.dialect, start.width, start.first_line)
-        if found is None:
-            found = Grid.from_rows(read_rows(body.to_pybytes(), self.dialect, start.first_line, check_quotes=True))
+        grid = _regular_grid(body, self.dialect, start.width, start.first_line)
+        if grid is None:
+            grid = Grid.from_rows(read_rows(body.to_pybytes(), self.dialect, start.first_line, check_quotes=True))
         if self.has_formulas:
-            found.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in found.columns]
-        return found
+            grid.columns = [pc.replace_substring_regex(column, _FORMULA_TEXT, r"\1") for column in grid.columns]
+        return grid
 
     def _lines(self, first: int, last: int | None) -> pa.Buffer:
         """Return a view of these lines of the file, without trailing line breaks."""
@@ -80,7 +87,7 @@ class DelimitedText:
 
 
 def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int) -> Grid | None:
-    """Parse the body with Arrow. Returns None unless every line is one row of the header's width."""
+    """Parse the body with Arrow. Return None unless every line is one row of the header's width."""
     if dialect.delimiter == WHITESPACE or width == 1 or not body.size:
         return None
     raw = np.frombuffer(body, dtype=np.uint8)
@@ -90,23 +97,23 @@ def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int
     if has_quotes and re.search(f"{re.escape(dialect.delimiter)} +{dialect.quote}".encode(), body):
         return None
     names = [str(position) for position in range(width)]
-    parsing = pyarrow.csv.ParseOptions(
+    parse_options = pyarrow.csv.ParseOptions(
         delimiter=dialect.delimiter, quote_char=dialect.quote, newlines_in_values=has_quotes, ignore_empty_lines=False
     )
     as_text = pyarrow.csv.ConvertOptions(
         column_types=dict.fromkeys(names, pa.string()), check_utf8=False, null_values=[""], strings_can_be_null=True
     )
     try:
-        reading = pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES)
-        table = pyarrow.csv.read_csv(body, reading, parsing, as_text)
+        read_options = pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES)
+        table = pyarrow.csv.read_csv(body, read_options, parse_options, as_text)
     except pa.ArrowInvalid:
         return None
     if has_quotes:
         line_ends = np.flatnonzero(raw == ord("\n"))
         if table.num_rows != len(line_ends) + 1:
-            return None
+            return None  # a quoted cell spans lines, so the rows' line numbers are unknown
         # Arrow closes a quote that the end of the file leaves open. The csv module refuses that.
         last_line = raw[line_ends[-1] + 1 if len(line_ends) else 0 :].tobytes()
         if len(last_line) < csv.field_size_limit():
             list(read_rows(last_line, dialect, first_line + len(line_ends), check_quotes=True))
-    return Grid(table.columns, np.arange(table.num_rows) + first_line, np.full(table.num_rows, width))
+    return Grid(table.columns, lines=np.arange(table.num_rows) + first_line, lengths=np.full(table.num_rows, width))

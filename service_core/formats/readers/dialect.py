@@ -1,4 +1,8 @@
-"""Detecting a delimited file's delimiter and quoting, and reading its rows with the csv module."""
+"""Detecting a delimited file's dialect, its delimiter and quote character, and reading its rows with the csv module.
+
+`sniff` is the first stage of reading delimited text. It also rewrites non-standard quoting, so that the later stages
+see only quotes that are escaped by doubling. `expected` has a fitted pipeline's input names, if the rows are for one.
+"""
 
 import csv
 import io
@@ -23,6 +27,7 @@ _CANDIDATES = ("\t", ";", "|", ",")
 _ALIASES = {"tab": "\t", "\\t": "\t", " ": WHITESPACE}
 _SAMPLE_BYTES = 100_000
 _SAMPLE_ROWS = 200
+# A first line such as `sep=;`, which tells Excel the delimiter.
 _DELIMITER_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', re.IGNORECASE)
 _SINGLE_QUOTED = re.compile(rb"(?:^|[,;|\t]) ?'[^'\n]*'(?:[,;|\t]|$)")
 
@@ -48,12 +53,13 @@ class UnclosedQuote(Problem):
 
 
 def sniff(data: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[bytes, Dialect]:
-    """Detect the dialect. Also returns the data with non-standard quoting repaired, and line numbers unchanged."""
+    """Return the data with any non-standard quoting repaired, and its dialect. Line numbers do not change."""
     delimiter = _ALIASES.get(options.delimiter or "", options.delimiter)
     if hint := _DELIMITER_HINT.match(data):
         delimiter = delimiter or hint[1].decode()
-        data = data[hint.end() - 1 :]
-    sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+        data = data[hint.end() - 1 :]  # the hint's line stays, as an empty one
+    sample_end = data.find(b"\n", _SAMPLE_BYTES) + 1  # 0 if no line ends after that point
+    sample = data[:sample_end] if sample_end else data
     quote = "'" if _is_single_quoted(sample) else '"'
     delimiter = delimiter or _guess_delimiter(sample, quote, expected)
     if delimiter == options.decimal and not options.delimiter and not re.match(b"[^\n]*,", data):
@@ -86,7 +92,7 @@ def _reader(lines: Iterator[str], dialect: Dialect, *, strict: bool = False) -> 
 def read_rows(data: bytes, dialect: Dialect, first_line: int = 1, *, check_quotes: bool = False) -> Iterator[Row]:
     """Yield the file's rows. With `check_quotes`, refuse a stray quote that would swallow the rows after it."""
     has_ended = False
-    source_lines: list[str] = []  # of the current row
+    source_lines: list[str] = []  # the lines that the current row spans
 
     def recorded_lines() -> Iterator[str]:
         nonlocal has_ended
@@ -109,6 +115,7 @@ def read_rows(data: bytes, dialect: Dialect, first_line: int = 1, *, check_quote
             source_lines.clear()
         else:
             return
+    # The loop either found a stray quote, or the csv module refused a cell.
     raise UnclosedQuote(line)
 
 
@@ -127,12 +134,12 @@ def _with_literal_quotes(data: bytes) -> bytes:
         return data
     lines = data.rstrip(b"\n").split(b"\n")
     n_tabs = [line.count(b"\t") for line in lines]
-    usual = Counter(n_tabs).most_common(1)[0][0]
+    usual_tabs = Counter(n_tabs).most_common(1)[0][0]
     has_stray_quote = re.compile(_STRAY_QUOTE.encode()).search
     positions = [position for position, line in enumerate(lines) if b'"' in line and has_stray_quote(line)]
     # A lone open quote in the file's last cell is more likely a file that was cut short.
     is_cut_short = positions == [len(lines) - 1] and lines[-1].rpartition(b"\t")[2].count(b'"') == 1
-    if is_cut_short or any(set(n_tabs[position : position + 2]) != {usual} for position in positions):
+    if is_cut_short or any(set(n_tabs[position : position + 2]) != {usual_tabs} for position in positions):
         return data
     for position in positions:
         cells = lines[position].split(b"\t")
@@ -141,6 +148,7 @@ def _with_literal_quotes(data: bytes) -> bytes:
 
 
 def _is_single_quoted(sample: bytes) -> bool:
+    """Whether most of the first lines have a cell in single quotes, and the file starts without double quotes."""
     lines = [line for line in sample.split(b"\n", 50)[:50] if line]
     return b'"' not in sample[:2000] and sum(bool(_SINGLE_QUOTED.search(line)) for line in lines) > len(lines) / 2
 
@@ -155,12 +163,16 @@ def _with_doubled_quotes(data: bytes, dialect: Dialect) -> bytes:
 
 
 def _is_well_formed_so_far(data: bytes, dialect: Dialect) -> bool:
-    """A chunk of a long file may end inside a cell of several lines, which a quote on the next line would close."""
+    """Whether the quoting is valid, apart from a quote that is still open at the end of a long file's chunk.
+
+    A chunk may end inside a cell of several lines, which the next chunk closes.
+    """
     closing = dialect.quote.encode()
     return _is_well_formed(data, dialect) or (len(data) >= _SAMPLE_BYTES and _is_well_formed(data + closing, dialect))
 
 
 def _is_well_formed(data: bytes, dialect: Dialect) -> bool:
+    """Whether the csv module, in strict mode, reads all of the data without an error."""
     try:
         deque(_reader(_lines(data, dialect), dialect, strict=True), maxlen=0)
     except csv.Error:
@@ -187,12 +199,13 @@ def _guess_delimiter(sample: bytes, quote: str, expected: Collection[str]) -> st
     best_score = scores.get(best, 0)
     spaced = _sample_rows(sample, Dialect(WHITESPACE, quote))
     is_one_name = bool(spaced) and fold_name("".join(spaced[0])) in map(fold_name, expected)
-    if not is_one_name and _are_spaced_columns(spaced, best if best_score else None, best_score):
+    if not is_one_name and _are_spaced_columns(spaced, rival=best if best_score else None, rival_score=best_score):
         return WHITESPACE
     return best if best_score else ","
 
 
 def _sample_rows(sample: bytes, dialect: Dialect) -> list[list[str]]:
+    """Return the cells of the first rows under this dialect, leaving out empty rows and comments."""
     rows = []
     with suppress(Problem):
         for row in islice(read_rows(sample, dialect), _SAMPLE_ROWS):
@@ -202,23 +215,27 @@ def _sample_rows(sample: bytes, dialect: Dialect) -> list[list[str]]:
 
 
 def _score(rows: list[list[str]]) -> float:
-    """Score a candidate delimiter by how many of the rows that it gives have the same number of fields, above one."""
+    """Score a delimiter by how many of its rows have the same number of fields. Rows of one field do not count."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return 0
-    starts_split = len(rows[0]) > 1
+    is_first_row_split = len(rows[0]) > 1
     # A single column of prose has occasional commas too, but not in row after row, beside numbers.
     runs = (list(run) for width, run in groupby(rows, len) if width > 1)
     has_table = any(len(run) > 2 and any(map(is_value, run[-1])) for run in runs)
-    if not (starts_split or has_table or widths.total() > len(rows) / 3):
+    if not (is_first_row_split or has_table or widths.total() > len(rows) / 3):
         return 0
-    # Rows of other lengths still count for something: some writers leave out empty last fields.
+    # Rows of other lengths still count for something: some writers leave out empty last fields. A split first
+    # row, which is probably the header, breaks ties.
     count = max(widths.values())
-    return count + (widths.total() - count) / 2 + starts_split / 4
+    return count + (widths.total() - count) / 2 + is_first_row_split / 4
 
 
 def _are_spaced_columns(rows: list[list[str]], rival: str | None, rival_score: float) -> bool:
-    """Whether spaces are the delimiter. They also separate words, so the fields must line up and include numbers."""
+    """Whether spaces are the delimiter. They also separate words, so the fields must line up and include numbers.
+
+    `rows` were split on spaces. `rival` is the best other delimiter, if any, and spaces must beat its score.
+    """
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         return False

@@ -1,4 +1,8 @@
-"""The text cells under a header, stored by column, with a record of the rows that were skipped."""
+"""`Grid`: the text cells under a header, stored by column, with a record of the rows that were skipped.
+
+The readers of delimited text and of sheets build a grid. `layout` then removes the rows that are not data, such as
+comments and totals, and what remains becomes a `RawTable`.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +21,7 @@ from service_core.table import Array
 EMPTY = "empty"
 COMMENTS = "comments"
 RULES = "horizontal rules"
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 20_000  # converted to Arrow at a time, so that few cells are Python strings at once
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Grid:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row]) -> "Grid":
+        """Transpose rows into columns, padding short rows with nulls. Refuse rows that would be mostly padding."""
         batches = []
         lines = []
         lengths = []
@@ -54,7 +59,7 @@ class Grid:
         return Grid([column[rows] for column in self.columns], self.lines[rows], self.lengths[rows])
 
     def column(self, position: int) -> pa.ChunkedArray:
-        """Return a column, which is empty if no row is long enough to reach it."""
+        """Return a column, which is all nulls if no row is long enough to reach it."""
         return (
             self.columns[position]
             if position < len(self.columns)
@@ -89,7 +94,7 @@ class Grid:
         return rows
 
     def matches(self, column: int, pattern: str) -> Array:
-        """Return a mask of the rows whose cell in this column contains the regular expression."""
+        """Return a mask of the rows whose cell in this column has a match for the regular expression."""
         mask: Array = pc.match_substring_regex(self.columns[column], pattern).fill_null(False).to_numpy()
         return mask
 

@@ -1,5 +1,8 @@
 """Reading a long delimited file of new rows in blocks, with the result that reading it whole would give.
 
+New rows are those sent to a fitted pipeline. The file arrives in chunks of complete lines. Each chunk is parsed into a
+`Grid` of text cells, cleared of lines that are not data, and yielded as one block.
+
 The dialect and the header come from the first block, and notes at the end from the last. A few rare questions need
 the whole file, such as whether the last row is the sum of all others. Only then is the file read an extra time.
 """
@@ -25,7 +28,7 @@ from service_core.formats.text import Chunk, count_line_feeds, offset_of_line
 from service_core.problems import Problem
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 
-# This many rows at each end of the file are judged as they are. The rows between them are replaced by their sums.
+# The search for total rows keeps this many rows at each end of the file, and replaces the others by their sums.
 _END_ROWS = 200
 
 
@@ -36,6 +39,8 @@ class _Block(NamedTuple):
 
 
 class _Totals(NamedTuple):
+    """The line numbers of the file's total rows, and the warnings about them."""
+
     lines: list[int]
     notices: list[Notice]
 
@@ -55,12 +60,12 @@ class LongText:
         self._options = options
         self._expected = expected
         text = DelimitedText.sniffed(first.data, options, expected)
-        self._text = replace(text, data=b"")
+        self._text = replace(text, data=b"")  # keeps the dialect, and frees the chunk
         self._head = head_of(text.rows(), options)
         self._start = find_start(self._head, options, expected)
         check_width(self._start.width)
         self._report = ReadReport(format="delimited", encoding=encoding, delimiter=text.dialect.delimiter)
-        # In a single column, an empty line between values is how spreadsheets save a missing value.
+        # In a single column, an empty line between values is how spreadsheets save a missing value, so it stays.
         self._skips_rows = self._start.width > 1
 
     def blocks(self) -> Iterator[RawTable]:
@@ -69,13 +74,14 @@ class LongText:
         skipped = layout.lines_above_data(self._start)
         skips_data_lines = False
         first_row = 0
-        kept: dict[str, int] = {}
+        positions: dict[str, int] = {}  # of the columns to keep, by name
         for block in self._cleared_blocks():
             grid = block.grid
             notices = self._skip_totals(block)
             if block.is_first:
-                kept, renamed = layout.name_columns(self._start, *self._filled_columns(grid), self._expected)
-                notices += renamed + layout.no_header_notices(self._start, self._options)
+                width, filled = self._filled_columns(grid)
+                positions, name_notices = layout.name_columns(self._start, width, filled, self._expected)
+                notices += name_notices + layout.no_header_notices(self._start, self._options)
             warnings.add(map(RowWarning.about_file, notices))
             if len(grid):
                 check_density(len(grid), max(len(self._start.names), len(grid.columns)), int(grid.lengths.sum()))
@@ -83,7 +89,7 @@ class LongText:
             for reason, lines in layout.skipped_lines(grid).items():
                 skipped[reason] = skipped.get(reason, AffectedRows(0, [], [])).followed_by(lines)
                 skips_data_lines = True
-            cells = {name: grid.column(position) for name, position in kept.items()}
+            cells = {name: grid.column(position) for name, position in positions.items()}
             raw = RawTable(dict(cells), len(grid), self._report, first_row=first_row, is_last=block.is_last)
             first_row += len(grid)
             if block.is_last:
@@ -93,7 +99,7 @@ class LongText:
             yield raw
 
     def _grids(self) -> Iterator[_Block]:
-        """Parse each chunk. One that ends inside a quoted cell leaves that row to the next chunk."""
+        """Yield a grid for each chunk. If a chunk ends inside a quoted cell, that row is carried over to the next."""
         last_line = self._options.last_row
         text = self._text
         carried = b""
@@ -115,13 +121,13 @@ class LongText:
                 next_line = error.line
                 carried = text.data[offset_of_line(text.data, next_line - text.first_line + 1) :]
                 grid = text.grid(start, next_line - 1)
-            yield _Block(grid, number == 0, is_last)
+            yield _Block(grid, is_first=number == 0, is_last=is_last)
             if is_last:
                 return
             text = replace(text, data=b"", first_line=next_line)
 
     def _cleared_blocks(self) -> Iterator[_Block]:
-        """Skip empty lines, comments, repeated headers and the notes at the end."""
+        """Yield the blocks without their empty lines, comments and repeated headers, and the notes at the end."""
         for block in self._grids():
             if self._skips_rows:
                 comments = layout.skip_separators(block.grid, self._start)
@@ -133,7 +139,9 @@ class LongText:
 
     def _refuse_another_table(self, grid: Grid, comments: dict[int, str]) -> None:
         titles = layout.possible_titles(comments, self._head, self._start)
-        for line in () if self._options.last_row else sections.headers_below(grid, self._start, titles):
+        if self._options.last_row:
+            return  # the user has said where the table ends
+        for line in sections.headers_below(grid, self._start, titles):
             detail = f"Another table seems to start on line {line}. To read the first, send `last_row={line - 1}`."
             raise Problem("several_tables", detail)
 
@@ -141,18 +149,24 @@ class LongText:
         """Return the number of columns, and the positions of the nameless ones that have a value somewhere."""
         width = max(len(self._start.names), len(first.columns))
         filled = layout.filled_nameless_columns(first, self._start)
-        if self._start.header and len(filled) + sum(map(bool, self._start.names)) == width:
-            return width, filled
+        n_named = sum(map(bool, self._start.names))
+        if self._start.header and len(filled) + n_named == width:
+            return width, filled  # no column is in doubt, so the rest of the file need not be read
         for grid, _, _ in self._cleared_blocks():
             width = max(width, len(grid.columns))
             filled |= layout.filled_nameless_columns(grid, self._start)
         return width, filled
 
     def _skip_totals(self, block: _Block) -> list[Notice]:
+        """Remove any total rows from the first or the last block, and return the warnings about them."""
         grid = block.grid
         if not self._skips_rows or self._options.keep_footer:
             return []
-        ends = [grid.take(slice(_END_ROWS))] * block.is_first + [grid.take(slice(-_END_ROWS, None))] * block.is_last
+        ends = []
+        if block.is_first:
+            ends.append(grid.take(slice(_END_ROWS)))
+        if block.is_last:
+            ends.append(grid.take(slice(-_END_ROWS, None)))
         if not any(may_have_total_at_end(rows, self._start.shape) for rows in ends):
             return []
         grid.skip(np.flatnonzero(np.isin(grid.lines, self._totals.lines)), "totals")
@@ -160,8 +174,7 @@ class LongText:
 
     @cached_property
     def _totals(self) -> _Totals:
-        """Find the totals at the file's ends, using a short table that has the same end rows and the same column
-        sums."""
+        """Find the totals at the file's ends, in a short table with the same end rows and the same column sums."""
         pieces = []
         for grid, is_first, is_last in self._cleared_blocks():
             start = min(_END_ROWS, len(grid) // 2) if is_first else 0

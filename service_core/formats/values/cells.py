@@ -1,4 +1,7 @@
-"""Untyped cells, and the markers that mean missing."""
+"""`Cells`, a column as a reader returns it before type inference, and helpers that turn cells into text.
+
+This module also lists the missing markers: the spellings, such as `N/A`, that are read as a missing value.
+"""
 
 import datetime as dt
 import json
@@ -30,10 +33,11 @@ MISSING_AMONG_NUMBERS = (
 
 MISSING_AMONG_DATES = MISSING_AMONG_NUMBERS | {"0000-00-00", "0000-00-00 00:00:00", "00/00/0000", "00.00.0000"}
 
-_LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")  # the point could be taken for a thousands mark
 
 
 def number_text(value: float) -> str:
+    """Write a float without losing digits, and a whole number without `.0`."""
     return str(int(value)) if value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER else repr(value)
 
 
@@ -76,16 +80,17 @@ def _bytes_text(value: bytes) -> str:
 
 def are_booleans(values: Iterable[Any]) -> bool:
     """Whether Python values hold at least one boolean, and otherwise only None."""
-    found = False
+    has_boolean = False
     for value in values:
         if isinstance(value, bool):
-            found = True
+            has_boolean = True
         elif value is not None:
             return False
-    return found
+    return has_boolean
 
 
 def cells_from_values(values: Sequence[Any]) -> Column:
+    """Return a number column if each value is None or a number that a float holds exactly, and otherwise text."""
     for value in values:
         is_number = type(value) is float or (type(value) is int and abs(value) <= LARGEST_EXACT_INTEGER)
         if not is_number and value is not None:
@@ -103,6 +108,7 @@ def as_text(cells: Cells) -> Column:
         return cells
     if cells.kind == "datetime":
         return label_column(cells.to_list(), "text")
+    # Only NaN differs from itself.
     return label_column((number_text(v) if v == v else None for v in cells.values.astype(float).tolist()), "text")
 
 
@@ -111,13 +117,14 @@ def sample_text(cells: Cells, size: int = 60) -> list[str]:
     if isinstance(cells, Column):
         texts: Sequence[str] = cells.levels[:: max(1, len(cells.levels) // size)]
     else:
-        texts = _spread(cells, size)
+        texts = _spaced_sample(cells, size)
         if sum(map(bool, texts)) < len(texts) / 2:
-            texts = _spread(cells.filter(pc.not_equal(cells, "")), size)
+            texts = _spaced_sample(cells.filter(pc.not_equal(cells, "")), size)
     return [text for cell in texts if cell and (text := cell.strip()) not in MISSING_AMONG_DATES]
 
 
-def _spread(cells: pa.ChunkedArray, size: int) -> list[str]:
+def _spaced_sample(cells: pa.ChunkedArray, size: int) -> list[str]:
+    """Return about `size` cells, in short runs that are evenly spaced over the column."""
     if len(cells) <= 2 * size:
         return list(cells.to_pylist())
     # Slices, because taking single rows would first join the chunks.

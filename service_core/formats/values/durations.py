@@ -39,7 +39,7 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
     if hours is None:
         return None
     # A duration has the same value whichever decimal mark the file uses.
-    return Quantity(with_point=hours, with_comma=hours, shows=None, unit="h", attached=False)
+    return Quantity(with_point=hours, with_comma=hours, proven_mark=None, unit="h", attached=False)
 
 
 def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | None:

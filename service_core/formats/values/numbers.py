@@ -1,4 +1,8 @@
-"""Numbers as people write them: with thousands marks, decimal commas, currencies and units."""
+"""Reading numbers as people write them: with thousands marks, decimal commas, currencies and units.
+
+`read_quantity` reads one cell without knowing its column's decimal mark, and so keeps a value for each mark. A cell
+"proves" a mark if it is valid only under that one, as `1,5` is. `plain_numbers` is the fast path for a whole column.
+"""
 
 import math
 import re
@@ -25,28 +29,29 @@ _QUANTITY = re.compile(
     r"(?P<digits>[0-9]{1,3}(?:[ '’][0-9]{3})+(?:[.,][0-9]+)?|[0-9][0-9.,]*|[.,][0-9]+)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<trailing_sign>-)?(?P<space> )?(?P<unit>{UNIT})?"
 )
+# A number with a remark before or after it, as in `<0.5` or `12*`.
 _REMARKED = re.compile(
     r"(?P<before>[<>]=?|[≤≥~≈]|ca?\.|approx\.?|about|under|over)? ?(?P<number>.*?) ?"
     r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[(?:\w{1,3}|[^\W\d]+)\]|\*+|[+?†])?",
     re.IGNORECASE,
 )
-# The most common cell of all, which needs none of the work below. Three decimals could be a group of thousands.
+# The commonest kind of cell, which has a fast path. It excludes three decimals, which could be a group of thousands.
 _PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?:[0-9]{1,2}|[0-9]{4,20})")
-_EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # as in 1,500 or 1.500
 _POINT_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?")
 _COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?")
 # Applied before NFKC, which would turn 10² into 102.
 _LOOK_ALIKES = str.maketrans({"−": "-", "–": "-", "º": "°", "˚": "°", "²": "^2", "³": "^3"})
-_NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
-_MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}
+_NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})  # ordinals and times of day
+_MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}  # the exponent of ten, as in $3k
 
 
 class Quantity(NamedTuple):
     """The number and the unit in one cell. `1,500` has two values, one for each possible decimal mark."""
 
     with_point: float  # the value if the decimal mark is a point
-    with_comma: float
-    shows: Decimal | None  # the decimal mark that this cell proves
+    with_comma: float  # the value if it is a comma
+    proven_mark: Decimal | None  # None if the cell is valid under either mark
     unit: str
     attached: bool  # the unit follows the digits with no space, as in codes such as "1Story"
 
@@ -59,14 +64,15 @@ class Quantity(NamedTuple):
 
 
 def normalise(text: str) -> str:
+    """Replace look-alike characters, such as full-width digits, with their usual forms, and collapse whitespace."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text.translate(_LOOK_ALIKES))
     return " ".join(text.split())
 
 
 def read_quantity(cell: str) -> Quantity | None:
-    """Read the number and the unit in a cell. Returns None if the cell is not exactly one number."""
-    if cell.isascii() and cell.isdigit() and len(cell) < 300:
+    """Read the number and the unit in a cell. Return None if the cell is not exactly one number."""
+    if cell.isascii() and cell.isdigit() and len(cell) < 300:  # many more digits would overflow a float
         return Quantity(float(cell), float(cell), None, "", attached=False)
     if _PLAIN_DECIMAL.fullmatch(cell):
         return Quantity(float(cell), float(cell), ".", "", attached=False)
@@ -75,7 +81,9 @@ def read_quantity(cell: str) -> Quantity | None:
     match = _QUANTITY.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 400 else None
     if not match:
         return None
-    signs = [sign for sign in match.group("sign", "late_sign", "trailing_sign") if sign] + ["-"] * in_brackets
+    signs = [sign for sign in match.group("sign", "late_sign", "trailing_sign") if sign]
+    if in_brackets:
+        signs.append("-")  # accountants write a negative amount in brackets
     currency, unit, exponent = (match[name] or "" for name in ("currency", "unit", "exponent"))
     attached = bool(unit) and not match["space"]
     if len(signs) > 1 or (match["trailing_sign"] and unit) or unit.lower() in _NOT_UNITS or unit.count(" ") > 2:
@@ -89,26 +97,26 @@ def read_quantity(cell: str) -> Quantity | None:
     as_comma = digits.replace(".", "").replace(",", ".") if _COMMA_DECIMAL.fullmatch(digits) else None
     if as_point is None and as_comma is None:
         return None
-    shows: Decimal | None = None
+    proven_mark: Decimal | None = None
     if not digits.isdigit() and not _EITHER_MARK.fullmatch(digits):
-        shows = "." if as_point is not None else ","
+        proven_mark = "." if as_point is not None else ","
         as_point = as_comma = as_point or as_comma
     values = [float(f"{''.join(signs)}{number}{exponent}") for number in (as_point, as_comma)]
     if not all(map(math.isfinite, values)):
         return None
-    return Quantity(values[0], values[1], shows, currency + unit, attached and not currency)
+    return Quantity(values[0], values[1], proven_mark, currency + unit, attached and not currency)
 
 
 def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
     """Return the decimal mark that most cells prove, or None if no cell proves one."""
-    marks = [quantity.shows for quantity in quantities if quantity and quantity.shows]
+    marks = [quantity.proven_mark for quantity in quantities if quantity and quantity.proven_mark]
     if not marks:
         return None
     return "," if marks.count(",") > marks.count(".") else "."
 
 
 def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | None:
-    """Parse bare numbers and missing markers with Arrow, which is much faster. Returns None for any other cell."""
+    """Parse a column of bare numbers and missing markers quickly, with Arrow. Return None if it has any other cell."""
     if decimal == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
@@ -129,9 +137,11 @@ def _cast(cells: pa.ChunkedArray, has_markers: bool) -> Array:
 
 
 def split_remark(cell: str) -> tuple[str, Quantity] | None:
-    """Split a cell such as `<0.5`, `12*` or `10.50(refunded)` into its remark and its number."""
+    """Split a cell such as `<0.5`, `12*` or `10.50(refunded)` into its remark and its number, or else return None."""
     match = _REMARKED.fullmatch(normalise(cell)) if len(cell) < 200 else None
     if not match or not (match["before"] or match["after"]):
         return None
     quantity = read_quantity(match["number"])
-    return quantity and (f"{match['before'] or ''}{match['after'] or ''}".lower(), quantity)
+    if quantity is None:
+        return None
+    return f"{match['before'] or ''}{match['after'] or ''}".lower(), quantity

@@ -2,6 +2,9 @@
 
 A remark is text beside a number, such as the `<` of `<0.5`. Cells with a remark, and cells that cannot be read, keep
 their text in a note column that goes with the typed one.
+
+Text is dictionary-encoded first, so that each distinct cell, or level, is parsed once. A missing marker is a cell that
+means missing, such as `N/A`.
 """
 
 import math
@@ -41,10 +44,10 @@ class Reading(IntEnum):
     CONVERTED = 2  # from another unit
     REMARKED = 3  # a number with a remark, as in `<0.5`
     FOREIGN = 4  # in a unit that cannot be converted, and so missing
-    WORD = 5  # no value at all, and so missing
+    WORD = 5  # text that holds no value, such as `refused`, and so missing
 
 
-# These cells hold more than their typed value does, and are kept as written.
+# Cells that were read in these ways hold more than their typed value, so the note column keeps their text.
 NOTED = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
 
 
@@ -57,6 +60,7 @@ class Parsed:
     readings: Array | None = None  # the Reading of each level of `text`
 
     def levels_read_as(self, *readings: Reading) -> Array:
+        """Return a mask of the levels of `text` that were read in one of these ways."""
         is_wanted = np.array([reading in readings for reading in Reading])
         return is_wanted[:0] if self.readings is None else np.asarray(is_wanted[self.readings])
 
@@ -64,6 +68,7 @@ class Parsed:
         """Return a mask of the rows that were read in one of these ways."""
         if self.text is None:
             return np.zeros(len(self.column.values), dtype=bool)
+        # A missing cell has the code -1, which selects the appended False.
         return np.asarray(np.append(self.levels_read_as(*readings), False)[self.text.values])
 
     def cells(self, rows: Array) -> list[str]:
@@ -81,11 +86,12 @@ class Parsed:
         if self.text is None:
             return Column("note", np.full(len(self.column.values), -1, dtype=np.int32), sources=(source,))
         is_noted = self.levels_read_as(*NOTED).tolist()
-        kept = [level.strip() if noted else None for level, noted in zip(self.text.levels, is_noted, strict=True)]
-        return self.text.relabelled(kept)._replace(kind="note", sources=(source,))
+        notes = [level.strip() if noted else None for level, noted in zip(self.text.levels, is_noted, strict=True)]
+        return self.text.relabelled(notes)._replace(kind="note", sources=(source,))
 
 
 def parse_column(cells: Cells, schema: ColumnSchema) -> Parsed:
+    """Convert cells to the schema's type. A cell that cannot be read becomes missing, and `Parsed` records why."""
     if schema.type == "number":
         return _parse_numbers(cells, schema)
     if schema.type == "datetime":
@@ -102,12 +108,14 @@ def note_kind(cell: str) -> str:
 
 
 def quantities_of(cells: Sequence[str], notation: str | None) -> list[Quantity | None]:
+    """Read each cell's number and unit, or None if it has no number. A clock notation allows durations too."""
     if notation in ("h:mm", "m:ss"):
         return [read_duration(cell, starts_with_minutes=notation == "m:ss") or read_quantity(cell) for cell in cells]
     return [read_quantity(cell) for cell in cells]
 
 
 def _missing_numbers(schema: ColumnSchema) -> list[float]:
+    """Return the schema's missing markers that are plain numbers, such as -999."""
     quantities = map(read_quantity, schema.missing_values)
     return [quantity.with_point for quantity in quantities if quantity and not quantity.unit]
 
@@ -143,14 +151,17 @@ def parse_quantities(text: Column, quantities: Sequence[Quantity | None], schema
             by_unit[quantity.unit].append(code)
     by_unit.pop("", None)
     for unit, codes in by_unit.items():
-        values[codes], readings[codes] = _in_columns_unit(values[codes], readings[codes], unit, schema)
+        values[codes], readings[codes] = _convert_to_column_unit(values[codes], readings[codes], unit, schema)
     return Parsed(Column("number", text.per_row(values, np.nan)), text, readings)
 
 
 def _special_reading(
     cell: str, quantity: Quantity | None, schema: ColumnSchema
 ) -> tuple[Quantity | None, Reading | None]:
-    """Read a number with a known remark or status flag, or true/false in a 0/1 column. Pass other cells through."""
+    """Read a number with a known remark or status flag, or true/false in a 0/1 column.
+
+    Return the quantity and how it was read. For any other cell, return `quantity` unchanged and None.
+    """
     if schema.remarks and (remarked := split_remark(cell)) and remarked[0] in schema.remarks:
         return remarked[1], Reading.REMARKED
     if quantity and (quantity.unit in schema.remarks or _has_new_status_flag(cell, quantity, schema)):
@@ -161,13 +172,16 @@ def _special_reading(
 
 
 def _has_new_status_flag(cell: str, quantity: Quantity, schema: ColumnSchema) -> bool:
-    """A column that had status flags in training may have other flags in the next release of the statistics."""
+    """Whether the cell's suffix is a status flag, such as `p` for provisional, that training did not see.
+
+    Official statistics use such flags. A column that had some in training may have others in the next release.
+    """
     if not schema.remarks or not units.may_be_status_flag(quantity.unit) or cell.strip() in schema.placeholders:
         return False
     return schema.unit is None and any(map(units.is_status_flag, schema.remarks))
 
 
-def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSchema) -> tuple[Array, Array]:
+def _convert_to_column_unit(values: Array, readings: Array, unit: str, schema: ColumnSchema) -> tuple[Array, Array]:
     """Convert values from `unit` to the column's unit, and update their readings. They become NaN if that fails."""
     if unit == "%" and schema.notation == "percent":
         converted: Array | None = values / 100
@@ -184,6 +198,7 @@ def _in_columns_unit(values: Array, readings: Array, unit: str, schema: ColumnSc
 
 
 def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
+    """Whether the cell is just `value`, with no unit, currency or thousands mark."""
     try:
         return float(cell.replace(",", ".") if decimal == "," else cell) == value
     except ValueError:
@@ -191,6 +206,7 @@ def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
 
 
 def date_style(schema: ColumnSchema) -> dates.DateStyle:
+    """Collect the schema's settings that say how its dates are written."""
     first_year = schema.first_year or dates.POSIX_FIRST_YEAR
     pattern = None if schema.format == dates.SWAPPED else schema.format
     return dates.DateStyle(schema.day_first, pattern, first_year, schema.zone == "local", schema.language)
@@ -211,6 +227,7 @@ def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
     is_marker |= np.isin(values, dates.read_dates(schema.missing_values, date_style(schema)))
     words = set(schema.placeholders)
     is_word = np.isnan(values) | np.array([level in words for level in levels], dtype=bool)
+    # ISO 8601 dates are recognised by the two hyphens of YYYY-MM-DD.
     is_iso = np.array([not unswapped and level[4:5] + level[7:8] == "--" for level in levels], dtype=bool)
     readings = np.select([is_marker, is_word, is_iso], [Reading.PLAIN, Reading.WORD, Reading.PLAIN], Reading.PARSED)
     values[is_marker | is_word] = math.nan
@@ -218,7 +235,7 @@ def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
 
 
 def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
-    """Parse ISO 8601 dates with Arrow, which is much faster. Returns None if any cell is something else."""
+    """Parse ISO 8601 dates with Arrow, which is much faster. Return None if any cell is something else."""
     kind = pa.timestamp("us", "UTC" if with_offsets else None)
     with suppress(pa.ArrowInvalid):
         # A cast that fails is slow, so a few rows are tried first.
@@ -231,14 +248,19 @@ def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
 
 
 def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
+    """Trim and normalise the labels, turn missing markers into missing values, and lower-case true and false."""
     labels: list[str | None] = []
-    extra = {fold_label(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
+    own_markers = {fold_label(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
     if not schema.keeps_null:
-        extra.add("Null")
+        own_markers.add("Null")
     has_numeric_markers = bool(schema.missing_values)
     for level in text.levels:
         label = unicodedata.normalize("NFC", level.strip())
-        is_missing = label in MISSING_ANYWHERE or label in extra or (has_numeric_markers and _as_number(label) in extra)
+        is_missing = (
+            label in MISSING_ANYWHERE
+            or label in own_markers
+            or (has_numeric_markers and _fold_if_numeric(label) in own_markers)
+        )
         labels.append(None if is_missing else label)
     if len(labels) < 10 and all(label is None or label.lower() in _TRUTH_VALUES for label in labels):
         labels = [label and label.lower() for label in labels]
@@ -246,5 +268,6 @@ def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
     return with_sorted_levels(column) if schema.type == "category" else column
 
 
-def _as_number(label: str) -> str:
+def _fold_if_numeric(label: str) -> str:
+    """Give a numeric label its standard spelling, so that `-999.0` matches the marker `-999`."""
     return fold_label(label) if label[-1:].isdigit() else label

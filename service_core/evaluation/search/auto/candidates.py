@@ -2,7 +2,8 @@
 
 `model_families` gives one or two of each kind of model, and the other generators vary a `base` candidate that did well.
 `start` is the spec's default pipeline, on the features that the search has chosen. Candidates depend on the table's
-shape and on earlier losses. Time budgets use estimates and never the clock, so a search is reproducible.
+shape and on earlier losses. Time budgets use estimates and never the clock, so a search is reproducible. `search.py`
+decides which generator runs when, and skips any candidate that would change a step that the user wrote.
 """
 
 import math
@@ -30,11 +31,13 @@ from service_core.table import Table
 
 _MAX_EXPANDED_COLUMNS = 300  # after splines or products; past this, linear fits become the slow ones
 _LARGE_ROWS = 3_000  # past this, boosting nearly always wins, so fewer linear candidates are tried
-# The user did not choose these models, so they must store neither training rows nor a single row's target.
+# The user did not choose these models, so they must store neither training rows nor a single row's target. Kernel
+# ridge therefore uses random features in place of the exact kernel, and a leaf averages several rows.
 _RANDOM_FEATURES = 1_000
 _MIN_LEAF_ROWS = 3
-_EXTREME_Z_SCORE = 6
-# The estimated time of one fit of `other_trees`. It may exceed the first limit to reach a useful number of trees.
+_EXTREME_Z_SCORE = 6  # a value this far from its column's mean is clipped for linear and kernel models
+# A candidate of `other_trees` gets as many trees as one fit can grow in `_OTHER_TREES_SECONDS`. It may take longer in
+# order to reach `_MIN_OTHER_TREES`, and is dropped if it would take more than `_MAX_OTHER_TREES_SECONDS`.
 _OTHER_TREES_SECONDS = 0.6
 _MAX_OTHER_TREES_SECONDS = 3
 _MIN_OTHER_TREES = 150
@@ -45,9 +48,9 @@ class TableShape:
     """The facts about the training data that decide which candidates are worth their time."""
 
     rows: Table  # the training part's inputs
-    n_rows: int  # that one fold trains on
+    n_rows: int  # the number of rows that one fold trains on
     width: int  # the number of columns after encoding
-    n_classes: int
+    n_classes: int  # 0 for regression
 
     @classmethod
     def of(cls, plan: Plan, start: Candidate) -> "TableShape":
@@ -80,7 +83,7 @@ def _varied(base: Candidate, change: str, **keys: Any) -> Candidate:
 
 
 def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> Iterator[Candidate]:
-    """Yield the first round: one or two candidates from each family of models."""
+    """Yield one or two candidates from each family of models. `may_clip` allows adding a rule that clips outliers."""
     yield _with_model(start, "the baseline", Dummy(method="dummy"))
     # Linear and kernel models extrapolate from a single extreme value, which trees do not.
     clipped = start
@@ -93,7 +96,8 @@ def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> It
     yield from expansions
     if not shape.is_large:
         yield _with_model(clipped, "linear, weak penalty", _linear(shape, penalty=0.03))
-    for candidate in [clipped] if shape.is_large else [clipped, *expansions]:
+    linear_candidates = [clipped] if shape.is_large else [clipped, *expansions]
+    for candidate in linear_candidates:
         yield from _log_target(candidate, shape)
 
     if shape.n_rows <= AUTO_LIMITS.kernel_rows:
@@ -109,6 +113,7 @@ def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> It
 
 
 def first_boosting(start: Candidate, shape: TableShape, name: str) -> Candidate:
+    """Return `start` with a short run of boosting, which later rounds lengthen if it does well."""
     return _with_model(start, name, _boosting(shape, leaves=31 if shape.is_large else 12, trees=60))
 
 
@@ -147,9 +152,11 @@ def _basis_expansions(base: Candidate, shape: TableShape) -> Iterator[Candidate]
     """Yield `base` with splines and with pairwise products, where the table is narrow enough for them."""
     # Logistic regression solves for the weights of all classes at once.
     max_columns = min(_MAX_EXPANDED_COLUMNS, shape.n_rows) / shape.n_outputs
-    if 0 < 5 * shape.n_numeric <= max_columns:
+    n_spline_columns = 5 * shape.n_numeric  # 4 knots and degree 2 give at most 5 basis functions
+    n_product_columns = math.comb(shape.n_numeric + 1, 2)  # including the squares
+    if 0 < n_spline_columns <= max_columns:
         yield _varied(base, "splines", polynomial=PolynomialRule(method="spline", n_knots=4, degree=2))
-    if 0 < math.comb(shape.n_numeric + 1, 2) <= max_columns / 3 and not shape.is_large:
+    if 0 < n_product_columns <= max_columns / 3 and not shape.is_large:
         yield _varied(base, "products", polynomial=PolynomialRule(degree=2))
 
 
@@ -161,7 +168,7 @@ def _log_target(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
 
 
 def other_penalties(base: Candidate) -> Iterator[Candidate]:
-    """Yield a linear or kernel candidate with other regularisation."""
+    """Yield copies of a linear or kernel candidate with another penalty or kernel width. Other models yield none."""
     model = base.model
     models: dict[str, Model] = {}
     if isinstance(model, KernelRidge):
@@ -173,22 +180,24 @@ def other_penalties(base: Candidate) -> Iterator[Candidate]:
         models["less regularised"] = model.changed(alpha=model.alpha / 20)
     elif isinstance(model, Logistic):
         models["more regularised"] = model.changed(C=model.C / 5)
-    yield from (_varied(base, change, model=changed) for change, changed in models.items())
+    yield from (_varied(base, change, model=new_model) for change, new_model in models.items())
 
 
 def longer_boosting(base: Candidate, shape: TableShape, seconds: float) -> Iterator[Candidate]:
     """Yield a boosting candidate with more trees, as far as an estimated budget of `seconds` for one fit allows."""
     model = base.model
     assert isinstance(model, Boosting)
-    affordable = seconds / _seconds_to_boost(model, shape)  # as a multiple of the present number of trees
+    # The budget allows this multiple of the present number of trees.
+    max_multiple = seconds / _seconds_to_boost(model, shape)
+    # Among the search's candidates, only those that were lengthened subsample rows or split at random.
     was_lengthened = model.subsample < 1 or model.splitter == "random"
     if was_lengthened:
-        if affordable >= 2.5:
+        if max_multiple >= 2.5:
             yield _varied(base, "longer", model=model.changed(max_iter=round(2.5 * model.max_iter)))
         return
-    rate = 0.06 if affordable >= 4 and not shape.is_large else 0.1
+    rate = 0.06 if max_multiple >= 4 and not shape.is_large else 0.1
     yield _varied(base, "longer", model=model.changed(max_iter=4 * model.max_iter, learning_rate=rate, subsample=0.7))
-    if affordable >= 7 and not shape.is_large:
+    if max_multiple >= 7 and not shape.is_large:
         randomised = model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
         yield _varied(base, "random splits", model=randomised)
 
@@ -197,7 +206,7 @@ def other_trees(base: Candidate, shape: TableShape, *, is_underfitting: bool) ->
     """Yield boosting with other kinds of trees, for a large table. Their errors differ, so they also blend well.
 
     Random splits suit smooth effects and noisy targets. Deeper trees with small leaves suit a target with little noise,
-    which shows in that more trees still helped.
+    so they are tried only if `is_underfitting`, which means that adding trees still lowered the loss.
     """
     model = base.model
     assert isinstance(model, Boosting)
@@ -208,11 +217,11 @@ def other_trees(base: Candidate, shape: TableShape, *, is_underfitting: bool) ->
     if is_underfitting:
         leaves = 2 * (model.max_leaf_nodes or 0) + 1
         models["deeper"] = model.changed(max_leaf_nodes=leaves, min_samples_leaf=5, max_iter=max(model.max_iter, 240))
-    for change, wanted in models.items():
-        seconds_per_tree = _seconds_to_boost(wanted, shape) / wanted.max_iter
-        n_trees = min(wanted.max_iter, max(_MIN_OTHER_TREES, int(_OTHER_TREES_SECONDS / seconds_per_tree)))
+    for change, full_model in models.items():
+        seconds_per_tree = _seconds_to_boost(full_model, shape) / full_model.max_iter
+        n_trees = min(full_model.max_iter, max(_MIN_OTHER_TREES, int(_OTHER_TREES_SECONDS / seconds_per_tree)))
         if n_trees * seconds_per_tree <= _MAX_OTHER_TREES_SECONDS:
-            yield _varied(base, change, model=wanted.changed(max_iter=n_trees))
+            yield _varied(base, change, model=full_model.changed(max_iter=n_trees))
 
 
 def _seconds_to_boost(model: Boosting, shape: TableShape) -> float:
@@ -235,5 +244,6 @@ def other_steps(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
     if base.model.is_linear and base.spec.is_off("polynomial"):
         yield from _basis_expansions(base, shape)
     yield _varied(base, "outliers clipped", outliers=OutlierRule(method="zscore"))
-    if shape.width > max(20, shape.n_rows / 10):
+    is_wide = shape.width > max(20, shape.n_rows / 10)
+    if is_wide:
         yield _varied(base, "fewer columns", select=SelectRule(method="k_best", k=max(5, shape.width // 5)))

@@ -17,9 +17,9 @@ from service_core.metrics import METRICS, Predictions, as_vectors
 from service_core.pipeline.training import blended
 from service_core.table import Array
 
-Weights = dict[int, float]  # by position in the library, the heaviest first
+Weights = dict[int, float]  # a blend: each member's position in the library and its weight, heaviest first
 
-_GREEDY_STEPS = 12
+_GREEDY_STEPS = 12  # each step adds one candidate to the average, which may be in it already
 _MAX_MEMBERS = 5
 # A more complex choice must lower the loss by this share, with this confidence in a paired test.
 _MIN_GAIN = 0.01
@@ -37,11 +37,12 @@ class EnsembleSelector:
         self._default = library[0]
         self._metric = METRICS[metric]
         self._may_blend = may_blend
-        # The squared error of any blend follows from the inner products of its members' errors.
+        # For each fold, the Gram matrix of the candidates' errors. The squared error of any blend follows from it.
         self._error_products = []
         for fold in range(len(self._default.folds)):
             rows = self.rows_of(fold)
-            vectors = [as_vectors(self._default.predictions.y[rows], each.predicted[rows]) for each in library]
+            y = self._default.predictions.y[rows]
+            vectors = [as_vectors(y, candidate.predicted[rows]) for candidate in library]
             errors = np.array([(actual - predicted).ravel() for actual, predicted in vectors])
             self._error_products.append(errors @ errors.T)
 
@@ -54,7 +55,7 @@ class EnsembleSelector:
         return blended((weight, self._library[position].predicted[rows]) for position, weight in weights.items())
 
     def unclipped(self, weights: Weights, rows: Array) -> Array:
-        """Return the same predictions before `prediction_range` clipped the members."""
+        """Return a blend's predictions at these positions, before its members were clipped to `prediction_range`."""
         return blended((weight, self._library[position].before_clipping[rows]) for position, weight in weights.items())
 
     def choose(self, without_fold: int | None = None) -> Weights:
@@ -63,14 +64,17 @@ class EnsembleSelector:
         singles = [{position: 1.0} for position in range(len(self._library))]
         best_single = min(singles, key=lambda weights: self._loss(weights, rows))
         best = min([best_single, self.greedy_blend(without_fold)], key=lambda weights: self._loss(weights, rows))
-        return next(each for each in (singles[0], best_single, best) if not self._is_better(best, each, rows))
+        simplest_first = (singles[0], best_single, best)
+        return next(choice for choice in simplest_first if not self._is_better(best, choice, rows))
 
     def greedy_blend(self, without_fold: int | None = None) -> Weights:
         """Repeatedly add the candidate that most lowers the squared error of the average, and keep the best step."""
         products = np.sum([self._error_products[fold] for fold in self._folds_to_use(without_fold)], axis=0)
-        counts = np.zeros(len(self._library))
+        counts = np.zeros(len(self._library))  # how often each candidate has been added
         steps = []
-        for size in range(1, _GREEDY_STEPS + 1 if self._may_blend else 2):
+        n_steps = _GREEDY_STEPS if self._may_blend else 1
+        for size in range(1, n_steps + 1):
+            # For each candidate, the squared error that the average would have with that candidate added.
             losses = (counts @ products @ counts + 2 * products @ counts + np.diagonal(products)) / size**2
             if np.count_nonzero(counts) >= _MAX_MEMBERS:
                 losses[counts == 0] = np.inf
@@ -95,12 +99,13 @@ class EnsembleSelector:
         return -value if self._metric.higher_is_better else value
 
     def _is_better(self, one: Weights, other: Weights, rows: Array) -> bool:
+        """Whether `one` beats `other` on these rows by `_MIN_GAIN`, and also in a one-sided paired test."""
         other_loss = self._loss(other, rows)
         if self._loss(one, rows) >= other_loss - _MIN_GAIN * max(other_loss, 0):
             return False
         if self._metric.by_row is None:
             return True  # a paired test needs a score for each row
-        ours, theirs = (self._metric.by_row(self._predictions(each, rows)) for each in (one, other))
+        ours, theirs = (self._metric.by_row(self._predictions(weights, rows)) for weights in (one, other))
         gains = ours - theirs if self._metric.higher_is_better else theirs - ours
         interval = mean_interval(gains, self._default.units[rows], level=2 * _CONFIDENCE - 1)
         return interval is not None and interval[0] > 0

@@ -7,6 +7,8 @@ A candidate is a pipeline to try, and a trial is one that has been cross-validat
 fits that can run in parallel. The leader is the trial with the lowest loss so far. The winner is the final choice, and
 may be a blend, which is a weighted average of trials. A variant is one way to prepare the features, such as with
 whole-number codes read as categories.
+
+The rounds compare, in order: the variants, the families of models, variations of the leader, and longer boosting.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -43,10 +45,10 @@ from service_core.pipeline.spec import FITTED_STEPS, Blend, Member
 from service_core.problems import Problem
 
 _MAX_VARIATIONS = 10  # in one round
-_MIN_GAIN_TO_CONTINUE = 0.03  # as a share of the loss
+_MIN_GAIN_TO_CONTINUE = 0.03  # a round must lower the loss by this share to earn another of its kind
 _COMPETITIVE_LOSS = 1.15  # as a multiple of the leader's; boosting that is further behind is not lengthened
 _BOOSTING_SECONDS = (0.45, 0.6)  # the estimated budget of one fit, in each round of longer boosting
-_RELATIVE_COST = 500  # of all candidates together, as a multiple of the default model's
+_RELATIVE_COST = 500  # the estimated time of all candidates together, as a multiple of the default model's
 
 
 class AutoSearch(Search):
@@ -59,8 +61,8 @@ class AutoSearch(Search):
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         super().__init__(plan, outcomes)
         self._chooses_model = "model" in plan.unset_keys
-        self._variant = 0  # of the features that were chosen in the first round
-        self._started: list[Candidate] = []
+        self._variant = 0  # the number of the variant that the first round chose; 0 is the default
+        self._started: list[Candidate] = []  # every candidate so far, including those that failed
         self._trials: list[Trial] = []
         self._failed: list[Candidate] = []
 
@@ -74,6 +76,7 @@ class AutoSearch(Search):
         return seconds_per_fit(self.plan, self.plan.grid[0]) * _RELATIVE_COST * len(self.plan.folds.outer)
 
     def waves(self) -> Iterator[Wave]:
+        """Yield each round's fits. Run them, and record their outcomes, before asking for the next round."""
         plan = self.plan
         default = start = replace(plan.grid[0], name="linear" if self._chooses_model else "as written")
         if plan.other_features:
@@ -93,34 +96,36 @@ class AutoSearch(Search):
 
         leader = self._leader()
         # On a small table, the candidate that adds most to a blend with the leader is varied too.
-        partners = [] if shape.is_large else [each for each in self._blend_members() if each is not leader][:1]
-        yield from self._round(self._variations([leader, *partners], shape), _MAX_VARIATIONS)
+        partners = [] if shape.is_large else [trial for trial in self._blend_members() if trial is not leader][:1]
+        yield from self._round(self._variations([leader, *partners], shape), limit=_MAX_VARIATIONS)
         if self._has_improved_on(leader):
-            yield from self._round(self._variations([self._leader()], shape), _MAX_VARIATIONS // 2)
+            yield from self._round(self._variations([self._leader()], shape), limit=_MAX_VARIATIONS // 2)
         if self._chooses_model:
             yield from self._lengthen_boosting(shape)
         yield self._training_score_tasks(self._winner)
 
     def _best_features(self) -> Candidate | None:
-        """Return the best of the first round's sets of features, if it is clearly better than the default's."""
+        """Return the candidate of the best variant, or None if no variant clearly beats the default features."""
         if not self._trials or self._trials[0].candidate.variant:
             return None  # the default could not be fitted
         default, *others = self._trials
         better = [trial for trial in others if trial.out_of_fold.is_better_than(default.out_of_fold)]
         return min(better, key=lambda trial: trial.out_of_fold.loss).candidate if better else None
 
-    def _confirm_codes(self, with_codes: Candidate, all_sets: list[Candidate]) -> Generator[Wave, None, Candidate]:
-        """Return the features to continue with: `with_codes`, or the same with the codes left as numbers.
+    def _confirm_codes(self, with_codes: Candidate, variants: list[Candidate]) -> Generator[Wave, None, Candidate]:
+        """Run a round of boosting to decide whether whole-number codes are categories, and return the better variant.
+
+        The result is `with_codes`, or the same features with the codes left as numbers.
 
         Categories help a linear model with any irregular effect. But trees find such effects themselves, and do better
         on an ordered number such as an hour. So the codes stay categories only if that gives the better best model.
         """
-        as_numbers = next(each for each in all_sets if each.spec.features == with_codes.spec.features)
+        as_numbers = next(other for other in variants if other.spec.features == with_codes.spec.features)
         if self.plan.n_classes > AUTO_LIMITS.boosted_classes:
             return with_codes
-        names = {"boosting, with codes as numbers": as_numbers, "boosting, with codes as categories": with_codes}
+        by_name = {"boosting, with codes as numbers": as_numbers, "boosting, with codes as categories": with_codes}
         yield from self._round(
-            first_boosting(each, TableShape.of(self.plan, each), name) for name, each in names.items()
+            first_boosting(start, TableShape.of(self.plan, start), name) for name, start in by_name.items()
         )
         trials = [
             trial for trial in self._trials if trial.candidate.variant in (as_numbers.variant, with_codes.variant)
@@ -221,6 +226,7 @@ class AutoSearch(Search):
         return EnsembleSelector(predictions, self.metric, may_blend=self._chooses_model)
 
     def _blend_members(self) -> list[Trial]:
+        """Return the trials in the best blend so far, heaviest first."""
         return [self._library[position] for position in self._new_selector().greedy_blend()]
 
     # What follows is valid once the last round has run.
@@ -231,6 +237,7 @@ class AutoSearch(Search):
 
     @cached_property
     def _weights(self) -> Weights:
+        """The final choice, which is made on all folds."""
         return self._selector.choose()
 
     @cached_property
@@ -256,26 +263,30 @@ class AutoSearch(Search):
         return heaviest.with_spec_keys(model=Blend(method="blend", members=members))
 
     def _predictions(self, fold_weights: list[Weights]) -> OutOfFold:
-        """Return the out-of-fold predictions of one choice for each fold."""
+        """Return out-of-fold predictions in which each fold is predicted by its own entry of `fold_weights`."""
         selector = self._selector
         choices = [(weights, selector.rows_of(fold)) for fold, weights in enumerate(fold_weights)]
         predicted = np.concatenate([selector.predicted(*choice) for choice in choices])
         unclipped = np.concatenate([selector.unclipped(*choice) for choice in choices])
+        # Prefer the winner's fits that also scored its training rows. Without those, use its members' fits.
         fits = [self.outcomes.of(task.resample, self._winner) for task in self._training_score_tasks(self._winner)]
         fits = fits or [fit for position in self._weights for fit in self._library[position].out_of_fold.outcomes]
         return OutOfFold(self.plan, self.plan.folds.outer, predicted, fits, unclipped)
 
     @cached_property
-    def _optimistic(self) -> OutOfFold:
-        """The winner's own predictions, on the rows that chose it."""
+    def _unadjusted_out_of_fold(self) -> OutOfFold:
+        """The winner's own out-of-fold predictions. Their score is optimistic, because these rows chose the winner."""
         return self._predictions([self._weights] * len(self.plan.folds.outer))
 
     def select(self) -> Selection:
         adjusted = self._predictions(self._fold_weights)
-        compared = [Trial(self._winner, adjusted)]
-        own = self._optimistic
         return Selection(
-            self._winner, "selection_adjusted", adjusted, compared, own.threshold, unadjusted_out_of_fold=own
+            winner=self._winner,
+            validation="selection_adjusted",
+            out_of_fold=adjusted,
+            compared=[Trial(self._winner, adjusted)],
+            threshold=self._unadjusted_out_of_fold.threshold,
+            unadjusted_out_of_fold=self._unadjusted_out_of_fold,
         )
 
     def result(self) -> SearchResult:
@@ -303,7 +314,9 @@ class AutoSearch(Search):
         trials = list(self._trials)
         if len(weights) > 1:
             best_member = max(weights, key=lambda name: sign * (scores[name] or 0))
-            trials.append(Trial(replace(self._winner, name="the blend", based_on=best_member), self._optimistic))
+            trials.append(
+                Trial(replace(self._winner, name="the blend", based_on=best_member), self._unadjusted_out_of_fold)
+            )
         for trial in trials:
             candidate, out_of_fold = trial
             note = None
@@ -318,7 +331,7 @@ class AutoSearch(Search):
                 based_on=candidate.based_on,
                 gain=None if score is None or base_score is None else sign * (score - base_score),
                 weight=weights.get(candidate.name),
-                difference_interval=self.difference_interval(out_of_fold, self._optimistic),
+                difference_interval=self.difference_interval(out_of_fold, self._unadjusted_out_of_fold),
                 note=note,
             )
         for candidate in self._failed:
