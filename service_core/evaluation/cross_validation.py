@@ -121,7 +121,8 @@ def undefined_notices(names: list[str], where: str) -> list[Notice]:
     if not names:
         return []
     why = "; ".join(f"{METRICS[name].label} needs {METRICS[name].needs}" for name in names)
-    return [notice("undefined_score", f"{listed(names, 8)} is null {where} ({why}).", severity="info")]
+    verb = "is" if len(names) == 1 else "are"
+    return [notice("undefined_score", f"{listed(names, 8)} {verb} null {where} ({why}).", severity="info")]
 
 
 def cv_notices(out_of_fold: OutOfFold, reported: Iterable[Notice]) -> list[Notice]:

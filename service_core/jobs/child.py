@@ -187,6 +187,11 @@ def _crashed(work: Work[T]) -> Problem:
     return Problem("crashed", f"{work.name} was killed or crashed, most often for lack of memory. {work.fix}.")
 
 
+def _out_of_memory(work: Work[T]) -> Problem:
+    detail = f"{work.name} ran out of memory and was stopped. {work.fix}, or use a machine with more memory."
+    return Problem("memory_limit", detail)
+
+
 def _limit_exceeded(code: Any, work: Work[T], limit: str, setting: str) -> Problem:
     return Problem(code, f"{work.name} passed {limit} and was stopped. {work.fix}, or raise {setting}.")
 
@@ -207,7 +212,7 @@ def _child_main(work: Work[T], sender: Connection, processes: int, temp_dir: str
     except Problem as problem:
         message = "problem", problem.details
     except MemoryError:
-        message = "problem", _limit_exceeded("memory_limit", work, limit="the machine's memory", setting="that").details
+        message = "problem", _out_of_memory(work).details
     except BrokenProcessPool:
         message = "problem", _crashed(work).details
     except BaseException as error:  # a Rust library's panic is no Exception

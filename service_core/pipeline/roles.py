@@ -58,9 +58,8 @@ def assign_roles(table: Table, spec: Spec) -> Roles:
         for reason, names in names_by_reason.items()
     ]
     if empty := names_by_reason.get(_EMPTY_REASON):
-        notices.append(
-            notice("empty_column", f"There are no values in {listed(empty)}, so it is not used as a feature.", empty)
-        )
+        outcome = "it is not used as a feature" if len(empty) == 1 else "they are not used as features"
+        notices.append(notice("empty_column", f"There are no values in {listed(empty)}, so {outcome}.", empty))
     # The automatic search can use free text, so a table that has nothing else still gets features.
     if not features and spec.search and spec.search.auto and (texts := free_text_names(table, spec)):
         return assign_roles(table, spec.model_copy(update={"features": texts}))

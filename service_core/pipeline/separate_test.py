@@ -61,8 +61,11 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
         )
         raise Problem("bad_target", detail, pointer="/test_dataset_id")
     if is_unlabelled.any():
+        n_unlabelled = int(is_unlabelled.sum())
         message = (
-            f"{counted(int(is_unlabelled.sum()), 'test row')} have no target. They are transformed, but not scored."
+            "1 test row has no target. It is transformed, but not scored."
+            if n_unlabelled == 1
+            else f"{n_unlabelled:,} test rows have no target. They are transformed, but not scored."
         )
         notices.append(notice("rows_left_out", message, [target.name], "info"))
     return replace(rows, target=y), notices
@@ -142,8 +145,9 @@ def _overlap_notices(train: Table, test: Table) -> list[Notice]:
     effect = (
         "Many other rows are nearly alike too, so chance explains that."
         if by_chance
-        else "They make the test scores optimistic."
+        else "That makes the test scores optimistic."
     )
-    message = f"{counted(len(rows), 'test row')} are in the training data too (rows {listed(rows)}). {effect}"
+    verb, noun = ("is", "row") if len(rows) == 1 else ("are", "rows")
+    message = f"{counted(len(rows), 'test row')} {verb} in the training data too ({noun} {listed(rows)}). {effect}"
     severity: Severity = "info" if by_chance else "serious" if len(rows) > _SERIOUS_OVERLAP * len(test) else "warning"
     return [notice("train_test_overlap", message, severity=severity)]

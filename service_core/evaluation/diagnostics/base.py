@@ -92,5 +92,6 @@ def failed_resample_notices(outcomes: Iterable[Outcome]) -> list[Notice]:
     problems = [outcome.problem for outcome in outcomes if outcome.problem]
     if not problems:
         return []
-    message = f"{counted(len(problems), 'resample')} could not be fitted, and were left out: {problems[0].detail}"
+    verb = "was" if len(problems) == 1 else "were"
+    message = f"{counted(len(problems), 'resample')} could not be fitted, and {verb} left out: {problems[0].detail}"
     return [notice("resample_failed", message)]
