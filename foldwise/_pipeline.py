@@ -1,4 +1,7 @@
-"""Applying a fitted pipeline to new rows in the caller's process."""
+"""`foldwise.Pipeline` and `foldwise.load`: applying a fitted pipeline to new rows in the caller's process.
+
+Each method validates its options, reads the rows, and calls the same code in `service_core` that the service uses.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,13 +16,13 @@ from service_core.documents.checks import BatchCheck, VersionComparison
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, PredictOptions, TransformOptions
 from service_core.documents.tables import OnInvalid, Stage
-from service_core.formats.frames import Data, index_of, under_index
+from service_core.formats.frames import Data, index_of, with_index_labels
 from service_core.formats.readers.records import load_json
 from service_core.pipeline import batch_check, predicting, transforming
 from service_core.pipeline.blocks import Transformed
 from service_core.pipeline.importing import import_pipeline
 from service_core.pipeline.saved import FittedPipeline
-from service_core.pipeline.training_rows import TrainingRows
+from service_core.pipeline.training_rows import TrainingRowHashes
 from service_core.problems import counted
 from service_core.study import promotion
 
@@ -39,8 +42,9 @@ class Pipeline:
     """
 
     pipeline: FittedPipeline
-    # A `Run` has the hashes of its training rows. They are not saved, so a loaded pipeline has none.
-    _training_rows: TrainingRows | None = field(default=None, kw_only=True)
+    # Hashes of the training rows, by which `check` and `compare_on` recognise rows that the model was fitted on. Only a
+    # `Run` has them: they are not saved, so a loaded pipeline has None.
+    _training_rows: TrainingRowHashes | None = field(default=None, kw_only=True)
 
     def transform(
         self,
@@ -72,7 +76,7 @@ class Pipeline:
             The transformed rows, with the ids and the target if `data` has them.
         """
         options |= {"stage": stage, "keep": keep, "on_invalid": on_invalid}
-        return _with_warnings(_transformed(self.pipeline, data, options), data)
+        return _to_frame_with_warnings(_transform_rows(self.pipeline, data, options), data)
 
     def inverse_transform(self, data: Data) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
@@ -88,7 +92,7 @@ class Pipeline:
             The original columns. Imputed and clipped cells keep their new values.
         """
         raw = raw_table(data, ReadOptions(), self.pipeline.outputs)
-        return _with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
+        return _to_frame_with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
 
     def predict(
         self,
@@ -123,14 +127,8 @@ class Pipeline:
             The ids and `prediction`. Regression adds `lower` and `upper`, and classification adds one
             `probability=<class>` column for each class.
         """
-        return _with_warnings(
-            _predicted(
-                self.pipeline,
-                data,
-                options | {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid},
-            ),
-            data,
-        )
+        options |= {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid}
+        return _to_frame_with_warnings(_predict_rows(self.pipeline, data, options), data)
 
     def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
         """Test a batch of new rows against the expectations, and measure its drift from the training rows.
@@ -149,9 +147,9 @@ class Pipeline:
         BatchCheck
             Whether it `passed`, each rule's outcome, each feature's population stability index, and the model's scores.
         """
-        chosen = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
+        valid_options = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
         return batch_check.check(
-            self.pipeline, raw_table(data, chosen, self.pipeline.required), chosen, self._training_rows
+            self.pipeline, raw_table(data, valid_options, self.pipeline.required), valid_options, self._training_rows
         )
 
     def breaking_changes(self, current: "Pipeline") -> list[str]:
@@ -192,10 +190,11 @@ class Pipeline:
         VersionComparison
             Both scores and a paired 95% interval. `better` is true if the whole interval favours this model.
         """
-        chosen = checked_options(NewRowsOptions, options)
-        versions = [promotion.Version(each.pipeline, each._training_rows) for each in (current, self)]
-        raw = raw_table(data, chosen, self.pipeline.required)
-        return promotion.compare_versions(versions[0], versions[1], raw, chosen, metric)
+        valid_options = checked_options(NewRowsOptions, options)
+        current_version = promotion.Version(current.pipeline, current._training_rows)
+        candidate_version = promotion.Version(self.pipeline, self._training_rows)
+        raw = raw_table(data, valid_options, self.pipeline.required)
+        return promotion.compare_versions(current_version, candidate_version, raw, valid_options, metric)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the pipeline to `path` as JSON, which `foldwise.load` reads and the service imports."""
@@ -228,18 +227,18 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     return Pipeline(import_pipeline(document))
 
 
-def _transformed(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    chosen = checked_options(TransformOptions, options)
-    return transforming.transform(pipeline, raw_table(data, chosen, pipeline.required), chosen)
+def _transform_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+    valid_options = checked_options(TransformOptions, options)
+    return transforming.transform(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
 
 
-def _predicted(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
-    chosen = checked_options(PredictOptions, options)
-    return predicting.predict(pipeline, raw_table(data, chosen, pipeline.required), chosen)
+def _predict_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+    valid_options = checked_options(PredictOptions, options)
+    return predicting.predict(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
 
 
-def _with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
+def _to_frame_with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
     """Convert to a DataFrame under the index of `data`, with the warnings in its `attrs`."""
-    frame = under_index(to_frame(output.table), index_of(data))
+    frame = with_index_labels(to_frame(output.table), index_of(data))
     frame.attrs["warnings"] = [item.model_dump() for item in output.notices]
     return frame
