@@ -99,6 +99,15 @@ class Budget:
     def _total_mb(reservations: list[Reservation]) -> float:
         return sum(reservation.megabytes for reservation in reservations)
 
+    def harmless_overestimate_mb(self, reservation: Reservation) -> float:
+        """Return how high this child's use may be overstated without holding up small work.
+
+        That is its own reservation, or more as long as half of the budget stays free.
+        """
+        with self._changed:
+            others = [other for other in self._all_reservations() if other is not reservation]
+        return max(reservation.reserved_mb, self.megabytes / 2 - self._total_mb(others))
+
     def should_preempt(self, reservation: Reservation) -> bool:
         """Whether this child must stop and retry: the budget is exceeded, and it is furthest over its estimate."""
         with self._changed:

@@ -125,7 +125,7 @@ class ChildRunner:
             if (now := time.monotonic()) - last_check < _TICK_SECONDS:
                 continue
             last_check = now
-            exact_above_mb = min(reservation.reserved_mb, self._config.max_job_mb)
+            exact_above_mb = min(self.budget.harmless_overestimate_mb(reservation), self._config.max_job_mb)
             used_mb = _measure_memory_mb(pid, exact_above_mb, may_fork=reservation.processes > 1)
             if used_mb is None and not receiver.poll():
                 raise _crashed(work)
@@ -170,7 +170,7 @@ def _measure_memory_mb(pid: int, exact_above_mb: float, *, may_fork: bool) -> fl
         leader = psutil.Process(pid)
         if leader.status() == psutil.STATUS_ZOMBIE:
             return None
-        # Finding the children reads every process of the machine, which is most of the cost of supervising.
+        # Finding the children reads every process of the machine, so it is skipped where there can be none.
         family = [leader, *leader.children()] if may_fork else [leader]
     except psutil.NoSuchProcess:
         return None
@@ -178,7 +178,8 @@ def _measure_memory_mb(pid: int, exact_above_mb: float, *, may_fork: bool) -> fl
         resident: float = sum(member.memory_info().rss for member in family) / 2**20
         if resident <= exact_above_mb:
             return resident
-        # RSS counts shared pages once for each process. PSS is exact but slow, so it is read only near the limit.
+        # RSS counts shared pages once for each process. PSS is exact, but reading it at every tick takes a third of a
+        # core, so it is read only near a limit.
         return float(sum(getattr(info := member.memory_full_info(), "pss", info.uss) for member in family) / 2**20)
     return 0
 

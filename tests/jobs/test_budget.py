@@ -51,6 +51,16 @@ def test_the_reservations_of_a_dead_process_do_not_count(tmp_path):
         assert reservation.reserved_mb > 700
 
 
+def test_memory_may_be_overstated_only_while_half_of_the_budget_stays_free():
+    budget = Budget(1000, cores=2)
+    with take(budget, 40) as first:
+        assert budget.harmless_overestimate_mb(first) == 500
+        with take(budget, 240):
+            assert budget.harmless_overestimate_mb(first) == 200
+        with take(budget, 640):
+            assert budget.harmless_overestimate_mb(first) == first.reserved_mb
+
+
 def test_an_explicit_budget_is_not_shared():
     assert not Config(memory_mb=500).shares_memory
 
