@@ -71,6 +71,11 @@ def run_study(
         final_fit = fit_final(plan, winner, save)
         progress("evaluating", 1)
         notices = _data_notices(plan, winner) + final_fit.notices
+        parts = plan.parts_of(winner)
+        separate_test = parts.test if parts.is_test_separate else None
+        training_rows = (
+            TrainingRowHashes.of(final_fit.pipeline, parts.train, separate_test) if plan.spec.target else None
+        )
         pool.finish()
 
         evaluation = Evaluation(plan, outcomes, selection or search.select()) if search else None
@@ -92,12 +97,9 @@ def run_study(
         _, headline_text = headline(winner.spec, result, target_unit(pipeline))
         result = result.model_copy(update={"headline": headline_text})
 
-        parts = plan.parts_of(winner)
         if plan.spec.target:
             save("predictions", held_out_table(plan, parts, out_of_fold, final_fit.test_predictions, result.threshold))
         plots = sketches(parts, out_of_fold, final_fit.distributions, final_fit.categories)
-        separate_test = parts.test if parts.is_test_separate else None
-        training_rows = TrainingRowHashes.of(pipeline, parts.train, separate_test) if plan.spec.target else None
         return Finished(winner.spec, result, pipeline, plots, training_rows)
 
 
