@@ -6,7 +6,7 @@ import pytest
 
 import foldwise
 from service_core.evaluation.candidate import Candidate
-from service_core.evaluation.search.auto.candidates import TableShape, other_trees
+from service_core.evaluation.search.auto.candidates import TableShape, longest_boosting
 from service_core.pipeline.spec import Spec
 from tests.support import QUICK, curve, customers, refusal, run
 
@@ -168,7 +168,38 @@ def test_an_ordered_whole_number_stays_a_number_where_trees_do_better_with_it():
 
 
 @pytest.mark.parametrize("n_rows, n_classes, n_candidates", [(5_000, 0, 2), (30_000, 2, 2), (100_000, 20, 0)])
-def test_other_trees_are_tried_only_where_they_are_affordable(n_rows, n_classes, n_candidates):
+def test_the_longest_boosting_is_tried_only_where_it_is_affordable(n_rows, n_classes, n_candidates):
     base = Candidate(Spec.model_validate({"model": {"method": "boosting", "max_iter": 240}}))
     shape = TableShape(None, n_rows, 20, n_classes)
-    assert len(list(other_trees(base, shape, is_underfitting=True))) == n_candidates
+    assert len(list(longest_boosting(base, shape))) == n_candidates
+
+
+def shops(noise):
+    """A table that counts as large, with an interaction that needs many trees and an effect of each shop."""
+    rng = np.random.default_rng(0)
+    a, b, shop = rng.uniform(-3, 3, 4200), rng.uniform(-3, 3, 4200), rng.integers(60, size=4200)
+    y = np.sin(2 * a) * np.sin(2 * b) + rng.normal(0, 0.3, 60)[shop] + rng.normal(0, noise, 4200)
+    return pd.DataFrame({"a": a, "b": b, "shop_id": [f"s{n}" for n in shop], "y": y})
+
+
+TWO_FOLDS = AUTO | {"target": "y", "features": ["a", "b"], "split": {"strategy": "kfold", "folds": 2}}
+
+
+def test_a_large_noisy_table_gets_slow_boosting_instead_of_the_longest():
+    names = [each.name for each in run(shops(noise=3), TWO_FOLDS).result.search.candidates]
+    assert "slow boosting" in names
+    assert not [name for name in names if "longer, longer" in name]
+
+
+@pytest.fixture(scope="module")
+def with_little_noise():
+    return run(shops(noise=0.02), TWO_FOLDS).result
+
+
+def test_a_large_table_with_little_noise_gets_the_longest_boosting(with_little_noise):
+    assert "boosting, longer, longer" in [each.name for each in with_little_noise.search.candidates]
+
+
+def test_a_warning_says_when_its_scores_come_from_a_quicker_candidate(with_little_noise):
+    (warning,) = [each for each in with_little_noise.warnings if each.code == "possible_groups"]
+    assert "Both scores are those of the quicker candidate 'boosting, longer'." in warning.message

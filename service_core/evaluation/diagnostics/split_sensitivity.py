@@ -53,13 +53,15 @@ class SplitSensitivity(Diagnostic):
 
     @cached_property
     def check(self) -> "DependenceCheck":
-        return DependenceCheck(self.plan, self.winner)
+        return DependenceCheck(self.plan, self.evaluation.selection.stand_in or self.winner)
 
     def waves(self) -> Iterator[Wave]:
         yield self.check.tasks()
 
     def notices(self) -> list[Notice]:
-        return self.check.notices(self.outcomes)
+        stand_in = self.evaluation.selection.stand_in
+        remark = f" Both scores are those of the quicker candidate {quoted(stand_in.name)}." if stand_in else ""
+        return self.check.notices(self.outcomes, remark)
 
 
 class DependenceCheck:
@@ -83,23 +85,27 @@ class DependenceCheck:
                 self.splits[dependence] = split
 
     def tasks(self) -> Wave:
-        """Return the fits for each column: on the job's folds with and without it, and on the stricter folds."""
+        """Return the fits on the job's folds and on the stricter ones. For groups, a fit without the column too."""
         tasks = []
         for dependence, split in self.splits.items():
-            compared = [self._candidate, self._candidate.hiding(dependence.column)]
+            compared = [self._candidate]
+            if dependence.strategy == "group":
+                compared.append(self._candidate.hiding(dependence.column))
             tasks += [FitTask(fold, compared) for fold in diagnostic_folds(self._plan)]
             tasks += split.tasks(self._plan, [self._candidate])
         return tasks
 
-    def notices(self, outcomes: Outcomes) -> list[Notice]:
-        """Return one warning for each dependence, from the outcomes of `tasks`."""
+    def notices(self, outcomes: Outcomes, remark: str = "") -> list[Notice]:
+        """Return one warning for each dependence, from the outcomes of `tasks`. `remark` follows any quoted scores."""
+        if self._plan.parts.leaking_columns:
+            remark += " Both scores are without the leaking columns."
         notices = []
         for dependence in self.dependences:
             comparison = None
             if dependence in self.splits:
                 with suppress(Problem):
                     comparison = _Comparison.of(self._plan, outcomes, self.splits[dependence], self._candidate)
-            notices.append(_dependence_notice(self._plan, dependence, comparison))
+            notices.append(_dependence_notice(self._plan, dependence, comparison, remark))
         return notices
 
 
@@ -122,16 +128,16 @@ class _Comparison:
     """One pipeline's predictions under the job's split and under the stricter one."""
 
     own_split: OutOfFold
-    without_column: OutOfFold  # under the job's split, where only the other features can identify the groups
+    without_column: OutOfFold | None  # for groups: the job's split, with only the other features to identify them
     stricter: OutOfFold
 
     @classmethod
     def of(cls, plan: Plan, outcomes: Outcomes, split: StricterSplit, candidate: Candidate) -> "_Comparison":
-        own_split, without_column = (
-            OutOfFold.of(plan, outcomes, version, plan.folds.diagnostic, diagnostic_folds(plan))
-            for version in (candidate, candidate.hiding(split.column or ""))
-        )
-        return cls(own_split, without_column, split.out_of_fold(plan, outcomes, candidate))
+        def under_own_split(version: Candidate) -> OutOfFold:
+            return OutOfFold.of(plan, outcomes, version, plan.folds.diagnostic, diagnostic_folds(plan))
+
+        without_column = under_own_split(candidate.hiding(split.column or "")) if split.strategy == "group" else None
+        return cls(under_own_split(candidate), without_column, split.out_of_fold(plan, outcomes, candidate))
 
     def increase_over(self, optimistic: OutOfFold) -> tuple[float, float]:
         """Return how far the loss under the stricter split is above that of the `optimistic` predictions.
@@ -150,14 +156,12 @@ class _Comparison:
         return has_large_ratio or (increase > _LARGE_INCREASE and ratio > min_ratio)
 
 
-def _dependence_notice(plan: Plan, dependence: Dependence, comparison: _Comparison | None) -> Notice:
+def _dependence_notice(plan: Plan, dependence: Dependence, comparison: _Comparison | None, remark: str) -> Notice:
     """Build the warning for one dependence. `comparison` is None if its effect on the score was not measured."""
     build_notice = _groups_notice if dependence.strategy == "group" else _time_notice
     warning = build_notice(plan, dependence, comparison)
-    if comparison and plan.parts.leaking_columns:
-        warning = warning.model_copy(
-            update={"message": f"{warning.message} Both scores are without the leaking columns."}
-        )
+    if comparison:
+        warning = warning.model_copy(update={"message": warning.message + remark})
     if plan.split.column and warning.severity == "serious":
         # A split can respect groups or time but not both, so the user could never clear this warning.
         return warning.model_copy(update={"severity": "warning"})
@@ -169,7 +173,7 @@ def _features_identify_groups(plan: Plan, dependence: Dependence, comparison: _C
 
     A score that rests on the group column alone is no leak, since the user can see that the model uses it.
     """
-    if comparison.is_much_worse_than(comparison.without_column):
+    if comparison.without_column and comparison.is_much_worse_than(comparison.without_column):
         return True
     train = plan.parts.train
     others = train.only(plan.spec.features or ()).without({dependence.column})

@@ -35,6 +35,8 @@ class Selection:
     threshold: float | None  # the decision threshold to store with the winner
     # The winner's own predictions, not adjusted for its selection. If given, advice has to beat these too.
     unadjusted_out_of_fold: OutOfFold | None = None
+    # A candidate much like a costly winner but quicker to fit, for checks that need many more fits.
+    stand_in: Candidate | None = None
     notices: list[Notice] = field(default_factory=list)
 
 

@@ -30,17 +30,18 @@ from service_core.steps.target_transform import TargetRule
 from service_core.table import Table
 
 _MAX_EXPANDED_COLUMNS = 300  # after splines or products; past this, linear fits become the slow ones
-_LARGE_ROWS = 3_000  # past this, boosting nearly always wins, so fewer linear candidates are tried
+_LARGE_ROWS = 2_000  # past this, boosting nearly always wins, so fewer linear candidates are tried
 # The user did not choose these models, so they must store neither training rows nor a single row's target. Kernel
 # ridge therefore uses random features in place of the exact kernel, and a leaf averages several rows.
 _RANDOM_FEATURES = 1_000
 _MIN_LEAF_ROWS = 3
 _EXTREME_Z_SCORE = 6  # a value this far from its column's mean is clipped for linear and kernel models
-# A candidate of `other_trees` gets as many trees as one fit can grow in `_OTHER_TREES_SECONDS`. It may take longer in
-# order to reach `_MIN_OTHER_TREES`, and is dropped if it would take more than `_MAX_OTHER_TREES_SECONDS`.
-_OTHER_TREES_SECONDS = 0.6
-_MAX_OTHER_TREES_SECONDS = 3
-_MIN_OTHER_TREES = 150
+_SMALL_LEAF_ROWS = 4  # of boosting on a large table, where an L2 penalty keeps such leaves from overfitting
+_SHALLOW_LEAVES = 6  # of shallow boosting on a large table
+# A candidate of `longest_boosting` gets as many trees as fit its time budget. It may take longer in order to reach
+# `_MIN_TREES`, and is dropped if one fit would then take more than `_MAX_FIT_SECONDS`.
+_MIN_TREES = 150
+_MAX_FIT_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def model_families(start: Candidate, shape: TableShape, *, may_clip: bool) -> It
     if shape.n_rows <= AUTO_LIMITS.forest_rows:
         yield _with_model(start, "extra trees", _extra_trees(shape))
     if shape.n_classes <= AUTO_LIMITS.boosted_classes:
-        yield _with_model(start, "shallow boosting", _boosting(shape, leaves=6 if shape.is_large else 4, trees=100))
+        shallow = _boosting(shape, leaves=_SHALLOW_LEAVES if shape.is_large else 4, trees=100)
+        yield _with_model(start, "shallow boosting", shallow)
         boosting = first_boosting(start, shape, "boosting")
         yield from (boosting, *_log_target(boosting, shape))
 
@@ -184,7 +186,7 @@ def other_penalties(base: Candidate) -> Iterator[Candidate]:
 
 
 def longer_boosting(base: Candidate, shape: TableShape, seconds: float) -> Iterator[Candidate]:
-    """Yield a boosting candidate with more trees, as far as an estimated budget of `seconds` for one fit allows."""
+    """Yield boosting with more trees for a small table, as far as an estimated `seconds` for one fit allows."""
     model = base.model
     assert isinstance(model, Boosting)
     # The budget allows this multiple of the present number of trees.
@@ -195,32 +197,58 @@ def longer_boosting(base: Candidate, shape: TableShape, seconds: float) -> Itera
         if max_multiple >= 2.5:
             yield _varied(base, "longer", model=model.changed(max_iter=round(2.5 * model.max_iter)))
         return
-    rate = 0.06 if max_multiple >= 4 and not shape.is_large else 0.1
+    rate = 0.06 if max_multiple >= 4 else 0.1
     yield _varied(base, "longer", model=model.changed(max_iter=4 * model.max_iter, learning_rate=rate, subsample=0.7))
-    if max_multiple >= 7 and not shape.is_large:
+    if max_multiple >= 7:
         randomised = model.changed(max_iter=3 * model.max_iter, splitter="random", max_features=1.0)
         yield _varied(base, "random splits", model=randomised)
 
 
-def other_trees(base: Candidate, shape: TableShape, *, is_underfitting: bool) -> Iterator[Candidate]:
-    """Yield boosting with other kinds of trees, for a large table. Their errors differ, so they also blend well.
+def is_shallow(candidate: Candidate) -> bool:
+    """Whether a boosting candidate has the small trees that suit a noisy target."""
+    assert isinstance(candidate.model, Boosting)
+    return (candidate.model.max_leaf_nodes or 0) <= _SHALLOW_LEAVES
 
-    Random splits suit smooth effects and noisy targets. Deeper trees with small leaves suit a target with little noise,
-    so they are tried only if `is_underfitting`, which means that adding trees still lowered the loss.
+
+def finer_boosting(base: Candidate) -> Candidate:
+    """Return boosting with four times the trees and smaller leaves, which gains much if the target has little noise."""
+    model = base.model
+    assert isinstance(model, Boosting)
+    finer = model.changed(max_iter=4 * model.max_iter, min_samples_leaf=_SMALL_LEAF_ROWS, l2_regularization=3)
+    return _varied(base, "longer", model=finer)
+
+
+def regularised_boosting(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
+    """Yield boosting with small trees and a low learning rate, for a large table whose target is noisy."""
+    if is_shallow(base):
+        slower = _boosting(shape, leaves=_SHALLOW_LEAVES, trees=300).changed(learning_rate=0.04, subsample=0.7)
+    else:
+        slower = _boosting(shape, leaves=16, trees=240).changed(
+            learning_rate=0.05, min_samples_leaf=_SMALL_LEAF_ROWS, l2_regularization=10
+        )
+    random_splits = _boosting(shape, leaves=12, trees=240).changed(
+        learning_rate=0.06, l2_regularization=10, splitter="random", max_features=1.0
+    )
+    for name, model in (("slow boosting", slower), ("slow boosting with random splits", random_splits)):
+        assert isinstance(model, Boosting)
+        if _seconds_to_boost(model, shape) <= _MAX_FIT_SECONDS:
+            yield _with_model(base, name, model)
+
+
+def longest_boosting(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
+    """Yield the costliest candidates, for a large table on which `finer_boosting` still gained.
+
+    One has many more trees. The other has larger trees with random splits, whose errors differ, so the two blend well.
     """
     model = base.model
     assert isinstance(model, Boosting)
-    random_splits = model.changed(
-        splitter="random", max_leaf_nodes=31, max_features=1.0, subsample=1.0, max_iter=500 if is_underfitting else 150
-    )
-    models = {"random splits": random_splits}
-    if is_underfitting:
-        leaves = 2 * (model.max_leaf_nodes or 0) + 1
-        models["deeper"] = model.changed(max_leaf_nodes=leaves, min_samples_leaf=5, max_iter=max(model.max_iter, 240))
-    for change, full_model in models.items():
+    longest = model.changed(max_iter=4 * model.max_iter)
+    random_splits = model.changed(max_iter=2 * model.max_iter, splitter="random", max_leaf_nodes=63, max_features=1.0)
+    for change, full_model, seconds in (("longer", longest, 1.6), ("random splits", random_splits, 0.9)):
         seconds_per_tree = _seconds_to_boost(full_model, shape) / full_model.max_iter
-        n_trees = min(full_model.max_iter, max(_MIN_OTHER_TREES, int(_OTHER_TREES_SECONDS / seconds_per_tree)))
-        if n_trees * seconds_per_tree <= _MAX_OTHER_TREES_SECONDS:
+        n_trees = min(full_model.max_iter, max(_MIN_TREES, int(seconds / seconds_per_tree)))
+        adds_something = n_trees > 1.5 * model.max_iter or full_model.splitter != model.splitter
+        if adds_something and n_trees * seconds_per_tree <= _MAX_FIT_SECONDS:
             yield _varied(base, change, model=full_model.changed(max_iter=n_trees))
 
 

@@ -23,6 +23,9 @@ _GREEDY_STEPS = 12  # each step adds one candidate to the average, which may be 
 _MAX_MEMBERS = 5
 # A more complex choice must lower the loss by this share, with this confidence in a paired test.
 _MIN_GAIN = 0.01
+# Many rows measure a gain more precisely, so a smaller one counts.
+_MANY_ROWS = 2_500
+_MIN_GAIN_ON_MANY_ROWS = 0.003
 _CONFIDENCE = 0.65
 
 
@@ -99,9 +102,10 @@ class EnsembleSelector:
         return -value if self._metric.higher_is_better else value
 
     def _is_better(self, one: Weights, other: Weights, rows: Array) -> bool:
-        """Whether `one` beats `other` on these rows by `_MIN_GAIN`, and also in a one-sided paired test."""
+        """Whether `one` beats `other` on these rows by a minimum share of the loss, and in a one-sided paired test."""
         other_loss = self._loss(other, rows)
-        if self._loss(one, rows) >= other_loss - _MIN_GAIN * max(other_loss, 0):
+        min_gain = _MIN_GAIN_ON_MANY_ROWS if self._default.plan.layout.n_rows > _MANY_ROWS else _MIN_GAIN
+        if self._loss(one, rows) >= other_loss - min_gain * max(other_loss, 0):
             return False
         if self._metric.by_row is None:
             return True  # a paired test needs a score for each row

@@ -29,12 +29,15 @@ from service_core.evaluation.plan import Plan
 from service_core.evaluation.resampling.resamples import sampled_folds
 from service_core.evaluation.search.auto.candidates import (
     TableShape,
+    finer_boosting,
     first_boosting,
+    is_shallow,
     longer_boosting,
+    longest_boosting,
     model_families,
     other_penalties,
     other_steps,
-    other_trees,
+    regularised_boosting,
 )
 from service_core.evaluation.search.auto.ensemble_selection import EnsembleSelector, Weights
 from service_core.evaluation.search.selection import Search, Selection
@@ -64,6 +67,7 @@ class AutoSearch(Search):
         self._variant = 0  # the number of the variant that the first round chose; 0 is the default
         self._started: list[Candidate] = []  # every candidate so far, including those that failed
         self._trials: list[Trial] = []
+        self._quicker: Candidate | None = None  # the leader before the costliest round, if there was one
         self._failed: list[Candidate] = []
 
     def known_tasks(self) -> Wave:
@@ -101,7 +105,7 @@ class AutoSearch(Search):
         if self._has_improved_on(leader):
             yield from self._round(self._variations([self._leader()], shape), limit=_MAX_VARIATIONS // 2)
         if self._chooses_model:
-            yield from self._lengthen_boosting(shape)
+            yield from self._tune_boosting(shape) if shape.is_large else self._lengthen_boosting(shape)
         yield self._training_score_tasks(self._winner)
 
     def _best_features(self) -> Candidate | None:
@@ -142,20 +146,29 @@ class AutoSearch(Search):
         return [candidate for candidate in chain.from_iterable(zip_longest(*by_trial)) if candidate]
 
     def _lengthen_boosting(self, shape: TableShape) -> Iterator[Wave]:
-        """Give the best boosting candidate more trees while it keeps improving. A large table also gets other trees."""
+        """On a small table, give the best boosting candidate more trees while it keeps improving."""
         for seconds in _BOOSTING_SECONDS:
             best = self._competitive_boosting()
             if best is None:
                 return
             leader = self._leader()
             yield from self._round(longer_boosting(best.candidate, shape, seconds))
-            if shape.is_large:
-                longer = self._competitive_boosting() or best
-                has_gained = longer.out_of_fold.loss < (1 - _MIN_GAIN_TO_CONTINUE) * best.out_of_fold.loss
-                yield from self._round(other_trees(longer.candidate, shape, is_underfitting=has_gained))
-                return
             if not self._has_improved_on(leader):
                 return
+
+    def _tune_boosting(self, shape: TableShape) -> Iterator[Wave]:
+        """On a large table, make boosting more flexible while that lowers the loss, and otherwise regularise it."""
+        best = self._competitive_boosting()
+        if best is None:
+            return
+        if not is_shallow(best.candidate):
+            yield from self._round([finer_boosting(best.candidate)])
+            finer = self._competitive_boosting() or best
+            if finer.out_of_fold.loss < (1 - _MIN_GAIN_TO_CONTINUE) * best.out_of_fold.loss:
+                self._quicker = self._leader().candidate
+                yield from self._round(longest_boosting(finer.candidate, shape))
+                return
+        yield from self._round(regularised_boosting(best.candidate, shape))
 
     def _competitive_boosting(self) -> Trial | None:
         """Return the best boosting trial, unless it is far behind the leader."""
@@ -287,6 +300,7 @@ class AutoSearch(Search):
             compared=[Trial(self._winner, adjusted)],
             threshold=self._unadjusted_out_of_fold.threshold,
             unadjusted_out_of_fold=self._unadjusted_out_of_fold,
+            stand_in=self._quicker if self._quicker != self._winner else None,
         )
 
     def result(self) -> SearchResult:
