@@ -191,7 +191,7 @@ def transform(
     with _gc_paused():
         from .new_rows import transform_file
 
-    options = {"stage": stage, "keep": keep or [], "on_invalid": "missing" if fill_invalid else "error"}
+    options = {"stage": stage, "keep": keep or [], "fill_invalid": fill_invalid}
     with _exit_on_error():
         transform_file(pipeline, data, out, read or [], force=force, **options)
 
@@ -212,8 +212,7 @@ def predict(
     with _gc_paused():
         from .new_rows import predict_file
 
-    on_invalid = "missing" if fill_invalid else "error"
-    options = {"level": level, "explain": explain, "keep": keep or [], "on_invalid": on_invalid}
+    options = {"level": level, "explain": explain, "keep": keep or [], "fill_invalid": fill_invalid}
     with _exit_on_error():
         predict_file(pipeline, data, out, read or [], force=force, **options)
 
@@ -231,9 +230,8 @@ def check(
     with _gc_paused():
         from .new_rows import check_file
 
-    on_invalid = "missing" if fill_invalid else "error"
     with _exit_on_error():
-        batch_check = check_file(pipeline, data, read or [], as_json=as_json, on_invalid=on_invalid)
+        batch_check = check_file(pipeline, data, read or [], as_json=as_json, fill_invalid=fill_invalid)
     if not batch_check.passed:
         raise typer.Exit(_EXIT_EXPECTATION_FAILED)
     if fail_on_drift and any(column.drifted for column in batch_check.columns):

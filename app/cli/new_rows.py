@@ -6,7 +6,7 @@ In each function, `pipeline` is the path of a pipeline.json, `read_pairs` holds 
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import foldwise
 from foldwise._reading import checked_options
@@ -21,13 +21,21 @@ from service_core.problems import counted, listed
 
 from .files import open_blocks, parse_read_options, plain_console, print_warnings, refuse_to_overwrite, write_rows
 
+Options = TypeVar("Options", bound=NewRowsOptions)
+
+
+def _options(kind: type[Options], read_pairs: list[str], *, fill_invalid: bool, **options: Any) -> Options:
+    """Validate a command's arguments as the options that the HTTP API takes."""
+    on_invalid = "missing" if fill_invalid else "error"
+    return checked_options(kind, parse_read_options(read_pairs) | options | {"on_invalid": on_invalid})
+
 
 def transform_file(
     pipeline: Path, data: Path, out: Path | None, read_pairs: list[str], *, force: bool, **options: Any
 ) -> None:
     """Transform the rows of the file `data`, and write them to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    all_options = checked_options(TransformOptions, parse_read_options(read_pairs) | options)
+    all_options = _options(TransformOptions, read_pairs, **options)
     write_rows(partial(Transforming, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
@@ -36,14 +44,14 @@ def predict_file(
 ) -> None:
     """Predict the rows of the file `data`, and write the predictions to `out`."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    all_options = checked_options(PredictOptions, parse_read_options(read_pairs) | options)
+    all_options = _options(PredictOptions, read_pairs, **options)
     write_rows(partial(Predicting, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
 def check_file(pipeline: Path, data: Path, read_pairs: list[str], *, as_json: bool, **options: Any) -> BatchCheck:
     """Test the file `data` against the pipeline's expectations and measure its drift. Print and return the outcome."""
     fitted_pipeline = foldwise.load(pipeline).pipeline
-    all_options = checked_options(NewRowsOptions, parse_read_options(read_pairs) | options)
+    all_options = _options(NewRowsOptions, read_pairs, **options)
     with open_blocks(data, all_options, fitted_pipeline) as blocks:
         outcome = run_in_blocks(partial(Checking, fitted_pipeline, all_options), blocks)
     if as_json:

@@ -141,7 +141,10 @@ class DriftCounts:
             return []
         compared = self._paired_counts()
         drifted = [name for name, counts in compared.items() if counts and counts.has_drifted(len(self._columns))]
-        message = f"These rows are distributed unlike the training rows in {listed(drifted)}. Consider retraining."
+        message = (
+            f"These rows are distributed unlike the training rows in {listed(drifted)}. If the change is real, "
+            "consider running the job again on recent rows."
+        )
         return [notice("drift", message, drifted)] if drifted else []
 
     def column_checks(self) -> list[ColumnCheck]:

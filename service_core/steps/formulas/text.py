@@ -43,6 +43,7 @@ def trim(column: Column) -> Column:
     return _map_labels(lambda label: " ".join(label.split()), column)
 
 
+# `length` and `extract` see a date with its time, even at midnight, because stored pipelines depend on that.
 def length(column: Column) -> Column:
     text = as_text(column)
     return Column("number", text.per_row([float(len(level)) for level in text.levels], math.nan))
