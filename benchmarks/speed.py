@@ -7,10 +7,8 @@ import io
 import json
 import os
 import platform
-import subprocess
 import sys
 import tempfile
-import time
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -30,13 +28,13 @@ from harness import (
 )
 
 ROWS = 200_000
-EXAMPLE = Path(__file__).resolve().parent.parent / "examples/rentals.csv"
 CV = {
     "target": "y",
     "scaler": {"method": "robust"},
     "split": {"strategy": "kfold", "folds": 10},
     "bias_variance": {"rounds": 0},
 }
+BOOSTED_CV = CV | {"model": {"method": "boosting"}, "split": {"strategy": "kfold"}}
 FOLDWISE = Path(sys.executable).parent / "foldwise"
 TEN_RULES = [
     {"method": "not_null", "columns": ["c0"]},
@@ -59,38 +57,27 @@ def cv_mean(job, metric="mse"):
     return job["result"]["cv"]["scores"][metric]["mean"]
 
 
-def run_example(program):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [program, "run", EXAMPLE, "--target", "rent", "--out", folder]
-        return timed(lambda: subprocess.run(command, check=True, capture_output=True, cwd=folder), 1)[0]
+def upload(client, csv):
+    return client.post("/v1/datasets", content=csv).raise_for_status().json()["id"]
 
 
-def serve_until_ready(program):
-    started = time.perf_counter()
-    with server(program, "serve"):
-        return time.perf_counter() - started
+def run_job(client, dataset_id, spec):
+    response = client.post("/v1/jobs", params={"wait": 3600, "limit": 0}, json={"dataset_id": dataset_id, "spec": spec})
+    job = response.raise_for_status().json()
+    assert job["state"] == "succeeded", job["error"]
+    return job
 
 
 class Bench:
     def __init__(self, foldwise, peer):
         self.foldwise, self.peer = foldwise, peer
+        self.upload, self.run = partial(upload, foldwise), partial(run_job, foldwise)
         # The first job starts the peer's worker pool, which it should not be charged for.
         self.compare(None, make_table(200), CV, "/cv", PEER_CV, None, repeats=1)
 
     @cached_property
     def table(self):
         return make_table(ROWS)
-
-    def upload(self, csv):
-        return self.foldwise.post("/v1/datasets", content=csv).raise_for_status().json()["id"]
-
-    def run(self, dataset_id, spec, wait=3600):
-        response = self.foldwise.post(
-            "/v1/jobs", params={"wait": wait, "limit": 0}, json={"dataset_id": dataset_id, "spec": spec}
-        )
-        job = response.raise_for_status().json()
-        assert not wait or job["state"] == "succeeded", job["error"]
-        return job
 
     def compare(self, work, table, spec, route, peer_body, target, *, repeats=3, metric="mse", tolerance=1e-8):
         csv = as_csv(table)
@@ -116,10 +103,9 @@ class Bench:
 
     @cached_property
     def boosted(self):
-        spec = CV | {"model": {"method": "boosting"}, "split": {"strategy": "kfold"}}
         body = PEER_CV | {"model": "boosting", "folds": 5}
         work = "5-fold CV, 50,000 rows, boosting"
-        job, answer = self.compare(work, make_table(50_000), spec, "/cv", body, "2.5×", tolerance=0.02)
+        job, answer = self.compare(work, make_table(50_000), BOOSTED_CV, "/cv", body, "2.5×", tolerance=0.02)
         return job["id"], answer["id"]
 
     def boosting_cv(self):
@@ -201,16 +187,6 @@ class Bench:
                 ours = f"{seconds:.3g} s, {peak:,.0f} MB"
                 print(f"| `foldwise predict` of {repeats * ROWS:,} rows: time and memory | {ours} | | | under 600 MB |")
 
-    def starting(self):
-        """Against the `foldwise` command that EARLIER_FOLDWISE names, such as that of an earlier release."""
-        programs = [FOLDWISE, os.environ.get("EARLIER_FOLDWISE")]
-        for work, start in (
-            ("`foldwise run` on the example", run_example),
-            ("From `foldwise serve` to ready", serve_until_ready),
-        ):
-            ours, *earlier = np.median([[start(program) for program in programs if program] for _ in range(3)], axis=0)
-            report(work, ours, earlier[0] if earlier else np.nan, "0.87×")
-
     def scaling(self):
         for n_rows in (ROWS, 10 * ROWS):
             dataset_id, size = self.upload(as_csv(make_table(n_rows))), n_rows * ENCODED_COLUMNS * 8 / 1e6
@@ -230,7 +206,6 @@ NAMES = [
     "explanations",
     "csv_rows",
     "large_file",
-    "starting",
     "scaling",
 ]
 
