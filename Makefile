@@ -7,15 +7,18 @@ OPENMP := $(CURDIR)/.venv/openmp
 export LD_LIBRARY_PATH := $(OPENMP)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 LINK_OPENMP = $(BIN)/python -c 'import lightgbm' 2>/dev/null || [ "$$(uname)" != Linux ] || { mkdir -p "$(OPENMP)" \
 	&& ln -sf "$(CURDIR)"/.venv/lib/*/site-packages/scikit_learn.libs/libgomp* "$(OPENMP)/libgomp.so.1"; }
+# The tests start about a hundred Python processes, and each would otherwise compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-floors test-newest test-cluster test-disk test-browser test-image soak lint bench bench-bias-variance bench-warnings \
-	bench-expectations bench-nothing-lost bench-matching bench-accuracy openapi lock
+.PHONY: run test test-floors test-newest test-cluster test-disk test-browser test-image soak lint bench bench-release bench-bias-variance \
+	bench-warnings bench-expectations bench-nothing-lost bench-matching bench-accuracy openapi lock
 
 run: $(INSTALLED)
 	$(BIN)/foldwise serve $(ARGS)
 
+# In file order, the slow tests of whole processes come early, so both workers finish together.
 test: $(INSTALLED_DEV)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Every dependency at its floor. The tests that need the developers' tools are left out.
 test-floors:
@@ -60,6 +63,10 @@ lint: $(INSTALLED_DEV)
 
 bench: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# EARLIER is the `foldwise` command of the release to compare with.
+bench-release: $(INSTALLED_DEV)
+	$(BIN)/python benchmarks/earlier_release.py $(EARLIER)
 
 bench-bias-variance: $(INSTALLED_DEV)
 	$(BIN)/python benchmarks/bias_variance.py $(ARGS)

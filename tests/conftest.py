@@ -1,5 +1,12 @@
+import gc
+import os
+
 import pytest
 from hypothesis import settings
+
+# Idle OpenMP and OpenBLAS threads spin by default, which takes the core of the other test worker.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -7,6 +14,11 @@ from tests.support import LAB, SALES, SALES_SPARE, Api, bearer  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Otherwise every full garbage collection scans all the imported libraries again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

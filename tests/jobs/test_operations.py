@@ -57,7 +57,8 @@ def test_a_job_survives_kill_and_sigterm(tmp_path):
         busy = eventually(first.process.children)
         first.process.popen.kill()
         assert have_ended(busy)
-    with Api(tmp_path) as second:
+    # The killed worker's job is taken over once its lease has run out.
+    with Api(tmp_path, LEASE_SECONDS=3) as second:
         busy = eventually(second.process.children)
         second.process.popen.terminate()
         assert second.process.popen.wait(30) == 0 and have_ended(busy)
