@@ -1,7 +1,11 @@
 """Promotion: pointing a pipeline's name, such as "churn", at a new version or back at an earlier one.
 
 A new version is refused if it would break the name's callers, unless `force` is set. With `if_better`, it is also
-refused unless it beats the current version on a given dataset.
+refused unless it beats the current version on a given dataset. To break callers is to make a request that works now
+fail or change its meaning, for example by needing a new input column.
+
+`caller` is the authenticated request. Its `query` calls a storage function for the request's owner, and its `run` runs
+work in a thread if that is small, or else in a child process. A version's row hashes identify its training rows.
 """
 
 from functools import partial
@@ -219,5 +223,5 @@ async def _promotion_response(
         "comparison": comparison and comparison.model_dump(mode="json"),
     }
     response = json_response(pipeline_json(update.current, caller.prefix) | changes, 200 if update.previous else 201)
-    response.headers.update(stored.headers)
+    response.headers.update(stored.headers)  # the version's number, as `x-foldwise-version`
     return response

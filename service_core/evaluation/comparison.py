@@ -47,8 +47,8 @@ def compare(ours: ScoredJob, theirs: ScoredJob) -> JobComparison:
     _require_same_positive_class(ours, theirs)
     split = ours.spec["split"]
     n_folds = our_cv.n_folds / split["repeats"]
-    # The interval needs a fold's validation rows over its training rows. Under a time split, the folds train on one
-    # period, then on two, and so on, which averages (n_folds + 1) / 2 periods.
+    # Nadeau and Bengio's corrected interval needs a fold's validation rows over its training rows. Under a time split,
+    # the folds train on one period, then on two, and so on, which averages (n_folds + 1) / 2 periods.
     validation_ratio = 2 / (n_folds + 1) if split["strategy"] == "time" else 1 / (n_folds - 1)
     shared = _shared_metrics(ours, theirs, our_cv.scores, their_cv.scores)
     return JobComparison(

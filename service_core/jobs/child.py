@@ -3,6 +3,9 @@
 Unlike a thread, a process can be stopped in the middle of a numpy call, and can crash without harming the service. Jobs
 and heavy requests both run this way. The child sends `(kind, value)` messages through a pipe: any number of "progress",
 and then one "result", "problem" (an error for the user) or "bug". Meanwhile the parent measures it.
+
+All children share one `Budget` of memory and cores. Each waits for a `Reservation`, its part of that budget, before it
+starts. If together they exceed the budget, the one that is furthest over its estimate is preempted.
 """
 
 import logging
@@ -70,6 +73,7 @@ class ChildRunner:
         self._config = config
         self._scratch = scratch
         self._disk_reserve = disk_reserve
+        # If the budget is the whole machine's memory, the children of other foldwise processes count against it too.
         neighbours = Neighbours(scratch) if config.shares_memory else None
         self.budget = Budget(config.memory_mb, config.job_processes, neighbours)
 
@@ -77,7 +81,8 @@ class ChildRunner:
         """Run the work in a child process and return its result. Raise `Abandoned` if the watcher returns False."""
         megabytes = work.megabytes
         processes = self._config.job_processes if work.fits_models else 1
-        # The child's temporary folder needs a little space, even if the work only loads a model.
+        # The child's temporary folder needs a little space, even if the work only loads a model. On a full disk,
+        # this frees some of the space that the service has set aside.
         self._disk_reserve.make_room(is_essential=False)
         while watcher("preparing", 0):
             with self.budget.reserve(megabytes, processes, lambda: watcher("preparing", 0)) as reservation:
@@ -125,6 +130,7 @@ class ChildRunner:
             if (now := time.monotonic()) - last_check < _TICK_SECONDS:
                 continue
             last_check = now
+            # An overestimate will do, unless it could hold up other work or get this child stopped.
             exact_above_mb = min(self.budget.harmless_overestimate_mb(reservation), self._config.max_job_mb)
             used_mb = _measure_memory_mb(pid, exact_above_mb, may_fork=reservation.processes > 1)
             if used_mb is None and not receiver.poll():

@@ -19,7 +19,10 @@ class BareFractions:
     """
 
     def __init__(self, schemas: Sequence[ColumnSchema], ranges: Mapping[str, Range], checks_text_files: bool) -> None:
-        """`ranges` has the training ranges. Without `checks_text_files`, only spreadsheets are checked."""
+        """`ranges` has the training ranges.
+
+        `checks_text_files` is false for a pipeline that was stored in format 1, which checks only spreadsheets.
+        """
         in_percent = [schema.name for schema in schemas if schema.unit == "%"]
         self._ranges = {name: ranges[name] for name in in_percent if name in ranges}
         self._checks_text_files = checks_text_files

@@ -3,6 +3,9 @@
 Classification returns the class and its probabilities, and regression the prediction and its interval. With `explain`,
 each feature's contribution is added. Every stored model is treated as a blend, a weighted mean of members, of which a
 single model has one.
+
+A file is predicted block by block. Of a block `new`, `new.rows` holds the typed, repaired and derived columns, and
+`new.aligned` the same with labels spelt as in training, which is what the fitted steps take.
 """
 
 from typing import NamedTuple
@@ -74,6 +77,7 @@ def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = Non
             if member.steps is None and ready is not None:
                 features = ready
             else:
+                # `clean` treats outliers and missing values, and `shape` scales and encodes.
                 features = trained.steps.shape(trained.steps.clean(inputs))
                 if member.steps is None:
                     ready = features  # the other members without steps of their own reuse these
@@ -94,6 +98,7 @@ class Predicting(RowOperation[Remarks]):
     options: PredictOptions
 
     def __init__(self, pipeline: FittedPipeline, options: PredictOptions) -> None:
+        # `keep` may name columns that the model does not need, which are otherwise not read.
         super().__init__(pipeline, options, every_column=bool(options.keep))
         self._model = model_of(pipeline)
         self._out_of_range = _OutOfRange(self._model)
@@ -110,10 +115,12 @@ class Predicting(RowOperation[Remarks]):
             self._out_of_range.add(predicted.unclipped, new.rows.index)
         if self.options.explain:
             columns |= _contribution_columns(pipeline, inputs, predicted.values)
+        # An id that does not fit its training type is returned as it was written.
         ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
         return with_leading_columns(Table(columns, new.rows.index), ids.columns | requested_inputs)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
+        """Return the file's warnings. `summary` already has those about reading the rows and about drift."""
         if self._model.classes:
             return Remarks(summary.notices)
         about_intervals = _interval_notices(self._model, self.options.level)

@@ -3,6 +3,10 @@
 In order, `prepare` applies the spec's `columns` (types), `clean` (repairs), `duplicates`, `derive` (formulas) and
 `expect` (data checks). It then drops the rows without a target, turns classes into codes, and chooses the features.
 None of this learns a statistic, so it can run on all rows without leaking.
+
+Beside the features, the fitted steps take helpers, which are columns that a rule consults but the model never gets, and
+note columns, which keep the text of a feature's cells such as `<0.5`. Notices are the warnings for the user. A source
+row is a row's number in the dataset, which a table's `index` keeps when other rows are dropped.
 """
 
 from dataclasses import dataclass, replace
@@ -101,8 +105,10 @@ class Prepared:
 
     @property
     def output(self) -> OutputColumns:
+        """The names of the id, target and boolean columns, with which output tables are assembled."""
         roles = self.roles
-        # A derived id is an output only if the spec asks for it, since new rows would otherwise need its sources.
+        # `roles.formulas` are those that are computed for new rows. A derived id is among them only if the spec asks
+        # for it, since new rows would otherwise need its sources.
         ids = [name for name in roles.ids if name not in self.spec.derive or name in roles.formulas]
         booleans = [name for name, schema in self.schemas.items() if schema.boolean]
         return OutputColumns([name for name in ids if name not in roles.helpers], self.spec.target, booleans)
@@ -137,7 +143,7 @@ class Prepared:
             n_classes=self.target.n_classes if self.target else 0,
             positive_class=self.target.positive if self.target else 1,
             helpers=frozenset(self.roles.helpers),
-            reserved=frozenset([*self.roles.ids, spec.target or ""]),
+            reserved=frozenset([*self.roles.ids, spec.target or ""]),  # names that no new column may take
             schemas=self.schemas,
             list_valued_columns=list_valued_columns(spec),
             scaled=not spec.is_off("scaler"),
@@ -158,6 +164,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     deduplicated = _deduplicate(repaired, spec, log)
     notices += deduplicated.notices
 
+    # Derived columns that served as the duplicates' key are computed again, since rows may have been merged.
     derived = derive(deduplicated.table.without(spec.derive), spec.derive)
     if spec.derive:
         log.rule("derive", "formulas").columns(deduplicated.table.without(spec.derive), derived)
@@ -205,6 +212,7 @@ def prepare(dataset: Dataset, spec: Spec) -> Prepared:
 
 
 def _enforce_expectations(spec: Spec, rows: CheckedRows) -> list[ExpectationResult]:
+    """Return the outcome of each `expect` rule, or refuse the job if one of severity `error` fails."""
     check_types(spec.expect_rules(), rows)
     tally = ExpectationTally(spec.expect_rules(), reports_all_rules=True)
     tally.add(rows, is_whole_file=True)
@@ -241,6 +249,7 @@ def _deduplicate(table: Table, spec: Spec, log: ChangeLog) -> Deduplicated:
     if len(unique.table) < len(table):
         rule_log = log.rule("duplicates", spec.duplicates.action)
         assert unique.first is not None
+        # For each row, `unique.first` is the position of the first row in its set of duplicates.
         rule_log.duplicates(table, unique.table, table.index[unique.first])
         if spec.duplicates.action == "merge":
             rule_log.columns(table.take(np.isin(table.index, unique.table.index)), unique.table)

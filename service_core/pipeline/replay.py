@@ -1,7 +1,7 @@
 """Repeating on new rows what a job did before its split: the `clean` rules, the formulas, and finding duplicates.
 
 New rows for a stored pipeline and a job's separate test dataset both come through `replay`, which never drops a row.
-`rows_that_a_job_keeps` drops some only to select the rows on which expectations are tested.
+`rows_that_a_job_keeps` drops some only to select the rows on which the `expect` rules (data checks) are tested.
 """
 
 from collections.abc import Sequence
@@ -43,11 +43,11 @@ class NewRows(NamedTuple):
 
     raw: RawTable  # the cells as they were sent
     read: ReadRows  # parsed into their training types
-    rows: Table  # after the `clean` rules, and with the derived columns
-    aligned: Table  # the same columns, with labels spelt as in training
+    rows: Table  # after the `clean` rules, and with the derived columns; the `expect` rules test these
+    aligned: Table  # the same columns, with labels spelt as in training; the fitted steps take these
     is_dropped: Array  # a mask of the rows that a `clean` rule would drop from a job
     warnings: list[RowWarning]
-    log: ChangeLog
+    log: ChangeLog  # what each rule has changed so far
 
 
 def replay(preparation: Preparation, raw: RawTable, read: ReadRows, log: ChangeLog) -> NewRows:
@@ -55,6 +55,7 @@ def replay(preparation: Preparation, raw: RawTable, read: ReadRows, log: ChangeL
     rows, is_dropped, warnings = _replay_repairs(preparation.repairs, read.table, log)
     aligned = preparation.spellings.align(rows, log)
     if formulas := computable_formulas(preparation.formulas, aligned.columns):
+        # Formulas read the aligned labels, and the labels that they produce are aligned in turn.
         aligned = preparation.spellings.align(derive(aligned, formulas, is_training=False), log)
         rows = rows.updated(aligned.only(formulas).columns)
         warnings += undefined_warnings(aligned, formulas)
@@ -98,7 +99,7 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
     # As in the job, a derived column is compared only if the key needs it.
     key_formulas = formulas_needed_for(duplicates.rule.key or (), preparation.formulas)
     compared = rows.without(preparation.formulas.keys() - key_formulas)
-    unique = duplicates.rule.run(compared, duplicates.ids or ()).table if len(compared) > 1 else compared
+    unique = duplicates.rule.run(compared, declared_ids=duplicates.ids or ()).table if len(compared) > 1 else compared
     if earlier:
         unique = _without_repeats_of_earlier_blocks(unique, duplicates, earlier)
     kept = rows.take(np.isin(rows.index, unique.index)).updated(unique.columns)
@@ -113,12 +114,13 @@ def rows_that_a_job_keeps(preparation: Preparation, new: NewRows, earlier: SeenR
 def _without_repeats_of_earlier_blocks(rows: Table, duplicates: StoredDuplicates, earlier: SeenRows) -> Table:
     """Drop the rows that the `duplicates` rule would drop as repeats of an earlier block's, and remember this block."""
     key_columns = rows.only(duplicates.rule.key or rows.columns).columns.values()
-    repeats = np.flatnonzero(earlier.add(key_columns))
+    was_in_earlier_block = earlier.add(key_columns)
+    repeats = np.flatnonzero(was_in_earlier_block)
     if not len(repeats):
         return rows
     # Only hashes of the earlier rows remain, so a copy of each repeat is put first to stand in for its earlier row.
     # The rule then decides as it would on the whole file. The copies are numbered from -2 down, unlike any real row.
     with_copies = rows.take(np.concatenate([repeats, np.arange(len(rows))]))
     with_copies = replace(with_copies, index=np.concatenate([-2 - np.arange(len(repeats)), rows.index]))
-    unique = duplicates.rule.run(with_copies, duplicates.ids or ()).table
+    unique = duplicates.rule.run(with_copies, declared_ids=duplicates.ids or ()).table
     return rows.take(np.isin(rows.index, unique.index))

@@ -2,6 +2,8 @@
 
 Every model is stored as a blend, a weighted mean of members, of which a single model has one. Regression intervals are
 conformal: they add quantiles of the job's out-of-fold residuals to the prediction (see `intervals.py`).
+They are computed on the scale that the model was fitted on, such as the target's logarithm. `steps`, the pipeline's
+fitted preprocessing, converts to that scale and back, and clips to the `prediction_range`.
 """
 
 import math
@@ -115,6 +117,7 @@ class SavedModel(Document):
         residuals = steps.transform_target(actual) - transformed
         scale = fit_error_scale(transformed, residuals)
         normalised = residuals / scale.at(transformed) if scale else residuals
+        # `calibration_residuals` sorts them, and keeps at most `MAX_RESIDUALS`, at evenly spaced ranks.
         return self.model_copy(update={"residuals": calibration_residuals(normalised), "error_scale": scale})
 
     def interval(self, predicted: Array, steps: FittedSteps, level: float) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 `transform` at the `cleaned` stage returns all of them. Other responses return only those that the option `keep` names.
 A column may be sent under a name that differs from its training name in case or spacing, or be unknown to the pipeline.
+`new.raw` holds the cells as they were sent, and `new.read` the known columns under their training names and types.
 """
 
 from service_core.documents.notices import FieldError
@@ -45,8 +46,10 @@ def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[
             errors.append(FieldError(pointer="/query/keep", message=message))
     refuse_if_any("missing_column", errors)
     training_name_of = {sent: name for name, sent in new.read.sent_names.items() if sent in sent_names.values()}
-    # An id's cells that do not fit its training type are put back as they were written.
-    typed = new.read.with_unread_cells(output.copied(new.read.table.only(training_name_of.values())))
+    # A pipeline holds integers as floats and booleans as labels, and `copied` converts them back.
+    copied = output.copied(new.read.table.only(training_name_of.values()))
+    # In ids and unused columns, cells that do not fit the training type are put back as they were written.
+    typed = new.read.with_unread_cells(copied)
     columns = {}
     for name in names:
         sent = sent_names[name]
@@ -58,6 +61,6 @@ def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[
 def _untyped_column(cells: Cells) -> Column:
     """Convert a column that the pipeline does not know. No type is inferred, since that would depend on the batch."""
     if isinstance(cells, Column) and not cells.has_levels:
-        return cells
+        return cells  # the file itself gave it a type other than text
     text = as_text(cells)
-    return text.relabelled([level or None for level in text.levels])
+    return text.relabelled([level or None for level in text.levels])  # an empty cell becomes missing

@@ -52,6 +52,7 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
     """Yield proposals for the target's transform, the numeric columns, imputation and encoding, in that order."""
     table = prepared.table.only(prepared.roles.features)
     if prepared.target:
+        # The only alternative to no transform is a logarithm, which is offered for a right-skewed regression target.
         for _, rule in TargetRule.alternatives([TargetRule(method="none")], table, for_linear_model=True):
             words = f"{rule.method} for the target, which is skewed and never negative"
             yield Proposal("target_transform", {"method": rule.method}, words, max_loss_change=_CLEAR_GAIN)
@@ -62,7 +63,8 @@ def proposals(prepared: Prepared, missingness: Missingness, findings: Sequence[F
     with_shape = [column for column in numbers if column.shape not in (None, "few_values")]
     yield from _proposals_by_shape([column for column in with_shape if not _may_be_code(column, table)])
 
-    # Being missing carries information if other columns predict it (MAR), or if the column looks censored.
+    # Being missing carries information if other columns predict it (MAR), or if the column looks censored, with
+    # values that pile up at its minimum or maximum.
     informative = {column.name for column in missingness.columns if column.mechanism == "mar" or column.piles_up_at}
     missing_shares = {name: table[name].missing().mean() for name in table.names_of("number", "datetime")}
     needing_indicator = [
@@ -102,6 +104,7 @@ def _proposals_by_shape(columns: list[ColumnProfile]) -> Iterator[Proposal]:
     skewed = [column.name for column in varied if abs(column.skewness or 0) > _MIN_STRONG_SKEWNESS]
     yield from _proposal_for_columns("power", "yeo_johnson", skewed, "because of strong skew")
     rest = [column for column in columns if column.name not in skewed]
+    # `outliers.zscore` and `outliers.iqr` count the values that each of those methods would flag.
     normal_with_outliers = [
         column.name for column in rest if column.shape == "near_normal" and column.outliers and column.outliers.zscore
     ]

@@ -65,7 +65,7 @@ class RowOrder(Diagnostic):
 
     @property
     def confirmed_split(self) -> StricterSplit | None:
-        """The unshuffled split if the loss on it is much higher, and otherwise None."""
+        """The unshuffled split if the loss on it is much higher, and otherwise None. `verdict` tests advice on it."""
         return self._unshuffled_split if self._predictions_if_much_worse else None
 
     def notices(self) -> list[Notice]:
@@ -105,6 +105,8 @@ class RowOrder(Diagnostic):
         if plan.parts.leaking_columns:
             return None  # the unshuffled fits leave leaks out, so the two losses would not be comparable
         train = plan.parts.train
+        # These are the columns of groups or times that `SplitSensitivity` tests. One explains the order if its equal
+        # values lie together, or if it is sorted.
         for dependence in self.evaluation.diagnostic(SplitSensitivity).check.splits:
             if _count_runs(train[dependence.column]) < len(train) / 2 or _is_sorted(train[dependence.column].values):
                 return None  # the warning `possible_groups` or `time_order` already names this column
@@ -134,9 +136,11 @@ class RowOrder(Diagnostic):
             return None
         with suppress(Problem):
             unshuffled = self._unshuffled_split.out_of_fold(self.plan, self.outcomes, self._tested_trial.candidate)
+            # `prior_corrected` undoes the shift in the probabilities that training on balanced classes causes.
             unshuffled_loss = unshuffled.prior_corrected.loss
             shuffled_loss = self._tested_trial.out_of_fold.prior_corrected.loss
             is_trial = self._tested_trial.candidate is not self.winner
+            # A trial counts as a gain only if its loss is below the winner's by the share `MIN_GAIN`.
             loses_its_gain = is_trial and unshuffled_loss > (1 - MIN_GAIN) * self.out_of_fold.prior_corrected.loss
             min_ratio = _MIN_RATIO_IF_GAIN_IS_LOST if loses_its_gain else _MIN_RATIO
             min_increase = _MIN_INCREASE * self.out_of_fold.baseline.loss

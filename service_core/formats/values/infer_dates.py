@@ -2,6 +2,10 @@
 
 One cell such as 03/04/24 cannot settle these, so they are decided for the whole column and recorded in its schema.
 `inference` calls this module when a sample looks like dates, and `dates` parses the single cells.
+
+`typed_as` parses a column under a schema, and is called again whenever a decision changes the schema. In its result,
+`parsed.column` holds the dates and `parsed.text` the cells as written, whose `levels` are the distinct cells. A
+`NumericDate` is a cell's three numbers in their written order: `first`, `second` and `last`.
 """
 
 import re
@@ -93,6 +97,7 @@ def _swapped_day_month_notices(text: Column, schema: ColumnSchema) -> list[Notic
 def has_implausible_years(typed: TypedColumn) -> bool:
     """Whether dates such as 20-11-45 reach into the far future or past, under a name that does not suggest dates."""
     has_date_name = is_birth(typed.schema.name) or not words_in_name(typed.schema.name).isdisjoint(_MAYBE_DATE_WORDS)
+    # `first_year`, the earliest year that two digits can mean, is set when `_choose_century` moves years back.
     has_far_years = typed.schema.first_year is not None or bool((typed.parsed.column.values >= _START_OF_2030).any())
     return has_far_years and not has_date_name
 
@@ -170,7 +175,7 @@ def _is_year_first(numeric_dates: list[NumericDate]) -> bool | None:
 
 def _day_first(numeric_dates: list[NumericDate]) -> bool | None:
     """Whether the day comes before the month in these dates, or None if they do not settle it."""
-    proven_orders = dates.proven_day_orders(numeric_dates)
+    proven_orders = dates.proven_day_orders(numeric_dates)  # 25/04/24 proves True, and 04/25/24 proves False
     if proven_orders:
         return proven_orders.pop() if len(proven_orders) == 1 else None
     # Over several years, a field that is always 1 is the first of the month: nobody keeps only early January.

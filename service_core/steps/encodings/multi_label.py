@@ -2,6 +2,8 @@
 
 Each item gets a 0/1 column, as in scikit-learn's `MultiLabelBinarizer`. `fit_items` learns one column's separator and
 items, and `MultiLabel` stores and applies them.
+
+A column's `levels` are its distinct cells, and its `values` are positions among them. Only the levels are split.
 """
 
 from collections import Counter
@@ -63,6 +65,7 @@ class Items(Document):
     """The column for rare and unseen items. Without it, an unseen item is ignored."""
 
     def encode(self, column: Column, sources: tuple[str, ...]) -> dict[str, Column]:
+        """Return the 0/1 columns by name. Each records `sources`, the input columns that it was made from."""
         positions = {_item_key(item): position for position, item in enumerate(self.items)}
         # The last row of flags is for all other items, and the last column is for the code -1 of a missing cell.
         flags = np.zeros((len(self.items) + 1, len(column.levels) + 1), dtype=bool)
@@ -84,7 +87,10 @@ class Items(Document):
 def fit_items(
     name: str, column: Column, separator: str | None, max_levels: int, min_frequency: float, taken: set[str]
 ) -> Items:
-    """Learn the items of a training column. The rarest are pooled as they are in one-hot encoding."""
+    """Learn the items of a training column. The rarest are pooled as they are in one-hot encoding.
+
+    `taken` holds the column names that are in use, which the outputs avoid.
+    """
     separator = separator or likely_separator(column)
     counts = count_items(column, separator)
     indicators = indicators_from_counts(name, counts, len(column.values), max_levels, min_frequency, taken)
@@ -130,6 +136,7 @@ class MultiLabel(Learned):
         return [RowWarning(("unseen_level", name), rows, describe)]
 
     def invert(self, table: Table) -> Table:
+        """Replace each column's 0/1 outputs by one column of joined items. Pooled items come back as `other`."""
         for name, encoding in self.columns.items():
             item_of = {output: item for item, output in encoding.items.items()} | {encoding.other or "": "other"}
             if outputs := [output for output in item_of if output in table.columns]:
