@@ -34,6 +34,7 @@ def convertible_features(prepared: Prepared, spec: Spec) -> list[str]:
     # Naming a column in `features` or `score_by` does not depend on its type, but naming it anywhere else may.
     any_type_pointers = ("/spec/features", "/spec/score")
     fixed_type = {name for pointer, name in spec.named_columns() if not pointer.startswith(any_type_pointers)}
+    # `roles.notes` has the features with a note column, which keeps the text of cells such as `<0.5`.
     fixed_type |= {*spec.derive, *sources_of(spec.derive), *prepared.roles.notes}
     numbers = prepared.table.only(prepared.roles.features).names_of("number")
     every_nth_row = slice(None, None, 1 + len(prepared.table) // MAX_SCREENED_ROWS)
@@ -52,7 +53,10 @@ def likely_codes(columns: Table, residuals: Array) -> list[str]:
 
 
 def _is_quantity(column: Column, y: Array) -> bool:
-    """Whether the values are distributed like measurements. False if there are too few distinct values to tell."""
+    """Whether the values are distributed like measurements. False if there are too few distinct values to tell.
+
+    Measurements pile up in part of their range, and either their counts vary smoothly or they trend with the target.
+    """
     is_present = ~column.missing()
     return len(np.unique(column.present())) >= MIN_GROUPS and is_measurement(column.take(is_present), y[is_present])
 

@@ -102,7 +102,8 @@ class Budget:
     def harmless_overestimate_mb(self, reservation: Reservation) -> float:
         """Return how high this child's use may be overstated without holding up small work.
 
-        That is its own reservation, or more as long as half of the budget stays free.
+        That is its own reservation, or more as long as half of the budget stays free. Measuring memory exactly is
+        costly, so up to this figure the caller makes do with RSS, which counts shared pages once for each process.
         """
         with self._changed:
             others = [other for other in self._all_reservations() if other is not reservation]

@@ -29,7 +29,7 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     if all(rule.is_off for rule in rules):
         return
     rule_class = FITTED_STEPS[step]
-    if rule_class.covers_target:
+    if rule_class.covers_target:  # the step transforms the target, and no feature
         if context.target and not rules[0].is_off:
             yield Assignment(rules[0], [context.target])
         return
@@ -37,7 +37,8 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     # A rule without `columns` skips these. Helpers are columns that rules consult, but that are not features.
     unavailable = set(context.helpers)
     if not rule_class.cleans:
-        # Steps such as the scaler must not change a column that a later rule needs in its original units.
+        # A step that cleans, such as `impute`, keeps a column's units. The others, such as the scaler, must skip a
+        # column that a later rule needs in its original units. `own_rules` are the active rules of every step.
         unavailable.update(
             name for rule in spec.own_rules() if rule.needs_unscaled_input for name in rule.columns or ()
         )
@@ -60,6 +61,7 @@ def _named_by(rule: Rule, table: Table, context: Context) -> list[str]:
         return []
     if not rule.covers_generated_columns:
         return [name for name in dict.fromkeys(rule.columns) if name in table.columns or name == context.target]
+    # For `scaler` and `select`, a name also covers what earlier steps made from that column, such as its powers.
     # A product of two columns belongs to a rule only if it names both.
     wanted = set(rule.columns)
     covered = [name for name in table.columns if wanted.issuperset(table.sources_of(name))]

@@ -2,6 +2,10 @@
 
 `check_columns` runs before the table is cleaned, and `check_job` once the features and the task are known. Each raises
 one `Problem` that lists the errors, with a JSON pointer into the spec for each.
+
+The spec is the user's description of a pipeline. Each of its steps, such as `impute`, is a list of rules, and an
+assignment is a rule with the columns that it will cover. `context` gives the target's name and its number of classes,
+which is 0 for regression.
 """
 
 from collections.abc import Iterator, Sequence
@@ -109,6 +113,7 @@ def _derived_errors(spec: Spec) -> Iterator[FieldError]:
 def _clean_errors(spec: Spec, table: Table) -> Iterator[FieldError]:
     for position, rule in enumerate(spec.clean_rules()):
         pointer = spec.pointer("clean", position)
+        # A `compare` rule consults two columns, `left` and `right`, and may blank both cells where it fails.
         named = [*(rule.columns or ()), *rule.consulted_columns().values()]
         if derived := [name for name in named if name in spec.derive]:
             yield _error(pointer, f"`clean` runs before `derive`, so it cannot name {listed(derived)}.")
@@ -122,6 +127,7 @@ def _clean_errors(spec: Spec, table: Table) -> Iterator[FieldError]:
 
 def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[FieldError]:
     """Yield the errors of each fitted step's rules, including conflicts between rules."""
+    # `own_rules` are the active rules of every step, without those that a blend's members set.
     in_original_units = {name for rule in spec.own_rules() if rule.needs_unscaled_input for name in rule.columns or ()}
     for step in FITTED_STEPS:
         already_named: set[str] = set()
@@ -131,13 +137,14 @@ def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[Fiel
                 errors += rule.spec_errors(context)
             if rule.needs_target and spec.target is None:
                 errors.append(SpecError("", f"'{rule.method}' needs a `target`."))
-            # Steps such as `power`, `polynomial` and `scaler` change units before `encode` sees a column.
+            # Steps such as `power`, `polynomial` and `scaler` change units before `encode` sees a column. Rules
+            # that clean, such as `impute`, keep the units, and chained rules (those of `select`) run after `encode`.
             changes_units = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
             if changes_units and (rescaled := sorted(in_original_units.intersection(rule.columns or ()))):
                 errors.append(
                     SpecError("columns", f"`encode` needs {listed(rescaled)} in its own units. Leave it out here.")
                 )
-            if rule.is_exclusive:
+            if rule.is_exclusive:  # it does not share its columns with the step's other rules
                 if named_twice := sorted(already_named.intersection(rule.columns or ())):
                     errors.append(SpecError("columns", f"Two `{step}` rules name {listed(named_twice)}. Keep one."))
                 already_named.update(rule.columns or ())

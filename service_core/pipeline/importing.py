@@ -2,6 +2,9 @@
 
 The file may have been edited, so it is validated like any other input. A schema cannot tell whether the inputs, the
 steps and the model agree with each other, so made-up trial rows are also run through all of them.
+
+A pipeline's `inputs` describe its columns, including those that the formulas in `derive` compute. Its `expect` rules,
+the expectations, are data quality checks. Its model is a blend of one or more members.
 """
 
 from collections.abc import Iterator
@@ -106,6 +109,7 @@ def _try_model(pipeline: FittedPipeline, trial: RawTable) -> None:
     has_labels = bool(model.classes and isinstance(model.classes[0], str))
     if target is None or has_labels != (target.type in ("category", "text")):
         raise ValueError("the target is absent or of another type")
+    # `aligned` is the rows as the fitted steps take them: parsed, cleaned, and with labels spelt as in training.
     inputs = pipeline.step_inputs(pipeline.read(trial, PredictOptions()).aligned)
     for member in model.members:
         one_member = model.model_copy(update={"members": [member]})
@@ -122,5 +126,6 @@ def _trial_cells(column: InputColumn) -> Column:
     if column.type in ("category", "text"):
         cells = label_column([next(iter(column.levels or ()), None), None])
     else:
+        # `spread` is the histogram of the training values.
         cells = Column(column.type, np.array([column.spread.max if column.spread else np.nan, np.nan]))
     return cells.take(np.arange(_TRIAL_ROWS) % 2)

@@ -27,9 +27,9 @@ from service_core.table import Array, Column, Table, claim_name
 
 # The change log's kind of entry for each way in which a cell can have been read. Plain values are not logged.
 _CHANGE_KINDS: dict[ChangeKind, tuple[Reading, ...]] = {
-    "noted": NOTED,
-    "converted": (Reading.CONVERTED,),
-    "parsed": (Reading.PARSED,),
+    "noted": NOTED,  # a remark, a word or an inconvertible unit, whose text the note column keeps
+    "converted": (Reading.CONVERTED,),  # from another unit
+    "parsed": (Reading.PARSED,),  # the same value from another spelling, as in `74 bhp`
 }
 
 
@@ -87,6 +87,7 @@ def _original_cells(dataset: Dataset, name: str) -> Cells:
 
     Raise a problem for decimal numbers from a text file whose spelling was not stored.
     """
+    # `dataset.cells` gives text only if typing changed or lost a cell. `original_upload` has that of other columns.
     if dataset.original_upload and name in dataset.original_upload.cells:
         return dataset.original_upload.cells[name]
     column = dataset.cells(name)
@@ -128,6 +129,7 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
+    # SERIAL is a spreadsheet's day numbers, and SWAPPED is dates whose day and month a spreadsheet exchanged.
     if options.format and options.format not in (SERIAL, SWAPPED) and "%" not in options.format:
         detail = f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`, or `{SWAPPED}`."
         raise Problem("invalid_spec", detail, pointer=pointer)
@@ -135,7 +137,8 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
     overrides = {
         "missing_values": stored.missing_values + [cell_text(value) for value in options.missing_values or ()],
         "format": options.format or schema.format,
-        # `conversions` says which other units are converted. `declared` records that the user chose the unit.
+        # `conversions` says which other units are converted. `listed` means those on a built-in list, and `declared`
+        # means the same, to a unit that the user chose.
         "conversions": "declared" if options.unit else schema.conversions,
         "unit": options.unit or schema.unit,
     }

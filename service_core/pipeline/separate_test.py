@@ -3,6 +3,9 @@
 The dataset was typed on its own when it was uploaded, and those types may differ from the training dataset's. Its cells
 are therefore parsed again under the training types and cleaned by the same rules, just as new rows for a stored
 pipeline are. Test rows that also occur in the training data get a warning.
+
+`prepared` is the training data after typing and cleaning, with the fitted `clean` rules as its `repairs`. A helper is a
+column that rules need but that is not a feature, and a note column keeps the text of cells such as `<0.5`.
 """
 
 from dataclasses import replace
@@ -53,7 +56,7 @@ def read_test_dataset(dataset: Dataset, prepared: Prepared) -> tuple[Table, list
     target = prepared.target
     if target is None or target.name not in rows.columns or (is_unlabelled := rows[target.name].missing()).all():
         return rows, notices
-    y = target.encode(rows[target.name])
+    y = target.encode(rows[target.name])  # -1 for a class that is missing, or that training does not have
     if target.classes and (unknown := (y < 0) & ~is_unlabelled).any():
         detail = (
             f"The test dataset has {listed(as_text(rows[target.name].take(unknown)).seen_levels())} in "
@@ -93,6 +96,7 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, Ba
     numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
     ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
     checked = checked_inputs(prepared.spec.expect_rules(), formulas, prepared.spec.target)
+    # `required` columns must be readable, `checked` ones need only be present, and ids keep their unreadable cells.
     expected = Expected(
         schemas, required, checked, passed_along=roles.ids, notes=note_columns(prepared.table), ranges=ranges
     )
@@ -115,7 +119,7 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, Ba
 def _with_unread_cells_as_text(new: NewRows) -> Table:
     """Restore the unreadable cells of id columns. Such a column becomes text, since a stored column has one type."""
     rows = new.read.with_unread_cells(new.rows)
-    mixed = rows.only(rows.names_of("mixed")).columns
+    mixed = rows.only(rows.names_of("mixed")).columns  # those that now hold both typed values and text
     return rows.updated({name: as_text(pa.chunked_array([column_to_arrow(cells)])) for name, cells in mixed.items()})
 
 

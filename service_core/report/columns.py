@@ -63,6 +63,7 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: P
 
     A job without a target gets an entry for every column, with the most missing, suspect or changed cells first.
     """
+    # `sketches.columns` is filled only for a job without a target.
     facts = sketches.columns or [
         ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=sketches.missing.get(each.name, 0))
         for each in pipeline.features
@@ -77,6 +78,7 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: P
 
     distributions = {each.name: each for each in sketches.distributions}
     categories = {each.name: each for each in sketches.categories}
+    # Without a target, the user gets only the steps that they asked for, and no defaults. `visible_steps` agrees.
     steps = [step for step in pipeline.steps if spec.target or is_asked(spec, step.step, step.method)]
     # Scaling only shifts and stretches a histogram. Imputing, clipping and power transforms change its shape.
     reshaped = {name for step in steps if isinstance(step, PowerCurves) for name in step.columns}
@@ -113,6 +115,7 @@ def _affected_share(column: ColumnFacts, n_changed: int, n_rows: int) -> float:
     """Estimate the share of a column's cells that are missing, suspect or changed. Imputed cells count once."""
     if column.type == "note":
         return -1  # such a column is empty wherever its number could be read, so it comes last
+    # A sentinel is a value that looks like a code for missing, such as -999.
     return column.sentinel_share + max(column.missing, n_changed / max(n_rows, 1))
 
 

@@ -2,6 +2,9 @@
 
 `ImputeRule` is what the user writes. Its `fit` returns an `Imputed`, which holds all that is needed to fill new rows.
 Every column gets a fill value, because new rows may have missing values where training had none.
+
+`Imputed.apply` transforms any rows, and `resample` drops training rows. An indicator has the kind `encoded`, which
+scalers skip. A `note` column keeps the text of cells such as `<0.5`. Neither kind is imputed.
 """
 
 import math
@@ -52,7 +55,7 @@ class Regression(Document):
 class Imputed(Learned):
     """A fitted imputation rule."""
 
-    changes_cells = True
+    changes_cells = True  # so the job's change log lists the cells that `apply` fills
 
     step: Literal["impute"]
     """The step."""
@@ -121,6 +124,7 @@ class Imputed(Learned):
         return _complete_rows(train, list(self.columns)) if self.method == "drop_rows" else train
 
     def levels_looked_up(self, name: str) -> Iterable[str]:
+        """Return the levels of `by` that have a fill value, which a saved pipeline must keep even for free text."""
         return [level for fill in self.columns.values() for level in fill.groups or ()] if name == self.by else ()
 
     def invert(self, table: Table) -> Table:
@@ -155,7 +159,7 @@ class ImputeRule(Rule):
     """Fill missing values from the training rows."""
 
     learns = (Imputed,)
-    cleans = True
+    cleans = True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
     imputes = True
     parameters = {
         "none": {},
@@ -217,6 +221,7 @@ class ImputeRule(Rule):
         return reads_column and names != [name]
 
     def cost(self, n_rows: int) -> float:
+        """Estimate the fitting time for each cell, relative to ridge regression's."""
         return {"knn": n_rows / 5, "iterative": 200}.get(self.method, 0)
 
     def check_training_part(self, train: Table) -> None:
@@ -228,10 +233,12 @@ class ImputeRule(Rule):
             require_at_most(len(train.names_of("number")), limits.ITERATIVE_IMPUTE_COLUMNS, what, fix, "/spec/impute")
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        """Whether leave-one-out may use its single-fit formula. It may if there is nothing to fill."""
         return not any(train[name].missing().any() for name in names)
 
     @property
     def has_low_variance(self) -> bool:
+        """Whether the fills vary so little between samples that a linear model's variance can come from a formula."""
         return self.method in ("mean", "median", "mode", "mode_or_level", "constant") and not self.by
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
@@ -318,6 +325,7 @@ class ImputeRule(Rule):
         from sklearn.experimental import enable_iterative_imputer  # noqa: F401
         from sklearn.impute import IterativeImputer
 
+        # Helpers are columns that rules consult, such as `by`, but that are not features.
         names = [
             name for name in train.names_of("number") if name not in context.helpers and not train[name].missing().all()
         ]

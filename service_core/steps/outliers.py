@@ -3,6 +3,9 @@
 `zscore`, `iqr` and `mad` learn a lower and an upper bound (a fence) for each column, and return a `Fenced`. It clips,
 blanks or flags the values beyond a fence, or drops their training rows. The multivariate methods of `row_outliers.py`
 return a `RowsJudged`, which only drops training rows.
+
+`OutlierRule` is what the user writes, and its `fit` returns one of those two. Their `apply` transforms any rows, and
+their `resample` drops training rows. The rule's properties tell the fit loop and the checks of the spec what it can do.
 """
 
 from collections.abc import Iterator
@@ -41,7 +44,7 @@ class Fences(Document):
 class Fenced(Learned):
     """A fitted `zscore`, `iqr` or `mad` rule: each column's bounds, and what happens to the values beyond them."""
 
-    changes_cells = True
+    changes_cells = True  # so the job's change log lists the cells that `apply` changes
 
     step: Literal["outliers"]
     """The step."""
@@ -116,7 +119,7 @@ class OutlierRule(Rule):
     """Find outliers on the training rows."""
 
     learns = (Fenced, RowsJudged)
-    cleans = True
+    cleans = True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
     parameters = {
         "none": {},
         "zscore": {"threshold": 3, "action": "clip"},
@@ -156,6 +159,7 @@ class OutlierRule(Rule):
 
     @property
     def is_exclusive(self) -> bool:
+        """Whether the step's other rules must skip this rule's columns. A multivariate rule can share them."""
         return self.method in (*FENCE_METHODS, "none")
 
     def suits(self, column: Column) -> bool:
@@ -182,9 +186,11 @@ class OutlierRule(Rule):
             yield SpecError("columns", "An outlier rule cannot name a target that holds classes.")
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
+        """Whether this rule, on the columns `names`, can break a monotone constraint on the column `name`."""
         return name in names and self.action in ("missing", "flag")
 
     def cost(self, n_rows: int) -> float:
+        """Estimate the fitting time for each cell, relative to ridge regression's."""
         return 1 if self.method in FENCE_METHODS else 200
 
     def check_training_part(self, train: Table) -> None:

@@ -4,7 +4,8 @@ Fits come in waves. The tasks of a wave can run in parallel, and each wave is de
 of earlier waves. Whoever iterates must add a wave's outcomes before asking for the next.
 
 The plan holds the job's rows, folds and candidate pipelines. A task fits candidates on one fold or other sample, and an
-outcome holds one fit's predictions or scores. The winner is the candidate that the job keeps.
+outcome holds one fit's predictions or scores. The winner is the candidate that the job keeps. A job without
+cross-validation has no `plan.schemes`, its sets of folds, and needs only the final fit.
 """
 
 from collections.abc import Iterator
@@ -73,7 +74,7 @@ def estimate_seconds(plan: Plan) -> float:
     search = search_for(plan, Outcomes())
     known_tasks = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
     seconds = sum(estimate_task_seconds(plan, known_tasks))
-    if plan.spec.bias_variance.rounds:
+    if plan.spec.bias_variance.rounds:  # 0 turns off all the optional diagnostics
         # The diagnostics that have to wait for outcomes take about as long as the fits that are known.
         seconds *= 2
     return final_fit_seconds + seconds + search.later_seconds()

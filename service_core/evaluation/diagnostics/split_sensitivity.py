@@ -5,7 +5,8 @@ one, and gives both scores in a `possible_groups` or `time_order` warning.
 
 A dependence is one such column, and a stricter split holds out its whole groups or its later times. A panel is a table
 in which the same groups recur at each time. The winner is the pipeline that the job keeps, and the baseline is a
-prediction that needs no model, such as the mean.
+prediction that needs no model, such as the mean. The job's own split is scored on `plan.folds.diagnostic`: the first
+repeat of its folds, or ten new folds if a repeat has more.
 """
 
 from collections.abc import Iterator
@@ -53,6 +54,7 @@ class SplitSensitivity(Diagnostic):
 
     @cached_property
     def check(self) -> "DependenceCheck":
+        # A stand-in is a candidate much like a costly winner, but quicker to fit.
         return DependenceCheck(self.plan, self.evaluation.selection.stand_in or self.winner)
 
     def waves(self) -> Iterator[Wave]:
@@ -73,6 +75,7 @@ class DependenceCheck:
 
     def __init__(self, plan: Plan, candidate: Candidate) -> None:
         self._plan = plan
+        # Both splits are scored without the leaking columns, which almost certainly give the target away.
         self._candidate = without_leaks(plan, candidate) if plan.spec.target else candidate
         prepared = plan.parts.prepared
         self.dependences = find_dependence(prepared, plan.split, plan.parts.leaking_columns) if prepared.target else []
@@ -183,7 +186,10 @@ def _features_identify_groups(plan: Plan, dependence: Dependence, comparison: _C
 
 
 def _is_ordinary_feature(dependence: Dependence, n_rows: int, comparison: _Comparison | None) -> bool:
-    """Whether the column is unlikely to gain new levels, or has a weak effect that barely changes the score."""
+    """Whether the column is unlikely to gain new levels, or has a weak effect that barely changes the score.
+
+    The effect never counts as weak if the groups are balanced: of about equal size, as in a designed study.
+    """
     if is_low_cardinality(dependence, n_rows):
         return True
     is_weak = dependence.correlation < _WEAK_CORRELATION and not dependence.is_balanced and n_rows < _MANY_ROWS
@@ -194,7 +200,10 @@ def _is_ordinary_feature(dependence: Dependence, n_rows: int, comparison: _Compa
 
 
 def _groups_notice(plan: Plan, dependence: Dependence, comparison: _Comparison | None) -> Notice:
-    """Build the `possible_groups` warning. Its fix is a group split or, for a panel, a time split."""
+    """Build the `possible_groups` warning. Its fix is a group split or, for a panel, a time split.
+
+    It quotes `familiar_scores`, which are R², ROC AUC or accuracy, since readers know those better than the loss.
+    """
     name = quoted(dependence.column)
     n_rows = len(plan.parts.prepared.table)
     message = (

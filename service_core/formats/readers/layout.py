@@ -2,7 +2,8 @@
 
 `find_table` runs the stages in order. It finds the header in the file's first rows (the "head"), which gives a
 `TableStart`, and loads the text cells under it as a `Grid`. It refuses a file with several tables, drops empty lines,
-comments, notes and totals, and names the columns. `long_text` calls the same stages for one batch of rows at a time.
+comments, notes and totals, and names the columns. The module `long_text`, which reads a long file in blocks, calls the
+same stages. `start.shape` describes a typical data row, against which notes and totals are recognised.
 
 "New rows" are rows sent to a fitted pipeline, whose input names come as `expected`. Fewer of them are dropped, because
 callers match the output to the input by position.
@@ -71,7 +72,7 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     if not len(grid):
         raise no_rows()
     width = max(len(start.names), len(grid.columns))
-    check_density(len(grid), width, int(grid.lengths.sum()))
+    check_density(len(grid), width, int(grid.lengths.sum()))  # refuses very short rows under a very wide header
     notices += as_notices(check_lengths(grid, start)) + no_header_notices(start, options)
 
     position_by_name, rename_notices = name_columns(start, width, filled_nameless_columns(grid, start), expected)
@@ -181,8 +182,9 @@ def _comment_positions(grid: Grid, start: TableStart) -> Array:
     """Find the comments: lines that start with # and have too few fields, or that a spreadsheet padded with blanks."""
     is_short = grid.lengths < start.width
     is_comment = is_short & grid.matches(0, "^#( |$|[^0-9])") if is_short.any() else is_short
-    # Among labels, `# of users` may be a row whose values are missing.
-    if 0 in start.shape.kinds and len(grid.columns) > 1 and (lacks_second_cell := _is_empty(grid.columns[1])).any():
+    # Padded comments are sought only among numbers or dates. Among labels, `# of users` may be a row without values.
+    starts_with_number_or_date = 0 in start.shape.kinds
+    if starts_with_number_or_date and len(grid.columns) > 1 and (lacks_second_cell := _is_empty(grid.columns[1])).any():
         for position in np.flatnonzero(lacks_second_cell & grid.matches(0, "^# ")).tolist():
             is_comment[position] |= grid.row(position).n_filled == 1
     return np.flatnonzero(is_comment)
