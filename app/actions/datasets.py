@@ -2,6 +2,10 @@
 
 A dataset is an uploaded table. Its typed rows are in the file store, and its name and summary in the database. Jobs can
 bring their own rows, so `jobs.py` shares the helpers for storing and naming.
+
+`caller` is the authenticated request. `caller.query` calls a storage function for the caller's own records.
+`caller.run` runs `Work` in a thread if it `is_small`, and otherwise in a child process with a memory limit.
+`caller.respond` does the same for a function that writes a response's body to a file and returns its headers.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -38,7 +42,7 @@ _PROFILE_MEMORY_BYTES_PER_CELL = 32
 @asynccontextmanager
 async def new_slot(caller: Caller) -> AsyncIterator[DatasetSlot]:
     """Yield a new dataset's id and location. Delete its files if the request is refused or the caller disconnects."""
-    await caller.in_thread(caller.backend.reserve.require_room_for_new_data)
+    await caller.in_thread(caller.backend.reserve.require_room_for_new_data)  # refuses if the disk is nearly full
     slot = DatasetSlot(caller.service.files, new_id())
     try:
         yield slot

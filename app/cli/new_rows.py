@@ -2,6 +2,9 @@
 
 In each function, `pipeline` is the path of a pipeline.json, `read_pairs` holds the `--read name=value` arguments, and
 `options` holds the command's other options. The file is read in blocks (batches of rows).
+
+`Transforming`, `Predicting` and `Checking` do the work on each block. They are passed as factories, since the file is
+read again with a fresh one if a later block overrules an earlier one's decimal mark or output types.
 """
 
 from functools import partial
@@ -25,7 +28,10 @@ Options = TypeVar("Options", bound=NewRowsOptions)
 
 
 def _options(kind: type[Options], read_pairs: list[str], *, fill_invalid: bool, **options: Any) -> Options:
-    """Validate a command's arguments as the options that the HTTP API takes."""
+    """Validate a command's arguments as the options that the HTTP API takes.
+
+    With `fill_invalid`, a cell that cannot be read as its column's type becomes missing instead of being refused.
+    """
     on_invalid = "missing" if fill_invalid else "error"
     return checked_options(kind, parse_read_options(read_pairs) | options | {"on_invalid": on_invalid})
 
@@ -71,6 +77,7 @@ def _print_check(outcome: BatchCheck, data: Path) -> None:
     drifted_columns = [column.name for column in outcome.columns if column.drifted]
     drift_summary = f"drift in {listed(drifted_columns)}" if drifted_columns else "no drift found"
     console.print(f"{data}: {counted(outcome.rows, 'row')}; {rules_summary}; {drift_summary}.", style="bold")
+    # A failed expectation of severity `warning` is printed with the other warnings.
     for result in outcome.expectations:
         if not result.passed and result.severity == "error":
             console.print(f"failed: {result.message}", style="red")

@@ -47,6 +47,7 @@ def read_blocks(
         data = content.read_bytes() if isinstance(content, Path) else content
         return source.read_source(data, options, content_type, max_bytes=max_bytes, expected=expected)
 
+    # A packed file is binary, such as gzip or Parquet, and may unpack to many blocks however small it is.
     if isinstance(content, Path) or len(content) >= 2 * BLOCK_BYTES or source.is_packed(content):
         blocks = _in_blocks(open_file, options, content_type, max_bytes, expected)
         if blocks:
@@ -70,6 +71,7 @@ def _in_blocks(
             source.check_options_apply(options, source.CELL_OPTIONS, "Parquet")
             return partial(parquet_blocks, open_file, _BLOCK_CELLS, max_bytes)
 
+    # Give up on a file of under two blocks, and on one that is still binary after unpacking, such as a workbook.
     with closing(unpacked_parts(open_file, BLOCK_BYTES, max_bytes)) as parts:
         start = next(parts, b"")
         if len(next(parts, b"")) < BLOCK_BYTES or source.is_packed(start):
@@ -85,7 +87,7 @@ def _in_blocks(
         return line_chunks(parts, encoding, BLOCK_BYTES, min_first_lines)
 
     first = next(chunks())
-    has_markdown_fence = first.data.lstrip().startswith(b"```")
+    has_markdown_fence = first.data.lstrip().startswith(b"```")  # only the whole-file reader strips a fence
     if first.is_last or has_markdown_fence:
         return None
     if not source.is_json(first.data, content_type):

@@ -3,6 +3,9 @@
 The fit returns the same `Weights` as the other linear models, and records its loss after each epoch for the report. By
 default, the learning rate is computed from the data so that the descent converges. Throughout, `beta` is the weight
 matrix, with the intercepts in its first row and one column for each output.
+
+`simpler` and `richer` return variants with less variance and less bias, which a job may try in order to advise on
+overfitting or underfitting.
 """
 
 import math
@@ -154,8 +157,8 @@ class _History:
 class GradientDescent(Model):
     """A linear model that is trained by gradient descent, with a loss curve."""
 
-    learns = (Weights,)
-    is_linear = True
+    learns = (Weights,)  # what a fit stores, so that a saved pipeline can be read back
+    is_linear = True  # so a search tries steps that supply curves and interactions, such as `polynomial`
     takes_weights = True
 
     method: Literal["gradient_descent"]

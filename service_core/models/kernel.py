@@ -2,6 +2,9 @@
 
 The exact model stores its training rows. With `n_components`, the Gaussian kernel is approximated by random Fourier
 features (Rahimi and Recht), and the model stores none. Classification regresses on one-hot targets.
+
+`simpler` and `richer` return variants with less variance and less bias, which a job may try in order to advise on
+overfitting or underfitting.
 """
 
 from typing import Literal
@@ -129,9 +132,9 @@ def _ridge_coefficients(features: Array, targets: Array, alpha: float, sample_we
 class KernelRidge(Model):
     """Kernel ridge regression, with a Gaussian plus a linear kernel."""
 
-    learns = (KernelWeights, RandomFeatureWeights)
+    learns = (KernelWeights, RandomFeatureWeights)  # what a fit stores, so that a saved pipeline can be read back
     takes_weights = True
-    is_quadratic_in_rows = True
+    is_quadratic_in_rows = True  # makes the estimate of its fitting time grow with the square of the rows
 
     method: Literal["kernel"]
     """The kind of model."""
@@ -150,6 +153,7 @@ class KernelRidge(Model):
         return [self.changed(alpha=(self.alpha or 0.1) / 10)]
 
     def check_size(self, min_rows: int, max_rows: int) -> None:
+        """Refuse a job whose largest fit, of `max_rows` rows, is over the limit."""
         require_at_most(max_rows, _MAX_ROWS, "Kernel ridge's number of rows", "Use `boosting`.", "/spec/model")
 
     def fit(self, train: Table, context: Context) -> KernelWeights | RandomFeatureWeights:

@@ -2,6 +2,9 @@
 
 scikit-learn grows the trees. They are then converted to plain arrays (`tree_arrays.py`), so that all three models are
 stored as JSON, and predict, as an `AveragedTrees`.
+
+A model's `cost` is its rough fitting time for each cell, as a multiple of ridge regression's. `simpler` and `richer`
+return variants with less variance and less bias, which a job may try in order to advise on overfitting or underfitting.
 """
 
 from typing import Any, Literal
@@ -42,7 +45,7 @@ class AveragedTrees(Fitted):
 
     @property
     def ops_per_row(self) -> int:
-        return self.trees.ops_per_row
+        return self.trees.ops_per_row  # roughly how many arithmetic operations predicting one row takes
 
 
 def _single_precision(table: Table) -> Array:
@@ -68,7 +71,7 @@ def _convert_tree(tree: Any) -> OneTree:
 
 
 class _TreeModel(Model):
-    learns = (AveragedTrees,)
+    learns = (AveragedTrees,)  # what a fit stores, so that a saved pipeline can be read back
     allows_missing = True
     takes_weights = True
 
@@ -127,8 +130,8 @@ class _ForestModel(_TreeModel):
     """The number of trees."""
 
     def with_fewer_trees(self) -> SmallerForest | None:
-        # Fewer trees add variance, which the bias/variance diagnostic estimates and subtracts. With under a quarter of
-        # the trees, that excess could dwarf the variance that remains.
+        # The bias/variance diagnostic refits this smaller forest to save time, and subtracts the variance that fewer
+        # trees add. With under a quarter of the trees, that excess could dwarf the variance that remains.
         n_trees = max(_MIN_THINNED_TREES, self.n_estimators // 4)
         if n_trees >= self.n_estimators:
             return None

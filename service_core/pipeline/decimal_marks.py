@@ -2,6 +2,10 @@
 
 A cell such as `1.250` is ambiguous, and reading it with the wrong mark is off by a factor of 1,000. A cell such as
 `1,25` proves its mark. If no cell does, the values under both marks are compared with the column's range in training.
+
+Each block of the file makes a `Choice`: a schema with a mark, and the `Evidence` for it. The strongest holds for the
+whole file. Those given here are, from the weakest: NONE, PLAUSIBLE (by the training range) and PROVEN_BY_FEW (by a few
+cells). A column whose mark is set by an option, or proven by many cells, does not come to `read_numbers`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,7 +69,8 @@ def changed_mark(schemas: Sequence[ColumnSchema], proven_marks: Mapping[str, Dec
 def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row: int) -> ParsedChoice:
     """Parse a column with the default mark, unless a cell proves the other mark or only that one is plausible.
 
-    `trained` is the column's range in training. `first_row` is the position of the first cell in the file.
+    `default` has the training mark, or the one to which the file's other columns have switched. `trained` is the
+    column's range in training. `first_row` is the position of the first cell in the file.
     """
     schema = default.schema
     with_default = ParsedChoice.of(cells, schema, default.evidence)

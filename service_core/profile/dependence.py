@@ -93,6 +93,7 @@ def find_dependence(prepared: Prepared, split: Split, leaks: Collection[str]) ->
     """
     assert prepared.target is not None
     table = prepared.table.without({prepared.target.name, split.column})
+    # A leaking column of labels stays in the table, where it can still be found as a group column.
     table = table.without([name for name in leaks if not prepared.table[name].has_levels])
     if prepared.copy_groups is not None:
         # Keep one row of each set of duplicates, since the split already keeps those together.
@@ -176,7 +177,7 @@ def _group_dependence(table: Table, names: list[str], residuals: _Residuals) -> 
     """Yield the columns among `names` whose groups have a significant intraclass correlation."""
     for name in names:
         column = residuals.sample[name]
-        if not (column.holds_labels or is_whole(column)):
+        if not (column.holds_labels or is_whole(column)):  # only categories, text and whole numbers can name groups
             continue
         rows = residuals.sample
         if rows is not table and _n_values(column) > _MAX_SAMPLED_GROUPS_PER_ROW * len(rows):
@@ -341,7 +342,10 @@ def _time_dependence(names: list[str], time_indexes: list[str], residuals: _Resi
 
 
 def _within_series(rows_by_time: Table, name: str, residuals: Array) -> Iterator[float]:
-    """Yield the autocorrelation within a panel's series, for each key, after removing each series' mean."""
+    """Yield the autocorrelation within a panel's series, for each key, after removing each series' mean.
+
+    A key is one column, such as a country, or all categories together, whose values each have one row at a time.
+    """
     times = np.unique(rows_by_time[name].values, return_inverse=True)[1]
     for series in find_series(rows_by_time, times):
         series_means = (

@@ -2,6 +2,9 @@
 
 It runs once on the whole table, before the split. `CleanRule` is what the user writes. Its `fit` returns one of the
 four kinds of `Repair`, which is stored in the pipeline and applied to new rows too.
+
+Labels are the values of a category or of free text. Spellings are compared by one of two keys. `fold_label` is loose:
+it ignores case, spacing, character width and the difference of 3 and 3.0. `spelling_key` is strict, and can keep case.
 """
 
 import math
@@ -323,6 +326,7 @@ class CleanRule(Method):
         return column.holds_labels
 
     def fit(self, table: Table, names: list[str]) -> Repair:
+        """Fit the rule to the columns `names`. A `none` rule only exempts columns from others, and is never fitted."""
         if self.method == "range":
             bounds = dict.fromkeys(names, self._numeric_bounds())
             return Bounded(step="clean", method="range", action=self.action, columns=bounds)
@@ -334,6 +338,7 @@ class CleanRule(Method):
             spellings = {name: commonest_spellings(table[name], fold_label) for name in names}
             return Relabelled(step="clean", method="labels", columns=spellings)
         if self.method == "labels":
+            # The merges are replayed as written, since loose matching would also catch the labels that were kept apart.
             spellings = {name: merges for name in names if (merges := _unambiguous_merges(table[name]))}
             return Relabelled(step="clean", method="labels", columns=spellings, exact=True)
         if table[self.left].has_levels or table[self.left].kind != table[self.right].kind:

@@ -26,14 +26,18 @@ def review(
     With `column`, only changes in that column make a row count as changed. `dataset` supplies the values of removed
     rows, and is None if it has been deleted.
     """
+    # A parsed cell changed only its spelling, as from `74 bhp` to 74, so it does not count as a change.
     log = without_parsed_cells(load_table(outputs.files, outputs.key("changes")))
-    log = log.take(log["source"].per_row([source == "dataset" for source in log["source"].levels], False))
+    # `per_row` spreads one value for each level over the rows. The other source is a separate test dataset.
+    is_from_dataset = log["source"].per_row([source == "dataset" for source in log["source"].levels], missing=False)
+    log = log.take(is_from_dataset)
     is_removal = log["column"].missing()
     removals, changes = log.take(is_removal), log.take(~is_removal)
-    parts = ["train", "test"] if outputs.has_test_part and not outputs.has_test_dataset else ["train"]
+    has_split_off_test_rows = outputs.has_test_part and not outputs.has_test_dataset
+    parts = ["train", "test"] if has_split_off_test_rows else ["train"]
     keys = [outputs.key(f"{part}_cleaned") for part in parts]
     indexes = {key: load_index(outputs.files, key) for key in keys}
-    in_column = changes["column"].per_row([column in (None, name) for name in changes["column"].levels], False)
+    in_column = changes["column"].per_row([column in (None, name) for name in changes["column"].levels], missing=False)
     rows_by_filter = {
         "all": np.setdiff1d(np.concatenate([*indexes.values(), removals.index]), [SYNTHETIC_ROW]),
         "changed": np.setdiff1d(changes.index[in_column], removals.index),

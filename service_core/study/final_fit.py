@@ -4,6 +4,9 @@
 out-of-fold predictions are known. The plan holds the job's rows. Preprocessing gives two tables: `cleaned`, after steps
 such as imputation, and `ready`, the numeric input of the model. A blend is a weighted average of member models, each of
 which may have steps of its own.
+
+`parts` has the training and the test rows with all of the file's columns, and `parts.inputs` the training columns that
+the steps receive. `prepared` is the outcome of the steps before the split, and its `log` collects every step's changes.
 """
 
 from collections.abc import Callable
@@ -97,10 +100,11 @@ def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Tabl
     assert target is not None
     members = []
     for weight, member in candidate.members:
-        if member.steps_key == candidate.steps_key:
+        if member.steps_key == candidate.steps_key:  # a hash of everything but the model
             members.append(_saved_member(weight, train_model(member.model, steps, ready, context)))
             continue
-        # This member has preprocessing of its own, which is fitted here and stored with it.
+        # This member has preprocessing of its own, which is fitted here and stored with it. Its `cleaning` steps
+        # give the `cleaned` table, and its `shaping` steps, such as scaling and encoding, then give `ready`.
         own_context = replace(plan.context_of(member), notices=[])
         fit = fit_steps(member.spec, plan.inputs_of(member), own_context)
         own_steps = {"steps": fit.steps.cleaning + fit.steps.shaping, "features": list(fit.ready.columns)}

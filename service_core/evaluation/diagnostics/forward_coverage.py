@@ -27,6 +27,7 @@ class ForwardCoverage(Diagnostic):
         return bool(plan.split.time_column) and not plan.n_classes
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
+        """Return the fields to replace in the job's result, which is `so_far` before this diagnostic."""
         in_last_fold = self.out_of_fold.fold_numbers == len(self.out_of_fold.folds) - 1
         earlier, last = (self.out_of_fold.predictions.take(rows) for rows in (~in_last_fold, in_last_fold))
         already_warned = any(warning.code == "low_coverage" for warning in so_far.warnings)  # about the test part

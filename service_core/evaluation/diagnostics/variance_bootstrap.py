@@ -5,8 +5,9 @@ are out of bag. The variance is how much each row's predictions differ between r
 stop once the estimate is precise. Under a time split, a block bootstrap resamples a fold's past and predicts its
 future.
 
-The plan holds the job's rows and folds, and an outcome holds one fit's predictions. Forests grow fewer trees for these
-fits, and the excess variance that this causes is subtracted.
+The plan holds the job's rows and folds. Its `layout` has each row's group or time, where `times` is None without a time
+split, and `folds.diagnostic` is one repeat of at most ten folds. An outcome holds one fit's predictions. Forests are
+thinned for these fits: they grow fewer trees, and the excess variance that this causes is subtracted.
 """
 
 from collections.abc import Iterator, Sequence
@@ -100,7 +101,7 @@ class BootstrapRounds:
         self.resamples = [Bootstrap(number, block_length) for number in range(max_rounds(plan))]
 
     def batches(self, candidates: Sequence[Candidate]) -> Iterator[Wave]:
-        """Yield batches of rounds. A candidate drops out once its estimate is precise enough."""
+        """Yield each batch of rounds as a list of fitting tasks. A candidate drops out once its estimate is precise."""
         plan = self._plan
         batch_size = _ROUNDS_PER_BATCH if plan.spec.bias_variance.stop_when_steady else len(self.resamples)
         if plan.layout.times is not None:
@@ -173,6 +174,7 @@ class BootstrapRounds:
     def _is_precise(self, candidate: Candidate, n_rounds: int) -> bool:
         """Whether the first `n_rounds` rounds give the variance with a small enough Monte Carlo error."""
         squares, n_rows = self._contributions_by_round(candidate, n_rounds)
+        # Zero-one loss uses `net_variance`, whose precision these squares do not measure, so all of its rounds run.
         if np.count_nonzero(n_rows) < 2 or self._plan.spec.bias_variance.loss == "zero_one":
             return False
         estimates = squares[n_rows > 0] / n_rows[n_rows > 0]

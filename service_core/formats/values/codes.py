@@ -2,6 +2,10 @@
 
 Type inference asks here after it has parsed a column, and keeps the column as labels if one of these heuristics
 matches. `cells` is the whole column, `typed` is its parsed form, and `sample` has some of its non-missing cells.
+
+`typed.parsed.text` has the cells as written, and is None if the parsed values alone preserve them. `parsed.rows` masks
+the rows by their `Reading`: PLAIN is a bare value, PARSED another spelling such as `74 bhp`, CONVERTED another unit,
+and WORD text without a value. `NOTED` has the readings that lose some of a cell's text, as for `<0.5` or a word.
 """
 
 import re
@@ -82,6 +86,7 @@ def spelt_twice(sample: list[str]) -> str | None:
 
 def _are_multiple_choice_answers(sample: list[str], name: str, conventions: FileConventions) -> bool:
     """Recognise ticked answers such as `1,3`: single digits, always rising, in a file without decimal commas."""
+    # Semicolons between the fields are a sign of decimal commas.
     if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
         return False
     lists = [cell.split(",") for cell in sample if "," in cell]
@@ -101,11 +106,13 @@ def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
     if (
         not with_unknown_suffix
         or has_many_values(typed.parsed)
-        or any(quantity.with_point % 1 for quantity in with_unknown_suffix)
+        or any(quantity.with_point % 1 for quantity in with_unknown_suffix)  # a fraction, if the decimal mark is `.`
     ):
         return False
+    # A suffix such as ° or the k of 5k marks an amount.
     if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in with_unknown_suffix):
         return False
+    # A suffix is `attached` if no space comes before it.
     has_letter = any(quantity.attached and len(quantity.unit) == 1 for quantity in with_unknown_suffix)
     is_numbered_list = any(map(_NUMBERED_LABEL.match, sample))
     return is_numbered_list or len(set(sample)) < 3 or (has_letter and all("." not in cell for cell in sample))
@@ -114,7 +121,7 @@ def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
 def _are_mostly_digit_codes(typed: TypedColumn) -> bool:
     """Recognise stock codes and invoice numbers: digits of like length, some with letters, as in 85123A and C537893.
 
-    A typo such as 4500O has too few digits, and 52000kg has a unit, so both stay notes in a column of numbers.
+    A typo such as 4500O has too few digits, and 52000kg has a unit, so neither turns a column of numbers into labels.
     """
     parsed = typed.parsed
     if parsed.text is None:
