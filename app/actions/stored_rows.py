@@ -1,7 +1,8 @@
 """Using a stored dataset as the new rows for a fitted pipeline, in place of a request's body.
 
-`predict`, `check` and `transform` do this for `dataset_id`, and a promotion does it for `if_better`. The cells are
-loaded with their original text, so that the pipeline parses them as it would parse an uploaded file.
+`predict`, `check` and `transform` do this for `dataset_id`, and so does a request that replaces a named pipeline only
+if the new one scores better on a dataset (`if_better`). The cells are loaded with their original text, so that the
+pipeline parses them as it would parse an uploaded file.
 """
 
 from dataclasses import dataclass
@@ -40,7 +41,10 @@ class StoredRows:
         return self.dataset.n_cells * _MEMORY_BYTES_PER_CELL / 2**20
 
     def read(self, options: Options) -> tuple[RawTable, Options]:
-        """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload."""
+        """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload.
+
+        A request that sets any other reading option is refused, since that option would have no effect.
+        """
         check_options_apply(options, _CELL_OPTIONS, "a dataset, which was read when it was uploaded")
         raw, upload_options = as_raw_table(self.dataset.load_with_original_text(self.files))
         # Totals and notes that the upload skipped are missing from the answer too, so the caller has to hear of them.

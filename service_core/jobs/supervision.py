@@ -73,7 +73,7 @@ def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
 
 
 def _record_failure(backend: Backend, job_id: str, problem: Problem) -> None:
-    backend.reserve.make_room()
+    backend.reserve.make_room()  # on a full disk, this frees space that was set aside, so that SQLite can write
     jobs.fail(backend.engine, job_id, problem)
 
 

@@ -2,6 +2,8 @@
 
 It tests the spec's `expect` rules and measures each column's drift from the training rows. If the batch has the target,
 it also scores the model, measures the coverage of the prediction intervals, and warns of rows that were trained on.
+
+`run_in_blocks` parses and cleans each block of rows, tests the rules and counts the drift. `Checking` adds the rest.
 """
 
 from functools import partial
@@ -57,11 +59,12 @@ class Checking(RowOperation[BatchCheck]):
     Scores such as ROC AUC cannot be added up over blocks, so all targets and predictions are kept until the end.
     """
 
-    reports_checks = True
+    reports_checks = True  # a failed `expect` rule goes into the result, where other operations refuse the batch
 
     def __init__(
         self, pipeline: FittedPipeline, options: NewRowsOptions, training_rows: TrainingRowHashes | None = None
     ) -> None:
+        # Recognising a training row by its hash may take columns that predicting does not read.
         super().__init__(pipeline, options, every_column=needs_every_column(pipeline, training_rows))
         self._overlap = OverlapCount(training_rows)
         self._warnings = MergedWarnings()
@@ -69,7 +72,11 @@ class Checking(RowOperation[BatchCheck]):
         self._predicted: list[Array] = []
 
     def compute(self, new: NewRows) -> Table:
-        """Predict the block's labelled rows, and return a table without columns, since `check` outputs no rows."""
+        """Predict the block's labelled rows, and return a table without columns, since `check` outputs no rows.
+
+        `new.rows` is the block after the `clean` rules and with its derived columns. `new.aligned` is the same rows
+        with their labels spelt as in training.
+        """
         labelled = labelled_rows(self.pipeline, new.rows)
         self._warnings.add(labelled.warnings)
         if self.pipeline.model:
@@ -113,7 +120,7 @@ def labelled_rows(pipeline: FittedPipeline, rows: Table) -> LabelledRows:
     if pipeline.model is None or name is None or name not in rows.columns:
         return LabelledRows(positions=np.empty(0, dtype=int), y=np.empty(0), warnings=[])
     target = target_of(pipeline)
-    y = target.encode(rows[name])
+    y = target.encode(rows[name])  # an unknown class gets a negative code
     is_labelled = ~rows[name].missing()
     warnings = []
     if target.classes and (is_new_class := is_labelled & (y < 0)).any():

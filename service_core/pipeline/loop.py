@@ -2,7 +2,8 @@
 
 Every fit goes through `fit_steps`: the final one, and that of each fold and bootstrap sample. It returns `FittedSteps`,
 which transforms other rows. A step is a list of rules, and fitting a `Rule` gives a `Learned`, which holds its
-parameters.
+parameters. A `Context` gives the rules facts about the job, such as its seed, and collects their warnings. A
+`ChangeLog`, if one is passed, records the cells and rows that each rule changes.
 """
 
 from collections.abc import Collection, Sequence
@@ -101,6 +102,7 @@ class FittedSteps:
 
     @property
     def alters_training_rows(self) -> bool:
+        """Whether the model is trained on something other than the output of `apply`, apart from dropped rows."""
         return any(learned.alters_training_rows for learned in self.cleaning + self.shaping)
 
 
@@ -171,6 +173,7 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
     defaults = []
     for step in steps:
         columns_before_step = train.columns.keys()
+        # These are the spec's rules and then the step's default, each with the columns that it covers.
         for rule, names in assign_columns(spec, step, train, context):
             if rule.runs_in_chain:
                 names = _columns_for_chained_rule(rule, names, train, columns_before_step)
@@ -202,10 +205,11 @@ def _fit_rule(
     except ValidationError as error:
         # The fitted parameters overflowed, and their validation refuses infinity.
         raise overflow_problem(_overflowing_columns(train, names)) from error
-    resampled = learned.resample(train, context)
+    resampled = learned.resample(train, context)  # drops, adds or weights rows, and changes no column
     if len(resampled) < min(2, len(train)):
         detail = f"'{rule.method}' leaves {len(resampled)} of {len(train)} training rows. Clip or fill instead."
         raise Problem("too_few_rows", detail, pointer=f"/spec/{step}")
+    # Unlike `apply`, this may also transform the target, or cross-fit so that a row's target cannot leak into it.
     applied = learned.apply_to_training(resampled, context)
     check_width(len(applied.columns))
     if log:

@@ -96,7 +96,7 @@ def shapley_values(
     reference
         One cell for each column of `features`.
     features
-        For each feature, the columns that change together, such as a number and the column that keeps its remarks.
+        For each feature, the columns that change together, such as a number and its note column, which keeps `<0.5`.
     width
         The number of columns that the model gets, from which the size of a block is set.
     """

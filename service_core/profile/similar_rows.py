@@ -44,10 +44,11 @@ def similar_rows_findings(table: Table, target: str | None, *, has_split_column:
     matches = find_near_duplicates(rows, key, "auto")
     # Exact repeats of a name are ordinary in a table of orders, so only other spellings count.
     n_spellings = len(np.unique(first_copies(list(rows.columns.values()))))
-    n_matched_groups = len(np.unique(matches.first))
+    n_matched_groups = len(np.unique(matches.first))  # `first` is the first row of each row's group
     n_copies = n_spellings - n_matched_groups
     if n_copies < max(_MIN_COPIES, _MIN_COPY_SHARE * len(rows)) or not matches.summary.weakest_accepted:
         return
+    # `weakest_accepted` lists the least similar pairs that were matched, weakest first.
     example_pair = matches.summary.weakest_accepted[-1]
     first, second = (", ".join(filter(None, cells)) for cells in example_pair.values)
     # A split that goes by a column cannot also keep the groups together.

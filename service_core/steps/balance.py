@@ -1,7 +1,8 @@
 """The `balance` step, which evens out the classes by oversampling, undersampling, SMOTE or class weights.
 
 It is the last step before the model, so it sees encoded columns, and it changes only the training rows of a fit.
-`BalanceRule.fit` counts the classes, and `Balanced.resample` then draws or weights the rows.
+`BalanceRule.fit` counts the classes, and `Balanced.resample` then draws or weights the rows. The rule's other
+members override those of `Rule`, through which the checks of a spec and the evaluation learn what a rule does.
 """
 
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Balanced(Learned):
 
     @property
     def alters_training_rows(self) -> bool:
-        return True
+        return True  # transforming the training rows again does not give what the model was fitted on
 
 
 def _sampled_positions(sampler: Any, train: Table) -> Array:
@@ -102,6 +103,7 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
     for category, codes in zip(categories, resampled.T[len(numbers) :], strict=True):
         rows = category.example_rows[codes.astype(int)]
         values |= {name: train[name].values[rows] for name in category.names}
+    # `index` holds each row's number in the source file. SMOTE appends its rows, which get a marker instead.
     index = np.concatenate([train.index, np.full(len(target) - len(train), SYNTHETIC_ROW)])
     return Table({name: column.with_values(values[name]) for name, column in train.columns.items()}, index, target)
 
@@ -109,7 +111,8 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
 class BalanceRule(Rule):
     """Give rare classes more weight in training. Validation, test and new rows keep their real proportions."""
 
-    learns = (Balanced,)
+    learns = (Balanced,)  # what `fit` returns, so that a saved pipeline can be read back
+    # Each method's parameters, with their defaults.
     parameters = {"none": {}, "oversample": {}, "undersample": {}, "smote": {"k_neighbors": 5}, "class_weight": {}}
 
     method: Literal["none", "oversample", "undersample", "smote", "class_weight"]
@@ -124,7 +127,7 @@ class BalanceRule(Rule):
 
     @property
     def is_exclusive(self) -> bool:
-        return False
+        return False  # it does not keep the step's other rules off any column
 
     @property
     def changes_rows(self) -> bool:
@@ -136,10 +139,10 @@ class BalanceRule(Rule):
 
     @property
     def shifts_classes(self) -> bool:
-        return True
+        return True  # the model learns other class priors than the real ones, which the diagnostics correct for
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
-        return False
+        return False  # no feature is transformed, so a model's monotone constraints still hold
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
         if not context.n_classes:
@@ -152,7 +155,7 @@ class BalanceRule(Rule):
             require_at_most(len(train), limits.SMOTE_LABEL_ROWS, what, "Use `oversample`.", "/spec/balance")
 
     def suits(self, column: Column) -> bool:
-        return True
+        return True  # a rule is fitted only if it covers some column, and by default it would cover only numbers
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         counts = np.bincount(train.y, minlength=context.n_classes)

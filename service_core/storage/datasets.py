@@ -122,7 +122,7 @@ def delete(engine: sa.Engine, owner: str, dataset_id: str) -> None:
         if job_id := connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), uses_dataset).limit(1)):
             detail = f"The unfinished job {job_id} needs this dataset. Wait for it, or cancel it."
             raise Problem("dataset_in_use", detail, status=409)
-    purge_deleted(engine)
+    purge_deleted(engine)  # SQLite's write-ahead log would otherwise keep the deleted data
 
 
 def unused_since(engine: sa.Engine, cutoff: float) -> list[Record]:

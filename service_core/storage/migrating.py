@@ -33,7 +33,7 @@ def check_revision(engine: sa.Engine) -> str:
     """Return the schema's revision. Raise a 503 if a newer release has migrated it past what this one knows."""
     with engine.connect() as connection:
         revision = str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")) or "")
-    if revision > REVISION:
+    if revision > REVISION:  # revisions are zero-padded numbers, so they sort as text
         detail = (
             f"A newer foldwise has moved the database to revision {revision}; this one knows {REVISION}. Upgrade it."
         )

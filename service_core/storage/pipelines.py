@@ -180,4 +180,4 @@ def delete(engine: sa.Engine, owner: str, name: str, version: int | None = None)
             raise Problem("version_in_use", detail, status=409)
         else:
             connection.execute(versions.delete().where(_MATCHES_NAME, versions.c.id == record.id), key)
-    purge_deleted(engine)
+    purge_deleted(engine)  # SQLite's write-ahead log would otherwise keep the deleted data

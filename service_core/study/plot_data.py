@@ -2,6 +2,10 @@
 
 The steps are the fitted preprocessing. `before` is their input, `cleaned` the table after steps such as imputation, and
 `ready` the model's input. `PlotData` is the stored form of all this data.
+
+`Parts` is the job's training and test rows. Its `prepared` is the table before that split, with each column's schema
+(how it was read) and role (a feature, or left out and why). A column of the kind `note` keeps the text of another
+column's cells that were not plain values, such as `<0.5`.
 """
 
 import numpy as np
@@ -27,6 +31,7 @@ _BINS = 32  # so that each hour, and each day of the month, gets a bin of its ow
 
 def distributions(before: Table, ready: Table, steps: FittedSteps) -> list[Distribution]:
     """Return histograms of each numeric feature before and after the steps, with the bounds of any outlier rule."""
+    # `Fenced` is a fitted `zscore`, `iqr` or `mad` rule, and a fence is its pair of bounds for one column.
     fences = {
         name: fence for step in steps.cleaning if isinstance(step, Fenced) for name, fence in step.columns.items()
     }
@@ -78,6 +83,7 @@ def _column_facts(parts: Parts) -> list[ColumnFacts]:
         )
         if name in sentinels:
             finding, value = sentinels[name]
+            # The finding's fix is a piece of a spec that declares the sentinel missing.
             (code,) = finding.fix["columns"][name]["missing_values"]
             share = float((column.values == value).mean())
             column_facts = column_facts.model_copy(update={"sentinel": str(code), "sentinel_share": share})
@@ -115,5 +121,6 @@ def sketches(
         n_numbers=len(features.names_of("number")),
         actual=actual,
         predicted=predicted,
+        # A workbook export shows these columns in their unit, or in their notation, such as `h:mm`.
         measured=[schema for schema in parts.prepared.schemas.values() if schema.unit or schema.notation],
     )

@@ -75,7 +75,7 @@ class Suggestion:
         if prepared.target and n_rows < _MIN_ROWS_FOR_TEST_PART and "split" not in self.spec:
             self.spec["split"] = {"strategy": "kfold", "folds": min(5, n_rows)}
             self.reasons.append(f"split: {n_rows} rows are too few to spare a test part.")
-        quick_cv = QuickCV.of(prepared, self.spec)
+        quick_cv = QuickCV.of(prepared, self.spec)  # None without a target, or with too few rows
         loss = quick_cv.loss(self.spec) if quick_cv else math.inf
         if prepared.target and not (quick_cv and math.isfinite(loss)):
             self.reasons.append("steps: the defaults, since no cross-validation could be run to try others.")

@@ -11,7 +11,9 @@ The rest of the error is bias² plus noise. Data alone cannot separate those two
 that the job tried is an upper bound on the noise.
 
 A candidate is a pipeline, a trial is a candidate with its out-of-fold predictions, and the winner is the candidate that
-the job keeps. A wave is a batch of fits that can run in parallel.
+the job keeps. A wave is a batch of fits that can run in parallel. The job runs `early_tasks` beside its own folds and
+`waves` once the winner is known, and their predictions arrive in `outcomes`. The plan holds the job's rows, folds and
+spec, in which `bias_variance.rounds` is the number of bootstrap rounds. With 0 rounds, there is no decomposition.
 """
 
 from collections.abc import Iterator
@@ -64,6 +66,7 @@ class BiasVarianceDecomposition(Diagnostic):
 
     @classmethod
     def early_tasks(cls, plan: Plan) -> Wave:
+        # An automatic search decomposes only its winner, which is not known yet.
         if not plan.spec.bias_variance.rounds or (plan.spec.search and plan.spec.search.auto):
             return []
         with_formula = [candidate for candidate in plan.candidates if has_formula(plan, candidate)]
@@ -78,7 +81,7 @@ class BiasVarianceDecomposition(Diagnostic):
     def waves(self) -> Iterator[Wave]:
         if not self.plan.spec.bias_variance.rounds:
             return
-        # The formula ran among the early tasks. The candidates for which it gave no variance are resampled.
+        # `compared` is a grid's trials, or else the winner's. Those without a variance by the formula are resampled.
         trials = [
             trial for trial in self.evaluation.selection.compared if self._variance_by_formula(trial.candidate) is None
         ]
@@ -94,6 +97,7 @@ class BiasVarianceDecomposition(Diagnostic):
     def notices(self) -> list[Notice]:
         if not self.plan.spec.bias_variance.rounds:
             return []
+        # Forests are resampled with fewer trees, so the outcomes are stored under that form of the winner.
         thinned_winner = with_thinned_forests(self.plan, self.winner).candidate
         possible = [*self._bootstrap.resamples, *half_resamples(self.plan)]
         resamples = [resample for resample in possible if self.outcomes.has(resample, thinned_winner)]
@@ -158,6 +162,8 @@ class BiasVarianceDecomposition(Diagnostic):
         bias_squared_plus_noise = error - variance
 
         # No predictor can have a loss below the noise, so each of these losses, with its margin of error, bounds it.
+        # The alternatives are the other pipelines that were tried for the job's advice. `prior_corrected` restores the
+        # real class shares in their predictions after class balancing. The baseline is a naive guess, such as the mean.
         alternatives = [
             alternative.out_of_fold.prior_corrected
             for alternative in self.evaluation.diagnostic(VerdictAndAdvice).trials
@@ -188,6 +194,7 @@ class BiasVarianceDecomposition(Diagnostic):
         if (variance := self._variance_by_formula(candidate)) is not None:
             return variance, "leverage"
         if self._loss == "zero_one":
+            # Domingos's net variance is one fit's error minus the error of the majority vote.
             variance = self._bootstrap.net_variance(candidate, out_of_fold.threshold)
         else:
             variance = self._bootstrap.variance(candidate)

@@ -6,6 +6,10 @@ permuting one alone would then make it look dominant.
 
 The winner is the pipeline that the job keeps. Fitted models are not stored for the folds, so the permuting is done by a
 probe: a measurement that runs right after a fold's fit.
+
+The plan holds the job's rows, spec and folds. The diagnostic folds are one repeat of the job's folds, or ten new ones
+if a repeat has more. The job runs the tasks of `early_tasks` beside its own folds, and those of `waves` once the winner
+is known. `result` then reads their measurements from `outcomes`.
 """
 
 from collections.abc import Iterator
@@ -63,6 +67,7 @@ class PermutationImportance(Diagnostic):
         importance = []
         for position, (first, *others) in enumerate(by_fold[0]["groups"]):
             increases = [measurement["increases"][position] for measurement in by_fold]
+            # Folds share training rows, so the interval is widened by Nadeau and Bengio's correction.
             interval = corrected_interval(increases, validation_ratio)
             importance.append(
                 Importance(column=first, permuted_with=others or None, increase=np.mean(increases), interval=interval)
@@ -123,7 +128,7 @@ def _sample_and_donors(plan: Plan, inputs: Table, rows: Rows, n_features: int) -
     size = max(_MIN_ROWS_PER_FOLD, rows_in_all_folds // len(plan.folds.diagnostic))
     generator = np.random.default_rng([plan.spec.seed, int(rows.validation[0])])
     sample = inputs.take(generator.permutation(rows.validation)[:size])
-    if plan.split.column:
+    if plan.split.column:  # the split goes by a column of groups or times
         # A feature may be constant within a fold of few groups or times, so values are drawn from all rows.
         return sample, inputs.take(generator.choice(len(inputs), len(sample)))
     # The sample is in random order, so shifting it by one permutes it and leaves no row with its own values.

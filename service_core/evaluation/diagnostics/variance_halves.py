@@ -5,8 +5,9 @@ autocorrelated in time. Two halves of a fold's training rows do not overlap, so 
 variance, though at half the training size. The correction is not a published method; docs/bias-variance.md has the
 simulations that check it.
 
-A candidate is a pipeline, and a trial is a candidate with its out-of-fold predictions. Forests grow fewer trees for
-these fits, and the excess variance that this causes is subtracted.
+A candidate is a pipeline, and a trial is a candidate with its out-of-fold predictions. The plan holds the job's rows,
+spec and folds, of which `folds.diagnostic` is one repeat of at most ten. `outcomes` holds the fits' predictions.
+Forests are thinned to fewer trees for these fits, and the excess variance that this causes is subtracted.
 """
 
 import math
@@ -38,9 +39,10 @@ class Half(VarianceResample):
         train, validation = Rows.of_fold(plan.folds.diagnostic, self.fold)
         if plan.layout.times is not None:
             # Neighbouring times are correlated, so only an earlier and a later half are nearly independent.
-            times = plan.layout.times[train]
+            times = plan.layout.times[train]  # ranks from 0, which equal times share
             is_later = times > times.max() // 2
             return Rows(train[is_later == self.side], validation)
+        # A unit is a row or, under a split by groups, a whole group. Both sides get the same random numbering of them.
         units = shuffled_units(plan.layout.units()[train], Stream.HALVES.generator(plan, self.fold))
         return Rows(train[units % 2 == self.side], validation)
 
@@ -55,7 +57,7 @@ class HalfSizeDecomposition(NamedTuple):
 
 def memorises_training_rows(out_of_fold: OutOfFold) -> bool:
     """Whether the training loss is under half of the validation loss."""
-    loss = out_of_fold.plan.squared_loss
+    loss = out_of_fold.plan.squared_loss  # the metric's name: `mse` or `brier`
     return (out_of_fold.train_mean(loss) or 0) < (out_of_fold.mean(loss) or 0) / 2
 
 
@@ -91,6 +93,7 @@ def compare_halves(plan: Plan, outcomes: Outcomes, trial: Trial) -> HalfSizeDeco
     if plan.spec.bias_variance.loss == "zero_one":
         votes = [plan.predictions_at(y, predicted, out_of_fold.threshold).classes for predicted in (one, other)]
         return _compare_votes(rows, y, *votes)
+    # The squared distance between such vectors is the squared error or, for classes, the Brier score.
     actual, first = as_vectors(y, one)
     _, second = as_vectors(y, other)
     # The two fits are independent. So their mean squared difference is twice the variance, and the mean product of

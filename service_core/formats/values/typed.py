@@ -95,9 +95,10 @@ def holds_values(parsed: Parsed) -> bool:
     A column with many distinct values may have a few distinct words in any number of cells, or varied words in up to
     a tenth of them.
     """
-    is_irregular = parsed.rows(*NOTED)
+    is_irregular = parsed.rows(*NOTED)  # the cells that failed in any of the three ways
     if not is_irregular.any():
         return True
+    # `note_kind` takes the number away, so `<0.5` and `<2` count as one remark.
     remarks = {note_kind(cell) for cell in parsed.cells(parsed.rows(Reading.REMARKED))}
     words = {_word_or_unit(cell) for cell in parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))}
     if any(map(units.is_status_flag, remarks)):

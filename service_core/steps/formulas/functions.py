@@ -34,7 +34,7 @@ class UnreadableLabelsError(ArgumentError):
     def __init__(self, message: str, column: Column, readable: Column) -> None:
         super().__init__(message)
         self.column = column
-        self.readable = readable  # the same argument, with those labels missing
+        self.readable = readable  # the same argument, with those labels missing, which is used for new rows
 
 
 class Function(NamedTuple):
