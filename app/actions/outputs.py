@@ -2,6 +2,8 @@
 
 Each function finds the caller's job, and reads what the job left in the file store (`Outputs`). Nothing is fitted
 again. The `_write_` functions run in a child process: each writes a response's body and returns its headers.
+`is_small=False` asks for that process, and `Work` gives it a memory estimate, which `writing_work` makes from a number
+of cells, and the `name` and `fix` that word the error if it passes a limit.
 """
 
 import datetime as dt
@@ -43,6 +45,7 @@ async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
     """Answer with the job's preprocessed rows, for one side of the split (`part`) and one `stage` of the pipeline."""
     outputs = await _outputs(caller, job_id)
     # A workbook shows units and the change log only for rows that are still in their original units.
+    # `extras` is called to load them, so the bare class gives empty ones.
     extras = outputs.workbook_extras if query.stage == "cleaned" else WorkbookExtras
     load = partial(outputs.data, query.part, query.stage)
     file_suffix = query.stage.replace("_", "-") + ("" if query.part == "all" else f"-{query.part}")
@@ -98,6 +101,7 @@ def _write_comparison(sides: list[_ComparedJob], file: IO[bytes]) -> dict[str, s
         predictions = None
         if result.cv or result.test:
             predictions, _ = outputs.predictions(0, None)  # from row 0 to the end
+        # A separate test dataset may repeat training rows. The job stored which, and the comparison leaves them out.
         hashes = read_row_hashes(outputs.files, outputs.folder) if test_dataset_id else None
         test_rows_in_training = TrainingRowHashes.from_bytes(hashes).test_rows_seen if hashes else []
         scored_jobs.append(

@@ -122,7 +122,11 @@ class Plan:
         return self.variants[candidate.variant]
 
     def inputs_of(self, candidate: Candidate) -> Table:
-        """Return a candidate's training rows, after applying its `blanked`, `categorical` and `hidden` fields."""
+        """Return a candidate's training rows, with its own changes to the features.
+
+        Its `blanked` values become missing, its `categorical` numbers become categories, and its `hidden` features are
+        left out.
+        """
         inputs = self.parts_of(candidate).inputs
         for name, value in candidate.blanked:
             inputs = inputs.updated({name: inputs[name].blanked(inputs[name].values == value)})
@@ -153,6 +157,7 @@ class Plan:
         if isinstance(spec.threshold, str):
             return tuned_threshold(y == self._positive_class, probabilities[:, self._positive_class], spec.threshold)
         if spec.costs and self.balances_classes:
+            # Balancing shifts the model's probabilities, so the threshold that the costs imply may have to shift too.
             return cost_threshold_after_balancing(
                 spec.costs, priors=np.bincount(self.y), positive=self._positive_class, y=y, probabilities=probabilities
             )

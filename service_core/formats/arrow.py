@@ -34,7 +34,10 @@ def _mixed_cell_text(value: str | float | None) -> str | None:
 
 
 def to_arrow(table: Table, *, index: bool) -> pa.Table:
-    """Convert a table to Arrow. With `index`, the first column holds each row's position in the source."""
+    """Convert a table to Arrow. With `index`, the first column holds each row's position in the source.
+
+    That column is `_row`, with a suffix if the name is taken. It is null for a synthetic row, such as SMOTE makes.
+    """
     columns = {name: column_to_arrow(column) for name, column in table.columns.items()}
     if index:
         rows = pa.array(table.index, mask=table.index == SYNTHETIC_ROW)
@@ -56,6 +59,7 @@ def from_arrow(stored: pa.Table) -> Table:
 
 
 def _stored_column(array: pa.ChunkedArray) -> Column:
+    """Convert one column back. `as_text` turns strings into codes and levels."""
     if pa.types.is_dictionary(array.type):
         return with_sorted_levels(as_text(array)._replace(kind="category"))
     if pa.types.is_string(array.type):

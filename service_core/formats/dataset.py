@@ -1,7 +1,8 @@
 """The last stage of reading a file: from a `RawTable` of untyped cells to a `Dataset` of typed columns.
 
 A dataset also holds the summary that the user sees, and the original text of some columns, so that a pipeline can later
-read them as another type.
+read them as another type. That text is in two places: `original_text` has the columns whose typed values do not
+preserve their cells, and `original_upload`, which is loaded only on demand, has other number and date columns.
 """
 
 import hashlib
@@ -44,7 +45,7 @@ class Dataset:
     summary: DatasetSummary
     table: Table
     original_text: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
-    original_upload: OriginalUpload | None  # loaded only for a test dataset; version 0.1.0 did not store it
+    original_upload: OriginalUpload | None  # None unless it was asked for; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
         """Return a column's original text if type conversion changed or lost a cell, and otherwise its values."""
@@ -53,6 +54,7 @@ class Dataset:
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     """Infer each column's type, parse its cells, and summarise the columns, the guessed options and the warnings."""
+    # The decimal mark that each column's cells prove, as 1.5 does and 1.500 does not. It settles ambiguous columns.
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     original_text = {}
@@ -61,6 +63,7 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     notices = list(raw.notices)
 
     def infer(name: str) -> TypedColumn:
+        # `declared` has the types that the file's format states, such as a JSON boolean.
         return infer_column(name, raw.columns[name], conventions, raw.declared.get(name))
 
     for typed in map_in_threads(infer, list(raw.columns), raw.n_rows):

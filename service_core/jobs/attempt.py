@@ -31,7 +31,7 @@ from service_core.table import Table
 
 _BYTES_PER_CELL = 32  # a job's estimated peak memory for each cell of its encoded table
 # How a shard stores the fields of an `Outcome`, the result of one fit: arrays of one shape as bytes, the rest as JSON.
-_ARRAY_FIELDS = ("predictions", "unclipped")
+_ARRAY_FIELDS = ("predictions", "unclipped")  # `unclipped` is set only if clipping changed the predictions
 _JSON_FIELDS = [field.name for field in fields(Outcome) if field.name not in (*_ARRAY_FIELDS, "notices", "problem")]
 
 
@@ -77,6 +77,8 @@ class JobInputs:
 def load_plan(files: Files, spec: Any, dataset: StoredDataset, test_dataset: StoredDataset | None) -> Plan:
     """Load the datasets, validate the spec against them, and return the job's plan: its rows, candidates and folds."""
     parsed_spec = read_spec(spec, dict.fromkeys(column.name for column in dataset.summary.columns))
+    # Numbers and dates are needed as the file spelt them if an `expect` rule matches them against a pattern. A test
+    # dataset always needs that text, since it is read again under the training columns' types.
     training = dataset.load_with_original_text(files) if parsed_spec.reads_spelling else dataset.load(files)
     return make_plan(training, parsed_spec, test_dataset and test_dataset.load_with_original_text(files))
 

@@ -3,6 +3,9 @@
 The DBOS library keeps the queues in the database, and runs each job as a workflow: a function that another worker can
 resume. The lease is how long a worker may go without a heartbeat. Background threads send the heartbeat and do the
 housekeeping.
+
+Small jobs have a queue of their own, so that they never wait for large ones. A long job is spread over workers: it is
+split into shards (batches of its fits), and waits for them in `SPREAD_JOBS`, where it holds no slot that they need.
 """
 
 import logging
@@ -81,11 +84,13 @@ class Worker:
                 partition_worker_concurrency=slots,
                 polling_interval_sec=_POLL_SECONDS[name],
             )
-        self._backend.wake_worker = DBOS.wake_queue
+        self._backend.wake_worker = DBOS.wake_queue  # makes DBOS look at a queue now, without waiting for its poll
         self._every(_WAKE_CHECK_SECONDS, self._wake_queues_if_jobs_wait)
         self._every(config.lease_seconds / _HEARTBEATS_PER_LEASE, self._heartbeat_and_recover)
-        # The first round starts at once, because jobs that an earlier release queued are waiting for it.
+        # An orphaned job is unfinished, but its workflow has ended or belongs to an earlier release. The first round
+        # starts at once, because the jobs of an earlier release are waiting for it.
         self._every(config.lease_seconds / 2, lambda: housekeeping.requeue_orphaned_jobs(self._backend), at_once=True)
+        # The sweep deletes expired records, and files that no record refers to.
         self._every(config.sweep_seconds, lambda: housekeeping.sweep(self._backend))
         _logger.info("Worker started", extra={"worker_id": self.id})
 

@@ -52,6 +52,7 @@ def sandwich_variance(train: Table, residuals: Array, slopes: Array, penalty: fl
     noise_variances = residuals**2 / one_minus_h
     noise_variances[~has_residual] = noise_variances[has_residual].mean()
     gradients = whitened * np.sqrt(noise_variances)[:, None]
+    # Each row stands in for a new one. Without that row in the fit, its leverage would be h / (1 - h), and not h.
     sensitivities = whitened * (slopes / np.sqrt(one_minus_h))[:, None]
     # A prediction's variance is sᵀCs, for the weights' covariance C and the row's sensitivity s to the weights.
     covariance = gradients.T @ gradients

@@ -2,6 +2,7 @@
 
 New rows are those sent to a fitted pipeline, and a batch is one file of them. A large file arrives in blocks, which are
 runs of consecutive rows. A small file is a single block. Expectations are the data checks in the spec's `expect`.
+A `Preparation` is what the job that fitted the pipeline did to its rows before the split, and `replay` repeats it.
 """
 
 from typing import NamedTuple
@@ -47,13 +48,14 @@ class Batch:
         self._preparation = preparation
         self._reader = RowReader(preparation.expected, options, choices)
         self._expectations = ExpectationTally(preparation.expect, reports_all_rules=reports_all_rules)
-        self._earlier_rows = SeenRows()
+        self._earlier_rows = SeenRows()  # to find the rows that repeat those of an earlier block
         self._n_rows = 0
 
     def read(self, raw: RawTable, log: ChangeLog) -> NewRows:
-        """Read the next block, and apply the `clean` rules and the formulas to it."""
+        """Read the next block, and apply the `clean` rules and the formulas to it. `log` records changed cells."""
         new = replay(self._preparation, raw, self._reader.read(raw, log), log)
         self._n_rows += raw.n_rows
+        # A warning about the file names no rows, and is given once however many blocks raise it.
         self.warnings.add(map(RowWarning.about_file, raw.notices))
         self.warnings.add(new.warnings)
         if self._preparation.expect:
@@ -62,13 +64,14 @@ class Batch:
 
     def _test_expectations(self, new: NewRows) -> None:
         """Test the block as training did: without the rows that a job would drop, such as duplicates."""
+        # `new.rows` are cleaned and have the derived columns. `as_read` has the cells as they were written.
         rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
         # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
         # The exception is a merged row, which can fail although the rows that it was made from do not.
         duplicates = self._preparation.duplicates
         may_merge = duplicates is not None and duplicates.merges and len(new.rows) > 1
         if new.raw.is_whole_file and not may_merge and self._expectations.needs_no_tally(rows):
-            return
+            return  # no row fails, and the rules that passed are not to be reported
         earlier_rows = None if new.raw.is_whole_file else self._earlier_rows
         kept_rows = rows_that_a_job_keeps(self._preparation, new, earlier_rows)
         self._expectations.add(rows._replace(table=kept_rows), is_whole_file=new.raw.is_whole_file)

@@ -1,7 +1,9 @@
 """Giving each column its role (target, feature, id or unused), and describing the target.
 
-A helper is a column that a rule reads but the model does not, such as the `by` of an imputation. A note column keeps
-the text that a number or date column could not hold, such as `<0.5`, and goes wherever that column goes.
+The spec is the user's description of a pipeline: its rules are the preprocessing methods, and its `derive` adds columns
+by formula. An id is returned in the output without being a feature. A helper is a column that a rule reads but the
+model does not, such as the `by` of an imputation. A note column keeps the text that a number or date column could not
+hold, such as `<0.5`, and goes wherever that column goes.
 """
 
 from collections.abc import Iterable, Mapping
@@ -128,6 +130,7 @@ def _role_of(name: str, column: Column, spec: Spec) -> tuple[str | None, str | N
 
 def note_columns(table: Table) -> dict[str, str]:
     """Map each column that has a note column to the name of that note column."""
+    # A column's `sources` are the input columns that it was made from.
     return {table[note].sources[0]: note for note in table.names_of("note")}
 
 
@@ -173,7 +176,10 @@ class Target:
         return as_booleans(self.classes) if self.is_boolean else as_integers(self.classes)
 
     def encode(self, column: Column) -> Array:
-        """Return regression targets unchanged, and classes as positions in `classes`, with -1 for any other value."""
+        """Return regression targets unchanged, and classes as positions in `classes`, with -1 for any other value.
+
+        A label is matched exactly, or else by `fold_value`, which ignores case and spacing and takes `true` for `1`.
+        """
         if self.classes is None:
             return column.values
         if not column.has_levels:

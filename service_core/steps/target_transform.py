@@ -2,6 +2,7 @@
 
 Predictions are transformed back, as in scikit-learn's `TransformedTargetRegressor`. Past one end of the training range,
 the inverse would get ever steeper, so the transform is a curve up to that end and a straight line beyond it.
+`TargetRule` is the user's setting, and its `fit` returns the `TargetCurve` that a saved pipeline stores.
 """
 
 from collections.abc import Iterator, Sequence
@@ -84,10 +85,10 @@ class TargetRule(Rule):
     """Fit a regression on a transformed target. Predictions, scores, bias and variance stay in the target's own
     units."""
 
-    learns = (TargetCurve,)
-    cleans = True
-    covers_target = True
-    parameters = {"none": {}, "log": {}, "log1p": {}, "yeo_johnson": {}}
+    learns = (TargetCurve,)  # what `fit` can return, so that a saved pipeline can be read back
+    cleans = True  # it runs with the cleaning steps, which leave the features' units and labels as they are
+    covers_target = True  # it is applied to the target, and to no feature
+    parameters = {"none": {}, "log": {}, "log1p": {}, "yeo_johnson": {}}  # no method takes parameters
 
     method: Literal["none", "log", "log1p", "yeo_johnson"]
     """`log` needs targets above 0, and `log1p` above -1. `yeo_johnson` takes any, and learns its power."""
@@ -117,6 +118,7 @@ class TargetRule(Rule):
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
+        """Yield the rule that is worth trying in place of the current `rules`, with the advice that recommends it."""
         if rows.y.dtype.kind != "f":
             return  # these are the codes of classes
         smallest, largest = rows.y.min(), rows.y.max()
@@ -128,7 +130,7 @@ class TargetRule(Rule):
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
         if self.method == "yeo_johnson":
-            # `TargetCurve` adds its own straight line, on the side where the inverse is steep.
+            # Drop the curve's own straight end, since `TargetCurve` adds one on the side where the inverse is steep.
             curve = fit_power_curve(self.method, train.y).model_copy(update={"straight_from": None})
         else:
             curve = Curve(power=0, center=_LOWER_BOUNDS[self.method], scale=1)

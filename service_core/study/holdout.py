@@ -27,6 +27,7 @@ def run_test_part(
 ) -> tuple[Predicted | None, list[Notice]]:
     """Transform the test part, and pass its cleaned and its model-ready table to `save`.
 
+    `steps` are the fitted preprocessing steps: `clean` keeps units and labels, and `shape` then scales and encodes.
     Returns its predictions, which are None without a test part or a model, and warnings about how its rows differ from
     the training rows.
     """
@@ -37,6 +38,8 @@ def run_test_part(
     aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), change_log)
     notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), is_separate=parts.is_test_separate)
     cleaned = steps.clean(aligned, change_log)
+    # The user's cleaned table differs from `cleaned`: in a job without a target, it skips the default imputation.
+    # It also gets a column of group numbers if duplicates were matched by similarity.
     cleaned_output = pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned))
     save("test_cleaned", parts.prepared.with_duplicate_group(cleaned_output, is_test_dataset=parts.is_test_separate))
     ready = steps.shape(cleaned)
@@ -75,6 +78,7 @@ def score_test_part(
     predictions = plan.predictions_at(parts.test.y[is_scored], predicted[is_scored], pipeline.model.threshold)
     scores = score(predictions)
     notices = undefined_notices([name for name, value in scores.items() if value is None], "on the test part")
+    # The share of the targets that lie within their prediction intervals, or None if the model has no intervals.
     interval_coverage = coverage(pipeline, predictions.y, predictions.predicted)
     notices += coverage_notices(interval_coverage, len(predictions.y), "the test rows")
     details = dict(class_details(plan, predictions))

@@ -37,7 +37,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         suggestion = Suggestion({} if target is None else {"target": target})
         suggestion.encode_list_columns(table)
         before_fixes, findings = _prepare_and_find_problems(dataset, suggestion)
-        suggestion.adopt(findings, before_fixes.roles.features)
+        suggestion.adopt(findings, before_fixes.roles.features)  # merges the serious findings' fixes into the spec
         prepared = before_fixes
         if suggestion.reasons:  # every change to the spec adds a reason
             # A sentinel can hide a leak or a trend, so look again once the first problems are fixed.

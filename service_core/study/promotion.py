@@ -167,18 +167,20 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
     pipeline, training_rows = version
     model_of(pipeline)  # raises a problem if there is no model
     try:
+        # Recognising a training row may take columns that predicting does not read.
         new_rows = pipeline.read(
             raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=enforce
         )
     except Problem as problem:
         raise problem.at("/if_better/dataset_id", f"The rows cannot be scored by {whose}. ") from None
+    # `rows` are parsed and cleaned. `aligned` are the same rows with their labels spelt as in training.
     labelled = labelled_rows(pipeline, new_rows.rows)
     if not len(labelled.positions):
         detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
     overlap = find_overlap(training_rows, new_rows.aligned)
     notices = as_notices(labelled.warnings) if enforce else []
-    if overlap.unchecked:
+    if overlap.unchecked:  # the reason why the training rows could not be looked for, if there is one
         notices.append(unchecked_notice(overlap, whose))
     return _ScoredRows(
         positions=labelled.positions,

@@ -58,7 +58,8 @@ def run_study(
     outcomes = Outcomes(known or {})
     search = search_for(plan, outcomes) if plan.schemes else None
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
-        # `search` is None for a job without folds. With folds but no `search` in the spec, it just cross-validates.
+        # `search` is None for a job without folds (`plan.schemes`). With folds but no `search` in the spec, it just
+        # cross-validates, and its `selection` (the winner and its out-of-fold predictions) is made after the final fit.
         selection = None
         if search and plan.spec.search:
             for wave in search_waves(search):
@@ -85,6 +86,7 @@ def run_study(
 
         progress("summarising", 0)
         out_of_fold = evaluation.selection.out_of_fold if evaluation else None
+        # The out-of-fold predictions give a classifier its decision threshold, and a regression its intervals.
         pipeline = calibrated(final_fit.pipeline, evaluation.selection) if evaluation else final_fit.pipeline
         result = _result_without_cv(plan, winner, data_hash, final_fit, pipeline, notices)
         if search and evaluation:
@@ -92,7 +94,7 @@ def run_study(
         else:
             # Without folds no diagnostic runs, but groups and time order can still be found and warned about.
             result = _with_warnings(plan, result, DependenceCheck(plan, winner).notices(outcomes))
-        pipeline, size_notices = within_size_limit(pipeline)
+        pipeline, size_notices = within_size_limit(pipeline)  # drops a model that is too large to store
         result = _with_warnings(plan, result, size_notices)
         _, headline_text = headline(winner.spec, result, target_unit(pipeline))
         result = result.model_copy(update={"headline": headline_text})

@@ -69,14 +69,19 @@ class Trials(Diagnostic):
 
     @classmethod
     def early_tasks(cls, plan: Plan) -> Wave:
+        """Return the fits that can run beside the job's own folds, since they do not depend on the winner."""
         return _tasks(plan, _reference_models(plan))
 
     def waves(self) -> Iterator[Wave]:
+        """Yield the batch of fits to run once the winner is known. Their results arrive in `self.outcomes`."""
         yield _tasks(self.plan, self._candidates)
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """The trials that could be fitted, other than the winner itself and any new transform that biases totals."""
+        """The trials that could be fitted, other than the winner itself.
+
+        A new target transform is left out too if the sum of its predictions is far from the sum of the targets.
+        """
         fitted = self._successful_trials(
             [candidate for candidate in self._candidates if candidate.key != self.winner.key]
         )
@@ -88,6 +93,7 @@ class Trials(Diagnostic):
         references = _reference_models(self.plan)
         if self.evaluation.selection.validation == "selection_adjusted":
             return references  # the automatic search has already tried the variations
+        # `self.out_of_fold` is the winner's predictions. Its `baseline` is a naive prediction, usually a constant.
         others = [self.out_of_fold.baseline, *(trial.out_of_fold for trial in self._successful_trials(references))]
         is_beaten = any(other.loss < self.out_of_fold.loss for other in others)
         variations = [*_codes_as_categories(self.winner, self.out_of_fold), *_without_dates(self.plan, self.winner)]
@@ -111,6 +117,7 @@ def helpful(trials: list[Trial], current: OutOfFold) -> list[Trial]:
     metric = current.plan.squared_loss
 
     def helps(other: OutOfFold) -> bool:
+        # `prior_corrected` undoes the shift in probabilities that class balancing causes, which would inflate the loss.
         trial_corrected, current_corrected = other.prior_corrected, current.prior_corrected
         has_large_gain = trial_corrected.loss < (1 - MIN_GAIN) * current_corrected.loss
         is_measurable = has_large_gain and trial_corrected.is_better_than(current_corrected, _CONFIDENCE)
@@ -227,7 +234,7 @@ def _trial_candidate(base: Candidate, name: str, advice: str, **keys: object) ->
 def _can_run(plan: Plan, candidate: Candidate) -> bool:
     """Whether the candidate has every column that its rules read, and passes the checks of a job's spec."""
     needed_by_rules = {name for rule in candidate.spec.active_rules() for name in rule.consulted_columns().values()}
-    if needed_by_rules & candidate.hidden:
+    if needed_by_rules & candidate.hidden:  # the features that it is fitted without
         return False
     rows = plan.inputs_of(candidate).only(candidate.spec.features or ())
     try:

@@ -1,7 +1,8 @@
 """Finding and removing total rows, which sum other rows. Left among the data, one of them dominates every statistic.
 
 This runs on a text file or a sheet after its header is found and before its columns are typed. `skip_totals` is the
-entry point. The `Grid` holds the data rows as text, and the `Shape` says which columns hold numbers or dates.
+entry point. The `Grid` holds the data rows as text. The `Shape` describes the file's first rows, by column position:
+`kinds` has only the columns of numbers or dates, and `counts` has every column, with how often each cell occurs in it.
 
 A row is "labelled" if it has a word such as Total or Mean, and the "parts", or summands, are the rows that a total may
 sum. A labelled row is removed if it sums some rows. A row without a label must sum all the others, with a match too
@@ -118,6 +119,7 @@ class _TotalSearch:
         self.summed_columns = numeric[-_MAX_SUMMED_COLUMNS:]  # the positions of the columns to compare
         self.is_short = len(grid) <= _SHORT_TABLE_ROWS
         cells = (cell for p in self.summed_columns for cell in islice(shape.counts[p], 20) if "," in cell)
+        # The decimal mark is a point unless the cells with a comma prove otherwise.
         self.decimal = decimal_shown(map(read_quantity, cells)) or "."
         self.labels = self._find_labels()
         self.is_summand = np.ones(len(grid), dtype=bool)  # true for the rows that have no label
@@ -365,6 +367,7 @@ class _TotalSearch:
         ):
             return set()
         end_rows = range(int(breaks[0]), len(self.grid))
+        # A row that fills a key column, which holds a label or a date in every data row, is a record.
         has_keys = any(self.grid.row(p).cell(column) for p in end_rows for column in self.shape.key_columns)
         are_statistics = all(
             _is_statistic(self.numbers[p], self.numbers[: end_rows.start], min_share=1) for p in end_rows
@@ -407,6 +410,7 @@ def _parse_numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
         units = Counter(quantity.unit for quantity in quantities if quantity.unit)
         unit = max(units, key=units.__getitem__, default=None)
         mark = decimal_shown(quantities) or decimal
+        # Convert to the commonest unit, but only from the `listed` units, whose spellings are unambiguous.
         schema = ColumnSchema(name="", type="number", decimal=mark, unit=unit, conversions="listed")
         values = parse_column(column, schema).column.values
     return np.where(abs(values) < _MAX_SUMMABLE, values, np.nan)

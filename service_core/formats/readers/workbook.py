@@ -59,7 +59,9 @@ def read_workbook(
     def grid(start: TableStart, last_line: int | None) -> Grid:
         return Grid.from_rows(rows[start.first_line - 1 : last_line])
 
-    source = RowSource(lambda: rows, grid, counts_line_breaks=False)
+    # `find_table` looks for the header in `rows`, and then loads the data with `grid`. It also returns each data row's
+    # line number, from 1, and each column's position. A line is a row of the sheet, even if a cell has a line break.
+    source = RowSource(rows=lambda: rows, grid=grid, counts_line_breaks=False)
     table, lines, positions = find_table(source, options, ReadReport(format="xlsx", sheet=sheet.name), expected)
 
     percent_positions = xlsx_parts.percent_columns(data, sheet.name, int(lines[0]))
@@ -132,9 +134,10 @@ def _choose_sheet(sheets: Iterator[CalamineSheet], expected: Collection[str]) ->
     for sheet in sheets:
         opened.append(sheet)
         head = [row for row in _as_rows(sheet.to_python(nrows=_SAMPLED_ROWS)) if row.n_filled]
-        # DATA_SHEET is the name under which this service writes its own output.
+        # A sheet is taken at once if it has the name that this service gives its own output, or the expected columns.
         if sheet.name == DATA_SHEET or find_expected_names(head, expected) is not None:
             return sheet, None
+        # A shape's `kinds` are its columns of numbers or dates.
         if head and sheet.width > 1 and Shape.of(head).kinds and not _NOTES_SHEET.search(sheet.name):
             with_typed_columns.append(sheet)
             if sheet.height > _LONG_SHEET_ROWS and not expected:
