@@ -3,6 +3,8 @@
 The dataset and job routes call these functions once a body has arrived. They use the file store but never the database,
 so they can run in a child process. A request is "small" if it is sure to be quick. It then runs in a thread, which
 saves starting a process.
+
+A job request becomes a `Submission` for the queue: its spec, which describes the pipeline, and its datasets' ids.
 """
 
 import hashlib
@@ -157,6 +159,7 @@ def submission_from_json(slot: DatasetSlot, body: Upload, options: ReadOptions) 
     envelope = _validate_envelope(load_json(body.read()), has_file=False)
     if envelope.data is None:
         return _submission_for_stored_dataset(envelope, options)
+    # Refuse all reading options but those of a JSON file. The body is decoded already, so `encoding` is refused too.
     check_options_apply(options, JSON_OPTIONS - {"encoding"}, "rows that are sent as `data`")
     raw = table_from_json(envelope.data, ReadReport(format="json"))
     return _submission(envelope, _store(slot, raw, options, name=None))
@@ -230,8 +233,10 @@ def estimate_job(files: Files, spec: Any, dataset: StoredDataset, test_dataset: 
     """Run every check that needs no fitting, and estimate the job's fits, time and size."""
     plan = load_plan(files, spec, dataset, test_dataset)
     fits = max_fits(plan)
+    # A plan has one candidate pipeline, or several under a grid search. The widest after encoding sets the size.
     encoded_width = max(
         estimate_width(candidate.spec, plan.parts_of(candidate).inputs) for candidate in plan.candidates
     )
     cells = max(dataset.n_cells, dataset.summary.n_rows * encoded_width) + (test_dataset.n_cells if test_dataset else 0)
+    # The plan's spec has every default filled in.
     return Estimate(plan.spec.model_dump_json(), fits, estimate_seconds(plan), cells)

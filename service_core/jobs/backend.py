@@ -46,11 +46,14 @@ def open_backend(config: Config) -> Backend:
     """Migrate the database, clear the temporary files of dead processes, and open the resources."""
     config.scratch_dir.mkdir(parents=True, exist_ok=True)
     scratch.remove_abandoned(config.scratch_dir)
+    # The reserve is a filler file beside an SQLite database. If the disk is too full to restore it, a piece is freed
+    # as needed, so that the database can still be written.
     reserve = DiskReserve.beside(config.database)
     if not reserve.refill():
         reserve.make_room()
     migrating.migrate(config.database)
     engine = database.connect(config.database)
+    # The database's random id prefixes its keys in the file store.
     files = Files(config.storage, database.installation_id(engine))
     queue = DBOSClient(
         system_database_engine=engine,
@@ -58,6 +61,7 @@ def open_backend(config: Config) -> Backend:
         application_name=APPLICATION,
         retry_connection_errors=False,
     )
+    # The lock marks the folder as in use, so that another process does not take it for abandoned.
     folder = scratch.create_locked_folder(config.scratch_dir)
     children = ChildRunner(config, folder, reserve)
     return Backend(config, engine, files, queue, scratch=folder, reserve=reserve, children=children)

@@ -25,11 +25,13 @@ def _completed(warning: Notice, settings: dict[str, Any]) -> dict[str, Any]:
     """Return the warning's complete fix. `settings` holds the keys of the spec that the user set, as JSON."""
     fix = warning.fix
     complete = dict(fix)
+    # A fix that takes columns out of the features must also take them out of the steps and the model that name them.
     if "columns" in fix:
         complete["columns"] = _merged_columns(settings.get("columns", {}), fix["columns"])
         left_out = {name for name, options in fix["columns"].items() if options.get("role") in ("ignore", "id")}
         complete = _without_features(settings, left_out) | complete
     if fix.get("features"):
+        # A column is left out if the warning is about it or the user listed it, and the new `features` lack it.
         left_out = {*warning.columns, *(settings.get("features") or ())} - set(fix["features"])
         complete = _without_features(settings, left_out) | complete
     if "clean" in fix and "clean" in settings:
@@ -40,10 +42,12 @@ def _completed(warning: Notice, settings: dict[str, Any]) -> dict[str, Any]:
         # A new strategy has its own defaults, and may not allow the old one's `stratify`, `shuffle` or `repeats`.
         carried_over = settings["split"]
         if "strategy" in fix["split"]:
+            # Null folds skip cross-validation, so they give way to the default number.
             carried_over = {"folds": carried_over["folds"] or Split().folds, "test_size": carried_over["test_size"]}
         complete["split"] = carried_over | fix["split"]
     if "task" in fix:
-        # These settings were chosen for the other task. Null restores a key's default, except for `prediction_range`.
+        # The fix switches between regression and classification, and these settings were chosen for the other task.
+        # Null restores a key's default, except for `prediction_range`, where it turns the clipping of predictions off.
         complete |= {key: None for key in ("model", "target_transform", "search") if settings.get(key)}
         if isinstance(settings.get("prediction_range"), dict):
             complete["prediction_range"] = "auto"
@@ -79,6 +83,7 @@ def _without_features(settings: dict[str, Any], left_out: Collection[str]) -> di
         changed["features"] = [name for name in settings["features"] if name not in left_out] or None
     if settings.get("model") and (model := _model_without(settings["model"], left_out)) != settings["model"]:
         changed["model"] = model
+    # A fitted step, such as `impute` or `scaler`, holds one rule or a list. A rule may be limited to some `columns`.
     for step in FITTED_STEPS.keys() & settings.keys():
         rules = _as_list(settings[step])
         if any(name in left_out for rule in rules for name in rule.get("columns", ())):

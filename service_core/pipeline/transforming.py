@@ -2,6 +2,9 @@
 
 `transform` returns new rows at one of two stages: `cleaned` (repaired and imputed, in the original units and labels) or
 `model_ready` (encoded and scaled). `inverse_transform` turns model-ready rows back into the original units.
+
+The fitted steps run in two phases: cleaning gives the first stage, and shaping then gives the second.
+`pipeline.outputs` names the model-ready features, and `pipeline.output` assembles a stage with its ids and target.
 """
 
 import numpy as np
@@ -32,15 +35,18 @@ def transform(pipeline: FittedPipeline, raw: RawTable, options: TransformOptions
 
 
 class Transforming(RowOperation[Remarks]):
-    """One pass of `transform` over a file. `compute` transforms each block of rows, and `result` gives the warnings."""
+    """One pass of `transform` over a file. `compute` is called for each block of rows, and then `result` once."""
 
     options: TransformOptions
 
     def __init__(self, pipeline: FittedPipeline, options: TransformOptions) -> None:
+        # Columns that no model or rule needs are read only if the output may have to include them.
         super().__init__(pipeline, options, every_column=options.stage == "cleaned" or bool(options.keep))
         self._changed_cells: dict[str, dict[str, int]] = {}  # counts by step and column
 
     def compute(self, new: NewRows) -> Table:
+        # `new.rows` is the block after the spec's `clean` rules and formulas, and supplies the columns that no fitted
+        # step takes. `new.aligned` is the same with labels spelt as in training. `new.log` records the changed cells.
         output, steps = self.pipeline.output, self.pipeline.fitted_steps
         inputs = self.pipeline.step_inputs(new.aligned)
         with np.errstate(all="ignore"):
@@ -48,6 +54,7 @@ class Transforming(RowOperation[Remarks]):
                 table = in_sent_order(output.cleaned(new.rows, steps.cleaned_stage(inputs, new.log)), new)
             else:
                 table = output.model_ready(new.rows, steps.shape(steps.clean(inputs, new.log)))
+        # Only the columns that the fitted steps take or make have to be finite.
         require_finite(table.only(name for name in table.columns if name in self.pipeline.computed_columns))
         new.log.add_cell_counts(self._changed_cells)
         # Cells of ids and unused columns that do not fit their training type are returned as they were written.
@@ -61,6 +68,7 @@ class Transforming(RowOperation[Remarks]):
         return with_leading_columns(table, leading)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
+        """Return the whole file's warnings, and its counts of changed cells."""
         return Remarks(summary.notices, self._changed_cells)
 
 
@@ -74,6 +82,7 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
     schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in pipeline.outputs]
     schemas += [column for column in pipeline.inputs if column.role in ("id", "target")]
     read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
+    # An id that cannot be read as its type is passed along as written, instead of being refused.
     expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.output.ids)
     reader = RowReader(expected, read_options, ReadingChoices())
     read = reader.read(raw, ChangeLog())

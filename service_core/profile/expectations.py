@@ -65,7 +65,10 @@ _CALENDAR_NAME = re.compile(
 
 
 def suggest_expectations(dataset: Dataset, prepared: Prepared) -> list[Rule]:
-    """Return rules that the dataset passes, as it was read and under the spec that gave `prepared`."""
+    """Return rules that the dataset passes, as it was read and under the spec that gave `prepared`.
+
+    `prepared` is the dataset after that spec's steps before the split. Only its target and column roles are used.
+    """
     names = _checked_columns(dataset, prepared)
     if len(dataset.table) < _MIN_ROWS or not names:
         return []
@@ -88,12 +91,14 @@ def suggest_expectations(dataset: Dataset, prepared: Prepared) -> list[Rule]:
     rules = []
     for rule in proposed:
         failures = ExpectRule.model_validate(rule).failures
+        # The rule has to pass whether or not the user's spec turns the sentinels into missing values.
         failing_share = max(failures(rows).mean(), failures(rows._replace(table=without_sentinels)).mean())
         tolerance = _tolerance(rule, float(failing_share), without_sentinels)
         if tolerance > _MAX_TOLERANCE:
             continue
         rule |= {"tolerance": tolerance} if tolerance else {}
         # If training rows fail a rule, it only warns. A tolerance cannot save such a row when it is predicted alone.
+        # `unique` is exempt, since a row on its own always passes it.
         only_warns = target and failing_share and rule["method"] != "unique"
         rules.append(rule | {"severity": "warning"} if only_warns else rule)
     return rules
@@ -110,6 +115,7 @@ def _checked_columns(dataset: Dataset, prepared: Prepared) -> list[str]:
 
 def _rows_as_read(dataset: Dataset, names: list[str]) -> CheckedRows:
     """Return the rows that a default job would test its expectations on."""
+    # This rule is never tested. `retype` keeps the original cells only of the columns that some rule names.
     spec = Spec(expect=[ExpectRule(method="not_null", columns=names)])
     typed, _, _, as_read = retype(dataset, spec, ChangeLog())
     return CheckedRows(spec.duplicates.run(typed, []).table, as_read, is_training=True)
@@ -151,10 +157,10 @@ def _value_rules(name: str, column: Column, *, is_time: bool) -> Iterator[Rule]:
     n_distinct = len(np.unique(present))
     if n_distinct < 2:
         return  # a constant is often the file's own month or branch
-    is_id = is_identifier(name, column)
+    is_id = is_identifier(name, column)  # distinct values under a name like `id`, row numbers, or unique text
     if is_id and (is_named_like_id(name) or not column.has_levels) and n_distinct >= _MIN_KEY_SHARE * len(present):
         yield {"method": "unique", "columns": [name]}
-    if column.has_levels:
+    if column.has_levels:  # labels or text, as opposed to numbers or dates
         labels = sorted_labels(column.seen_levels())
         is_closed = len(labels) <= _MAX_LISTED_LABELS and _unseen_share(column) <= _MAX_UNSEEN_SHARE
         if is_closed and not (is_time or is_named_like_id(name)):

@@ -3,6 +3,10 @@
 It runs before the split, because a copy of a row on each side of a split makes any model's scores optimistic.
 Throughout, the array `first` gives for each row the position of the first row that it duplicates, or its own position.
 Rows A, B, A give [0, 1, 0], so `first` also serves as a group label.
+
+An id is a column that the spec declares as one, or that `is_identifier` recognises: distinct values under a name like
+`id`, row numbers, or unique text. A `notice` is a warning, and its `duplicates=` keyword is the setting that it offers
+as a fix.
 """
 
 from collections.abc import Sequence
@@ -155,6 +159,7 @@ def _apply_auto_action(table: Table, declared_ids: Sequence[str]) -> Deduplicate
     ids = [name for name, column in distinct.columns.items() if name in declared_ids or _is_assigned_id(name, column)]
     notices = []
     if keys := [name for name in ids if len(distinct) < len(table) and _identifies_one_row(distinct[name], len(table))]:
+        # `index` holds each row's position in the file. A copy whose id is missing proves nothing, so it stays.
         has_key = np.any([~table[name].missing() for name in keys], axis=0)
         remaining = table.take(np.isin(table.index, distinct.index) | ~has_key)
         if len(remaining) < len(table):
@@ -246,7 +251,7 @@ def _value_hashes(column: Column, seed: int) -> Array:
 def _equality_codes(column: Column) -> Array:
     """Return integers that are equal where the cells are. NaN equals NaN, and -0 equals 0."""
     if column.has_levels:
-        return column.values
+        return column.values  # labels are stored as integer codes already
     return np.where(np.isnan(column.values), np.nan, column.values + 0.0).view(np.int64)
 
 

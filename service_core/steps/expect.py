@@ -3,6 +3,8 @@
 An `ExpectRule` changes no cell. It returns a mask of the rows that break it, and `pipeline/expectations.py` turns that
 into an error or a warning. Rules see the typed, cleaned values and also the file's original cells, because a pattern
 must match a number as it was written, and a cell that could not be parsed must not pass as missing.
+
+A `Column` that `has_levels` holds labels, as codes into its distinct `levels`. Any other holds numbers or dates.
 """
 
 import math
@@ -99,6 +101,7 @@ class ExpectRule(Method):
     `not_null`.
     """
 
+    # Each method's parameters and their defaults. The base class fills these in, and refuses those of other methods.
     parameters = {
         "not_null": _COLUMN_RULE_PARAMETERS,
         "unique": _COLUMN_RULE_PARAMETERS,
@@ -245,6 +248,8 @@ class ExpectRule(Method):
     def _is_unlisted(self, column: Column) -> Array:
         """Return a mask of the cells that are neither missing nor among the allowed values."""
         if column.has_levels:
+            # Labels are respelt as the allowed value that they match. `strict_spelling` keeps apart allowed values that
+            # differ only in spelling, such as AA and Aa, and restores the lost zeros of a code such as 02134.
             aligned = aligned_levels(column, self._allowed_labels, strict_spelling=True)
             return aligned.per_row([level not in self._allowed_labels for level in aligned.levels], missing=False)
         read: Callable[[str], float] = read_date if column.kind == "datetime" else _read_number
@@ -275,6 +280,7 @@ class ExpectRule(Method):
 
     def _formula_failures(self, rows: CheckedRows) -> Array:
         """Return a mask of the rows in which the formula is false. A row in which it has no value passes."""
+        # A label that a function cannot read is an error in a job's own rows, and counts as missing in new rows.
         result = as_booleans(evaluate(self.formula, rows.table, is_training=rows.is_training))
         if rows.is_training and (result.has_levels or not np.isin(result.present(), (0, 1)).all()):
             raise FormulaError(0, "An expectation's formula must be a condition, such as end >= start.")
@@ -308,6 +314,7 @@ _cached_full_matches = lru_cache(maxsize=10_000)(_full_matches)
 
 
 def _read_number(text: str) -> float:
+    """Read a number, taking a point as the decimal mark. Return NaN if the text has none."""
     quantity = read_quantity(text)
     return quantity.with_point if quantity else math.nan
 

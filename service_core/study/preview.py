@@ -25,8 +25,9 @@ def preview(dataset: Dataset, spec: Spec) -> Preview:
     lenient_rules = [rule.model_copy(update={"severity": "warning"}) for rule in spec.expect_rules()]
     lenient_spec = spec.model_copy(update={"duplicates": Duplicates(action="keep"), "expect": lenient_rules})
     prepared = prepare(dataset, lenient_spec)
-    resolve(lenient_spec, prepared)  # only for its checks
+    resolve(lenient_spec, prepared)  # fills in the defaults, but is called only to refuse a spec that does not suit
     outcomes = zip(prepared.expectations, spec.expect_rules(), strict=True)
+    # Only note columns have no schema. Typing adds them, to keep the text of cells such as `<0.5`.
     return Preview(
         columns=[_describe_column(prepared, name) for name in prepared.table.columns if name in prepared.schemas],
         task=prepared.target.task if prepared.target else None,
@@ -54,6 +55,8 @@ def duplicate_groups(dataset: Dataset, spec: Spec, offset: int, limit: int) -> D
     The rule may match rows that are not exactly equal. Each distinct form of the key within a group is a spelling, and
     the groups with the most spellings come first.
     """
+    # Every copy has to stay, so the action becomes `group`. The other overrides keep a failed `expect` rule from
+    # stopping the preview, and rows without a target or a time from being dropped.
     grouping = spec.duplicates.model_copy(update={"action": "group"})
     overrides = {"duplicates": grouping, "expect": [], "target": None, "split": None}
     prepared = prepare(dataset, spec.model_copy(update=overrides))

@@ -22,7 +22,7 @@ class BiasedTotal(Diagnostic):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return not plan.n_classes
+        return not plan.n_classes  # regression only
 
     def notices(self) -> list[Notice]:
         if not biases_total(self.winner, self.out_of_fold):
@@ -34,9 +34,10 @@ class BiasedTotal(Diagnostic):
         columns = [self.plan.spec.target or ""]
         is_blend = bool(self.winner.spec.members())
         if is_blend or self.plan.spec.is_off("target_transform"):
-            # A member of a blended model, or a grid search, sets the transform. Turning it off in the spec would change
-            # nothing, so the warning suggests no fix.
+            # A member of a blend sets the transform, or a search does although the job's own spec has it off. Turning
+            # it off in that spec would change nothing, so the warning suggests no fix.
             return [notice("biased_total", message, columns)]
+        # The keyword becomes the warning's fix: the setting that would resolve it.
         return [notice("biased_total", message, columns, target_transform={"method": "none"})]
 
 
@@ -47,11 +48,13 @@ def total_ratio(out_of_fold: OutOfFold) -> float:
 
 def biases_total(candidate: Candidate, out_of_fold: OutOfFold) -> bool:
     """Whether the candidate transforms the target, and its predictions miss the total by a large share."""
+    # `candidate.members` holds (weight, member) pairs. A candidate that is not a blend is its own single member.
     if all(member.spec.is_off("target_transform") for _, member in candidate.members):
         return False
     y = out_of_fold.predictions.y
     if y.sum() <= abs(y).sum() / 2:
         return False  # where positive and negative targets cancel, a share of the total means nothing
-    # Under a time split the target drifts, so even the baseline misses the total. The transform is not blamed for that.
+    # Under a time split the target drifts, so even the dummy, which predicts the training mean, misses the total. The
+    # transform is not blamed for that.
     drift = abs(total_ratio(out_of_fold.dummy) - 1)
     return abs(total_ratio(out_of_fold) - 1) > _MAX_BIAS + drift

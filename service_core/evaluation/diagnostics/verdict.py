@@ -4,8 +4,10 @@ Both come from comparing the winner, which is the pipeline that the job keeps, w
 `trials` has cross-validated. A trial is recommended only if its gain survives each stricter split, which holds out
 whole groups, later times or neighbouring rows. Any serious warning makes the verdict `suspect`.
 
-The baseline is a prediction that needs no model, such as the mean. `prior_corrected` predictions have the real class
-shares restored, so that balancing the classes is not held against a model.
+The `dummy` predicts the training mean or class shares. The `baseline` is the dummy too, except for regression under a
+time split, where it may repeat the last known target or one feature. `prior_corrected` predictions have the real class
+shares restored, so that balancing the classes is not held against a model. Every loss is the squared error or the Brier
+score: `.loss` pools all out-of-fold rows, and `.mean(metric)`, which is reported, averages the folds.
 """
 
 import json
@@ -56,7 +58,7 @@ class VerdictAndAdvice(Diagnostic):
 
     def waves(self) -> Iterator[Wave]:
         # A trial's gain may come only from recognising groups or neighbours in time, so it is refitted on splits that
-        # hold those out.
+        # hold those out. A wave is a batch of fits, whose results the job then puts in `self.outcomes`.
         candidates = [self.winner, *(trial.candidate for trial in self._apparently_helpful)]
         yield [task for split in self._stricter_splits for task in split.tasks(self.plan, candidates)]
 
@@ -68,7 +70,7 @@ class VerdictAndAdvice(Diagnostic):
 
     @cached_property
     def _apparently_helpful(self) -> list[Trial]:
-        """The trials that beat the winner before any stricter split is tried."""
+        """The trials that beat the winner by `MIN_GAIN` and in a paired test, before any stricter split is tried."""
         return helpful(self.evaluation.diagnostic(Trials).trials, self.out_of_fold)
 
     @cached_property
@@ -76,6 +78,7 @@ class VerdictAndAdvice(Diagnostic):
         if self.plan.split.time_column:
             return []  # a forecast is for the groups that it was trained on, so knowing them is a real gain
         splits = list(self.evaluation.diagnostic(SplitSensitivity).check.splits.values())
+        # This is None unless unshuffled folds gave a much higher loss, which shows that the row order matters.
         unshuffled = self.evaluation.diagnostic(RowOrder).confirmed_split
         return [*splits, unshuffled] if unshuffled else splits
 
@@ -200,7 +203,7 @@ def _has_signal(out_of_fold: OutOfFold) -> bool:
     if out_of_fold.is_better_than(out_of_fold.baseline, _SIGNAL_CONFIDENCE):
         return True
     if out_of_fold.plan.layout.times is not None:
-        return False  # under a trend, even the training mean ranks the rows well
+        return False  # a time split: under a trend, even the training mean ranks the rows well
     # A few huge targets or a rare class leave the test of losses with little power, so the ranks are tested too.
     actual, predicted = as_vectors(out_of_fold.predictions.y, out_of_fold.predicted)
     correlations = [np.corrcoef(ranks(a), ranks(p))[0, 1] for a, p in zip(actual.T, predicted.T, strict=True)]

@@ -29,9 +29,13 @@ _FORMULA_TEXT = r'^="(.*)"$'
 
 
 def read_delimited(data: bytes, options: ReadOptions, encoding: str, expected: Collection[str]) -> RawTable:
-    """Read a CSV file or the like. `data` has been converted to UTF-8 from its original `encoding`."""
+    """Read a CSV file or the like. `data` has been converted to UTF-8 from its original `encoding`.
+
+    The `expected` column names, if any are known, help to detect the delimiter and to locate the header.
+    """
     text = DelimitedText.sniffed(data, options, expected)
     report = ReadReport(format="delimited", encoding=encoding, delimiter=text.dialect.delimiter)
+    # `find_table` reads `rows` one by one until it has found the header, and then loads the data in bulk with `grid`.
     return find_table(RowSource(text.rows, text.grid, counts_line_breaks=True), options, report, expected).table
 
 
@@ -56,7 +60,7 @@ class DelimitedText:
 
     @classmethod
     def sniffed(cls, data: bytes, options: ReadOptions, expected: Collection[str]) -> "DelimitedText":
-        """Detect the dialect of a file that starts with `data`."""
+        """Detect the dialect of a file that starts with `data`, and repair any non-standard quoting."""
         data, dialect = sniff(with_line_feeds(data), options, expected)
         return cls(data, dialect, has_formulas=b'="' in data[:100_000])
 
@@ -88,6 +92,7 @@ class DelimitedText:
 
 def _regular_grid(body: pa.Buffer, dialect: Dialect, width: int, first_line: int) -> Grid | None:
     """Parse the body with Arrow. Return None unless every line is one row of the header's width."""
+    # `WHITESPACE` stands for any run of spaces or tabs, and Arrow splits only at a single character.
     if dialect.delimiter == WHITESPACE or width == 1 or not body.size:
         return None
     raw = np.frombuffer(body, dtype=np.uint8)

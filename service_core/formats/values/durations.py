@@ -38,7 +38,8 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
         return None
     if hours is None:
         return None
-    # A duration has the same value whichever decimal mark the file uses.
+    # A `Quantity` holds a value for each decimal mark that the file may use. A duration has the same under both, and
+    # so proves neither. `attached` would mark a possible code, such as 1Story.
     return Quantity(with_point=hours, with_comma=hours, proven_mark=None, unit="h", attached=False)
 
 
@@ -75,6 +76,7 @@ def clocks_start_with_minutes(cells: list[str]) -> bool:
     ambiguous = [cell for cell in cells if is_ambiguous_clock(cell)]
     if any("." in cell or "," in cell for cell in ambiguous):
         return True
+    # The hours of the cells that have all three fields. If one is under an hour, the column writes zero hours out.
     known_hours = [duration.with_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))]
     if not ambiguous or not known_hours or min(known_hours) < 1:
         return False

@@ -5,6 +5,11 @@ their text in a note column that goes with the typed one.
 
 Text is dictionary-encoded first, so that each distinct cell, or level, is parsed once. A missing marker is a cell that
 means missing, such as `N/A`.
+
+The schema records what was learned about the column: its `unit`, the `remarks` that it may have, its `placeholders`
+(words that stand in for a value) and its `foreign_units` (seen, but not convertible). Its `notation` says how numbers
+are written: as clocks (`h:mm`, `m:ss`), with k or M (`magnitudes`), as 0 and 1 (`flag`), or as fractions that a
+spreadsheet shows in `percent`. A `Quantity` is a cell's unit and its number under each decimal mark.
 """
 
 import math
@@ -121,6 +126,7 @@ def _missing_numbers(schema: ColumnSchema) -> list[float]:
 
 
 def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
+    # Cells are a `Column` if the file's format typed them, and otherwise Arrow text. Plain numbers take a fast path.
     if isinstance(cells, Column):
         values = cells.values if cells.kind == "number" else None
     else:
@@ -220,6 +226,7 @@ def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
             return Parsed(column)
     text = as_text(cells)
     levels = [level.strip() for level in text.levels]
+    # `SWAPPED` marks a column in which a spreadsheet exchanged the day and the month wherever it could.
     unswapped = dates.unswapped(levels) if schema.format == dates.SWAPPED else None
     values = np.array(dates.read_dates(unswapped or levels, date_style(schema)))
     markers = MISSING_AMONG_DATES.union(schema.missing_values)
@@ -252,7 +259,7 @@ def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
     labels: list[str | None] = []
     own_markers = {fold_label(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
     if not schema.keeps_null:
-        own_markers.add("Null")
+        own_markers.add("Null")  # older stored columns read it as missing, and newer ones as a label
     has_numeric_markers = bool(schema.missing_values)
     for level in text.levels:
         label = unicodedata.normalize("NFC", level.strip())

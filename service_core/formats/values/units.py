@@ -4,6 +4,10 @@ A unit is "listed" if `unit_spellings` has it in a "family", a group of units th
 of suffix are not units. A status flag is a letter that statistics offices put after a number, such as `p` for
 provisional. A "side" gives the sign, such as N or S on a latitude, or CR or DR on an amount. A "magnitude" is a
 multiplier, such as k or M.
+
+A column's `ColumnSchema` holds its unit and its policy of `conversions`. `listed` needs both units in one family.
+`declared` also allows a target that the user named and that no family has. `any`, which older stored columns use,
+allows whatever pint knows, but has no rule for opposite sides, or for a column whose unit is a magnitude.
 """
 
 import functools
@@ -68,6 +72,7 @@ def may_be_status_flag(suffix: str) -> bool:
 
 def is_status_flag(suffix: str) -> bool:
     """Whether a suffix is spelt like a status flag, and is not also a unit, a multiplier or a compass point."""
+    # `NEGATIVE_SIDES` maps each negative side to its opposite, such as S to N, so N is not among its keys.
     is_side = suffix in NEGATIVE_SIDES or suffix == "N"
     return may_be_status_flag(suffix) and not (is_listed(suffix) or suffix in MAGNITUDES or is_side)
 
@@ -125,11 +130,7 @@ def _names_in_shared_families(unit: str, other: str) -> Iterator[tuple[str, str]
 
 
 def _candidate_conversions(unit: str, column_unit: str, conversions: str) -> Iterator[tuple[str, str]]:
-    """Yield the (source, target) pairs of pint's unit names that the two spellings may stand for.
-
-    `conversions` is the schema's policy. `listed` needs both units in one family. `declared` also allows a target that
-    the user named and that no family has. `any`, which older stored columns use, allows whatever pint knows.
-    """
+    """Yield the (source, target) pairs of pint's unit names that the two spellings may stand for, by the policy."""
     if conversions == "any" and unit.casefold() != column_unit.casefold():
         yield _normalised_spelling(unit), _normalised_spelling(column_unit)
     yield from _names_in_shared_families(unit, column_unit)

@@ -2,6 +2,8 @@
 
 The keys are normalised, and each distinct key is called a record. A record becomes a TF-IDF vector of character
 trigrams, and the cosine of two vectors is the similarity of their records.
+
+A text `Column` is dictionary-encoded: `levels` are its distinct labels, and `values` are codes into them.
 """
 
 import re
@@ -60,7 +62,8 @@ def normalised(column: Column) -> Column:
 def distinct_records(key_columns: Sequence[Column]) -> Records:
     """Collapse the rows whose normalised keys are equal, and set aside the rows whose key is blank."""
     columns = [normalised(column) for column in key_columns]
-    # A row that has only its town or its gender says nothing about who it is, so its key counts as blank too.
+    # A row that has only its town or its gender says nothing about who it is, so its key counts as blank too. A key
+    # needs one cell in an identifying column, or else at least three cells that fill over half of the columns.
     n_levels = [len(column.seen_levels()) for column in columns]
     identifying = [position for position, n in enumerate(n_levels) if n >= max(n_levels) / 2]
     is_filled = np.array([~column.missing() for column in columns])

@@ -58,7 +58,7 @@ class EnsembleSelector:
         return blended((weight, self._library[position].predicted[rows]) for position, weight in weights.items())
 
     def unclipped(self, weights: Weights, rows: Array) -> Array:
-        """Return a blend's predictions at these positions, before its members were clipped to `prediction_range`."""
+        """Return a blend's predictions at these positions, before each member's were clipped to the spec's bounds."""
         return blended((weight, self._library[position].before_clipping[rows]) for position, weight in weights.items())
 
     def choose(self, without_fold: int | None = None) -> Weights:
@@ -88,10 +88,12 @@ class EnsembleSelector:
         return {position: float(weights[position]) for position in heaviest_first if weights[position]}
 
     def _folds_to_use(self, without_fold: int | None) -> list[int]:
+        """Return all folds, or the others in the repeat of `without_fold`, since other repeats include its rows."""
         folds = self._default.folds
         return list(range(len(folds))) if without_fold is None else folds.others_in_repeat(without_fold)
 
     def _predictions(self, weights: Weights, rows: Array) -> Predictions:
+        """Pair a blend's predictions with their targets. A tuned decision threshold is chosen on these same rows."""
         return self._default.plan.predictions(self._default.predictions.y[rows], self.predicted(weights, rows))
 
     def _loss(self, weights: Weights, rows: Array) -> float:
@@ -111,5 +113,7 @@ class EnsembleSelector:
             return True  # a paired test needs a score for each row
         ours, theirs = (self._metric.by_row(self._predictions(weights, rows)) for weights in (one, other))
         gains = ours - theirs if self._metric.higher_is_better else theirs - ours
+        # The standard error is clustered by `units`: each row, group or block of time. The lower end of a two-sided
+        # interval at this level is the one-sided bound at `_CONFIDENCE`.
         interval = mean_interval(gains, self._default.units[rows], level=2 * _CONFIDENCE - 1)
         return interval is not None and interval[0] > 0
