@@ -2,7 +2,10 @@
 
 It finds a fitted pipeline, and runs the operation on the rows in the request's body or on a stored dataset. Work that
 is sure to be quick ("small") runs in a thread. Other work runs in a child process, which reads a large file in blocks
-(batches of rows) where the operation and the format allow it.
+(batches of rows) where the operation (`reads_blocks`) and the format (`has_blocks`) allow it.
+
+A `StoredPipeline` has been found but not read. A `LoadedPipeline` is parsed, and has estimates of its memory and of the
+operations that it takes for each row and for each uploaded character (`character_ops`).
 """
 
 from collections.abc import Iterator
@@ -70,6 +73,7 @@ class _UploadRequest:
 
     def answer_if_small(self, loaded: LoadedPipeline) -> Response | None:
         """Answer in this thread if the upload's characters and rows bound the work as small. Otherwise return None."""
+        # The characters are bounded first, since parsing the upload may itself be too much work for a thread.
         text_ops = max_characters(self.upload.read()) * loaded.character_ops
         if text_ops > _MAX_SMALL_OPS:
             return None
@@ -107,7 +111,8 @@ async def answer(caller: Caller, source: JobSource | NamedSource, operation: Ope
     async with table_body(caller.request, caller.service) as upload:
         request = _UploadRequest(operation, upload, output_format)
         if isinstance(operation, Check):
-            # A check first needs the hashes of the training rows, so it cannot take the shortcut below.
+            # A check measures drift and scores the rows. It first needs the hashes of the training rows, to recognise
+            # those that the model was fitted on, so it cannot take the shortcut below.
             stored_pipeline = await caller.in_thread(partial(source.find, caller))
             request = replace(request, operation=await operation.with_training_rows(caller, stored_pipeline))
             response = None
@@ -165,5 +170,6 @@ async def _answer_for_dataset(
 def _write_for_dataset(
     operation: Operation, loaded: LoadedPipeline, rows: StoredRows, output_format: FileFormat | None, file: IO[bytes]
 ) -> Headers:
+    # Reading options that the request leaves unset, such as the decimal mark, are taken from the dataset's upload.
     raw, query = rows.read(operation.query)
     return replace(operation, query=query).write(loaded.pipeline, _as_single_block(raw), output_format, file)

@@ -1,7 +1,8 @@
 """Out-of-fold predictions, from which every score, comparison and diagnostic is computed.
 
 They are what `cross_val_predict` returns for one candidate pipeline, or for a baseline. The plan holds the job's rows,
-folds and spec, and an outcome holds the predictions of one fit.
+folds and spec, and an outcome holds the predictions of one fit. A decision threshold is the probability from which the
+positive class is predicted. The spec may fix it, or have it learned from these predictions (`plan.learns_threshold`).
 """
 
 from collections.abc import Sequence
@@ -122,6 +123,7 @@ class OutOfFold:
     def _constant_decision_threshold(self) -> float | None:
         """Return the threshold at which the dummy baseline makes the best constant decision."""
         spec = self.plan.spec
+        # The user's costs of the two kinds of error imply the threshold with the lowest expected cost.
         if spec.costs:
             return spec.costs.threshold
         # Flagging every row has the best F1. Otherwise the most frequent class is predicted.
@@ -141,6 +143,7 @@ class OutOfFold:
         """Return a metric's mean over the folds."""
         if metric == self.plan.squared_loss and len(self.sizes) < len(self.rows):
             # A shortcut: most candidates are compared by this loss alone, and `by_fold` would compute every metric.
+            # Leave-one-out, with one fold for each row, needs none: `by_fold` then scores all rows at once.
             losses_by_fold = np.split(self.losses(), np.cumsum(self.sizes)[:-1])
             return mean_of([losses.mean() for losses in losses_by_fold])
         return mean_of(self.by_fold[metric])
@@ -211,6 +214,7 @@ class OutOfFold:
         plan = self.plan
         if self.folds.layout.times is None or plan.n_classes:
             return self.dummy
+        # The ways to divide the rows into separate time series, such as by store, each with its own last value.
         panel_keys = plan.parts.panel_keys if plan.split.time_column else []
         forecasts = last_value_baselines(plan.y, self.folds, panel_keys)
         naive = [OutOfFold(plan, self.folds, forecast, baseline_name="last_value") for forecast in forecasts]

@@ -2,6 +2,9 @@
 
 A table is written whole, or one block of consecutive rows at a time. By default, CSV text that a spreadsheet would run
 as a formula is escaped, which guards against CSV injection.
+
+A `TablePage` is the API's JSON form of a table. A table's index holds each row's position in its source, or
+`SYNTHETIC_ROW` for a row that a step made up, as SMOTE does.
 """
 
 import re
@@ -101,9 +104,9 @@ def writer_for(
 class TableWriter:
     """Writes a table block by block to a file that can be rewound.
 
-    If a block needs a wider type for some column than the earlier blocks were written with, `needs_restart` becomes
-    true. The caller still passes the remaining blocks to `write`, which only notes their types. It then calls
-    `restart`, and writes every block again.
+    If a block needs a wider type for some column than the earlier blocks were written with, such as times of day after
+    plain dates, `needs_restart` becomes true. The caller still passes the remaining blocks to `write`, which only notes
+    their types. It then calls `restart`, and writes every block again.
     """
 
     def __init__(self, file: IO[bytes], index: bool) -> None:
@@ -118,7 +121,7 @@ class TableWriter:
         return self._types.were_widened
 
     def write(self, table: Table) -> None:
-        table = self._types.conform(table)
+        table = self._types.conform(table)  # widens the types so far to hold this block, and converts it to them
         if not self.needs_restart:
             self._write(table)
             self._n_blocks += 1
@@ -253,6 +256,7 @@ def _escaped(text: Any) -> Any:
 
 
 def _escaped_column(column: Column) -> Column:
+    # A mixed column holds Python objects. Any other keeps its text, if it has any, in its distinct `levels`.
     if column.kind == "mixed":
         return column.with_values(np.array([_escaped(value) for value in column.values], dtype=object))
     return column._replace(levels=tuple(map(_escaped, column.levels)))

@@ -1,7 +1,8 @@
 """The chores that every worker runs periodically.
 
 `requeue_orphaned_jobs` rescues jobs that nothing is running any more. `sweep` deletes expired and unreferenced data. A
-workflow is the entry in DBOS, the queue library, that runs one job.
+workflow is the entry in DBOS, the queue library, that runs one job. Each time that a job is queued, its count of
+`starts` goes up and it gets a new workflow.
 """
 
 import datetime as dt
@@ -29,6 +30,7 @@ def requeue_orphaned_jobs(backend: Backend) -> None:
     if not unfinished:
         return
     workflows = backend.queue.list_workflows(workflow_ids=list(unfinished), load_input=False, load_output=False)
+    # A workflow of another release is left out, so that its job is queued again like one that has no workflow.
     statuses = {
         workflow_status.workflow_id: workflow_status.status
         for workflow_status in workflows
@@ -41,8 +43,10 @@ def requeue_orphaned_jobs(backend: Backend) -> None:
             detail = "The job lost its worker too many times, or the worker hit an error. Submit it again."
             jobs.fail(backend.engine, job.id, Problem("worker_lost", detail, status=503))
         elif workflow not in statuses or statuses[workflow] in _ENDED_STATUSES:
+            # A long job's fits are split into shards for several workers, by its estimated time and number of fits.
             n_shards = count_shards(backend, job.seconds or 0, job.total)
             with backend.engine.begin() as connection:
+                # This gives None if another worker has queued the job again first.
                 if restarted_job := jobs.increment_starts(connection, job):
                     start_workflow(backend, connection, restarted_job, n_shards)
 
@@ -54,7 +58,7 @@ def sweep(backend: Backend) -> None:
     # Files are written before their record. They are spared for twice the time limit of the work that writes them.
     cutoff = time.time() - 2 * backend.config.job_timeout_seconds - backend.config.sweep_seconds
     _remove_unreferenced_files(backend, cutoff)
-    scratch.remove_abandoned(backend.config.scratch_dir)
+    scratch.remove_abandoned(backend.config.scratch_dir)  # the temporary files of processes that have ended
     ended = backend.queue.list_workflows(
         status=_ENDED_STATUSES,
         completed_before=dt.datetime.fromtimestamp(time.time() - _DAY_SECONDS, dt.UTC).isoformat(),

@@ -55,6 +55,7 @@ class BoostedTrees(Fitted):
 
     def predict(self, table: Table) -> Array:
         n_rounds = len(self.trees.roots) // self.n_scores
+        # Each block covers some of the rows, and has the leaf value of every tree (first axis) for each (second axis).
         blocks = self.trees.leaf_values(table.matrix())
         scores = np.hstack([sum_in_order(block.reshape(n_rounds, self.n_scores, block.shape[1])) for block in blocks])
         return apply_inverse_link(self.link, scores.T)
@@ -110,7 +111,7 @@ class _Booster:
 
 
 def _read_tree(text: str) -> OneTree:
-    """Parse one tree of LightGBM's text format, which numbers splits and leaves as `TreeArrays` does."""
+    """Parse one tree of LightGBM's text format, in which, as in `TreeArrays`, a child n < 0 is leaf -1 - n."""
     fields = dict(line.split("=") for line in text.splitlines() if "=" in line)
 
     def numbers(name: str, kind: type) -> Array:
@@ -154,7 +155,7 @@ def _rarest_count(values: Array, max_bins: int) -> int:
 class Boosting(Model):
     """Histogram gradient boosting."""
 
-    learns = (BoostedTrees,)
+    learns = (BoostedTrees,)  # the stored form, so that a saved pipeline can be read back
     allows_missing = True
     takes_weights = True
 
@@ -197,12 +198,15 @@ class Boosting(Model):
 
     @property
     def cost(self) -> float:
+        """A rough estimate of the fitting time for each cell, as a multiple of ridge regression's."""
         return self.max_iter / 2
 
     def simpler(self) -> list[Model]:
+        """Return variants with less variance, which a job may try in order to advise on overfitting."""
         return [self.changed(max_leaf_nodes=4, learning_rate=min(self.learning_rate, 0.05))]
 
     def richer(self) -> list[Model]:
+        """Return variants with less bias, which a job may try in order to advise on underfitting."""
         return [self.changed(max_iter=3 * self.max_iter)]
 
     def fit(self, train: Table, context: Context) -> _Booster:

@@ -32,7 +32,7 @@ def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> 
 class Dummy(Model):
     """Predicts the training mean, or the training class shares."""
 
-    learns = (Constant,)
+    learns = (Constant,)  # the stored form, so that a saved pipeline can be read back
     allows_missing = True
     takes_weights = True
 
@@ -41,6 +41,7 @@ class Dummy(Model):
 
     @property
     def cost(self) -> float:
+        """A rough estimate of the fitting time for each cell, as a multiple of ridge regression's."""
         return 1
 
     def fit(self, train: Table, context: Context) -> Constant:

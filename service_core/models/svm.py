@@ -65,6 +65,7 @@ class SupportVectors(Fitted):
             [self._margins(matrix[start : start + rows_per_block]) for start in range(0, len(matrix), rows_per_block)]
         )
         if not self.calibration:
+            # A regression's margin is its prediction. An uncalibrated classifier's margins are taken as logits.
             return apply_inverse_link(link_for(len(self.class_sizes)), margins)
         slopes, offsets = np.array([[platt.a, platt.b] for platt in self.calibration]).T
         log_odds = -(slopes * margins + offsets)
@@ -104,9 +105,9 @@ class SupportVectors(Fitted):
 class Svm(Model):
     """A support vector machine, with Platt scaling for probabilities."""
 
-    learns = (SupportVectors,)
+    learns = (SupportVectors,)  # the stored form, so that a saved pipeline can be read back
     takes_weights = True
-    is_quadratic_in_rows = True
+    is_quadratic_in_rows = True  # makes the estimate of its fitting time grow with the square of the rows
 
     method: Literal["svm"]
     """The kind of model."""
@@ -130,9 +131,11 @@ class Svm(Model):
         require_at_most(max_rows, limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
 
     def simpler(self) -> list[Model]:
+        """Return variants with less variance, which a job may try in order to advise on overfitting."""
         return [self.changed(C=self.C / 10)]
 
     def richer(self) -> list[Model]:
+        """Return variants with less bias, which a job may try in order to advise on underfitting."""
         return [self.changed(C=self.C * 10)]
 
     def fit(self, train: Table, context: Context) -> SupportVectors:
@@ -190,7 +193,7 @@ def _platt_splits(train: Table, context: Context) -> list[tuple[Array, Array]]:
     if n_folds < 2:
         return []
     folds = inner_folds(train, context, n_folds, shuffle=False)
-    # scikit-learn requires every row to be held out once, including synthetic rows.
+    # `inner_folds` never holds out a synthetic (SMOTE) row, but scikit-learn requires every row to be held out once.
     folds = np.where(folds == NEVER_HELD_OUT, np.arange(len(train)) % (folds.max() + 1), folds)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
     return splits if all(len(np.unique(train.y[rows])) == context.n_classes for rows, _ in splits) else []

@@ -3,6 +3,9 @@
 A fitted pipeline stores a histogram (`spread`) of each number or date column, and the level counts of each category.
 The new rows are counted in the same bins. Every array of counts ends with two special bins: the values above the last
 edge or in the other levels, and then the missing values.
+
+`trained` is a column's stored record. Its `gaps` counts a category's missing values, and its `unlisted` counts the rows
+of free text whose levels were not stored.
 """
 
 from collections import Counter
@@ -71,10 +74,10 @@ def _with_training_counts(trained: InputColumn, new: Array) -> BinCounts | None:
     if trained.levels is None or not (trained.levels or trained.unlisted):
         return None
     if trained.gaps is None and new[:-1].any():
-        # Format 1 did not count a category's missing values, so only a wholly missing column can be compared.
+        # A pipeline saved in format 1 has no such count, so new missing values are ignored unless all are missing.
         new = np.append(new[:-1], 0)
     training = _level_bins(trained.levels, _common_levels(trained), trained.gaps or 0)
-    training[-2] += trained.unlisted or 0  # rows whose levels the pipeline did not store
+    training[-2] += trained.unlisted or 0
     return BinCounts(training, new)
 
 
@@ -88,7 +91,7 @@ def _is_later_period(trained: InputColumn, counts: BinCounts | None) -> bool:
     """Whether this is a date column in which most new values come after nine tenths of the training values."""
     if trained.type != "datetime" or counts is None:
         return False
-    return bool(counts.new[-2] > counts.new[:-1].sum() / 2)
+    return bool(counts.new[-2] > counts.new[:-1].sum() / 2)  # the last edge is the ninth decile
 
 
 class DriftCounts:
@@ -96,7 +99,7 @@ class DriftCounts:
 
     def __init__(self, columns: Sequence[InputColumn], formulas: Formulas) -> None:
         self._columns = columns
-        self._formulas = formulas
+        self._formulas = formulas  # the formula of each derived column, by name
         self._n_rows = 0
         self._counts: dict[str, Array] = {}
         self._n_unseen: Counter[str] = Counter()  # by column, the rows with a level that training lacked
@@ -131,7 +134,8 @@ class DriftCounts:
         }
         later_dates = {trained.name for trained in self._columns if _is_later_period(trained, by_column[trained.name])}
         for name, counts in by_column.items():
-            if counts and later_dates.intersection([name, *sources_of(formulas_needed_for([name], self._formulas))]):
+            derived_from = sources_of(formulas_needed_for([name], self._formulas))
+            if counts and later_dates.intersection([name, *derived_from]):
                 by_column[name] = counts.missing_or_present()
         return by_column
 

@@ -3,6 +3,9 @@
 The verdict is the job's judgement of its model, such as `overfit`. It comes from trials, which are alternative
 pipelines that the job cross-validated. The baseline is a trivial predictor, such as the training mean. A job without a
 target only cleans its table, so its headline says what changed.
+
+`FITTED_STEPS` are those that learn from the training rows. Of them, `SHAPING_STEPS`, such as scaling and encoding,
+change the units or labels of whole columns, where the others only clean.
 """
 
 from collections import Counter
@@ -76,7 +79,8 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     # `unbalanced_error` is the loss with the class priors restored, and `reference_error` is the best other fit's.
     model_error = diagnosis.unbalanced_error or diagnosis.validation_error
     baseline_error = diagnosis.baseline_error
-    # A large difference that the test could not confirm must not be reported as no difference.
+    # A large difference that the significance test could not confirm must not be reported as no difference.
+    # `is_much_worse(a, b, baseline)` says that the loss a is well above b, by a gap that matters beside the baseline's.
     if diagnosis.verdict == "no_signal":
         baseline_words = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
         if is_much_worse(baseline_error, model_error, baseline_error):
@@ -90,6 +94,7 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     elif diagnosis.verdict != "good" or not diagnosis.trials:
         yield VERDICTS[diagnosis.verdict]
 
+    # `trials` lists only those that helped, the best first. This sentence replaces that of the verdict `good`.
     if diagnosis.trials:
         gain = 1 - diagnosis.trials[0].loss / diagnosis.validation_error
         loss = "Brier score" if diagnosis.loss == "brier" else "squared error"

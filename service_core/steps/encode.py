@@ -1,7 +1,9 @@
 """The `encode` step, which turns categories, text and dates into numbers.
 
 `EncodeRule` is what the user writes. It decides which columns a method suits, and its `fit` calls that method's module
-in `encodings/`. A level is one distinct value of a category.
+in `encodings/`. A level is one distinct value of a category. A note column accompanies a number or date column, and
+keeps the text of cells such as `<0.5`. `holds_labels` is true for a category or free text. Throughout, `names` are the
+columns that the rule covers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,8 +30,10 @@ class EncodeRule(Rule):
     """Turn categories, text and dates into numbers."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
+    # What `fit` can return, so that a saved pipeline can be read back.
     learns = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags, MultiLabel)
     encodes = True
+    # The parameters that each method accepts, with their defaults.
     parameters = {
         "none": {},
         "onehot": {"max_levels": 50, "min_frequency": None},
@@ -65,6 +69,7 @@ class EncodeRule(Rule):
     """`tfidf`: the most output columns for one text (100)."""
 
     def suits(self, column: Column) -> bool:
+        """Whether the method applies to this column. Some methods take further kinds if `columns` names them."""
         match self.method:
             case "none":
                 return column.holds_labels or column.kind == "datetime"
@@ -80,10 +85,12 @@ class EncodeRule(Rule):
 
     @property
     def needs_unscaled_input(self) -> bool:
+        """Whether the scaler must skip the named columns. A period is given in the column's own units."""
         return self.method == "cyclic"
 
     @property
     def splits_lists(self) -> bool:
+        """Whether the named columns hold lists. They are then features even if most of their cells are distinct."""
         return self.method == "multi_label"
 
     def spec_errors(self, context: Context) -> Iterator[SpecError]:
@@ -101,13 +108,16 @@ class EncodeRule(Rule):
                 )
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
+        """Whether encoding can break a model's monotone constraint on the column `name`, which is then refused."""
         return name in names and self.method != "ordinal"
 
     def cost(self, n_rows: int) -> float:
+        """Estimate the fitting time for each cell, relative to ridge regression's."""
         return 20 if self.method == "tfidf" and self.columns else 0
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
+        """Yield (advice in words, rule) for each rule that a job may try, unless the user chose the step's `rules`."""
         if list(rules) != DEFAULT_ENCODE:
             return
         if high_cardinality := [name for name in rows.names_of("category") if len(rows[name].levels) > _MANY_LEVELS]:
@@ -125,6 +135,7 @@ class EncodeRule(Rule):
                 self._ranks(name, list(rows[name].seen_levels()))  # refuses a level that `order` leaves out
 
     def added_width(self, rows: Table, names: list[str]) -> int:
+        """Estimate the number of columns that the rule adds."""
         # The outputs replace their input column, hence each `- 1`.
         if self.method == "tfidf":
             return len(names) * (min(self.n_components, len(rows)) - 1)
@@ -136,6 +147,7 @@ class EncodeRule(Rule):
         return sum(min(len(rows[name].levels), self.max_levels) - 1 for name in names)
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        """Whether a linear model's leave-one-out predictions can still be computed from a single fit."""
         if self.method != "onehot" or self.min_frequency:
             return False
         # Every level must survive the loss of a row, and none may be pooled by its count.
@@ -144,6 +156,7 @@ class EncodeRule(Rule):
 
     @property
     def has_low_variance(self) -> bool:
+        """Whether the fit varies so little between samples that a linear model's variance can come from a formula."""
         return not self.needs_target
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
@@ -163,6 +176,7 @@ class EncodeRule(Rule):
             context.warn("levels_pooled", [name for name in names if items[name].other], message, "info")
             return MultiLabel(step="encode", method="multi_label", columns=items)
         if self.method == "calendar":
+            # The scaler has already run, so if it is on (`context.scaled`), the date parts are scaled here.
             spans = {name: fit_calendar_parts(name, train[name], taken, context.scaled) for name in names}
             return CalendarParts(step="encode", method="calendar", columns=spans)
         if self.method == "cyclic":
@@ -207,4 +221,5 @@ class EncodeRule(Rule):
         return ranks | {level: folded[fold_label(level)] for level in levels if level not in ranks}
 
 
+# The rules of a spec without `encode`. They cover free text, categories, dates and notes, in that order.
 DEFAULT_ENCODE = [EncodeRule(method=method) for method in ("tfidf", "onehot", "calendar", "notes")]

@@ -1,7 +1,8 @@
 """The `polynomial` step, which adds nonlinear features for a linear model: powers and products, or splines.
 
 `PolynomialRule` is what the user writes. Its `fit` returns an `Expanded`, which is like scikit-learn's
-`PolynomialFeatures` on centred columns, or a `Splines` from `splines.py`.
+`PolynomialFeatures` on centred columns, or a `Splines` from `splines.py`. Throughout, `names` are the columns that the
+rule covers.
 """
 
 import math
@@ -36,7 +37,7 @@ class Centre(Document):
 class Expanded(Learned):
     """Products of centred columns, added after the columns themselves."""
 
-    can_overflow = True
+    can_overflow = True  # so the step's output is checked for infinite values
 
     step: Literal["polynomial"]
     """The step."""
@@ -56,6 +57,7 @@ class Expanded(Learned):
         return table.updated(added)
 
     def describe(self, name: str, show: ValueFormatter) -> str | None:
+        """Say what the step does with the column `name`, for the report."""
         return f"Is a factor of {counted(sum(name in factors for factors in self.terms.values()), 'new column')}"
 
     def invert(self, table: Table) -> Table:
@@ -65,7 +67,8 @@ class Expanded(Learned):
 class PolynomialRule(Rule):
     """Add powers and products of number columns, or splines."""
 
-    learns = (Expanded, Splines)
+    learns = (Expanded, Splines)  # what `fit` can return, so that a saved pipeline can be read back
+    # The parameters that each method accepts, with their defaults.
     parameters = {
         "none": {},
         "polynomial": {"degree": 2, "interaction_only": False},
@@ -84,6 +87,7 @@ class PolynomialRule(Rule):
     """`spline`: how many training quantiles the pieces join at, the extremes included (5)."""
 
     def keeps_leave_one_out_exact(self, train: Table, names: list[str], *, is_penalised: bool) -> bool:
+        """Whether a linear model's leave-one-out predictions can still be computed from a single fit."""
         # An unpenalised least-squares fit is invariant to the centring of its columns. A penalised one is not.
         return not is_penalised and self.method == "polynomial"
 
@@ -102,10 +106,12 @@ class PolynomialRule(Rule):
 
     @property
     def has_low_variance(self) -> bool:
+        """The fit varies little between samples, so a linear model's variance can come from a formula."""
         return True
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
+        """Yield (advice in words, rule) for each rule that a job may try in place of the step's current `rules`."""
         (current, *others) = rules
         if others or not isinstance(current, PolynomialRule):
             return

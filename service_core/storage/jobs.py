@@ -2,6 +2,9 @@
 
 A job is `queued`, then `running`, and ends as `succeeded`, `failed` or `cancelled`. The first ending wins: `succeed`,
 `fail` and `cancel` return False, and change nothing, if the job has already ended or been deleted.
+
+In a record, `done` and `total` count model fits, `seconds` is the estimated work, and `starts` counts the times that
+the job was queued. `stored_bytes` is the size of its outputs, which is an estimate until it ends.
 """
 
 import json

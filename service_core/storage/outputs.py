@@ -1,7 +1,8 @@
 """Reading a finished job's outputs from the file store.
 
 A job's folder holds JSON documents (its result, its fitted pipeline and its plot data) and Parquet tables: the change
-log, the predictions, and the training and test rows at each stage, `cleaned` or `model_ready`.
+log, the predictions, and the training and test rows at each stage: `cleaned`, which keeps the original units and
+labels, or `model_ready`, which is scaled and encoded.
 """
 
 import json
@@ -43,7 +44,10 @@ def row_hashes_key(folder: str) -> str:
 
 
 def read_row_hashes(files: Files, folder: str) -> bytes | None:
-    """Read the hashes of a job's training rows. A job without a target, or of an earlier release, has none."""
+    """Read the hashes of a job's training rows, by which a check of new rows recognises those that the model has seen.
+
+    A job without a target, or of an earlier release, has none.
+    """
     try:
         return files.get(row_hashes_key(folder))
     except Problem as problem:
@@ -91,15 +95,19 @@ class Outputs:
         return f"{self.folder}/{name}.parquet"
 
     def changes(self, start: int, stop: int | None) -> RowPage:
-        """Return rows `start` to `stop` of the change log, which lists every changed cell and removed row."""
+        """Return rows `start` to `stop` of the change log, which lists every changed cell and removed row.
+
+        With a separate test dataset, a `source` column says which dataset each entry is about.
+        """
         rows, total = load_page(self.files, self.key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
 
     def workbook_extras(self) -> WorkbookExtras:
         """Return what an Excel download shows beside the data: the columns' units and notations, and the changes."""
+        # Cells in which only the spelling changed, such as "74 bhp" to 74, are left out.
         changes = without_parsed_cells(load_table(self.files, self.key("changes")))
-        schemas = PlotData.model_validate_json(self.document("sketches")).measured
-        return WorkbookExtras(schemas, readable_changes(changes, with_source=self.has_test_dataset))
+        schemas_with_units = PlotData.model_validate_json(self.document("sketches")).measured
+        return WorkbookExtras(schemas_with_units, readable_changes(changes, with_source=self.has_test_dataset))
 
     def predictions(self, start: int, stop: int | None) -> RowPage:
         if not self.has_target:
@@ -107,7 +115,10 @@ class Outputs:
         return load_page(self.files, self.key("predictions"), start, stop)
 
     def data(self, part: Part, stage: Stage, start: int, stop: int | None) -> RowPage:
-        """Return rows `start` to `stop` of the train rows, the test rows, or both merged into file order."""
+        """Return rows `start` to `stop` of the train rows, the test rows, or both merged into file order.
+
+        In the merged order, synthetic rows come last, and a separate test dataset follows the training rows.
+        """
         train_key, test_key = self.key(f"train_{stage}"), self.key(f"test_{stage}")
         if part == "test":
             if self.has_test_part:

@@ -1,8 +1,8 @@
 """Effects: the partial dependence of the stored model on its most important features (Friedman, 2001).
 
 For each of a few values, a feature is set to that value in a sample of training rows, and the predictions are averaged.
-This describes the model, and says nothing about causes. The features are those that `importance` ranked highest. A
-feature's grid is the values that it is set to, and its curve is the mean prediction at each.
+This describes the model, and says nothing about causes. The features are those that permutation importance ranked
+highest. A feature's grid is the values that it is set to, and its curve is the mean prediction at each.
 """
 
 from typing import Any
@@ -33,6 +33,7 @@ class Effects(Diagnostic):
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         if not so_far.importance:
             return {}
+        # The training rows of the pipeline that the job keeps, before its fitted steps, and so in their own units.
         inputs = self.plan.inputs_of(self.winner)
         # Correlated features share one entry of `importance`, which lists the others in `permuted_with`.
         ranked = [name for entry in so_far.importance for name in (entry.column, *(entry.permuted_with or ()))]
@@ -59,6 +60,7 @@ class Effects(Diagnostic):
             label, curve = target.labels[code], curve[:, code]
         return Effect(
             column=name,
+            # Inside a pipeline, a boolean is a category of "true" and "false", so it is converted back.
             values=(as_booleans(grid) if name in pipeline.output.booleans else grid).to_list(),
             predictions=curve.tolist(),
             direction=None if grid.has_levels else _direction(curve),
@@ -101,7 +103,7 @@ def _partial_dependence(pipeline: FittedPipeline, sample: Table, grids: dict[str
     stack = sample.take(np.tile(np.arange(n_rows), n_copies))
     for (name, grid), end in zip(grids.items(), ends, strict=True):
         stack[name].values[(end - len(grid.values)) * n_rows : end * n_rows] = grid.values.repeat(n_rows)
-    predicted = run_model(pipeline, stack).values
+    predicted = run_model(pipeline, stack).values  # this runs the fitted steps too
     mean_by_copy = predicted.reshape(n_copies, n_rows, *predicted.shape[1:]).mean(axis=1)
     return np.split(mean_by_copy, ends[:-1])
 

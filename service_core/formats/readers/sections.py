@@ -3,6 +3,10 @@
 Joining two tables, or skipping one as if it were a title, would silently give wrong data. So `layout` refuses such a
 file, and uses the header lines found here to tell the user how to select each table. A "separator" is an empty line, a
 comment or a horizontal rule, and a "value" is a number or a date.
+
+A `Grid` holds the rows of the table that was found, and `grid.lines` their line numbers. A `Shape` describes a typical
+data row: its number of filled cells, and what each column holds. A row's `extent` is its width up to its last filled
+cell.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,11 +44,12 @@ def headers_below(grid: Grid, start: TableStart, comments: Mapping[int, str]) ->
     `comments` holds the skipped comment lines that could be a table's title, by line number.
     """
     header = start.names
-    section_start = 0
+    section_start = 0  # the position at which the latest table starts
     for position in grid.rows_after_separators()[:_MAX_SEPARATORS_CHECKED].tolist():
         # Take enough rows for the titles, a header and two rows of data.
         rows = grid.rows(position, min(position + _MAX_TITLE_ROWS + 3, len(grid)))
         n_titles = next((n for n, row in enumerate(rows) if row.n_filled > 1 and not row.is_comment), len(rows))
+        # Skip a separator that lies among the latest table's titles, or that has no room for a header and a row.
         if position <= section_start or len(rows) <= n_titles + 1:
             continue
         candidate, *below = rows[n_titles:]
@@ -65,6 +70,7 @@ def headers_below(grid: Grid, start: TableStart, comments: Mapping[int, str]) ->
 
 def _starts_table(candidate: Row, below: list[Row], shape_above: Shape, header: list[str]) -> bool:
     """Whether a row is a new table's header: it conflicts with the column types above, and has data below it."""
+    # The numbers of its cells that agree and that conflict with their columns, as a word does among numbers.
     n_fitting, n_conflicting = shape_above.fit(candidate)
     # A legend explains the columns, one in each row.
     is_legend = below[0].cell(0) in filter(None, header)

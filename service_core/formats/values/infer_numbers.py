@@ -4,6 +4,9 @@
 with a suffix. The suffixes of the whole column then show whether they are units (`5 kg`), multipliers (`5k`), or
 remarks, which qualify a number without changing it (`<5`, or `5 p` for provisional). The notation is the way of writing
 the number itself, such as `h:mm`.
+
+A cell proves a decimal mark if it can be read in only one way, as 1.5 can and 1.500 cannot. A quantity's `with_point`
+is its value if the mark is a point, and its `unit` is its suffix. A text column's `levels` are its distinct cells.
 """
 
 import re
@@ -72,6 +75,7 @@ def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventio
         # Where semicolons separate the fields, that is usually because commas mark decimals.
         decimal = "," if conventions.delimiter == ";" and any("," in cell for cell in sample) else "."
     schema = schema.model_copy(update={"decimal": decimal})
+    # The fast path is for text that is all bare numbers. A `Column` has already been typed by the file's format.
     values = None if isinstance(cells, Column) else plain_numbers(cells, decimal)
     if values is not None:
         typed = typed_as(Column("number", values), schema)
@@ -142,6 +146,7 @@ def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, 
         # Beside 1:01.40, 59.80 is a time under a minute.
         has_fractions = any(is_ambiguous_clock(level) and re.search("[.,]", level) for level in text.levels)
         return "s" if has_bare and has_fractions else "min"
+    # Each cell that was read as a duration, with its length in hours.
     clocks = [
         (level, quantity.with_point)
         for level, quantity in zip(text.levels, quantities, strict=True)
@@ -187,6 +192,7 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
     if not suffixes.units:
         return None
     unit = suffixes.units[0]
+    # Some suffixes are signs. `NEGATIVE_SIDES` maps S to N, W to E and DR (debit) to CR, as `side_of` spells them.
     sides = {units.side_of(other): other for other in suffixes.units}
     if (positive := NEGATIVE_SIDES.get(units.side_of(unit))) in sides:
         return sides[positive]  # with both N and S, the unit is N, so that S becomes negative
@@ -202,9 +208,10 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
 
 def _common_remarks(parsed: Parsed) -> list[str]:
     """Return the commonest remarks, such as the `<` of `<0.5`, among the cells that could not be read."""
+    # `FOREIGN` cells have a unit that cannot be converted, and `WORD` cells hold no value.
     unread = parsed.cells(parsed.rows(Reading.FOREIGN, Reading.WORD))
     remarks = Counter(split[0] for cell in unread if (split := split_remark(cell)))
-    # In `5 (kg)` the brackets hold a unit, and the number alone would be wrong.
+    # In `5 (kg)` the brackets hold a known (listed) unit, and the number alone would be wrong.
     return sorted(remark for remark, _ in remarks.most_common(_MAX_REMARKS) if not units.is_listed(remark))
 
 

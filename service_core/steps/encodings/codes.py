@@ -2,6 +2,9 @@
 
 All three are stored as a `Lookup` from level to number. `steps/encode.py` builds the lookups of the first two, and this
 module those of target encoding, which follows scikit-learn's `TargetEncoder`.
+
+`LevelCodes` is the fitted step, and its `apply` is the transform. `expand` replaces each column by its outputs, and an
+output's `sources` name the input columns that it was made from.
 """
 
 import math
@@ -51,6 +54,7 @@ class LevelCodes(Learned):
         return expand(table, self.columns, encode)
 
     def describe(self, name: str, show: ValueFormatter) -> str | None:
+        """Describe the codes of the column `name`, for the report."""
         first, *others = self.columns[name].values()
         if others:
             return f"Each level becomes its shares of the {len(others) + 1} classes"
@@ -63,6 +67,7 @@ class LevelCodes(Learned):
         """Encode the training rows. Target encoding is cross-fitted, so that no row is encoded by its own target."""
         if self.method != "target":
             return self.apply(train)
+        # Each row's fold, from 0. Rows of one group or time share a fold, so there may be only one.
         folds = inner_folds(train, context)
         if folds.max() < 1:
             detail = "Target encoding needs two or more training rows, groups or times."
@@ -87,6 +92,7 @@ class LevelCodes(Learned):
         return list(self.columns)
 
     def levels_looked_up(self, name: str) -> Iterable[str]:
+        """Return the levels that have a number of their own. Of free text, a saved pipeline stores only these."""
         return [level for lookup in self.columns.get(name, {}).values() for level in lookup.levels]
 
     def invert(self, table: Table) -> Table:
@@ -102,6 +108,7 @@ class LevelCodes(Learned):
 
     @property
     def alters_training_rows(self) -> bool:
+        """Whether the model is trained on other values than `apply` gives, as it is after cross-fitting."""
         return self.method == "target"
 
 

@@ -9,6 +9,10 @@ may be a blend, which is a weighted average of trials. A variant is one way to p
 whole-number codes read as categories.
 
 The rounds compare, in order: the variants, the families of models, variations of the leader, and longer boosting.
+
+In the job's plan, `grid[0]` is the user's own spec, and `unset_keys` are the keys that it leaves for the search to
+choose. `other_features` has a candidate for each further variant. A `TableShape` sums up the table's size for the
+functions that propose candidates.
 """
 
 from collections.abc import Generator, Iterable, Iterator
@@ -71,12 +75,14 @@ class AutoSearch(Search):
         self._failed: list[Candidate] = []
 
     def known_tasks(self) -> Wave:
-        return []  # the rounds are generated as the search goes
+        """Return the fits that can be listed before any has run. There are none, as each round depends on the last."""
+        return []
 
     def max_fits(self) -> int:
         return limits.AUTO_OPTIONS * len(self.plan.folds.outer)
 
     def later_seconds(self) -> float:
+        """Estimate the time on one core of the fits that `known_tasks` cannot list."""
         return seconds_per_fit(self.plan, self.plan.grid[0]) * _RELATIVE_COST * len(self.plan.folds.outer)
 
     def waves(self) -> Iterator[Wave]:
@@ -87,6 +93,7 @@ class AutoSearch(Search):
             others = [replace(c, name=f"{default.name}, {c.name}", based_on=default.name) for c in plan.other_features]
             yield from self._round([default, *others])
             start = self._best_features() or default
+            # The `columns` settings differ if the best variant reads codes as categories.
             if start.spec.columns != default.spec.columns and self._chooses_model:
                 start = yield from self._confirm_codes(start, [default, *others])
         self._variant = start.variant
@@ -126,7 +133,7 @@ class AutoSearch(Search):
         """
         as_numbers = next(other for other in variants if other.spec.features == with_codes.spec.features)
         if self.plan.n_classes > AUTO_LIMITS.boosted_classes:
-            return with_codes
+            return with_codes  # boosting grows trees for each class, so it is not tried on this many
         by_name = {"boosting, with codes as numbers": as_numbers, "boosting, with codes as categories": with_codes}
         yield from self._round(
             first_boosting(start, TableShape.of(self.plan, start), name) for name, start in by_name.items()
@@ -215,6 +222,7 @@ class AutoSearch(Search):
 
         Permutation importance needs the same fits, so its tasks are used.
         """
+        # Zero `rounds` turns the diagnostics off.
         return importance_tasks(self.plan, winner) if self.plan.spec.bias_variance.rounds else []
 
     @property
@@ -300,6 +308,7 @@ class AutoSearch(Search):
             compared=[Trial(self._winner, adjusted)],
             threshold=self._unadjusted_out_of_fold.threshold,
             unadjusted_out_of_fold=self._unadjusted_out_of_fold,
+            # Checks that need many more fits use this in place of a costly winner.
             stand_in=self._quicker if self._quicker != self._winner else None,
         )
 
