@@ -2,6 +2,10 @@
 
 A job runs a spec (a declarative pipeline) on a dataset. Submitting one parses the request, stores any rows that came
 with it as a new dataset, validates the spec against the data, and queues the job. A worker runs it later.
+
+A `Caller` is one authenticated request, and keeps blocking work off the event loop. Its `query` calls a storage
+function for the caller's own records, in a thread. Its `run` and `respond` take a `Work`, which is a function with a
+memory estimate, and run it in a thread if it `is_small`, or else in a child process.
 """
 
 import time
@@ -44,7 +48,7 @@ _MAX_POLL_SECONDS = 0.5
 
 async def create(caller: Caller, query: SubmitQuery, idempotency_key: str | None) -> Response:
     """Queue a job, or find the one that this Idempotency-Key already made, and wait up to `query.wait` seconds."""
-    async with new_slot(caller) as slot:
+    async with new_slot(caller) as slot:  # a new dataset's id and place, whose files a refusal deletes
         submission = await _read_submission(caller, slot, query)
         job = await caller.in_thread(
             partial(queue.find_idempotent_job, caller.backend, caller.owner, idempotency_key or None, submission)
@@ -136,7 +140,7 @@ async def _wait_for_job(caller: Caller, job: Record, seconds: float) -> Record:
 
 async def _job_response(caller: Caller, job: Record, query: JobQuery, status: int = 200) -> Response:
     write = partial(_write_job, caller.service.files, job, query.limit, caller.request.base_url)
-    is_small = not job.outputs or is_small_page(job.cells, query.limit)
+    is_small = not job.outputs or is_small_page(job.cells, query.limit)  # only a job that succeeded has outputs
     return await caller.respond(writing_work(write, n_cells=0), is_small=is_small, status=status)
 
 
@@ -152,7 +156,7 @@ def _write_job(files: Files, job: Record, limit: int, base_url: URL, file: IO[by
             "test": _first_rows(outputs, "test", limit, url) if outputs.has_test_part else None,
         }
     file.write(to_json(job_json(job, base_url.path.rstrip("/"), result)))
-    return JSON
+    return JSON  # the response's headers
 
 
 def _first_rows(outputs: Outputs, part: Part, limit: int, url: URL) -> dict[str, Any]:

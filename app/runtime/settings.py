@@ -19,7 +19,7 @@ class Settings(Config):
     no_auth: bool = False  # allow listening on a non-loopback address without keys
     allowed_hosts: str | None = None  # comma-separated names for the Host header
     public_url: HttpUrl | None = None  # the address that callers use, if a proxy is in front
-    pipeline_cache_mb: float = Field(default=256, ge=0)
+    pipeline_cache_mb: float = Field(default=256, ge=0)  # the memory for recently used fitted pipelines
     stall_seconds: float = Field(default=60, gt=0)  # the silence after which an upload or a download is ended
     probe_port: int | None = Field(default=None, ge=1, le=65535)  # where a worker answers health probes
     log_level: str = "INFO"

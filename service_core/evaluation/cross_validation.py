@@ -4,7 +4,9 @@
 scores those, and `cv_notices` warns about them.
 
 A candidate is a pipeline to score, a task fits candidates on one fold, and an outcome holds one fit's predictions. The
-plan holds the job's rows and folds. A notice is a warning in the job's result.
+plan holds the job's rows and folds, of which `folds.main` are the user's. A notice is a warning in the job's result.
+An `OutOfFold` holds a candidate's held-out predictions, scored `by_fold` and `pooled` over all rows. Its `baseline` is
+the same for the prediction to beat, which is usually the training mean or the class shares.
 """
 
 from collections.abc import Iterable, Sequence
@@ -49,7 +51,10 @@ def cross_validated(plan: Plan, outcomes: Outcomes, candidate: Candidate) -> Out
 
 
 def summarise(out_of_fold: OutOfFold, threshold: float | None, *, is_nested: bool) -> CrossValidation:
-    """Build the `cv` part of a job's result. `threshold` is the decision threshold of the stored model."""
+    """Build the `cv` part of a job's result. `threshold` is the decision threshold of the stored model.
+
+    `is_nested` says that each fold repeated a search on its own training rows.
+    """
     plan = out_of_fold.plan
     predictions = out_of_fold.predictions
     repeats = out_of_fold.folds.repeats
@@ -78,6 +83,7 @@ def _metric_scores(out_of_fold: OutOfFold, name: str) -> MetricScores:
         std=float(np.std(defined_scores)) if defined_scores else None,
         pooled=out_of_fold.pooled[name],
         train_mean=out_of_fold.train_mean(name),
+        # If no single fold defines the metric, the baseline is scored on the pooled rows instead.
         baseline=out_of_fold.baseline.mean(name) if defined_scores else out_of_fold.pooled_baseline[name],
         pooled_baseline=out_of_fold.pooled_baseline[name],
         interval=_interval(out_of_fold, name),
@@ -97,6 +103,7 @@ def _interval(out_of_fold: OutOfFold, name: str) -> list[float] | None:
     if metric.sample_size and pooled is not None:  # the metric is a proportion, such as recall
         intervals.append(wilson_interval(pooled, metric.sample_size(predictions) / out_of_fold.folds.repeats))
     elif metric.by_row and out_of_fold.plan.n_classes:  # the metric is a mean over rows, such as log loss
+        # `units` gives each row's cluster for the standard error: its group, its block of time, or else itself.
         intervals.append(mean_interval(metric.by_row(predictions), out_of_fold.units))
     return spanning(intervals, metric.lowest, metric.highest)
 

@@ -2,6 +2,9 @@
 
 A queued job is a row in the jobs table and a DBOS workflow that runs it. A long job is split into shards, which are
 batches of its fits that several workers run at once.
+
+SQLite needs disk space even to cancel or delete. `backend.reserve` is a filler file for that: `make_room` shrinks it if
+the disk is nearly full, and `refill` restores it.
 """
 
 import json
@@ -76,7 +79,7 @@ def count_shards(backend: Backend, seconds: float, fits: int) -> int:
     if seconds < backend.config.spread_seconds or (n_workers := live_workers(backend)) < 2:
         return 0
     # Make one shard for each job that the workers can run at once. With fewer, a single worker could take them all.
-    n_shards = min(n_workers * backend.config.concurrent_jobs, fits - 1)
+    n_shards = min(n_workers * backend.config.concurrent_jobs, fits - 1)  # the final fit is not spread
     return n_shards if n_shards > 1 else 0
 
 
@@ -113,7 +116,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
         if submission.new_dataset:
             datasets.insert(connection, owner, submission.new_dataset)
         for dataset_id in filter(None, (submission.dataset_id, submission.test_dataset_id)):
-            datasets.lock_for_job(connection, owner, dataset_id)
+            datasets.lock_for_job(connection, owner, dataset_id)  # a concurrent delete comes first, or sees the job
         job = jobs.insert(
             connection,
             id=new_id(),
@@ -130,6 +133,7 @@ def enqueue(backend: Backend, owner: str, key: str | None, submission: Submissio
             idempotency_key=key,
             request_hash=submission.request_hash,
         )
+        # This comes after the inserts so that it counts them. A refusal rolls them back.
         owners.require_within_quota(connection, owner, backend.config.max_storage_mb)
         queue = start_workflow(backend, connection, job, n_shards)
     backend.wake_worker(queue)

@@ -3,6 +3,10 @@
 This is the first stage of `transform`, `predict` and `check`. Types are never inferred again. Only a number column's
 decimal mark and a date column's order of day and month can differ from training. A large file is read in blocks of
 consecutive rows, and `ReadingChoices` makes all blocks agree on those two.
+
+Each block offers its choice with its `Evidence`, and the strongest holds. From the weakest: NONE, PLAUSIBLE (by the
+training range), ONLY_PLAUSIBLE (another block's plausible mark fails here), OTHER_COLUMNS, and proof by a few cells, by
+many or by an option. If a later block overrules an earlier one, the caller reads the file again.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -79,6 +83,7 @@ class RowReader:
         self._expected = expected
         self._options = options
         self._invalid_cells = MergedWarnings()
+        # This finds the percent columns that hold only fractions, such as 0.25 for 25%, which are refused too.
         self._percentages = BareFractions(expected.schemas, expected.ranges, expected.checks_percentages)
 
     def read(self, raw: RawTable, log: ChangeLog) -> ReadRows:
@@ -104,7 +109,7 @@ class RowReader:
                 columns[expected.notes[name]] = parsed.notes(name)
             if schema.zone and name in expected.required:
                 warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sent_names[name])))
-            if parsed.text is None:
+            if parsed.text is None:  # every cell was a plain value or missing
                 continue
             invalid = _invalid_rows(parsed, schema)
             if name in expected.passed_along and name not in expected.required:
@@ -142,7 +147,7 @@ class RowReader:
                 schema = schema.model_copy(
                     update={"missing_values": schema.missing_values + self._options.missing_values}
                 )
-            declared = raw.declared.get(sent_names[schema.name])
+            declared = raw.declared.get(sent_names[schema.name])  # the type that the file's format gives, if any
             if declared and declared.notation == "percent" and schema.unit == "%":
                 cells = _as_shown_in_percent(cells)
             if schema.boolean:
@@ -260,9 +265,9 @@ def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | N
 
 
 def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
-    """Return a mask of the unreadable cells, other than words that training already had."""
+    """Return a mask of the unreadable cells, other than the words and foreign units that training already had."""
     assert parsed.text is not None
-    is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)
+    is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)  # FOREIGN is a unit that cannot be converted
     for code in np.flatnonzero(is_new):
         cell = parsed.text.levels[code].strip()
         is_new[code] = cell not in schema.placeholders and note_kind(cell) not in schema.foreign_units

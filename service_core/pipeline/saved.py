@@ -5,6 +5,10 @@ new rows through two phases. The first, a `Preparation`, repeats what the job di
 rules, formulas and expectations. The second, `fitted_steps`, imputes, scales and encodes.
 
 The output has two stages: `cleaned` (original units and labels) and `model_ready` (the features that the model gets).
+
+Each input has a role. Besides the `feature`, `id` and `target` columns, a `helper` is no feature but is consulted by a
+rule, a `source` is read by a formula, and an `other` column is only passed along. An input's `note` names an extra
+column that keeps the words found among its numbers or dates, such as `refused`.
 """
 
 from functools import cached_property
@@ -68,8 +72,10 @@ class FittedPipeline(Document):
         cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str], model: SavedModel | None = None
     ) -> "FittedPipeline":
         """Build the pipeline of a finished fit. `train` holds the training rows, with all prepared columns."""
+        # In running order: the `clean` rules, then outliers and imputation, then scaling, encoding and the rest.
         steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
         skipped = [position for position, step in enumerate(steps) if fit.skips_when_cleaning(step)]
+        # The members of a blend, which is a weighted average of models, may have steps of their own.
         return cls(
             format_version=3,
             inputs=_describe_inputs(prepared, train, steps + (model.member_steps if model else [])),
@@ -129,7 +135,7 @@ class FittedPipeline(Document):
             helpers=frozenset(self._names_with_role("helper")),
             skipped_when_cleaning=skipped,
             prediction_range=self.model.prediction_range if self.model else None,
-            strict_spelling=self.format_version > 1,
+            strict_spelling=self.format_version > 1,  # whether labels such as AA and aa can stay distinct
         )
         return without_steps.with_steps(self.steps)
 
@@ -140,6 +146,7 @@ class FittedPipeline(Document):
 
     @cached_property
     def _step_inputs(self) -> list[str]:
+        """The columns that the fitted steps take: the features, their note columns and the helpers."""
         notes = {column.name: column.note for column in self.features if column.note}
         return with_notes(self._names_with_role("feature", "helper"), notes)
 
@@ -178,14 +185,14 @@ class FittedPipeline(Document):
             passed_along=self._names_with_role("id", "other"),
             notes={column.name: column.note for column in schemas if column.note},
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
-            checks_percentages=self.format_version > 1,
+            checks_percentages=self.format_version > 1,  # whether text files are checked for 0.25 in place of 25%
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]
         return Preparation(
             expected,
             repairs,
             formulas,
-            spellings=self.fitted_steps,
+            spellings=self.fitted_steps,  # used only to give labels their training spelling
             expect=self.expect or (),
             duplicates=self.duplicates,
         )
@@ -211,7 +218,7 @@ class FittedPipeline(Document):
         return new
 
     def step_inputs(self, aligned: Table) -> Table:
-        """Select the columns that the fitted steps take."""
+        """Select the fitted steps' columns from prepared rows, whose labels are `aligned` to the training spelling."""
         return aligned.only(self._step_inputs)
 
     @cached_property

@@ -72,8 +72,11 @@ def on_bias_and_noise(result: JobResult) -> str | None:
     # Here the upper bound on the noise exceeds bias² plus noise, so it says nothing and is not quoted.
     text = "These rows are not enough to separate bias from noise with confidence."
     diagnosis = result.bias_variance.diagnosis
+    # `suspect` means that a serious warning puts the scores in doubt, so no comparison of them is quoted.
     if not diagnosis or diagnosis.verdict == "suspect":
         return text
+    # After class balancing, the verdict uses `unbalanced_error`, the loss with the real class priors restored.
+    # `trials` are the changes to the spec that helped, and `reference_error` is the lowest loss of any other fit.
     model_error = diagnosis.unbalanced_error or diagnosis.validation_error
     if model_error and (diagnosis.trials or diagnosis.verdict in ("underfit", "overfit")):
         gain = percent(max(0, 1 - diagnosis.reference_error / model_error))
@@ -105,7 +108,7 @@ def on_threshold(spec: Spec, result: JobResult) -> ThresholdAdvice | None:
             f"{data_value(spec.costs.false_negative)} and a false alarm {data_value(spec.costs.false_positive)}. "
             "Another row may be a little cheaper by chance."
         )
-    elif isinstance(spec.threshold, str):
+    elif isinstance(spec.threshold, str):  # the name of a metric to tune for
         sentences.append(f"It was tuned for the best {metric_in_sentence(spec.threshold)}. {_COSTS_ADVICE}")
     else:
         best = max(result.cv.thresholds, key=lambda row: row.f1 or 0)

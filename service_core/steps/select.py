@@ -98,9 +98,10 @@ class Projected(Learned):
 class SelectRule(Rule):
     """Reduce the encoded columns. Rules run in the order listed; a category's name covers all of its columns."""
 
-    learns = (Selected, Projected)
-    covers_generated_columns = True
-    runs_in_chain = True
+    learns = (Selected, Projected)  # what `fit` can return, so that a saved pipeline can be read back
+    covers_generated_columns = True  # a name in `columns` also selects, for example, its one-hot columns
+    runs_in_chain = True  # a rule also covers the columns that earlier `select` rules added
+    # Each method's parameters, with the defaults that the base class fills in.
     parameters = {
         "none": {},
         "variance": {"threshold": 0},
@@ -127,6 +128,7 @@ class SelectRule(Rule):
 
     @property
     def is_exclusive(self) -> bool:
+        """Only `none` keeps other `select` rules off its columns. The other methods can follow one another."""
         return self.method == "none"
 
     @property
@@ -134,6 +136,7 @@ class SelectRule(Rule):
         return self.method == "k_best"
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
+        """PCA mixes its columns, so a monotone constraint on one of them cannot hold."""
         return name in names and self.method == "pca"
 
     def suits(self, column: Column) -> bool:
@@ -141,6 +144,7 @@ class SelectRule(Rule):
 
     @classmethod
     def alternatives(cls, rules: Sequence[Rule], rows: Table, *, for_linear_model: bool) -> Iterator[tuple[str, Rule]]:
+        """Yield a rule for the job to try in place of `rules`, with the advice to give if it does better."""
         if not all(rule.is_off for rule in rules):
             yield "Keep all features", cls(method="none")
         elif len(rows.columns) > max(_MANY_FEATURES, len(rows) / _MIN_ROWS_PER_FEATURE):
@@ -163,7 +167,7 @@ class SelectRule(Rule):
             is_kept = np.zeros(len(names), dtype=bool)
             ranking = np.argsort(np.where(np.isnan(scores), -np.inf, scores), kind="stable")
             is_kept[ranking if self.k == "all" else ranking[-self.k :]] = True
-        if not is_kept.any() and len(names) == len(train.columns):
+        if not is_kept.any() and len(names) == len(train.columns):  # the rule covered every column
             raise Problem(
                 "no_features", "`select` removed every column. Loosen its `threshold`.", pointer="/spec/select"
             )

@@ -2,6 +2,9 @@
 
 Each point refits the winner, which is the pipeline that the job keeps, on a share of each fold's training rows, and
 averages the losses over the folds. The shares are evenly spaced from a tenth to all.
+
+The plan holds the job's rows, spec and folds. The curve uses `folds.diagnostic`: the first repeat of the user's folds,
+or ten new folds if those are more than ten.
 """
 
 from collections.abc import Iterator
@@ -27,7 +30,7 @@ _MIN_ROWS = 5  # to train on, however small the share
 class CurveSample(Resample):
     """A share of one fold's training rows, for one point of the curve."""
 
-    keeps_predictions = False
+    keeps_predictions = False  # only the validation scores are kept
     fold: int
     point: int  # the position on the curve, from 0 for the smallest share
 
@@ -44,7 +47,11 @@ class CurveSample(Resample):
 
 
 class LearningCurve(Diagnostic):
-    """Computes the `learning_curve` field of the job's result, if the user asked for one."""
+    """Computes the `learning_curve` field of the job's result, if the user asked for one.
+
+    A diagnostic fits nothing itself. The job runs `early_tasks` beside its own folds, and then those tasks of `waves`
+    that have not run yet. `notices` and `result` read the fits' scores from `self.outcomes`.
+    """
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -78,7 +85,7 @@ class LearningCurve(Diagnostic):
 
     def _loss_in(self, scores: Scores) -> float | None:
         """Pick the curve's loss out of one fit's scores. It is the same loss that `bias_variance` decomposes."""
-        loss = self.plan.spec.bias_variance.loss or self.plan.squared_loss
+        loss = self.plan.spec.bias_variance.loss or self.plan.squared_loss  # the latter is `mse` or `brier`
         if loss != "zero_one":
             return scores[loss]
         return None if scores["accuracy"] is None else 1 - scores["accuracy"]

@@ -26,7 +26,7 @@ def has_formula(plan: Plan, candidate: Candidate) -> bool:
     """Whether the candidate is a linear model of independent rows, after steps that vary little between samples."""
     is_independent = plan.layout.groups is None and plan.layout.times is None
     has_stable_steps = all(rule.has_low_variance for rule in candidate.spec.active_rules())
-    is_squared_loss = plan.spec.bias_variance.loss == plan.squared_loss
+    is_squared_loss = plan.spec.bias_variance.loss == plan.squared_loss  # MSE or Brier score, and not 0-1 loss
     return is_independent and has_stable_steps and is_squared_loss and candidate.model.has_variance_formula
 
 
@@ -34,15 +34,17 @@ def has_formula(plan: Plan, candidate: Candidate) -> bool:
 class VarianceFormula(ClosedForm):
     """The variance from one fit on the training part, or on a sample of it if it is large.
 
-    The outcome's `measurement` is the variance, or None where the formula is unreliable.
+    The outcome's `measurement` is the variance, or None where the formula fails or is unreliable. The bootstrap then
+    estimates the variance instead.
     """
 
     def outcome(self, plan: Plan, candidate: Candidate) -> Outcome:
+        # Sample down to the row limit of a job's trials of other pipelines. A share of 1 or more keeps every row.
         share = TRIAL_LIMITS.training_rows / plan.layout.n_rows
         rows = sample_rows(plan, np.arange(plan.layout.n_rows), share, Stream.VARIANCE_FORMULA.generator(plan, 0))
         context = plan.context_of(candidate)
         try:
-            ready = fit_steps(candidate.spec, plan.inputs_of(candidate).take(rows), context).ready
+            ready = fit_steps(candidate.spec, plan.inputs_of(candidate).take(rows), context).ready  # the model's input
             variance = candidate.model.variance_by_formula(ready, context) if ready.columns else None
         except (Problem, ValidationError, np.linalg.LinAlgError):
             return Outcome()

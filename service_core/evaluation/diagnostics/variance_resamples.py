@@ -1,8 +1,9 @@
 """What the variance estimators of `bias_variance` share: the training size, the seeds and the fitting tasks.
 
-The bootstrap and the halves refit a candidate (a pipeline) on many resamples of the training rows. To save time,
-forests are thinned for those fits: they grow only a share of their trees. That adds variance, which a probe (a
-measurement made right after a fit) records so that it can be subtracted. The plan holds the job's rows and folds.
+Two estimators refit a candidate (a pipeline) on many resamples: on bootstrap samples, and on disjoint halves of a
+fold's training rows. To save time, forests are thinned for those fits: they grow only a share of their trees. That adds
+variance, which a probe (a measurement made right after a fit) records so that it can be subtracted. The plan holds the
+job's rows and folds. A blend is a weighted average of member pipelines, and any other candidate is its own only member.
 """
 
 import zlib
@@ -21,6 +22,7 @@ from service_core.table import Table
 
 def fold_training_rows(plan: Plan) -> float:
     """Return the mean training size of the folds that the job reports, which is the size that the variance is for."""
+    # `main` are the user's folds. `outer`, which score a search, differ from them only under leave-one-out.
     return (plan.folds.outer if plan.spec.search else plan.folds.main).mean_training_rows
 
 
@@ -92,7 +94,7 @@ def with_thinned_forests(plan: Plan, candidate: Candidate) -> _ThinnedForests:
 
     Under `zero_one` loss variances do not add up, so the excess could not be subtracted, and all trees are grown.
     """
-    can_thin = plan.spec.bias_variance.loss == plan.squared_loss
+    can_thin = plan.spec.bias_variance.loss == plan.squared_loss  # MSE or Brier score
     thinned_forests = [member.model.with_fewer_trees() if can_thin else None for _, member in candidate.members]
     shares = tuple(forest.share if forest else 1.0 for forest in thinned_forests)
     if not any(thinned_forests):

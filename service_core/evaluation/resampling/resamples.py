@@ -3,6 +3,10 @@
 It holds no rows itself. It is a small value, such as `Fold(3)`, that computes its rows from the plan (the job's data
 and folds), so it is cheap to send to another process or machine. This module has the resamples that several searches
 and diagnostics share. Others, such as bootstrap samples, are defined where they are used.
+
+Three of the plan's sets of folds appear here. `main` are those that the user asked for. `diagnostic` are the first
+repeat of those if it `has_few_folds` (at most ten), or else ten new folds. `outer` score a search: they are the main
+folds or, under leave-one-out, the diagnostic ones.
 """
 
 from dataclasses import dataclass
@@ -136,6 +140,7 @@ def limit_training_rows(plan: Plan, folds: Folds, number: int, max_rows: int) ->
 def sample_rows(plan: Plan, rows: Array, share: float, generator: np.random.Generator) -> Array:
     """Return a share of `rows`: random rows, random whole groups or, under a time split, the latest rows."""
     units = plan.layout.units()[rows]  # each row's group or block of time, or else the row itself
+    # Number the units from 0, in random order or from the latest backwards, and keep the first ones.
     ranks = shuffled_units(units, generator) if plan.layout.times is None else units.max() - units
     n_sampled_units = max(1, round(share * (ranks.max() + 1)))
     return rows[ranks < n_sampled_units]

@@ -1,9 +1,13 @@
 """Recognising the rows at either end of a table that are not data: units, survey questions, metadata and footnotes.
 
 `header` asks how many such notes lie under the header, and `layout` how many end the table. Rows are compared with the
-table's `Shape`: the width and the column types that most rows share. A cell "fits" if it has its column's type, and
-`shape.fit` counts the cells that do and those that conflict. A "value" is a number or a date, and a "word" is any other
-filled cell.
+table's `Shape`: the width and the column types that most rows share. A cell "fits" if it has its column's type or is
+one of its recurring labels, and `shape.fit` counts the cells that do and those that conflict. A "value" is a number or
+a date, and a "word" is any other filled cell.
+
+The shape names columns by position: `kinds` has the number and date columns, `counts` has every inspected column, and
+`never_blank` has those that every data row fills. A cell `recurs` if another row has it in the same column. A row
+`is_sparse` if it fills at most half as many cells as a typical one, and `matches` if more cells fit than conflict.
 
 A row is skipped only if an empty line or a horizontal rule sets it apart and it lacks that shape, or if none of its
 number and date cells fit their columns. One bad cell never removes a row. A doubtful row is kept, with a warning.
@@ -133,7 +137,7 @@ def count_trailing_notes(grid: Grid, shape: Shape) -> int:
 
 
 def _rows_set_apart(grid: Grid) -> set[int]:
-    """Return the positions of the last rows that follow a separator line, unless the file is double-spaced."""
+    """Return the positions of the last rows after an empty line, a comment or a rule, but none if double-spaced."""
     positions = grid.rows_after_separators()
     is_double_spaced = len(positions) > max(2, len(grid) / 2)
     return set() if is_double_spaced else set(positions[-_MAX_TRAILING_NOTES:].tolist())

@@ -3,6 +3,11 @@
 `find_start` uses the line that the user named, or else the row with a fitted pipeline's input names, or else a guess.
 The guess compares rows with the table's `Shape`: the width and the column types that most rows share. A header is
 typically a row that has words above the columns of "values", meaning numbers and dates.
+
+The shape names columns by position: `kinds` has the number and date columns, and `counts` has each column's cell
+frequencies. A cell `recurs` if another row has it in the same column. `fit` counts a row's cells that have their
+column's type or one of its recurring labels, and those that conflict. A row `matches` if more fit than conflict, and
+`is_sparse` if it fills at most half as many cells as a typical row.
 """
 
 import re
@@ -135,6 +140,7 @@ def _guess_header(rows: list[Row], shape: Shape) -> int | None:
 def _first_full_row(rows: list[Row], shape: Shape) -> int:
     """Find the first row that is not a title: it has the table's shape, or fills as many cells as the table's rows."""
     for position, row in enumerate(rows[:-1]):
+        # A title has a single cell, so a full row needs two, unless the typical row has only one.
         is_full = row.n_filled >= min(shape.typical_n_filled, rows[position + 1].n_filled) and row.n_filled > min(
             1, shape.typical_n_filled - 1
         )
@@ -205,7 +211,7 @@ def _names_the_columns(row: Row, shape: Shape) -> bool:
         return False
     n_fitting, n_conflicting = shape.fit(row)
     if cells_like_data and _are_numbered_names(cells_like_data, shape):
-        return n_fitting <= len(cells_like_data)
+        return n_fitting <= len(cells_like_data)  # nothing but the numbered names may look like data
     named_columns = [
         position for position in value_columns if kind_of(row.cell(position)) not in ("missing", shape.kinds[position])
     ]

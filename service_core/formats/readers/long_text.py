@@ -46,7 +46,10 @@ class _Totals(NamedTuple):
 
 
 class LongText:
-    """A delimited file of several chunks. `chunks` starts a new pass over it, and `first` is its first chunk."""
+    """A delimited file of several chunks. `chunks` starts a new pass over it, and `first` is its first chunk.
+
+    `expected` has the pipeline's input names, which help to find the delimiter and the header.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,8 @@ class LongText:
         self._expected = expected
         text = DelimitedText.sniffed(first.data, options, expected)
         self._text = replace(text, data=b"")  # keeps the dialect, and frees the chunk
-        self._head = head_of(text.rows(), options)
+        self._head = head_of(text.rows(), options)  # the file's first non-empty rows
+        # The header, the first line of data, and the `shape`: the width and the column types that most rows share.
         self._start = find_start(self._head, options, expected)
         check_width(self._start.width)
         self._report = ReadReport(format="delimited", encoding=encoding, delimiter=text.dialect.delimiter)
@@ -71,8 +75,8 @@ class LongText:
     def blocks(self) -> Iterator[RawTable]:
         """Yield the file's rows. The warnings about the whole file come with the last block."""
         warnings = MergedWarnings()
-        skipped = layout.lines_above_data(self._start)
-        skips_data_lines = False
+        skipped = layout.lines_above_data(self._start)  # the skipped lines, by reason
+        skips_data_lines = False  # if true, the output's rows no longer line up with the file's
         first_row = 0
         positions: dict[str, int] = {}  # of the columns to keep, by name
         for block in self._cleared_blocks():
@@ -84,6 +88,7 @@ class LongText:
                 notices += name_notices + layout.no_header_notices(self._start, self._options)
             warnings.add(map(RowWarning.about_file, notices))
             if len(grid):
+                # Refuse very short rows under a wide header, whose missing values could fill the memory.
                 check_density(len(grid), max(len(self._start.names), len(grid.columns)), int(grid.lengths.sum()))
                 warnings.add(layout.check_lengths(grid, self._start))
             for reason, lines in layout.skipped_lines(grid).items():
@@ -138,6 +143,7 @@ class LongText:
             yield block
 
     def _refuse_another_table(self, grid: Grid, comments: dict[int, str]) -> None:
+        """Raise if a second header follows a separator line. One of the skipped `comments` may be its title."""
         titles = layout.possible_titles(comments, self._head, self._start)
         if self._options.last_row:
             return  # the user has said where the table ends

@@ -3,6 +3,10 @@
 A sample of the cells suggests dates or numbers, and the whole column is then parsed that way. If too many cells fail,
 or they look like codes such as 02134, the column stays as labels, so a wrong guess loses no information. `infer_column`
 serves uploads, and `declare_column` serves a type that the user chose in a spec.
+
+`Cells` are Arrow text, or a `Column` if the file's format has already typed them. `conventions` holds the user's read
+options and what the rest of the file shows, such as its decimal mark. `typed_as` parses cells under a schema, and
+`holds_values` says whether enough of them were read as numbers or dates.
 """
 
 import numpy as np
@@ -36,9 +40,10 @@ def infer_column(
 ) -> TypedColumn:
     """Choose a column's type and parse its cells. A type that the file's format has `declared` is kept."""
     schema = declared or ColumnSchema(name=name, type="number")
+    # `listed` converts only between units whose spellings are on a built-in list of unambiguous ones.
     schema = schema.model_copy(update={"missing_values": conventions.options.missing_values, "conversions": "listed"})
     if schema.type == "category":
-        return typed_as(cells, schema.model_copy(update={"keeps_null": True}))
+        return typed_as(cells, schema.model_copy(update={"keeps_null": True}))  # the text `Null` is a label
     if schema.type == "text":
         return infer_labels(cells, schema)
     if isinstance(cells, Column) and cells.kind == "datetime":
@@ -75,7 +80,7 @@ def _infer_from_text(cells: Cells, schema: ColumnSchema, conventions: FileConven
                 return infer_labels(cells, schema)
         typed = infer_numbers(cells, schema, conventions, sample)
         if holds_values(typed.parsed) and not are_number_codes(cells, typed, sample, conventions):
-            if cell := spelt_twice(sample):
+            if cell := spelt_twice(sample):  # such as 3.1, if 3.10 occurs too
                 message = (
                     f"{quoted(cell)} and {quoted(cell + '0')} in {quoted(schema.name)} were read as one number. "
                     "If they are codes, set the column's `type` to category."
@@ -116,6 +121,7 @@ def _detect_dates_or_flag(typed: TypedColumn, *, is_declared: bool) -> TypedColu
         if is_sure and not is_declared:
             update: dict[str, object] = {"format": date_format, "decimal": None, "placeholders": [], "remarks": []}
             as_dates = infer_dates(typed.parsed.text or column, schema.model_copy(update=update), day_first=None)
+            # The dates are accepted only if no number became missing as a date.
             if as_dates.parsed.column.missing().sum() == column.missing().sum():
                 return as_dates
         message = (
@@ -160,6 +166,7 @@ def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typ
 
     `is_new_type` says that the chosen type differs from the one that was inferred at upload.
     """
+    # Forget the words and units that could not be read at upload, since parsing under this schema finds them anew.
     schema = schema.model_copy(update={"placeholders": [], "foreign_units": []})
     if schema.type != "category":
         schema = schema.model_copy(update={"boolean": None})
