@@ -179,7 +179,7 @@ _EVALUATION: dict[WarningCode, Explanation] = {
         "If you will sum or average them, remove the transform.",
     ),
     "class_never_predicted": Explanation(
-        "No held-out row was predicted as one of the classes.",
+        "One of the classes is never, or hardly ever, predicted for the held-out rows.",
         "For two classes, set `threshold` or `costs`. For more, use `balance`.",
     ),
     "undefined_score": Explanation(

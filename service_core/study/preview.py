@@ -50,7 +50,7 @@ def _describe_column(prepared: Prepared, name: str) -> PreviewedColumn:
 
 
 def duplicate_groups(dataset: Dataset, spec: Spec, offset: int, limit: int) -> DuplicateGroups:
-    """List one page of the groups of rows that the spec's `duplicates` rule would drop, merge or keep in one fold.
+    """List one page of the groups of rows that the spec's `duplicates` rule matches, whatever its action.
 
     The rule may match rows that are not exactly equal. Each distinct form of the key within a group is a spelling, and
     the groups with the most spellings come first.

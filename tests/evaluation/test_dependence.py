@@ -159,6 +159,19 @@ def test_a_close_fit_is_no_sum():
     assert "target_leak" not in codes(run(table, KFOLD | QUICK).result.warnings)
 
 
+def test_the_fix_of_a_wild_prediction_keeps_the_users_rules_for_other_columns():
+    table = curve(np.negative, 1).assign(other=np.arange(300) % 5, third=np.arange(300) % 7)
+    table.loc[17, "x"] = 5000
+    rules = [{"method": "iqr", "columns": ["other"]}, {"method": "none", "columns": ["third", "x"]}]
+    fix = warning(table, {"outliers": rules}, "wild_prediction").fix
+    assert [(rule["method"], rule["columns"]) for rule in fix["outliers"]] == [
+        ("iqr", ["other"]),
+        ("none", ["third"]),
+        ("mad", ["x"]),
+    ]
+    assert run(table, KFOLD | QUICK | fix).result.cv.scores["rmse"].pooled < 1.5
+
+
 def test_a_wild_prediction_names_its_row_and_column_and_its_fix_ends_it():
     table = curve(np.negative, 1).assign(other=np.arange(300) % 5)
     table.loc[17, "x"] = 5000

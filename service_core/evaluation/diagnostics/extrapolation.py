@@ -83,7 +83,7 @@ def extrapolation_notices(
         message += f" Its {quoted(suspect_column)}, {value}, is the furthest from the other rows' values."
         if train[suspect_column].kind == "number":
             new_rule = {"method": "mad", "threshold": _SUGGESTED_MAD_THRESHOLD, "columns": [suspect_column]}
-            fix["outliers"] = [*_other_outlier_rules(candidate), new_rule]
+            fix["outliers"] = [*_other_outlier_rules(candidate, suspect_column), new_rule]
     if n_clipped:
         message += f" {clipping_clause}."
     squared_errors = np.nan_to_num(predicted.values - actual) ** 2
@@ -94,9 +94,19 @@ def extrapolation_notices(
     return [notice("wild_prediction", message, [suspect_column] if suspect_column else [], severity, **fix)]
 
 
-def _other_outlier_rules(candidate: Candidate) -> list[dict[str, Any]]:
-    """Return the spec's outlier rules that name no columns, so that the suggested fix keeps them."""
-    return [rule.model_dump() for rule in candidate.spec.rules("outliers") if not rule.is_off and not rule.columns]
+def _other_outlier_rules(candidate: Candidate, column: str) -> list[dict[str, Any]]:
+    """Return the spec's outlier rules for the suggested fix to keep, changed to make room for a rule for `column`.
+
+    A column can be named by only one exclusive rule, which is one that sets fences or turns the step off.
+    """
+    kept = []
+    for rule in candidate.spec.rules("outliers"):
+        if rule.columns and rule.is_exclusive:
+            if others := [name for name in rule.columns if name != column]:
+                kept.append(rule.model_dump() | {"columns": others})
+        elif not rule.is_off:
+            kept.append(rule.model_dump())
+    return kept
 
 
 def _most_extreme_column(train: Table, row: Table) -> str | None:
