@@ -41,6 +41,9 @@ HALVES = {
         Case("mosaicData/Births", "births", ("date",)),
         Case("Ecdat/DoctorContacts", "mdu"),
         Case("nycflights13/weather", "temp", ("dewp", "time_hour")),
+        Case("dslabs/gapminder", "life_expectancy"),
+        Case("DAAG/spam7", "yesno"),
+        Case("modeldata/taxi", "tip"),
     ],
     "reported": [
         Case("AER/HousePrices", "price"),
@@ -60,6 +63,9 @@ HALVES = {
         Case("dplyr/storms", "pressure", ("name",)),
         Case("Ecdat/BudgetFood", "wfood"),
         Case("DAAG/nassCDS", "dead", ("injSeverity", "caseid")),
+        Case("modeldata/stackoverflow", "Salary"),
+        Case("modeldata/Chicago", "ridership", ("date",)),
+        Case("mlmRev/star", "math", ("id", "tch", "read")),
     ],
 }
 THREE_PARTS_UP_TO = 2_000  # rows; a larger table is tested on one third alone

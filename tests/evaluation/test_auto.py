@@ -171,7 +171,7 @@ def test_an_ordered_whole_number_stays_a_number_where_trees_do_better_with_it():
 def test_the_longest_boosting_is_tried_only_where_it_is_affordable(n_rows, n_classes, n_candidates):
     base = Candidate(Spec.model_validate({"model": {"method": "boosting", "max_iter": 240}}))
     shape = TableShape(None, n_rows, 20, n_classes)
-    assert len(list(longest_boosting(base, shape))) == n_candidates
+    assert len(list(longest_boosting(base, base, shape, is_deep=True))) == n_candidates
 
 
 def shops(noise):
@@ -188,7 +188,7 @@ TWO_FOLDS = AUTO | {"target": "y", "features": ["a", "b"], "split": {"strategy":
 def test_a_large_noisy_table_gets_slow_boosting_instead_of_the_longest():
     names = [each.name for each in run(shops(noise=3), TWO_FOLDS).result.search.candidates]
     assert "slow boosting" in names
-    assert not [name for name in names if "longer, longer" in name]
+    assert not [name for name in names if "long boosting" in name]
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +197,7 @@ def with_little_noise():
 
 
 def test_a_large_table_with_little_noise_gets_the_longest_boosting(with_little_noise):
-    assert "boosting, longer, longer" in [each.name for each in with_little_noise.search.candidates]
+    assert "long boosting" in [each.name for each in with_little_noise.search.candidates]
 
 
 def test_a_warning_says_when_its_scores_come_from_a_quicker_candidate(with_little_noise):

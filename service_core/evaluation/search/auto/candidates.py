@@ -40,8 +40,8 @@ _SMALL_LEAF_ROWS = 4  # of boosting on a large table, where an L2 penalty keeps 
 _SHALLOW_LEAVES = 6  # of shallow boosting on a large table
 # A candidate of `longest_boosting` gets as many trees as fit its time budget. It may take longer in order to reach
 # `_MIN_TREES`, and is dropped if one fit would then take more than `_MAX_FIT_SECONDS`.
-_MIN_TREES = 150
-_MAX_FIT_SECONDS = 3
+_MIN_TREES = 300
+_MAX_FIT_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _extra_trees(shape: TableShape) -> Model:
     return ExtraTrees(method="extra_trees", n_estimators=40, max_features=share, min_samples_leaf=_MIN_LEAF_ROWS)
 
 
-def _boosting(shape: TableShape, leaves: int, trees: int) -> Model:
+def _boosting(shape: TableShape, leaves: int, trees: int) -> Boosting:
     return Boosting(
         method="boosting",
         max_leaf_nodes=leaves,
@@ -214,8 +214,7 @@ def finer_boosting(base: Candidate) -> Candidate:
     """Return boosting with four times the trees and smaller leaves, which gains much if the target has little noise."""
     model = base.model
     assert isinstance(model, Boosting)
-    finer = model.changed(max_iter=4 * model.max_iter, min_samples_leaf=_SMALL_LEAF_ROWS, l2_regularization=3)
-    return _varied(base, "longer", model=finer)
+    return _varied(base, "longer", model=_with_small_leaves(model).changed(max_iter=4 * model.max_iter))
 
 
 def regularised_boosting(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
@@ -230,26 +229,31 @@ def regularised_boosting(base: Candidate, shape: TableShape) -> Iterator[Candida
         learning_rate=0.06, l2_regularization=10, splitter="random", max_features=1.0
     )
     for name, model in (("slow boosting", slower), ("slow boosting with random splits", random_splits)):
-        assert isinstance(model, Boosting)
         if _seconds_to_boost(model, shape) <= _MAX_FIT_SECONDS:
             yield _with_model(base, name, model)
 
 
-def longest_boosting(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
-    """Yield the costliest candidates, for a large table on which `finer_boosting` still gained.
+def longest_boosting(base: Candidate, start: Candidate, shape: TableShape, *, is_deep: bool) -> Iterator[Candidate]:
+    """Yield the two costliest candidates, for a large table on which flexible trees beat shallow ones by far.
 
-    One has many more trees. The other has larger trees with random splits, whose errors differ, so the two blend well.
+    One is `base` with many more trees. The other has random splits and the default steps of `start`, so its errors
+    differ and the two blend well. With `is_deep`, both have larger trees.
     """
-    model = base.model
-    assert isinstance(model, Boosting)
-    longest = model.changed(max_iter=4 * model.max_iter)
-    random_splits = model.changed(max_iter=2 * model.max_iter, splitter="random", max_leaf_nodes=63, max_features=1.0)
-    for change, full_model, seconds in (("longer", longest, 1.6), ("random splits", random_splits, 0.9)):
-        seconds_per_tree = _seconds_to_boost(full_model, shape) / full_model.max_iter
-        n_trees = min(full_model.max_iter, max(_MIN_TREES, int(seconds / seconds_per_tree)))
-        adds_something = n_trees > 1.5 * model.max_iter or full_model.splitter != model.splitter
-        if adds_something and n_trees * seconds_per_tree <= _MAX_FIT_SECONDS:
-            yield _varied(base, change, model=full_model.changed(max_iter=n_trees))
+    many = _with_small_leaves(_boosting(shape, leaves=31 if is_deep else 12, trees=960))
+    randomised = _with_small_leaves(_boosting(shape, leaves=63 if is_deep else 48, trees=560))
+    randomised = randomised.changed(splitter="random", max_features=1.0)
+    for steps, name, model, seconds in (
+        (base, "long boosting", many, 1.6),
+        (start, "long boosting with random splits", randomised, 1.1),
+    ):
+        seconds_per_tree = _seconds_to_boost(model, shape) / model.max_iter
+        n_trees = min(model.max_iter, max(_MIN_TREES, int(seconds / seconds_per_tree)))
+        if n_trees * seconds_per_tree <= _MAX_FIT_SECONDS:
+            yield _with_model(steps, name, model.changed(max_iter=n_trees))
+
+
+def _with_small_leaves(model: Boosting) -> Boosting:
+    return model.changed(min_samples_leaf=_SMALL_LEAF_ROWS, l2_regularization=3)
 
 
 def _seconds_to_boost(model: Boosting, shape: TableShape) -> float:

@@ -54,6 +54,10 @@ from service_core.problems import Problem
 _MAX_VARIATIONS = 10  # in one round
 _MIN_GAIN_TO_CONTINUE = 0.03  # a round must lower the loss by this share to earn another of its kind
 _COMPETITIVE_LOSS = 1.15  # as a multiple of the leader's; boosting that is further behind is not lengthened
+# The best boosting's loss as a share of shallow boosting's. Above the first, the target is mostly noise. Below the
+# second, it has interactions that need large trees.
+_NOISY_LOSS = 0.92
+_INTRICATE_LOSS = 0.35
 _BOOSTING_SECONDS = (0.45, 0.6)  # the estimated budget of one fit, in each round of longer boosting
 _RELATIVE_COST = 500  # the estimated time of all candidates together, as a multiple of the default model's
 
@@ -112,7 +116,7 @@ class AutoSearch(Search):
         if self._has_improved_on(leader):
             yield from self._round(self._variations([self._leader()], shape), limit=_MAX_VARIATIONS // 2)
         if self._chooses_model:
-            yield from self._tune_boosting(shape) if shape.is_large else self._lengthen_boosting(shape)
+            yield from self._tune_boosting(start, shape) if shape.is_large else self._lengthen_boosting(shape)
         yield self._training_score_tasks(self._winner)
 
     def _best_features(self) -> Candidate | None:
@@ -163,24 +167,30 @@ class AutoSearch(Search):
             if not self._has_improved_on(leader):
                 return
 
-    def _tune_boosting(self, shape: TableShape) -> Iterator[Wave]:
-        """On a large table, make boosting more flexible while that lowers the loss, and otherwise regularise it."""
+    def _tune_boosting(self, start: Candidate, shape: TableShape) -> Iterator[Wave]:
+        """On a large table, make boosting more flexible if that lowers the loss by far, and otherwise regularise it."""
         best = self._competitive_boosting()
+        if best and not is_shallow(best.candidate):
+            yield from self._round([finer_boosting(best.candidate)])
+            best = self._competitive_boosting()
         if best is None:
             return
-        if not is_shallow(best.candidate):
-            yield from self._round([finer_boosting(best.candidate)])
-            finer = self._competitive_boosting() or best
-            if finer.out_of_fold.loss < (1 - _MIN_GAIN_TO_CONTINUE) * best.out_of_fold.loss:
-                self._quicker = self._leader().candidate
-                yield from self._round(longest_boosting(finer.candidate, shape))
-                return
-        yield from self._round(regularised_boosting(best.candidate, shape))
+        shallow_losses = [trial.out_of_fold.loss for trial in self._boosted if is_shallow(trial.candidate)]
+        shallow_loss = min(shallow_losses, default=best.out_of_fold.loss)
+        if best.out_of_fold.loss >= _NOISY_LOSS * shallow_loss:
+            yield from self._round(regularised_boosting(best.candidate, shape))
+            return
+        self._quicker = self._leader().candidate
+        is_deep = best.out_of_fold.loss < _INTRICATE_LOSS * shallow_loss
+        yield from self._round(longest_boosting(best.candidate, start, shape, is_deep=is_deep))
+
+    @property
+    def _boosted(self) -> list[Trial]:
+        return [trial for trial in self._library if isinstance(trial.candidate.model, Boosting)]
 
     def _competitive_boosting(self) -> Trial | None:
         """Return the best boosting trial, unless it is far behind the leader."""
-        boosted = [trial for trial in self._library if isinstance(trial.candidate.model, Boosting)]
-        best = min(boosted, key=lambda trial: trial.out_of_fold.loss, default=None)
+        best = min(self._boosted, key=lambda trial: trial.out_of_fold.loss, default=None)
         is_competitive = best and best.out_of_fold.loss <= _COMPETITIVE_LOSS * self._leader().out_of_fold.loss
         return best if is_competitive else None
 
