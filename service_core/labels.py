@@ -118,6 +118,8 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 
 
 def with_sorted_levels(column: Column) -> Column:
+    if len(column.levels) < 2:
+        return column
     levels = tuple(sorted_labels(column.levels))
     if levels == column.levels:
         return column

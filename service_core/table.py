@@ -210,13 +210,13 @@ class Table:
         for start in range(0, len(names), group_size):
             group = slice(start, start + group_size)
             values = [self.columns[name].values for name in names[group]]
-            yield group, values[0][None] if group_size == 1 else np.array(values)
+            yield group, values[0][None] if group_size == 1 else stacked(values)
 
     def names_where(self, names: Sequence[str], test: Callable[[Array], Array]) -> list[str]:
         """Return the names of the columns in which `test` is true for at least one cell."""
         matching: list[str] = []
         for group, values in self.stacks(names):
-            matching += compress(names[group], np.any(test(values), axis=1))
+            matching += compress(names[group], test(values).any(axis=1))
         return matching
 
     def names_with_missing(self, names: Iterable[str]) -> list[str]:
@@ -232,7 +232,12 @@ class Table:
         columns = self.columns.values() if names is None else [self.columns[name] for name in names]
         if not columns:
             return np.empty((len(self), 0))
-        return np.array([column.values for column in columns], dtype=np.float64).T
+        return stacked([column.values for column in columns], np.float64).T
+
+
+def stacked(arrays: Sequence[Array], dtype: type | None = None) -> Array:
+    """Return a new 2-D array whose rows are these arrays. For short ones, this is much quicker than `np.stack`."""
+    return np.concatenate(arrays, dtype=dtype).reshape(len(arrays), len(arrays[0]))
 
 
 def claim_name(wanted: str, taken: set[str]) -> str:

@@ -48,6 +48,8 @@ def configure_logs(level: str) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # No entry shows these, and finding them would add to the time of every request.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     for name in ("foldwise", "uvicorn.error"):
         logging.getLogger(name).setLevel(level.upper())
     logging.getLogger("uvicorn.error").addFilter(_drop_upgrade_warnings)

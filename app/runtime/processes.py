@@ -126,6 +126,8 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
         ws="none",
         log_config=None,
         access_log=False,
+        proxy_headers=False,  # `RequestMiddleware` reads them
+        server_header=False,
         # Longer than the grace period, so that a request whose child process is stopped can still answer 503.
         timeout_graceful_shutdown=GRACE_SECONDS + 2,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

@@ -36,6 +36,8 @@ def check_options_apply(options: ReadOptions, taken: Collection[str], what: str)
 
     `taken` names the options that the format accepts, and `what` names the format in the error message.
     """
+    if not options.model_fields_set:
+        return
     options_set = [name for name, field in ReadOptions.model_fields.items() if getattr(options, name) != field.default]
     errors = [
         FieldError(pointer=f"/query/{name}", message=f"The option `{name}` cannot apply to {what}. Leave it out.")

@@ -55,7 +55,8 @@ class Weights(Fitted):
         return np.array([[line.weights[name] for name in self.lines[0].weights] for line in self.lines])
 
     def predict(self, table: Table) -> Array:
-        scores = np.hstack([self._matrix @ block for block in solvers.blocks(table.only(self.lines[0].weights))])
+        blocks = solvers.blocks(table.only(self.lines[0].weights))
+        scores = np.concatenate([self._matrix @ block for block in blocks], axis=1)
         return apply_inverse_link(self.link, scores.T + [line.intercept for line in self.lines])
 
 

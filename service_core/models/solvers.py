@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from service_core.table import Array, Table
+from service_core.table import Array, Table, stacked
 
 _BLOCK_CELLS = 1 << 17
 # Relative to the largest singular value, a smaller one counts as zero.
@@ -31,7 +31,7 @@ def blocks(table: Table, *leading_columns: Array) -> Iterator[Array]:
     columns = [*leading_columns, *(column.values for column in table.columns.values())]
     step = max(_BLOCK_CELLS // len(columns), 2 * len(columns), 2048)
     for start in range(0, len(table), step):
-        yield np.array(columns if step >= len(table) else [c[start : start + step] for c in columns], dtype=np.float64)
+        yield stacked(columns if step >= len(table) else [c[start : start + step] for c in columns], np.float64)
 
 
 def _shifted_blocks(train: Table, fit_intercept: bool) -> Iterator[tuple[Array, Array]]:

@@ -139,10 +139,11 @@ def _classification_columns(pipeline: FittedPipeline, probabilities: Array) -> d
 
 def _regression_columns(pipeline: FittedPipeline, predicted: Array, level: float) -> dict[str, Column]:
     model = model_of(pipeline)
-    lower = upper = np.full(len(predicted), np.nan)
     if model.residuals:
         with np.errstate(all="ignore"):
             lower, upper = model.interval(predicted, pipeline.fitted_steps, level)
+    else:
+        lower = upper = np.full(len(predicted), np.nan)
     return {
         "prediction": Column("number", predicted),
         "lower": Column("number", lower),
@@ -211,15 +212,17 @@ class _OutOfRange:
         self._extremes: list[float] = []
 
     def add(self, unclipped: Array, index: Array) -> None:
-        low, high = self._low, self._high
-        is_clipped = self._bounds.excludes(unclipped) if self._bounds else np.zeros(len(index), dtype=bool)
-        is_far = (unclipped < low - (high - low)) | (unclipped > high + (high - low))
-        is_negative = (unclipped < 0) & (low >= 0)
-        rows = np.flatnonzero(is_clipped | is_far | is_negative)
+        width = self._high - self._low
+        lowest = max(self._low - width, 0) if self._low >= 0 else self._low - width
+        is_out = (unclipped < lowest) | (unclipped > self._high + width)
+        if self._bounds:
+            is_clipped = self._bounds.excludes(unclipped)
+            self._n_clipped += int(np.count_nonzero(is_clipped))
+            is_out |= is_clipped
+        (rows,) = is_out.nonzero()
         if len(rows):
             self._rows = self._rows.followed_by(AffectedRows.at(index[rows]))
-            self._n_clipped += int(is_clipped.sum())
-            self._has_negative |= bool(is_negative.any())
+            self._has_negative |= self._low >= 0 and bool((unclipped < 0).any())
             self._extremes += [unclipped[rows].min(), unclipped[rows].max()]
 
     def notices(self) -> list[Notice]:

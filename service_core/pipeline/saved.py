@@ -34,7 +34,7 @@ from service_core.pipeline.reading_choices import ReadingChoices
 from service_core.pipeline.replay import NewRows, Preparation
 from service_core.pipeline.roles import note_columns, with_notes
 from service_core.pipeline.saved_model import SavedModel
-from service_core.pipeline.unseen_values import missing_input_warnings, unseen_value_warnings
+from service_core.pipeline.unseen_values import SeenValues, missing_input_warnings
 from service_core.row_warnings import RowWarning, as_notices
 from service_core.steps.base import Learned
 from service_core.steps.clean import Repair
@@ -161,9 +161,10 @@ class FittedPipeline(Document):
         return [step for step in steps if step.clips_to_training_range]
 
     @cached_property
-    def _multi_label_steps(self) -> list[MultiLabel]:
+    def _list_encoders(self) -> dict[str, MultiLabel]:
+        """The step that encodes each column of lists, such as `email; phone`."""
         steps = self.steps + (self.model.member_steps if self.model else [])
-        return [step for step in steps if isinstance(step, MultiLabel)]
+        return {name: step for step in steps if isinstance(step, MultiLabel) for name in step.encoded_columns()}
 
     @cached_property
     def _minimal_preparation(self) -> Preparation:
@@ -232,6 +233,11 @@ class FittedPipeline(Document):
         members = self.model.members if self.model else []
         return max([len(self.outputs), *(len(member.features or ()) for member in members)])
 
+    @cached_property
+    def _seen_values(self) -> SeenValues:
+        # A new combination of known items is ordinary, so a column of lists is left to its encoder, which tests items.
+        return SeenValues([column for column in self.monitored if column.name not in self._list_encoders])
+
     def unseen_value_warnings(self, aligned: Table) -> list[RowWarning]:
         """Warn about unseen levels, values outside the training range, and missing inputs.
 
@@ -239,12 +245,9 @@ class FittedPipeline(Document):
         """
         # A column gets one warning about clipping, however many of a blend's members clip it.
         clipped = {warning.key: warning for step in self._clipping_steps for warning in step.clipping_warnings(aligned)}
-        # A new combination of known items is ordinary, so a column of lists is checked item by item.
-        list_encoders = {name: step for step in self._multi_label_steps for name in step.encoded_columns()}
-        unseen = unseen_value_warnings(
-            [column for column in self.monitored if column.name not in list_encoders], aligned
-        )
-        unseen += [warning for name, step in list_encoders.items() for warning in step.unseen_warnings(name, aligned)]
+        unseen = self._seen_values.warnings(aligned)
+        for name, step in self._list_encoders.items():
+            unseen += step.unseen_warnings(name, aligned)
         return [*unseen, *clipped.values(), *missing_input_warnings(self._monitored_file_inputs, aligned)]
 
     def drift_counts(self) -> DriftCounts:

@@ -134,7 +134,7 @@ def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
     if values is None or np.count_nonzero(np.isinf(values)):
         text = as_text(cells)
         return parse_quantities(text, quantities_of(text.levels, schema.notation), schema)
-    column = Column("number", values)
+    column = cells if isinstance(cells, Column) else Column("number", values)
     return Parsed(column.blanked(np.isin(values, _missing_numbers(schema))) if schema.missing_values else column)
 
 

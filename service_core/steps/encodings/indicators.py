@@ -33,10 +33,10 @@ class Indicators(Document):
         codes = {level: code for code, level in enumerate(column.levels)}
         output_codes = np.array([codes.get(level, _UNUSED_CODE) for level in self.levels], np.int32)
         flags = column.values == output_codes[:, None]
-        outputs = dict(zip(self.levels.values(), flags, strict=True))
+        outputs = {name: Column("encoded", flags[row], (), sources) for row, name in enumerate(self.levels.values())}
         if self.other:
-            outputs[self.other] = ~flags.any(axis=0) & ~column.missing()
-        return {name: Column("encoded", values, sources=sources) for name, values in outputs.items()}
+            outputs[self.other] = Column("encoded", ~flags.any(axis=0) & ~column.missing(), sources=sources)
+        return outputs
 
 
 def fit_indicators(name: str, column: Column, max_levels: int, min_frequency: float, taken: set[str]) -> Indicators:
