@@ -1,8 +1,8 @@
 """Thread helpers for reading and writing long tables. Threads help because Arrow releases the GIL while it works."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
 
 import pyarrow as pa
 
@@ -30,3 +30,36 @@ def prefetched(items: Iterator[T], is_last: Callable[[T], bool]) -> Iterator[T]:
                 item = following.result()
     if item is not None:
         yield item
+
+
+class Background:
+    """Runs one piece of work at a time in a thread, in order, while the caller prepares the next.
+
+    An error is raised by the next call of `run`, or on leaving the `with` block.
+    """
+
+    def __init__(self) -> None:
+        self._pool: ThreadPoolExecutor | None = None
+        self._running: Future[None] | None = None
+
+    def run(self, work: Callable[[], None], *, is_last: bool) -> None:
+        """Wait for the previous work, and start this. The last runs in the caller's thread, so one alone needs none."""
+        self._wait()
+        if is_last:
+            work()
+        else:
+            self._pool = self._pool or ThreadPoolExecutor(1)
+            self._running = self._pool.submit(work)
+
+    def _wait(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown()
+        self._wait()

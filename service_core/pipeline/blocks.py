@@ -7,12 +7,13 @@ block for the fitted pipeline, passes it to the operation, and collects the warn
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import Blocks, RawTable
-from service_core.formats.threads import prefetched
+from service_core.formats.threads import Background, prefetched
 from service_core.formats.writing import TableWriter
 from service_core.pipeline.batch import Batch, BatchSummary
 from service_core.pipeline.changes import ChangeLog
@@ -78,11 +79,13 @@ def run_in_blocks(
     while True:
         choices.were_overruled = False
         file_pass = _Pass(start(), choices)
+        # Three blocks are under way at once: one is read, one computed and one written.
         raw_blocks = prefetched(blocks(), is_last=lambda raw: raw.is_last)
-        for raw in _split_large_blocks(raw_blocks, file_pass.operation.pipeline):
-            table = file_pass.add(raw)
-            if writer and table is not None:
-                writer.write(table)
+        with Background() as background:
+            for raw in _split_large_blocks(raw_blocks, file_pass.operation.pipeline):
+                table = file_pass.add(raw)
+                if writer and table is not None:
+                    background.run(partial(writer.write, table), is_last=raw.is_last)
         if not choices.were_overruled:
             result = file_pass.finish()
             if not (writer and writer.needs_restart):

@@ -279,3 +279,20 @@ def test_a_column_keeps_its_type_when_a_late_row_settles_how_to_read_it():
     in_blocks, _ = both_ways(FILES["a late day order"], job.pipeline, PredictOptions())
     types, _, _ = answer(partial(Predicting, job.pipeline, PredictOptions(keep=["day"])), in_blocks, "parquet")
     assert types["day"].kind == "M"
+
+
+def test_an_error_in_writing_an_early_block_is_raised():
+    class FullDisk(io.BytesIO):
+        n_failures = 0
+
+        def writelines(self, pieces):
+            if not self.n_failures:
+                self.n_failures += 1
+                raise OSError("the disk is full")
+
+    pipeline, options = run(orders(), SPEC).pipeline, PredictOptions()
+    csv = orders().to_csv(index=False).encode()
+    blocks = read_blocks(csv, options, max_bytes=len(csv), expected=pipeline.required)
+    assert len(list(blocks())) > 2
+    with pytest.raises(OSError, match="the disk is full"):
+        write_in_blocks(partial(Predicting, pipeline, options), blocks, writer_for(FullDisk(), "csv"))
