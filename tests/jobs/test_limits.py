@@ -179,7 +179,7 @@ def test_a_job_past_the_time_limit_is_stopped(hurried):
 
 def test_callers_are_answered_properly_at_shutdown(tmp_path):
     with Api(tmp_path) as api, ThreadPoolExecutor() as pool:
-        dataset = api.upload(pd.DataFrame(np.zeros((900_000, 8), int)).add_prefix("x"))
+        dataset = ok(api.post("/v1/datasets", content="a,b,c,d,e,f,g,h\n" + "0,0,0,0,0,0,0,0\n" * 900_000))["id"]
         download = pool.submit(api.get, f"/v1/datasets/{dataset}/data?format=xlsx")
         eventually(api.process.children)
         api.process.popen.terminate()

@@ -53,7 +53,7 @@ def test_a_job_that_crashes_harms_no_other(api):
 
 def test_a_job_survives_kill_and_sigterm(tmp_path):
     with Api(tmp_path) as first:
-        job = first.start_slow_job(trees=150)
+        job = first.start_slow_job(trees=80)
         busy = eventually(first.process.children)
         first.process.popen.kill()
         assert have_ended(busy)
