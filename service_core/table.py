@@ -216,7 +216,8 @@ class Table:
         """Return the names of the columns in which `test` is true for at least one cell."""
         matching: list[str] = []
         for group, values in self.stacks(names):
-            matching += compress(names[group], test(values).any(axis=1))
+            has_match: Array = np.logical_or.reduce(test(values), axis=1)
+            matching += compress(names[group], has_match)
         return matching
 
     def names_with_missing(self, names: Iterable[str]) -> list[str]:

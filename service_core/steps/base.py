@@ -39,7 +39,8 @@ class Context:
     schemas: Mapping[str, ColumnSchema] = field(default_factory=dict)  # how each input column was read
     list_valued_columns: frozenset[str] = frozenset()  # columns whose cells are lists of items
     scaled: bool = True  # whether the scaler is on; date parts are then scaled too
-    # The group or the time of each source row, if the split goes by either. Inner splits keep equal values together.
+    # The group or the time of each source row, if the split goes by either. Splits inside a fit, for cross-fitting or
+    # early stopping, keep equal values together.
     split_units: Array | None = None
     splits_by_time: bool = False
     notices: list[Notice] = field(default_factory=list)
@@ -166,7 +167,10 @@ class Learned(Document):
 
     @property
     def alters_training_rows(self) -> bool:
-        """Whether the model is trained on something other than the output of `apply`, apart from dropped rows."""
+        """Whether the model is trained on other values than `apply` gives, as with cross-fitting or oversampling.
+
+        Dropping rows does not count.
+        """
         return False
 
     @property
@@ -189,7 +193,7 @@ class Learned(Document):
     def levels_looked_up(self, name: str) -> Iterable[str]:
         """Return the levels of a column that this rule treats differently from unseen ones.
 
-        Of a free-text column, a saved pipeline stores only these levels.
+        Of a free-text column, a saved pipeline stores only these levels, so that it does not hold the rows' texts.
         """
         return ()
 
@@ -198,11 +202,15 @@ class Rule(Method):
     """The user's settings for a step that is fitted inside every fold."""
 
     learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
-    cleans: ClassVar[bool] = False  # whether it leaves units and labels as they are, and so belongs to `stage=cleaned`
+    # Whether columns keep their units and category names, as under imputation. Users can download the rows after
+    # such steps (`stage=cleaned`), as well as after scaling and encoding (`stage=model_ready`).
+    cleans: ClassVar[bool] = False
     # Whether a name in `columns` also selects what earlier steps made from that column, such as its one-hot columns.
     covers_generated_columns: ClassVar[bool] = False
     covers_target: ClassVar[bool] = False  # whether it applies to the target, and to no feature
-    runs_in_chain: ClassVar[bool] = False  # whether a rule also covers the columns that its step's earlier rules added
+    # Whether each of the step's rules works on the output of the one before, as selecting columns and then PCA does.
+    # Otherwise the rules divide the step's input columns among them.
+    runs_in_chain: ClassVar[bool] = False
     imputes: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
 
@@ -271,7 +279,8 @@ class Rule(Method):
     def has_low_variance(self) -> bool:
         """Whether the fitted parameters vary little between samples, compared with a model's weights.
 
-        If this holds for all rules, a linear model's variance can come from a formula instead of the bootstrap.
+        A mean or a median does, and a choice of columns does not. If this holds for all rules, the variance of a linear
+        model's predictions can come from a formula instead of the bootstrap.
         """
         return False
 
@@ -286,7 +295,7 @@ class Rule(Method):
         """Refuse the job's training rows if the method cannot take them, for example because there are too many."""
 
     def cost(self, n_rows: int) -> float:
-        """Estimate the fitting time for each cell, relative to ridge regression's. A rough guess will do."""
+        """Estimate the fitting time for each cell, relative to ridge regression's. Use 0 if it is negligible."""
         return 0
 
     def added_width(self, rows: Table, names: list[str]) -> int:

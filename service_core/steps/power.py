@@ -64,7 +64,7 @@ def check_domain(method: str, power: float | None, name: str, column: Column, in
         requirement = "values above zero"
     elif method == "exponent" and power is not None:
         outside = ((column.values < 0) & (power % 1 != 0)) | ((column.values == 0) & (power < 0))
-        requirement = f"values that have a power of {power:g}"
+        requirement = f"values that can be raised to the power {power:g}"
     else:
         return
     if outside.any():

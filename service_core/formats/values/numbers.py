@@ -21,15 +21,18 @@ from service_core.table import Array
 Decimal = Literal[".", ","]
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₫₪฿]|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|Rs\.?)"
-# A unit holds no digits but a power or "/100km", which keeps "3室1厅" and "190Nm@ 2000rpm" out.
+# A unit is a short text that starts with a letter, a symbol or a bracket, such as `kg`, `°C`, `(m2)` or `l/100km`. It
+# holds no digits but a power or "100km", and no punctuation that joins values. That keeps out "3室1厅"
+# and "190Nm@ 2000rpm".
 UNIT = r"(?:[^\W\d_]|[%‰°$€£¥₹₩₽₺₫₪฿(\[/])[^\d@,;:+*=<>]{0,19}(?:[23]|100 ?km)?[)\]]?"
 
+# As in `-$1,200.50`, `$-3`, `1 200,5 kg`, `1.5e3` or `120-`, which is how some accounting systems write -120.
 _QUANTITY = re.compile(
     rf"(?P<sign>[-+])? ?(?P<currency>{CURRENCY})? ?(?P<late_sign>[-+])?"
     r"(?P<digits>[0-9]{1,3}(?:[ '’][0-9]{3})+(?:[.,][0-9]+)?|[0-9][0-9.,]*|[.,][0-9]+)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<trailing_sign>-)?(?P<space> )?(?P<unit>{UNIT})?"
 )
-# A number with a remark before or after it, as in `<0.5` or `12*`.
+# A number with a remark before or after it, as in `<0.5`, `ca. 40`, `12 (estimate)`, `12[3]` or `12*`.
 _REMARKED = re.compile(
     r"(?P<before>[<>]=?|[≤≥~≈]|ca?\.|approx\.?|about|under|over)? ?(?P<number>.*?) ?"
     r"(?P<after>\([^()]*[^\W\d][^()]*\)|\[(?:\w{1,3}|[^\W\d]+)\]|\*+|[+?†])?",
@@ -38,6 +41,7 @@ _REMARKED = re.compile(
 # The commonest kind of cell, which has a fast path. It excludes three decimals, which could be a group of thousands.
 _PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?:[0-9]{1,2}|[0-9]{4,20})")
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # as in 1,500 or 1.500
+# Digits that are valid under each mark. Groups of two are India's, as in 12,34,567.
 _POINT_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3})(?:\.[0-9]*)?")
 _COMMA_DECIMAL = re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?")
 # Applied before NFKC, which would turn 10² into 102.
@@ -47,7 +51,10 @@ _MONEY_POWERS = {"k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}  # the exponen
 
 
 class Quantity(NamedTuple):
-    """The number and the unit in one cell. `1,500` has two values, one for each possible decimal mark."""
+    """The number and the unit in one cell. `1,500` has two values, one for each possible decimal mark.
+
+    A cell that proves its mark, such as `1,5`, has the same value in both fields, whatever its column's mark is.
+    """
 
     with_point: float  # the value if the decimal mark is a point
     with_comma: float  # the value if it is a comma
@@ -78,6 +85,7 @@ def read_quantity(cell: str) -> Quantity | None:
         return Quantity(float(cell), float(cell), ".", "", attached=False)
     text = normalise(cell)
     in_brackets = text.startswith("(") and text.endswith(")")
+    # A long cell is no number, and would only take the pattern's time.
     match = _QUANTITY.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 400 else None
     if not match:
         return None
@@ -86,7 +94,9 @@ def read_quantity(cell: str) -> Quantity | None:
         signs.append("-")  # accountants write a negative amount in brackets
     currency, unit, exponent = (match[name] or "" for name in ("currency", "unit", "exponent"))
     attached = bool(unit) and not match["space"]
-    if len(signs) > 1 or (match["trailing_sign"] and unit) or unit.lower() in _NOT_UNITS or unit.count(" ") > 2:
+    is_hyphenated = bool(match["trailing_sign"] and unit)  # as in `3-bedroom`
+    is_prose = unit.count(" ") > 2
+    if len(signs) > 1 or is_hyphenated or is_prose or unit.lower() in _NOT_UNITS:
         return None
     if not exponent and unit in _MONEY_POWERS and currency:
         exponent = f"e{_MONEY_POWERS[unit]}"
