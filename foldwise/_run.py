@@ -232,7 +232,7 @@ def run(
         pipeline=finished.pipeline,
         spec=finished.spec,
         result=finished.result,
-        sketches=finished.sketches,
+        sketches=finished.plot_data,
         tables=tables,
         has_test_dataset=test_dataset is not None,
         source=dataset.name,

@@ -48,7 +48,7 @@ _MIN_DISTINCT_FOR_TEXT = 0.98
 _MIN_NUMBERED_ROWS = 50  # in a shorter column, a real count could look like row numbers by chance
 
 
-def fold_label(label: str) -> str:
+def loose_key(label: str) -> str:
     """Return a loose matching key, which ignores case, spacing, character width, and the difference of 3 and 3.0."""
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     if number := _DECIMAL_LABEL.fullmatch(text):
@@ -56,9 +56,9 @@ def fold_label(label: str) -> str:
     return text
 
 
-def fold_value(label: str) -> str:
-    """Return the key of `fold_label`, with true and false also matching 1 and 0."""
-    folded = fold_label(label)
+def loose_key_with_booleans(label: str) -> str:
+    """Return the key of `loose_key`, with true and false also matching 1 and 0."""
+    folded = loose_key(label)
     return _TRUTH_VALUES.get(folded, folded)
 
 
@@ -187,8 +187,8 @@ def aligned_levels(column: Column, known: Mapping[str, int], *, strict_spelling:
     """
     if all(level in known for level in column.levels):
         return column
-    key: Callable[[str], str] = fold_value
-    if strict_spelling and len(set(map(fold_value, known))) < len(known):
+    key: Callable[[str], str] = loose_key_with_booleans
+    if strict_spelling and len(set(map(loose_key_with_booleans, known))) < len(known):
         # Training treated labels such as AA and Aa as different, so aa must not match either of them.
         key = partial(spelling_key, keeps_case=case_has_meaning(known))
     # If two training labels have the same key, the more frequent one is inserted later, and so is the one used.

@@ -179,16 +179,16 @@ class Table:
             None if self.weights is None else self.weights[rows],
         )
 
-    def with_columns(self, columns: dict[str, Column]) -> "Table":
+    def replace_all_columns(self, columns: dict[str, Column]) -> "Table":
         """Return a table of the same rows that has only these columns."""
         return Table(columns, self.index, self.target, self.weights)
 
     def updated(self, changed: Mapping[str, Column]) -> "Table":
         """Return a table in which these columns are replaced or, if they are new, appended."""
-        return self.with_columns({**self.columns, **changed}) if changed else self
+        return self.replace_all_columns({**self.columns, **changed}) if changed else self
 
     def only(self, names: Iterable[str]) -> "Table":
-        return self.with_columns({name: self.columns[name] for name in names})
+        return self.replace_all_columns({name: self.columns[name] for name in names})
 
     def without(self, names: Container[str | None]) -> "Table":
         return self.only(name for name in self.columns if name not in names)

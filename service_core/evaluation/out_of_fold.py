@@ -141,7 +141,7 @@ class OutOfFold:
 
     def mean(self, metric: str) -> float | None:
         """Return a metric's mean over the folds."""
-        if metric == self.plan.squared_loss and len(self.sizes) < len(self.rows):
+        if metric == self.plan.squared_error_metric and len(self.sizes) < len(self.rows):
             # A shortcut: most candidates are compared by this loss alone, and `by_fold` would compute every metric.
             # Leave-one-out, with one fold for each row, needs none: `by_fold` then scores all rows at once.
             losses_by_fold = np.split(self.losses(), np.cumsum(self.sizes)[:-1])
@@ -187,7 +187,7 @@ class OutOfFold:
         return interval is not None and interval[0] > 0
 
     @cached_property
-    def prior_corrected(self) -> "OutOfFold":
+    def with_real_priors(self) -> "OutOfFold":
         """These predictions with the real class priors restored, if the `balance` step changed them in training.
 
         They are returned unchanged if the correction does not lower the loss. That happens because balancing barely

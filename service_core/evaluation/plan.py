@@ -88,6 +88,10 @@ class Plan:
         return [candidate for candidate in self.grid if not candidate.problem]
 
     @property
+    def has_folds(self) -> bool:
+        return self.schemes is not None
+
+    @property
     def folds(self) -> FoldSchemes:
         """`schemes`, for callers that know that the job has cross-validation."""
         assert self.schemes is not None
@@ -110,7 +114,7 @@ class Plan:
         return target.n_classes if target else 0
 
     @property
-    def squared_loss(self) -> str:
+    def squared_error_metric(self) -> str:
         """The name of the job's squared-error metric: `brier` for classification, and `mse` for regression.
 
         It decomposes into bias and variance, and pipelines are compared by it unless a search names another metric.

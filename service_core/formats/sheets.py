@@ -52,7 +52,7 @@ def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookE
     """Write the table to the sheet `data`. With `index`, a first column `_row` has each row's source position."""
     if index:
         rows = Column("number", np.where(table.index == SYNTHETIC_ROW, np.nan, table.index))
-        table = table.with_columns({claim_name("_row", set(table.columns)): rows} | table.columns)
+        table = table.replace_all_columns({claim_name("_row", set(table.columns)): rows} | table.columns)
     longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
     check_sheet_size(len(table), len(table.columns), longest)
     with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:

@@ -228,7 +228,7 @@ class _CsvWriter(TableWriter):
 
     def _write(self, table: Table) -> None:
         if self._escape_formulas:
-            table = table.with_columns({name: _escaped_column(column) for name, column in table.columns.items()})
+            table = table.replace_all_columns({name: _escaped_column(column) for name, column in table.columns.items()})
         arrow = to_arrow(table, index=self._index)
         for name in table.names_of("datetime"):
             text = _iso_text(arrow[name], self._types.by_column[name])

@@ -98,7 +98,7 @@ def run_job(job: JobInputs, folder: str, n_shards: int, progress: Progress, proc
     progress("preparing", len(shard_outcomes))
     data_hash = job.dataset.summary.sha256
     finished = run_study(job.plan(), data_hash, save, processes=processes, progress=progress, known=shard_outcomes)
-    documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.sketches}
+    documents = {"result": finished.result, "pipeline": finished.pipeline, "sketches": finished.plot_data}
     for name, document in documents.items():
         job.files.put(f"{folder}/{name}.json", document.model_dump_json().encode())
     if finished.training_rows:

@@ -80,7 +80,7 @@ class Model(Document):
     Capabilities default to false. The conformance tests check that each model has exactly those that it declares.
     """
 
-    learns: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
+    fitted_classes: ClassVar[tuple[type[Fitted], ...]]  # what a fit saves, so that a saved pipeline can be read back
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
     allows_missing: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
@@ -130,11 +130,11 @@ class Model(Document):
     def check_size(self, min_rows: int, max_rows: int) -> None:
         """Refuse a job whose smallest fit (`min_rows`) or largest fit (`max_rows`) has too few or too many rows."""
 
-    def simpler(self) -> list["Model"]:
+    def simpler_variants(self) -> list["Model"]:
         """Return variants of this model with less variance. A job may try them, to advise on overfitting."""
         return []
 
-    def richer(self) -> list["Model"]:
+    def richer_variants(self) -> list["Model"]:
         """Return variants of this model with less bias. A job may try them, to advise on underfitting."""
         return []
 

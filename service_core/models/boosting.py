@@ -155,7 +155,7 @@ def _rarest_count(values: Array, max_bins: int) -> int:
 class Boosting(Model):
     """Histogram gradient boosting."""
 
-    learns = (BoostedTrees,)  # the stored form, so that a saved pipeline can be read back
+    fitted_classes = (BoostedTrees,)
     allows_missing = True
     takes_weights = True
 
@@ -201,11 +201,11 @@ class Boosting(Model):
         """A rough estimate of the fitting time for each cell, as a multiple of ridge regression's."""
         return self.max_iter / 2
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         """Return variants with less variance, which a job may try in order to advise on overfitting."""
         return [self.changed(max_leaf_nodes=4, learning_rate=min(self.learning_rate, 0.05))]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         """Return variants with less bias, which a job may try in order to advise on underfitting."""
         return [self.changed(max_iter=3 * self.max_iter)]
 

@@ -4,7 +4,7 @@ The fit returns the same `Weights` as the other linear models, and records its l
 default, the learning rate is computed from the data so that the descent converges. Throughout, `beta` is the weight
 matrix, with the intercepts in its first row and one column for each output.
 
-`simpler` and `richer` return variants with less variance and less bias, which a job may try in order to advise on
+A job may try a model's simpler and richer variants in order to advise on
 overfitting or underfitting.
 """
 
@@ -157,7 +157,7 @@ class _History:
 class GradientDescent(Model):
     """A linear model that is trained by gradient descent, with a loss curve."""
 
-    learns = (Weights,)  # what a fit stores, so that a saved pipeline can be read back
+    fitted_classes = (Weights,)
     is_linear = True  # so a search tries steps that supply curves and interactions, such as `polynomial`
     takes_weights = True
 
@@ -185,10 +185,10 @@ class GradientDescent(Model):
                 "loss", f"'{self.loss}' is not a loss for {'classification' if context.n_classes else 'regression'}."
             )
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [] if self.early_stopping else [self.changed(early_stopping=True)]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(epochs=min(10 * self.epochs, 100_000))] if self.epochs else []
 
     def fit(self, train: Table, context: Context) -> Weights:

@@ -32,7 +32,7 @@ def dummy_prediction(y: Array, n_classes: int, weights: Array | None = None) -> 
 class Dummy(Model):
     """Predicts the training mean, or the training class shares."""
 
-    learns = (Constant,)  # the stored form, so that a saved pipeline can be read back
+    fitted_classes = (Constant,)
     allows_missing = True
     takes_weights = True
 

@@ -3,7 +3,7 @@
 The exact model stores its training rows. With `n_components`, the Gaussian kernel is approximated by random Fourier
 features (Rahimi and Recht), and the model stores none. Classification regresses on one-hot targets.
 
-`simpler` and `richer` return variants with less variance and less bias, which a job may try in order to advise on
+A job may try a model's simpler and richer variants in order to advise on
 overfitting or underfitting.
 """
 
@@ -132,7 +132,7 @@ def _ridge_coefficients(features: Array, targets: Array, alpha: float, sample_we
 class KernelRidge(Model):
     """Kernel ridge regression, with a Gaussian plus a linear kernel."""
 
-    learns = (KernelWeights, RandomFeatureWeights)  # what a fit stores, so that a saved pipeline can be read back
+    fitted_classes = (KernelWeights, RandomFeatureWeights)
     takes_weights = True
     is_quadratic_in_rows = True  # makes the estimate of its fitting time grow with the square of the rows
 
@@ -146,10 +146,10 @@ class KernelRidge(Model):
     """Approximate the Gaussian kernel with this even number of random Fourier features, so that the stored model holds
     no training rows. Default: the exact kernel."""
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(alpha=10 * (self.alpha or 1))]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(alpha=(self.alpha or 0.1) / 10)]
 
     def check_size(self, min_rows: int, max_rows: int) -> None:

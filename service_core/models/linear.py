@@ -3,9 +3,9 @@
 Each class holds a user's settings, and its `fit` returns `Weights`, the stored model. The common cases are solved in
 `solvers`, and the others by scikit-learn.
 
-The other methods serve the diagnostics. `simpler` and `richer` propose models to try against overfitting and
-underfitting, and `cost` is the fitting time relative to ridge regression's. `leave_one_out_penalty` is the ridge
-penalty with which one fit gives exact leave-one-out predictions, or None if there is no such shortcut.
+The other methods serve the diagnostics. `simpler_variants` and `richer_variants` propose models to try against
+overfitting and underfitting, and `cost` is the fitting time relative to ridge regression's. `leave_one_out_penalty` is
+the ridge penalty with which one fit gives exact leave-one-out predictions, or None if there is no such shortcut.
 """
 
 from functools import cached_property
@@ -79,7 +79,7 @@ def _fit_estimator(estimator: Any, train: Table, context: Context) -> Weights:
 
 
 class _LinearModel(Model):
-    learns = (Weights,)
+    fitted_classes = (Weights,)
     tasks: ClassVar[tuple[Task, ...]] = ("regression",)
     is_linear = True
 
@@ -114,7 +114,7 @@ class LeastSquares(_LinearModel):
     def leave_one_out_penalty(self) -> float | None:
         return 0 if self.fit_intercept else None
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [Ridge(method="ridge", alpha=10)]
 
     def fit(self, train: Table, context: Context) -> Weights:
@@ -137,10 +137,10 @@ class Ridge(_LinearModel):
     def leave_one_out_penalty(self) -> float | None:
         return self.alpha if self.fit_intercept else None
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(alpha=self.alpha * 10 or 1.0)]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(alpha=self.alpha / 10)] if self.alpha > 1 else []
 
     def fit(self, train: Table, context: Context) -> Weights:
@@ -167,10 +167,10 @@ class Lasso(_LinearModel):
     tol: float = Field(default=1e-4, ge=0)
     """The tolerance of the stopping criterion."""
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(alpha=self.alpha * 10 or 1.0)]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(alpha=self.alpha / 10)] if self.alpha else []
 
     def fit(self, train: Table, context: Context) -> Weights:
@@ -210,10 +210,10 @@ class Logistic(_LinearModel):
     tol: float = Field(default=1e-4, ge=0)
     """The tolerance of the stopping criterion."""
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(C=self.C / 10)]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(C=self.C * 10)]
 
     @property

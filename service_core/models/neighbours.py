@@ -50,7 +50,7 @@ class TrainingRows(Fitted):
 class Neighbours(Model):
     """The mean target, or the class shares, of the nearest training rows."""
 
-    learns = (TrainingRows,)
+    fitted_classes = (TrainingRows,)
     is_quadratic_in_rows = True
 
     method: Literal["knn"]
@@ -71,10 +71,10 @@ class Neighbours(Model):
             detail = f"`n_neighbors` is {self.n_neighbors:,}, but a fit has only {min_rows:,} training rows."
             raise Problem("too_few_rows", detail, pointer="/spec/model/n_neighbors")
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(n_neighbors=max(10, self.n_neighbors * 3))]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(n_neighbors=max(1, self.n_neighbors // 3))] if self.n_neighbors > 1 else []
 
     def fit(self, train: Table, context: Context) -> TrainingRows:

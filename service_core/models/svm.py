@@ -105,7 +105,7 @@ class SupportVectors(Fitted):
 class Svm(Model):
     """A support vector machine, with Platt scaling for probabilities."""
 
-    learns = (SupportVectors,)  # the stored form, so that a saved pipeline can be read back
+    fitted_classes = (SupportVectors,)
     takes_weights = True
     is_quadratic_in_rows = True  # makes the estimate of its fitting time grow with the square of the rows
 
@@ -130,11 +130,11 @@ class Svm(Model):
     def check_size(self, min_rows: int, max_rows: int) -> None:
         require_at_most(max_rows, limits.SVM_ROWS, "The SVM's number of rows", "Use `boosting`.", "/spec/model")
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         """Return variants with less variance, which a job may try in order to advise on overfitting."""
         return [self.changed(C=self.C / 10)]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         """Return variants with less bias, which a job may try in order to advise on underfitting."""
         return [self.changed(C=self.C * 10)]
 

@@ -3,8 +3,8 @@
 scikit-learn grows the trees. They are then converted to plain arrays (`tree_arrays.py`), so that all three models are
 stored as JSON, and predict, as an `AveragedTrees`.
 
-A model's `cost` is its rough fitting time for each cell, as a multiple of ridge regression's. `simpler` and `richer`
-return variants with less variance and less bias, which a job may try in order to advise on overfitting or underfitting.
+A model's `cost` is its rough fitting time for each cell, as a multiple of ridge regression's. A job may try a model's
+simpler and richer variants in order to advise on overfitting or underfitting.
 """
 
 from typing import Any, Literal
@@ -71,7 +71,7 @@ def _convert_tree(tree: Any) -> OneTree:
 
 
 class _TreeModel(Model):
-    learns = (AveragedTrees,)  # what a fit stores, so that a saved pipeline can be read back
+    fitted_classes = (AveragedTrees,)
     allows_missing = True
     takes_weights = True
 
@@ -93,10 +93,10 @@ class _TreeModel(Model):
         if isinstance(self.max_features, float) and self.max_features > 1:
             raise ValueError("`max_features` is a whole number, or a share up to 1.")
 
-    def simpler(self) -> list[Model]:
+    def simpler_variants(self) -> list[Model]:
         return [self.changed(min_samples_leaf=max(10, 3 * self.min_samples_leaf))]
 
-    def richer(self) -> list[Model]:
+    def richer_variants(self) -> list[Model]:
         return [self.changed(max_depth=2 * self.max_depth)] if self.max_depth else []
 
     def _grow(self, regressor: Any, classifier: Any, train: Table, context: Context) -> AveragedTrees:

@@ -36,20 +36,20 @@ def assign_columns(spec: Spec, step: str, table: Table, context: Context) -> Ite
     named_by_rule = [_named_by(rule, table, context) for rule in rules]
     # A rule without `columns` skips these. Helpers are columns that rules consult, but that are not features.
     unavailable = set(context.helpers)
-    if not rule_class.cleans:
-        # A step that cleans, such as `impute`, keeps a column's units. The others, such as the scaler, must skip a
+    if not rule_class.is_cleaning_step:
+        # A cleaning step, such as `impute`, keeps a column's units. The others, such as the scaler, must skip a
         # column that a later rule needs in its original units. `own_rules` are the active rules of every step.
         unavailable.update(
             name for rule in spec.own_rules() if rule.needs_unscaled_input for name in rule.columns or ()
         )
     # An exclusive rule keeps the step's other rules off its columns. A rule with the method `none` does so too.
     for rule, names in zip(rules, named_by_rule, strict=True):
-        if rule.is_exclusive:
+        if rule.claims_its_columns:
             unavailable.update(names)
     for rule, names in zip(rules, named_by_rule, strict=True):
         if not rule.columns:
             names = [name for name, column in table.columns.items() if name not in unavailable and rule.suits(column)]
-            if rule.is_exclusive:
+            if rule.claims_its_columns:
                 unavailable.update(names)
         if names and not rule.is_off:
             yield Assignment(rule, names)

@@ -65,7 +65,7 @@ class Checking(RowOperation[BatchCheck]):
         self, pipeline: FittedPipeline, options: NewRowsOptions, training_rows: TrainingRowHashes | None = None
     ) -> None:
         # Recognising a training row by its hash may take columns that predicting does not read.
-        super().__init__(pipeline, options, every_column=needs_every_column(pipeline, training_rows))
+        super().__init__(pipeline, options, reads_every_column=needs_every_column(pipeline, training_rows))
         self._overlap = OverlapCount(training_rows)
         self._warnings = MergedWarnings()
         self._actual: list[Array] = []
@@ -74,13 +74,12 @@ class Checking(RowOperation[BatchCheck]):
     def compute(self, new: NewRows) -> Table:
         """Predict the block's labelled rows, and return a table without columns, since `check` outputs no rows.
 
-        `new.rows` is the block after the `clean` rules and with its derived columns. `new.aligned` is the same rows
-        with their labels spelt as in training.
+        `new.rows` is the block after the `clean` rules and with its derived columns.
         """
         labelled = labelled_rows(self.pipeline, new.rows)
         self._warnings.add(labelled.warnings)
         if self.pipeline.model:
-            self._overlap.add(new.aligned)
+            self._overlap.add(new.in_training_spelling)
         if len(labelled.positions):
             self._predicted.append(predictions_for(self.pipeline, new, labelled).predicted)
             self._actual.append(labelled.y)
@@ -110,7 +109,7 @@ class Checking(RowOperation[BatchCheck]):
 def predictions_for(pipeline: FittedPipeline, new: NewRows, labelled: LabelledRows) -> Predictions:
     """Predict the labelled rows, in the form that the metrics take."""
     model = model_of(pipeline)
-    predicted = run_model(pipeline, pipeline.step_inputs(new.aligned).take(labelled.positions)).values
+    predicted = run_model(pipeline, pipeline.step_inputs(new.in_training_spelling).take(labelled.positions)).values
     return Predictions(labelled.y, predicted, model.positive, model.threshold, model.costs)
 
 

@@ -51,10 +51,10 @@ class RowOperation(Generic[Result]):
     # Whether failed expectations and each column's drift are part of the result, instead of a refusal and a warning.
     reports_checks: ClassVar[bool] = False
 
-    def __init__(self, pipeline: FittedPipeline, options: NewRowsOptions, *, every_column: bool = False) -> None:
+    def __init__(self, pipeline: FittedPipeline, options: NewRowsOptions, *, reads_every_column: bool = False) -> None:
         self.pipeline = pipeline
         self.options = options
-        self.every_column = every_column  # whether to read the columns that no model or rule needs, too
+        self.reads_every_column = reads_every_column  # even those that no model or rule needs
 
     def compute(self, new: NewRows) -> Table:
         """Return the output rows for one block."""
@@ -131,14 +131,14 @@ class _Pass(Generic[Result]):
         """Return the block's output rows, or None if it is an empty part of a file or a step has refused some row."""
         operation, pipeline = self.operation, self.operation.pipeline
         if self._batch is None:
-            preparation = pipeline.preparation_for(raw, every_column=operation.every_column)
+            preparation = pipeline.preparation_for(raw, reads_every_column=operation.reads_every_column)
             self._batch = Batch(
                 preparation, operation.options, self._choices, reports_all_rules=operation.reports_checks
             )
         new = self._batch.read(raw, ChangeLog())
-        self._batch.warnings.add(pipeline.unseen_value_warnings(new.aligned))
+        self._batch.warnings.add(pipeline.unseen_value_warnings(new.in_training_spelling))
         if operation.reports_checks or not raw.is_whole_file or DriftCounts.is_enough(raw.n_rows):
-            self._drift.add(new.aligned)
+            self._drift.add(new.in_training_spelling)
         if self._problem is None and (raw.n_rows or raw.is_whole_file):
             try:
                 return operation.compute(new)

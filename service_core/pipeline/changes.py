@@ -171,7 +171,7 @@ def readable_changes(stored: Table, *, with_source: bool) -> Table:
         columns["kind"] = stored["kind"]
     if with_source:
         columns["source"] = stored["source"]
-    return stored.with_columns(columns)
+    return stored.replace_all_columns(columns)
 
 
 def without_parsed_cells(stored: Table) -> Table:

@@ -139,12 +139,12 @@ def _step_errors(spec: Spec, features: Table, context: Context) -> Iterator[Fiel
                 errors.append(SpecError("", f"'{rule.method}' needs a `target`."))
             # Steps such as `power`, `polynomial` and `scaler` change units before `encode` sees a column. Rules
             # that clean, such as `impute`, keep the units, and chained rules (those of `select`) run after `encode`.
-            changes_units = not (rule.cleans or rule.encodes or rule.runs_in_chain or rule.is_off)
+            changes_units = not (rule.is_cleaning_step or rule.encodes or rule.takes_previous_output or rule.is_off)
             if changes_units and (rescaled := sorted(in_original_units.intersection(rule.columns or ()))):
                 errors.append(
                     SpecError("columns", f"`encode` needs {listed(rescaled)} in its own units. Leave it out here.")
                 )
-            if rule.is_exclusive:  # it does not share its columns with the step's other rules
+            if rule.claims_its_columns:
                 if named_twice := sorted(already_named.intersection(rule.columns or ())):
                     errors.append(SpecError("columns", f"Two `{step}` rules name {listed(named_twice)}. Keep one."))
                 already_named.update(rule.columns or ())
@@ -159,7 +159,7 @@ def _column_errors(rule: Rule, features: Table, context: Context) -> Iterator[Sp
         yield SpecError("columns", f"{listed(others)} is not a feature. List it in `features`, or give it that `role`.")
     unsuited = [name for name in names if name in features.columns and not rule.suits(features[name])]
     # Chained rules (those of `select`) run after encoding, so they may name columns of labels too.
-    if unsuited and not rule.is_off and not rule.runs_in_chain:
+    if unsuited and not rule.is_off and not rule.takes_previous_output:
         yield SpecError("columns", _unsuited_message(rule.method, unsuited, features))
 
 

@@ -4,8 +4,8 @@ A cell such as `1.250` is ambiguous, and reading it with the wrong mark is off b
 `1,25` proves its mark. If no cell does, the values under both marks are compared with the column's range in training.
 
 Each block of the file makes a `Choice`: a schema with a mark, and the `Evidence` for it. The strongest holds for the
-whole file. Those given here are, from the weakest: NONE, PLAUSIBLE (by the training range) and PROVEN_BY_FEW (by a few
-cells). A column whose mark is set by an option, or proven by many cells, does not come to `read_numbers`.
+whole file. Those given here are, from the weakest: NONE, PLAUSIBLE (by the training range) and PROVEN_BY_FEW_CELLS. A
+column whose mark is set by an option, or proven by many cells, does not come to `read_numbers`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ import numpy as np
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import Cells, as_text
-from service_core.formats.values.numbers import Decimal, decimal_shown, read_quantity
+from service_core.formats.values.numbers import DecimalMark, decimal_shown, read_quantity
 from service_core.formats.values.parsing import Parsed, parse_column
 from service_core.pipeline.reading_choices import Choice, Evidence
 from service_core.problems import notice, number_in_words, quoted
@@ -56,7 +56,7 @@ class ParsedChoice(NamedTuple):
         return ParsedChoice(Choice(self.choice.schema, evidence, notices), self.parsed)
 
 
-def changed_mark(schemas: Sequence[ColumnSchema], proven_marks: Mapping[str, Decimal | None]) -> Decimal | None:
+def changed_mark(schemas: Sequence[ColumnSchema], proven_marks: Mapping[str, DecimalMark | None]) -> DecimalMark | None:
     """Return the mark to which the file has switched since training, or None if there is no single such mark.
 
     `proven_marks` has the mark that each column's cells prove. A column that still has its training mark is no evidence
@@ -82,7 +82,7 @@ def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row
     proven_mark = decimal_shown(map(read_quantity, as_text(cells).levels))
     if proven_mark:
         chosen = with_default if proven_mark == (schema.decimal or ".") else _with_other_mark(cells, schema)
-        return chosen.with_evidence(Evidence.PROVEN_BY_FEW)
+        return chosen.with_evidence(Evidence.PROVEN_BY_FEW_CELLS)
     if trained and is_doubtful:
         return _likelier(with_default, _with_other_mark(cells, schema), trained, first_row)
     return with_default

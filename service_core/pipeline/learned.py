@@ -1,8 +1,8 @@
 """The union types of all fitted steps and all fitted models, with which pydantic parses a saved pipeline.
 
-Each step's rule class and each model class lists, in `learns`, the classes that its `fit` can return. The unions are
-built from those lists, so a new step or model needs no entry here. In JSON, a fitted step is recognised by its `step`
-and `method`, and a fitted model by its `family`.
+Each step's rule class and each model class lists, in `fitted_classes`, the classes that its `fit` can return. The
+unions are built from those lists, so a new step or model needs no entry here. In JSON, a fitted step is recognised by
+its `step` and `method`, and a fitted model by its `family`.
 """
 
 from functools import reduce
@@ -16,8 +16,11 @@ from service_core.pipeline.spec import FITTED_STEPS, MODELS
 from service_core.steps.base import Learned
 from service_core.steps.clean import CleanRule
 
-_FITTED_MODEL_CLASSES = dict.fromkeys(cls for model in MODELS for cls in model.learns)
-_FITTED_STEP_CLASSES = [*CleanRule.learns, *(cls for rule in FITTED_STEPS.values() for cls in rule.learns)]
+_FITTED_MODEL_CLASSES = dict.fromkeys(cls for model in MODELS for cls in model.fitted_classes)
+_FITTED_STEP_CLASSES = [
+    *CleanRule.fitted_classes,
+    *(cls for rule in FITTED_STEPS.values() for cls in rule.fitted_classes),
+]
 # A class's `step` and `method` fields are Literals, and one class may serve several methods.
 _CLASS_NAMES = {
     (step, method): cls.__name__

@@ -35,7 +35,7 @@ class FittedSteps:
     """The spec's steps as they were fitted on one set of training rows.
 
     Cleaning steps (outliers, imputation) keep the original units and labels. Shaping steps (scaling, encoding and so
-    on) turn the cleaned columns into the model's features. `apply` runs `align`, `clean` and `shape` in that order.
+    on) turn the cleaned columns into the model's features. `apply` aligns the labels, cleans, and then shapes.
     """
 
     levels: dict[str, dict[str, int]]  # each category's training levels, with their counts
@@ -66,25 +66,25 @@ class FittedSteps:
             log.rule("columns", "match_levels").columns(table, table.updated(changed))
         return table.updated(changed)
 
-    def clean(self, aligned: Table, log: ChangeLog | None = None) -> Table:
+    def apply_cleaning(self, aligned: Table, log: ChangeLog | None = None) -> Table:
         """Apply the cleaning steps, and drop the helper columns."""
         return apply_all(self.cleaning, aligned, log).without(self.helpers)
 
     def skips_when_cleaning(self, learned: Learned) -> bool:
         return any(learned is skipped for skipped in self.skipped_when_cleaning)
 
-    def cleaned_stage(self, aligned: Table, log: ChangeLog | None = None) -> Table:
-        """Return the rows for the user's `cleaned` output. Unlike `clean`, this omits `skipped_when_cleaning`."""
+    def apply_cleaning_for_output(self, aligned: Table, log: ChangeLog | None = None) -> Table:
+        """Return the rows for the user's `cleaned` output, which omits the steps in `skipped_when_cleaning`."""
         return apply_all([step for step in self.cleaning if not self.skips_when_cleaning(step)], aligned, log)
 
-    def shape(self, cleaned: Table) -> Table:
+    def apply_shaping(self, cleaned: Table) -> Table:
         """Apply the shaping steps to cleaned rows, which gives the features that the model gets."""
         ready = apply_all(self.shaping, cleaned)
         _check_overflow(self.shaping, ready)
         return ready
 
     def apply(self, table: Table) -> Table:
-        return self.shape(self.clean(self.align(table)))
+        return self.apply_shaping(self.apply_cleaning(self.align(table)))
 
     def transform_target(self, values: Array) -> Array:
         for learned in self.cleaning:
@@ -175,7 +175,7 @@ def _fit_stage(spec: Spec, steps: list[str], train: Table, context: Context, log
         columns_before_step = train.columns.keys()
         # These are the spec's rules and then the step's default, each with the columns that it covers.
         for rule, names in assign_columns(spec, step, train, context):
-            if rule.runs_in_chain:
+            if rule.takes_previous_output:
                 names = _columns_for_chained_rule(rule, names, train, columns_before_step)
             if names:
                 learned, train = _fit_rule(step, rule, names, train, context, log)

@@ -54,8 +54,8 @@ def _features_derived_from(name: str, spec: Spec, features: Table) -> list[str]:
 def _rules_by_step(spec: Spec, features: Table, context: Context) -> Iterator[tuple[str, Assignment]]:
     """Yield each active rule with the name of its step and the input columns that it may affect."""
     for step, assignments in assign_inputs(spec, features, context).items():
-        yield from ((step, assignment) for assignment in assignments if not assignment.rule.runs_in_chain)
+        yield from ((step, assignment) for assignment in assignments if not assignment.rule.takes_previous_output)
         # Chained rules (those of `select`) run after encoding, so they also cover inputs that start as labels.
         for rule in spec.rules(step):
-            if rule.runs_in_chain and not rule.is_off:
+            if rule.takes_previous_output and not rule.is_off:
                 yield step, Assignment(rule, rule.columns or list(features.columns))

@@ -24,10 +24,10 @@ from service_core.formats.threads import map_in_threads
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, as_text, sample_text
 from service_core.formats.values.conventions import FileConventions
-from service_core.formats.values.numbers import Decimal, read_quantity
+from service_core.formats.values.numbers import DecimalMark, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
 from service_core.formats.values.typed import cells_and_rows, unread_warnings
-from service_core.labels import fold_value, match_names
+from service_core.labels import loose_key_with_booleans, match_names
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.decimal_marks import ParsedChoice, Range, changed_mark, is_implausible, read_numbers
 from service_core.pipeline.percentages import BareFractions
@@ -165,7 +165,12 @@ class RowReader:
         return dict(zip(sent_cells, map_in_threads(parse, schemas, raw.n_rows), strict=True))
 
     def _parse_with_best_mark(
-        self, cells: Cells, schema: ColumnSchema, column_mark: Decimal | None, file_mark: Decimal | None, first_row: int
+        self,
+        cells: Cells,
+        schema: ColumnSchema,
+        column_mark: DecimalMark | None,
+        file_mark: DecimalMark | None,
+        first_row: int,
     ) -> ParsedChoice:
         """Parse a block's number column with the decimal mark that has the best evidence.
 
@@ -199,7 +204,7 @@ class RowReader:
 def _parse_booleans(cells: Cells, schema: ColumnSchema) -> Parsed:
     """Read true, false, 1 and 0 in any case. Any other label is unreadable, as a word among numbers is."""
     labels = parse_column(cells, schema).column
-    booleans = [_BOOLEAN_LABELS.get(fold_value(level)) for level in labels.levels]
+    booleans = [_BOOLEAN_LABELS.get(loose_key_with_booleans(level)) for level in labels.levels]
     if all(booleans):
         return Parsed(labels.relabelled(booleans))
     readings = np.array([Reading.PLAIN if label else Reading.WORD for label in booleans])
@@ -240,7 +245,7 @@ def _as_shown_in_percent(cells: Cells) -> Column:
     text = as_text(cells)
     fractions = [read_quantity(level) for level in text.levels]
     shown = [
-        f"{fraction.with_point * 100:.12f}%" if fraction and not fraction.unit else level
+        f"{fraction.value_if_point * 100:.12f}%" if fraction and not fraction.unit else level
         for level, fraction in zip(text.levels, fractions, strict=True)
     ]
     return text.relabelled(shown)

@@ -14,7 +14,7 @@ from service_core.table import Column, Table, as_booleans, claim_name
 
 
 @dataclass(frozen=True)
-class OutputColumns:
+class OutputAssembler:
     """The names of the id columns, the target and the boolean columns, with which output tables are assembled.
 
     Inside a pipeline, a boolean is a category of `true` and `false` and an integer is a float. The outputs convert them
@@ -29,15 +29,15 @@ class OutputColumns:
         """Return the `cleaned` stage: every column of `rows` in its place, with the inputs in their cleaned form."""
         return self._with_booleans(rows.updated(self.id_columns(rows) | cleaned_inputs.columns))
 
-    def model_ready(self, rows: Table, features: Table) -> Table:
-        """Return the `model_ready` stage: the ids, the features and the target, as far as `rows` has them."""
+    def with_ids_and_target(self, rows: Table, features: Table) -> Table:
+        """Put the features between the ids and the target of `rows`, if it has them, as in the `model_ready` stage."""
         target = {self.target: rows[self.target]} if self.target and self.target in rows.columns else {}
-        return self._with_booleans(features.with_columns(self.id_columns(rows) | features.columns | target))
+        return self._with_booleans(features.replace_all_columns(self.id_columns(rows) | features.columns | target))
 
     def copied(self, rows: Table) -> Table:
         """Convert input columns that a response repeats unchanged, so that integers and booleans have those types."""
         return self._with_booleans(
-            rows.with_columns({name: as_integers(column) for name, column in rows.columns.items()})
+            rows.replace_all_columns({name: as_integers(column) for name, column in rows.columns.items()})
         )
 
     def id_columns(self, rows: Table) -> dict[str, Column]:
@@ -50,7 +50,9 @@ class OutputColumns:
 def with_leading_columns(table: Table, leading: dict[str, Column]) -> Table:
     """Put the `leading` columns before the table's own. A leading column whose name is taken gets a suffix."""
     taken = set(table.columns)
-    return table.with_columns({claim_name(name, taken): column for name, column in leading.items()} | table.columns)
+    return table.replace_all_columns(
+        {claim_name(name, taken): column for name, column in leading.items()} | table.columns
+    )
 
 
 def as_integers(column: Column) -> Column:

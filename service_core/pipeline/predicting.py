@@ -4,8 +4,7 @@ Classification returns the class and its probabilities, and regression the predi
 each feature's contribution is added. Every stored model is treated as a blend, a weighted mean of members, of which a
 single model has one.
 
-A file is predicted block by block. Of a block `new`, `new.rows` holds the typed, repaired and derived columns, and
-`new.aligned` the same with labels spelt as in training, which is what the fitted steps take.
+A file is predicted block by block. Of a block `new`, `new.rows` holds the typed, repaired and derived columns.
 """
 
 from typing import NamedTuple
@@ -57,7 +56,7 @@ def model_of(pipeline: FittedPipeline) -> SavedModel:
 def target_of(pipeline: FittedPipeline) -> Target:
     """Describe the target of a pipeline that has a model."""
     name = pipeline.target_name or ""
-    return model_of(pipeline).target(name, is_boolean=name in pipeline.output.booleans)
+    return model_of(pipeline).target(name, is_boolean=name in pipeline.assembler.booleans)
 
 
 def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = None) -> Predicted:
@@ -77,8 +76,7 @@ def run_model(pipeline: FittedPipeline, inputs: Table, ready: Table | None = Non
             if member.steps is None and ready is not None:
                 features = ready
             else:
-                # `clean` treats outliers and missing values, and `shape` scales and encodes.
-                features = trained.steps.shape(trained.steps.clean(inputs))
+                features = trained.steps.apply_shaping(trained.steps.apply_cleaning(inputs))
                 if member.steps is None:
                     ready = features  # the other members without steps of their own reuse these
             by_member.append((member.weight, trained.predict_unclipped(features)))
@@ -99,14 +97,14 @@ class Predicting(RowOperation[Remarks]):
 
     def __init__(self, pipeline: FittedPipeline, options: PredictOptions) -> None:
         # `keep` may name columns that the model does not need, which are otherwise not read.
-        super().__init__(pipeline, options, every_column=bool(options.keep))
+        super().__init__(pipeline, options, reads_every_column=bool(options.keep))
         self._model = model_of(pipeline)
         self._out_of_range = _OutOfRange(self._model)
 
     def compute(self, new: NewRows) -> Table:
         pipeline = self.pipeline
-        requested_inputs = kept_columns(self.options.keep, new, pipeline.output)
-        inputs = pipeline.step_inputs(new.aligned)
+        requested_inputs = kept_columns(self.options.keep, new, pipeline.assembler)
+        inputs = pipeline.step_inputs(new.in_training_spelling)
         predicted = run_model(pipeline, inputs)
         if self._model.classes:
             columns = _classification_columns(pipeline, predicted.values)
@@ -116,7 +114,7 @@ class Predicting(RowOperation[Remarks]):
         if self.options.explain:
             columns |= _contribution_columns(pipeline, inputs, predicted.values)
         # An id that does not fit its training type is returned as it was written.
-        ids = new.read.with_unread_cells(new.rows.with_columns(pipeline.output.id_columns(new.rows)))
+        ids = new.read.with_unread_cells(new.rows.replace_all_columns(pipeline.assembler.id_columns(new.rows)))
         return with_leading_columns(Table(columns, new.rows.index), ids.columns | requested_inputs)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:

@@ -29,7 +29,7 @@ from service_core.pipeline.expectations import (
     refuse_failures,
 )
 from service_core.pipeline.loop import dropped_rows_notices
-from service_core.pipeline.output_columns import OutputColumns
+from service_core.pipeline.output_columns import OutputAssembler
 from service_core.pipeline.retyping import retype
 from service_core.pipeline.roles import (
     Roles,
@@ -104,14 +104,14 @@ class Prepared:
     log: ChangeLog
 
     @property
-    def output(self) -> OutputColumns:
+    def assembler(self) -> OutputAssembler:
         """The names of the id, target and boolean columns, with which output tables are assembled."""
         roles = self.roles
         # `roles.formulas` are those that are computed for new rows. A derived id is among them only if the spec asks
         # for it, since new rows would otherwise need its sources.
         ids = [name for name in roles.ids if name not in self.spec.derive or name in roles.formulas]
         booleans = [name for name, schema in self.schemas.items() if schema.boolean]
-        return OutputColumns([name for name in ids if name not in roles.helpers], self.spec.target, booleans)
+        return OutputAssembler([name for name in ids if name not in roles.helpers], self.spec.target, booleans)
 
     @property
     def duplicates(self) -> StoredDuplicates:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
-from service_core.formats.values.numbers import Decimal
+from service_core.formats.values.numbers import DecimalMark
 
 
 class Evidence(IntEnum):
@@ -21,7 +21,7 @@ class Evidence(IntEnum):
     PLAUSIBLE = 1  # the cells are ambiguous, and their values were compared with the training range
     ONLY_PLAUSIBLE = 2  # another block's PLAUSIBLE mark gives implausible values here, and this one does not
     OTHER_COLUMNS = 3  # other columns of the file prove this mark, although training had the other
-    PROVEN_BY_FEW = 4  # a few cells can be read in only one way
+    PROVEN_BY_FEW_CELLS = 4  # a few cells can be read in only one way
     PROVEN = 5  # many cells can be read in only one way, or the request sets the format
 
 
@@ -55,7 +55,7 @@ class ReadingChoices:
         self._by_column[choice.schema.name] = choice
         return choice
 
-    def proven_marks(self) -> dict[str, Decimal | None]:
+    def proven_marks(self) -> dict[str, DecimalMark | None]:
         """Return the decimal marks that no later block can overrule, by column."""
         proven = (choice.schema for choice in self._by_column.values() if choice.evidence is Evidence.PROVEN)
         return {schema.name: schema.decimal or "." for schema in proven if schema.type == "number"}

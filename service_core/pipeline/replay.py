@@ -44,7 +44,7 @@ class NewRows(NamedTuple):
     raw: RawTable  # the cells as they were sent
     read: ReadRows  # parsed into their training types
     rows: Table  # after the `clean` rules, and with the derived columns; the `expect` rules test these
-    aligned: Table  # the same columns, with labels spelt as in training; the fitted steps take these
+    in_training_spelling: Table  # `rows`, with each label spelt as in training; the fitted steps take these
     is_dropped: Array  # a mask of the rows that a `clean` rule would drop from a job
     warnings: list[RowWarning]
     log: ChangeLog  # what each rule has changed so far

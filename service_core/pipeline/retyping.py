@@ -14,9 +14,9 @@ from service_core.documents.datasets import ColumnSchema
 from service_core.documents.notices import Notice
 from service_core.formats.dataset import Dataset
 from service_core.formats.values.cells import Cells, cell_text
-from service_core.formats.values.dates import SERIAL, SWAPPED
+from service_core.formats.values.dates import DAY_MONTH_SWAPPED, SERIAL
 from service_core.formats.values.inference import declare_column
-from service_core.formats.values.parsing import NOTED, Parsed, Reading, parse_column
+from service_core.formats.values.parsing import READINGS_WITH_NOTE, Parsed, Reading, parse_column
 from service_core.formats.values.typed import TypedColumn
 from service_core.labels import is_whole
 from service_core.pipeline.changes import ChangeKind, ChangeLog
@@ -27,7 +27,7 @@ from service_core.table import Array, Column, Table, claim_name
 
 # The change log's kind of entry for each way in which a cell can have been read. Plain values are not logged.
 _CHANGE_KINDS: dict[ChangeKind, tuple[Reading, ...]] = {
-    "noted": NOTED,  # a remark, a word or an inconvertible unit, whose text the note column keeps
+    "noted": READINGS_WITH_NOTE,  # a remark, a word or an inconvertible unit, whose text the note column keeps
     "converted": (Reading.CONVERTED,),  # from another unit
     "parsed": (Reading.PARSED,),  # the same value from another spelling, as in `74 bhp`
 }
@@ -73,13 +73,13 @@ def retype(dataset: Dataset, spec: Spec, log: ChangeLog) -> Retyped:
             as_read[name] = CellsAsRead(cells, parsed)
         schemas[name] = schema
         columns[name] = parsed.column
-        if parsed.levels_read_as(*NOTED).any():
+        if parsed.levels_read_as(*READINGS_WITH_NOTE).any():
             columns[claim_name(f"{name}_note", taken_names)] = parsed.notes(name)
     # A warning from the upload no longer applies if all of its columns were parsed again.
     upload_notices = [
         item for item in dataset.summary.warnings if not item.columns or not overridden.issuperset(item.columns)
     ]
-    return Retyped(dataset.table.with_columns(columns), schemas, upload_notices + notices, as_read)
+    return Retyped(dataset.table.replace_all_columns(columns), schemas, upload_notices + notices, as_read)
 
 
 def _original_cells(dataset: Dataset, name: str) -> Cells:
@@ -129,9 +129,9 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
-    # SERIAL is a spreadsheet's day numbers, and SWAPPED is dates whose day and month a spreadsheet exchanged.
-    if options.format and options.format not in (SERIAL, SWAPPED) and "%" not in options.format:
-        detail = f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`, or `{SWAPPED}`."
+    # SERIAL is a spreadsheet's day numbers.
+    if options.format and options.format not in (SERIAL, DAY_MONTH_SWAPPED) and "%" not in options.format:
+        detail = f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`, or `{DAY_MONTH_SWAPPED}`."
         raise Problem("invalid_spec", detail, pointer=pointer)
     schema = stored if kind == stored.type else ColumnSchema(name=stored.name, type=kind, conversions="listed")
     overrides = {

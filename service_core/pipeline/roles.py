@@ -14,7 +14,7 @@ import numpy as np
 from service_core import limits
 from service_core.documents.notices import Notice
 from service_core.formats.values.cells import as_text, cell_text
-from service_core.labels import fold_value, is_identifier, names_an_entity, with_sorted_levels
+from service_core.labels import is_identifier, loose_key_with_booleans, names_an_entity, with_sorted_levels
 from service_core.metrics import Task
 from service_core.pipeline.output_columns import as_integers
 from service_core.pipeline.spec import ColumnOptions, Spec
@@ -178,7 +178,7 @@ class Target:
     def encode(self, column: Column) -> Array:
         """Return regression targets unchanged, and classes as positions in `classes`, with -1 for any other value.
 
-        A label is matched exactly, or else by `fold_value`, which ignores case and spacing and takes `true` for `1`.
+        A label is matched exactly, or else by a key that ignores case and spacing and takes `true` for `1`.
         """
         if self.classes is None:
             return column.values
@@ -186,8 +186,10 @@ class Target:
             codes = np.searchsorted(self.classes.values, column.values).clip(max=len(self.classes.values) - 1)
             return np.where(self.classes.values[codes] == column.values, codes, -1)
         exact = {label: code for code, label in enumerate(self.labels)}
-        folded = {fold_value(label): code for label, code in exact.items()}
-        return column.per_row([exact.get(level, folded.get(fold_value(level), -1)) for level in column.levels], -1)
+        folded = {loose_key_with_booleans(label): code for label, code in exact.items()}
+        return column.per_row(
+            [exact.get(level, folded.get(loose_key_with_booleans(level), -1)) for level in column.levels], -1
+        )
 
 
 def describe_target(name: str, column: Column, spec: Spec) -> Target:
@@ -225,9 +227,9 @@ def _bad_target(name: str, detail: str) -> Problem:
 
 def _positive_class(target: Target, counts: Array, positive_label: str | float | bool | None) -> int:
     """Return the position of the positive class: `positive_label`, or else 1, true or yes, or else the rarer class."""
-    folded = [fold_value(label) for label in target.labels]
+    folded = [loose_key_with_booleans(label) for label in target.labels]
     if positive_label is None:
-        # `fold_value` has turned `true` into `1`.
+        # `loose_key_with_booleans` has turned `true` into `1`.
         is_yes = [label in ("1", "yes") for label in folded]
         return is_yes.index(True) if sum(is_yes) == 1 else int(counts[1] <= counts[0])
     wanted = cell_text(positive_label)
@@ -235,8 +237,8 @@ def _positive_class(target: Target, counts: Array, positive_label: str | float |
         detail = f"`positive_label` is for two classes, and {quoted(target.name)} has {target.n_classes}."
     elif wanted in target.labels:
         return target.labels.index(wanted)
-    elif fold_value(wanted) in folded:
-        return folded.index(fold_value(wanted))
+    elif loose_key_with_booleans(wanted) in folded:
+        return folded.index(loose_key_with_booleans(wanted))
     else:
         detail = f"{quoted(target.name)} has no class {quoted(wanted)}. {did_you_mean(wanted, target.labels)}"
     raise Problem("invalid_spec", detail, pointer="/spec/positive_label")

@@ -28,7 +28,7 @@ from service_core.pipeline.inputs import InputColumn, Role, training_summary
 from service_core.pipeline.learned import LearnedStep
 from service_core.pipeline.loop import FittedSteps, known_levels
 from service_core.pipeline.new_rows import Expected
-from service_core.pipeline.output_columns import OutputColumns
+from service_core.pipeline.output_columns import OutputAssembler
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.reading_choices import ReadingChoices
 from service_core.pipeline.replay import NewRows, Preparation
@@ -122,9 +122,9 @@ class FittedPipeline(Document):
         return next(iter(self._names_with_role("target")), None)
 
     @cached_property
-    def output(self) -> OutputColumns:
+    def assembler(self) -> OutputAssembler:
         booleans = [column.name for column in self.inputs if column.boolean]
-        return OutputColumns(self._names_with_role("id"), self.target_name, booleans)
+        return OutputAssembler(self._names_with_role("id"), self.target_name, booleans)
 
     @cached_property
     def fitted_steps(self) -> FittedSteps:
@@ -198,20 +198,20 @@ class FittedPipeline(Document):
             duplicates=self.duplicates,
         )
 
-    def preparation_for(self, raw: RawTable, *, every_column: bool) -> Preparation:
+    def preparation_for(self, raw: RawTable, *, reads_every_column: bool) -> Preparation:
         """Return the preparation for a file whose first block of rows is `raw`.
 
-        With `every_column`, it also reads the columns that neither the model nor an expectation needs.
+        With `reads_every_column`, it also reads the columns that neither the model nor an expectation needs.
         """
         # Expectations skip repeated rows, which are compared in all of their columns.
         may_repeat = self.duplicates is not None and (raw.n_rows > 1 or not raw.is_whole_file)
-        return self._full_preparation if every_column or may_repeat else self._minimal_preparation
+        return self._full_preparation if reads_every_column or may_repeat else self._minimal_preparation
 
     def read(
-        self, raw: RawTable, options: NewRowsOptions, *, every_column: bool = False, enforce: bool = True
+        self, raw: RawTable, options: NewRowsOptions, *, reads_every_column: bool = False, enforce: bool = True
     ) -> NewRows:
         """Parse and prepare a whole table for the fitted steps. With `enforce`, a failed expectation is raised."""
-        batch = Batch(self.preparation_for(raw, every_column=every_column), options, ReadingChoices())
+        batch = Batch(self.preparation_for(raw, reads_every_column=reads_every_column), options, ReadingChoices())
         new = batch.read(raw, ChangeLog())
         summary = batch.finish()
         if enforce:
@@ -265,7 +265,7 @@ def _describe_inputs(prepared: Prepared, train: Table, steps: list[Learned]) -> 
     """Record every column's role and format. Training values are summarised only for columns that the model uses."""
     roles = prepared.roles
     sources = sources_of(roles.formulas)
-    role_of: dict[str, Role] = dict.fromkeys(prepared.output.ids, "id")
+    role_of: dict[str, Role] = dict.fromkeys(prepared.assembler.ids, "id")
     role_of |= dict.fromkeys(roles.helpers, "helper")
     role_of |= dict.fromkeys(roles.features, "feature")
     role_of |= {name: "source" for name in sources if name not in role_of}

@@ -8,7 +8,7 @@ A column may be sent under a name that differs from its training name in case or
 from service_core.documents.notices import FieldError
 from service_core.formats.values.cells import Cells, as_text
 from service_core.labels import match_names
-from service_core.pipeline.output_columns import OutputColumns
+from service_core.pipeline.output_columns import OutputAssembler
 from service_core.pipeline.replay import NewRows
 from service_core.problems import did_you_mean, quoted, refuse_if_any
 from service_core.table import Column, Table, claim_name
@@ -31,10 +31,10 @@ def in_sent_order(table: Table, new: NewRows) -> Table:
             columns |= table.only(with_note).columns
         else:
             columns[claim_name(sent_name, taken_names)] = _untyped_column(cells)
-    return table.with_columns(columns | table.columns)
+    return table.replace_all_columns(columns | table.columns)
 
 
-def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[str, Column]:
+def kept_columns(names: list[str], new: NewRows, assembler: OutputAssembler) -> dict[str, Column]:
     """Return the input columns that `keep` asks for, in their training types and before any rule changed them."""
     if not names:
         return {}
@@ -47,7 +47,7 @@ def kept_columns(names: list[str], new: NewRows, output: OutputColumns) -> dict[
     refuse_if_any("missing_column", errors)
     training_name_of = {sent: name for name, sent in new.read.sent_names.items() if sent in sent_names.values()}
     # A pipeline holds integers as floats and booleans as labels, and `copied` converts them back.
-    copied = output.copied(new.read.table.only(training_name_of.values()))
+    copied = assembler.copied(new.read.table.only(training_name_of.values()))
     # In ids and unused columns, cells that do not fit the training type are put back as they were written.
     typed = new.read.with_unread_cells(copied)
     columns = {}

@@ -123,7 +123,7 @@ def _mixed_rows(
     rows: Table, reference: Mapping[str, Column], features: Sequence[Sequence[str]], subsets: Array
 ) -> Table:
     """Repeat each row once for each subset, with the reference values for the features outside that subset."""
-    compact = rows.with_columns({name: column.without_unused_levels() for name, column in rows.columns.items()})
+    compact = rows.replace_all_columns({name: column.without_unused_levels() for name, column in rows.columns.items()})
     own_rows = np.arange(len(rows)).repeat(len(subsets))
     mixed: dict[str, Column] = {}
     for names, has_own_value in zip(features, subsets.T, strict=True):
@@ -131,4 +131,4 @@ def _mixed_rows(
         sources = np.where(np.tile(has_own_value, len(rows)), own_rows, len(rows))
         mixed |= {name: join_columns([compact[name], reference[name]]).take(sources) for name in names}
     unmixed = compact.without(mixed).take(own_rows)
-    return unmixed.with_columns({name: mixed.get(name) or unmixed[name] for name in rows.columns})
+    return unmixed.replace_all_columns({name: mixed.get(name) or unmixed[name] for name in rows.columns})

@@ -190,7 +190,7 @@ class Member(_FittedSteps):
 class Blend(Model):
     """The weighted mean of several models' predictions, each with its own preprocessing."""
 
-    learns = ()
+    fitted_classes = ()
 
     method: Literal["blend"]
     """The model."""
@@ -337,8 +337,8 @@ def _default_rules(step: str) -> list[Any]:
 # The steps that are fitted inside every fold, each with its class of rule. Cleaning steps keep the original units and
 # labels, and give the `cleaned` output. Shaping steps, such as scaling and encoding, then give the model's features.
 FITTED_STEPS: dict[str, type[Rule]] = {step: type(_default_rules(step)[0]) for step in _FittedSteps.model_fields}
-CLEANING_STEPS = [step for step, kind in FITTED_STEPS.items() if kind.cleans]
-SHAPING_STEPS = [step for step, kind in FITTED_STEPS.items() if not kind.cleans]
+CLEANING_STEPS = [step for step, kind in FITTED_STEPS.items() if kind.is_cleaning_step]
+SHAPING_STEPS = [step for step, kind in FITTED_STEPS.items() if not kind.is_cleaning_step]
 DEFAULT_RULES: dict[str, list[Rule]] = {step: _default_rules(step) for step in FITTED_STEPS}
 MODELS: tuple[type[Model], ...] = get_args(AnyModel)
 

@@ -4,7 +4,7 @@
 `model_ready` (encoded and scaled). `inverse_transform` turns model-ready rows back into the original units.
 
 The fitted steps run in two phases: cleaning gives the first stage, and shaping then gives the second.
-`pipeline.outputs` names the model-ready features, and `pipeline.output` assembles a stage with its ids and target.
+`pipeline.outputs` names the model-ready features.
 """
 
 import numpy as np
@@ -41,29 +41,33 @@ class Transforming(RowOperation[Remarks]):
 
     def __init__(self, pipeline: FittedPipeline, options: TransformOptions) -> None:
         # Columns that no model or rule needs are read only if the output may have to include them.
-        super().__init__(pipeline, options, every_column=options.stage == "cleaned" or bool(options.keep))
+        super().__init__(pipeline, options, reads_every_column=options.stage == "cleaned" or bool(options.keep))
         self._changed_cells: dict[str, dict[str, int]] = {}  # counts by step and column
 
     def compute(self, new: NewRows) -> Table:
         # `new.rows` is the block after the spec's `clean` rules and formulas, and supplies the columns that no fitted
-        # step takes. `new.aligned` is the same with labels spelt as in training. `new.log` records the changed cells.
-        output, steps = self.pipeline.output, self.pipeline.fitted_steps
-        inputs = self.pipeline.step_inputs(new.aligned)
+        # step takes. `new.log` records the changed cells.
+        assembler, steps = self.pipeline.assembler, self.pipeline.fitted_steps
+        inputs = self.pipeline.step_inputs(new.in_training_spelling)
         with np.errstate(all="ignore"):
             if self.options.stage == "cleaned":
-                table = in_sent_order(output.cleaned(new.rows, steps.cleaned_stage(inputs, new.log)), new)
+                table = in_sent_order(
+                    assembler.cleaned(new.rows, steps.apply_cleaning_for_output(inputs, new.log)), new
+                )
             else:
-                table = output.model_ready(new.rows, steps.shape(steps.clean(inputs, new.log)))
+                table = assembler.with_ids_and_target(
+                    new.rows, steps.apply_shaping(steps.apply_cleaning(inputs, new.log))
+                )
         # Only the columns that the fitted steps take or make have to be finite.
         require_finite(table.only(name for name in table.columns if name in self.pipeline.computed_columns))
         new.log.add_cell_counts(self._changed_cells)
         # Cells of ids and unused columns that do not fit their training type are returned as they were written.
         table = new.read.with_unread_cells(table)
-        requested_inputs = kept_columns(self.options.keep, new, output)
+        requested_inputs = kept_columns(self.options.keep, new, assembler)
         # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
         if not requested_inputs or self.options.stage == "cleaned":
             return table
-        in_table = (*output.ids, output.target)
+        in_table = (*assembler.ids, assembler.target)
         leading = {name: column for name, column in requested_inputs.items() if name not in in_table}
         return with_leading_columns(table, leading)
 
@@ -83,7 +87,7 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
     schemas += [column for column in pipeline.inputs if column.role in ("id", "target")]
     read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
     # An id that cannot be read as its type is passed along as written, instead of being refused.
-    expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.output.ids)
+    expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.assembler.ids)
     reader = RowReader(expected, read_options, ReadingChoices())
     read = reader.read(raw, ChangeLog())
     reader.refuse_invalid_cells()
@@ -94,7 +98,9 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
             table = learned.invert(table)
     require_finite(table)
     in_order = [column.name for column in pipeline.features if column.name in table.columns]
-    restored = pipeline.output.model_ready(read.table, table.only(dict.fromkeys([*in_order, *table.columns])))
+    restored = pipeline.assembler.with_ids_and_target(
+        read.table, table.only(dict.fromkeys([*in_order, *table.columns]))
+    )
     notices = reader.choices.notices() + as_notices(read.warnings) + _not_invertible_notices(pipeline)
     return Transformed(read.with_unread_cells(restored), notices)
 

@@ -14,7 +14,7 @@ import numpy as np
 from service_core.codes import WarningCode
 from service_core.documents.notices import Severity
 from service_core.documents.profile import Finding
-from service_core.labels import fold_label
+from service_core.labels import loose_key
 from service_core.pipeline.evaluation_spec import Split
 from service_core.pipeline.prepare import Prepared
 from service_core.pipeline.spec import Spec
@@ -117,7 +117,7 @@ def _date_sentinel_findings(rows: Table) -> Iterator[tuple[Finding, float]]:
 def _similar_label_findings(table: Table) -> Iterator[Finding]:
     """Yield findings for labels that differ only in case or spacing, and for likely variants such as typos."""
     for name in table.names_of("category"):
-        spellings = commonest_spellings(table[name], fold_label)
+        spellings = commonest_spellings(table[name], loose_key)
         variants = label_variants(
             {level: n for level, n in table[name].seen_levels().items() if level not in spellings}
         )

@@ -11,7 +11,7 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from service_core.labels import fold_label
+from service_core.labels import loose_key
 
 _MAX_LEVELS = 1_000  # every pair is compared, so only the commonest are
 _MAX_TYPO_RATIO = 0.25  # a typo is much rarer than the right spelling; two common labels are both meant
@@ -41,7 +41,7 @@ def label_variants(counts: dict[str, int]) -> dict[str, str]:
         )
         if (
             (is_same or is_typo)
-            and fold_label(common_label) != fold_label(rare_label)
+            and loose_key(common_label) != loose_key(rare_label)
             and common_label not in replacements
             and rare_label not in replacements
         ):
@@ -51,7 +51,7 @@ def label_variants(counts: dict[str, int]) -> dict[str, str]:
 
 def _normalised(label: str) -> str:
     """Normalise a label: drop accents, joining punctuation, and a generic last word such as "City"."""
-    text = "".join(c for c in unicodedata.normalize("NFKD", fold_label(label)) if not unicodedata.combining(c))
+    text = "".join(c for c in unicodedata.normalize("NFKD", loose_key(label)) if not unicodedata.combining(c))
     text = re.sub(r"(?<=[^\W\d])[-_](?=\w)", " ", re.sub(r"(?<=[^\W\d])[.,']", "", text))
     return _GENERIC_SUFFIX.sub("", text)
 

@@ -86,4 +86,4 @@ def _alphabetical_sample(keys: Table) -> Table:
     start = (len(keys) - _MAX_ROWS) // 2
     sample = keys.take(np.sort(order[start : start + _MAX_ROWS]))
     # Rebuilding the columns drops the levels of all other rows, which would be normalised in vain.
-    return sample.with_columns({name: label_column(labels.to_list()) for name, labels in sample.columns.items()})
+    return sample.replace_all_columns({name: label_column(labels.to_list()) for name, labels in sample.columns.items()})

@@ -1,7 +1,7 @@
 """The report's section on columns: each column's values before and after preprocessing, and what was done to it.
 
 `entries` builds one `Entry` for each column, which columns.html shows. The steps are the pipeline's fitted
-preprocessing, such as imputation and scaling. `sketches` holds the histograms and counts that the job stored for its
+preprocessing, such as imputation and scaling. `plot_data` holds the histograms and counts that the job stored for its
 report. A note column is one that the job added, to keep the text of cells that it could not read.
 """
 
@@ -58,14 +58,14 @@ class Entry(NamedTuple):
     steps: list[StepWords]
 
 
-def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: PlotData) -> list[Entry]:
+def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData) -> list[Entry]:
     """Return an entry for each feature, the most important first.
 
     A job without a target gets an entry for every column, with the most missing, suspect or changed cells first.
     """
-    # `sketches.columns` is filled only for a job without a target.
-    facts = sketches.columns or [
-        ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=sketches.missing.get(each.name, 0))
+    # `plot_data.columns` is filled only for a job without a target.
+    facts = plot_data.columns or [
+        ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=plot_data.missing.get(each.name, 0))
         for each in pipeline.features
     ]
     changed = changed_columns(spec, result)
@@ -76,8 +76,8 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: P
     else:
         facts = sorted(facts, key=lambda column: -_affected_share(column, changed[column.name], result.rows.read))
 
-    distributions = {each.name: each for each in sketches.distributions}
-    categories = {each.name: each for each in sketches.categories}
+    distributions = {each.name: each for each in plot_data.distributions}
+    categories = {each.name: each for each in plot_data.categories}
     # Without a target, the user gets only the steps that they asked for, and no defaults. `visible_steps` agrees.
     steps = [step for step in pipeline.steps if spec.target or is_asked(spec, step.step, step.method)]
     # Scaling only shifts and stretches a histogram. Imputing, clipping and power transforms change its shape.

@@ -1,7 +1,7 @@
 """Rendering a job's HTML report from the Jinja templates in this package, with the other modules' text and plots.
 
-A report is made from the job's spec (its pipeline description), its result, its fitted pipeline, and its sketches,
-which are the histograms and samples that it stored for plotting.
+A report is made from the job's spec (its pipeline description), its result, its fitted pipeline, and the histograms and
+samples that it stored for plotting.
 """
 
 import datetime as dt
@@ -59,15 +59,15 @@ def _templates() -> Environment:
     return templates
 
 
-def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketches: PlotData, origin: Origin) -> str:
+def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData, origin: Origin) -> str:
     """Return a job's report as one self-contained HTML page."""
     unit = target_unit(pipeline)
     verdict, sentences = headline_sentences(spec, result, unit)
-    plots = _plots(spec, result, sketches, unit)
+    plots = _plots(spec, result, plot_data, unit)
     loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
     trade_off = search.trade_off(result.search, loss) if result.search else {}
     left_out: dict[str, list[str]] = {}  # the columns that are not features, grouped by the reason
-    for name, reason in sketches.left_out.items():
+    for name, reason in plot_data.left_out.items():
         left_out.setdefault(reason, []).append(name)
     return (
         _templates()
@@ -79,7 +79,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             unit=unit,
             verdict=verdict,
             sentences=sentences,
-            figures=key_figures(spec, result, unit) + _table_figures(sketches),
+            figures=key_figures(spec, result, unit) + _table_figures(plot_data),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
             is_pooled=is_pooled(result),
@@ -93,8 +93,8 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, sketc
             test_comment=commentary.on_test_scores(spec, result),
             bias_comment=commentary.on_bias_and_noise(result),
             threshold_advice=commentary.on_threshold(spec, result),
-            columns=entries(spec, result, pipeline, sketches),
-            n_file_columns=len(sketches.columns),
+            columns=entries(spec, result, pipeline, plot_data),
+            n_file_columns=len(plot_data.columns),
             left_out=left_out,
             steps=[(step, text) for step in visible_steps(spec, result) if (text := _describe_changes(step))],
             n_outputs=len(pipeline.outputs),
@@ -123,10 +123,10 @@ def _with_code(text: str) -> Markup:
     )
 
 
-def _table_figures(sketches: PlotData) -> list[Figure]:
+def _table_figures(plot_data: PlotData) -> list[Figure]:
     """Return the counts of columns and missing cells, which head the report of a job without a target."""
     # A note column was added by the job, to keep the text of cells that could not be read.
-    columns = [column for column in sketches.columns if column.type != "note"]
+    columns = [column for column in plot_data.columns if column.type != "note"]
     if not columns:
         return []
     n_incomplete = sum(column.missing > 0 for column in columns)
@@ -139,7 +139,7 @@ def _table_figures(sketches: PlotData) -> list[Figure]:
     return [Figure("Columns", f"{len(columns):,}", kinds), Figure("Missing cells", percent(missing_share), note)]
 
 
-def _plots(spec: Spec, result: JobResult, sketches: PlotData, unit: str | None) -> dict[str, Plot | None]:
+def _plots(spec: Spec, result: JobResult, plot_data: PlotData, unit: str | None) -> dict[str, Plot | None]:
     """Return the report's plots by their names in the template. A plot is None if the job has no data for it."""
     plots: dict[str, Plot | None] = dict.fromkeys(("folds", "calibration", "residuals", "learning", "training"))
     if result.cv and any(score is not None for score in result.cv.scores[main_metrics(spec)[0]].folds):
@@ -147,8 +147,8 @@ def _plots(spec: Spec, result: JobResult, sketches: PlotData, unit: str | None) 
         plots["folds"] = charts.fold_scores(result.cv.scores[metric], METRIC_NAMES[metric])
     if result.cv and result.cv.calibration:
         plots["calibration"] = charts.calibration(result.cv.calibration)
-    if sketches.actual:
-        plots["residuals"] = charts.residuals(sketches.actual, sketches.predicted, unit)
+    if plot_data.actual:
+        plots["residuals"] = charts.residuals(plot_data.actual, plot_data.predicted, unit)
     if points := result.learning_curve:
         lines = {"validation": [point.validation for point in points], "training": [point.train for point in points]}
         loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]

@@ -111,7 +111,7 @@ def _smote(train: Table, k_neighbors: int, seed: int) -> Table:
 class BalanceRule(Rule):
     """Give rare classes more weight in training. Validation, test and new rows keep their real proportions."""
 
-    learns = (Balanced,)  # what `fit` returns, so that a saved pipeline can be read back
+    fitted_classes = (Balanced,)
     # Each method's parameters, with their defaults.
     parameters = {"none": {}, "oversample": {}, "undersample": {}, "smote": {"k_neighbors": 5}, "class_weight": {}}
 
@@ -126,7 +126,7 @@ class BalanceRule(Rule):
             raise ValueError("Balancing works on whole rows, so it takes no `columns`.")
 
     @property
-    def is_exclusive(self) -> bool:
+    def claims_its_columns(self) -> bool:
         return False  # it does not keep the step's other rules off any column
 
     @property

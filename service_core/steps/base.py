@@ -201,16 +201,18 @@ class Learned(Document):
 class Rule(Method):
     """The user's settings for a step that is fitted inside every fold."""
 
-    learns: ClassVar[tuple[type[Learned], ...]]  # what `fit` can return, so that a saved pipeline can be read back
+    fitted_classes: ClassVar[
+        tuple[type[Learned], ...]
+    ]  # what `fit` can return, so that a saved pipeline can be read back
     # Whether columns keep their units and category names, as under imputation. Users can download the rows after
     # such steps (`stage=cleaned`), as well as after scaling and encoding (`stage=model_ready`).
-    cleans: ClassVar[bool] = False
+    is_cleaning_step: ClassVar[bool] = False
     # Whether a name in `columns` also selects what earlier steps made from that column, such as its one-hot columns.
     covers_generated_columns: ClassVar[bool] = False
     covers_target: ClassVar[bool] = False  # whether it applies to the target, and to no feature
     # Whether each of the step's rules works on the output of the one before, as selecting columns and then PCA does.
     # Otherwise the rules divide the step's input columns among them.
-    runs_in_chain: ClassVar[bool] = False
+    takes_previous_output: ClassVar[bool] = False
     imputes: ClassVar[bool] = False
     encodes: ClassVar[bool] = False
 
@@ -230,7 +232,7 @@ class Rule(Method):
         return column.kind == "number"
 
     @property
-    def is_exclusive(self) -> bool:
+    def claims_its_columns(self) -> bool:
         """Whether the step's other rules must skip a column that this rule covers."""
         return True
 

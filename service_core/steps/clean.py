@@ -3,8 +3,8 @@
 It runs once on the whole table, before the split. `CleanRule` is what the user writes. Its `fit` returns one of the
 four kinds of `Repair`, which is stored in the pipeline and applied to new rows too.
 
-Labels are the values of a category or of free text. Spellings are compared by one of two keys. `fold_label` is loose:
-it ignores case, spacing, character width and the difference of 3 and 3.0. `spelling_key` is strict, and can keep case.
+Labels are the values of a category or of free text. Spellings are compared by one of two keys. `loose_key` ignores
+case, spacing, character width and the difference of 3 and 3.0. `spelling_key` is strict, and can keep case.
 """
 
 import math
@@ -19,7 +19,7 @@ from pydantic import ConfigDict, Field, model_validator
 from service_core import limits
 from service_core.documents.base import ColumnName, optional
 from service_core.formats.values.dates import read_date
-from service_core.labels import case_has_meaning, fold_label, spelling_key, with_sorted_levels
+from service_core.labels import case_has_meaning, loose_key, spelling_key, with_sorted_levels
 from service_core.problems import Problem, quoted
 from service_core.steps import patterns
 from service_core.steps.base import REQUIRED, Learned, Method, ValueFormatter
@@ -99,8 +99,8 @@ def _replace_values(column: Column, replacements: dict[str, str | None], *, exac
         for old, new in replacements.items():
             values[column.values == float(old)] = math.nan if new is None else float(new)
         return column.with_values(values)
-    folded = {} if exact else {fold_label(old): new for old, new in replacements.items()}
-    labels = [replacements.get(level, folded.get(fold_label(level), level)) for level in column.levels]
+    folded = {} if exact else {loose_key(old): new for old, new in replacements.items()}
+    labels = [replacements.get(level, folded.get(loose_key(level), level)) for level in column.levels]
     return with_sorted_levels(column.relabelled(labels))
 
 
@@ -232,7 +232,7 @@ class CleanRule(Method):
     """Repair inconsistent values. All rules run, in the order listed, and are replayed on new rows."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, serialize_by_alias=True)
-    learns: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Replaced, Bounded, Compared)
+    fitted_classes: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Replaced, Bounded, Compared)
     parameters = {
         "none": {"columns": None},
         "labels": {"columns": None},
@@ -335,7 +335,7 @@ class CleanRule(Method):
         if self.method == "map":
             return Relabelled(step="clean", method="map", columns=dict.fromkeys(names, self.values))
         if self.method == "labels" and self.columns:
-            spellings = {name: commonest_spellings(table[name], fold_label) for name in names}
+            spellings = {name: commonest_spellings(table[name], loose_key) for name in names}
             return Relabelled(step="clean", method="labels", columns=spellings)
         if self.method == "labels":
             # The merges are replayed as written, since loose matching would also catch the labels that were kept apart.

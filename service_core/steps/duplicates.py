@@ -111,7 +111,9 @@ class Duplicates(Document):
         if action == "group":
             return Deduplicated(table, groups=first, notices=notices, first=first, near_duplicates=summary)
         if action == "merge":
-            table = table.with_columns({name: _merge_groups(column, first) for name, column in table.columns.items()})
+            table = table.replace_all_columns(
+                {name: _merge_groups(column, first) for name, column in table.columns.items()}
+            )
         return Deduplicated(table.take(is_first), groups=None, notices=notices, first=first, near_duplicates=summary)
 
     def _exact_notices(self, table: Table, first: Array) -> list[Notice]:

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from service_core.documents.base import optional
-from service_core.labels import fold_label, sorted_labels
+from service_core.labels import loose_key, sorted_labels
 from service_core.problems import Problem, listed, quoted
 from service_core.steps.base import Context, Learned, Rule, SpecError
 from service_core.steps.encodings.codes import LevelCodes, Lookup, fit_target_lookups, target_vectors
@@ -31,7 +31,7 @@ class EncodeRule(Rule):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     # What `fit` can return, so that a saved pipeline can be read back.
-    learns = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags, MultiLabel)
+    fitted_classes = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags, MultiLabel)
     encodes = True
     # The parameters that each method accepts, with their defaults.
     parameters = {
@@ -214,11 +214,11 @@ class EncodeRule(Rule):
         levels = [level for level in levels if level != MISSING_LABEL]
         order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
-        folded = {fold_label(level): rank for level, rank in ranks.items()}
-        if unranked := [level for level in levels if fold_label(level) not in folded]:
+        folded = {loose_key(level): rank for level, rank in ranks.items()}
+        if unranked := [level for level in levels if loose_key(level) not in folded]:
             detail = f"`order` leaves out {listed(unranked)} of {quoted(name)}. List every level."
             raise Problem("invalid_spec", detail, pointer="/spec/encode")
-        return ranks | {level: folded[fold_label(level)] for level in levels if level not in ranks}
+        return ranks | {level: folded[loose_key(level)] for level in levels if level not in ranks}
 
 
 # The rules of a spec without `encode`. They cover free text, categories, dates and notes, in that order.

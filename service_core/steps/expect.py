@@ -316,7 +316,7 @@ _cached_full_matches = lru_cache(maxsize=10_000)(_full_matches)
 def _read_number(text: str) -> float:
     """Read a number, taking a point as the decimal mark. Return NaN if the text has none."""
     quantity = read_quantity(text)
-    return quantity.with_point if quantity else math.nan
+    return quantity.value_if_point if quantity else math.nan
 
 
 def _format_bound(bound: float | str) -> str:

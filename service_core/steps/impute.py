@@ -158,8 +158,10 @@ def _fill_column(column: Column, fill: Fill, groups: Column | None) -> Column:
 class ImputeRule(Rule):
     """Fill missing values from the training rows."""
 
-    learns = (Imputed,)
-    cleans = True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
+    fitted_classes = (Imputed,)
+    is_cleaning_step = (
+        True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
+    )
     imputes = True
     parameters = {
         "none": {},

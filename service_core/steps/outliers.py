@@ -118,8 +118,10 @@ def _column_or_target(train: Table, name: str, context: Context) -> Array:
 class OutlierRule(Rule):
     """Find outliers on the training rows."""
 
-    learns = (Fenced, RowsJudged)
-    cleans = True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
+    fitted_classes = (Fenced, RowsJudged)
+    is_cleaning_step = (
+        True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
+    )
     parameters = {
         "none": {},
         "zscore": {"threshold": 3, "action": "clip"},
@@ -158,7 +160,7 @@ class OutlierRule(Rule):
             raise ValueError("`contamination` is above 0 and at most 0.5, or `auto`.")
 
     @property
-    def is_exclusive(self) -> bool:
+    def claims_its_columns(self) -> bool:
         """Whether the step's other rules must skip this rule's columns. A multivariate rule can share them."""
         return self.method in (*FENCE_METHODS, "none")
 

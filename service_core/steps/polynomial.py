@@ -67,7 +67,7 @@ class Expanded(Learned):
 class PolynomialRule(Rule):
     """Add powers and products of number columns, or splines."""
 
-    learns = (Expanded, Splines)  # what `fit` can return, so that a saved pipeline can be read back
+    fitted_classes = (Expanded, Splines)
     # The parameters that each method accepts, with their defaults.
     parameters = {
         "none": {},

@@ -78,7 +78,7 @@ def check_domain(method: str, power: float | None, name: str, column: Column, in
 class PowerRule(Rule):
     """Make skewed columns more symmetric."""
 
-    learns = (PowerCurves,)
+    fitted_classes = (PowerCurves,)
     parameters = {
         "none": {},
         "yeo_johnson": {},

@@ -67,7 +67,7 @@ class Scaled(Learned):
 class ScalerRule(Rule):
     """Bring number columns to one scale. Encoded categories are never scaled."""
 
-    learns = (Scaled,)
+    fitted_classes = (Scaled,)
     covers_generated_columns = True
     parameters = {"none": {}, "zscore": {}, "minmax": {}, "robust": {}, "maxabs": {}}
     default_method = "zscore"

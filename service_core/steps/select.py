@@ -98,9 +98,9 @@ class Projected(Learned):
 class SelectRule(Rule):
     """Reduce the encoded columns. Rules run in the order listed; a category's name covers all of its columns."""
 
-    learns = (Selected, Projected)  # what `fit` can return, so that a saved pipeline can be read back
+    fitted_classes = (Selected, Projected)
     covers_generated_columns = True  # a name in `columns` also selects, for example, its one-hot columns
-    runs_in_chain = True  # a rule also covers the columns that earlier `select` rules added
+    takes_previous_output = True  # so a rule also covers the columns that earlier `select` rules added
     # Each method's parameters, with the defaults that the base class fills in.
     parameters = {
         "none": {},
@@ -127,7 +127,7 @@ class SelectRule(Rule):
             raise ValueError("`n_components` is a whole number, or a share below 1.")
 
     @property
-    def is_exclusive(self) -> bool:
+    def claims_its_columns(self) -> bool:
         """Only `none` keeps other `select` rules off its columns. The other methods can follow one another."""
         return self.method == "none"
 

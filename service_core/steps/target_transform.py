@@ -85,8 +85,8 @@ class TargetRule(Rule):
     """Fit a regression on a transformed target. Predictions, scores, bias and variance stay in the target's own
     units."""
 
-    learns = (TargetCurve,)  # what `fit` can return, so that a saved pipeline can be read back
-    cleans = True  # it runs with the cleaning steps, which leave the features' units and labels as they are
+    fitted_classes = (TargetCurve,)
+    is_cleaning_step = True
     covers_target = True  # it is applied to the target, and to no feature
     parameters = {"none": {}, "log": {}, "log1p": {}, "yeo_johnson": {}}  # no method takes parameters
 

@@ -84,7 +84,9 @@ def dataset_rows_key(dataset_id: str) -> str:
 
 def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
     original_text = dataset.original_text
-    text_table = dataset.table.with_columns(original_text) if original_text else Table({}, dataset.table.index[:0])
+    text_table = (
+        dataset.table.replace_all_columns(original_text) if original_text else Table({}, dataset.table.index[:0])
+    )
     try:
         save_table(files, dataset_rows_key(dataset_id), dataset.table)
         save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", text_table)

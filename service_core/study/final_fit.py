@@ -61,8 +61,10 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     kept_all_rows = len(cleaned) == len(parts.train)
     surviving_rows = parts.train if kept_all_rows else parts.train.take(np.isin(parts.train.index, cleaned.index))
     # In a job without a target, the cleaned table that the user gets is made without the default imputation.
-    cleaned_output = steps.cleaned_stage(prepared.inputs(surviving_rows)) if steps.skipped_when_cleaning else cleaned
-    save("train_cleaned", prepared.with_duplicate_group(prepared.output.cleaned(surviving_rows, cleaned_output)))
+    cleaned_output = (
+        steps.apply_cleaning_for_output(prepared.inputs(surviving_rows)) if steps.skipped_when_cleaning else cleaned
+    )
+    save("train_cleaned", prepared.with_duplicate_group(prepared.assembler.cleaned(surviving_rows, cleaned_output)))
     if prepared.target:
         histograms = distributions(parts.inputs, ready, steps)
         categories = level_counts(parts.inputs, cleaned)
@@ -76,7 +78,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
     predicted, drift_notices = run_test_part(parts, pipeline, steps, save)
     context.notices += parts.test_notices + drift_notices
-    save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.output.booleans))
+    save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.assembler.booleans))
     if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
         context.notices += extrapolation_notices(
@@ -173,13 +175,13 @@ def _with_ids_and_target(ready: Table, parts: Parts, pipeline: FittedPipeline) -
     if ready.index is not ids_and_target.index:  # steps that change no rows pass the same index object on
         ids_and_target = ids_and_target.take(ids_and_target.index.searchsorted(ready.index))
         is_synthetic = ready.index == SYNTHETIC_ROW
-        ids_and_target = ids_and_target.with_columns(
+        ids_and_target = ids_and_target.replace_all_columns(
             {name: column.blanked(is_synthetic) for name, column in ids_and_target.columns.items()}
         )
         target = parts.prepared.target
         if target and target.classes:
             ids_and_target = ids_and_target.updated({target.name: target.classes.take(ready.y)})
-    return pipeline.output.model_ready(ids_and_target, ready)
+    return pipeline.assembler.with_ids_and_target(ids_and_target, ready)
 
 
 def _count_rows(parts: Parts, ready: Table) -> RowCounts:

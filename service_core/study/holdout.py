@@ -27,7 +27,7 @@ def run_test_part(
 ) -> tuple[Predicted | None, list[Notice]]:
     """Transform the test part, and pass its cleaned and its model-ready table to `save`.
 
-    `steps` are the fitted preprocessing steps: `clean` keeps units and labels, and `shape` then scales and encodes.
+    `steps` are the fitted preprocessing steps: cleaning keeps units and labels, and shaping then scales and encodes.
     Returns its predictions, which are None without a test part or a model, and warnings about how its rows differ from
     the training rows.
     """
@@ -37,13 +37,13 @@ def run_test_part(
     # Aligning gives labels their training spelling, such as `male` for `Male`.
     aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), change_log)
     notices = _drift_notices(pipeline, parts.test.updated(aligned.columns), is_separate=parts.is_test_separate)
-    cleaned = steps.clean(aligned, change_log)
+    cleaned = steps.apply_cleaning(aligned, change_log)
     # The user's cleaned table differs from `cleaned`: in a job without a target, it skips the default imputation.
     # It also gets a column of group numbers if duplicates were matched by similarity.
-    cleaned_output = pipeline.output.cleaned(parts.test, steps.cleaned_stage(aligned))
+    cleaned_output = pipeline.assembler.cleaned(parts.test, steps.apply_cleaning_for_output(aligned))
     save("test_cleaned", parts.prepared.with_duplicate_group(cleaned_output, is_test_dataset=parts.is_test_separate))
-    ready = steps.shape(cleaned)
-    save("test_model_ready", pipeline.output.model_ready(parts.test, ready))
+    ready = steps.apply_shaping(cleaned)
+    save("test_model_ready", pipeline.assembler.with_ids_and_target(parts.test, ready))
     predicted = run_model(pipeline, aligned, ready) if pipeline.model else None
     return predicted, notices
 
@@ -104,7 +104,7 @@ def _nothing_scored_notices(plan: Plan, parts: Parts) -> list[Notice]:
     notices = []
     if parts.test is not None and not parts.is_test_separate:
         notices.append(notice("nothing_scored", "The whole test part lies within the `gap`. Raise `test_size`."))
-    if not plan.schemes:
+    if not plan.has_folds:
         message = "The model was fitted, but nothing was scored: there are no folds, and no test rows with a target."
         notices.append(notice("nothing_scored", message, split={"folds": 5}))
     return notices

@@ -103,7 +103,7 @@ def cleaning_plots(
     return distributions(before, after, steps), level_counts(before, cleaned)
 
 
-def sketches(
+def collect_plot_data(
     parts: Parts, out_of_fold: OutOfFold | None, histograms: list[Distribution], categories: list[LevelCounts]
 ) -> PlotData:
     """Collect everything that the report draws and that the job's result does not hold."""

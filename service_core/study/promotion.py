@@ -169,7 +169,7 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
     try:
         # Recognising a training row may take columns that predicting does not read.
         new_rows = pipeline.read(
-            raw, options, every_column=needs_every_column(pipeline, training_rows), enforce=enforce
+            raw, options, reads_every_column=needs_every_column(pipeline, training_rows), enforce=enforce
         )
     except Problem as problem:
         raise problem.at("/if_better/dataset_id", f"The rows cannot be scored by {whose}. ") from None
@@ -178,7 +178,7 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
     if not len(labelled.positions):
         detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
-    overlap = find_overlap(training_rows, new_rows.aligned)
+    overlap = find_overlap(training_rows, new_rows.in_training_spelling)
     notices = as_notices(labelled.warnings) if enforce else []
     if overlap.unchecked:  # the reason why the training rows could not be looked for, if there is one
         notices.append(unchecked_notice(overlap, whose))

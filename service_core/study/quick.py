@@ -58,7 +58,7 @@ def with_sentinel_effects(findings: list[Finding], prepared: Prepared) -> list[F
     """
     has_sentinel = any(finding.code == "sentinel" for finding in findings)
     plan = quick_plan(prepared, prepared.spec.model_dump(exclude_unset=True)) if has_sentinel else None
-    if plan is None or not plan.schemes:
+    if plan is None or not plan.has_folds:
         return findings
     check = SentinelCheck(plan, plan.candidates[0])
     outcomes = Outcomes()

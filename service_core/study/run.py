@@ -32,7 +32,7 @@ from service_core.report.wording import headline, target_unit
 from service_core.study.final_fit import FinalFit, SaveTable, calibrated, fit_final, within_size_limit
 from service_core.study.held_out_table import held_out_table
 from service_core.study.holdout import score_test_part
-from service_core.study.plot_data import sketches
+from service_core.study.plot_data import collect_plot_data
 from service_core.study.schedule import diagnostic_waves, search_for, search_waves
 
 # Called with the job's stage, and the number of fits that have finished since the last call.
@@ -47,7 +47,7 @@ class Finished:
     spec: Spec  # with its defaults resolved; after a search, the winner's
     result: JobResult
     pipeline: FittedPipeline
-    sketches: PlotData  # the data behind the report's plots
+    plot_data: PlotData
     training_rows: TrainingRowHashes | None  # to recognise the training rows in later data; None without a target
 
 
@@ -56,9 +56,9 @@ def run_study(
 ) -> Finished:
     """Run a job, and pass its tables to `save`. `known` holds outcomes that other workers have already computed."""
     outcomes = Outcomes(known or {})
-    search = search_for(plan, outcomes) if plan.schemes else None
+    search = search_for(plan, outcomes) if plan.has_folds else None
     with single_threaded(), FitPool(plan, processes, outcomes, lambda fits: progress("evaluating", fits)) as pool:
-        # `search` is None for a job without folds (`plan.schemes`). With folds but no `search` in the spec, it just
+        # `search` is None for a job without folds. With folds but no `search` in the spec, it just
         # cross-validates, and its `selection` (the winner and its out-of-fold predictions) is made after the final fit.
         selection = None
         if search and plan.spec.search:
@@ -101,7 +101,7 @@ def run_study(
 
         if plan.spec.target:
             save("predictions", held_out_table(plan, parts, out_of_fold, final_fit.test_predictions, result.threshold))
-        plots = sketches(parts, out_of_fold, final_fit.distributions, final_fit.categories)
+        plots = collect_plot_data(parts, out_of_fold, final_fit.distributions, final_fit.categories)
         return Finished(winner.spec, result, pipeline, plots, training_rows)
 
 

@@ -5,7 +5,7 @@ of earlier waves. Whoever iterates must add a wave's outcomes before asking for 
 
 The plan holds the job's rows, folds and candidate pipelines. A task fits candidates on one fold or other sample, and an
 outcome holds one fit's predictions or scores. The winner is the candidate that the job keeps. A job without
-cross-validation has no `plan.schemes`, its sets of folds, and needs only the final fit.
+cross-validation needs only the final fit.
 """
 
 from collections.abc import Iterator
@@ -69,7 +69,7 @@ def next_wave(plan: Plan, known: Outcomes) -> Wave:
 def estimate_seconds(plan: Plan) -> float:
     """Estimate the job's time on one core, before anything has been fitted."""
     final_fit_seconds = seconds_per_fit(plan, plan.candidates[0])
-    if not plan.schemes:
+    if not plan.has_folds:
         return final_fit_seconds
     search = search_for(plan, Outcomes())
     known_tasks = Outcomes().still_to_run(search.known_tasks() + _early_tasks(plan))
@@ -82,7 +82,7 @@ def estimate_seconds(plan: Plan) -> float:
 
 def max_fits(plan: Plan) -> int:
     """Return the most fits that the job can need, including the final one. Refuses a job that is over the limit."""
-    if not plan.schemes:
+    if not plan.has_folds:
         return 1
     count = 1 + sum(diagnostic_class.max_fits(plan) for diagnostic_class in diagnostics_for(plan))
     check_fits(count)  # before the search lists its tasks, which takes time
@@ -96,7 +96,7 @@ def _early_tasks(plan: Plan) -> Wave:
 
 
 def _all_waves(plan: Plan, outcomes: Outcomes) -> Iterator[Wave]:
-    if plan.schemes:
+    if plan.has_folds:
         search = search_for(plan, outcomes)
         yield from search_waves(search)
         yield from diagnostic_waves(Evaluation(plan, outcomes, search.select()))

@@ -225,7 +225,7 @@ NEAR_MISSES = st.text("0123456789.,-+ eE$€%/:()kmMT°CJanZ年月日²'", max_s
 @given(st.text(max_size=30) | NEAR_MISSES)
 def test_cell_parsers_never_raise(cell):
     quantity = read_quantity(cell)
-    assert quantity is None or math.isfinite(quantity.with_point)
+    assert quantity is None or math.isfinite(quantity.value_if_point)
     assert not math.isinf(read_date(cell))
 
 

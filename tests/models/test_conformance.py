@@ -42,7 +42,7 @@ def fit(model, train, n_classes):
 
 
 def test_a_model_has_no_capability_that_it_does_not_declare():
-    names = Model.__class_vars__ - Document.__class_vars__ - {"learns", "tasks"}
+    names = Model.__class_vars__ - Document.__class_vars__ - {"fitted_classes", "tasks"}
     flags = {name: getattr(Model, name) for name in names}
     assert "takes_weights" in flags and not any(flags.values())
 
@@ -87,5 +87,5 @@ def test_it_gives_a_variance_if_it_has_a_formula(model, n_classes):
 def test_what_it_saves_is_declared_and_survives_json(model, n_classes):
     train = training_rows(n_classes)
     saved = fit(model, train, n_classes)
-    assert type(saved) in model.learns
+    assert type(saved) in model.fitted_classes
     assert type(saved).model_validate_json(saved.model_dump_json()).predict(train) == approx(saved.predict(train))

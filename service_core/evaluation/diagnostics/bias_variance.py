@@ -162,10 +162,10 @@ class BiasVarianceDecomposition(Diagnostic):
         bias_squared_plus_noise = error - variance
 
         # No predictor can have a loss below the noise, so each of these losses, with its margin of error, bounds it.
-        # The alternatives are the other pipelines that were tried for the job's advice. `prior_corrected` restores the
-        # real class shares in their predictions after class balancing. The baseline is a naive guess, such as the mean.
+        # The alternatives are the other pipelines that were tried for the job's advice. The baseline is a naive guess,
+        # such as the mean.
         alternatives = [
-            alternative.out_of_fold.prior_corrected
+            alternative.out_of_fold.with_real_priors
             for alternative in self.evaluation.diagnostic(VerdictAndAdvice).trials
         ]
         noise_bounds = [bias_squared_plus_noise + _upper_margin(trial.out_of_fold, self._loss)]

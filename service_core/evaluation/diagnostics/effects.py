@@ -61,7 +61,7 @@ class Effects(Diagnostic):
         return Effect(
             column=name,
             # Inside a pipeline, a boolean is a category of "true" and "false", so it is converted back.
-            values=(as_booleans(grid) if name in pipeline.output.booleans else grid).to_list(),
+            values=(as_booleans(grid) if name in pipeline.assembler.booleans else grid).to_list(),
             predictions=curve.tolist(),
             direction=None if grid.has_levels else _direction(curve),
             label=label,

@@ -101,7 +101,7 @@ def _other_outlier_rules(candidate: Candidate, column: str) -> list[dict[str, An
     """
     kept = []
     for rule in candidate.spec.rules("outliers"):
-        if rule.columns and rule.is_exclusive:
+        if rule.columns and rule.claims_its_columns:
             if others := [name for name in rule.columns if name != column]:
                 kept.append(rule.model_dump() | {"columns": others})
         elif not rule.is_off:

@@ -26,7 +26,7 @@ from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.engine.tasks import FitTask, Probe, TrainedCandidate, Wave
 from service_core.evaluation.intervals import corrected_interval
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resampling.resamples import Rows, diagnostic_folds
+from service_core.evaluation.resampling.resamples import Rows, diagnostic_resamples
 from service_core.metrics import row_losses
 from service_core.pipeline.saved import FittedPipeline
 from service_core.steps.statistics import standardised
@@ -59,7 +59,7 @@ class PermutationImportance(Diagnostic):
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         probe = _Permutations(self.winner)
-        measurements = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_folds(self.plan)]
+        measurements = [self.outcomes.of(fold, probe).measurement for fold in diagnostic_resamples(self.plan)]
         by_fold = [measurement for measurement in measurements if measurement]
         if not by_fold:
             return {}
@@ -77,7 +77,7 @@ class PermutationImportance(Diagnostic):
 
 def importance_tasks(plan: Plan, candidate: Candidate) -> Wave:
     """Return one task for each diagnostic fold, which fits the candidate and then permutes its features."""
-    return [FitTask(fold, [candidate], [_Permutations(candidate)]) for fold in diagnostic_folds(plan)]
+    return [FitTask(fold, [candidate], [_Permutations(candidate)]) for fold in diagnostic_resamples(plan)]
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class LearningCurve(Diagnostic):
 
     def _loss_in(self, scores: Scores) -> float | None:
         """Pick the curve's loss out of one fit's scores. It is the same loss that `bias_variance` decomposes."""
-        loss = self.plan.spec.bias_variance.loss or self.plan.squared_loss  # the latter is `mse` or `brier`
+        loss = self.plan.spec.bias_variance.loss or self.plan.squared_error_metric
         if loss != "zero_one":
             return scores[loss]
         return None if scores["accuracy"] is None else 1 - scores["accuracy"]

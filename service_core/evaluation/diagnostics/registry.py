@@ -40,4 +40,4 @@ DIAGNOSTICS: list[type[Diagnostic]] = [
 
 def diagnostics_for(plan: Plan) -> list[type[Diagnostic]]:
     """Return the diagnostics that a job runs. A job without folds runs none."""
-    return [kind for kind in DIAGNOSTICS if plan.schemes and kind.applies(plan)]
+    return [kind for kind in DIAGNOSTICS if plan.has_folds and kind.applies(plan)]

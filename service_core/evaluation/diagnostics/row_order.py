@@ -136,12 +136,11 @@ class RowOrder(Diagnostic):
             return None
         with suppress(Problem):
             unshuffled = self._unshuffled_split.out_of_fold(self.plan, self.outcomes, self._tested_trial.candidate)
-            # `prior_corrected` undoes the shift in the probabilities that training on balanced classes causes.
-            unshuffled_loss = unshuffled.prior_corrected.loss
-            shuffled_loss = self._tested_trial.out_of_fold.prior_corrected.loss
+            unshuffled_loss = unshuffled.with_real_priors.loss
+            shuffled_loss = self._tested_trial.out_of_fold.with_real_priors.loss
             is_trial = self._tested_trial.candidate is not self.winner
             # A trial counts as a gain only if its loss is below the winner's by the share `MIN_GAIN`.
-            loses_its_gain = is_trial and unshuffled_loss > (1 - MIN_GAIN) * self.out_of_fold.prior_corrected.loss
+            loses_its_gain = is_trial and unshuffled_loss > (1 - MIN_GAIN) * self.out_of_fold.with_real_priors.loss
             min_ratio = _MIN_RATIO_IF_GAIN_IS_LOST if loses_its_gain else _MIN_RATIO
             min_increase = _MIN_INCREASE * self.out_of_fold.baseline.loss
             if unshuffled_loss > min_ratio * shuffled_loss and unshuffled_loss - shuffled_loss > min_increase:

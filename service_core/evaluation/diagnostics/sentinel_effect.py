@@ -20,7 +20,7 @@ from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave
 from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resampling.resamples import diagnostic_folds
+from service_core.evaluation.resampling.resamples import diagnostic_resamples
 from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem
 from service_core.profile.findings import find_sentinels
@@ -89,7 +89,7 @@ class SentinelCheck:
         if not self._candidate_by_message:
             return []
         candidates = [self._candidate, *self._candidate_by_message.values()]
-        return [FitTask(fold, candidates) for fold in diagnostic_folds(self._plan)]
+        return [FitTask(fold, candidates) for fold in diagnostic_resamples(self._plan)]
 
     def with_measured_effects(self, notices: Sequence[N], outcomes: Outcomes) -> list[N]:
         """Return the notices, with each measured sentinel's effect in its message and its severity."""
@@ -104,7 +104,7 @@ class SentinelCheck:
         """Add the change in loss to one sentinel's warning, and lower its severity if the change is small."""
         plan = self._plan
         original, fixed = (
-            OutOfFold.of(plan, outcomes, candidate, plan.folds.diagnostic, diagnostic_folds(plan))
+            OutOfFold.of(plan, outcomes, candidate, plan.folds.diagnostic, diagnostic_resamples(plan))
             for candidate in (self._candidate, self._candidate_by_message[warning.message])
         )
         change = fixed.loss - original.loss

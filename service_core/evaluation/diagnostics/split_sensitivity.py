@@ -23,7 +23,7 @@ from service_core.evaluation.diagnostics.base import Diagnostic
 from service_core.evaluation.engine.tasks import FitTask, Outcomes, Wave
 from service_core.evaluation.out_of_fold import OutOfFold
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resampling.resamples import diagnostic_folds
+from service_core.evaluation.resampling.resamples import diagnostic_resamples
 from service_core.evaluation.stricter_splits import STRICTER_FOLDS, StricterSplit, familiar_scores, without_leaks
 from service_core.labels import names_an_entity
 from service_core.problems import Problem, notice, quoted
@@ -80,7 +80,7 @@ class DependenceCheck:
         prepared = plan.parts.prepared
         self.dependences = find_dependence(prepared, plan.split, plan.parts.leaking_columns) if prepared.target else []
         self.splits: dict[Dependence, StricterSplit] = {}  # only for the dependences that will be measured
-        if not plan.schemes:
+        if not plan.has_folds:
             return  # a job without folds has no score to compare with
         for dependence in self.dependences:
             split = StricterSplit(dependence.strategy, dependence.column)
@@ -94,7 +94,7 @@ class DependenceCheck:
             compared = [self._candidate]
             if dependence.strategy == "group":
                 compared.append(self._candidate.hiding(dependence.column))
-            tasks += [FitTask(fold, compared) for fold in diagnostic_folds(self._plan)]
+            tasks += [FitTask(fold, compared) for fold in diagnostic_resamples(self._plan)]
             tasks += split.tasks(self._plan, [self._candidate])
         return tasks
 
@@ -137,7 +137,7 @@ class _Comparison:
     @classmethod
     def of(cls, plan: Plan, outcomes: Outcomes, split: StricterSplit, candidate: Candidate) -> "_Comparison":
         def under_own_split(version: Candidate) -> OutOfFold:
-            return OutOfFold.of(plan, outcomes, version, plan.folds.diagnostic, diagnostic_folds(plan))
+            return OutOfFold.of(plan, outcomes, version, plan.folds.diagnostic, diagnostic_resamples(plan))
 
         without_column = under_own_split(candidate.hiding(split.column or "")) if split.strategy == "group" else None
         return cls(under_own_split(candidate), without_column, split.out_of_fold(plan, outcomes, candidate))

@@ -114,11 +114,11 @@ class Trials(Diagnostic):
 
 def helpful(trials: list[Trial], current: OutOfFold) -> list[Trial]:
     """Return the trials whose loss is measurably lower than that of the predictions `current`, the best first."""
-    metric = current.plan.squared_loss
+    metric = current.plan.squared_error_metric
 
     def helps(other: OutOfFold) -> bool:
-        # `prior_corrected` undoes the shift in probabilities that class balancing causes, which would inflate the loss.
-        trial_corrected, current_corrected = other.prior_corrected, current.prior_corrected
+        # Class balancing shifts the probabilities, which would inflate the loss.
+        trial_corrected, current_corrected = other.with_real_priors, current.with_real_priors
         has_large_gain = trial_corrected.loss < (1 - MIN_GAIN) * current_corrected.loss
         is_measurable = has_large_gain and trial_corrected.is_better_than(current_corrected, _CONFIDENCE)
         # Advice quotes the uncorrected mean over the folds, so that figure has to be lower too.
@@ -187,9 +187,9 @@ def _small_boosting(n_rows: float) -> Model:
 def _variations(plan: Plan, winner: Candidate) -> Iterator[Candidate]:
     """Yield the winner with one thing changed: the model's complexity, or one step."""
     model = winner.model
-    for simpler in model.simpler():
+    for simpler in model.simpler_variants():
         yield _trial_candidate(winner, "simpler", "Regularise the model", model=simpler)
-    for richer in model.richer():
+    for richer in model.richer_variants():
         if richer.cost <= max(model.cost, _MAX_RICHER_COST):
             yield _trial_candidate(winner, "richer", "Let the model fit more closely", model=richer)
     if winner.spec.members():
@@ -206,7 +206,7 @@ def _codes_as_categories(winner: Candidate, out_of_fold: OutOfFold) -> Iterator[
     convertible = convertible_features(parts.prepared, winner.spec)
     rows_per_repeat = len(out_of_fold.rows) // out_of_fold.folds.repeats
     sample = np.random.default_rng(0).permutation(rows_per_repeat)[:MAX_SCREENED_ROWS]
-    actual, predicted = as_vectors(out_of_fold.predictions.y[sample], out_of_fold.prior_corrected.predicted[sample])
+    actual, predicted = as_vectors(out_of_fold.predictions.y[sample], out_of_fold.with_real_priors.predicted[sample])
     if names := likely_codes(parts.train.only(convertible).take(out_of_fold.rows[sample]), actual - predicted):
         advice = f"Treat {listed(names)} as {'a category' if len(names) == 1 else 'categories'}"
         converted = replace(winner, categorical=frozenset(names))

@@ -26,7 +26,7 @@ def has_formula(plan: Plan, candidate: Candidate) -> bool:
     """Whether the candidate is a linear model of independent rows, after steps that vary little between samples."""
     is_independent = plan.layout.groups is None and plan.layout.times is None
     has_stable_steps = all(rule.has_low_variance for rule in candidate.spec.active_rules())
-    is_squared_loss = plan.spec.bias_variance.loss == plan.squared_loss  # MSE or Brier score, and not 0-1 loss
+    is_squared_loss = plan.spec.bias_variance.loss == plan.squared_error_metric
     return is_independent and has_stable_steps and is_squared_loss and candidate.model.has_variance_formula
 
 

@@ -57,7 +57,7 @@ class HalfSizeDecomposition(NamedTuple):
 
 def memorises_training_rows(out_of_fold: OutOfFold) -> bool:
     """Whether the training loss is under half of the validation loss."""
-    loss = out_of_fold.plan.squared_loss  # the metric's name: `mse` or `brier`
+    loss = out_of_fold.plan.squared_error_metric
     return (out_of_fold.train_mean(loss) or 0) < (out_of_fold.mean(loss) or 0) / 2
 
 

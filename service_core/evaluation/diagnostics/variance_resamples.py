@@ -94,7 +94,7 @@ def with_thinned_forests(plan: Plan, candidate: Candidate) -> _ThinnedForests:
 
     Under `zero_one` loss variances do not add up, so the excess could not be subtracted, and all trees are grown.
     """
-    can_thin = plan.spec.bias_variance.loss == plan.squared_loss  # MSE or Brier score
+    can_thin = plan.spec.bias_variance.loss == plan.squared_error_metric
     thinned_forests = [member.model.with_fewer_trees() if can_thin else None for _, member in candidate.members]
     shares = tuple(forest.share if forest else 1.0 for forest in thinned_forests)
     if not any(thinned_forests):

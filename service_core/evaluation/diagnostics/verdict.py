@@ -5,7 +5,7 @@ Both come from comparing the winner, which is the pipeline that the job keeps, w
 whole groups, later times or neighbouring rows. Any serious warning makes the verdict `suspect`.
 
 The `dummy` predicts the training mean or class shares. The `baseline` is the dummy too, except for regression under a
-time split, where it may repeat the last known target or one feature. `prior_corrected` predictions have the real class
+time split, where it may repeat the last known target or one feature. `with_real_priors` predictions have the real class
 shares restored, so that balancing the classes is not held against a model. Every loss is the squared error or the Brier
 score: `.loss` pools all out-of-fold rows, and `.mean(metric)`, which is reported, averages the folds.
 """
@@ -94,7 +94,7 @@ class VerdictAndAdvice(Diagnostic):
     def _losses_under(self, split: StricterSplit, candidate: Candidate) -> tuple[float, float]:
         """Return the loss of the candidate and that of the winner under a stricter split."""
         trial, winner = (split.out_of_fold(self.plan, self.outcomes, pipeline) for pipeline in (candidate, self.winner))
-        return trial.prior_corrected.loss, winner.prior_corrected.loss
+        return trial.with_real_priors.loss, winner.with_real_priors.loss
 
     def result(self, so_far: JobResult, pipeline: FittedPipeline) -> dict[str, Any]:
         assert so_far.bias_variance is not None
@@ -105,9 +105,9 @@ class VerdictAndAdvice(Diagnostic):
 
     def _diagnose(self, serious_warnings: list[str]) -> Diagnosis:
         winner = self.out_of_fold
-        metric = self.plan.squared_loss
-        trial_predictions = [trial.out_of_fold.prior_corrected for trial in self.trials]
-        verdict = "suspect" if serious_warnings else judge(winner.prior_corrected, trial_predictions)
+        metric = self.plan.squared_error_metric
+        trial_predictions = [trial.out_of_fold.with_real_priors for trial in self.trials]
+        verdict = "suspect" if serious_warnings else judge(winner.with_real_priors, trial_predictions)
         # While a serious warning puts the scores in doubt, it puts every gain in doubt too.
         recommended = [] if serious_warnings else self._recommended()
         advice = [self._advice(trial) for trial in recommended] or [_advice_without_a_trial(verdict, winner)]
@@ -127,7 +127,7 @@ class VerdictAndAdvice(Diagnostic):
             loss=metric,
             train_error=_training_loss(winner),
             validation_error=winner.mean(metric) or 0.0,
-            unbalanced_error=None if winner.prior_corrected is winner else winner.prior_corrected.mean(metric),
+            unbalanced_error=None if winner.with_real_priors is winner else winner.with_real_priors.mean(metric),
             baseline_error=baseline_loss,
             reference_error=losses[best],
             reference_model=names[best],
@@ -145,13 +145,13 @@ class VerdictAndAdvice(Diagnostic):
         change = trial.candidate.changes_from(self.plan.spec)
         if self.plan.spec.search:
             change["search"] = None  # otherwise a new search would override the change
-        return TrialResult(change=change, loss=trial.out_of_fold.mean(self.plan.squared_loss) or 0.0)
+        return TrialResult(change=change, loss=trial.out_of_fold.mean(self.plan.squared_error_metric) or 0.0)
 
     def _advice(self, trial: Trial) -> str:
         """Write the sentence that recommends a trial: its change to the spec, and the loss with and without it."""
         result = self._trial_result(trial)
         change = json.dumps(result.change, ensure_ascii=False)
-        current_loss = self.out_of_fold.mean(self.plan.squared_loss) or 0.0
+        current_loss = self.out_of_fold.mean(self.plan.squared_error_metric) or 0.0
         advice = (
             f"{trial.candidate.advice}: with {change} the loss was {result.loss:,.5g}, against {current_loss:,.5g} now."
         )
@@ -195,7 +195,7 @@ def is_much_worse(loss: float, other: float, baseline: float) -> bool:
 
 
 def _training_loss(out_of_fold: OutOfFold) -> float:
-    return out_of_fold.train_mean(out_of_fold.plan.squared_loss) or 0.0
+    return out_of_fold.train_mean(out_of_fold.plan.squared_error_metric) or 0.0
 
 
 def _has_signal(out_of_fold: OutOfFold) -> bool:
@@ -227,7 +227,7 @@ def _advice_without_a_trial(verdict: Verdict, winner: OutOfFold) -> str:
     """Return general advice, for when no trial can be recommended."""
     plan = winner.plan
     baseline_loss = winner.baseline.loss
-    if verdict == "no_signal" and is_much_worse(baseline_loss, winner.prior_corrected.loss, baseline_loss):
+    if verdict == "no_signal" and is_much_worse(baseline_loss, winner.with_real_priors.loss, baseline_loss):
         more = "more rows or groups" if plan.layout.times is None else "a longer history"
         return f"The model beat the baseline, but not beyond chance. To confirm the gain, run it on {more}."
     if verdict == "no_signal":

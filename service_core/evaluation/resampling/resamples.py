@@ -108,7 +108,7 @@ class DiagnosticFold(Resample):
         return True
 
 
-def diagnostic_folds(plan: Plan) -> list[Resample]:
+def diagnostic_resamples(plan: Plan) -> list[Resample]:
     """Return the folds on which diagnostics refit. Where possible they are the job's own, so that fits are shared."""
     kind = Fold if plan.folds.has_few_folds else DiagnosticFold
     return [kind(number) for number in range(len(plan.folds.diagnostic))]

@@ -20,7 +20,7 @@ from service_core.evaluation.cross_validation import cross_validated
 from service_core.evaluation.engine.tasks import FitTask, Wave
 from service_core.evaluation.out_of_fold import OutOfFold, Trial, mean_of
 from service_core.evaluation.plan import Plan
-from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, diagnostic_folds
+from service_core.evaluation.resampling.resamples import Fold, Resample, Rows, diagnostic_resamples
 from service_core.evaluation.search.selection import Search, Selection
 from service_core.metrics import METRICS
 from service_core.problems import Problem, counted, notice
@@ -95,7 +95,7 @@ class GridSearch(Search):
     def _outer_folds(self) -> list[Resample]:
         """The job's own folds or, under leave-one-out, at most ten folds that stand in for them."""
         if self.plan.folds.is_leave_one_out:
-            return diagnostic_folds(self.plan)
+            return diagnostic_resamples(self.plan)
         return [Fold(number) for number in range(len(self.plan.folds.outer))]
 
     def _inner_folds(self, outer: int) -> list[Resample]:

@@ -83,7 +83,7 @@ class Search:
     def metric(self) -> str:
         """The name of the metric that chooses the winner."""
         search = self.plan.spec.search
-        return search.metric if search and search.metric else self.plan.squared_loss
+        return search.metric if search and search.metric else self.plan.squared_error_metric
 
     def score(self, out_of_fold: OutOfFold) -> float | None:
         """Return the mean of `metric` over the folds, or its pooled value if it is undefined in every fold."""

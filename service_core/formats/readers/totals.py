@@ -25,7 +25,7 @@ from service_core.documents.notices import Notice
 from service_core.formats.readers.grid import Grid
 from service_core.formats.readers.shape import Row, Shape, kind_of
 from service_core.formats.values.cells import cell_text, rows_equal, sample_text
-from service_core.formats.values.numbers import Decimal, decimal_shown, plain_numbers, read_quantity
+from service_core.formats.values.numbers import DecimalMark, decimal_shown, plain_numbers, read_quantity
 from service_core.formats.values.parsing import parse_column
 from service_core.problems import notice, quoted
 from service_core.table import Array
@@ -393,7 +393,7 @@ def _is_statistic(values: Array, parts: Array, min_share: float = 0.5) -> bool:
     )
 
 
-def _rough_column_magnitudes(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+def _rough_column_magnitudes(column: pa.ChunkedArray, decimal: DecimalMark) -> Array:
     """Return absolute values, with 0 for a missing one. Units, currencies and decimals are cut off, not converted."""
     values = plain_numbers(column, decimal)
     if values is None:
@@ -402,7 +402,7 @@ def _rough_column_magnitudes(column: pa.ChunkedArray, decimal: Decimal) -> Array
     return np.where(abs(values) < _MAX_SUMMABLE, abs(values), 0)
 
 
-def _parse_numbers(column: pa.ChunkedArray, decimal: Decimal) -> Array:
+def _parse_numbers(column: pa.ChunkedArray, decimal: DecimalMark) -> Array:
     """Parse a column of text as numbers, with NaN for the cells that cannot be read."""
     values = plain_numbers(column, decimal)
     if values is None:

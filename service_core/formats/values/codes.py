@@ -5,7 +5,7 @@ matches. `cells` is the whole column, `typed` is its parsed form, and `sample` h
 
 `typed.parsed.text` has the cells as written, and is None if the parsed values alone preserve them. `parsed.rows` masks
 the rows by their `Reading`: PLAIN is a bare value, PARSED another spelling such as `74 bhp`, CONVERTED another unit,
-and WORD text without a value. `NOTED` has the readings that lose some of a cell's text, as for `<0.5` or a word.
+and WORD text without a value. A note keeps the text that a value cannot hold, such as `<0.5` or a word.
 """
 
 import re
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import read_quantity
-from service_core.formats.values.parsing import NOTED, Reading
+from service_core.formats.values.parsing import READINGS_WITH_NOTE, Reading
 from service_core.formats.values.typed import FEW_VALUES, TypedColumn, has_many_values, is_surely_unit
 from service_core.formats.values.unit_spellings import MAGNITUDES
 from service_core.labels import is_named_like_id, words_in_name
@@ -106,7 +106,9 @@ def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
     if (
         not with_unknown_suffix
         or has_many_values(typed.parsed)
-        or any(quantity.with_point % 1 for quantity in with_unknown_suffix)  # a fraction, if the decimal mark is `.`
+        or any(
+            quantity.value_if_point % 1 for quantity in with_unknown_suffix
+        )  # a fraction, if the decimal mark is `.`
     ):
         return False
     # A suffix such as ° or the k of 5k marks an amount.
@@ -139,7 +141,7 @@ def _are_mostly_digit_codes(typed: TypedColumn) -> bool:
     if n_of_that_length < 0.9 * len(values) or length < (3 if has_code_name else _MIN_CODE_DIGITS):
         return False
     n_lettered = 0
-    for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *NOTED)):
+    for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *READINGS_WITH_NOTE)):
         match = _DIGITS_WITH_LETTERS.fullmatch(cell)
         if match and len(match["digits"]) in digit_counts and (letters := match["before"] + match["after"]):
             is_amount = is_surely_unit(letters) or letters in MAGNITUDES

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.values.cells import Cells, sample_text
-from service_core.formats.values.numbers import Decimal, decimal_shown, read_quantity
+from service_core.formats.values.numbers import DecimalMark, decimal_shown, read_quantity
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class FileConventions:
     """
 
     options: ReadOptions
-    proven_marks: Mapping[str, Decimal | None] = field(default_factory=dict)  # the mark that each column proves
+    proven_marks: Mapping[str, DecimalMark | None] = field(default_factory=dict)  # the mark that each column proves
     delimiter: str | None = None
 
-    def is_proven_elsewhere(self, decimal: Decimal, name: str) -> bool:
+    def is_proven_elsewhere(self, decimal: DecimalMark, name: str) -> bool:
         """Whether the options, or a column other than `name`, show that the file uses this decimal mark."""
         return self.options.decimal == decimal or any(
             mark == decimal for other, mark in self.proven_marks.items() if other != name
@@ -42,7 +42,7 @@ class FileConventions:
                 proven_marks[name] = decimal_shown(numbers_with_mark)
         return cls(options, proven_marks, delimiter)
 
-    def decimal(self, name: str | None = None) -> Decimal | None:
+    def decimal(self, name: str | None = None) -> DecimalMark | None:
         """Return the decimal mark for the column `name`, or for the whole file. None means that there is no evidence.
 
         The user's option comes first, then the column's own cells, and then the other columns, where a point wins.

@@ -17,7 +17,7 @@ from service_core.formats.values.month_names import in_english
 from service_core.formats.values.numbers import normalise
 
 SERIAL = "serial"  # the format of a spreadsheet's day numbers
-SWAPPED = "swapped"  # the format of a column in which a spreadsheet exchanged day and month wherever it could
+DAY_MONTH_SWAPPED = "swapped"  # the format of a column in which a spreadsheet exchanged day and month wherever it could
 # Two-digit years mean 1969 to 2068. The range is fixed, so that a file reads the same whatever today's date.
 POSIX_FIRST_YEAR = 1969
 YEAR_FIRST_PATTERNS = {mark: mark.join(["%y", "%m", "%d"]) for mark in "-/."}

@@ -40,7 +40,7 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
         return None
     # A `Quantity` holds a value for each decimal mark that the file may use. A duration has the same under both, and
     # so proves neither. `attached` would mark a possible code, such as 1Story.
-    return Quantity(with_point=hours, with_comma=hours, proven_mark=None, unit="h", attached=False)
+    return Quantity(value_if_point=hours, value_if_comma=hours, proven_mark=None, unit="h", attached=False)
 
 
 def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | None:
@@ -77,7 +77,9 @@ def clocks_start_with_minutes(cells: list[str]) -> bool:
     if any("." in cell or "," in cell for cell in ambiguous):
         return True
     # The hours of the cells that have all three fields. If one is under an hour, the column writes zero hours out.
-    known_hours = [duration.with_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))]
+    known_hours = [
+        duration.value_if_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))
+    ]
     if not ambiguous or not known_hours or min(known_hours) < 1:
         return False
     first_fields = [abs(int(cell.partition(":")[0])) for cell in ambiguous]

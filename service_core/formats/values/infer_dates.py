@@ -89,9 +89,9 @@ def _swapped_day_month_notices(text: Column, schema: ColumnSchema) -> list[Notic
     message = (
         f"In {quoted(schema.name)}, every date whose day is over 12 is text, and every other is a date cell. A "
         f"spreadsheet has probably exchanged day and month in those cells, so that {stored[:10]} means {meant[:10]}. "
-        f"They were read as stored. The `format` '{dates.SWAPPED}' exchanges them back."
+        f"They were read as stored. The `format` '{dates.DAY_MONTH_SWAPPED}' exchanges them back."
     )
-    return [notice("swapped_dates", message, [schema.name], columns={schema.name: {"format": dates.SWAPPED}})]
+    return [notice("swapped_dates", message, [schema.name], columns={schema.name: {"format": dates.DAY_MONTH_SWAPPED}})]
 
 
 def has_implausible_years(typed: TypedColumn) -> bool:

@@ -5,8 +5,8 @@ with a suffix. The suffixes of the whole column then show whether they are units
 remarks, which qualify a number without changing it (`<5`, or `5 p` for provisional). The notation is the way of writing
 the number itself, such as `h:mm`.
 
-A cell proves a decimal mark if it can be read in only one way, as 1.5 can and 1.500 cannot. A quantity's `with_point`
-is its value if the mark is a point, and its `unit` is its suffix. A text column's `levels` are its distinct cells.
+A cell proves a decimal mark if it can be read in only one way, as 1.5 can and 1.500 cannot. A quantity's `unit` is its
+suffix. A text column's `levels` are its distinct cells.
 """
 
 import re
@@ -148,7 +148,7 @@ def _clock_unit(text: Column, quantities: list[Quantity | None], notation: str, 
         return "s" if has_bare and has_fractions else "min"
     # Each cell that was read as a duration, with its length in hours.
     clocks = [
-        (level, quantity.with_point)
+        (level, quantity.value_if_point)
         for level, quantity in zip(text.levels, quantities, strict=True)
         if quantity and quantity.unit == "h"
     ]
@@ -182,7 +182,7 @@ def _are_status_flags(suffixes: _Suffixes, quantities: list[Quantity | None]) ->
     has_several = len(suffixes.units) > 1
     sure_flags = [unit for unit in suffixes.units if units.is_status_flag(unit) and (len(unit) == 1 or has_several)]
     # On whole numbers, 12b and 12 B are more likely addresses or labels.
-    has_decimals = any(quantity and quantity.unit and quantity.with_point % 1 for quantity in quantities)
+    has_decimals = any(quantity and quantity.unit and quantity.value_if_point % 1 for quantity in quantities)
     is_lower_case = any(unit.islower() and unit in suffixes.spaced for unit in sure_flags)
     return is_lower_case or (bool(sure_flags) and has_decimals and suffixes.n_bare > 0)
 

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from service_core.formats.values.cells import MISSING_AMONG_NUMBERS
 from service_core.table import Array
 
-Decimal = Literal[".", ","]
+DecimalMark = Literal[".", ","]
 
 CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₫₪฿]|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|Rs\.?)"
 # A unit is a short text that starts with a letter, a symbol or a bracket, such as `kg`, `°C`, `(m2)` or `l/100km`. It
@@ -56,18 +56,18 @@ class Quantity(NamedTuple):
     A cell that proves its mark, such as `1,5`, has the same value in both fields, whatever its column's mark is.
     """
 
-    with_point: float  # the value if the decimal mark is a point
-    with_comma: float  # the value if it is a comma
-    proven_mark: Decimal | None  # None if the cell is valid under either mark
+    value_if_point: float
+    value_if_comma: float
+    proven_mark: DecimalMark | None  # None if the cell is valid under either mark
     unit: str
     attached: bool  # the unit follows the digits with no space, as in codes such as "1Story"
 
-    def value(self, decimal: Decimal | None) -> float:
-        return self.with_comma if decimal == "," else self.with_point
+    def value(self, decimal: DecimalMark | None) -> float:
+        return self.value_if_comma if decimal == "," else self.value_if_point
 
     @property
     def is_ambiguous(self) -> bool:
-        return self.with_point != self.with_comma
+        return self.value_if_point != self.value_if_comma
 
 
 def normalise(text: str) -> str:
@@ -107,7 +107,7 @@ def read_quantity(cell: str) -> Quantity | None:
     as_comma = digits.replace(".", "").replace(",", ".") if _COMMA_DECIMAL.fullmatch(digits) else None
     if as_point is None and as_comma is None:
         return None
-    proven_mark: Decimal | None = None
+    proven_mark: DecimalMark | None = None
     if not digits.isdigit() and not _EITHER_MARK.fullmatch(digits):
         proven_mark = "." if as_point is not None else ","
         as_point = as_comma = as_point or as_comma
@@ -117,7 +117,7 @@ def read_quantity(cell: str) -> Quantity | None:
     return Quantity(values[0], values[1], proven_mark, currency + unit, attached and not currency)
 
 
-def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
+def decimal_shown(quantities: Iterable[Quantity | None]) -> DecimalMark | None:
     """Return the decimal mark that most cells prove, or None if no cell proves one."""
     marks = [quantity.proven_mark for quantity in quantities if quantity and quantity.proven_mark]
     if not marks:
@@ -125,7 +125,7 @@ def decimal_shown(quantities: Iterable[Quantity | None]) -> Decimal | None:
     return "," if marks.count(",") > marks.count(".") else "."
 
 
-def plain_numbers(cells: pa.ChunkedArray, decimal: Decimal | None) -> Array | None:
+def plain_numbers(cells: pa.ChunkedArray, decimal: DecimalMark | None) -> Array | None:
     """Parse a column of bare numbers and missing markers quickly, with Arrow. Return None if it has any other cell."""
     if decimal == ",":
         if pc.any(pc.match_substring(cells, ".")).as_py():

@@ -34,7 +34,7 @@ from service_core.formats.values.cells import (
 )
 from service_core.formats.values.durations import read_duration
 from service_core.formats.values.numbers import Quantity, plain_numbers, read_quantity, split_remark
-from service_core.labels import fold_label, with_sorted_levels
+from service_core.labels import loose_key, with_sorted_levels
 from service_core.row_warnings import AffectedRows
 from service_core.table import Array, Column
 
@@ -53,7 +53,7 @@ class Reading(IntEnum):
 
 
 # Cells that were read in these ways hold more than their typed value, so the note column keeps their text.
-NOTED = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
+READINGS_WITH_NOTE = (Reading.REMARKED, Reading.FOREIGN, Reading.WORD)
 
 
 @dataclass(slots=True)
@@ -90,7 +90,7 @@ class Parsed:
         """Build the note column: the original text of each cell that holds more than its value."""
         if self.text is None:
             return Column("note", np.full(len(self.column.values), -1, dtype=np.int32), sources=(source,))
-        is_noted = self.levels_read_as(*NOTED).tolist()
+        is_noted = self.levels_read_as(*READINGS_WITH_NOTE).tolist()
         notes = [level.strip() if noted else None for level, noted in zip(self.text.levels, is_noted, strict=True)]
         return self.text.relabelled(notes)._replace(kind="note", sources=(source,))
 
@@ -109,7 +109,7 @@ def note_kind(cell: str) -> str:
     if remarked := split_remark(cell):
         return remarked[0]
     quantity = read_quantity(cell)
-    return quantity.unit if quantity and quantity.unit else fold_label(cell)
+    return quantity.unit if quantity and quantity.unit else loose_key(cell)
 
 
 def quantities_of(cells: Sequence[str], notation: str | None) -> list[Quantity | None]:
@@ -122,7 +122,7 @@ def quantities_of(cells: Sequence[str], notation: str | None) -> list[Quantity |
 def _missing_numbers(schema: ColumnSchema) -> list[float]:
     """Return the schema's missing markers that are plain numbers, such as -999."""
     quantities = map(read_quantity, schema.missing_values)
-    return [quantity.with_point for quantity in quantities if quantity and not quantity.unit]
+    return [quantity.value_if_point for quantity in quantities if quantity and not quantity.unit]
 
 
 def _parse_numbers(cells: Cells, schema: ColumnSchema) -> Parsed:
@@ -214,7 +214,7 @@ def _is_bare(cell: str, value: float, decimal: str | None) -> bool:
 def date_style(schema: ColumnSchema) -> dates.DateStyle:
     """Collect the schema's settings that say how its dates are written."""
     first_year = schema.first_year or dates.POSIX_FIRST_YEAR
-    pattern = None if schema.format == dates.SWAPPED else schema.format
+    pattern = None if schema.format == dates.DAY_MONTH_SWAPPED else schema.format
     return dates.DateStyle(schema.day_first, pattern, first_year, schema.zone == "local", schema.language)
 
 
@@ -226,8 +226,7 @@ def _parse_dates(cells: Cells, schema: ColumnSchema) -> Parsed:
             return Parsed(column)
     text = as_text(cells)
     levels = [level.strip() for level in text.levels]
-    # `SWAPPED` marks a column in which a spreadsheet exchanged the day and the month wherever it could.
-    unswapped = dates.unswapped(levels) if schema.format == dates.SWAPPED else None
+    unswapped = dates.unswapped(levels) if schema.format == dates.DAY_MONTH_SWAPPED else None
     values = np.array(dates.read_dates(unswapped or levels, date_style(schema)))
     markers = MISSING_AMONG_DATES.union(schema.missing_values)
     is_marker = np.array([level in markers for level in levels], dtype=bool)
@@ -257,7 +256,7 @@ def _iso_dates(cells: pa.ChunkedArray, *, with_offsets: bool) -> Column | None:
 def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
     """Trim and normalise the labels, turn missing markers into missing values, and lower-case true and false."""
     labels: list[str | None] = []
-    own_markers = {fold_label(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
+    own_markers = {loose_key(marker) if read_quantity(marker) else marker for marker in schema.missing_values}
     if not schema.keeps_null:
         own_markers.add("Null")  # older stored columns read it as missing, and newer ones as a label
     has_numeric_markers = bool(schema.missing_values)
@@ -277,4 +276,4 @@ def _parse_labels(text: Column, schema: ColumnSchema) -> Column:
 
 def _fold_if_numeric(label: str) -> str:
     """Give a numeric label its standard spelling, so that `-999.0` matches the marker `-999`."""
-    return fold_label(label) if label[-1:].isdigit() else label
+    return loose_key(label) if label[-1:].isdigit() else label

@@ -17,7 +17,7 @@ from service_core.documents.notices import Notice, Severity
 from service_core.formats.values import units
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.numbers import read_quantity
-from service_core.formats.values.parsing import NOTED, Parsed, Reading, note_kind, parse_column
+from service_core.formats.values.parsing import READINGS_WITH_NOTE, Parsed, Reading, note_kind, parse_column
 from service_core.problems import counted, notice, quoted
 from service_core.row_warnings import AffectedRows, RowWarning, as_notices
 
@@ -95,7 +95,7 @@ def holds_values(parsed: Parsed) -> bool:
     A column with many distinct values may have a few distinct words in any number of cells, or varied words in up to
     a tenth of them.
     """
-    is_irregular = parsed.rows(*NOTED)  # the cells that failed in any of the three ways
+    is_irregular = parsed.rows(*READINGS_WITH_NOTE)  # the cells that failed in any of the three ways
     if not is_irregular.any():
         return True
     # `note_kind` takes the number away, so `<0.5` and `<2` count as one remark.

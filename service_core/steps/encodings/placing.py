@@ -17,7 +17,7 @@ def expand(table: Table, names: Mapping[str, object], encode: Callable[[str], di
             columns.update(encode(name))
         else:
             columns[name] = column
-    return table.with_columns(columns)
+    return table.replace_all_columns(columns)
 
 
 def collapse(table: Table, outputs: list[str], name: str, column: Column) -> Table:
@@ -29,4 +29,4 @@ def collapse(table: Table, outputs: list[str], name: str, column: Column) -> Tab
             columns[name] = column
         else:
             columns[current_name] = current_column
-    return table.with_columns(columns)
+    return table.replace_all_columns(columns)

@@ -12,7 +12,7 @@ import scipy
 from pydantic import model_validator
 
 from service_core.documents.base import Document
-from service_core.labels import fold_label
+from service_core.labels import loose_key
 from service_core.problems import counted
 from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.encodings.placing import expand
@@ -97,7 +97,7 @@ def _hasher() -> Any:
 
 def _compute_log_counts(texts: tuple[str, ...]) -> Any:
     """Return 1 + log(count) for each text's n-grams, with an empty last row for the code -1 of a missing value."""
-    counts = _hasher().transform([*(fold_label(text[:_MAX_CHARACTERS]) for text in texts), ""])
+    counts = _hasher().transform([*(loose_key(text[:_MAX_CHARACTERS]) for text in texts), ""])
     counts.data = 1 + np.log(counts.data)
     return counts
 

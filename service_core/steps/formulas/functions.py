@@ -175,7 +175,7 @@ def _as_number(column: Column) -> Column:
         return column
     quantities = map(read_quantity, column.levels)
     return _number_column(
-        column.per_row([quantity.with_point if quantity else math.nan for quantity in quantities], math.nan)
+        column.per_row([quantity.value_if_point if quantity else math.nan for quantity in quantities], math.nan)
     )
 
 
