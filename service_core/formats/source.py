@@ -21,7 +21,9 @@ from service_core.formats.readers.workbook import read_workbook
 from service_core.formats.text import Utf8Converter, encoding_of
 from service_core.problems import Problem, refuse_if_any
 
+# A whole text between two lines of three backticks, of which the first may name a language, such as csv.
 _MARKDOWN_CODE_FENCE = re.compile(rb"\s*```[a-zA-Z]*[ \r]*(\n.*\n)```\s*", re.DOTALL)
+# A start such as `{"a"`, `[{`, `[[` or `[]`, perhaps after a comment, but not a header such as `[id],[name]`.
 _JSON_START = re.compile(rb'(?:\s*(?://.*\n|/\*.*\*/))?\s*(\{\s*["}\']|\[\s*([\[{\]]|$))')
 # The read options that apply to each kind of format. Those about single cells apply to all formats.
 CELL_OPTIONS = {"decimal", "day_first", "missing_values"}

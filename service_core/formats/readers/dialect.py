@@ -29,6 +29,7 @@ _SAMPLE_BYTES = 100_000
 _SAMPLE_ROWS = 200
 # A first line such as `sep=;`, which tells Excel the delimiter.
 _DELIMITER_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*\n', re.IGNORECASE)
+# A line with a whole cell in single quotes, such as `1,'New York',2`, but not `1,O'Neil,2`.
 _SINGLE_QUOTED = re.compile(rb"(?:^|[,;|\t]) ?'[^'\n]*'(?:[,;|\t]|$)")
 
 # A tab-separated cell that starts with a quote, and is not closed by one at its end.

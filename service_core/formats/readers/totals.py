@@ -45,14 +45,17 @@ _CHANCE_AT_END = 1e-3  # to remove a suspected row that otherwise looks like dat
 _CHANCE_INSIDE = 1e-5  # to suspect an unlabelled row in the middle of the table
 
 _OTHER_WORDS = "sum|summe|suma|somme|gesamt(summe|ergebnis)?|insgesamt|toplam|razem|celkem|итого|итоговое|всего"
+# A word for a total, such as `total`, `grand total`, `sub-total` or `summe`.
 _TOTAL = f"(grand |sub-? ?)?total(s|e|es|t)?|totaal|{_OTHER_WORDS}"
 _CJK_TOTAL = "合计|总计|小计|合計|総計|小計|합계"
+# A whole cell such as `Total`, `Total (net)`, `North subtotal`, `All` or `合计`, but not `Totally`.
 _TOTAL_LABEL = re.compile(
     rf"(?i)({_TOTAL})([ :(].{{0,60}})?|.{{1,60}} (sub-?)?total|all|overall|.{{0,20}}({_CJK_TOTAL})"
 )
 # A looser pattern that Arrow compiles quickly, to find the cells worth testing.
 _MAY_BE_TOTAL_LABEL = rf"(?i)tota[la]|^ *({_OTHER_WORDS}|(over)?all)([ :(]|$)|{_CJK_TOTAL}"
 _MAY_BE_A_NAME = re.compile(rf"(?i)({_TOTAL}) \w.*|all|overall")  # as in the film Total Recall
+# A whole cell such as `Average`, `Max price` or `Std. dev.`, but not `Country`.
 _STATISTIC_LABEL = re.compile(r"(?i)(average|mean|avg|median|min(imum)?|max(imum)?|count|std|sd)\b.{0,20}")
 _MEAN_LABEL = re.compile(r"(?i)average|mean|avg")
 

@@ -16,9 +16,13 @@ from service_core.problems import Problem, decompressed_too_large
 # calamine allocates the whole rectangle up to the last cell that has a value, at 32 bytes a cell. A sheet may span
 # this many cells, plus one for each byte of its XML.
 _CELLS_ALWAYS_ALLOWED = 2_000_000
+# The last column and row that a sheet declares: D and 20 in `<dimension ref="A1:D20"/>`.
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z0-9]+:([A-Z]+)([0-9]+)"')
+# The column and row of a cell with content, such as `<c r="B7" t="s">`, but not `<c r="B7" s="1"/>`.
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]{1,7})"[^>]*(?<!/)>')
+# A built-in or custom number format that may be a percentage: `numFmtId="9"` or `formatCode="0.0%"`.
 _PERCENT_STYLE = re.compile(rb'numFmtId="(?:9|10)"|formatCode="[^"]*%')
+# Quoted or escaped text in a number format, such as `"%"` or `\%`, which does not make it a percentage.
 _LITERAL_TEXT = re.compile(r'"[^"]*"|\\.')
 _SAMPLED_ROWS = 50
 

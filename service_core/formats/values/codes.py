@@ -24,11 +24,17 @@ from service_core.labels import is_named_like_id, words_in_name
 from service_core.table import LARGEST_EXACT_INTEGER, Column
 
 # A leading zero, a phone number's plus, more digits than a float holds, or an E that no program writes as an exponent.
+# Examples are `007`, `+441234567890`, `1234567890123456` and `12E3`.
 _SUSPECT_DIGITS = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,}|[0-9]{2,}E[0-9]+)\s*$"
+# A decimal with a leading zero, such as `01.5` or `003.20`, but not `0.5`.
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
+# Single digits from 1 to 9 between commas, such as `2` or `1,3,4`.
 _DIGIT_LIST = re.compile(r"[1-9](,[1-9])*")
+# At least three digits, with up to three letters on either side, such as `536365`, `C536379` or `AB-123-X`.
 _DIGITS_WITH_LETTERS = re.compile(r"(?P<before>[A-Za-z]{0,3})-?(?P<digits>[0-9]{3,})-?(?P<after>[A-Za-z]{0,3})")
+# The start of a label such as `1. Agree`.
 _NUMBERED_LABEL = re.compile(r"[0-9]+\. [^\W\d]")
+# A cell such as `20-11-05`, which may be a date or a bank's sort code.
 _THREE_PAIRS = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _CODE_WORDS = frozenset({"code", "sortcode", "stockcode", "sku", "invoice", "ref", "reference", "no", "nr", "ticket"})
 _MIN_CODE_DIGITS = 4  # shorter whole numbers of like length are common among measurements

@@ -37,7 +37,9 @@ _ZONE_HOURS |= {"PST": -8, "PDT": -7}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?:[0-9]{4}|[0-9]{2})"
+# An offset from UTC, such as `+2`, `-0500` or `+05:30`.
 _OFFSET = r"[-+][0-9]{1,2}(?::?[0-9]{2})?"
+# A day with an optional time, such as `2024-03-05T14:30Z`, `5/3/24`, `5.3.2024` or `Tue, March 5th, 2024 2:30 pm`.
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?(?P<date>"
     r"(?P<year_first>[0-9]{4} ?[-/.年] ?[0-9]{1,2} ?[-/.月] ?[0-9]{1,2}(?: ?日|\.)?)"
@@ -48,9 +50,11 @@ _DATE = re.compile(
     rf"(?: ?(?P<zone>(?:UTC|GMT)? ?{_OFFSET}|{'|'.join(_ZONE_HOURS)}))?)?",
     re.IGNORECASE,
 )
+# A year with its century, from 1600 to 2199.
 _CENTURY_YEAR = r"(?P<year>(?:1[6-9]|2[01])[0-9]{2})"
 _MONTH_NUMBER = r"(?P<month>0[1-9]|1[0-2])"
 # A month or a quarter stands for its first day.
+# Examples are `2024-03`, `2024M03`, `2024年3月`, `03/2024`, `Mar 2024`, `2024-Mar`, `2024Q1` and `Q1 2024`.
 _PERIODS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (

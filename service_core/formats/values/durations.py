@@ -9,11 +9,13 @@ from statistics import median_high
 from service_core.formats.values.numbers import Quantity, normalise
 
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
+# A time of day or a duration with colons, such as `2:30 p.m.`, `-1:05:30.5` or `3 days, 4:05:06`.
 _CLOCK = re.compile(
     r"(?P<sign>-)?(?:(?P<days>[0-9]{1,9}) days?,? )?(?P<first>[0-9]{1,9}):(?P<second>[0-5][0-9])"
     r"(?::(?P<third>[0-5][0-9]))?(?P<fraction>[.,][0-9]+)?(?: ?(?P<am_pm>[ap])\.?m\.?)?",
     re.IGNORECASE,
 )
+# A duration such as `1h 30m`, `2 days, 3 hours`, `PT1H30M` or `45秒`. Every part is optional.
 _DURATION_WITH_UNITS = re.compile(
     rf"P?(?:(?P<days>{_NUMBER}) ?(?:d|days?|天),? ?)?T?(?:(?P<hours>{_NUMBER}) ?(?:h|hrs?|hours?|小时),? ?)?"
     rf"(?:(?P<minutes>{_NUMBER}) ?(?:m|mins?|minutes?|分钟?),? ?)?(?:(?P<seconds>{_NUMBER}) ?(?:s|secs?|seconds?|秒))?",

@@ -26,8 +26,11 @@ _INFORMAL_MONTHS = {
 _MIN_KNOWN_SHARE = 0.75  # of a column's month words, for a language to be chosen
 _MAX_DATE_LENGTH = 80  # longer cells are not worth matching
 _WORD = r"[^\W\d_]{2,12}"  # letters of any alphabet
+# An optional first word, taken for a weekday, such as `lundi ` or `Montag, den `.
 _WEEKDAY = r"(?:[^\W\d_][^\d ]{1,14} (?:den )?)?"
+# An optional "of" before a month or a year: `de `, `del ` or `d'`.
 _OF = r"(?:del? |d['’])?"
+# An optional time after up to two short words, such as ` 14:30`, `, um 14:30` or ` a las 9:05`.
 _TIME = r"(?:,? (?:[^\W\d_]{1,5}\.? ){0,2}(?P<time>[0-9]{1,2}:[0-9]{2}.*))?"
 _DATE_LAYOUTS = [
     re.compile(pattern, re.IGNORECASE)
