@@ -84,8 +84,9 @@ def _wrong_encoding(cause: str) -> Problem:
 def line_chunks(parts: Iterator[bytes], encoding: str, part_bytes: int, min_first_lines: int) -> Iterator[Chunk]:
     """Regroup a file's parts into chunks that end with a line. Every part but the last has `part_bytes` bytes.
 
-    The short last part joins the one before it, so that the last chunk has enough rows to judge the file's end by.
-    The first chunk grows until it has at least `min_first_lines` lines.
+    The short last part joins the one before it, so that the last chunk has enough rows to tell trailing notes and
+    totals from data. The first chunk grows to at least `min_first_lines` lines, so that it reaches past a header or
+    first row that the user has named.
     """
     converter = Utf8Converter(encoding)
     carried = b""  # converted text that has not been yielded yet
@@ -112,7 +113,11 @@ def _count_lines(data: bytes) -> int:
 
 
 def _end_of_last_line(data: bytes) -> int:
-    """Return the offset after the last line that is not empty, or 0. Empty lines are left for the next chunk."""
+    """Return the offset after the last line that is not empty, or 0.
+
+    Empty lines are left for the next chunk. The reader drops them from a chunk's end, but in a file of one column they
+    are missing values.
+    """
     # A carriage return in the last byte may be the first half of a line break.
     end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
     while end and data[end - 1] in b"\r\n":

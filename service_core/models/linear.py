@@ -6,6 +6,8 @@ Each class holds a user's settings, and its `fit` returns `Weights`, the stored 
 The other methods serve the diagnostics. `simpler_variants` and `richer_variants` propose models to try against
 overfitting and underfitting, and `cost` is the fitting time relative to ridge regression's. `leave_one_out_penalty` is
 the ridge penalty with which one fit gives exact leave-one-out predictions, or None if there is no such shortcut.
+`variance_by_formula` estimates the predictions' variance without resampling, or returns None where the formula is
+unreliable.
 """
 
 from functools import cached_property

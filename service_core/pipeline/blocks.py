@@ -91,6 +91,7 @@ def run_in_blocks(
             if not (writer and writer.needs_restart):
                 return result
         if writer:
+            # The types that this pass widened still hold, unless the cells will now be read differently.
             writer.restart(keep_types=not choices.were_overruled)
 
 
@@ -137,6 +138,7 @@ class _Pass(Generic[Result]):
             )
         new = self._batch.read(raw, ChangeLog())
         self._batch.warnings.add(pipeline.unseen_value_warnings(new.in_training_spelling))
+        # Counting is skipped only if the file is known to be too short for a drift warning.
         if operation.reports_checks or not raw.is_whole_file or DriftCounts.is_enough(raw.n_rows):
             self._drift.add(new.in_training_spelling)
         if self._problem is None and (raw.n_rows or raw.is_whole_file):
@@ -153,6 +155,7 @@ class _Pass(Generic[Result]):
         summary = self._batch.finish()
         if not self.operation.reports_checks:
             refuse_failures(summary.expectations)
+        # Only a check gets here with failed expectations, and it reports them in place of the problem.
         if self._problem and have_passed(summary.expectations):
             raise self._problem
         return self.operation.result(summary._replace(notices=summary.notices + self._drift.notices()), self._drift)

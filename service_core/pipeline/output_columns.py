@@ -17,8 +17,10 @@ from service_core.table import Column, Table, as_booleans, claim_name
 class OutputAssembler:
     """The names of the id columns, the target and the boolean columns, with which output tables are assembled.
 
-    Inside a pipeline, a boolean is a category of `true` and `false` and an integer is a float. The outputs convert them
-    back. In the methods, `rows` holds all columns as they were before the fitted steps.
+    Inside a pipeline, a boolean is a category of `true` and `false` and an integer is a float. The outputs convert
+    booleans back in any column, but integers only in ids and `copied` columns that have no missing value. In the
+    methods, `rows` holds all columns as they were before the fitted steps, and the inputs are the columns that those
+    steps take.
     """
 
     ids: Sequence[str]
@@ -35,7 +37,7 @@ class OutputAssembler:
         return self._with_booleans(features.replace_all_columns(self.id_columns(rows) | features.columns | target))
 
     def copied(self, rows: Table) -> Table:
-        """Convert input columns that a response repeats unchanged, so that integers and booleans have those types."""
+        """Convert the columns that a response repeats unchanged, so that integers and booleans have those types."""
         return self._with_booleans(
             rows.replace_all_columns({name: as_integers(column) for name, column in rows.columns.items()})
         )

@@ -63,6 +63,7 @@ class Transforming(RowOperation[Remarks]):
         new.log.add_cell_counts(self._changed_cells)
         # Cells of ids and unused columns that do not fit their training type are returned as they were written.
         table = new.read.with_unread_cells(table)
+        # This runs at either stage, because it refuses a name in `keep` that the rows lack.
         requested_inputs = kept_columns(self.options.keep, new, assembler)
         # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
         if not requested_inputs or self.options.stage == "cleaned":
@@ -85,6 +86,7 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
     }
     schemas = [unencoded.get(name) or ColumnSchema(name=name, type="number") for name in pipeline.outputs]
     schemas += [column for column in pipeline.inputs if column.role in ("id", "target")]
+    # A route passes its whole query, whose options for the response `NewRowsOptions` would refuse as unknown.
     read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
     # An id that cannot be read as its type is passed along as written, instead of being refused.
     expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.assembler.ids)

@@ -115,7 +115,7 @@ def _affected_share(column: ColumnFacts, n_changed: int, n_rows: int) -> float:
     """Estimate the share of a column's cells that are missing, suspect or changed. Imputed cells count once."""
     if column.type == "note":
         return -1  # such a column is empty wherever its number could be read, so it comes last
-    # A sentinel is a value that looks like a code for missing, such as -999.
+    # `missing` is a share of the rows. A sentinel is a value that looks like a code for missing, such as -999.
     return column.sentinel_share + max(column.missing, n_changed / max(n_rows, 1))
 
 
@@ -132,7 +132,8 @@ def _step_words(
     formulas_by_position = {}
     if distribution and column.type == "number":
         edges = np.array(distribution.before.edges)
-        # The bin edges serve as sample inputs. Any that lie half a bin outside the data are moved inwards.
+        # A formula's parameters are rounded as far as its results on sample values allow. The bin edges serve as those
+        # values. Any that lie half a bin outside the data are moved inwards.
         sample_values = edges + _half_bin(distribution.before) * np.sign(edges.mean() - edges)
         formulas_by_position = formulas(name, column_steps, sample_values)
     descriptions = [StepWords("derive", derived[name])] if name in derived else []

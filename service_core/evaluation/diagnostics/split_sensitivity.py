@@ -7,6 +7,11 @@ A dependence is one such column, and a stricter split holds out its whole groups
 in which the same groups recur at each time. The winner is the pipeline that the job keeps, and the baseline is a
 prediction that needs no model, such as the mean. The job's own split is scored on `plan.folds.diagnostic`: the first
 repeat of its folds, or ten new folds if a repeat has more.
+
+A warning is `serious` if the stricter split scores much worse. For groups, the column must also name an entity, such as
+`patient`, or the other features must identify its groups. An entity whose effect was not measured is serious too, but
+nothing is if the job already splits by a column. Groups are only `info` if they are an ordinary feature, or a panel
+under a time split. All else is a `warning`.
 """
 
 from collections.abc import Iterator
@@ -106,6 +111,7 @@ class DependenceCheck:
         for dependence in self.dependences:
             comparison = None
             if dependence in self.splits:
+                # If one of the fits failed, the warning is given without scores.
                 with suppress(Problem):
                     comparison = _Comparison.of(self._plan, outcomes, self.splits[dependence], self._candidate)
             notices.append(_dependence_notice(self._plan, dependence, comparison, remark))
@@ -174,7 +180,9 @@ def _dependence_notice(plan: Plan, dependence: Dependence, comparison: _Comparis
 def _features_identify_groups(plan: Plan, dependence: Dependence, comparison: _Comparison) -> bool:
     """Whether the score is optimistic because the other features give a row's group away.
 
-    A score that rests on the group column alone is no leak, since the user can see that the model uses it.
+    A score that rests on the group column alone is no leak, since the user can see that the model uses it. The first
+    test finds that the score stays optimistic without the column. That fit may fail to use what the other features
+    reveal, so the second test asks them directly, by whether a row's nearest neighbour is in its group.
     """
     if comparison.without_column and comparison.is_much_worse_than(comparison.without_column):
         return True
@@ -188,7 +196,8 @@ def _features_identify_groups(plan: Plan, dependence: Dependence, comparison: _C
 def _is_ordinary_feature(dependence: Dependence, n_rows: int, comparison: _Comparison | None) -> bool:
     """Whether the column is unlikely to gain new levels, or has a weak effect that barely changes the score.
 
-    The effect never counts as weak if the groups are balanced: of about equal size, as in a designed study.
+    Balanced groups never count as weak: their nearly equal sizes are a sign of a designed study, whatever the
+    correlation.
     """
     if is_low_cardinality(dependence, n_rows):
         return True
@@ -233,7 +242,7 @@ def _groups_notice(plan: Plan, dependence: Dependence, comparison: _Comparison |
 
 
 def _groups_severity(plan: Plan, dependence: Dependence, comparison: _Comparison | None) -> Severity:
-    """Rate a `possible_groups` warning. It is serious if the job's score is likely to mislead about new groups."""
+    """Rate a `possible_groups` warning, by the policy in the module's docstring."""
     if names_an_entity(dependence.column):
         # New patients or customers will come, so the score for known ones misleads unless it is shown not to.
         return "serious" if not comparison or comparison.is_much_worse_than(comparison.own_split) else "warning"

@@ -2,6 +2,9 @@
 
 A note column accompanies a number or date column, and keeps the text that its values could not hold, such as `<0.5` or
 `refused`. It is one-hot encoded by the kind of each note: `<` or `refused`.
+
+A column's `values` are codes into its `levels`, and its `sources` name the input columns that it was made from.
+`expand` replaces columns by their encoded ones, and `collapse` puts a decoded column back in their place.
 """
 
 from collections.abc import Iterable

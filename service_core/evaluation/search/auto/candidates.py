@@ -56,6 +56,7 @@ class TableShape:
     @classmethod
     def of(cls, plan: Plan, start: Candidate) -> "TableShape":
         rows = plan.inputs_of(start)
+        # The outer folds are those that score the search. Past the limit, each fold trains on a sample.
         n_rows = min(round(plan.folds.outer.mean_training_rows), AUTO_LIMITS.training_rows)
         return cls(rows, n_rows, estimate_width(start.spec, rows), plan.n_classes)
 
@@ -165,6 +166,7 @@ def _basis_expansions(base: Candidate, shape: TableShape) -> Iterator[Candidate]
 def _log_target(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
     """Yield `base` on the logarithm of the target, if the target is skewed and not yet transformed."""
     for _, rule in TargetRule.alternatives(base.spec.rules("target_transform"), shape.rows, for_linear_model=True):
+        # `alternatives` proposes to switch off a transform that is already on.
         if not rule.is_off:
             yield _varied(base, "on the target's logarithm", target_transform=rule)
 
