@@ -5,7 +5,7 @@ matches. `cells` is the whole column, `typed` is its parsed form, and `sample` h
 
 `typed.parsed.text` has the cells as written, and is None if the parsed values alone preserve them. `parsed.rows` masks
 the rows by their `Reading`: PLAIN is a bare value, PARSED another spelling such as `74 bhp`, CONVERTED another unit,
-and WORD text without a value. `NOTED` has the readings that lose some of a cell's text, as for `<0.5` or a word.
+and WORD text without a value. A note keeps the text that a value cannot hold, such as `<0.5` or a word.
 """
 
 import re
@@ -17,18 +17,24 @@ import pyarrow.compute as pc
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import read_quantity
-from service_core.formats.values.parsing import NOTED, Reading
+from service_core.formats.values.parsing import READINGS_WITH_NOTE, Reading
 from service_core.formats.values.typed import FEW_VALUES, TypedColumn, has_many_values, is_surely_unit
 from service_core.formats.values.unit_spellings import MAGNITUDES
 from service_core.labels import is_named_like_id, words_in_name
 from service_core.table import LARGEST_EXACT_INTEGER, Column
 
 # A leading zero, a phone number's plus, more digits than a float holds, or an E that no program writes as an exponent.
+# Examples are `007`, `+441234567890`, `1234567890123456` and `12E3`.
 _SUSPECT_DIGITS = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,}|[0-9]{2,}E[0-9]+)\s*$"
+# A decimal with a leading zero, such as `01.5` or `003.20`, but not `0.5`.
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
+# Single digits from 1 to 9 between commas, such as `2` or `1,3,4`.
 _DIGIT_LIST = re.compile(r"[1-9](,[1-9])*")
+# At least three digits, with up to three letters on either side, such as `536365`, `C536379` or `AB-123-X`.
 _DIGITS_WITH_LETTERS = re.compile(r"(?P<before>[A-Za-z]{0,3})-?(?P<digits>[0-9]{3,})-?(?P<after>[A-Za-z]{0,3})")
+# The start of a label such as `1. Agree`.
 _NUMBERED_LABEL = re.compile(r"[0-9]+\. [^\W\d]")
+# A cell such as `20-11-05`, which may be a date or a bank's sort code.
 _THREE_PAIRS = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _CODE_WORDS = frozenset({"code", "sortcode", "stockcode", "sku", "invoice", "ref", "reference", "no", "nr", "ticket"})
 _MIN_CODE_DIGITS = 4  # shorter whole numbers of like length are common among measurements
@@ -106,7 +112,9 @@ def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
     if (
         not with_unknown_suffix
         or has_many_values(typed.parsed)
-        or any(quantity.with_point % 1 for quantity in with_unknown_suffix)  # a fraction, if the decimal mark is `.`
+        or any(
+            quantity.value_if_point % 1 for quantity in with_unknown_suffix
+        )  # a fraction, if the decimal mark is `.`
     ):
         return False
     # A suffix such as ° or the k of 5k marks an amount.
@@ -139,7 +147,7 @@ def _are_mostly_digit_codes(typed: TypedColumn) -> bool:
     if n_of_that_length < 0.9 * len(values) or length < (3 if has_code_name else _MIN_CODE_DIGITS):
         return False
     n_lettered = 0
-    for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *NOTED)):
+    for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *READINGS_WITH_NOTE)):
         match = _DIGITS_WITH_LETTERS.fullmatch(cell)
         if match and len(match["digits"]) in digit_counts and (letters := match["before"] + match["after"]):
             is_amount = is_surely_unit(letters) or letters in MAGNITUDES

@@ -9,11 +9,13 @@ from statistics import median_high
 from service_core.formats.values.numbers import Quantity, normalise
 
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
+# A time of day or a duration with colons, such as `2:30 p.m.`, `-1:05:30.5` or `3 days, 4:05:06`.
 _CLOCK = re.compile(
     r"(?P<sign>-)?(?:(?P<days>[0-9]{1,9}) days?,? )?(?P<first>[0-9]{1,9}):(?P<second>[0-5][0-9])"
     r"(?::(?P<third>[0-5][0-9]))?(?P<fraction>[.,][0-9]+)?(?: ?(?P<am_pm>[ap])\.?m\.?)?",
     re.IGNORECASE,
 )
+# A duration such as `1h 30m`, `2 days, 3 hours`, `PT1H30M` or `45秒`. Every part is optional.
 _DURATION_WITH_UNITS = re.compile(
     rf"P?(?:(?P<days>{_NUMBER}) ?(?:d|days?|天),? ?)?T?(?:(?P<hours>{_NUMBER}) ?(?:h|hrs?|hours?|小时),? ?)?"
     rf"(?:(?P<minutes>{_NUMBER}) ?(?:m|mins?|minutes?|分钟?),? ?)?(?:(?P<seconds>{_NUMBER}) ?(?:s|secs?|seconds?|秒))?",
@@ -40,7 +42,7 @@ def read_duration(cell: str, *, starts_with_minutes: bool = False) -> Quantity |
         return None
     # A `Quantity` holds a value for each decimal mark that the file may use. A duration has the same under both, and
     # so proves neither. `attached` would mark a possible code, such as 1Story.
-    return Quantity(with_point=hours, with_comma=hours, proven_mark=None, unit="h", attached=False)
+    return Quantity(value_if_point=hours, value_if_comma=hours, proven_mark=None, unit="h", attached=False)
 
 
 def _clock_hours(clock: re.Match[str], starts_with_minutes: bool) -> float | None:
@@ -77,7 +79,9 @@ def clocks_start_with_minutes(cells: list[str]) -> bool:
     if any("." in cell or "," in cell for cell in ambiguous):
         return True
     # The hours of the cells that have all three fields. If one is under an hour, the column writes zero hours out.
-    known_hours = [duration.with_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))]
+    known_hours = [
+        duration.value_if_point for cell in cells if cell.count(":") == 2 and (duration := read_duration(cell))
+    ]
     if not ambiguous or not known_hours or min(known_hours) < 1:
         return False
     first_fields = [abs(int(cell.partition(":")[0])) for cell in ambiguous]
