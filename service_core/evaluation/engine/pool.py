@@ -6,6 +6,7 @@ The plan holds the job's rows and folds.
 
 import functools
 import multiprocessing
+import os
 import pickle
 import sys
 import warnings
@@ -26,6 +27,7 @@ from service_core.problems import Problem
 
 _MIN_SECONDS_TO_FORK = 0.08  # less work than this would be finished by the time that a pool had started
 _CHUNK_SECONDS = 0.02  # quicker tasks are sent together, since each message has a cost
+_WORKER_NICENESS = 8
 _forked_plan: Plan  # set only in forked workers
 
 
@@ -47,9 +49,11 @@ def single_threaded() -> Iterator[None]:
         yield
 
 
-def _set_forked_plan(plan: Plan) -> None:
+def _start_worker(plan: Plan) -> None:
     global _forked_plan
     _forked_plan = plan
+    # The parent's work, such as the final fit, cannot be shared out. So it goes first, and is not left over at the end.
+    os.nice(_WORKER_NICENESS)
 
 
 def _run_forked(pickled_tasks: bytes) -> Outcomes:
@@ -94,7 +98,7 @@ class FitPool:
                 load_lightgbm()
             context = multiprocessing.get_context("fork")
             self._pool = ProcessPoolExecutor(
-                self._processes, mp_context=context, initializer=_set_forked_plan, initargs=(self._plan,)
+                self._processes, mp_context=context, initializer=_start_worker, initargs=(self._plan,)
             )
         if self._pool:
             for chunk in _chunks(pending, seconds):
