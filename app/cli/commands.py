@@ -191,9 +191,9 @@ def transform(
     with _gc_paused():
         from .new_rows import transform_file
 
-    options = {"stage": stage, "keep": keep or [], "fill_invalid": fill_invalid}
+    options = {"stage": stage, "keep": keep or []}
     with _exit_on_error():
-        transform_file(pipeline, data, out, read or [], force=force, **options)
+        transform_file(pipeline, data, out, read or [], force=force, fill_invalid=fill_invalid, **options)
 
 
 @main.command()
@@ -212,9 +212,9 @@ def predict(
     with _gc_paused():
         from .new_rows import predict_file
 
-    options = {"level": level, "explain": explain, "keep": keep or [], "fill_invalid": fill_invalid}
+    options = {"level": level, "explain": explain, "keep": keep or []}
     with _exit_on_error():
-        predict_file(pipeline, data, out, read or [], force=force, **options)
+        predict_file(pipeline, data, out, read or [], force=force, fill_invalid=fill_invalid, **options)
 
 
 @main.command()

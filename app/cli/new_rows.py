@@ -37,27 +37,41 @@ def _options(kind: type[Options], read_pairs: list[str], *, fill_invalid: bool, 
 
 
 def transform_file(
-    pipeline: Path, data: Path, out: Path | None, read_pairs: list[str], *, force: bool, **options: Any
+    pipeline: Path,
+    data: Path,
+    out: Path | None,
+    read_pairs: list[str],
+    *,
+    force: bool,
+    fill_invalid: bool,
+    **options: Any,
 ) -> None:
-    """Transform the rows of the file `data`, and write them to `out`."""
+    """Transform the rows of the file `data`, and write them to `out` or else to standard output."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    all_options = _options(TransformOptions, read_pairs, **options)
+    all_options = _options(TransformOptions, read_pairs, fill_invalid=fill_invalid, **options)
     write_rows(partial(Transforming, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
 def predict_file(
-    pipeline: Path, data: Path, out: Path | None, read_pairs: list[str], *, force: bool, **options: Any
+    pipeline: Path,
+    data: Path,
+    out: Path | None,
+    read_pairs: list[str],
+    *,
+    force: bool,
+    fill_invalid: bool,
+    **options: Any,
 ) -> None:
-    """Predict the rows of the file `data`, and write the predictions to `out`."""
+    """Predict the rows of the file `data`, and write the predictions to `out` or else to standard output."""
     refuse_to_overwrite(out, [pipeline, data], force=force)
-    all_options = _options(PredictOptions, read_pairs, **options)
+    all_options = _options(PredictOptions, read_pairs, fill_invalid=fill_invalid, **options)
     write_rows(partial(Predicting, foldwise.load(pipeline).pipeline, all_options), data, out)
 
 
-def check_file(pipeline: Path, data: Path, read_pairs: list[str], *, as_json: bool, **options: Any) -> BatchCheck:
+def check_file(pipeline: Path, data: Path, read_pairs: list[str], *, as_json: bool, fill_invalid: bool) -> BatchCheck:
     """Test the file `data` against the pipeline's expectations and measure its drift. Print and return the outcome."""
     fitted_pipeline = foldwise.load(pipeline).pipeline
-    all_options = _options(NewRowsOptions, read_pairs, **options)
+    all_options = _options(NewRowsOptions, read_pairs, fill_invalid=fill_invalid)
     with open_blocks(data, all_options, fitted_pipeline) as blocks:
         outcome = run_in_blocks(partial(Checking, fitted_pipeline, all_options), blocks)
     if as_json:
