@@ -45,7 +45,7 @@ class Dataset:
     summary: DatasetSummary
     table: Table
     original_text: dict[str, Column]  # the original text of the columns in which type conversion changed or lost a cell
-    original_upload: OriginalUpload | None  # None unless it was asked for; version 0.1.0 did not store it
+    original_upload: OriginalUpload | None  # loaded from storage only on demand; version 0.1.0 did not store it
 
     def cells(self, name: str) -> Cells:
         """Return a column's original text if type conversion changed or lost a cell, and otherwise its values."""
@@ -54,7 +54,7 @@ class Dataset:
 
 def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
     """Infer each column's type, parse its cells, and summarise the columns, the guessed options and the warnings."""
-    # The decimal mark that each column's cells prove, as 1.5 does and 1.500 does not. It settles ambiguous columns.
+    # Find the decimal mark that each column's cells prove, as 1.5 does and 1.500 does not, to settle ambiguous columns.
     conventions = FileConventions.of(raw.columns, options, raw.report.delimiter)
     columns = {}
     original_text = {}

@@ -50,6 +50,7 @@ def check(
     """Compare new rows with the training rows, and score the model on those that have the target."""
     if not raw.n_rows:
         raise Problem("no_rows", "The table has no rows.")
+    # Both arguments are factories, since a file is read again if a later block overrules how the first was read.
     return run_in_blocks(lambda: Checking(pipeline, options, training_rows), lambda: iter([raw]))
 
 
@@ -74,12 +75,13 @@ class Checking(RowOperation[BatchCheck]):
     def compute(self, new: NewRows) -> Table:
         """Predict the block's labelled rows, and return a table without columns, since `check` outputs no rows.
 
-        `new.rows` is the block after the `clean` rules and with its derived columns.
+        `new.rows` is the block after the `clean` rules and with its derived columns. `new.in_training_spelling` is the
+        same with its labels spelt as in training, such as `male` for `Male`, which is what the fitted steps take.
         """
         labelled = labelled_rows(self.pipeline, new.rows)
         self._warnings.add(labelled.warnings)
         if self.pipeline.model:
-            self._overlap.add(new.in_training_spelling)
+            self._overlap.add(new.in_training_spelling)  # counts the rows that the model was trained on
         if len(labelled.positions):
             self._predicted.append(predictions_for(self.pipeline, new, labelled).predicted)
             self._actual.append(labelled.y)
@@ -109,7 +111,8 @@ class Checking(RowOperation[BatchCheck]):
 def predictions_for(pipeline: FittedPipeline, new: NewRows, labelled: LabelledRows) -> Predictions:
     """Predict the labelled rows, in the form that the metrics take."""
     model = model_of(pipeline)
-    predicted = run_model(pipeline, pipeline.step_inputs(new.in_training_spelling).take(labelled.positions)).values
+    inputs = pipeline.step_inputs(new.in_training_spelling)  # only the columns that the preprocessing reads
+    predicted = run_model(pipeline, inputs.take(labelled.positions)).values
     return Predictions(labelled.y, predicted, model.positive, model.threshold, model.costs)
 
 
@@ -138,7 +141,7 @@ def _unseen_classes(name: str, rows: AffectedRows) -> Notice:
 def coverage(pipeline: FittedPipeline, actual: Array, predicted: Array) -> dict[str, float] | None:
     """Return the share of the targets that lie within their prediction interval, by level, as in `{"0.9": 0.88}`.
 
-    Return None if there are no rows, or if the model has no intervals.
+    Return None if there are no rows, or if the model lacks the out-of-fold residuals that intervals are made from.
     """
     if not pipeline.model or not pipeline.model.residuals or not len(actual):
         return None

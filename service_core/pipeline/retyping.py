@@ -3,6 +3,9 @@
 This is a job's first step. A dataset was typed when it was uploaded, but keeps the original text wherever typing
 changed a cell, so a column can be parsed again. This step also adds the note columns, `<name>_note`, which keep the
 text that a number or date column could not hold, such as `<0.5`.
+
+A `Parsed` holds the typed `column`, the original `text` if the values do not preserve it, and the `Reading` (the way in
+which it was read) of each level, or distinct cell, of that text. A `TypedColumn` adds the schema and the warnings.
 """
 
 from dataclasses import replace
@@ -92,7 +95,7 @@ def _original_cells(dataset: Dataset, name: str) -> Cells:
         return dataset.original_upload.cells[name]
     column = dataset.cells(name)
     if (
-        dataset.summary.read.delimiter
+        dataset.summary.read.delimiter  # only a text file has one
         and isinstance(column, Column)
         and column.kind == "number"
         and not is_whole(column)
@@ -129,7 +132,7 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
     kind = options.type or ("datetime" if options.format else "number" if options.unit else stored.type)
     if (options.format and kind != "datetime") or (options.unit and kind != "number"):
         raise Problem("invalid_spec", "`format` is for dates, and `unit` is for numbers.", pointer=pointer)
-    # SERIAL is a spreadsheet's day numbers.
+    # SERIAL is a spreadsheet's day numbers, and DAY_MONTH_SWAPPED undoes a spreadsheet's exchange of day and month.
     if options.format and options.format not in (SERIAL, DAY_MONTH_SWAPPED) and "%" not in options.format:
         detail = f"`format` is a pattern such as %d/%m/%Y, or `{SERIAL}`, or `{DAY_MONTH_SWAPPED}`."
         raise Problem("invalid_spec", detail, pointer=pointer)
@@ -142,6 +145,7 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
         "conversions": "declared" if options.unit else schema.conversions,
         "unit": options.unit or schema.unit,
     }
+    # This infers what the schema leaves open. Dates come back as text if the order of day and month cannot be decided.
     typed = declare_column(
         dataset.cells(stored.name), schema.model_copy(update=overrides), is_new_type=kind != stored.type
     )

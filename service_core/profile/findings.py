@@ -72,7 +72,7 @@ def _used_columns(prepared: Prepared) -> list[str]:
 
 def find_sentinels(prepared: Prepared) -> list[tuple[Finding, float]]:
     """Return a pair of a finding and the sentinel's value, for each sentinel in the features or the target."""
-    # Such a code is fixed where it is read, and not in a column that is derived from it.
+    # The fix, `missing_values`, applies to input columns, so a derived column's sources are searched in its place.
     formulas = prepared.roles.formulas
     names = dict.fromkeys(_used_columns(prepared) + sources_of(formulas))
     rows = sample(prepared.table.only(names).without(formulas))

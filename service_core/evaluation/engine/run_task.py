@@ -1,8 +1,12 @@
 """Running one task: fit the steps and the models on a resample's training rows, and predict its validation rows.
 
 A resample is one choice of training and validation rows, such as a fold. The steps are the preprocessing. A candidate
-is a pipeline to fit, and may be a blend: a weighted average of member pipelines. A probe is a measurement on the fitted
-model, such as permutation importance. The plan holds the job's rows, and an outcome is what is kept of one fit.
+is a pipeline to fit, and may be a blend: a weighted average of member pipelines. Any other candidate is its own only
+member. A probe is a measurement on the fitted model, such as permutation importance. The plan holds the job's rows.
+
+An outcome is what is kept of one fit, and the kind of resample decides what that is: the validation predictions
+(`keeps_predictions`) or only their scores; the training scores (`scores_training`); and, if the scores in the job's
+result may come from this resample (`is_reported`), the fit's warnings and its unclipped predictions.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -111,12 +115,13 @@ def _preprocess(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
     """Fit the candidate's steps on the resample's training rows, and apply them to its validation rows."""
     if not len(rows.train) or not len(rows.validation):
         raise Problem("too_few_rows", "A resample has no training rows or no validation rows.")
-    inputs = plan.inputs_of(candidate)
+    inputs = plan.inputs_of(candidate)  # a candidate may hide features, blank values or treat numbers as categories
     context = plan.context_of(candidate)
     steps, cleaned, train = fit_steps(candidate.spec, inputs.take(rows.train), context)
     del cleaned  # lowers the peak memory
     scored_train = None
     if resample.scores_training(plan):
+        # Cross-fitted or resampled rows are not what the model would get when predicting, so they are transformed anew.
         is_altered = steps.alters_training_rows or len(train) != len(rows.train)
         scored_train = steps.apply(inputs.take(rows.train)) if is_altered else train
     validation = steps.apply(inputs.take(rows.validation))
@@ -125,7 +130,7 @@ def _preprocess(plan: Plan, resample: Resample, rows: Rows, candidate: Candidate
         train=train,
         validation=validation,
         scored_train=scored_train,
-        context=replace(context, seed=resample.model_seed(plan)),
+        context=replace(context, seed=resample.model_seed(plan)),  # the job's seed, except when measuring variance
     )
 
 
@@ -167,6 +172,7 @@ def _candidate_outcome(plan: Plan, resample: Resample, rows: Rows, candidate: Ca
 
     outcome = Outcome()
     predictions = blended((weight, fit.validation) for weight, fit in members)
+    # `plan.predictions` pairs targets with predictions for scoring. It tunes any decision threshold on those same rows.
     if resample.keeps_predictions:
         outcome.predictions = predictions
     else:

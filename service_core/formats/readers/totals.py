@@ -146,7 +146,8 @@ class _TotalSearch:
         """Map row positions to labels: words such as Total in any row, and such as Mean in the rows at either end."""
         labels: dict[int, str] = {}
         for column in range(min(_LABEL_COLUMNS, len(self.grid.columns))):
-            # `January Total` may stand in a first column of dates, but a long table is not searched for that.
+            # Columns of text are searched, and in a long table only the first two. In a short table, so is a first
+            # column of numbers or dates, where `January Total` may stand.
             is_searched = (column < 2 or self.is_short) and column not in self.shape.kinds
             if is_searched or (column == 0 and self.is_short):
                 labels = self._labels_in(column) | labels
@@ -204,6 +205,7 @@ class _TotalSearch:
             needs_unlikely_match = may_be_name and not self.looks_unlike_data(position)
             for parts in self._possible_parts(position):
                 sums = _compare_with_sums(self.numbers[position], parts)
+                # For all the data rows, one column that adds up is enough. For fewer, matches must outnumber misses.
                 is_whole_table = len(parts) == self.n_summands
                 is_consistent = is_whole_table or sums.n_contradicting < sums.n_columns
                 if sums.n_columns and is_consistent and (sums.chance <= _CHANCE_IF_MARKED or not needs_unlikely_match):
@@ -248,6 +250,7 @@ class _TotalSearch:
         named_in_label = re.sub(rf"(?i)\b({_TOTAL})\b", "", self.labels[position]).strip(" :-()")
         for column in islice((p for p in self.shape.counts if p not in self.shape.kinds), _MAX_SUMMED_COLUMNS):
             for group in {row.cell(column), named_in_label} - {"", self.labels[position]}:
+                # `counts` covers only the first rows, so a long table may have a group that it lacks.
                 if column < len(self.grid.columns) and (self.shape.counts[column][group] or not self.is_short):
                     yield self.numbers[self.is_summand & rows_equal(self.grid.columns[column], group)]
 
@@ -361,7 +364,7 @@ class _TotalSearch:
         return None
 
     def statistics_set_apart(self) -> set[int]:
-        """Return the few rows under the table's only empty line, if each is a statistic of the rows above it."""
+        """Return the few rows under the only separator, such as an empty line, if each is a statistic of the rest."""
         breaks = self.grid.rows_after_separators()
         if (
             len(breaks) != 1
@@ -370,7 +373,7 @@ class _TotalSearch:
         ):
             return set()
         end_rows = range(int(breaks[0]), len(self.grid))
-        # A row that fills a key column, which holds a label or a date in every data row, is a record.
+        # A row that fills a key column is a record. Unlike `_key_columns`, these are judged on the file's first rows.
         has_keys = any(self.grid.row(p).cell(column) for p in end_rows for column in self.shape.key_columns)
         are_statistics = all(
             _is_statistic(self.numbers[p], self.numbers[: end_rows.start], min_share=1) for p in end_rows
@@ -424,7 +427,7 @@ def skip_totals(grid: Grid, shape: Shape, *, keep_first: bool, keep_last: bool, 
 
     `keep_first` and `keep_last` say that the user has named the first or the last row as data. `only_ends` leaves
     subtotals inside the table alone. It is set for the new rows that are sent to a fitted pipeline, because callers
-    match the output to those rows by position.
+    match the output to those rows by position, and for a long file whose middle `condense_rows` has replaced.
     """
     if len(grid) < 2 or "number" not in shape.kinds.values():
         return []
