@@ -2,6 +2,10 @@
 
 A named pipeline is a stable name, such as "churn", for a series of fitted versions. The name points at one current
 version, so a model can be replaced without changing its callers. `QuickRoute` is a fast path for predict and transform.
+
+`caller` holds the request and the tenant that its API key belongs to. The actions read any body from that request, so
+`openapi_extra` only documents it. A `NamedSource` identifies a version, by default the current one. `new_rows.answer`
+loads that version and runs an operation, such as `Predict`, on the rows in the body or in a stored dataset.
 """
 
 from typing import Annotated

@@ -1,7 +1,8 @@
 """Linear models: least squares, ridge, lasso, the elastic net and logistic regression.
 
 Each class holds a user's settings, and its `fit` returns `Weights`, the stored model. The common cases are solved in
-`solvers`, and the others by scikit-learn.
+`solvers`, and the others by scikit-learn. `train.weights` are row weights, which only class weighting sets. A job that
+asks for it is refused unless its model declares `takes_weights`.
 
 The other methods serve the diagnostics. `simpler_variants` and `richer_variants` propose models to try against
 overfitting and underfitting, and `cost` is the fitting time relative to ridge regression's. `leave_one_out_penalty` is
@@ -57,6 +58,7 @@ class Weights(Fitted):
         return np.array([[line.weights[name] for name in self.lines[0].weights] for line in self.lines])
 
     def predict(self, table: Table) -> Array:
+        # Each block is a run of rows that fits the CPU cache, transposed to (columns, rows).
         blocks = solvers.blocks(table.only(self.lines[0].weights))
         scores = np.concatenate([self._matrix @ block for block in blocks], axis=1)
         return apply_inverse_link(self.link, scores.T + [line.intercept for line in self.lines])
@@ -81,9 +83,9 @@ def _fit_estimator(estimator: Any, train: Table, context: Context) -> Weights:
 
 
 class _LinearModel(Model):
-    fitted_classes = (Weights,)
+    fitted_classes = (Weights,)  # registers what `fit` returns, so that a saved pipeline can be read back
     tasks: ClassVar[tuple[Task, ...]] = ("regression",)
-    is_linear = True
+    is_linear = True  # the automatic search then tries polynomial features, and encodings that suit a linear model
 
     fit_intercept: bool = True
     """Whether to fit an intercept."""

@@ -4,7 +4,9 @@
 `model_ready` (encoded and scaled). `inverse_transform` turns model-ready rows back into the original units.
 
 The fitted steps run in two phases: cleaning gives the first stage, and shaping then gives the second.
-`pipeline.outputs` names the model-ready features.
+`pipeline.steps` lists the steps in running order, and `pipeline.fitted_steps` groups them by phase. `pipeline.inputs`
+describes the original columns, and `pipeline.outputs` names the model-ready features. `pipeline.assembler` joins the
+steps' results to the columns that bypass them, such as the ids and the target, and restores booleans and integer ids.
 """
 
 import numpy as np
@@ -51,9 +53,9 @@ class Transforming(RowOperation[Remarks]):
         inputs = self.pipeline.step_inputs(new.in_training_spelling)
         with np.errstate(all="ignore"):
             if self.options.stage == "cleaned":
-                table = in_sent_order(
-                    assembler.cleaned(new.rows, steps.apply_cleaning_for_output(inputs, new.log)), new
-                )
+                # Unlike `apply_cleaning`, this skips the default imputation of a job that had no target.
+                cleaned_inputs = steps.apply_cleaning_for_output(inputs, new.log)
+                table = in_sent_order(assembler.cleaned(new.rows, cleaned_inputs), new)
             else:
                 table = assembler.with_ids_and_target(
                     new.rows, steps.apply_shaping(steps.apply_cleaning(inputs, new.log))
@@ -63,7 +65,7 @@ class Transforming(RowOperation[Remarks]):
         new.log.add_cell_counts(self._changed_cells)
         # Cells of ids and unused columns that do not fit their training type are returned as they were written.
         table = new.read.with_unread_cells(table)
-        # This runs at either stage, because it refuses a name in `keep` that the rows lack.
+        # `keep` names input columns to copy into the output. At either stage, a name that the rows lack is refused.
         requested_inputs = kept_columns(self.options.keep, new, assembler)
         # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
         if not requested_inputs or self.options.stage == "cleaned":
@@ -90,6 +92,7 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
     read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
     # An id that cannot be read as its type is passed along as written, instead of being refused.
     expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.assembler.ids)
+    # `ReadingChoices` records the decimal mark or day order chosen for each column, and any warning about that choice.
     reader = RowReader(expected, read_options, ReadingChoices())
     read = reader.read(raw, ChangeLog())
     reader.refuse_invalid_cells()

@@ -5,7 +5,9 @@ they sample from all rows. `QuickCV` chooses preprocessing steps by their loss, 
 would hold out for testing, whose score would otherwise be optimistic.
 
 `raw_spec` is a spec, the description of a pipeline, as a plain dict. `prepared` is the table after that spec's typing
-and cleaning. A plan holds rows and their folds, and a finding is a data problem with its fix.
+and cleaning. A finding is a data problem with its fix. A plan holds rows, their folds, and candidates (pipelines to
+fit). Here its only candidate is the spec itself. A check lists the fits that it needs as `tasks`, `run_in_process` puts
+their predictions or scores into `outcomes`, and the check then reads them from there.
 """
 
 import math
@@ -41,7 +43,11 @@ def quick_plan(prepared: Prepared, raw_spec: dict[str, Any]) -> Plan | None:
 
 
 def dependence_findings(prepared: Prepared, raw_spec: dict[str, Any]) -> list[Finding]:
-    """Return the warnings about groups and time order that a job with this spec would raise."""
+    """Return the warnings about groups and time order that a job with this spec would raise.
+
+    The check finds columns that group the rows or order them in time, and compares the scores with and without a split
+    that respects them.
+    """
     plan = quick_plan(prepared, raw_spec)
     if plan is None:
         return []

@@ -33,7 +33,9 @@ class Outcome:
     """What is kept of one candidate's fit on one resample."""
 
     predictions: Array | None = None  # of the validation rows, if the resample keeps them
-    unclipped: Array | None = None  # the same before clipping to `prediction_range`, if that changed any reported one
+    # The same before clipping to the spec's `prediction_range`. They are kept only if clipping changed any, and if
+    # the job's result may report this resample's scores.
+    unclipped: Array | None = None
     scores: Scores | None = None  # of the validation rows, if the resample keeps no predictions
     train_scores: Scores | None = None
     notices: list[Notice] = field(default_factory=list)
