@@ -41,7 +41,7 @@ _MIN_ROWS_PER_GROUP = 1.9  # pairs count as groups, even if a few have lost a ro
 _MAX_BALANCED_VARIATION = 0.3  # of the group sizes, as SD over mean: a study's design gives less, a measurement more
 _MIN_SUBJECTS = 20  # balanced groups in such numbers are subjects rather than the arms of an experiment
 _MAX_NEIGHBOUR_CORRELATION = 0.4  # between the effects of adjacent values; more means a scale, not arbitrary codes
-_MAX_CATEGORY_LEVELS = 15  # with fewer levels, each of many rows, a column is a category such as a grade
+_MAX_CATEGORY_LEVELS = 15  # a column with fewer levels is a category, such as a grade, if the levels are large
 _MIN_ROWS_PER_LEVEL = 50  # levels this large recur in new data, whereas small ones may be groups
 # Codes spread evenly over their range, while a measurement in whole numbers piles up, as floor areas do.
 _MAX_CODE_UNEVENNESS = 0.25  # Kolmogorov-Smirnov distance from uniform; the ids in the tuning tables stay below it

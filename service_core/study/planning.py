@@ -69,6 +69,7 @@ def make_plan(dataset: Dataset, user_spec: Spec, test_dataset: Dataset | None = 
         _check_size(spec, variants.parts[0], folds)
         grid = [Candidate(spec)]
     other_features = _feature_alternatives(user_spec, variants) if user_spec.search and user_spec.search.auto else []
+    # The automatic search may choose the settings that the user left out.
     unset_keys = frozenset(Spec.model_fields.keys() - user_spec.model_fields_set)
     return Plan(
         spec=spec,
@@ -206,6 +207,7 @@ def _grid_candidates(user_spec: Spec, resolved: Spec, variants: _Variants) -> li
 
 def _preparing_key(spec: Spec) -> str:
     """Return a key that is equal for specs whose prepared rows are the same."""
+    # Preparing also chooses the steps' inputs. They include any column that a rule consults, as in `impute`'s `by`.
     consulted = [name for rule in spec.active_rules() for name in rule.consulted_columns().values()]
     return spec.model_dump_json(include=PREPARING_KEYS) + repr(consulted)
 
@@ -234,6 +236,7 @@ def _check_size(spec: Spec, parts: Parts, folds: Folds | None) -> None:
 
 
 def _schemes(folds: Folds | None, spec: Spec) -> FoldSchemes | None:
+    """Wrap the folds in the object that derives cheaper and nested folds from them, for diagnostics and searches."""
     assert spec.split is not None
     return FoldSchemes(folds, spec.split, spec.seed) if folds else None
 
@@ -243,6 +246,7 @@ def _folds(layout: Layout, split: Split, seed: int) -> Folds | None:
         return None
     if split.strategy == "loo" and max_folds(layout) > 1:
         return leave_one_out(layout)
+    # Leave-one-out on a single row or group also ends here, where `k_folds` refuses it as too few rows.
     return k_folds(layout, split.folds, seed, repeats=split.repeats, shuffle=split.shuffle)
 
 
@@ -260,9 +264,9 @@ def _layout(prepared: Prepared, split: Split) -> Layout:
     elif split.group_column:
         layout = Layout(len(table), strata, groups=table[split.group_column].values)
     else:
-        # Duplicate rows, if there are any, must share a fold.
+        # Duplicate rows must share a fold. If any were kept, `copy_groups` gives equal rows the same number.
         layout = Layout(
             len(table), strata, groups=prepared.copy_groups, groups_are_copies=prepared.copy_groups is not None
         )
-    # Rows with a missing group form one group.
+    # Groups and times become codes from 0. Rows with a missing group form one group.
     return layout.as_codes()

@@ -69,7 +69,12 @@ class _Suffixes(NamedTuple):
 
 
 def infer_numbers(cells: Cells, schema: ColumnSchema, conventions: FileConventions, sample: list[str]) -> TypedColumn:
-    """Read the cells as numbers, working out their decimal mark, unit and notation."""
+    """Read the cells as numbers, working out their decimal mark, unit and notation.
+
+    `schema` may already have a unit that the user chose, or the notation `percent` from a workbook's cell format.
+    `typed_as` bundles the parsed cells with their schema, and warns about those that could not be read.
+    """
+    # The mark comes from the user's `decimal` option, or else a sample of this column, or else the other columns.
     decimal = conventions.decimal(schema.name)
     if decimal is None:
         # Where semicolons separate the fields, that is usually because commas mark decimals.
@@ -196,7 +201,7 @@ def _main_unit(suffixes: _Suffixes) -> str | None:
     sides = {units.side_of(other): other for other in suffixes.units}
     if (positive := NEGATIVE_SIDES.get(units.side_of(unit))) in sides:
         return sides[positive]  # with both N and S, the unit is N, so that S becomes negative
-    if is_surely_unit(unit):
+    if is_surely_unit(unit):  # a known unit, other than a single capital
         return unit
     if " " in unit and unit.istitle():
         return None  # a name, as in 12 High St
@@ -242,16 +247,15 @@ def _ambiguous_mark_notices(schema: ColumnSchema, sample: list[str], conventions
     if not ambiguous:
         return []
     cell, quantity = ambiguous[0]
+    file_mark = conventions.decimal()  # the mark that the file's columns prove, or None
     if "," in cell:
         # The file shows its decimal mark elsewhere, or a comma delimiter or a leading currency suggests thousands.
-        is_reading_safe = bool(conventions.decimal() or conventions.delimiter == "," or re.match(CURRENCY, cell))
+        is_reading_safe = bool(file_mark or conventions.delimiter == "," or re.match(CURRENCY, cell))
     else:
         # 950 beside 1.200 is suspicious, where a column printed with three decimals throughout is not.
         is_reading_safe = schema.decimal == "." and len(ambiguous) == len(sample) and conventions.delimiter != ";"
         # In a file of decimal points, only a padded cell such as 1.200 still suggests thousands.
-        is_reading_safe = is_reading_safe or (
-            conventions.decimal() == "." and not any(c.endswith("0") for c, _ in ambiguous)
-        )
+        is_reading_safe = is_reading_safe or (file_mark == "." and not any(c.endswith("0") for c, _ in ambiguous))
     if is_reading_safe:
         return []
     other = "," if schema.decimal == "." else "."
