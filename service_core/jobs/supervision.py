@@ -2,7 +2,8 @@
 
 The workflows call `execute_job` and `execute_shard`. Both are safe to run more than once, as happens after a worker is
 lost: each attempt at a job writes to a new folder, and one commit publishes that folder. A long job is first run as
-shards, which are shares of one wave (a batch of independent fits) for different workers.
+shards, which are shares of one wave (a batch of independent fits) for different workers. Shards store their
+fits' outcomes in `shards_folder`, and `execute_job` then reuses those and does the rest of the job.
 """
 
 import json
@@ -50,7 +51,7 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
         retry_on_outage(partial(_record_failure, backend, job_id, problem))
     # Read the state again, since a commit can succeed even though its acknowledgement was lost.
     job = retry_on_outage(lambda: jobs.status(backend.engine, job_id))
-    if job is None or job.outputs != folder:
+    if job is None or job.outputs != folder:  # `outputs` is the published folder
         backend.files.discard(folder)
     if n_shards:
         backend.files.discard(shards_folder(job_id))
@@ -58,7 +59,7 @@ def execute_job(backend: Backend, job_id: str, n_shards: int) -> None:
 
 
 def execute_shard(backend: Backend, job_id: str, shard: Shard) -> bool:
-    """Run one shard of a job, and return whether its wave had enough work to be worth spreading."""
+    """Run one shard of a job. Return False if spreading should stop: no wave is worth it, or the job has ended."""
     had_work = False
     try:
         # Once a job is being spread, a later wave needs only a quarter of the work that it took to start spreading.
@@ -86,13 +87,14 @@ def _attempt(backend: Backend, job_id: str, function: Callable[..., T], *, is_sh
         started = time.monotonic()
         try:
             return backend.children.run(work, _ProgressReporter(backend, job_id, is_shard))
-        except Abandoned:
+        except Abandoned:  # the reporter found that the job has ended, so the child was stopped
             break
         except Problem as problem:
             # An attempt that got far had a working store, so this outage is a new one.
             if failing_since is None or time.monotonic() - started > _STORE_RETRY_SECONDS / 2:
                 failing_since = time.monotonic()
-            if problem.details.status != 503 or time.monotonic() - failing_since > _STORE_RETRY_SECONDS:
+            is_outage = problem.details.status == 503
+            if not is_outage or time.monotonic() - failing_since > _STORE_RETRY_SECONDS:
                 raise
             time.sleep(2)
     return None
@@ -107,12 +109,12 @@ def _claim(backend: Backend, job_id: str) -> JobInputs | None:
     test = job.test_dataset_id and StoredDataset.of(datasets.find(backend.engine, job.owner, job.test_dataset_id))
     return JobInputs(
         job_id=job_id,
-        spec=json.loads(job.given_spec),
-        accepted_spec=json.loads(job.resolved_spec),
+        spec=json.loads(job.given_spec),  # the pipeline's description, as the user sent it
+        accepted_spec=json.loads(job.resolved_spec),  # with its defaults filled in, which an upgrade must not change
         dataset=dataset,
         test_dataset=test,
         files=backend.files,
-        cells=job.cells or dataset.n_cells,
+        cells=job.cells or dataset.n_cells,  # for the memory estimate; `job.cells` counts them after encoding
     )
 
 

@@ -3,6 +3,10 @@
 They are tested on a job's rows and on all new rows. A failed rule of severity `error` refuses the whole table, and one
 of severity `warning` gives a warning. A large file is read in blocks of rows, so `ExpectationTally` adds up the
 failures before any rule is judged.
+
+Each `ExpectRule` finds its own `failures`, a mask of rows, in `CheckedRows`. Those hold the `table` after the spec's
+`clean`, `derive` and `duplicates` steps, and the cells as the file spelt them. New rows are those that are sent to a
+job's saved pipeline, and `formulas` are the spec's derived columns, by name.
 """
 
 from collections import defaultdict
@@ -25,6 +29,7 @@ _EXAMPLE_COLUMNS = 5
 _EXAMPLE_CHARACTERS = 200
 
 
+# A saved pipeline stores this beside its rules, and `replay.py` applies it to new rows before they are tested.
 class StoredDuplicates(Document):
     """How the job found repeated rows. Expectations skip the new rows that it would have dropped."""
 
@@ -69,7 +74,7 @@ class ExpectationTally:
         self._n_rows: int | None = None  # None until `add` is called
         # These identify a rule by its position in `rules`.
         self._tested: set[int] = set()
-        self._failures: dict[int, AffectedRows] = {}
+        self._failures: dict[int, AffectedRows] = {}  # the number of failing rows, and the first few positions
         self._examples: dict[int, dict[str, str | None]] = {}
         self._earlier_keys: defaultdict[int, SeenRows] = defaultdict(SeenRows)  # for `unique`
 
@@ -98,7 +103,8 @@ class ExpectationTally:
             is_failing = rule.failures(rows)
             if rule.method == "unique" and not is_whole_file:
                 key, has_key = rule.key_of(rows)
-                is_failing |= has_key & self._earlier_keys[position].add(key)
+                is_in_earlier_block = self._earlier_keys[position].add(key)
+                is_failing |= has_key & is_in_earlier_block
             if not is_failing.any():
                 continue
             failing = AffectedRows.at(rows.table.index[is_failing])

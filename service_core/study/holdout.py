@@ -28,11 +28,15 @@ def run_test_part(
     """Transform the test part, and pass its cleaned and its model-ready table to `save`.
 
     `steps` are the fitted preprocessing steps: cleaning keeps units and labels, and shaping then scales and encodes.
-    Returns its predictions, which are None without a test part or a model, and warnings about how its rows differ from
-    the training rows.
+    `pipeline` is what the job stores, and includes these steps and the model. Its `assembler` puts back the columns
+    that bypass the steps, such as ids and the target.
+
+    Returns the test part's predictions, which are None without a test part or a model, and warnings about how its rows
+    differ from the training rows.
     """
     if parts.test is None:
         return None, []
+    # The steps record each change in the job's log. A test dataset has its own row numbers, so it is marked.
     change_log = parts.prepared.log.of_test_dataset() if parts.is_test_separate else parts.prepared.log
     # Aligning gives labels their training spelling, such as `male` for `Male`.
     aligned = pipeline.fitted_steps.align(parts.prepared.inputs(parts.test), change_log)
@@ -44,6 +48,7 @@ def run_test_part(
     save("test_cleaned", parts.prepared.with_duplicate_group(cleaned_output, is_test_dataset=parts.is_test_separate))
     ready = steps.apply_shaping(cleaned)
     save("test_model_ready", pipeline.assembler.with_ids_and_target(parts.test, ready))
+    # The model uses `ready`, except that a blend's members with steps of their own start again from `aligned`.
     predicted = run_model(pipeline, aligned, ready) if pipeline.model else None
     return predicted, notices
 

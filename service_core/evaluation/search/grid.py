@@ -5,6 +5,9 @@ another: each outer fold chooses a winner on inner folds of its own training row
 
 A candidate is the pipeline at one point of the grid, and a trial is a candidate with its out-of-fold predictions. A
 task fits candidates on one fold, and the plan holds the job's rows and folds.
+
+The search fits nothing itself. The job runs `known_tasks`, puts the results in `self.outcomes`, and then calls `select`
+and `result`. The base class supplies `metric`, which chooses the winner, and `score`, its mean over the folds.
 """
 
 from collections.abc import Sequence
@@ -31,7 +34,7 @@ from service_core.table import Array
 class InnerFold(Resample):
     """A fold within one outer fold's training rows."""
 
-    keeps_predictions = False
+    keeps_predictions = False  # only the scores of its fits are kept
     outer: int  # the number of the outer fold
     number: int  # the number of the inner fold within it
 
@@ -65,7 +68,7 @@ class GridSearch(Search):
             winner=winner,
             validation="nested",
             out_of_fold=nested,
-            compared=self._trials,
+            compared=self._trials,  # the job reports the bias and variance of each
             threshold=winner_predictions.threshold,
             notices=self._failure_notices(),
         )
@@ -160,6 +163,7 @@ class GridSearch(Search):
             params=point.candidate.params,
             score=self.score(point.out_of_fold),
             train_score=point.out_of_fold.train_mean(self.metric),
+            # A 95% interval for this candidate's score minus the winner's, paired by fold.
             difference_interval=self.difference_interval(point.out_of_fold, self._winner.out_of_fold),
         )
 

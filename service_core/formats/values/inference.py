@@ -7,6 +7,11 @@ serves uploads, and `declare_column` serves a type that the user chose in a spec
 `Cells` are Arrow text, or a `Column` if the file's format has already typed them. `conventions` holds the user's read
 options and what the rest of the file shows, such as its decimal mark. `typed_as` parses cells under a schema, and
 `holds_values` says whether enough of them were read as numbers or dates.
+
+The result's `parsed.column` holds the values, and `parsed.text` the cells as written, if the values alone do not
+preserve them. Its schema records how to read new rows too. There, `notation` is a special way of writing numbers, such
+as `h:mm`; `placeholders` are words in place of a value; and `remarks` stand beside a number, as in `<0.5`. Label
+columns set `keeps_null`, without which the text `Null` is read as missing.
 """
 
 import numpy as np
@@ -43,11 +48,11 @@ def infer_column(
     # `listed` converts only between units whose spellings are on a built-in list of unambiguous ones.
     schema = schema.model_copy(update={"missing_values": conventions.options.missing_values, "conversions": "listed"})
     if schema.type == "category":
-        return typed_as(cells, schema.model_copy(update={"keeps_null": True}))  # the text `Null` is a label
+        return typed_as(cells, schema.model_copy(update={"keeps_null": True}))
     if schema.type == "text":
         return infer_labels(cells, schema)
     if isinstance(cells, Column) and cells.kind == "datetime":
-        return typed_as(cells, schema.model_copy(update={"type": "datetime", "zone": "local"}))
+        return typed_as(cells, schema.model_copy(update={"type": "datetime", "zone": "local"}))  # times without offsets
     typed = typed_as(cells, schema) if isinstance(cells, Column) and cells.kind == "number" else None
     typed = typed or _infer_from_text(cells, schema, conventions)
     if typed.schema.type == "number" and not typed.schema.unit and not typed.schema.notation:
@@ -119,6 +124,7 @@ def _detect_dates_or_flag(typed: TypedColumn, *, is_declared: bool) -> TypedColu
     if date_guess := number_date_format(schema.name, column.values):
         date_format, is_sure = date_guess
         if is_sure and not is_declared:
+            # What was inferred for the cells as numbers does not apply to them as dates.
             update: dict[str, object] = {"format": date_format, "decimal": None, "placeholders": [], "remarks": []}
             as_dates = infer_dates(typed.parsed.text or column, schema.model_copy(update=update), day_first=None)
             # The dates are accepted only if no number became missing as a date.
@@ -169,11 +175,12 @@ def declare_column(cells: Cells, schema: ColumnSchema, is_new_type: bool) -> Typ
     # Forget the words and units that could not be read at upload, since parsing under this schema finds them anew.
     schema = schema.model_copy(update={"placeholders": [], "foreign_units": []})
     if schema.type != "category":
-        schema = schema.model_copy(update={"boolean": None})
+        schema = schema.model_copy(update={"boolean": None})  # it marks a category that the file typed as booleans
     if is_new_type:
         schema = schema.model_copy(update={"keeps_null": schema.type in ("category", "text") or None})
     if schema.type == "datetime":
         return infer_dates(cells, schema, schema.day_first)
+    # Cells that were kept as labels (`has_levels`) still need their unit and decimal mark inferred.
     if schema.type == "number" and is_new_type and isinstance(cells, Column) and cells.has_levels:
         return infer_numbers(cells, schema, FileConventions(ReadOptions()), sample_text(cells))
     return typed_as(cells, schema)

@@ -4,6 +4,10 @@
 `start` is the spec's default pipeline, on the features that the search has chosen. Candidates depend on the table's
 shape and on earlier losses. Time budgets use estimates and never the clock, so a search is reproducible. `search.py`
 decides which generator runs when, and skips any candidate that would change a step that the user wrote.
+
+A rule configures one preprocessing step of the spec. A rule class's `alternatives` yields (advice, rule) for each rule
+that is worth trying on these rows in place of the current ones. `AUTO_LIMITS` holds the largest sizes at which the
+costly families are tried.
 """
 
 import math
@@ -177,6 +181,7 @@ def other_penalties(base: Candidate) -> Iterator[Candidate]:
     models: dict[str, Model] = {}
     if isinstance(model, KernelRidge):
         models["narrower"] = model.changed(gamma=4 * model.gamma)
+        # An `alpha` of None means the default, which is 0.1 for regression and 1 for classification.
         models["less regularised"] = model.changed(alpha=(model.alpha or 0.1) / 20)
         models["more regularised"] = model.changed(alpha=(model.alpha or 0.25) * 4)
     elif isinstance(model, Ridge):
@@ -269,10 +274,12 @@ def other_steps(base: Candidate, shape: TableShape) -> Iterator[Candidate]:
     rows = shape.rows
     if any(rows[name].missing().any() for name in rows.names_of("number")):
         yield _varied(base, "missing indicators", impute=ImputeRule(method="median", indicator=True))
+    # The alternatives are target encoding for categories of many levels and, for a linear model, dates as cycles.
     for _, rule in EncodeRule.alternatives(base.spec.rules("encode"), rows, for_linear_model=base.model.is_linear):
         yield _varied(base, f"{rule.method} encoding", encode=rule)
     yield from _log_target(base, shape)
-    if base.model.allows_missing or not shape.n_numeric:
+    is_trees_or_baseline = base.model.allows_missing  # no other model accepts missing values
+    if is_trees_or_baseline or not shape.n_numeric:
         return  # the other steps reshape numeric columns, which makes no difference to trees
     yield _varied(base, "powers", power=PowerRule(method="yeo_johnson"))
     if base.model.is_linear and base.spec.is_off("polynomial"):
