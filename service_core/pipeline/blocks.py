@@ -2,6 +2,10 @@
 
 A block is a run of consecutive rows. Each of the three operations is a `RowOperation`. `run_in_blocks` prepares each
 block for the fitted pipeline, passes it to the operation, and collects the warnings for the whole file.
+
+A `Batch` does the preparing. It parses the cells under their training types, applies the `clean` rules and formulas,
+and tests the expectations, which are the user's data checks. Drift is how far the rows' distributions are from those
+of training.
 """
 
 from collections.abc import Callable, Iterator
@@ -75,6 +79,8 @@ def run_in_blocks(
     The first block sets the decimal marks and the output types. In the rare case that a later block overrules one of
     them, the file is read again, so that the output is what one block of the whole file would give.
     """
+    # This keeps each column's best supported decimal mark or order of day and month, from one pass to the next. It sets
+    # `were_overruled` when a block has stronger evidence for another one than the earlier blocks had for theirs.
     choices = ReadingChoices()
     while True:
         choices.were_overruled = False
@@ -88,6 +94,7 @@ def run_in_blocks(
                     background.run(partial(writer.write, table), is_last=raw.is_last)
         if not choices.were_overruled:
             result = file_pass.finish()
+            # The writer needs a restart if a block needed a wider type, such as times of day after plain dates.
             if not (writer and writer.needs_restart):
                 return result
         if writer:
@@ -132,11 +139,13 @@ class _Pass(Generic[Result]):
         """Return the block's output rows, or None if it is an empty part of a file or a step has refused some row."""
         operation, pipeline = self.operation, self.operation.pipeline
         if self._batch is None:
+            # The preparation says which columns to read, and holds the rules that the batch applies to them.
             preparation = pipeline.preparation_for(raw, reads_every_column=operation.reads_every_column)
             self._batch = Batch(
                 preparation, operation.options, self._choices, reports_all_rules=operation.reports_checks
             )
-        new = self._batch.read(raw, ChangeLog())
+        new = self._batch.read(raw, ChangeLog())  # the operation finds this block's changed cells in `new.log`
+        # `in_training_spelling` is the prepared table, with labels spelt as in training, such as `male` for `Male`.
         self._batch.warnings.add(pipeline.unseen_value_warnings(new.in_training_spelling))
         # Counting is skipped only if the file is known to be too short for a drift warning.
         if operation.reports_checks or not raw.is_whole_file or DriftCounts.is_enough(raw.n_rows):

@@ -7,6 +7,10 @@ consecutive rows, and `ReadingChoices` makes all blocks agree on those two.
 Each block offers its choice with its `Evidence`, and the strongest holds. From the weakest: NONE, PLAUSIBLE (by the
 training range), ONLY_PLAUSIBLE (another block's plausible mark fails here), OTHER_COLUMNS, and proof by a few cells, by
 many or by an option. If a later block overrules an earlier one, the caller reads the file again.
+
+A `ColumnSchema` is a column's stored type and format. `parse_column` applies one and returns a `Parsed`: the typed
+`column`, the original `text` if the values do not preserve it, and a `Reading` for each level (distinct cell) of that
+text. A cell is unreadable if its reading is WORD (it holds no value) or FOREIGN (its unit cannot be converted).
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -49,7 +53,7 @@ class Expected:
     """
 
     schemas: Sequence[ColumnSchema]
-    required: Collection[str]  # must be present, with readable cells
+    required: Collection[str]  # must be present and, unless `on_invalid` is "missing", have readable cells
     checked: Collection[str] = ()  # must be present too, but only `expect` rules judge their cells
     passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
@@ -107,6 +111,7 @@ class RowReader:
             columns[name] = parsed.column
             if name in expected.notes:
                 columns[expected.notes[name]] = parsed.notes(name)
+            # A date column's `zone` is "utc" if its training times had offsets, and "local" if they had none.
             if schema.zone and name in expected.required:
                 warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sent_names[name])))
             if parsed.text is None:  # every cell was a plain value or missing
@@ -117,10 +122,12 @@ class RowReader:
                 if invalid.any():
                     unread[name] = parsed.text.blanked(~invalid)
             else:
+                # These warn about the cells that became missing, or lost a remark such as the `<` of `<0.5`.
                 warnings += unread_warnings(parsed, schema, raw.first_row)
             if invalid.any() and name in expected.required and self._options.on_invalid == "error":
                 rows = parsed.affected(invalid, raw.first_row)
                 self._invalid_cells.add([RowWarning(name, rows, partial(_invalid_cells_notice, schema))])
+            # The log of changed cells gets those that were not plain values, such as `74 bhp`.
             log_reading(log, name, index, parsed, ignored=invalid if name in unread else None)
         return ReadRows(Table(columns, index), warnings, sent_names=sent_names, unread=unread, as_read=as_read)
 
@@ -135,6 +142,8 @@ class RowReader:
     ) -> dict[str, CellsAsRead]:
         """Parse each column of a block. `sent_names` maps each training name to the name that the file uses."""
         sent_cells = {schema.name: raw.cells_as(sent_names[schema.name], schema) for schema in schemas}
+        # A cell proves a mark if it can be read in only one way, as 1.5 can and 1.500 cannot. Earlier blocks have
+        # settled some columns, and `FileConventions` looks for proof in a sample of each of the others.
         proven_marks = self.choices.proven_marks()
         undecided = [schema.name for schema in schemas if schema.type == "number" and schema.name not in proven_marks]
         number_texts = {name: sent_cells[name] for name in undecided if not _is_typed(sent_cells[name])}
@@ -175,7 +184,8 @@ class RowReader:
         """Parse a block's number column with the decimal mark that has the best evidence.
 
         An option always wins. Next comes the mark that the column's cells prove (`column_mark`), and then the one to
-        which other columns have switched since training (`file_mark`).
+        which other columns have switched since training (`file_mark`), or else the training mark. `read_numbers`
+        overrules those last two if even a few cells prove the other mark, or if only that one fits the training range.
         """
         proven = self._options.decimal or column_mark
         if (proven or file_mark) not in (None, schema.decimal):
@@ -229,7 +239,8 @@ def _missing_columns_problem(absent: list[str], unused_names: list[str]) -> Prob
 def _day_order(schema: ColumnSchema, cells: Cells, options: ReadOptions) -> tuple[ColumnSchema, Evidence]:
     """Return the schema with which to read a date column, and the evidence for its order of day and month.
 
-    An option always wins, and an order from training is kept. Without either, the cells may prove one.
+    An option always wins, so it clears the schema's `format`, a pattern such as `%d/%m/%Y` that would be tried first.
+    Otherwise an order or a format from training is kept. Without either, a cell such as 25/04/2024 may prove an order.
     """
     if options.day_first is not None:
         return schema.model_copy(update={"day_first": options.day_first, "format": None}), Evidence.PROVEN
@@ -270,9 +281,12 @@ def _zone_notices(schema: ColumnSchema, cells: Cells, declared: ColumnSchema | N
 
 
 def _invalid_rows(parsed: Parsed, schema: ColumnSchema) -> Array:
-    """Return a mask of the unreadable cells, other than the words and foreign units that training already had."""
+    """Return a mask of the unreadable cells, other than the words and foreign units that training already had.
+
+    The schema lists those as `placeholders` and `foreign_units`. `note_kind` gives a cell's unit, if it has one.
+    """
     assert parsed.text is not None
-    is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)  # FOREIGN is a unit that cannot be converted
+    is_new = parsed.levels_read_as(Reading.WORD, Reading.FOREIGN)
     for code in np.flatnonzero(is_new):
         cell = parsed.text.levels[code].strip()
         is_new[code] = cell not in schema.placeholders and note_kind(cell) not in schema.foreign_units

@@ -6,6 +6,7 @@ pipeline are. Test rows that also occur in the training data get a warning.
 
 `prepared` is the training data after typing and cleaning, with the fitted `clean` rules as its `repairs`. A helper is a
 column that rules need but that is not a feature, and a note column keeps the text of cells such as `<0.5`.
+Formulas define the spec's derived columns, and expectations are the data checks in its `expect`.
 """
 
 from dataclasses import replace
@@ -81,13 +82,19 @@ def as_raw_table(dataset: Dataset) -> tuple[RawTable, ReadOptions]:
     sent = dataset.original_upload or OriginalUpload(
         {}, ReadOptions(day_first=read.day_first, missing_values=read.missing_values)
     )
+    # `dataset.cells` gives the text of a column in which typing changed or lost a cell, and otherwise its typed values.
+    # `sent.cells` has the text of other number and date columns, in which "3.10" may be a label to the training data.
     cells = {name: sent.cells.get(name, dataset.cells(name)) for name in dataset.table.columns}
     declared: dict[str, ColumnSchema] = {column.name: column for column in dataset.summary.columns}
     return RawTable(cells, len(dataset.table), read, declared=declared), sent.options
 
 
 def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, BatchSummary]:
-    """Parse and clean the dataset as one block of new rows. Return it with a summary of warnings and expectations."""
+    """Parse and clean the dataset as one block of new rows. Return it with a summary of warnings and expectations.
+
+    A `Preparation` records what training did before the split. A `Batch` repeats it without dropping a row: it parses
+    the cells, applies the `clean` rules, computes the formulas and tests the expectations.
+    """
     raw, upload_options = as_raw_table(dataset)
     roles = prepared.roles
     formulas = prepared.spec.derive
@@ -96,7 +103,8 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, Ba
     numbers = {name: prepared.table[name].present() for name in required if prepared.table[name].kind == "number"}
     ranges = {name: Range(values.min(), values.max()) for name, values in numbers.items() if len(values)}
     checked = checked_inputs(prepared.spec.expect_rules(), formulas, prepared.spec.target)
-    # `required` columns must be readable, `checked` ones need only be present, and ids keep their unreadable cells.
+    # The `required` columns, and the `checked` ones that expectations test, must be present. An unreadable cell becomes
+    # missing, except in an id. The training `ranges` help to choose the decimal mark of cells such as `1,250`.
     expected = Expected(
         schemas, required, checked, passed_along=roles.ids, notes=note_columns(prepared.table), ranges=ranges
     )
@@ -110,10 +118,11 @@ def _read_as_new_rows(dataset: Dataset, prepared: Prepared) -> tuple[NewRows, Ba
         formulas,
         spellings,
         expect=prepared.spec.expect_rules(),
-        duplicates=prepared.duplicates,
+        duplicates=prepared.duplicates,  # so that the expectations skip repeated rows, as they did in training
     )
-    batch = Batch(preparation, options, ReadingChoices())
-    return batch.read(raw, prepared.log.of_test_dataset()), batch.finish()
+    batch = Batch(preparation, options, ReadingChoices())  # no earlier block has chosen a decimal mark or a day order
+    change_log = prepared.log.of_test_dataset()  # the job's log, with these row numbers marked as the test dataset's
+    return batch.read(raw, change_log), batch.finish()
 
 
 def _with_unread_cells_as_text(new: NewRows) -> Table:
@@ -137,6 +146,7 @@ def _with_proven_day_order(schema: ColumnSchema, raw: RawTable) -> ColumnSchema:
 
 def _overlap_notices(train: Table, test: Table) -> list[Notice]:
     """Warn about test rows that are also in the training data."""
+    # Labels (`has_levels`) cannot be joined to numbers or dates, so an id that became text on one side is left out.
     shared = [name for name, column in test.columns.items() if column.has_levels == train[name].has_levels]
     both = Table({name: join_columns([train[name], test[name]]) for name in shared}, np.arange(len(train) + len(test)))
     # Training rows come first, so a test row is one of them if its first copy lies before the test rows.

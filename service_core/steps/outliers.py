@@ -119,9 +119,8 @@ class OutlierRule(Rule):
     """Find outliers on the training rows."""
 
     fitted_classes = (Fenced, RowsJudged)
-    is_cleaning_step = (
-        True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
-    )
+    # The step keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`.
+    is_cleaning_step = True
     parameters = {
         "none": {},
         "zscore": {"threshold": 3, "action": "clip"},

@@ -7,6 +7,7 @@ which may have steps of its own.
 
 `parts` has the training and the test rows with all of the file's columns, and `parts.inputs` the training columns that
 the steps receive. `prepared` is the outcome of the steps before the split, and its `log` collects every step's changes.
+An `assembler` builds the output tables: it puts back the columns that bypass the steps, such as ids and the target.
 """
 
 from collections.abc import Callable
@@ -56,14 +57,16 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     """
     parts = plan.parts_of(candidate)
     prepared = parts.prepared
-    context = plan.context_of(candidate)
+    context = plan.context_of(candidate)  # gives the fits the seed and the target; collects their warnings and curve
     steps, cleaned, ready = fit_steps(candidate.spec, parts.inputs, context, prepared.log)
     kept_all_rows = len(cleaned) == len(parts.train)
     surviving_rows = parts.train if kept_all_rows else parts.train.take(np.isin(parts.train.index, cleaned.index))
-    # In a job without a target, the cleaned table that the user gets is made without the default imputation.
+    # A job without a target leaves the default imputation out of the user's cleaned table and its list of changes,
+    # because no model needs complete rows. `skipped_when_cleaning` holds those steps, and is empty in other jobs.
     cleaned_output = (
         steps.apply_cleaning_for_output(prepared.inputs(surviving_rows)) if steps.skipped_when_cleaning else cleaned
     )
+    # If duplicates were matched by similarity, the table also gets a column with each row's group of duplicates.
     save("train_cleaned", prepared.with_duplicate_group(prepared.assembler.cleaned(surviving_rows, cleaned_output)))
     if prepared.target:
         histograms = distributions(parts.inputs, ready, steps)
@@ -101,7 +104,7 @@ def _fit_model(plan: Plan, candidate: Candidate, steps: FittedSteps, ready: Tabl
     target = plan.parts_of(candidate).prepared.target
     assert target is not None
     members = []
-    for weight, member in candidate.members:
+    for weight, member in candidate.members:  # a single model is its own only member
         if member.steps_key == candidate.steps_key:  # a hash of everything but the model
             members.append(_saved_member(weight, train_model(member.model, steps, ready, context)))
             continue
@@ -132,6 +135,7 @@ def _threshold_without_folds(plan: Plan) -> float | None:
     """
     if isinstance(plan.spec.threshold, str):  # the name of a metric to tune for
         return None
+    # No predictions are needed for a fixed number, or for the threshold that the `costs` of the two errors imply.
     return plan.threshold_for(y=np.empty(0), probabilities=np.empty((0, 2)))
 
 
