@@ -1,8 +1,12 @@
 """The operations that apply a fitted pipeline to new rows: predict, check, transform and inverse_transform.
 
 A route builds an `Operation` from its query options. `actions/new_rows.py` uses the operation's cost estimates to
-choose between a thread and a child process, and then calls `write`. The computation itself is in
-`service_core.pipeline`.
+choose between a thread and a child process, and then calls `write`. Calling `blocks` reads the file from its start.
+`Checking`, `Predicting` and `Transforming` each compute one pass over it. They are passed as factories, because the
+file is read again if a later block overrules an earlier one's decimal mark, day order or output type.
+
+A pipeline's `inputs` are the columns that it reads or derives, and its `features` are those that feed the model. Its
+`outputs` are the columns after encoding and scaling. A `LoadedPipeline` is a pipeline with its costs for each row.
 """
 
 from collections.abc import Collection

@@ -32,6 +32,8 @@ class AveragedTrees(Fitted):
     """The trees. A leaf holds a number, or each class's share."""
 
     def predict(self, table: Table) -> Array:
+        # Each block of rows is shaped (trees, rows, values). Summing the trees in a fixed order keeps a row's
+        # prediction from depending on the size of its batch.
         sums = np.concatenate([sum_in_order(block) for block in self.trees.leaf_values(_single_precision(table))])
         means: Array = sums / len(self.trees.roots)
         return means[:, 0] if means.shape[1] == 1 else means
@@ -71,9 +73,9 @@ def _convert_tree(tree: Any) -> OneTree:
 
 
 class _TreeModel(Model):
-    fitted_classes = (AveragedTrees,)
-    allows_missing = True
-    takes_weights = True
+    fitted_classes = (AveragedTrees,)  # what `fit` returns, so that a saved pipeline can be read back
+    allows_missing = True  # a job may leave missing values unimputed
+    takes_weights = True  # a job may balance the classes by weighting the rows
 
     max_depth: int | None = optional(ge=1, le=10_000)
     """The maximum depth of a tree. Default: no limit."""

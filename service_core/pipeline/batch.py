@@ -42,10 +42,13 @@ class Batch:
     ) -> None:
         """Start a batch. `choices` holds each column's decimal mark or day order, on which all blocks must agree.
 
-        With `reports_all_rules`, `row_count` is tested too, and the summary also lists the rules that passed.
+        Reading updates `choices`, and the caller starts a new batch if a later block overrules an earlier one. With
+        `reports_all_rules`, rules on the number of rows are tested too, and the summary lists the rules that passed.
         """
         self.warnings = MergedWarnings()
         self._preparation = preparation
+        # The reader gives each column its type from training. Unreadable cells become missing, and any refusal of them
+        # waits for `finish`, so that one error covers all blocks.
         self._reader = RowReader(preparation.expected, options, choices)
         self._expectations = ExpectationTally(preparation.expect, reports_all_rules=reports_all_rules)
         self._earlier_rows = SeenRows()  # to find the rows that repeat those of an earlier block
@@ -67,7 +70,7 @@ class Batch:
         # `new.rows` are cleaned and have the derived columns. `as_read` has the cells as they were written.
         rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
         # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
-        # The exception is a merged row, which can fail although the rows that it was made from do not.
+        # The exception is when duplicates are merged into one row, which can fail although none of them does.
         duplicates = self._preparation.duplicates
         may_merge = duplicates is not None and duplicates.merges and len(new.rows) > 1
         if new.raw.is_whole_file and not may_merge and self._expectations.needs_no_tally(rows):
@@ -79,7 +82,7 @@ class Batch:
     def finish(self) -> BatchSummary:
         """Refuse unreadable cells, and summarise the file. The caller decides what a failed expectation leads to."""
         results = self._expectations.results()
-        # Failed expectations are reported first, since they cover all of the rows' errors at once.
+        # Failed expectations take precedence over unreadable cells, since they cover all of the rows' errors at once.
         if have_passed(results):
             self._reader.refuse_invalid_cells()
         self.warnings.add(map(RowWarning.about_file, self._reader.choices.notices() + failure_notices(results)))

@@ -70,6 +70,7 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: 
     ]
     changed = changed_columns(spec, result)
     if spec.target:
+        # Highly correlated features were permuted together, so they share one entry of the permutation importance.
         ranked = [name for each in result.importance or () for name in (each.column, *(each.permuted_with or ()))]
         ranks = {name: rank for rank, name in enumerate(ranked)}
         facts = sorted(facts, key=lambda column: ranks.get(column.name, 0))
@@ -95,6 +96,8 @@ def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: 
             else []
         )
         if distribution and distribution.after and column.name in reshaped:
+            # With a target, `after` shows the model's input, which may be scaled. Without one, it shows the cleaned
+            # values, or the output of all steps if the column has a power transform (`PowerCurves`).
             in_own_units = not spec.target and not any(_is_power_transform_of(step, column.name) for step in steps)
             histograms.append(
                 _bars(after_title, distribution.after, format_value if in_own_units else _scaled_value, fences=[])

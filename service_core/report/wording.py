@@ -76,7 +76,8 @@ def headline_sentences(spec: Spec, result: JobResult, unit: str | None) -> tuple
 
 def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     """Yield sentences on the verdict, on the best trial if one helped, and on what to do about underfitting."""
-    # `unbalanced_error` is the loss with the class priors restored, and `reference_error` is the best other fit's.
+    # If training balanced the classes, the verdict uses `unbalanced_error`, the loss with the class priors restored.
+    # `reference_error` is the best loss among the other pipelines and the baseline.
     model_error = diagnosis.unbalanced_error or diagnosis.validation_error
     baseline_error = diagnosis.baseline_error
     # A large difference that the significance test could not confirm must not be reported as no difference.

@@ -28,7 +28,7 @@ def review(
     """
     # A parsed cell changed only its spelling, as from `74 bhp` to 74, so it does not count as a change.
     log = without_parsed_cells(load_table(outputs.files, outputs.key("changes")))
-    # `per_row` spreads one value for each level over the rows. The other source is a separate test dataset.
+    # An entry's source is the dataset or a separate test dataset. `per_row` gives each entry the value for its level.
     is_from_dataset = log["source"].per_row([source == "dataset" for source in log["source"].levels], missing=False)
     log = log.take(is_from_dataset)
     is_removal = log["column"].missing()

@@ -46,13 +46,16 @@ class RowOrder(Diagnostic):
     """Warns with `row_order` if the loss is much higher on unshuffled folds.
 
     It tests the best trial, which is the likeliest to exploit the order, or the winner if no trial beats it.
+
+    The job runs the fitting tasks that `waves` yields, puts their predictions in `self.outcomes`, and then calls
+    `notices` for the warnings. `self.out_of_fold` holds the winner's predictions on the job's own, shuffled folds.
     """
 
-    needs = (Trials,)
+    needs = (Trials,)  # the trials are fitted before this diagnostic's waves
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        is_shuffled = plan.split.shuffle and not plan.split.column
+        is_shuffled = plan.split.shuffle and not plan.split.column  # a split by group or time has a column
         return super().applies(plan) and is_shuffled and plan.layout.n_rows >= _MIN_ROWS
 
     @classmethod
@@ -102,8 +105,9 @@ class RowOrder(Diagnostic):
         ]
         if not _neighbours_are_alike(linear_trials[0].out_of_fold if linear_trials else self.out_of_fold):
             return None
+        # The unshuffled fits leave out any column that leaks the target, so the two losses would not be comparable.
         if plan.parts.leaking_columns:
-            return None  # the unshuffled fits leave leaks out, so the two losses would not be comparable
+            return None
         train = plan.parts.train
         # These are the columns of groups or times that `SplitSensitivity` tests. One explains the order if its equal
         # values lie together, or if it is sorted.
@@ -134,8 +138,9 @@ class RowOrder(Diagnostic):
         """The predictions on unshuffled folds if their loss is much higher than on shuffled ones, or else None."""
         if not self._unshuffled_split:
             return None
-        with suppress(Problem):
+        with suppress(Problem):  # raised if an unshuffled fit failed, which leaves nothing to compare
             unshuffled = self._unshuffled_split.out_of_fold(self.plan, self.outcomes, self._tested_trial.candidate)
+            # `with_real_priors` undoes the shift in probabilities that balancing the classes in training causes.
             unshuffled_loss = unshuffled.with_real_priors.loss
             shuffled_loss = self._tested_trial.out_of_fold.with_real_priors.loss
             is_trial = self._tested_trial.candidate is not self.winner

@@ -8,6 +8,9 @@ future.
 The plan holds the job's rows and folds. Its `layout` has each row's group or time, where `times` is None without a time
 split, and `folds.diagnostic` is one repeat of at most ten folds. An outcome holds one fit's predictions. Forests are
 thinned for these fits: they grow fewer trees, and the excess variance that this causes is subtracted.
+
+`as_vectors` gives targets and predictions as matrices: one column for regression or for the second of two classes, and
+otherwise one for each class. The squared distance between their rows is the squared error or the Brier score.
 """
 
 from collections.abc import Iterator, Sequence
@@ -43,8 +46,9 @@ class Bootstrap(VarianceResample):
     block: int = 0  # under a time split, the number of consecutive times that are drawn together
 
     def rows(self, plan: Plan) -> Rows:
-        generator = Stream.BOOTSTRAP.generator(plan, self.number)
+        generator = Stream.BOOTSTRAP.generator(plan, self.number)  # seeded by the job and the round, so draws repeat
         if plan.layout.times is None:
+            # Variance depends on the training size, so a sample is as large as the training rows of a reported fold.
             share = fold_training_rows(plan) / plan.layout.n_rows
             drawn, out_of_bag = bootstrap(plan.layout.units(), share, generator)
             return Rows(train=drawn, validation=out_of_bag)
@@ -136,6 +140,7 @@ class BootstrapRounds:
 
     def _successful_rounds(self, candidate: Candidate, n_rounds: int | None = None) -> Iterator[_Round]:
         """Yield those of the first `n_rounds` rounds that have been run and did not fail."""
+        # Outcomes are stored under the thinned candidate, since that is the one that `variance_tasks` fits.
         thinned = with_thinned_forests(self._plan, candidate)
         for resample in self.resamples[:n_rounds]:
             if not thinned.has_run(self._outcomes, resample):

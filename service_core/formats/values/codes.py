@@ -1,7 +1,8 @@
 """Recognising codes, such as postcodes, versions and invoice numbers, that parse as numbers or dates but are labels.
 
 Type inference asks here after it has parsed a column, and keeps the column as labels if one of these heuristics
-matches. `cells` is the whole column, `typed` is its parsed form, and `sample` has some of its non-missing cells.
+matches. `cells` is the whole column, as Arrow text or, if the file's format has typed it, as a `Column`. `typed` is its
+parsed form, and `sample` has some of its non-missing cells.
 
 `typed.parsed.text` has the cells as written, and is None if the parsed values alone preserve them. `parsed.rows` masks
 the rows by their `Reading`: PLAIN is a bare value, PARSED another spelling such as `74 bhp`, CONVERTED another unit,
@@ -92,7 +93,7 @@ def spelt_twice(sample: list[str]) -> str | None:
 
 def _are_multiple_choice_answers(sample: list[str], name: str, conventions: FileConventions) -> bool:
     """Recognise ticked answers such as `1,3`: single digits, always rising, in a file without decimal commas."""
-    # Semicolons between the fields are a sign of decimal commas.
+    # Decimal commas are likely if semicolons separate the fields, and certain if an option or another column says so.
     if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
         return False
     lists = [cell.split(",") for cell in sample if "," in cell]
@@ -109,13 +110,11 @@ def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:
         for cell in set(sample)
         if (quantity := read_quantity(cell)) and quantity.unit and not is_surely_unit(quantity.unit)
     ]
-    if (
-        not with_unknown_suffix
-        or has_many_values(typed.parsed)
-        or any(
-            quantity.value_if_point % 1 for quantity in with_unknown_suffix
-        )  # a fraction, if the decimal mark is `.`
-    ):
+    # Such codes repeat, and have no more distinct values than a rating scale.
+    if not with_unknown_suffix or has_many_values(typed.parsed):
+        return False
+    # They are whole numbers too. `value_if_point` is a cell's value with `.` as the decimal mark.
+    if any(quantity.value_if_point % 1 for quantity in with_unknown_suffix):
         return False
     # A suffix such as ° or the k of 5k marks an amount.
     if any(not quantity.unit.isascii() or quantity.unit == "k" for quantity in with_unknown_suffix):
@@ -150,7 +149,7 @@ def _are_mostly_digit_codes(typed: TypedColumn) -> bool:
     for cell in parsed.cells(parsed.rows(Reading.PARSED, Reading.CONVERTED, *READINGS_WITH_NOTE)):
         match = _DIGITS_WITH_LETTERS.fullmatch(cell)
         if match and len(match["digits"]) in digit_counts and (letters := match["before"] + match["after"]):
-            is_amount = is_surely_unit(letters) or letters in MAGNITUDES
+            is_amount = is_surely_unit(letters) or letters in MAGNITUDES  # multipliers, such as the K of 250K
             n_lettered += has_code_name or (letters.isupper() and not is_amount)
     # One such cell may be a slip, unless the column's name says that it holds codes.
     return n_lettered >= (1 if has_code_name else 2)
