@@ -3,9 +3,6 @@
 The fit returns the same `Weights` as the other linear models, and records its loss after each epoch for the report. By
 default, the learning rate is computed from the data so that the descent converges. Throughout, `beta` is the weight
 matrix, with the intercepts in its first row and one column for each output.
-
-A job may try a model's simpler and richer variants in order to advise on
-overfitting or underfitting.
 """
 
 import math
@@ -185,6 +182,7 @@ class GradientDescent(Model):
                 "loss", f"'{self.loss}' is not a loss for {'classification' if context.n_classes else 'regression'}."
             )
 
+    # A job may try the simpler and the richer variants, to advise on overfitting and underfitting.
     def simpler_variants(self) -> list[Model]:
         return [] if self.early_stopping else [self.changed(early_stopping=True)]
 

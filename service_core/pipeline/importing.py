@@ -109,7 +109,6 @@ def _try_model(pipeline: FittedPipeline, trial: RawTable) -> None:
     has_labels = bool(model.classes and isinstance(model.classes[0], str))
     if target is None or has_labels != (target.type in ("category", "text")):
         raise ValueError("the target is absent or of another type")
-    # `aligned` is the rows as the fitted steps take them: parsed, cleaned, and with labels spelt as in training.
     inputs = pipeline.step_inputs(pipeline.read(trial, PredictOptions()).in_training_spelling)
     for member in model.members:
         one_member = model.model_copy(update={"members": [member]})

@@ -8,7 +8,8 @@ The output has two stages: `cleaned` (original units and labels) and `model_read
 
 Each input has a role. Besides the `feature`, `id` and `target` columns, a `helper` is no feature but is consulted by a
 rule, a `source` is read by a formula, and an `other` column is only passed along. An input's `note` names an extra
-column that keeps the words found among its numbers or dates, such as `refused`.
+column that keeps the words found among its numbers or dates, such as `refused`. Its `levels` are its
+training labels with their counts, and its `spread` is the histogram of its training numbers or dates.
 """
 
 from functools import cached_property
@@ -71,7 +72,11 @@ class FittedPipeline(Document):
     def assemble(
         cls, prepared: Prepared, train: Table, fit: FittedSteps, outputs: list[str], model: SavedModel | None = None
     ) -> "FittedPipeline":
-        """Build the pipeline of a finished fit. `train` holds the training rows, with all prepared columns."""
+        """Build the pipeline of a finished fit.
+
+        `prepared` is the outcome of the job's first phase, and `fit` that of its second. `train` holds the training
+        rows, with all prepared columns.
+        """
         # In running order: the `clean` rules, then outliers and imputation, then scaling, encoding and the rest.
         steps = [*prepared.repairs, *fit.cleaning, *fit.shaping]
         skipped = [position for position, step in enumerate(steps) if fit.skips_when_cleaning(step)]
@@ -178,17 +183,19 @@ class FittedPipeline(Document):
         return self._preparation(self.inputs, self.derive or {})
 
     def _preparation(self, columns: list[InputColumn], formulas: dict[str, str]) -> Preparation:
+        """Return the first phase for these columns and formulas. Its `Expected` tells the parser what to read."""
         schemas = [column for column in columns if column.name not in (self.derive or {})]
         expected = Expected(
             schemas,
-            required=self._model_inputs,
-            checked=self._checked_inputs,
-            passed_along=self._names_with_role("id", "other"),
+            required=self._model_inputs,  # these must be present, with readable cells
+            checked=self._checked_inputs,  # these must be present, but only the `expect` rules judge their cells
+            passed_along=self._names_with_role("id", "other"),  # their unreadable cells are returned as written
             notes={column.name: column.note for column in schemas if column.note},
+            # The training range helps to choose the decimal mark of an ambiguous cell, such as `1,250`.
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
             checks_percentages=self.format_version > 1,  # whether text files are checked for 0.25 in place of 25%
         )
-        repairs = [step for step in self.steps if isinstance(step, Repair)]
+        repairs = [step for step in self.steps if isinstance(step, Repair)]  # the fitted `clean` rules
         return Preparation(
             expected,
             repairs,
@@ -211,9 +218,11 @@ class FittedPipeline(Document):
         self, raw: RawTable, options: NewRowsOptions, *, reads_every_column: bool = False, enforce: bool = True
     ) -> NewRows:
         """Parse and prepare a whole table for the fitted steps. With `enforce`, a failed expectation is raised."""
+        # A `Batch` runs a preparation on a file's blocks of rows, and here the whole table is one block.
+        # `ReadingChoices` starts empty, and records the decimal mark or day order that is chosen for each column.
         batch = Batch(self.preparation_for(raw, reads_every_column=reads_every_column), options, ReadingChoices())
         new = batch.read(raw, ChangeLog())
-        summary = batch.finish()
+        summary = batch.finish()  # this may refuse unreadable cells, even without `enforce`
         if enforce:
             refuse_failures(summary.expectations)
         return new
@@ -279,6 +288,7 @@ def _describe_inputs(prepared: Prepared, train: Table, steps: list[Learned]) -> 
         column = train[name]
         summary = {}
         if role in ("feature", "helper") or name in sources:
+            # Of free text, `known_levels` keeps only the texts that a step looks up.
             summary = training_summary(column, known_levels(name, column, steps) if column.has_levels else {})
         inputs.append(InputColumn(**prepared.schemas[name].model_dump(), role=role, note=notes.get(name), **summary))
     return inputs

@@ -1,8 +1,8 @@
 """Detecting target leakage: features that were computed from the target, or recorded after it was known.
 
 `certain_leaks` finds patterns that an honest feature (one that does not leak) almost never has. `possible_leaks` finds
-features that are suspiciously strong, which an honest feature can be too. `findings` turns both into warnings. Both
-take a table of features with the target in `table.y`. The main thresholds were set on the tuning half of
+features that are suspiciously strong, which an honest feature can be too. `findings.py` turns both into warnings.
+Both take a table of features with the target in `table.y`. The main thresholds were set on the tuning half of
 benchmarks/warning_cases.py.
 """
 

@@ -3,8 +3,12 @@
 It runs once on the whole table, before the split. `CleanRule` is what the user writes. Its `fit` returns one of the
 four kinds of `Repair`, which is stored in the pipeline and applied to new rows too.
 
-Labels are the values of a category or of free text. Spellings are compared by one of two keys. `loose_key` ignores
-case, spacing, character width and the difference of 3 and 3.0. `spelling_key` is strict, and can keep case.
+If a repair has `rows_to_drop`, a job drops those rows instead of calling `apply`. New rows are never dropped, so they
+always go through `apply`, which makes the offending cells missing. `describe` words a repair for the report.
+
+Labels are the values of a category or of free text, and a column's `levels` are its distinct labels. Spellings are
+compared by one of two keys. `loose_key` ignores case, spacing, character width and the difference of 3 and 3.0.
+`spelling_key` is strict, and can keep case.
 """
 
 import math
@@ -35,7 +39,7 @@ _MAX_DESCRIBED_REPLACEMENTS = 6  # for one column, in the report
 class Repair(Learned):
     """A `clean` rule in the form in which it is stored and replayed on new rows."""
 
-    changes_cells = True
+    changes_cells = True  # so the change log lists the cells that `apply` repairs
 
     def rows_to_drop(self, table: Table) -> Array | None:
         """Return a mask of the rows that a job drops, or None if this rule only changes cells."""
@@ -232,7 +236,9 @@ class CleanRule(Method):
     """Repair inconsistent values. All rules run, in the order listed, and are replayed on new rows."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, serialize_by_alias=True)
+    # What `fit` can return, so that a saved pipeline can be read back.
     fitted_classes: ClassVar[tuple[type[Repair], ...]] = (Relabelled, Replaced, Bounded, Compared)
+    # Each method's parameters and their defaults. The base class fills these in, and refuses those of other methods.
     parameters = {
         "none": {"columns": None},
         "labels": {"columns": None},
@@ -297,6 +303,7 @@ class CleanRule(Method):
         }
 
     def consulted_columns(self) -> dict[str, str]:
+        """Return the columns that the rule reads besides `columns`, keyed by the field that names each."""
         return {"left": self.left, "right": self.right} if self.method == "compare" else {}
 
     @property

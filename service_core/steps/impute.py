@@ -3,8 +3,12 @@
 `ImputeRule` is what the user writes. Its `fit` returns an `Imputed`, which holds all that is needed to fill new rows.
 Every column gets a fill value, because new rows may have missing values where training had none.
 
-`Imputed.apply` transforms any rows, and `resample` drops training rows. An indicator has the kind `encoded`, which
-scalers skip. A `note` column keeps the text of cells such as `<0.5`. Neither kind is imputed.
+A rule's inherited `columns` field lists the columns that the user named. Without it, the rule covers every feature that
+it `suits` and that no other rule names. Either way, its methods get the covered columns as `names`.
+
+`Imputed.apply` transforms any rows, and `resample` drops training rows. A column that `has_levels` stores integer codes
+into its labels. An indicator has the kind `encoded`, which scalers skip. A `note` column keeps the text of cells such
+as `<0.5`. Neither kind is imputed.
 """
 
 import math
@@ -128,6 +132,7 @@ class Imputed(Learned):
         return [level for fill in self.columns.values() for level in fill.groups or ()] if name == self.by else ()
 
     def invert(self, table: Table) -> Table:
+        """Undo `apply` as far as possible: the indicators are removed, but the filled cells stay filled."""
         return table.without({fill.indicator for fill in self.columns.values()})
 
     @property
@@ -158,11 +163,11 @@ def _fill_column(column: Column, fill: Fill, groups: Column | None) -> Column:
 class ImputeRule(Rule):
     """Fill missing values from the training rows."""
 
-    fitted_classes = (Imputed,)
-    is_cleaning_step = (
-        True  # it keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`
-    )
-    imputes = True
+    fitted_classes = (Imputed,)  # what `fit` returns, so that a saved pipeline can be read back
+    # It keeps units and labels, so it also applies to the rows that users get with `stage=cleaned`.
+    is_cleaning_step = True
+    imputes = True  # so the spec's checks accept missing values in its columns, whatever the model
+    # Each method's parameters and their defaults. The base class fills these in, and refuses those of other methods.
     parameters = {
         "none": {},
         "mean": {"indicator": False, "by": None},
@@ -218,7 +223,7 @@ class ImputeRule(Rule):
             yield SpecError("by", "Filling by the target would leak it into the features. Group by a feature.")
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
-        # The values that are imputed in other columns would depend on this one.
+        """Whether a monotone constraint on `name` must be refused, because other columns' fills depend on it."""
         reads_column = self.method in ("knn", "iterative") or self.by == name
         return reads_column and names != [name]
 
@@ -347,4 +352,5 @@ class ImputeRule(Rule):
         return {"predictors": predictors, "regressions": regressions}
 
 
+# The spec's default: the first rule suits numbers and dates, and the second suits labels.
 DEFAULT_IMPUTE = [ImputeRule(method="median"), ImputeRule(method="mode_or_level")]

@@ -3,6 +3,7 @@
 A finding is one data problem, with the entries of a spec that fix it. A sentinel is a code for missing, such as -999.
 Expectations are validation rules for later files. Preparing the rows means typing, cleaning and deduplicating them as a
 spec says. The suggested spec is built in stages: the fixes of the serious findings first, and then preprocessing steps.
+A `Suggestion` holds that spec as a dict, which its methods change in place, and the `reasons` that the user is shown.
 """
 
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
         raise Problem("unknown_column", detail, pointer="/query/target")
     with single_threaded():
         suggestion = Suggestion({} if target is None else {"target": target})
-        suggestion.encode_list_columns(table)
+        suggestion.encode_list_columns(table)  # makes features of text columns that hold lists, such as "wifi, pool"
         before_fixes, findings = _prepare_and_find_problems(dataset, suggestion)
         suggestion.adopt(findings, before_fixes.roles.features)  # merges the serious findings' fixes into the spec
         prepared = before_fixes
@@ -51,10 +52,13 @@ def build_profile(dataset: Dataset, target: str | None) -> Profile:
             prepared = _prepare(dataset, suggestion) if new_findings else prepared
         without_ids = table.only(name for name, column in table.columns.items() if not is_identifier(name, column))
         missingness = describe_missingness(sample(without_ids))
+        # With a target, a proposed step is kept only if it does no harm in a quick cross-validation.
         suggestion.choose_steps(prepared, missingness, findings)
         columns = [summarise_column(name, column) for name, column in table.columns.items()]
-        # This may lower a sentinel's severity. It comes after `adopt`, so that the suggested spec still fixes it.
+        # This measures how treating each sentinel as missing changes the loss, and lowers the finding's severity if the
+        # loss hardly changes. It comes after `adopt`, so that the suggested spec still fixes the sentinel.
         findings = with_sentinel_effects(findings, before_fixes)
+        # The fix for near copies keeps them in one fold, which a split that goes by a column cannot do.
         has_split_column = "column" in suggestion.spec.get("split", {})
         findings += similar_rows_findings(table, target, has_split_column=has_split_column)
         expectations = suggest_expectations(dataset, prepared)
@@ -78,6 +82,7 @@ def _prepare_and_find_problems(dataset: Dataset, suggestion: Suggestion) -> tupl
     """Prepare the rows under the spec suggested so far, and find the problems that remain."""
     prepared = _prepare(dataset, suggestion)
     findings = find_data_problems(prepared, Spec.model_validate(suggestion.spec), find_leaks(prepared))
+    # Dependence means that a column groups the rows or orders them in time, which the split should respect.
     return prepared, findings + dependence_findings(prepared, suggestion.spec)
 
 

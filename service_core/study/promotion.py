@@ -173,7 +173,7 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
         )
     except Problem as problem:
         raise problem.at("/if_better/dataset_id", f"The rows cannot be scored by {whose}. ") from None
-    # `rows` are parsed and cleaned. `aligned` are the same rows with their labels spelt as in training.
+    # `rows` are parsed and cleaned. `in_training_spelling` has the same rows, with their labels respelt.
     labelled = labelled_rows(pipeline, new_rows.rows)
     if not len(labelled.positions):
         detail = f"No row has a known value of the target {quoted(pipeline.target_name)}, so none can be scored."
