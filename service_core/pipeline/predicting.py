@@ -2,9 +2,11 @@
 
 Classification returns the class and its probabilities, and regression the prediction and its interval. With `explain`,
 each feature's contribution is added. Every stored model is treated as a blend, a weighted mean of members, of which a
-single model has one.
+single model has one. A member shares the pipeline's fitted steps unless it has `steps` of its own. Cleaning steps, such
+as imputation, run before shaping steps, such as scaling and encoding.
 
-A file is predicted block by block. Of a block `new`, `new.rows` holds the typed, repaired and derived columns.
+A file is predicted block by block. Of a block `new`, `new.read` has the cells parsed into their training types,
+`new.rows` adds the repairs and derived columns, and `new.in_training_spelling` also spells each label as in training.
 """
 
 from typing import NamedTuple
@@ -37,7 +39,7 @@ class Predicted(NamedTuple):
     """A model's predictions: numbers, or one column of probabilities for each class."""
 
     values: Array
-    unclipped: Array  # before `prediction_range` was applied
+    unclipped: Array  # before clipping to `prediction_range`, the bounds that the job set for a regression
 
 
 def model_of(pipeline: FittedPipeline) -> SavedModel:
@@ -96,7 +98,7 @@ class Predicting(RowOperation[Remarks]):
     options: PredictOptions
 
     def __init__(self, pipeline: FittedPipeline, options: PredictOptions) -> None:
-        # `keep` may name columns that the model does not need, which are otherwise not read.
+        # `keep` names input columns to copy to the output. Those that the model does not need are otherwise not read.
         super().__init__(pipeline, options, reads_every_column=bool(options.keep))
         self._model = model_of(pipeline)
         self._out_of_range = _OutOfRange(self._model)
@@ -113,8 +115,9 @@ class Predicting(RowOperation[Remarks]):
             self._out_of_range.add(predicted.unclipped, new.rows.index)
         if self.options.explain:
             columns |= _contribution_columns(pipeline, inputs, predicted.values)
+        typed_ids = new.rows.replace_all_columns(pipeline.assembler.id_columns(new.rows))
         # An id that does not fit its training type is returned as it was written.
-        ids = new.read.with_unread_cells(new.rows.replace_all_columns(pipeline.assembler.id_columns(new.rows)))
+        ids = new.read.with_unread_cells(typed_ids)
         return with_leading_columns(Table(columns, new.rows.index), ids.columns | requested_inputs)
 
     def result(self, summary: BatchSummary, drift: DriftCounts) -> Remarks:
@@ -136,6 +139,7 @@ def _classification_columns(pipeline: FittedPipeline, probabilities: Array) -> d
 
 
 def _regression_columns(pipeline: FittedPipeline, predicted: Array, level: float) -> dict[str, Column]:
+    """Return the predictions, and conformal intervals of coverage `level` from the stored out-of-fold residuals."""
     model = model_of(pipeline)
     if model.residuals:
         with np.errstate(all="ignore"):

@@ -2,7 +2,8 @@
 
 In order, `prepare` applies the spec's `columns` (types), `clean` (repairs), `duplicates`, `derive` (formulas) and
 `expect` (data checks). It then drops the rows without a target, turns classes into codes, and chooses the features.
-None of this learns a statistic, so it can run on all rows without leaking.
+It learns little more than each label's commonest spelling, so it runs once on all rows. The fitted steps, such as
+imputation and scaling, come later and are fitted in each fold.
 
 Beside the features, the fitted steps take helpers, which are columns that a rule consults but the model never gets, and
 note columns, which keep the text of a feature's cells such as `<0.5`. Notices are the warnings for the user. A source
@@ -87,8 +88,8 @@ class Prepared:
 
     spec: Spec  # as it was sent
     table: Table  # all columns, with `target` set
-    schemas: dict[str, ColumnSchema]
-    roles: Roles
+    schemas: dict[str, ColumnSchema]  # each column's type, and how its text is read
+    roles: Roles  # which columns are features, ids (copied to the output), helpers and notes
     target: Target | None
     repairs: list[Repair]  # the fitted `clean` rules, which are repeated on new rows
     # A group number for each row of `table`, if duplicates were kept. Rows with the same number must share a fold.
@@ -115,12 +116,12 @@ class Prepared:
 
     @property
     def duplicates(self) -> StoredDuplicates:
-        """The `duplicates` rule in the form that a fitted pipeline stores."""
+        """The `duplicates` rule to store for new rows, which reuse the job's similarity threshold."""
         rule = self.spec.duplicates.for_new_rows(self.near_duplicates)
         return StoredDuplicates(rule=rule, ids=_declared_ids(self.spec) or None)
 
     def with_duplicate_group(self, cleaned: Table, *, is_test_dataset: bool = False) -> Table:
-        """Add the column `duplicate_group` to the job's `cleaned` stage, if rows were matched by similarity."""
+        """Add `duplicate_group` to the cleaned rows that users download, if rows were matched by similarity."""
         if self.duplicate_groups is None:
             return cleaned
         if is_test_dataset:
@@ -155,6 +156,7 @@ class Prepared:
 def prepare(dataset: Dataset, spec: Spec) -> Prepared:
     """Run the steps before the split, and give each column its role."""
     log = ChangeLog()
+    # `cells_as_read` keeps the cells from before any repair, so that `expect` rules can test how they were written.
     typed, schemas, notices, cells_as_read = retype(dataset, spec, log)
     check_columns(spec, typed)
     repaired, repairs = _clean(typed, spec, log)
@@ -298,7 +300,7 @@ def _declared_ids(spec: Spec) -> list[str]:
 def _conflict_notices(table: Table, spec: Spec) -> list[Notice]:
     """Warn about rows that share an id but differ in their values."""
     if spec.duplicates.key:
-        return []
+        return []  # the `duplicates` step reports on the rows that share its key
     keys = _declared_ids(spec) or [name for name in table.columns if names_an_entity(name)]
     return [conflict for key in keys[:_MAX_CHECKED_IDS] for conflict in entered_twice_notices(table, key)]
 
@@ -312,8 +314,9 @@ def _with_sorted_texts(table: Table, roles: Roles) -> Table:
 def _clean_assignments(table: Table, spec: Spec) -> list[tuple[CleanRule, list[str]]]:
     """Pair each `clean` rule with its columns.
 
-    The default `labels` rule comes first, unless the spec lists or disables it. A rule without `columns` covers the
-    features, and a `labels` rule also covers the target and the categories that formulas read.
+    The default `labels` rule, which merges spellings, comes first unless the spec lists or disables it. A rule without
+    `columns` covers the features, and a `labels` rule also covers the target and the categories that formulas read. A
+    rule that is off (method `none`) exempts its columns from the rules without `columns`.
     """
     rules = spec.clean_rules()
     if not any((rule.merges_spellings or rule.is_off) and not rule.columns for rule in rules):
@@ -338,7 +341,7 @@ def _clean(table: Table, spec: Spec, log: ChangeLog) -> tuple[Table, list[Repair
         if repair.is_no_op:
             continue
         is_dropped = repair.rows_to_drop(table)
-        if is_dropped is None:
+        if is_dropped is None:  # the rule changes cells instead of dropping rows
             repaired = repair.apply(table)
             log.of(repair).columns(table, repaired)
         else:

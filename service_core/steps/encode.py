@@ -32,7 +32,7 @@ class EncodeRule(Rule):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     # What `fit` can return, so that a saved pipeline can be read back.
     fitted_classes = (OneHot, LevelCodes, CalendarParts, Cycles, TextTopics, NoteFlags, MultiLabel)
-    encodes = True
+    encodes = True  # so the spec's checks count the columns that it covers as numbers, which a model can take
     # The parameters that each method accepts, with their defaults.
     parameters = {
         "none": {},
@@ -102,6 +102,7 @@ class EncodeRule(Rule):
                 for name in self.columns or ()
                 if name in context.schemas and context.schemas[name].type == "number"
             ]
+            # `period_of` knows only the period of a column that was read as a time of day, which is 24.
             if without_period := [name for name in numbers if not period_of(name, context)]:
                 yield SpecError(
                     "period", f"Give the `period` of {listed(without_period)}, such as 12 for months or 24 for hours."
@@ -130,9 +131,10 @@ class EncodeRule(Rule):
         return self.method == "target"
 
     def check_values(self, rows: Table, names: list[str]) -> None:
+        """Refuse a level that `order` leaves out, before the job is queued."""
         if self.order:
             for name in names:
-                self._ranks(name, list(rows[name].seen_levels()))  # refuses a level that `order` leaves out
+                self._ranks(name, list(rows[name].seen_levels()))
 
     def added_width(self, rows: Table, names: list[str]) -> int:
         """Estimate the number of columns that the rule adds."""
@@ -160,7 +162,8 @@ class EncodeRule(Rule):
         return not self.needs_target
 
     def fit(self, train: Table, names: list[str], context: Context) -> Learned:
-        taken = context.taken_names(train)
+        """Fit one encoding for each column. A `none` rule only keeps other rules off its columns, and is not fitted."""
+        taken = context.taken_names(train)  # the names that a new output column must not use
         if self.method == "onehot":
             columns = {
                 name: fit_indicators(name, train[name], self.max_levels, self.min_frequency or 0, taken)
@@ -214,6 +217,7 @@ class EncodeRule(Rule):
         levels = [level for level in levels if level != MISSING_LABEL]
         order = self.order or list(dict.fromkeys([*(declared or ()), *sorted_labels(levels)]))
         ranks: dict[str, float] = {level: rank for rank, level in enumerate(order)}
+        # A level also matches another spelling in `order`, such as one in a different case.
         folded = {loose_key(level): rank for level, rank in ranks.items()}
         if unranked := [level for level in levels if loose_key(level) not in folded]:
             detail = f"`order` leaves out {listed(unranked)} of {quoted(name)}. List every level."

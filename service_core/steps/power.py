@@ -1,7 +1,7 @@
 """The `power` step, which makes skewed number columns more symmetric by a power, log or quantile transform.
 
 `PowerRule` is what the user writes. Its `fit` returns a `PowerCurves`, with one `Curve` (the parameters of a transform)
-for each column. The mathematics is in `curves.py`.
+for each column. Throughout, `names` are the columns that the rule covers. The mathematics is in `curves.py`.
 """
 
 from typing import Literal
@@ -20,7 +20,7 @@ PowerMethod = Literal["yeo_johnson", "box_cox", "log", "exponent", "quantile"]
 class PowerCurves(Learned):
     """A fitted transform for each column."""
 
-    can_overflow = True
+    can_overflow = True  # so the pipeline's output is checked for infinite values
 
     step: Literal["power"]
     """The step."""
@@ -78,7 +78,8 @@ def check_domain(method: str, power: float | None, name: str, column: Column, in
 class PowerRule(Rule):
     """Make skewed columns more symmetric."""
 
-    fitted_classes = (PowerCurves,)
+    fitted_classes = (PowerCurves,)  # what `fit` can return, so that a saved pipeline can be read back
+    # Each method's parameters, with the defaults that the base class fills in.
     parameters = {
         "none": {},
         "yeo_johnson": {},
@@ -104,6 +105,7 @@ class PowerRule(Rule):
             raise ValueError("With `a` or `b` at 0 every value would become the same.")
 
     def breaks_monotonicity(self, name: str, names: list[str]) -> bool:
+        """Whether the transform can reorder the values of `name`, so that a model's monotone constraint is refused."""
         if name not in names or self.method != "exponent":
             return False
         # a·x^b is increasing if a and b are positive, unless b is an even number.
@@ -111,9 +113,11 @@ class PowerRule(Rule):
         return not is_increasing
 
     def cost(self, n_rows: int) -> float:
+        """Estimate the fitting time for each cell, relative to ridge regression's."""
         return 20
 
     def check_values(self, rows: Table, names: list[str]) -> None:
+        """Refuse values outside the method's domain before the job is queued."""
         for name in names:
             check_domain(self.method, self.b, name, rows[name], rows.index)
 
@@ -134,4 +138,4 @@ class PowerRule(Rule):
             knots = np.percentile(values, np.linspace(0, 1, min(self.n_quantiles, len(values))) * 100)
             # The running maximum keeps the quantiles in order despite rounding errors.
             return Curve(quantiles=np.maximum.accumulate(knots).tolist(), normal=self.output_distribution == "normal")
-        return fit_power_curve(self.method, values)
+        return fit_power_curve(self.method, values)  # Box-Cox or Yeo-Johnson, by maximum likelihood

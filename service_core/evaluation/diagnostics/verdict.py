@@ -41,7 +41,7 @@ _OVERFIT_CONFIDENCE = 0.9  # needed in the paired test that a simpler model is b
 # A model has found signal if it passes either of two tests.
 _SIGNAL_CONFIDENCE = 0.99  # needed in the paired test that it beats the baseline
 _SIGNAL_Z_SCORE = 4  # needed of the rank correlation between targets and predictions
-# A model fits noise if its training loss is below the first multiple of the dummy's loss, and its loss over the second.
+# A model fits noise if its training loss is below, and its validation loss above, these multiples of the dummy's loss.
 _NOISE_TRAINING_RATIO = 0.9
 _NOISE_VALIDATION_RATIO = 1.1
 
@@ -136,7 +136,8 @@ class VerdictAndAdvice(Diagnostic):
     def _recommended(self) -> list[Trial]:
         """Return the helpful trials, the best first."""
         trials = self.trials
-        # After the automatic search, a trial must also beat the winner's own score, unadjusted for its selection.
+        # After the automatic search, `self.out_of_fold` is adjusted for the optimism of choosing a winner on the same
+        # folds. A trial has no such adjustment, so it must also beat the winner's unadjusted predictions.
         if unadjusted := self.evaluation.selection.unadjusted_out_of_fold:
             trials = helpful(trials, unadjusted)
         return helpful(trials, self.out_of_fold)

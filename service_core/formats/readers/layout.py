@@ -5,6 +5,9 @@
 comments, notes and totals, and names the columns. The module `long_text`, which reads a long file in blocks, calls the
 same stages. `start.shape` describes a typical data row, against which notes and totals are recognised.
 
+A grid has each row's line number in `lines`, and its number of fields in `lengths`. `grid.skip` removes rows in place,
+and records their lines by reason in `grid.skipped`. `options` are the user's overrides of what is otherwise detected.
+
 "New rows" are rows sent to a fitted pipeline, whose input names come as `expected`. Fewer of them are dropped, because
 callers match the output to the input by position.
 """
@@ -168,7 +171,7 @@ def _with_expected_unnamed(header: list[str], filled: Collection[int], expected:
 
 def skip_separators(grid: Grid, start: TableStart) -> dict[int, str]:
     """Skip empty lines, horizontal rules and comments. Returns the text of the comments, by line number."""
-    grid.skip(grid.rows_equal_to([]), EMPTY)
+    grid.skip(grid.rows_equal_to([]), EMPTY)  # `[]` matches the rows whose cells are all empty
     if not len(grid):
         return {}
     grid.skip(_horizontal_rules(grid), RULES)
@@ -183,7 +186,7 @@ def _comment_positions(grid: Grid, start: TableStart) -> Array:
     is_short = grid.lengths < start.width
     is_comment = is_short & grid.matches(0, "^#( |$|[^0-9])") if is_short.any() else is_short
     # Padded comments are sought only among numbers or dates. Among labels, `# of users` may be a row without values.
-    starts_with_number_or_date = 0 in start.shape.kinds
+    starts_with_number_or_date = 0 in start.shape.kinds  # its keys are the positions of number and date columns
     if starts_with_number_or_date and len(grid.columns) > 1 and (lacks_second_cell := _is_empty(grid.columns[1])).any():
         for position in np.flatnonzero(lacks_second_cell & grid.matches(0, "^# ")).tolist():
             is_comment[position] |= grid.row(position).n_filled == 1
@@ -214,6 +217,7 @@ def _skip_non_data_rows(grid: Grid, start: TableStart, options: ReadOptions, *, 
         return []
     skip_trailing_notes(grid, start, options)
     keep_first, keep_last = options.first_row is not None, options.last_row is not None
+    # Among new rows, only totals at the top or bottom are skipped, and subtotals inside the table stay.
     notices = skip_totals(grid, start.shape, keep_first=keep_first, keep_last=keep_last, only_ends=is_new_rows)
     # New rows get more exact messages about bad and missing cells when they are parsed.
     if not is_new_rows and not keep_first:
@@ -342,8 +346,8 @@ def check_lengths(grid: Grid, start: TableStart) -> list[RowWarning]:
     header = start.names
     n_named = max(position for position, name in enumerate(header, 1) if name)
     for position, column in enumerate(grid.columns[n_named:], n_named):
-        # A column without a name is data if the header has a field for it. A value in a row that is longer than the
-        # header is a stray, as when an unquoted cell holds the delimiter.
+        # A value in a row that is longer than the header is a stray, as when an unquoted cell holds the delimiter. It
+        # counts as data only if the header has a nameless field for its column, and most rows have such a value.
         is_stray = ~rows_equal(column, "") & (grid.lengths > len(header))
         if is_stray.any() and (position >= len(header) or is_stray.mean() <= 0.5):
             row = int(is_stray.argmax())
