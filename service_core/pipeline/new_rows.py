@@ -239,11 +239,12 @@ def _missing_columns_problem(absent: list[str], unused_names: list[str]) -> Prob
 def _day_order(schema: ColumnSchema, cells: Cells, options: ReadOptions) -> tuple[ColumnSchema, Evidence]:
     """Return the schema with which to read a date column, and the evidence for its order of day and month.
 
-    An option always wins, so it clears the schema's `format`, a pattern such as `%d/%m/%Y` that would be tried first.
+    An option always wins, so it clears a `format` that sets the order too, such as `%d/%m/%Y`, which is tried first.
     Otherwise an order or a format from training is kept. Without either, a cell such as 25/04/2024 may prove an order.
     """
     if options.day_first is not None:
-        return schema.model_copy(update={"day_first": options.day_first, "format": None}), Evidence.PROVEN
+        kept_format = None if dates.sets_day_order(schema.format) else schema.format
+        return schema.model_copy(update={"day_first": options.day_first, "format": kept_format}), Evidence.PROVEN
     if schema.day_first is None and not schema.format:
         proven = dates.proven_day_orders(dates.numeric_dates(as_text(cells).levels))
         if len(proven) == 1:

@@ -253,3 +253,13 @@ def test_a_day_order_that_a_test_dataset_proves_holds():
 def test_a_test_dataset_of_fractions_is_refused_after_training_in_percent():
     with refusal("trained in percent"):
         run(as_csv("c", [f"{5 + n}%" for n in range(60)]), {}, test=as_csv("c", ["0.25", "0.5"]))
+
+
+@pytest.mark.parametrize(
+    "date_format, cell, expected",
+    [("%Y%m%d", "20240403", "2024-04-03"), ("serial", "45385", "2024-04-03"), ("%m/%d/%Y", "04/03/2024", "2024-03-04")],
+)
+def test_day_first_overrides_only_a_format_that_sets_the_order(date_format, cell, expected):
+    csv = f"day,n\n{cell},1\n{cell},2\n{cell},4\n".encode()
+    job = run(csv, {"columns": {"day": {"type": "datetime", "format": date_format}}})
+    assert job.transform(csv, stage="cleaned", day_first=True).day.tolist() == [pd.Timestamp(expected)] * 3

@@ -90,6 +90,15 @@ class NumericDate(NamedTuple):
     last: int
 
 
+def sets_day_order(date_format: str | None) -> bool:
+    """Whether a column's `format` decides what `day_first` does: which of two leading numbers is the day.
+
+    Serial numbers, month names and a leading four-digit year leave no such doubt.
+    """
+    pattern = date_format or ""
+    return pattern == DAY_MONTH_SWAPPED or ("%d" in pattern and "%m" in pattern and not pattern.startswith("%Y"))
+
+
 def looks_like_date(cell: str) -> bool:
     if len(cell) > 80:
         return False
