@@ -40,6 +40,7 @@ class _Loss:
     slope: Callable[[Array, Array], Array]  # the derivative by the linear score, from the prediction and the target
     by_row: Callable[[Array, Array], Array]  # each row's loss, from the linear score and the target
     curvature: float  # a bound on the second derivative
+    has_constant_slope: bool = False  # whether a small error has as steep a slope as a large one
 
 
 def _softmax(scores: Array) -> Array:
@@ -63,6 +64,7 @@ def _loss_for(name: str, n_outputs: int) -> _Loss:
             slope=lambda p, y: np.sign(p - y),
             by_row=lambda z, y: abs(z - y)[:, 0],
             curvature=2,
+            has_constant_slope=True,
         )
     # Cross-entropy, of two classes and then of more.
     if n_outputs == 1:
@@ -108,6 +110,8 @@ class _Objective:
         norm_products = np.linalg.norm(self.x, axis=0)[:, None] * np.linalg.norm(slopes, axis=0)
         # Each feature's cosine with the residuals must be at most 0.1, whose square is the 1%. A cosine has no units.
         is_flat = (abs(self.x.T @ slopes) <= 0.1 * norm_products + 1e-12).all()
+        if self.loss.has_constant_slope:
+            return bool(is_flat or self.value(beta) < 1e-2 * initial_loss)
         return bool(is_flat or np.abs(slopes).mean() < 1e-2 * initial_loss**0.5)
 
 

@@ -42,3 +42,10 @@ def test_descent_stops_for_each_of_its_reasons():
     assert (early.stopped, len(early.validation)) == ("early_stopping", len(early.train))
     with refusal("learning rate", "scaling"):
         descent("spend", spec={"scaler": {"method": "none"}}, learning_rate=0.1)
+
+
+@pytest.mark.parametrize("scale", [1, 1e5])
+def test_the_warning_for_absolute_error_does_not_depend_on_the_targets_units(scale):
+    table = customers().assign(spend=lambda rows: rows.spend * scale)
+    job = descent("spend", table, loss="mae", epochs=2, batch_size="all", learning_rate=scale / 100)
+    assert "not_converged" in codes(job.result.warnings)
