@@ -40,6 +40,7 @@ class SpecSize(NamedTuple):
         require_at_most(
             n_candidates, limits.CANDIDATES, "The number of candidates", "Try fewer values.", "/spec/search/grid"
         )
+        # From here on `n_rules` is a cost, for which the limit does not hold: long texts and matching count as many.
         n_rules += sum(map(len, spec.derive.values())) // _CHARACTERS_PER_RULE
         n_rules += sum(len(rule.formula or rule.pattern or "") for rule in spec.expect_rules()) // _CHARACTERS_PER_RULE
         n_rules += sum(len(rule.pattern or "") for rule in spec.clean_rules()) // _CHARACTERS_PER_RULE
@@ -47,18 +48,20 @@ class SpecSize(NamedTuple):
         if not spec.target or not split.folds:
             return cls(n_candidates, n_rules, n_folds=0, repeats=1)
         # Leave-one-out may have a closed form that needs one fit, so its own fits are counted later, from the plan.
-        n_folds = MAX_DIAGNOSTIC_FOLDS if split.strategy == "loo" else split.folds * split.repeats
-        fits_per_fold = 1 + split.folds if grid else 1  # a grid search also fits on each fold's inner folds
-        check_fits(n_folds * n_candidates * fits_per_fold)
+        # Until then it counts only for the few ordinary folds on which its diagnostics run.
+        n_fitted_folds = MAX_DIAGNOSTIC_FOLDS if split.strategy == "loo" else split.folds * split.repeats
+        fits_per_fold = 1 + split.folds if grid else 1  # a grid is nested in inner folds; `auto` is not
+        check_fits(n_fitted_folds * n_candidates * fits_per_fold)
         fix = "Use fewer `repeats`, or fewer values in `search.grid`."
         n_predictions = n_rows * split.repeats * n_candidates
         require_at_most(n_predictions, limits.HELD_OUT_PREDICTIONS, "The number of held-out predictions", fix, "/spec")
-        return cls(n_candidates, n_rules, n_folds=n_rows if split.strategy == "loo" else n_folds, repeats=split.repeats)
+        n_folds = n_rows if split.strategy == "loo" else n_fitted_folds
+        return cls(n_candidates, n_rules, n_folds=n_folds, repeats=split.repeats)
 
     def planning_ops(self, n_rows: int, n_columns: int) -> int:
         """Estimate the cost of checking and planning the job, in operations that each read one cell.
 
-        The server uses this to tell whether the check is surely small. No fit is counted.
+        The server does a small check in a thread, and a large one in a child process. No fit is counted.
         """
         rule_ops = self.n_candidates * self.n_rules * n_columns * (n_rows + _COLUMN_OVERHEAD_ROWS)
         fold_ops = self.n_folds * (n_rows + _FOLD_OVERHEAD_ROWS)
