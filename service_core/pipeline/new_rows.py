@@ -4,9 +4,9 @@ This is the first stage of `transform`, `predict` and `check`. Types are never i
 decimal mark and a date column's order of day and month can differ from training. A large file is read in blocks of
 consecutive rows, and `ReadingChoices` makes all blocks agree on those two.
 
-Within a block, an option of the request decides. Without one, the mark is the one that the column's cells prove, or else
-the only one that fits the training range, or else the one that other columns prove, or else that of training. Between
-blocks, the choice with the strongest `Evidence` holds. If that overrules an earlier block, the file is read again.
+Within a block, an option of the request decides. Without one, the mark is the one that the column's cells prove, or
+else the only one that fits the training range, or else the one that other columns prove, or else that of training.
+Between blocks, the strongest `Evidence` holds. If that overrules an earlier block, the file is read again.
 
 A `ColumnSchema` is a column's stored type and format. `parse_column` applies one and returns a `Parsed`: the typed
 `column`, the original `text` if the values do not preserve it, and a `Reading` for each level (distinct cell) of that
