@@ -54,6 +54,8 @@ class TreeArrays(Document):
         for children in (self.left, self.right):
             if ((children >= 0) & (children <= np.arange(n_splits))).any():
                 raise ValueError("A split's nodes must come after it, or a path could run in a cycle.")
+        if np.bincount(nodes[nodes >= 0]).max(initial=0) > 1:
+            raise ValueError("A split has one place in one tree, and cannot be shared.")
         return self
 
     @cached_property
@@ -64,12 +66,17 @@ class TreeArrays(Document):
     @cached_property
     def ops_per_row(self) -> int:
         """An upper bound on the splits that one row passes, plus the leaf values that are summed for it."""
-        level = self.roots
-        for depth in range(_MAX_MEASURED_DEPTH):
-            splits = np.unique(level[level >= 0])
-            if not len(splits):
-                return len(self.roots) * (depth + len(self.leaves[0]))
-            level = np.concatenate([self.left[splits], self.right[splits]])
+        n_operations = len(self.roots) * len(self.leaves[0])
+        # `nodes` are those at one depth, and `trees` says which tree each of them belongs to.
+        nodes, trees = self.roots, np.arange(len(self.roots))
+        for _ in range(_MAX_MEASURED_DEPTH):
+            is_split = nodes >= 0
+            if not is_split.any():
+                return n_operations
+            # A row passes at most one split of each tree at this depth.
+            n_operations += len(np.unique(trees[is_split]))
+            nodes = np.concatenate([self.left[nodes[is_split]], self.right[nodes[is_split]]])
+            trees = np.tile(trees[is_split], 2)
         # A very deep tree is charged for all of its splits, and each level also has a fixed cost.
         return (len(self.roots) + 1_000) * len(self.columns)
 

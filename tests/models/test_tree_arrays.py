@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeRegressor
 
-from service_core.models.trees import Tree
+from service_core.models.tree_arrays import join_trees
+from service_core.models.trees import Tree, _convert_tree
 from service_core.steps.base import Context
 from service_core.table import Column, Table
 
@@ -21,3 +22,11 @@ def test_a_value_on_a_threshold_goes_left_as_in_scikit_learn(batch_size):
     ours = np.concatenate([tree.predict(rows_at(new[n : n + batch_size])) for n in range(0, 5, batch_size)])
     peer = DecisionTreeRegressor().fit(np.c_[x], y)
     assert list(ours) == list(peer.predict(np.c_[new])) == [10, 20, 30, 40, 50]
+
+
+def test_the_cost_of_a_row_counts_each_tree_at_its_own_depth():
+    x = np.arange(40.0)
+    peers = [DecisionTreeRegressor(max_depth=depth).fit(np.c_[x], 2**x) for depth in (1, 3, 12)]
+    trees = join_trees([_convert_tree(peer.tree_) for peer in peers])
+    n_leaf_values = len(peers)
+    assert trees.ops_per_row == sum(peer.get_depth() for peer in peers) + n_leaf_values

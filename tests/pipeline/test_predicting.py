@@ -155,6 +155,7 @@ def trees(saved):
 
 EDITS = {
     "a cycle": lambda saved: trees(saved)["left"].__setitem__(1, 0),
+    "a split with two parents": lambda saved: trees(saved)["right"].__setitem__(0, trees(saved)["left"][0]),
     "a node out of range": lambda saved: trees(saved)["right"].__setitem__(0, 10**6),
     "a column out of range": lambda saved: trees(saved)["columns"].__setitem__(-1, 99),
     "too few values in a leaf": lambda saved: trees(saved).update(leaves=[leaf[:1] for leaf in trees(saved)["leaves"]]),
