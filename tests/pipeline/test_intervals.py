@@ -39,7 +39,7 @@ def test_scoring_and_serving_clip_alike(keys, bounds):
     job = run(table, LINE | keys)
     served = LinearRegression().fit(table[["size"]], table.y).predict(table[["size"]])
     assert served.min() < 0
-    assert list(job.predict(table).prediction) == pytest.approx(np.clip(served, *bounds))
+    assert list(job.predict(table).prediction) == pytest.approx(pd.Series(served).clip(*bounds).to_numpy())
     assert list(job.held_out_predictions().predicted) == pytest.approx(np.clip(out_of_fold_line(table), *bounds))
 
 
