@@ -111,9 +111,7 @@ class Duplicates(Document):
         if action == "group":
             return Deduplicated(table, groups=first, notices=notices, first=first, near_duplicates=summary)
         if action == "merge":
-            table = table.replace_all_columns(
-                {name: _merge_groups(column, first) for name, column in table.columns.items()}
-            )
+            table = _merge_rows(table, first)
         return Deduplicated(table.take(is_first), groups=None, notices=notices, first=first, near_duplicates=summary)
 
     def _exact_notices(self, table: Table, first: Array) -> list[Notice]:
@@ -332,6 +330,17 @@ def entered_twice_notices(table: Table, key: str) -> list[Notice]:
     differs_little = mean_differing_columns <= max(2, len(table.columns) / 3)
     is_entry_error = len(repeats) <= _RARE_REPEAT_SHARE * len(table) or differs_little
     return conflict_notices(table, [key], first) if is_entry_error else []
+
+
+def _merge_rows(table: Table, first: Array) -> Table:
+    """Put the merged values of each group in its first row. A note, such as `<0.5`, stays with its own value."""
+    merged = {name: _merge_groups(column, first) for name, column in table.columns.items()}
+    for name in table.names_of("note"):
+        (source,) = table[name].sources
+        if source in table.columns:
+            is_outvoted = _equality_codes(table[source]) != _equality_codes(merged[source].take(first))
+            merged[name] = _merge_groups(table[name].blanked(is_outvoted), first)
+    return table.replace_all_columns(merged)
 
 
 def _merge_groups(column: Column, first: Array) -> Column:

@@ -206,3 +206,17 @@ def test_the_rows_of_a_separate_test_dataset_get_groups_of_their_own():
     job = run(ROWS[:100], {"duplicates": {"key": KEY, "similarity": 0.7}}, test=ROWS[100:110])
     train, test = (job.data(part, stage="cleaned").duplicate_group for part in ("train", "test"))
     assert test.is_unique and set(test).isdisjoint(train)
+
+
+def test_a_refund_is_not_a_respelling_of_its_charge():
+    rows = pd.DataFrame({"payee": ["Acme", "ACME", "Acme", "Birch"], "amount": [49.99, 49.99, -49.99, 3]})
+    assert groups(rows, 1) == [0, 0, 1, 2]
+
+
+def test_a_merged_value_takes_only_its_own_note():
+    amounts = ["ask us", "250", "ask us", "", "<5", "7", "<5", *map(str, range(20, 40))]
+    names = ["a", "a", "b", "b", "c", "c", "c", *(f"n{n}" for n in range(20))]
+    rows = pd.DataFrame({"name": names, "amount": amounts}).to_csv(index=False).encode()
+    merged = run(rows, {"duplicates": {"key": ["name"], "action": "merge"}}).data(stage="cleaned")[:3]
+    assert merged.amount.fillna(-1).tolist() == [250, -1, 5]
+    assert merged.amount_note.astype(object).fillna("").tolist() == ["", "ask us", "<5"]

@@ -50,6 +50,8 @@ class Vectors(NamedTuple):
 def normalised(column: Column) -> Column:
     """Return a column as text without case, accents or punctuation. A cell with nothing else becomes missing."""
     text = as_text(column)
+    if column.kind == "number":
+        return text  # its sign and its point are no punctuation: -49.99 is the refund of 49.99
     levels = (level[:MAX_CELL_CHARACTERS] for level in text.levels)
     if column.kind == "datetime":
         levels = (level.removesuffix("T00:00:00") for level in levels)
