@@ -138,3 +138,22 @@ def test_the_profile_proposes_multi_label_for_lists(n_items, target):
 def test_the_profile_does_not_split_places_or_names():
     towns = [f"{town}, {state}" for town in ("Austin", "Paris", "Salem", "Troy") for state in ("TX", "OR", "NY")]
     assert "encode" not in foldwise.profile(pd.DataFrame({"place": towns * 9, "n": range(108)})).suggested_spec
+
+
+@pytest.mark.parametrize("as_text", [False, True], ids=["lists", "as pandas writes them to CSV"])
+def test_multi_label_takes_real_lists(as_text):
+    lists = [["email", "chat, or video"], ["phone"], [], ["chat, or video", "it's"]] * 5
+    table = pd.DataFrame({"t": lists, "n": range(20)})
+    job = run(
+        table.to_csv(index=False).encode() if as_text else table,
+        {"encode": {"method": "multi_label", "columns": ["t"]}},
+    )
+    peer = MultiLabelBinarizer().fit(lists)
+    np.testing.assert_array_equal(job.data()[[f"t={item}" for item in peer.classes_]], peer.transform(lists))
+
+
+@pytest.mark.parametrize("mark, expected", [("", [1.25, 12.5, 1250]), (", ','", [1250, 12.5, 1.25])])
+def test_number_takes_a_decimal_mark(mark, expected):
+    table = pd.DataFrame({"t": ["EUR 1.250 paid", "EUR 12,50 due", "EUR 1,250 open"]})
+    job = run(table, {"derive": {"n": f"number(extract(t, '[0-9.,]+'){mark})"}})
+    assert job.data(stage="cleaned").n.tolist() == expected

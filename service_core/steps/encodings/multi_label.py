@@ -6,6 +6,7 @@ items, and `MultiLabel` stores and applies them.
 A column's `levels` are its distinct cells, and its `values` are positions among them. Only the levels are split.
 """
 
+import re
 from collections import Counter
 from typing import Literal
 
@@ -23,6 +24,9 @@ from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, label_column
 
 SEPARATORS = (";", "|", ",", "\n")
+# An item of a list as JSON and Python write it: text in quotes, or a number.
+_LIST_ITEM = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|(-?[0-9.]++)""")
+_BRACKETED_LIST = re.compile(rf"\[(?: *+(?:{_LIST_ITEM.pattern}) *+,?)*+ *+\]")
 
 
 def _item_key(item: str) -> str:
@@ -30,8 +34,12 @@ def _item_key(item: str) -> str:
 
 
 def split_items(cell: str, separator: str) -> dict[str, str]:
-    """Return a cell's distinct items as written, by a key that ignores case and spacing."""
-    return {_item_key(item): item.strip() for item in cell.split(separator) if item.strip()}
+    """Return a cell's distinct items as written, by a key that ignores case and spacing.
+
+    A list from JSON, Parquet or a DataFrame arrives as text such as `["email", "phone"]`, and needs no separator.
+    """
+    items = map("".join, _LIST_ITEM.findall(cell)) if _BRACKETED_LIST.fullmatch(cell) else cell.split(separator)
+    return {_item_key(item): item.strip() for item in items if item.strip()}
 
 
 def likely_separator(column: Column) -> str:

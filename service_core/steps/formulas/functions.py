@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service_core.formats.values.dates import MAX_MICROSECONDS, MIN_MICROSECONDS, read_date
-from service_core.formats.values.numbers import read_quantity
+from service_core.formats.values.numbers import DecimalMark, read_quantity
 from service_core.labels import spelling_key
 from service_core.steps import calendar
 from service_core.steps.formulas import text
@@ -167,15 +167,21 @@ def _calendar_part(part: calendar.Part, dates: Column) -> Column:
     return _number_column(calendar.split(dates.values)[part])
 
 
-def _as_number(column: Column) -> Column:
-    """Implement `number()`: read each label as a number with a decimal point, or as missing if it is not one."""
+def _as_number(column: Column, decimal_mark: Column | None = None) -> Column:
+    """Implement `number()`: read each label as a number, or as missing if it is not one.
+
+    `decimal_mark` decides only labels such as 1.250, which either mark can read. The default is the point.
+    """
+    if decimal_mark is not None and decimal_mark.levels not in ((".",), (",",)):
+        raise ArgumentError("takes the decimal mark, '.' or ',', as its second argument.")
+    decimal: DecimalMark = "," if decimal_mark is not None and decimal_mark.levels == (",",) else "."
     if column.kind == "datetime":
         raise ArgumentError("cannot take a date. Subtract another date, which gives days.")
     if not column.has_levels:
         return column
     quantities = map(read_quantity, column.levels)
     return _number_column(
-        column.per_row([quantity.value_if_point if quantity else math.nan for quantity in quantities], math.nan)
+        column.per_row([quantity.value(decimal) if quantity else math.nan for quantity in quantities], math.nan)
     )
 
 
@@ -221,7 +227,7 @@ FUNCTIONS: dict[str, Function] = {
     "max": Function(partial(_min_or_max, np.maximum), 2, math.inf),
     "where": Function(_where, 3, 3),
     "missing": Function(lambda column: _number_column(column.missing()), 1, 1),
-    "number": Function(_as_number, 1, 1),
+    "number": Function(_as_number, 1, 2),
     "coalesce": Function(_coalesce, 2, math.inf),
     "length": Function(text.length, 1, 1),
     "lower": Function(text.lower, 1, 1),
