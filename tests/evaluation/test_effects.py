@@ -73,3 +73,11 @@ def test_only_the_ten_most_important_features_have_effects():
     result = run(table, SPEC | {"target": "y"}).result
     assert [each.column for each in result.effects] == [each.column for each in result.importance[:10]]
     assert run(table, {"target": "y"} | QUICK).result.effects is None
+
+
+def test_of_correlated_features_the_one_with_the_larger_effect_comes_first():
+    rng = np.random.default_rng(0)
+    driver = rng.normal(size=300)
+    table = pd.DataFrame({"bystander": driver + rng.normal(0, 0.4, 300), "driver": driver})
+    found = effects(table.assign(y=driver + rng.normal(0, 0.5, 300)), {"target": "y"})
+    assert list(found) == ["driver", "bystander"]

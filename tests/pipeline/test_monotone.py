@@ -75,3 +75,14 @@ def test_an_ordinal_category_follows_its_order():
 def test_a_constraint_that_would_not_hold_is_refused(keys, words):
     with refusal("/spec/model/monotone", words):
         run(TABLE, BASE | {"target": "spend"} | boosting(age="increasing") | keys)
+
+
+def test_advice_keeps_the_constraints():
+    spec = {"target": "spend", "features": ["age", "income", "visits", "city"], "bias_variance": {"rounds": 2}}
+
+    def advised_models(**monotone):
+        trials = run(TABLE, spec | boosting(**monotone)).result.bias_variance.diagnosis.trials
+        return [trial.change["model"] for trial in trials if "model" in trial.change]
+
+    assert "ridge" in [model["method"] for model in advised_models()]
+    assert all(model["monotone"] == {"age": "increasing"} for model in advised_models(age="increasing"))

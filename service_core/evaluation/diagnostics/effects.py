@@ -36,9 +36,13 @@ class Effects(Diagnostic):
         # The training rows of the pipeline that the job keeps, before its fitted steps, and so in their own units.
         inputs = self.plan.inputs_of(self.winner)
         # Correlated features share one entry of `importance`, which lists the others in `permuted_with`.
-        ranked = [name for entry in so_far.importance for name in (entry.column, *(entry.permuted_with or ()))]
+        ranks = {
+            name: rank
+            for rank, entry in enumerate(so_far.importance)
+            for name in (entry.column, *(entry.permuted_with or ()))
+        }
         # Free text has no meaningful set of values.
-        names = [name for name in ranked if inputs[name].kind != "text" and len(inputs[name].present())]
+        names = [name for name in ranks if inputs[name].kind != "text" and len(inputs[name].present())]
         grids = {name: _grid(inputs[name]) for name in names[:_MAX_FEATURES]}
         sample = _sample(inputs, width=max(len(inputs.columns), len(pipeline.outputs)))
         try:
@@ -48,7 +52,8 @@ class Effects(Diagnostic):
         effects = [
             self._effect(pipeline, name, grid, curve) for (name, grid), curve in zip(grids.items(), curves, strict=True)
         ]
-        return {"effects": effects}
+        # Of the features that share an entry, one may carry nearly all of its effect, and that one comes first.
+        return {"effects": sorted(effects, key=lambda effect: (ranks[effect.column], -np.ptp(effect.predictions)))}
 
     def _effect(self, pipeline: FittedPipeline, name: str, grid: Column, curve: Array) -> Effect:
         """Describe one feature's curve. With three classes or more, use the class whose probability moves most."""

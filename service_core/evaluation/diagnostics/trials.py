@@ -88,6 +88,12 @@ class Trials(Diagnostic):
         return [trial for trial in fitted if not (trial.candidate.name == "target_transform" and biases_total(*trial))]
 
     @cached_property
+    def eligible(self) -> list[Trial]:
+        """The trials that could take the winner's place. Monotone constraints are a requirement, so they must stay."""
+        constrained = self.winner.model.monotone_columns
+        return [trial for trial in self.trials if trial.candidate.model.monotone_columns == constrained]
+
+    @cached_property
     def _candidates(self) -> list[Candidate]:
         """The pipelines to try: the reference models, and then the variations that are worth their fits."""
         references = _reference_models(self.plan)

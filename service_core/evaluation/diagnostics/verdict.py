@@ -64,14 +64,14 @@ class VerdictAndAdvice(Diagnostic):
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """All trials, except those whose gain disappears under a stricter split."""
+        """The eligible trials, except those whose gain disappears under a stricter split."""
         spurious = {trial.candidate.key for trial in self._apparently_helpful if not self._gain_holds(trial.candidate)}
-        return [trial for trial in self.evaluation.diagnostic(Trials).trials if trial.candidate.key not in spurious]
+        return [trial for trial in self.evaluation.diagnostic(Trials).eligible if trial.candidate.key not in spurious]
 
     @cached_property
     def _apparently_helpful(self) -> list[Trial]:
         """The trials that beat the winner by `MIN_GAIN` and in a paired test, before any stricter split is tried."""
-        return helpful(self.evaluation.diagnostic(Trials).trials, self.out_of_fold)
+        return helpful(self.evaluation.diagnostic(Trials).eligible, self.out_of_fold)
 
     @cached_property
     def _stricter_splits(self) -> list[StricterSplit]:
