@@ -17,6 +17,7 @@ import scipy
 
 from service_core.documents.checks import ColumnCheck
 from service_core.documents.notices import Notice
+from service_core.labels import fold_name
 from service_core.pipeline.inputs import InputColumn, bin_counts
 from service_core.problems import listed, notice
 from service_core.steps.derive import Formulas, formulas_needed_for, sources_of
@@ -29,6 +30,8 @@ _COMPARED_LEVELS = 10  # a category's commonest levels get a bin each, and the o
 _LARGE_PSI = 0.2
 # The significance level for all columns together (Bonferroni). It is low because a service tests many batches.
 _SIGNIFICANCE = 0.001
+# Column names under which each period's file has other values than the last one.
+_CALENDAR_PARTS = ("quarter", "month", "week", "day")
 
 
 class BinCounts(NamedTuple):
@@ -88,8 +91,15 @@ def _level_bins(counts: dict[str, int], common: list[str], n_missing: int) -> Ar
 
 
 def _is_later_period(trained: InputColumn, counts: BinCounts | None) -> bool:
-    """Whether this is a date column in which most new values come after nine tenths of the training values."""
-    if trained.type != "datetime" or counts is None:
+    """Whether a column's change may be no more than the passing of time.
+
+    That holds for a part of the calendar, such as the month. It holds for dates and years if most new values come after
+    nine tenths of the training values.
+    """
+    name = fold_name(trained.name)
+    if name in _CALENDAR_PARTS and trained.type != "datetime":
+        return True
+    if counts is None or not (trained.type == "datetime" or (trained.type == "number" and name == "year")):
         return False
     return bool(counts.new[-2] > counts.new[:-1].sum() / 2)  # the last edge is the ninth decile
 
@@ -126,8 +136,8 @@ class DriftCounts:
     def _paired_counts(self) -> dict[str, BinCounts | None]:
         """Pair each column's counts with those of training.
 
-        New rows are expected to come from a later period. Such dates, and the columns that are derived from them, are
-        therefore compared only in their share of missing values.
+        New rows are expected to come from a later period. Columns that only show this, and those derived from them,
+        are therefore compared only in their share of missing values.
         """
         by_column = {
             trained.name: _with_training_counts(trained, self._counts[trained.name]) for trained in self._columns

@@ -112,7 +112,7 @@ def _missing_inputs_notice(names: list[str], rows: AffectedRows) -> Notice:
     """Word the warning about missing inputs. `rows.examples` holds the affected columns' names, and not cells."""
     affected = sorted(rows.examples, key=names.index)
     message = (
-        f"Training had no missing values in {listed(affected)}, but there are some in {rows.in_words()}. "
-        "Check that the values were sent."
+        f"The rows that were trained on had no missing values in {listed(affected)}, but there are some in "
+        f"{rows.in_words()}. Check that the values were sent."
     )
     return notice("missing_inputs", message, affected)

@@ -72,3 +72,14 @@ def test_a_row_without_any_input_is_reported_even_if_training_had_missing_values
 
 def test_ordinary_rows_raise_no_warning(spending):
     assert not codes(spending.predict(customers(100, seed=1)).attrs["warnings"])
+
+
+@pytest.mark.parametrize(
+    "name, trained, sent, drifts",
+    [("month", 12, 1, False), ("Month", "Jan", "Feb", False), ("year", 2024, 2025, False), ("year", 2024, 1990, True),
+     ("months_employed", 1, 2, True)],
+)  # fmt: skip
+def test_the_next_period_in_a_calendar_column_is_not_drift(name, trained, sent, drifts):
+    table = customers()[["visits"]]
+    job = run(table.assign(**{name: trained}), {"features": ["visits", name]})
+    assert warned(job.transform(table.assign(**{name: sent})), "drift") == ([[name]] if drifts else [])
