@@ -23,6 +23,8 @@ from service_core.pipeline.saved import FittedPipeline
 from service_core.problems import Problem, with_fix
 
 _FORMATS_BY_SUFFIX: dict[str, FileFormat] = {".parquet": "parquet", ".xlsx": "xlsx"}
+# CSV under one of these names would only make the next program fail.
+_UNWRITTEN_SUFFIXES = (".gz", ".zip", ".bz2", ".xz", ".zst", ".json", ".jsonl", ".tsv", ".xls", ".ods", ".feather")
 
 
 def parse_read_options(pairs: list[str]) -> dict[str, Any]:
@@ -63,7 +65,10 @@ def write_rows(make_operation: Callable[[], RowOperation[Remarks]], data: Path, 
     fresh operation for each pass over the file.
     """
     operation = make_operation()
-    file_format = _FORMATS_BY_SUFFIX.get(out.suffix.lower() if out else "", "csv")
+    suffix = out.suffix.lower() if out else ""
+    if suffix in _UNWRITTEN_SUFFIXES:
+        raise Problem("invalid_request", f"A {suffix} file cannot be written. Name a .csv, .parquet or .xlsx file.")
+    file_format = _FORMATS_BY_SUFFIX.get(suffix, "csv")
     with open_blocks(data, operation.options, operation.pipeline) as blocks, _atomic_output(out) as file:
         notices = write_in_blocks(make_operation, blocks, writer_for(file, file_format))
     print_warnings(notices, plain_console(stderr=True))

@@ -100,3 +100,9 @@ def test_a_refusal_names_the_flag_that_fills_unreadable_cells(command):
     pd.read_csv("good.csv").assign(visits=["BANANA"] + [3] * 299).to_csv("odd.csv", index=False)
     assert "add --fill-invalid" in command("predict", "odd.csv").stderr
     assert command("predict", "odd.csv", "--fill-invalid").exit_code == 0
+
+
+def test_a_name_that_promises_another_format_is_refused(command, tmp_path):
+    refused = command("predict", "good.csv", "--out", "out.csv.gz")
+    assert refused.exit_code == 2 and ".parquet" in refused.stderr
+    assert not (tmp_path / "out.csv.gz").exists()
