@@ -410,6 +410,7 @@ class Client:
         force: bool = False,
         if_better: Data | Dataset | None = None,
         metric: str | None = None,
+        on_invalid: OnInvalid = "error",
     ) -> Repointed:
         """Serve a pipeline under a name, as that name's new current version.
 
@@ -426,6 +427,8 @@ class Client:
             left out. The table is uploaded first, unless it is a `Dataset`.
         metric : str, optional
             The metric for `if_better`. The default is "mse" for regression, and "brier" for classification.
+        on_invalid : {"error", "missing"}
+            Whether a cell of `if_better` that cannot be read as its column's type is refused, or imputed.
 
         Returns
         -------
@@ -442,7 +445,8 @@ class Client:
         elif isinstance(source, Document):
             source = source.model_dump(mode="json")
         if if_better is not None:
-            source = source | {"if_better": {"dataset_id": self._as_dataset(if_better).id, "metric": metric}}
+            condition = {"dataset_id": self._as_dataset(if_better).id, "metric": metric, "on_invalid": on_invalid}
+            source = source | {"if_better": condition}
         return self._request_model(
             Repointed, "PUT", _path("pipelines", name), params={"force": True} if force else {}, json=source
         )

@@ -142,7 +142,7 @@ async def _promote_if_better(
     current = await _current_if_compatible(caller, name, candidate, force)
     comparison = None
     if current and current.job_id != candidate.version.job_id:
-        comparison = await _compare(caller, current, candidate, rows, condition.metric)
+        comparison = await _compare(caller, current, candidate, rows, condition)
         if not comparison.better:
             return _not_better_response(name, current, comparison)
     return await _promotion_response(caller, await _add_version(caller, name, current, candidate), comparison)
@@ -176,7 +176,7 @@ async def _add_version(caller: Caller, name: str, expected_current: Record | Non
 
 
 async def _compare(
-    caller: Caller, current: Record, candidate: _Candidate, rows: StoredRows, metric: str | None
+    caller: Caller, current: Record, candidate: _Candidate, rows: StoredRows, condition: IfBetter
 ) -> VersionComparison:
     """Score the current version and the candidate on `rows` in a child process, leaving out their training rows."""
     stored = stored_version(caller, current)
@@ -186,7 +186,7 @@ async def _compare(
     width = max(len(old.pipeline.outputs), len(new.pipeline.outputs))
     megabytes = rows.megabytes + rows.n_rows * width * _MEMORY_BYTES_PER_CELL / 2**20
     megabytes += loaded.megabytes + candidate.loaded.megabytes
-    compare = partial(_compare_in_child, old, new, rows, metric)
+    compare = partial(_compare_in_child, old, new, rows, condition)
     return await caller.run(
         Work(compare, megabytes, name="The comparison", fix="Use a smaller dataset"), is_small=False
     )
@@ -196,8 +196,9 @@ def _as_version(loaded: LoadedPipeline, row_hashes: bytes | None) -> Version:
     return Version(loaded.pipeline, TrainingRowHashes.from_bytes(row_hashes) if row_hashes else None)
 
 
-def _compare_in_child(current: Version, candidate: Version, rows: StoredRows, metric: str | None) -> VersionComparison:
-    return compare_versions(current, candidate, *rows.read(NewRowsOptions()), metric)
+def _compare_in_child(current: Version, candidate: Version, rows: StoredRows, condition: IfBetter) -> VersionComparison:
+    raw, options = rows.read(NewRowsOptions(on_invalid=condition.on_invalid))
+    return compare_versions(current, candidate, raw, options, condition.metric)
 
 
 def _not_better_response(name: str, current: Record, comparison: VersionComparison) -> Response:

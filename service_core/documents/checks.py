@@ -111,4 +111,4 @@ class VersionComparison(Document):
     rows_trained_on: int
     """The number of rows that were left out because one of the two was trained on them."""
     warnings: list[Notice]
-    """Limits of the comparison, such as training rows that could not be recognised."""
+    """Limits of the comparison, such as drift, or training rows that could not be recognised."""

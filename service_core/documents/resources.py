@@ -14,6 +14,7 @@ from service_core.documents.checks import VersionComparison
 from service_core.documents.datasets import DatasetSummary
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.result import JobResult
+from service_core.documents.tables import OnInvalid
 
 
 class Dataset(DatasetSummary):
@@ -148,6 +149,8 @@ class IfBetter(Document):
     """The id of a labelled dataset to score both models on. Rows that either was trained on are left out."""
     metric: str | None = optional(max_length=100)
     """Any metric of the task. Default: `mse` for regression, and `brier` for classification."""
+    on_invalid: OnInvalid = "error"
+    """`missing` imputes a cell that cannot be read as its column's type, instead of refusing the dataset."""
 
 
 class FromJob(Document):

@@ -22,7 +22,7 @@ from service_core.pipeline.inputs import InputColumn
 from service_core.pipeline.predicting import model_of, target_of
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.training_rows import TrainingRowHashes, find_overlap, needs_every_column, unchecked_notice
-from service_core.problems import Problem, counted, did_you_mean, listed, number_in_words, quoted
+from service_core.problems import Problem, counted, did_you_mean, listed, notice, number_in_words, quoted
 from service_core.row_warnings import as_notices
 from service_core.table import Array
 
@@ -126,10 +126,11 @@ def compare_versions(
     is_trained_on = by_candidate.is_seen | by_current.is_seen
     rows = labelled[~is_trained_on[labelled]]
     if len(rows) < MIN_ROWS:
+        fix = "Send more rows." if len(labelled) < MIN_ROWS else "Keep recent rows out of training."
         detail = (
             f"A comparison needs {MIN_ROWS} rows that have the target {quoted(candidate.pipeline.target_name)} and "
             f"that neither version was trained on. Of these {counted(raw.n_rows, 'row')}, {len(labelled):,} have the "
-            f"target, and {len(labelled) - len(rows):,} of those were trained on. Keep recent rows out of training."
+            f"target, and {len(labelled) - len(rows):,} of those were trained on. {fix}"
         )
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
     candidate_predictions = by_candidate.predictions.take(by_candidate.positions.searchsorted(rows))
@@ -180,6 +181,9 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
         raise Problem("too_few_rows", detail, pointer="/if_better/dataset_id")
     overlap = find_overlap(training_rows, new_rows.in_training_spelling)
     notices = as_notices(labelled.warnings) if enforce else []
+    drift = pipeline.drift_counts()
+    drift.add(new_rows.in_training_spelling)
+    notices += [_drift_notice(item.columns, whose) for item in drift.notices()]
     if overlap.unchecked:  # the reason why the training rows could not be looked for, if there is one
         notices.append(unchecked_notice(overlap, whose))
     return _ScoredRows(
@@ -188,6 +192,14 @@ def _score_rows(version: Version, raw: RawTable, options: NewRowsOptions, whose:
         is_seen=overlap.is_seen,
         notices=notices,
     )
+
+
+def _drift_notice(columns: list[str], whose: str) -> Notice:
+    message = (
+        f"In {listed(columns)}, these rows are distributed unlike those that {whose} was trained on. If the export "
+        "changed a unit or a label, the comparison holds only for callers that have made the same change."
+    )
+    return notice("drift", message, columns)
 
 
 def _with_same_positive_class(predictions: Predictions, like: Predictions) -> Predictions:

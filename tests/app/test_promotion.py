@@ -126,3 +126,17 @@ def test_a_stored_dataset_takes_no_body_and_no_options_for_its_file(api, strong,
     refused(api.post(url, content="age\n1\n"), 422, "sent twice")
     refused(api.post(f"{url}&sheet=2"), 422, "/query/sheet")
     assert ok(api.post(url))["total"] == 250
+
+
+def test_an_unreadable_cell_stops_the_comparison_unless_it_is_to_be_filled(client, name, weak, strong):
+    rows = NEW.assign(visits=["many", *NEW.visits[1:]]).to_csv(index=False).encode()
+    client.name_pipeline(name, weak)
+    with pytest.raises(foldwise.FoldwiseError, match="on_invalid"):
+        client.name_pipeline(name, strong, if_better=rows)
+    assert client.name_pipeline(name, strong, if_better=rows, on_invalid="missing").comparison.rows == len(NEW)
+
+
+def test_a_comparison_warns_of_a_unit_that_changed_since_the_current_version():
+    in_months = [rows.assign(age=rows.age * 12) for rows in (OLD, NEW)]
+    comparison = run(in_months[0], STRONG).compare_on(run(OLD, STRONG), in_months[1])
+    assert [(item.code, item.columns) for item in comparison.warnings] == [("drift", ["age"])]
