@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from foldwise._reading import checked_options, raw_table, to_frame
+from foldwise._reading import ReadTable, checked_options, new_rows, to_frame
 from service_core.documents.checks import BatchCheck, VersionComparison
 from service_core.documents.datasets import ReadOptions
 from service_core.documents.new_rows import DEFAULT_LEVEL, NewRowsOptions, PredictOptions, TransformOptions
@@ -48,7 +48,7 @@ class Pipeline:
 
     def transform(
         self,
-        data: Data,
+        data: Data | ReadTable,
         *,
         stage: Stage = "model_ready",
         keep: Sequence[str] = (),
@@ -59,7 +59,7 @@ class Pipeline:
 
         Parameters
         ----------
-        data : DataFrame, list of dicts, path or bytes
+        data : DataFrame, list of dicts, path, bytes or ReadTable
             The new rows.
         stage : {"model_ready", "cleaned"}
             "model_ready" is encoded and scaled. "cleaned" keeps the original units and labels.
@@ -78,12 +78,12 @@ class Pipeline:
         options |= {"stage": stage, "keep": keep, "on_invalid": on_invalid}
         return _to_frame_with_warnings(_transform_rows(self.pipeline, data, options), data)
 
-    def inverse_transform(self, data: Data) -> pd.DataFrame:
+    def inverse_transform(self, data: Data | ReadTable) -> pd.DataFrame:
         """Convert model-ready rows back to their original units and labels, as far as the steps allow.
 
         Parameters
         ----------
-        data : DataFrame, list of dicts, path or bytes
+        data : DataFrame, list of dicts, path, bytes or ReadTable
             Rows with the columns that `transform` returns.
 
         Returns
@@ -91,12 +91,12 @@ class Pipeline:
         pandas.DataFrame
             The original columns. Imputed and clipped cells keep their new values.
         """
-        raw = raw_table(data, ReadOptions(), self.pipeline.outputs)
-        return _to_frame_with_warnings(transforming.inverse_transform(self.pipeline, raw, ReadOptions()), data)
+        raw, options = new_rows(data, ReadOptions(), self.pipeline.outputs)
+        return _to_frame_with_warnings(transforming.inverse_transform(self.pipeline, raw, options), data)
 
     def predict(
         self,
-        data: Data,
+        data: Data | ReadTable,
         *,
         level: float = DEFAULT_LEVEL,
         explain: bool = False,
@@ -108,7 +108,7 @@ class Pipeline:
 
         Parameters
         ----------
-        data : DataFrame, list of dicts, path or bytes
+        data : DataFrame, list of dicts, path, bytes or ReadTable
             The new rows, as they were before preprocessing.
         level : float
             For regression, the coverage of the prediction intervals, between 0 and 1.
@@ -130,12 +130,12 @@ class Pipeline:
         options |= {"level": level, "explain": explain, "keep": keep, "on_invalid": on_invalid}
         return _to_frame_with_warnings(_predict_rows(self.pipeline, data, options), data)
 
-    def check(self, data: Data, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
+    def check(self, data: Data | ReadTable, *, on_invalid: OnInvalid = "error", **options: Any) -> BatchCheck:
         """Test a batch of new rows against the expectations, and measure its drift from the training rows.
 
         Parameters
         ----------
-        data : DataFrame, list of dicts, path or bytes
+        data : DataFrame, list of dicts, path, bytes or ReadTable
             The new rows. Those that have the target are also scored.
         on_invalid : {"error", "missing"}
             Whether a cell that cannot be read as its column's type raises `Problem`, or counts as missing.
@@ -148,9 +148,8 @@ class Pipeline:
             Whether it `passed`, each rule's outcome, each feature's population stability index, and the model's scores.
         """
         valid_options = checked_options(NewRowsOptions, options | {"on_invalid": on_invalid})
-        return batch_check.check(
-            self.pipeline, raw_table(data, valid_options, self.pipeline.required), valid_options, self._training_rows
-        )
+        raw, valid_options = new_rows(data, valid_options, self.pipeline.required)
+        return batch_check.check(self.pipeline, raw, valid_options, self._training_rows)
 
     def breaking_changes(self, current: "Pipeline") -> list[str]:
         """List what would break for callers if this pipeline replaced another, by the rules of a named pipeline.
@@ -168,7 +167,7 @@ class Pipeline:
         return promotion.breaking_changes(current.pipeline, self.pipeline)
 
     def compare_on(
-        self, current: "Pipeline", data: Data, metric: str | None = None, **options: Any
+        self, current: "Pipeline", data: Data | ReadTable, metric: str | None = None, **options: Any
     ) -> VersionComparison:
         """Test whether this model is better than another on labelled rows, leaving out those that either trained on.
 
@@ -178,7 +177,7 @@ class Pipeline:
         ----------
         current : Pipeline
             The pipeline that is in use.
-        data : DataFrame, list of dicts, path or bytes
+        data : DataFrame, list of dicts, path, bytes or ReadTable
             Rows that have the target.
         metric : str, optional
             Any metric of the task. The default is "mse" for regression, and "brier" for classification.
@@ -193,7 +192,7 @@ class Pipeline:
         valid_options = checked_options(NewRowsOptions, options)
         current_version = promotion.Version(current.pipeline, current._training_rows)
         candidate_version = promotion.Version(self.pipeline, self._training_rows)
-        raw = raw_table(data, valid_options, self.pipeline.required)
+        raw, valid_options = new_rows(data, valid_options, self.pipeline.required)
         return promotion.compare_versions(current_version, candidate_version, raw, valid_options, metric)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -227,18 +226,19 @@ def load(source: str | PathLike[str] | dict[str, Any]) -> Pipeline:
     return Pipeline(import_pipeline(document))
 
 
-def _transform_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+def _transform_rows(pipeline: FittedPipeline, data: Data | ReadTable, options: dict[str, Any]) -> Transformed:
     valid_options = checked_options(TransformOptions, options)
-    return transforming.transform(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
+    return transforming.transform(pipeline, *new_rows(data, valid_options, pipeline.required))
 
 
-def _predict_rows(pipeline: FittedPipeline, data: Data, options: dict[str, Any]) -> Transformed:
+def _predict_rows(pipeline: FittedPipeline, data: Data | ReadTable, options: dict[str, Any]) -> Transformed:
     valid_options = checked_options(PredictOptions, options)
-    return predicting.predict(pipeline, raw_table(data, valid_options, pipeline.required), valid_options)
+    return predicting.predict(pipeline, *new_rows(data, valid_options, pipeline.required))
 
 
-def _to_frame_with_warnings(output: Transformed, data: Data) -> pd.DataFrame:
+def _to_frame_with_warnings(output: Transformed, data: Data | ReadTable) -> pd.DataFrame:
     """Convert to a DataFrame under the index of `data`, with the warnings in its `attrs`."""
-    frame = with_index_labels(to_frame(output.table), index_of(data))
+    index = data.index if isinstance(data, ReadTable) else index_of(data)
+    frame = with_index_labels(to_frame(output.table), index)
     frame.attrs["warnings"] = [item.model_dump() for item in output.notices]
     return frame

@@ -22,6 +22,7 @@ from service_core.formats.frames import Data, arrow_table, by_source_row, file_b
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.arrow_columns import empty_table
 from service_core.formats.source import read_source
+from service_core.pipeline.separate_test import as_new_rows
 from service_core.problems import counted, refuse_if_any
 from service_core.study.profile import build_profile
 from service_core.table import Table, as_booleans
@@ -32,7 +33,7 @@ _NO_SIZE_LIMIT = 1 << 62  # the upload limit protects a shared service, and does
 
 @dataclass(repr=False)
 class ReadTable(Dataset):
-    """A table with typed columns, as `foldwise.read` returns it. Pass it to `run` or `profile`.
+    """A table with typed columns, as `foldwise.read` returns it. Pass it wherever a table is taken.
 
     Attributes
     ----------
@@ -135,6 +136,13 @@ def raw_table(data: Data, options: ReadOptions, expected: Collection[str] = ()) 
         # Engines such as Dask pass empty partitions, and learn the output's columns from one.
         return empty_table(arrow_table(data))
     return read_source(file_bytes(data), options, max_bytes=_NO_SIZE_LIMIT, expected=expected)
+
+
+def new_rows(data: Data | ReadTable, options: Options, expected: Collection[str]) -> tuple[RawTable, Options]:
+    """Return the untyped cells of rows for a fitted pipeline, and the options with which to parse them."""
+    if isinstance(data, ReadTable):
+        return as_new_rows(data, options)
+    return raw_table(data, options, expected), options
 
 
 def as_read_table(data: Data | ReadTable) -> ReadTable:

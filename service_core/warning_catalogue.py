@@ -46,8 +46,9 @@ _READING: dict[WarningCode, Explanation] = {
         "If it means missing, add it to `missing_values`.",
     ),
     "ambiguous_number": Explanation(
-        "The mark in a number such as `1.250` may separate decimals or thousands, or the numbers may be codes.",
-        "Send `decimal`, or set the column's `type` to category.",
+        "The mark in a number such as `1.250` may separate decimals or thousands, the numbers may be codes, or new "
+        "rows may be on another scale than training's.",
+        "Send `decimal`, set the column's `type` to category, or write the cells as the message says.",
     ),
     "ambiguous_date": Explanation(
         "The order of day and month is not certain, or a column may hold either dates or codes.",

@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.raw_table import RawTable
-from service_core.formats.source import check_options_apply
-from service_core.pipeline.separate_test import as_raw_table
+from service_core.pipeline.separate_test import as_new_rows
 from service_core.storage import datasets
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
@@ -19,8 +18,6 @@ from service_core.storage.files import Files
 from ..runtime.service import Caller
 
 Options = TypeVar("Options", bound=ReadOptions)
-# The reading options that say how to parse a cell. The others locate the table in its file, which the upload did.
-_CELL_OPTIONS = ("decimal", "day_first", "missing_values")
 _MEMORY_BYTES_PER_CELL = 48  # the typed values, and the text that they were read from
 
 
@@ -41,17 +38,8 @@ class StoredRows:
         return self.dataset.n_cells * _MEMORY_BYTES_PER_CELL / 2**20
 
     def read(self, options: Options) -> tuple[RawTable, Options]:
-        """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload.
-
-        A request that sets any other reading option is refused, since that option would have no effect.
-        """
-        check_options_apply(options, _CELL_OPTIONS, "a dataset, which was read when it was uploaded")
-        raw, upload_options = as_raw_table(self.dataset.load_with_original_text(self.files))
-        # Totals and notes that the upload skipped are missing from the answer too, so the caller has to hear of them.
-        skipped = [item for item in self.dataset.summary.warnings if item.code == "rows_skipped"]
-        raw.notices += [item.model_copy(update={"severity": "warning"}) for item in skipped]
-        unset_names = [name for name in _CELL_OPTIONS if getattr(options, name) in (None, [])]
-        return raw, options.model_copy(update={name: getattr(upload_options, name) for name in unset_names})
+        """Return the dataset's unparsed cells, and `options` with each unset cell option taken from the upload."""
+        return as_new_rows(self.dataset.load_with_original_text(self.files), options)
 
 
 async def find_rows(caller: Caller, dataset_id: str) -> StoredRows:

@@ -119,6 +119,9 @@ class ColumnSchema(Document):
     keeps_null: bool | None = optional()
     """True if the text `Null` is an ordinary label. Columns that were stored before version 0.3.0 read it as a missing
     value."""
+    whole_numbers: bool | None = optional()
+    """True if the type `number` was inferred from whole numbers alone, which may be codes. A cell of new rows that a
+    number cannot hold, such as `02134`, is then returned as it was written."""
     boolean: bool | None = optional()
     """True if the source typed the cells as booleans, as Parquet, DataFrames, JSON and workbooks can. The column is
     then a category with the labels `true` and `false`. The text "true" in a CSV file is an ordinary label."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from service_core.documents.datasets import DatasetColumn, DatasetSummary, ReadOptions
 from service_core.documents.notices import Notice
-from service_core.formats.raw_table import RawTable
+from service_core.formats.raw_table import LabelledCodes, RawTable
 from service_core.formats.threads import map_in_threads
 from service_core.formats.values.cells import Cells
 from service_core.formats.values.conventions import FileConventions
@@ -36,6 +36,7 @@ class OriginalUpload(NamedTuple):
 
     cells: dict[str, pa.ChunkedArray]  # the text of the number and date columns that `Dataset.original_text` lacks
     options: ReadOptions
+    labelled: dict[str, LabelledCodes]  # both forms of the Stata and SPSS columns that have value labels
 
 
 @dataclass
@@ -94,9 +95,8 @@ def build_dataset(raw: RawTable, options: ReadOptions) -> Dataset:
         warnings=_merge_ambiguous_missing(notices),
         sha256=_content_hash(table),
     )
-    return Dataset(
-        summary, table, original_text=original_text, original_upload=OriginalUpload(text_for_rereading, options)
-    )
+    original_upload = OriginalUpload(text_for_rereading, options, raw.labelled)
+    return Dataset(summary, table, original_text=original_text, original_upload=original_upload)
 
 
 def _should_keep_text(name: str, column: Column, conventions: FileConventions) -> bool:

@@ -13,8 +13,8 @@ from service_core.table import Column
 class LabelledCodes(NamedTuple):
     """Both forms of a Stata or SPSS column that has value labels."""
 
-    codes: Cells
-    labels: Cells  # a code that has no label stands for itself
+    codes: Column
+    labels: Column  # a code that has no label stands for itself
 
 
 @dataclass
@@ -48,7 +48,7 @@ class RawTable:
                 n_rows=rows.stop - start,
                 notices=self.notices if is_last else [],
                 labelled={
-                    name: LabelledCodes(*(_sliced(cells, rows) for cells in forms))
+                    name: LabelledCodes(*(column.take(rows).without_unused_levels() for column in forms))
                     for name, forms in self.labelled.items()
                 },
                 first_row=self.first_row + start,

@@ -5,19 +5,24 @@ runs of consecutive rows. A small file is a single block. Expectations are the d
 A `Preparation` is what the job that fitted the pipeline did to its rows before the split, and `replay` repeats it.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
+from service_core.formats.values.cells import as_text
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.expectations import ExpectationTally, failure_notices, have_passed
 from service_core.pipeline.new_rows import RowReader
 from service_core.pipeline.reading_choices import ReadingChoices
 from service_core.pipeline.replay import NewRows, Preparation, replay, rows_that_a_job_keeps
 from service_core.pipeline.seen_rows import SeenRows
-from service_core.row_warnings import MergedWarnings, RowWarning
+from service_core.problems import notice
+from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.steps.expect import CheckedRows
 
 
@@ -53,9 +58,12 @@ class Batch:
         self._expectations = ExpectationTally(preparation.expect, reports_all_rules=reports_all_rules)
         self._earlier_rows = SeenRows()  # to find the rows that repeat those of an earlier block
         self._n_rows = 0
+        self._filled_columns: list[str] = []
 
     def read(self, raw: RawTable, log: ChangeLog) -> NewRows:
         """Read the next block, and apply the `clean` rules and the formulas to it. `log` records changed cells."""
+        if raw.report.header == "none" and not self._preparation.expected.numbers_empty_columns:
+            raw = self._without_empty_columns(raw)
         new = replay(self._preparation, raw, self._reader.read(raw, log), log)
         self._n_rows += raw.n_rows
         # A warning about the file names no rows, and is given once however many blocks raise it.
@@ -65,19 +73,34 @@ class Batch:
             self._test_expectations(new)
         return new
 
+    def _without_empty_columns(self, raw: RawTable) -> RawTable:
+        """Number the columns of a file without a header as formats 1 and 2 did. The first block decides for all."""
+        self._filled_columns = self._filled_columns or [
+            name for name, cells in raw.columns.items() if any(map(str.strip, as_text(cells).seen_levels()))
+        ]
+        columns = {f"column_{number}": raw.columns[name] for number, name in enumerate(self._filled_columns, 1)}
+        return replace(raw, columns=columns)
+
+    @property
+    def _expects_unique(self) -> bool:
+        return any(rule.method == "unique" for rule in self._preparation.expect)
+
     def _test_expectations(self, new: NewRows) -> None:
         """Test the block as training did: without the rows that a job would drop, such as duplicates."""
         # `new.rows` are cleaned and have the derived columns. `as_read` has the cells as they were written.
         rows = CheckedRows(new.rows, new.read.as_read, is_training=False, first_row=new.raw.first_row)
         # Finding the rows that a job would drop takes longer than the rules do, and matters only if some row fails.
-        # The exception is when duplicates are merged into one row, which can fail although none of them does.
+        # There are two exceptions: a merged row can fail although none of its parts does, and repeats get a warning.
         duplicates = self._preparation.duplicates
-        may_merge = duplicates is not None and duplicates.merges and len(new.rows) > 1
-        if new.raw.is_whole_file and not may_merge and self._expectations.needs_no_tally(rows):
+        seeks_repeats = len(new.rows) > 1 and duplicates is not None and (duplicates.merges or self._expects_unique)
+        if new.raw.is_whole_file and not seeks_repeats and self._expectations.needs_no_tally(rows):
             return  # no row fails, and the rules that passed are not to be reported
         earlier_rows = None if new.raw.is_whole_file else self._earlier_rows
         kept_rows = rows_that_a_job_keeps(self._preparation, new, earlier_rows)
         self._expectations.add(rows._replace(table=kept_rows), is_whole_file=new.raw.is_whole_file)
+        repeats = np.setdiff1d(new.rows.index[~new.is_dropped], kept_rows.index, assume_unique=True)
+        if len(repeats) and self._expects_unique:
+            self.warnings.add([RowWarning("duplicate_rows", AffectedRows.at(repeats), _repeats_notice)])
 
     def finish(self) -> BatchSummary:
         """Refuse unreadable cells, and summarise the file. The caller decides what a failed expectation leads to."""
@@ -87,3 +110,11 @@ class Batch:
             self._reader.refuse_invalid_cells()
         self.warnings.add(map(RowWarning.about_file, self._reader.choices.notices() + failure_notices(results)))
         return BatchSummary(self._n_rows, self.warnings.notices(), results)
+
+
+def _repeats_notice(rows: AffectedRows) -> Notice:
+    message = (
+        f"Found repeats of earlier rows in {rows.in_words()}. The expectations skipped them, because a job would drop "
+        "them, but new rows are never dropped. To have `unique` refuse them, run the job with `duplicates.action` keep."
+    )
+    return notice("duplicate_rows", message)

@@ -23,7 +23,7 @@ from service_core.problems import notice, number_in_words, quoted
 from service_core.table import Array
 
 # A value that is this many times larger or smaller than any in training is worth a warning about its decimal mark.
-_SUSPICIOUS_FACTOR = 2
+SUSPICIOUS_FACTOR = 2
 # If the default mark is off by this factor and the other mark gives plausible values, the other mark is used.
 _IMPLAUSIBLE_FACTOR = 100
 
@@ -75,7 +75,7 @@ def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row
     schema = default.schema
     with_default = ParsedChoice.of(cells, schema, default.evidence)
     values = with_default.parsed.column.values
-    is_doubtful = trained is not None and _has_ambiguous_cell(cells, trained.misses_by(values, _SUSPICIOUS_FACTOR))
+    is_doubtful = trained is not None and _has_ambiguous_cell(cells, trained.misses_by(values, SUSPICIOUS_FACTOR))
     # No text is kept if every cell was a plain number under the default mark, so none can prove the other mark.
     if with_default.parsed.text is None and not is_doubtful:
         return with_default
@@ -91,7 +91,7 @@ def read_numbers(cells: Cells, default: Choice, trained: Range | None, first_row
 def is_implausible(other: Parsed, with_default: Parsed, trained: Range) -> bool:
     """Whether some cell that the two marks read differently is far from the training range under the `other` mark."""
     differs = abs(with_default.column.values - other.column.values) > 0  # unlike `!=`, false for missing values
-    return bool(trained.misses_by(other.column.values[differs], _SUSPICIOUS_FACTOR).any())
+    return bool(trained.misses_by(other.column.values[differs], SUSPICIOUS_FACTOR).any())
 
 
 def _has_ambiguous_cell(cells: Cells, mask: Array) -> bool:

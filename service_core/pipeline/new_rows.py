@@ -27,6 +27,7 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.threads import map_in_threads
 from service_core.formats.values import dates
 from service_core.formats.values.cells import Cells, as_text, sample_text
+from service_core.formats.values.codes import digit_codes
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import DecimalMark, read_quantity
 from service_core.formats.values.parsing import Parsed, Reading, note_kind, parse_column
@@ -37,10 +38,11 @@ from service_core.pipeline.decimal_marks import ParsedChoice, Range, changed_mar
 from service_core.pipeline.percentages import BareFractions
 from service_core.pipeline.reading_choices import Choice, Evidence, ReadingChoices
 from service_core.pipeline.retyping import log_reading
+from service_core.pipeline.scales import scale_warnings
 from service_core.problems import Problem, listed, notice, pointer_to, quoted, refuse_if_any
 from service_core.row_warnings import AffectedRows, MergedWarnings, RowWarning
 from service_core.steps.expect import CellsAsRead
-from service_core.table import Array, Column, Table
+from service_core.table import LARGEST_EXACT_INTEGER, Array, Column, Table
 
 _BOOLEAN_LABELS = {"1": "true", "0": "false"}
 
@@ -58,7 +60,9 @@ class Expected:
     passed_along: Collection[str] = ()  # ids and unused columns, whose unreadable cells are returned as written
     notes: Mapping[str, str] = field(default_factory=dict)  # each column's note column, if it has one
     ranges: Mapping[str, Range] = field(default_factory=dict)  # the training range of each number column
+    returned: Collection[str] = ()  # the columns that the output repeats, in which a code keeps its spelling
     checks_percentages: bool = True  # false for a pipeline stored in format 1, which checks only workbooks
+    numbers_empty_columns: bool = True  # false for formats 1 and 2, whose `column_<n>` names skip empty columns
 
 
 class ReadRows(NamedTuple):
@@ -67,16 +71,23 @@ class ReadRows(NamedTuple):
     table: Table
     warnings: list[RowWarning]
     sent_names: dict[str, str]  # the name under which each column was sent, which may differ in case and spacing
-    unread: dict[str, Column]  # for columns that are only passed along, the cells that do not fit the column's type
+    unread: dict[str, Column]  # the cells that their column's type cannot hold, and that are returned as written
     as_read: dict[str, CellsAsRead]  # each column's original cells, and how they were parsed
 
     def with_unread_cells(self, table: Table) -> Table:
-        """Put the unreadable cells of ids and unused columns back as they were written, so that nothing is lost."""
+        """Put the `unread` cells back as they were written, so that nothing is lost, unless a rule has changed them."""
         restored = {}
         for name in self.unread.keys() & table.columns.keys():
-            pairs = zip(self.unread[name].to_list(), table[name].to_list(), strict=True)
-            restored[name] = Column("mixed", np.array([text or value for text, value in pairs], dtype=object))
+            versions = zip(self.unread[name].to_list(), self.table[name].to_list(), table[name].to_list(), strict=True)
+            cells = [text if text and value == read else _without_point(value) for text, read, value in versions]
+            restored[name] = Column("mixed", np.array(cells, dtype=object))
         return table.updated(restored)
+
+
+def _without_point(value: object) -> object:
+    """Return a whole float as an integer, so that the id 892 is not written as 892.0."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER
+    return int(value) if isinstance(value, float) and is_whole else value
 
 
 class RowReader:
@@ -111,16 +122,23 @@ class RowReader:
             columns[name] = parsed.column
             if name in expected.notes:
                 columns[expected.notes[name]] = parsed.notes(name)
+            if name in expected.ranges:
+                declared = raw.declared.get(sent_names[name])
+                warnings += scale_warnings(schema, parsed, declared, expected.ranges[name], raw.first_row)
             # A date column's `zone` is "utc" if its training times had offsets, and "local" if they had none.
             if schema.zone and name in expected.required:
                 warnings += map(RowWarning.about_file, _zone_notices(schema, cells, raw.declared.get(sent_names[name])))
+            if schema.whole_numbers and name in expected.returned and (codes := digit_codes(cells)):
+                unread[name] = codes.blanked(parsed.column.missing())
             if parsed.text is None:  # every cell was a plain value or missing
                 continue
             invalid = _invalid_rows(parsed, schema)
-            if name in expected.passed_along and name not in expected.required:
+            is_passed_along = name in expected.passed_along and name not in expected.required
+            if is_passed_along:
                 # Nothing is computed from this column, so a cell that cannot be read is simply returned as written.
                 if invalid.any():
-                    unread[name] = parsed.text.blanked(~invalid)
+                    is_code = ~unread[name].missing() if name in unread else False
+                    unread[name] = parsed.text.blanked(~(invalid | is_code))
             else:
                 # These warn about the cells that became missing, or lost a remark such as the `<` of `<0.5`.
                 warnings += unread_warnings(parsed, schema, raw.first_row)
@@ -128,7 +146,7 @@ class RowReader:
                 rows = parsed.affected(invalid, raw.first_row)
                 self._invalid_cells.add([RowWarning(name, rows, partial(_invalid_cells_notice, schema))])
             # The log of changed cells gets those that were not plain values, such as `74 bhp`.
-            log_reading(log, name, index, parsed, ignored=invalid if name in unread else None)
+            log_reading(log, name, index, parsed, ignored=invalid if is_passed_along else None)
         return ReadRows(Table(columns, index), warnings, sent_names=sent_names, unread=unread, as_read=as_read)
 
     def refuse_invalid_cells(self) -> None:

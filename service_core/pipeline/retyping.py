@@ -108,6 +108,15 @@ def _original_cells(dataset: Dataset, name: str) -> Cells:
     return column
 
 
+def _as_labels(dataset: Dataset, stored: ColumnSchema) -> Cells:
+    """Return the cells from which to read a column as labels.
+
+    New rows are labelled as they are written, so `2,10` must not become 2.1 because it was first read as a number.
+    """
+    sent = dataset.original_upload.cells if dataset.original_upload else {}
+    return sent[stored.name] if stored.decimal == "," and stored.name in sent else dataset.cells(stored.name)
+
+
 def _log_blanked(log: ChangeLog, name: str, index: Array, before: Column, after: Column) -> None:
     """Log the cells that became missing when the column was parsed again, unless its type changed."""
     if before.kind == after.kind and len(blanked := np.flatnonzero(after.missing() & ~before.missing())):
@@ -144,11 +153,11 @@ def _parse_with_options(dataset: Dataset, stored: ColumnSchema, options: ColumnO
         # means the same, to a unit that the user chose.
         "conversions": "declared" if options.unit else schema.conversions,
         "unit": options.unit or schema.unit,
+        "whole_numbers": None if options.type else schema.whole_numbers,  # a type that the user chose is no guess
     }
     # This infers what the schema leaves open. Dates come back as text if the order of day and month cannot be decided.
-    typed = declare_column(
-        dataset.cells(stored.name), schema.model_copy(update=overrides), is_new_type=kind != stored.type
-    )
+    cells = _as_labels(dataset, stored) if kind in ("category", "text") else dataset.cells(stored.name)
+    typed = declare_column(cells, schema.model_copy(update=overrides), is_new_type=kind != stored.type)
     has_no_readable_cell = typed.parsed.text is not None and typed.parsed.column.missing().all() and typed.notices
     if typed.schema.type != kind or has_no_readable_cell:
         detail = f"{quoted(stored.name)} cannot be read as a {kind}. {typed.notices[0].message}"

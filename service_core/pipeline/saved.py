@@ -44,6 +44,8 @@ from service_core.steps.encodings.multi_label import MultiLabel
 from service_core.steps.expect import ExpectRule
 from service_core.table import Table
 
+_COPIED_ROLES: tuple[Role, ...] = ("feature", "helper", "source", "id", "other")  # all but the target, a quantity
+
 
 class FittedPipeline(Document):
     """Everything that was learned from the training rows. It is enough to recompute any output cell by hand."""
@@ -176,13 +178,14 @@ class FittedPipeline(Document):
         """The preparation of only the columns that the model and the expectations need. It is faster on wide files."""
         named = [name for rule in self.expect or () for name in rule.names]
         columns = [column for column in self.inputs if column.role != "other" or column.name in self.required]
-        return self._preparation(columns, formulas_needed_for([*self._needed_formulas, *named], self.derive or {}))
+        formulas = formulas_needed_for([*self._needed_formulas, *named], self.derive or {})
+        return self._preparation(columns, formulas, returned=self._names_with_role("id"))
 
     @cached_property
     def _full_preparation(self) -> Preparation:
-        return self._preparation(self.inputs, self.derive or {})
+        return self._preparation(self.inputs, self.derive or {}, returned=self._names_with_role(*_COPIED_ROLES))
 
-    def _preparation(self, columns: list[InputColumn], formulas: dict[str, str]) -> Preparation:
+    def _preparation(self, columns: list[InputColumn], formulas: dict[str, str], returned: list[str]) -> Preparation:
         """Return the first phase for these columns and formulas. Its `Expected` tells the parser what to read."""
         schemas = [column for column in columns if column.name not in (self.derive or {})]
         expected = Expected(
@@ -193,7 +196,9 @@ class FittedPipeline(Document):
             notes={column.name: column.note for column in schemas if column.note},
             # The training range helps to choose the decimal mark of an ambiguous cell, such as `1,250`.
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
+            returned=frozenset(returned),
             checks_percentages=self.format_version > 1,  # whether text files are checked for 0.25 in place of 25%
+            numbers_empty_columns=self.format_version > 2,
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]  # the fitted `clean` rules
         return Preparation(

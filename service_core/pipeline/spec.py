@@ -270,8 +270,9 @@ class Spec(_FittedSteps, _BeforeFitting):
 
     @property
     def reads_spelling(self) -> bool:
-        """Whether a rule needs the dataset's numbers and dates as the file spelt them."""
-        return any(rule.reads_spelling for rule in self.expect_rules())
+        """Whether a rule, or a column that becomes labels, may need numbers and dates as the file spelt them."""
+        makes_labels = any(options.type in ("category", "text") for options in self.columns.values())
+        return makes_labels or any(rule.reads_spelling for rule in self.expect_rules())
 
     def asks_for(self, step: str, rule: Rule) -> bool:
         """Whether the user chose this rule. A default that a resolved spec spells out does not count."""

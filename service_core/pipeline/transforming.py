@@ -63,8 +63,9 @@ class Transforming(RowOperation[Remarks]):
         # Only the columns that the fitted steps take or make have to be finite.
         require_finite(table.only(name for name in table.columns if name in self.pipeline.computed_columns))
         new.log.add_cell_counts(self._changed_cells)
-        # Cells of ids and unused columns that do not fit their training type are returned as they were written.
-        table = new.read.with_unread_cells(table)
+        # Cells that their training type cannot hold are returned as they were written, other than in the model's input.
+        copied = table if self.options.stage == "cleaned" else table.only(assembler.id_columns(table))
+        table = table.updated(new.read.with_unread_cells(copied).columns)
         # `keep` names input columns to copy into the output. At either stage, a name that the rows lack is refused.
         requested_inputs = kept_columns(self.options.keep, new, assembler)
         # The `cleaned` stage has every column already, and `model_ready` has the ids and the target.
@@ -91,7 +92,8 @@ def inverse_transform(pipeline: FittedPipeline, raw: RawTable, options: ReadOpti
     # A route passes its whole query, whose options for the response `NewRowsOptions` would refuse as unknown.
     read_options = NewRowsOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
     # An id that cannot be read as its type is passed along as written, instead of being refused.
-    expected = Expected(schemas, required=pipeline.outputs, passed_along=pipeline.assembler.ids)
+    ids = pipeline.assembler.ids
+    expected = Expected(schemas, required=pipeline.outputs, passed_along=ids, returned=ids)
     # `ReadingChoices` records the decimal mark or day order chosen for each column, and any warning about that choice.
     reader = RowReader(expected, read_options, ReadingChoices())
     read = reader.read(raw, ChangeLog())

@@ -4,7 +4,7 @@ A table's first Parquet column is its index: each row's position in the source f
 `rows` holds the typed values. `written` holds the original text of the columns in which type conversion changed or lost
 a cell. `as_sent` holds the original text of the other number and date columns, with the reading options, so that a test
 dataset can be read again under the training dataset's types. These two are `Dataset.original_text` and
-`Dataset.original_upload`.
+`Dataset.original_upload`. A Stata or SPSS file with value labels adds two more, `codes` and `labels`.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from service_core.documents.datasets import DatasetSummary, ReadOptions
 from service_core.formats.arrow import from_arrow, to_arrow
 from service_core.formats.dataset import Dataset, OriginalUpload
+from service_core.formats.raw_table import LabelledCodes
 from service_core.problems import Problem
 from service_core.storage.files import Files
 from service_core.table import SYNTHETIC_ROW, Array, Table
@@ -92,6 +93,7 @@ def save_dataset(files: Files, dataset_id: str, dataset: Dataset) -> None:
         save_table(files, f"{dataset_folder(dataset_id)}/written.parquet", text_table)
         if dataset.original_upload:
             _save_original_upload(files, dataset_id, dataset.original_upload)
+            _save_labelled(files, dataset_id, dataset.original_upload.labelled, dataset.table.index)
     except Problem:
         # On a full disk, half a file holds the very space that is needed.
         files.discard(dataset_folder(dataset_id))
@@ -117,12 +119,29 @@ def _save_original_upload(files: Files, dataset_id: str, original_upload: Origin
         pq.write_table(cells, file, use_dictionary=False, compression="zstd", write_statistics=False)
 
 
+def _labelled_keys(dataset_id: str) -> list[str]:
+    return [f"{dataset_folder(dataset_id)}/{form}.parquet" for form in LabelledCodes._fields]
+
+
+def _save_labelled(files: Files, dataset_id: str, labelled: dict[str, LabelledCodes], index: Array) -> None:
+    """Save the codes and the labels of the columns that have value labels, if there are any."""
+    for position, key in enumerate(_labelled_keys(dataset_id) if labelled else ()):
+        save_table(files, key, Table({name: forms[position] for name, forms in labelled.items()}, index))
+
+
+def _load_labelled(files: Files, dataset_id: str) -> dict[str, LabelledCodes]:
+    codes, labels = (load_table(files, key) for key in _labelled_keys(dataset_id))
+    return {name: LabelledCodes(codes[name], labels[name]) for name in codes.columns}
+
+
 def load_original_upload(files: Files, dataset_id: str) -> OriginalUpload | None:
     """Load a dataset's `as_sent` file, or return None if it has none."""
     key = _original_upload_key(dataset_id)
-    if not any(stored.key == key for stored in files.list(dataset_folder(dataset_id))):
+    stored_keys = {stored.key for stored in files.list(dataset_folder(dataset_id))}
+    if key not in stored_keys:
         return None
     with files.open(key) as source:
         cells = pq.ParquetFile(source).read()
     options = ReadOptions.model_validate_json(cells.schema.metadata[b"options"])
-    return OriginalUpload(dict(zip(cells.column_names, cells.columns, strict=True)), options)
+    labelled = _load_labelled(files, dataset_id) if stored_keys.issuperset(_labelled_keys(dataset_id)) else {}
+    return OriginalUpload(dict(zip(cells.column_names, cells.columns, strict=True)), options, labelled)

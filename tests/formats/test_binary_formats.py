@@ -114,6 +114,14 @@ def test_new_rows_use_codes_or_labels_as_training_did(trained, sent, expected, t
     assert job.transform(survey(tmp_path, sent), stage="cleaned").mood.tolist() == expected
 
 
+@pytest.mark.parametrize("trained, sent", [([1.0, 2, 3], [1.0, 5]), ([1.0, 2, 5], [1.0, 3])], ids=str)
+def test_a_stored_dataset_uses_codes_or_labels_as_its_file_does(api, trained, sent, tmp_path):
+    with foldwise.Client(str(api.base_url)) as client:
+        job, file = client.run(survey(tmp_path, trained), {}), survey(tmp_path, sent)
+        from_file, from_dataset = (client.transform(job, rows, stage="cleaned") for rows in (file, client.upload(file)))
+    pd.testing.assert_frame_equal(from_dataset, from_file)
+
+
 @pytest.mark.parametrize("period", ["tw", "tm", "tq", "th"])
 def test_stata_periods_are_their_first_days_as_in_pandas(period):
     frame = pd.DataFrame({"when": pd.to_datetime(["1955-08-20", None, "2024-12-31"])})

@@ -15,7 +15,7 @@ from collections import Counter
 import numpy as np
 import pyarrow.compute as pc
 
-from service_core.formats.values.cells import Cells
+from service_core.formats.values.cells import Cells, as_text
 from service_core.formats.values.conventions import FileConventions
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import READINGS_WITH_NOTE, Reading
@@ -29,8 +29,8 @@ from service_core.table import LARGEST_EXACT_INTEGER, Column
 _SUSPECT_DIGITS = r"^\s*(0[0-9]+|\+[0-9]{9,}|[0-9]{16,}|[0-9]{2,}E[0-9]+)\s*$"
 # A decimal with a leading zero, such as `01.5` or `003.20`, but not `0.5`.
 _PADDED_DECIMAL = re.compile(r"0[0-9]+\.[0-9]+")
-# Single digits from 1 to 9 between commas, such as `2` or `1,3,4`.
-_DIGIT_LIST = re.compile(r"[1-9](,[1-9])*")
+# Numbers from 1 to 29 between commas, such as `2` or `1,3,12`.
+_OPTION_LIST = re.compile(r"([1-9]|[12][0-9])(,([1-9]|[12][0-9]))*")
 # At least three digits, with up to three letters on either side, such as `536365`, `C536379` or `AB-123-X`.
 _DIGITS_WITH_LETTERS = re.compile(r"(?P<before>[A-Za-z]{0,3})-?(?P<digits>[0-9]{3,})-?(?P<after>[A-Za-z]{0,3})")
 # The start of a label such as `1. Agree`.
@@ -62,17 +62,39 @@ def _would_lose_spelling(cells: Cells, typed: TypedColumn, sample: list[str]) ->
     # The first rows are tested alone, since they rule out most columns of decimals cheaply.
     if not all((part == np.rint(part)).all() for part in (values[:100], values)):
         return False
-    if isinstance(cells, Column):
-        suspects = [level for level in cells.levels if re.match(_SUSPECT_DIGITS, level)]
-    else:
-        suspects = pc.unique(cells.filter(pc.match_substring_regex(cells, _SUSPECT_DIGITS))).to_pylist()
-    suspects = [cell.strip() for cell in suspects]
-    if any(cell[0] in "0+" or ("E" not in cell and float(cell) > LARGEST_EXACT_INTEGER) for cell in suspects):
+    suspects = _suspect_digits(cells)
+    if any(map(_is_surely_code, suspects)):
         return True
     # Someone may type 25E3 among amounts of all sizes. Codes have one length, or mostly have the letter.
     are_alphanumeric = all(cell.isalnum() for cell in sample)
     are_alike = len(set(map(len, sample + suspects))) == 1 or sum("E" in cell for cell in sample) > len(sample) / 2
     return bool(suspects) and are_alphanumeric and are_alike
+
+
+def _suspect_digits(cells: Cells) -> list[str]:
+    """Return the distinct cells that read as whole numbers, but may be codes."""
+    if isinstance(cells, Column):
+        suspects = [level for level in cells.levels if re.match(_SUSPECT_DIGITS, level)]
+    else:
+        suspects = pc.unique(cells.filter(pc.match_substring_regex(cells, _SUSPECT_DIGITS))).to_pylist()
+    return [cell.strip() for cell in suspects]
+
+
+def _is_surely_code(suspect: str) -> bool:
+    """Whether suspect digits have a leading zero or plus, or are too many for a float."""
+    return suspect[0] in "0+" or ("E" not in suspect and int(suspect[:20]) > LARGEST_EXACT_INTEGER)
+
+
+def digit_codes(cells: Cells) -> Column | None:
+    """Return a column of the cells whose spelling a number would lose, such as 02134, or None if there are none.
+
+    Two digits do not count, since months, days and hours are often padded.
+    """
+    codes = {cell for cell in _suspect_digits(cells) if len(cell) > 2 and _is_surely_code(cell)}
+    if not codes:
+        return None
+    text = as_text(cells)
+    return text.relabelled([level.strip() if level.strip() in codes else None for level in text.levels])
 
 
 def _are_dotted_codes(sample: list[str]) -> bool:
@@ -92,13 +114,17 @@ def spelt_twice(sample: list[str]) -> str | None:
 
 
 def _are_multiple_choice_answers(sample: list[str], name: str, conventions: FileConventions) -> bool:
-    """Recognise ticked answers such as `1,3`: single digits, always rising, in a file without decimal commas."""
+    """Recognise ticked answers such as `1,3`: small numbers, always rising, in a file without decimal commas."""
     # Decimal commas are likely if semicolons separate the fields, and certain if an option or another column says so.
     if conventions.delimiter == ";" or conventions.is_proven_elsewhere(",", name):
         return False
-    lists = [cell.split(",") for cell in sample if "," in cell]
-    is_rising = all(digits == sorted(set(digits)) for digits in lists)
-    return len(lists) > 2 and is_rising and all(map(_DIGIT_LIST.fullmatch, sample))
+    if sum("," in cell for cell in sample) <= 2 or not all(map(_OPTION_LIST.fullmatch, sample)):
+        return False
+    lists = [list(map(int, cell.split(","))) for cell in sample]
+    options = {option for ticked in lists for option in ticked}
+    # Options are numbered one by one, whereas prices such as 1,10 and 1,25 leave wide gaps.
+    are_consecutive = max(options) < 10 or len(options) > max(options) / 3
+    return are_consecutive and all(ticked == sorted(set(ticked)) for ticked in lists)
 
 
 def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:

@@ -33,6 +33,7 @@ from service_core.formats.values.infer_numbers import infer_numbers
 from service_core.formats.values.numbers import read_quantity
 from service_core.formats.values.parsing import parse_column
 from service_core.formats.values.typed import TypedColumn, holds_values, typed_as
+from service_core.labels import is_whole
 from service_core.problems import listed, notice, quoted
 from service_core.table import Column
 
@@ -115,7 +116,7 @@ def _as_sort_codes(cells: Cells, schema: ColumnSchema, as_dates: TypedColumn, ex
 
 
 def _detect_dates_or_flag(typed: TypedColumn, *, is_declared: bool) -> TypedColumn:
-    """Retype plain numbers that are surely dates, such as 20240131, or mark a column of 0 and 1 as a flag.
+    """Retype plain numbers that are surely dates, such as 20240131, or mark a column of flags or whole numbers.
 
     Numbers that only may be dates, or whose type the file declares, stay numbers and get a warning.
     """
@@ -137,6 +138,8 @@ def _detect_dates_or_flag(typed: TypedColumn, *, is_declared: bool) -> TypedColu
         typed.notices.append(notice("ambiguous_date", message, [schema.name]))
     elif _is_zero_or_one(column.take(slice(100))) and _is_zero_or_one(column):  # most columns fail in the first rows
         typed.schema = schema.model_copy(update={"notation": "flag"})
+    elif is_whole(column.take(slice(100))) and is_whole(column):
+        typed.schema = schema.model_copy(update={"whole_numbers": True})
     return typed
 
 
