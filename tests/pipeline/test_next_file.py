@@ -159,3 +159,8 @@ def test_repeats_that_a_unique_rule_skips_are_reported(copies):
 def test_keeping_duplicates_makes_a_unique_rule_refuse_repeats():
     job = run(ORDERS, {"expect": {"method": "unique", "columns": ["order_id"]}, "duplicates": {"action": "keep"}})
     assert job.check(pd.concat([ORDERS] * 2)).expectations[0].failed == len(ORDERS)
+
+
+def test_a_credit_after_a_month_of_debits_has_the_opposite_sign():
+    job = run(column_of(f"{n * 7}.50 Dr" for n in range(40)), {})
+    assert job.transform(column_of(["3.25 Cr", "4.50 Dr"]), stage="cleaned").t.tolist() == [-3.25, 4.5]

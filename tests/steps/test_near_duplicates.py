@@ -208,9 +208,10 @@ def test_the_rows_of_a_separate_test_dataset_get_groups_of_their_own():
     assert test.is_unique and set(test).isdisjoint(train)
 
 
-def test_a_refund_is_not_a_respelling_of_its_charge():
+@pytest.mark.parametrize("similarity", ["auto", 0.7, 1])
+def test_a_refund_is_not_a_respelling_of_its_charge(similarity):
     rows = pd.DataFrame({"payee": ["Acme", "ACME", "Acme", "Birch"], "amount": [49.99, 49.99, -49.99, 3]})
-    assert groups(rows, 1) == [0, 0, 1, 2]
+    assert groups(rows, similarity) == [0, 0, 1, 2]
 
 
 def test_a_merged_value_takes_only_its_own_note():

@@ -21,6 +21,7 @@ from service_core.table import Array, Column
 
 MAX_CELL_CHARACTERS = 500  # only the start of a longer cell is compared
 _ACCENTS_AND_APOSTROPHES = re.compile("[\u0300-\u036f'’]")
+_DIGITS_TO_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
 
 class Records(NamedTuple):
@@ -51,7 +52,10 @@ def normalised(column: Column) -> Column:
     """Return a column as text without case, accents or punctuation. A cell with nothing else becomes missing."""
     text = as_text(column)
     if column.kind == "number":
-        return text  # its sign and its point are no punctuation: -49.99 is the refund of 49.99
+        # A refund of -49.99 is no misspelling of 49.99, so a negative number must share no trigram with a positive one.
+        return text.relabelled(
+            [level.translate(_DIGITS_TO_LETTERS) if level[0] == "-" else level for level in text.levels]
+        )
     levels = (level[:MAX_CELL_CHARACTERS] for level in text.levels)
     if column.kind == "datetime":
         levels = (level.removesuffix("T00:00:00") for level in levels)
