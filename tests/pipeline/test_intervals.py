@@ -40,7 +40,9 @@ def test_scoring_and_serving_clip_alike(keys, bounds):
     served = LinearRegression().fit(table[["size"]], table.y).predict(table[["size"]])
     assert served.min() < 0
     assert list(job.predict(table).prediction) == pytest.approx(pd.Series(served).clip(*bounds).to_numpy())
-    assert list(job.held_out_predictions().predicted) == pytest.approx(np.clip(out_of_fold_line(table), *bounds))
+    assert list(job.held_out_predictions().predicted) == pytest.approx(
+        pd.Series(out_of_fold_line(table)).clip(*bounds).to_numpy()
+    )
 
 
 def test_nothing_is_clipped_if_a_training_target_is_negative():

@@ -130,30 +130,21 @@ def name_columns(
 ) -> tuple[dict[str, int], list[Notice]]:
     """Return each column's position by its final name, and the warnings about repeated names.
 
-    `filled` has the positions of the nameless columns that hold a value. Under a header, the other nameless columns are
-    left out.
+    `filled` has the positions of the nameless columns that hold a value. The other nameless columns are left out.
     """
-    if not start.names:
-        return _numbered_columns(width, filled, expected), []
     header = _with_expected_unnamed(start.names, filled, expected)
     positions = [
         position for position in range(width) if position in filled or (position < len(header) and header[position])
     ]
-    names, notices = column_names([header[position] if position < len(header) else "" for position in positions])
+    names, notices = column_names([_name_at(header, position, number) for number, position in enumerate(positions, 1)])
     return dict(zip(names, positions, strict=True)), notices
 
 
-def _numbered_columns(width: int, filled: Collection[int], expected: Collection[str]) -> dict[str, int]:
-    """Name the columns of a file without a header `column_1`, `column_2` and so on, and return their positions.
-
-    An empty column keeps its number, so that the names do not shift in a month that has no credits, for example. Empty
-    columns at either side are margins, unless a pipeline needs that many columns.
-    """
-    numbers = [int(match[1]) for name in expected if (match := re.fullmatch("column_([0-9]{1,9})", name))]
-    n_expected = min(max(numbers, default=0), width)
-    first = min(*filled, width - n_expected) if filled else 0
-    stop = max(max(filled, default=-1) + 1, first + n_expected)
-    return {f"column_{number}": position for number, position in enumerate(range(first, stop), 1)}
+def _name_at(header: list[str], position: int, number: int) -> str:
+    """Return the header's name at `position`, or `column_<number>` if the file has no header."""
+    if not header:
+        return f"column_{number}"
+    return header[position] if position < len(header) else ""
 
 
 def _with_expected_unnamed(header: list[str], filled: Collection[int], expected: Collection[str]) -> list[str]:
@@ -239,10 +230,7 @@ def _skip_non_data_rows(grid: Grid, start: TableStart, options: ReadOptions, *, 
 def skip_repeated_headers(grid: Grid, start: TableStart) -> None:
     # Under names such as 1, 2, 3, a row with those values is data.
     if len(grid) and any(kind_of(name) == "word" for name in start.names):
-        first_name, *other_names = start.names
-        # Where Excel's files were concatenated, each later header starts with that file's byte-order mark.
-        for mark in ("", "\ufeff"):
-            grid.skip(grid.rows_equal_to([mark + first_name, *other_names]), "the header again")
+        grid.skip(grid.rows_equal_to(start.names), "the header again")
 
 
 def skip_trailing_notes(grid: Grid, start: TableStart, options: ReadOptions) -> None:
