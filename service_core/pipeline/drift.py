@@ -21,7 +21,7 @@ from service_core.labels import fold_name
 from service_core.pipeline.inputs import InputColumn, bin_counts
 from service_core.problems import listed, notice
 from service_core.steps.derive import Formulas, formulas_needed_for, sources_of
-from service_core.table import Array, Table
+from service_core.table import Array, Column, Table
 
 # A smaller batch has too few rows in each bin for a chi-square test.
 MIN_DRIFT_ROWS = 50
@@ -30,8 +30,8 @@ _COMPARED_LEVELS = 10  # a category's commonest levels get a bin each, and the o
 _LARGE_PSI = 0.2
 # The significance level for all columns together (Bonferroni). It is low because a service tests many batches.
 _SIGNIFICANCE = 0.001
-# Column names under which each period's file has other values than the last one.
-_CALENDAR_PARTS = ("quarter", "month", "week", "day")
+# The columns in which each period's file has other values than the last one, with their highest possible value.
+_CALENDAR_PARTS = {"quarter": 4, "month": 12, "week": 53, "day": 31}
 
 
 class BinCounts(NamedTuple):
@@ -91,17 +91,21 @@ def _level_bins(counts: dict[str, int], common: list[str], n_missing: int) -> Ar
 
 
 def _is_later_period(trained: InputColumn, counts: BinCounts | None) -> bool:
-    """Whether a column's change may be no more than the passing of time.
-
-    That holds for a part of the calendar, such as the month. It holds for dates and years if most new values come after
-    nine tenths of the training values.
-    """
-    name = fold_name(trained.name)
-    if name in _CALENDAR_PARTS and trained.type != "datetime":
-        return True
-    if counts is None or not (trained.type == "datetime" or (trained.type == "number" and name == "year")):
+    """Whether this is a date or a year in which most new values come after nine tenths of the training values."""
+    is_year = trained.type == "number" and fold_name(trained.name) == "year"
+    if counts is None or not (trained.type == "datetime" or is_year):
         return False
     return bool(counts.new[-2] > counts.new[:-1].sum() / 2)  # the last edge is the ninth decile
+
+
+def _is_calendar_part(trained: InputColumn, new: Column) -> bool:
+    """Whether a column says which month, week or the like its rows are from, by its name and its values."""
+    name = fold_name(trained.name)
+    if name not in _CALENDAR_PARTS:
+        return False
+    if new.has_levels:
+        return name != "day"  # those labels are weekdays, which every period has
+    return trained.type == "number" and bool(np.isin(new.present(), range(_CALENDAR_PARTS[name] + 1)).all())
 
 
 class DriftCounts:
@@ -113,6 +117,7 @@ class DriftCounts:
         self._n_rows = 0
         self._counts: dict[str, Array] = {}
         self._n_unseen: Counter[str] = Counter()  # by column, the rows with a level that training lacked
+        self._calendar_parts = {trained.name for trained in columns}  # narrowed by each block
 
     @staticmethod
     def is_enough(n_rows: int) -> bool:
@@ -123,6 +128,8 @@ class DriftCounts:
         self._n_rows += len(table)
         for trained in self._columns:
             column = table[trained.name]
+            if not _is_calendar_part(trained, column):
+                self._calendar_parts.discard(trained.name)
             if column.has_levels:
                 levels = column.seen_levels()
                 counts = _level_bins(levels, _common_levels(trained), len(table) - sum(levels.values()))
@@ -143,6 +150,7 @@ class DriftCounts:
             trained.name: _with_training_counts(trained, self._counts[trained.name]) for trained in self._columns
         }
         later_dates = {trained.name for trained in self._columns if _is_later_period(trained, by_column[trained.name])}
+        later_dates |= self._calendar_parts
         for name, counts in by_column.items():
             derived_from = sources_of(formulas_needed_for([name], self._formulas))
             if counts and later_dates.intersection([name, *derived_from]):

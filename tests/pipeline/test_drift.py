@@ -77,7 +77,7 @@ def test_ordinary_rows_raise_no_warning(spending):
 @pytest.mark.parametrize(
     "name, trained, sent, drifts",
     [("month", 12, 1, False), ("Month", "Jan", "Feb", False), ("year", 2024, 2025, False), ("year", 2024, 1990, True),
-     ("months_employed", 1, 2, True)],
+     ("months_employed", 1, 2, True), ("week", 5, 5000, True), ("day", "Mon", "Sun", True)],
 )  # fmt: skip
 def test_the_next_period_in_a_calendar_column_is_not_drift(name, trained, sent, drifts):
     table = customers()[["visits"]]
