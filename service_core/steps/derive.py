@@ -4,6 +4,7 @@ This module checks formulas, finds the columns that they depend on, and evaluate
 the functions. A value depends only on its own row, so the step cannot leak and runs before the split.
 """
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 
@@ -67,12 +68,11 @@ def _check_call(call: Call) -> None:
         )
     function = FUNCTIONS[call.function]
     if not function.min_arguments <= len(call.arguments) <= function.max_arguments:
-        or_more = " or more" if function.max_arguments > function.min_arguments else ""
-        expected = counted(function.min_arguments, "argument") + or_more
+        expected = counted(function.min_arguments, "argument")
+        if function.max_arguments > function.min_arguments:
+            expected += " or more" if math.isinf(function.max_arguments) else f" or {function.max_arguments}"
         raise FormulaError(call.place, f"{quoted(call.function)} takes {expected}.")
-    if not function.takes_pattern:
-        return
-    for role, argument in zip(("pattern", "replacement"), call.arguments[1:], strict=False):
+    for role, argument in zip(function.quoted_arguments, call.arguments[1:], strict=False):
         if not (isinstance(argument, Constant) and isinstance(argument.value, str)):
             raise FormulaError(argument.place, f"The {role} goes in quotes.")
 

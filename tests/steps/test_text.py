@@ -142,12 +142,13 @@ def test_the_profile_does_not_split_places_or_names():
 
 @pytest.mark.parametrize("as_text", [False, True], ids=["lists", "as pandas writes them to CSV"])
 def test_multi_label_takes_real_lists(as_text):
-    lists = [["email", "chat, or video"], ["phone"], [], ["chat, or video", "it's"]] * 5
+    lists = [["email", "chat, or video"], ["phone", None], [], ["chat, or video", "it's"]] * 5
     table = pd.DataFrame({"t": lists, "n": range(20)})
     job = run(
         table.to_csv(index=False).encode() if as_text else table,
         {"encode": {"method": "multi_label", "columns": ["t"]}},
     )
+    lists = [list(filter(None, items)) for items in lists]
     peer = MultiLabelBinarizer().fit(lists)
     np.testing.assert_array_equal(job.data()[[f"t={item}" for item in peer.classes_]], peer.transform(lists))
 

@@ -24,9 +24,10 @@ from service_core.steps.encodings.placing import collapse, expand
 from service_core.table import Column, Table, label_column
 
 SEPARATORS = (";", "|", ",", "\n")
-# An item of a list as JSON and Python write it: text in quotes, or a number.
-_LIST_ITEM = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|(-?[0-9.]++)""")
+# An item of a list as JSON and Python write it: text in quotes, or a number or a constant without them.
+_LIST_ITEM = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|([-+.\w]++)""")
 _BRACKETED_LIST = re.compile(rf"\[(?: *+(?:{_LIST_ITEM.pattern}) *+,?)*+ *+\]")
+_MISSING_ITEMS = ("null", "None", "nan")
 
 
 def _item_key(item: str) -> str:
@@ -38,7 +39,10 @@ def split_items(cell: str, separator: str) -> dict[str, str]:
 
     A list from JSON, Parquet or a DataFrame arrives as text such as `["email", "phone"]`, and needs no separator.
     """
-    items = map("".join, _LIST_ITEM.findall(cell)) if _BRACKETED_LIST.fullmatch(cell) else cell.split(separator)
+    if _BRACKETED_LIST.fullmatch(cell):
+        items = ["".join(groups) for groups in _LIST_ITEM.findall(cell) if groups[-1] not in _MISSING_ITEMS]
+    else:
+        items = cell.split(separator)
     return {_item_key(item): item.strip() for item in items if item.strip()}
 
 

@@ -41,7 +41,7 @@ class Function(NamedTuple):
     run: Callable[..., Column]
     min_arguments: int
     max_arguments: float
-    takes_pattern: bool = False  # if so, all arguments after the first must be text in quotes
+    quoted_arguments: tuple[str, ...] = ()  # the names of the arguments after the first, which must be text in quotes
 
 
 def _describe_kinds(*columns: Column) -> str:
@@ -227,14 +227,14 @@ FUNCTIONS: dict[str, Function] = {
     "max": Function(partial(_min_or_max, np.maximum), 2, math.inf),
     "where": Function(_where, 3, 3),
     "missing": Function(lambda column: _number_column(column.missing()), 1, 1),
-    "number": Function(_as_number, 1, 2),
+    "number": Function(_as_number, 1, 2, quoted_arguments=("decimal mark",)),
     "coalesce": Function(_coalesce, 2, math.inf),
     "length": Function(text.length, 1, 1),
     "lower": Function(text.lower, 1, 1),
     "upper": Function(text.upper, 1, 1),
     "trim": Function(text.trim, 1, 1),
     "concat": Function(text.concat, 2, math.inf),
-    "extract": Function(text.extract, 2, 2, takes_pattern=True),
-    "contains": Function(text.contains, 2, 2, takes_pattern=True),
-    "replace": Function(text.replace, 3, 3, takes_pattern=True),
+    "extract": Function(text.extract, 2, 2, quoted_arguments=("pattern",)),
+    "contains": Function(text.contains, 2, 2, quoted_arguments=("pattern",)),
+    "replace": Function(text.replace, 3, 3, quoted_arguments=("pattern", "replacement")),
 }

@@ -49,10 +49,12 @@ class Vectors(NamedTuple):
 
 
 def normalised(column: Column) -> Column:
-    """Return a column as text without case, accents or punctuation. A cell with nothing else becomes missing."""
+    """Return a column as text without case, accents or punctuation. A cell with nothing else becomes missing.
+
+    A number keeps its point. The digits of a negative one become letters, so that -49.99 does not resemble 49.99.
+    """
     text = as_text(column)
     if column.kind == "number":
-        # A refund of -49.99 is no misspelling of 49.99, so a negative number must share no trigram with a positive one.
         return text.relabelled(
             [level.translate(_DIGITS_TO_LETTERS) if level[0] == "-" else level for level in text.levels]
         )
