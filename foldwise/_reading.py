@@ -33,7 +33,7 @@ _NO_SIZE_LIMIT = 1 << 62  # the upload limit protects a shared service, and does
 
 @dataclass(repr=False)
 class ReadTable(Dataset):
-    """A table with typed columns, as `foldwise.read` returns it. Pass it wherever a table is taken.
+    """A table with typed columns, as `foldwise.read` returns it. Pass it to `run`, `profile` or a `Pipeline`.
 
     Attributes
     ----------

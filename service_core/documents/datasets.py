@@ -55,6 +55,8 @@ class ReadReport(Document):
     header: int | Literal["none"] | None = None
     """The header's line number, or `none` for a file without one. Null for formats that store column names, such as
     Parquet."""
+    n_fields: int | None = optional()
+    """For a file without a header, the number of fields in a row, including those that are empty throughout."""
     sheet: str | None = None
     """The sheet that was read."""
     day_first: bool | None = None

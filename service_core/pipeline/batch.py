@@ -5,7 +5,6 @@ runs of consecutive rows. A small file is a single block. Expectations are the d
 A `Preparation` is what the job that fitted the pipeline did to its rows before the split, and `replay` repeats it.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,9 @@ from service_core.documents.checks import ExpectationResult
 from service_core.documents.new_rows import NewRowsOptions
 from service_core.documents.notices import Notice
 from service_core.formats.raw_table import RawTable
-from service_core.formats.values.cells import as_text
 from service_core.pipeline.changes import ChangeLog
 from service_core.pipeline.expectations import ExpectationTally, failure_notices, have_passed
+from service_core.pipeline.headerless import with_training_names
 from service_core.pipeline.new_rows import RowReader
 from service_core.pipeline.reading_choices import ReadingChoices
 from service_core.pipeline.replay import NewRows, Preparation, replay, rows_that_a_job_keeps
@@ -58,12 +57,10 @@ class Batch:
         self._expectations = ExpectationTally(preparation.expect, reports_all_rules=reports_all_rules)
         self._earlier_rows = SeenRows()  # to find the rows that repeat those of an earlier block
         self._n_rows = 0
-        self._filled_columns: list[str] = []
 
     def read(self, raw: RawTable, log: ChangeLog) -> NewRows:
         """Read the next block, and apply the `clean` rules and the formulas to it. `log` records changed cells."""
-        if raw.report.header == "none" and not self._preparation.expected.numbers_empty_columns:
-            raw = self._without_empty_columns(raw)
+        raw = with_training_names(raw, self._preparation.expected)
         new = replay(self._preparation, raw, self._reader.read(raw, log), log)
         self._n_rows += raw.n_rows
         # A warning about the file names no rows, and is given once however many blocks raise it.
@@ -72,14 +69,6 @@ class Batch:
         if self._preparation.expect:
             self._test_expectations(new)
         return new
-
-    def _without_empty_columns(self, raw: RawTable) -> RawTable:
-        """Number the columns of a file without a header as formats 1 and 2 did. The first block decides for all."""
-        self._filled_columns = self._filled_columns or [
-            name for name, cells in raw.columns.items() if any(map(str.strip, as_text(cells).seen_levels()))
-        ]
-        columns = {f"column_{number}": raw.columns[name] for number, name in enumerate(self._filled_columns, 1)}
-        return replace(raw, columns=columns)
 
     @property
     def _expects_unique(self) -> bool:
@@ -115,6 +104,7 @@ class Batch:
 def _repeats_notice(rows: AffectedRows) -> Notice:
     message = (
         f"Found repeats of earlier rows in {rows.in_words()}. The expectations skipped them, because a job would drop "
-        "them, but new rows are never dropped. To have `unique` refuse them, run the job with `duplicates.action` keep."
+        "them, but new rows are never dropped. To have `unique` refuse them, run the job again with "
+        '`"duplicates": {"action": "keep"}`.'
     )
     return notice("duplicate_rows", message)

@@ -62,7 +62,8 @@ class Expected:
     ranges: Mapping[str, Range] = field(default_factory=dict)  # the training range of each number column
     returned: Collection[str] = ()  # the columns that the output repeats, in which a code keeps its spelling
     checks_percentages: bool = True  # false for a pipeline stored in format 1, which checks only workbooks
-    numbers_empty_columns: bool = True  # false for formats 1 and 2, whose `column_<n>` names skip empty columns
+    # True for a pipeline stored in format 1 or 2. Without a header, its `column_N` is the Nth field that has a value.
+    names_skip_empty_fields: bool = False
 
 
 class ReadRows(NamedTuple):

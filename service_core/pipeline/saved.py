@@ -44,7 +44,8 @@ from service_core.steps.encodings.multi_label import MultiLabel
 from service_core.steps.expect import ExpectRule
 from service_core.table import Table
 
-_COPIED_ROLES: tuple[Role, ...] = ("feature", "helper", "source", "id", "other")  # all but the target, a quantity
+# The roles of the columns that may hold codes such as 02134. A numeric target is always a quantity.
+_COPIED_ROLES: tuple[Role, ...] = ("feature", "helper", "source", "id", "other")
 
 
 class FittedPipeline(Document):
@@ -198,7 +199,7 @@ class FittedPipeline(Document):
             ranges={column.name: Range(column.spread.min, column.spread.max) for column in schemas if column.spread},
             returned=frozenset(returned),
             checks_percentages=self.format_version > 1,  # whether text files are checked for 0.25 in place of 25%
-            numbers_empty_columns=self.format_version > 2,
+            names_skip_empty_fields=self.format_version < 3,
         )
         repairs = [step for step in self.steps if isinstance(step, Repair)]  # the fitted `clean` rules
         return Preparation(

@@ -296,3 +296,24 @@ def test_an_error_in_writing_an_early_block_is_raised():
     assert len(list(blocks())) > 2
     with pytest.raises(OSError, match="the disk is full"):
         write_in_blocks(partial(Predicting, pipeline, options), blocks, writer_for(FullDisk(), "csv"))
+
+
+@pytest.mark.parametrize("format_version", [2, 3])
+def test_without_a_header_blocks_name_the_fields_as_the_whole_file_does(format_version, tmp_path):
+    def lines(always_empty):
+        # The second field with values is empty throughout the first block.
+        rows = [f"{n}.5,{always_empty}{n % 7 if n > 2500 else ''},{100 + n % 13}\n" for n in range(3000)]
+        return "".join(rows).encode()
+
+    sent = lines(always_empty=",")
+    job = run(sent if format_version == 3 else lines(always_empty=""), {})
+    pipeline = job.pipeline.model_validate_json(job.pipeline.model_dump_json()).model_copy(
+        update={"format_version": format_version}
+    )
+    options = TransformOptions()
+    (tmp_path / "rows.csv").write_bytes(sent)
+    blocks = read_blocks(tmp_path / "rows.csv", options, max_bytes=sys.maxsize, expected=pipeline.required)
+    written = io.BytesIO()
+    write_in_blocks(partial(Transforming, pipeline, options), blocks, writer_for(written, "csv"))
+    assert len(list(blocks())) > 1
+    np.testing.assert_allclose(pd.read_csv(io.BytesIO(written.getvalue())), job.data())

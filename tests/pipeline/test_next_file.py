@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import foldwise
-from tests.support import QUICK, codes, run
+from tests.support import QUICK, codes, refusal, run
 
 
 def statement(n_rows, is_credit):
@@ -26,16 +26,21 @@ def test_without_a_header_a_column_keeps_its_number_when_another_is_empty(traine
     job = run(statement(40, lambda n: trained_credits and n % trained_credits == 0), {})
     sent = statement(6, lambda n: sent_credits and n % sent_credits == 0)
     expected = pd.read_csv(io.BytesIO(sent), header=None).iloc[:, 2:]
-    cleaned = job.transform(sent, stage="cleaned")[["column_3", "column_4", "column_5"]]
-    np.testing.assert_array_equal(cleaned.astype(float), expected)
+    for rows in (sent, foldwise.read(sent)):
+        cleaned = job.transform(rows, stage="cleaned").reindex(columns=["column_3", "column_4", "column_5"])
+        np.testing.assert_array_equal(cleaned.astype(float), expected)
 
 
-@pytest.mark.parametrize(
-    "sent, expected", [(b",7,8\n", [None, 7, 8]), (b"6,7,\n", [6, 7, None]), (b",6,7,8,\n", [6, 7, 8])]
-)
-def test_without_a_header_an_empty_edge_is_a_margin_only_if_the_columns_allow(sent, expected):
+@pytest.mark.parametrize("sent, expected", [(b",7,8\n", [None, 7, 8]), (b"6,7,\n", [6, 7, None])])
+def test_without_a_header_an_empty_first_or_last_field_is_a_missing_value(sent, expected):
     job = run("".join(f"{n},{n * 7 % 11},{n * 5 % 13}\n" for n in range(30)).encode(), {})
     np.testing.assert_array_equal(job.transform(sent, stage="cleaned").iloc[0], np.array(expected, dtype=float))
+
+
+def test_without_a_header_a_row_with_too_few_fields_is_refused():
+    job = run("".join(f",{n},{n * 7 % 11},{n * 5 % 13}\n" for n in range(30)).encode(), {})
+    with refusal("column_4"):
+        job.transform(b",6,7\n")
 
 
 def test_a_pipeline_of_format_2_still_numbers_only_the_filled_columns():
@@ -109,7 +114,11 @@ def test_numbers_with_commas_that_become_labels_are_the_same_labels_in_new_rows(
 
 @pytest.mark.parametrize(
     "cells, kind",
-    [(["1", "2", "1,2", "2,10", "3,11", "10", "1,3"], "category"), (["1,10", "1,25", "2,20", "3"], "number")],
+    [
+        (["1", "2", "1,2", "2,10", "3,11", "10", "1,3"], "category"),
+        (["1,10", "1,11", "1,12", "2,13", "3"], "number"),
+        (["1", "10", "12", "1,5", "2,5", "3,5"], "number"),
+    ],
 )
 def test_ticked_options_may_pass_nine_but_are_not_prices(cells, kind):
     assert foldwise.read(column_of(cells * 6)).summary.columns[1].type == kind

@@ -28,7 +28,7 @@ from service_core.formats.raw_table import RawTable
 from service_core.formats.readers import edges, sections
 from service_core.formats.readers.grid import COMMENTS, EMPTY, RULES, Grid
 from service_core.formats.readers.header import TableStart, find_start, head_of
-from service_core.formats.readers.names import check_density, check_width, column_names
+from service_core.formats.readers.names import check_density, check_width, column_names, field_name
 from service_core.formats.readers.shape import Row, kind_of
 from service_core.formats.readers.totals import skip_totals
 from service_core.formats.values.cells import rows_equal
@@ -85,6 +85,8 @@ def find_table(source: RowSource, options: ReadOptions, report: ReadReport, expe
     header_line = start.header.line if start.header else "none"
     numbers = _row_numbers(head, start, grid)
     report = report.model_copy(update={"header": header_line, "skipped_rows": n_skipped, "row_numbers": numbers})
+    if not start.header:
+        report = report.model_copy(update={"n_fields": width})
     cells = {name: grid.column(position) for name, position in position_by_name.items()}
     table = RawTable(dict(cells), len(grid), report, notices)
     return FoundTable(table, lines=grid.lines, positions=list(position_by_name.values()))
@@ -136,14 +138,17 @@ def name_columns(
     positions = [
         position for position in range(width) if position in filled or (position < len(header) and header[position])
     ]
-    names, notices = column_names([_name_at(header, position, number) for number, position in enumerate(positions, 1)])
+    names, notices = column_names([_name_at(header, position) for position in positions])
     return dict(zip(names, positions, strict=True)), notices
 
 
-def _name_at(header: list[str], position: int, number: int) -> str:
-    """Return the header's name at `position`, or `column_<number>` if the file has no header."""
+def _name_at(header: list[str], position: int) -> str:
+    """Return the header's name at `position`, or the field's number if the file has no header.
+
+    Empty fields count too, so that the names do not shift in a file in which a column happens to be empty.
+    """
     if not header:
-        return f"column_{number}"
+        return field_name(position + 1)
     return header[position] if position < len(header) else ""
 
 
@@ -230,7 +235,10 @@ def _skip_non_data_rows(grid: Grid, start: TableStart, options: ReadOptions, *, 
 def skip_repeated_headers(grid: Grid, start: TableStart) -> None:
     # Under names such as 1, 2, 3, a row with those values is data.
     if len(grid) and any(kind_of(name) == "word" for name in start.names):
-        grid.skip(grid.rows_equal_to(start.names), "the header again")
+        first_name, *other_names = start.names
+        # Where Excel's files were concatenated, each later header starts with that file's byte-order mark.
+        for mark in ("", "\ufeff"):
+            grid.skip(grid.rows_equal_to([mark + first_name, *other_names]), "the header again")
 
 
 def skip_trailing_notes(grid: Grid, start: TableStart, options: ReadOptions) -> None:

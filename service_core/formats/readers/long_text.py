@@ -79,6 +79,7 @@ class LongText:
         skips_data_lines = False  # if true, the output's rows no longer line up with the file's
         first_row = 0
         positions: dict[str, int] = {}  # of the columns to keep, by name
+        report = self._report
         for block in self._cleared_blocks():
             grid = block.grid
             notices = self._skip_totals(block)
@@ -86,6 +87,8 @@ class LongText:
                 width, filled = self._filled_columns(grid)
                 positions, name_notices = layout.name_columns(self._start, width, filled, self._expected)
                 notices += name_notices + layout.no_header_notices(self._start, self._options)
+                if not self._start.header:
+                    report = report.model_copy(update={"n_fields": width})
             warnings.add(map(RowWarning.about_file, notices))
             if len(grid):
                 # Refuse very short rows under a wide header, whose missing values could fill the memory.
@@ -95,7 +98,7 @@ class LongText:
                 skipped[reason] = skipped.get(reason, AffectedRows(0, [], [])).followed_by(lines)
                 skips_data_lines = True
             cells = {name: grid.column(position) for name, position in positions.items()}
-            raw = RawTable(dict(cells), len(grid), self._report, first_row=first_row, is_last=block.is_last)
+            raw = RawTable(dict(cells), len(grid), report, first_row=first_row, is_last=block.is_last)
             first_row += len(grid)
             if block.is_last:
                 if not first_row:

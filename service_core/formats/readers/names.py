@@ -28,6 +28,11 @@ def check_density(n_rows: int, width: int, n_given: int) -> None:
         raise Problem("too_sparse", detail)
 
 
+def field_name(number: int) -> str:
+    """Name a column of a file without a header by its number, counted from 1."""
+    return f"column_{number}"
+
+
 def column_names(header: Sequence[str]) -> tuple[list[str], list[Notice]]:
     """Return a unique name for each column, and a warning if any name was repeated.
 

@@ -121,10 +121,12 @@ def _are_multiple_choice_answers(sample: list[str], name: str, conventions: File
     if sum("," in cell for cell in sample) <= 2 or not all(map(_OPTION_LIST.fullmatch, sample)):
         return False
     lists = [list(map(int, cell.split(","))) for cell in sample]
-    options = {option for ticked in lists for option in ticked}
-    # Options are numbered one by one, whereas prices such as 1,10 and 1,25 leave wide gaps.
-    are_consecutive = max(options) < 10 or len(options) > max(options) / 3
-    return are_consecutive and all(ticked == sorted(set(ticked)) for ticked in lists)
+    if any(ticked != sorted(set(ticked)) for ticked in lists):
+        return False
+    # With two digits, 2,10 may well be a price. It is a list if another cell has two commas, or starts with that 10.
+    late_options = {option for ticked in lists for option in ticked[1:] if option >= 10}
+    has_only_digits = max(map(max, lists)) < 10
+    return has_only_digits or any(len(ticked) > 2 or ticked[0] in late_options for ticked in lists)
 
 
 def _are_short_lettered_codes(typed: TypedColumn, sample: list[str]) -> bool:

@@ -106,7 +106,7 @@ def convert(values: Array, unit: str, schema: ColumnSchema) -> Array | None:
         return None
     sides = (side_of(unit), side_of(column_unit))
     if schema.conversions != "any" and not {sides, sides[::-1]}.isdisjoint(NEGATIVE_SIDES.items()):
-        return -values  # the opposite side, such as S in a column of N, or a credit after a month of debits
+        return -values  # the opposite side, such as S in a column of N, or N in a column of S
     for source, target in _candidate_conversions(unit, column_unit, schema.conversions):
         if (converted := _convert_with_pint(values, source, target)) is not None:
             return converted
