@@ -59,6 +59,7 @@ def test_numbers_are_pandas(formula, expected):
     [
         (r"extract(who, '\b(M\w+)\.')", ["Mr", "Miss", "-", "-"]),
         ("where(a > 2, 'large', 'small')", ["small", "large", "-", "small"]),
+        ("where(a > 2 and (a > 1), 'IF(<>;', '=')", ["=", "IF(<>;", "-", "="]),
     ],
 )
 def test_labels(formula, expected):
@@ -73,6 +74,13 @@ def test_labels(formula, expected):
         ("a.real", "backticks"),
         ("[n for n in a]", "cannot hold"),
         ("a ^ 2", "**"),
+        ("=a / 2", "Leave out the ="),
+        ("IF(a>1,1,0)", "where(condition"),
+        ("2 * if (a>1; 1; 0)", "character 5"),
+        ("who & who", "concat(a, b)"),
+        ("AND(a>1, a<3)", "a and b"),
+        ("a <> 1", "!="),
+        ("max(a; 1)", "commas"),
         ("1 + 面积 + wo", "character 10"),
         ("a +", "cannot be read"),
         ("a # b", "backticks"),

@@ -23,9 +23,27 @@ _OPERATORS: dict[type[ast.AST], str] = {
 _HINTS: dict[type[ast.AST], str] = {
     ast.Attribute: "Put backticks round a name that has a dot.",
     ast.BitXor: "Write a power as **.",
-    ast.BitAnd: "Write `and`.",
-    ast.BitOr: "Write `or`.",
+    ast.BitAnd: "To join text, write concat(a, b). To require two conditions, write `a and b`.",
+    ast.BitOr: "To accept either of two conditions, write `a or b`.",
     ast.IfExp: "Write where(condition, then, otherwise).",
+}
+# What a spreadsheet's formulas have, as a pattern that no valid formula matches, with what to write here instead.
+_SPREADSHEET_HINTS = {
+    rb"^=": "Leave out the = at the start.",
+    rb"<>": "Write != for 'is not equal to'.",
+    rb"(?i:\bIFS?) *\(": "Write where(condition, then, otherwise).",
+    rb"(?i:\b(IFERROR|IFNA)) *\(": "Write coalesce(value, fallback), since an error gives a missing value.",
+    rb"(?i:\bISBLANK) *\(": "Write missing(column).",
+    rb"(?i:\b(CONCATENATE|TEXTJOIN)) *\(": "Write concat(a, b).",
+    rb"(?i:\bSUBSTITUTE) *\(": "Write replace(column, 'pattern', 'replacement').",
+    rb"(?i:\b(LEFT|MID|RIGHT)) *\(": "Write extract(column, 'pattern'), such as '^(.{3})' for three characters.",
+    rb"(?i:\bLEN) *\(": "Write length(column).",
+    rb"(?i:\bLN) *\(": "Write log(column), which is the natural logarithm.",
+    rb"(?i:\b(SUM|AVERAGE)) *\(": "A formula sees one row at a time. Write a + b, or (a + b) / 2.",
+    rb"(?i:\bPOWER) *\(": "Write a power as **.",
+    rb"(?i:\bMOD) *\(": "Write a remainder as a % b.",
+    rb"\b(AND|OR|NOT) *\(|^(and|or) *\(": "Write `a and b`, `a or b` or `not a`, in small letters.",
+    rb";": "Separate a function's arguments with commas, and write decimals with a point.",
 }
 
 
@@ -72,6 +90,9 @@ def parse(formula: str) -> Node:
     masked = source.masked()
     if (comment := masked.find(b"#")) >= 0:
         raise FormulaError(source.place(comment), "Put backticks round a name that has a #.")
+    for pattern, hint in _SPREADSHEET_HINTS.items():
+        if found := re.search(pattern, masked):
+            raise FormulaError(source.place(found.start()), f"This differs from a spreadsheet's formulas. {hint}")
     try:
         tree = ast.parse(masked.decode(), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
