@@ -40,7 +40,7 @@ async def get_dataset(id: DatasetId, caller: CurrentCaller) -> Response:
 
 @router.patch("/{id}", response_model=Dataset, responses=problem_docs(404, 413), openapi_extra=RENAMING_BODY)
 async def rename_dataset(id: DatasetId, caller: CurrentCaller) -> Response:
-    """Rename a dataset. Its jobs keep their own names."""
+    """Rename a dataset. Its jobs take the new name too, except those that were given one of their own."""
     return await datasets.rename(caller, id)
 
 

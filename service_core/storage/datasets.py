@@ -75,7 +75,14 @@ def list_newest(
 
 
 def rename(engine: sa.Engine, owner: str, dataset_id: str, name: str) -> Record:
-    return records.rename(engine, datasets, owner, dataset_id, name)
+    """Rename a dataset, and those of its jobs that have no name of their own."""
+    is_dataset = is_owned(datasets, owner, dataset_id)
+    # A job without a name was given its dataset's when it was submitted.
+    has_old_name = jobs.c.name.is_not_distinct_from(sa.select(datasets.c.name).where(is_dataset).scalar_subquery())
+    is_its_job = jobs.c.dataset_id.in_(sa.select(datasets.c.id).where(is_dataset))
+    with engine.begin() as connection:
+        connection.execute(jobs.update().where(is_its_job, has_old_name).values(name=name))
+        return records.rename(connection, datasets, owner, dataset_id, name)
 
 
 def insert(connection: sa.Connection, owner: str, new: NewDataset) -> Record:

@@ -51,7 +51,8 @@ def list_newest(
 
 
 def rename(engine: sa.Engine, owner: str, job_id: str, name: str) -> Record:
-    return records.rename(engine, jobs, owner, job_id, name)
+    with engine.begin() as connection:
+        return records.rename(connection, jobs, owner, job_id, name)
 
 
 def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Record | None:

@@ -55,12 +55,11 @@ def find(engine: sa.Engine, table: sa.Table, owner: str, record_id: str) -> Reco
     return record
 
 
-def rename(engine: sa.Engine, table: sa.Table, owner: str, record_id: str, name: str) -> Record:
+def rename(connection: sa.Connection, table: sa.Table, owner: str, record_id: str, name: str) -> Record:
     update = table.update().where(is_owned(table, owner, record_id)).values(name=name).returning(table)
-    with engine.begin() as connection:
-        record = connection.execute(update).first()
-        if record is None:
-            raise not_found_with_hint(connection, table, owner, record_id)
+    record = connection.execute(update).first()
+    if record is None:
+        raise not_found_with_hint(connection, table, owner, record_id)
     return record
 
 

@@ -112,3 +112,10 @@ def test_a_browser_that_follows_a_reports_link_gets_a_page(keyed_api, key, statu
     headers = {"accept": "text/html,application/xhtml+xml"} | ({"authorization": key} if key else {})
     page = keyed_api.get("/v1/jobs/abc/report", headers=headers)
     assert (page.status_code, page.headers["content-type"][:9], words in page.text) == (status, "text/html", True)
+
+
+def test_a_job_without_a_name_of_its_own_follows_its_dataset(api):
+    dataset, other = (ok(api.post("/v1/datasets", params={"name": "old.csv"}, content=ORDERS))["id"] for _ in range(2))
+    jobs = [api.run(dataset, {}), api.run(dataset, {}, name="Mine"), api.run(other, {})]
+    ok(api.patch(f"/v1/datasets/{dataset}", json={"name": "New"}))
+    assert [api.job(job)["name"] for job in jobs] == ["New", "Mine", "old.csv"]
