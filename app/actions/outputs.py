@@ -15,6 +15,7 @@ from fastapi import Response
 
 from service_core.documents.result import JobResult, PlotData
 from service_core.evaluation.comparison import ScoredJob, compare
+from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.sheets import WorkbookExtras
 from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
@@ -25,9 +26,10 @@ from service_core.storage import datasets, jobs
 from service_core.storage import review as storage_review
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.outputs import Outputs, read_row_hashes
+from service_core.storage.records import Record
 
 from ..http.queries import JobDataQuery, PageQuery, ReviewQuery
-from ..http.responses import JSON, StoredTable, as_download, table_response, writing_work
+from ..http.responses import JSON, LoadExtras, StoredTable, as_download, table_response, writing_work
 from ..runtime.service import Caller
 
 
@@ -41,12 +43,23 @@ async def _outputs(caller: Caller, job_id: str) -> Outputs:
     return Outputs.of(caller.service.files, await caller.query(jobs.find, job_id))
 
 
+async def _row_numbers(caller: Caller, job: Record) -> RowNumbers | None:
+    """Return the spreadsheet's numbers for a job's rows, or None if its dataset is deleted or it has two files."""
+    if job.test_dataset_id is not None:
+        return None
+    record = await caller.query(datasets.find_if_exists, job.dataset_id)
+    return RowNumbers.of(StoredDataset.of(record).summary.read) if record else None
+
+
 async def data(caller: Caller, job_id: str, query: JobDataQuery) -> Response:
     """Answer with the job's preprocessed rows, for one side of the split (`part`) and one `stage` of the pipeline."""
-    outputs = await _outputs(caller, job_id)
+    job = await caller.query(jobs.find, job_id)
+    outputs = Outputs.of(caller.service.files, job)
     # A workbook shows units and the change log only for rows that are still in their original units.
     # `extras` is called to load them, so the bare class gives empty ones.
-    extras = outputs.workbook_extras if query.stage == "cleaned" else WorkbookExtras
+    extras: LoadExtras = WorkbookExtras
+    if query.stage == "cleaned":
+        extras = partial(outputs.workbook_extras, await _row_numbers(caller, job))
     load = partial(outputs.data, query.part, query.stage)
     file_suffix = query.stage.replace("_", "-") + ("" if query.part == "all" else f"-{query.part}")
     table = StoredTable(load, outputs.n_cells, source_name=outputs.name, file_suffix=file_suffix, extras=extras)
@@ -115,7 +128,8 @@ async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     job = await caller.query(jobs.find, job_id)
     caller.request.scope["job_name"] = job.name  # for the page that a browser gets if there is no report
     outputs = Outputs.of(caller.service.files, job)
-    origin = Origin(job.name or "A table", dt.datetime.fromtimestamp(job.finished_at, dt.UTC), job.id)
+    finished = dt.datetime.fromtimestamp(job.finished_at, dt.UTC)
+    origin = Origin(job.name or "A table", finished, job.id, await _row_numbers(caller, job))
     write = partial(_write_report, outputs, job.resolved_spec, origin)
     response = await caller.respond(
         Work(write, megabytes=0, name="The report", fix="Use fewer columns"), is_small=False

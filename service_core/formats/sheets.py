@@ -14,6 +14,7 @@ import numpy as np
 import xlsxwriter
 
 from service_core.documents.datasets import ColumnSchema
+from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.values.numbers import CURRENCY
 from service_core.problems import Problem
 from service_core.table import SYNTHETIC_ROW, Column, Table, claim_name
@@ -29,6 +30,13 @@ _MIN_WIDTH = 13
 _MIN_DATETIME_WIDTH = len("yyyy-mm-dd hh:mm:ss")
 _MAX_WIDTH = 40
 _MICROSECONDS_PER_DAY = 86_400e6
+# Notes on the header of the change log, by column.
+_CHANGE_NOTES = {
+    "row": "The position among the rows of data, counted from 0.",
+    "after": "For a removed duplicate, the position of the row that was kept, counted from 0.",
+    "spreadsheet_row": "The number that a spreadsheet shows for this row of the uploaded file.",
+    "kept_spreadsheet_row": "For a removed duplicate, the spreadsheet's number of the row that was kept.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class WorkbookExtras:
 
     schemas: Sequence[ColumnSchema] = ()
     changes: Table | None = None
+    row_numbers: RowNumbers | None = None  # of the file that the changes are about
 
 
 def check_sheet_size(n_rows: int, n_columns: int, longest_text: int = 0) -> None:
@@ -56,19 +65,31 @@ def write_workbook(table: Table, file: IO[bytes], index: bool, extras: WorkbookE
     longest = max((len(level) for column in table.columns.values() for level in column.levels), default=0)
     check_sheet_size(len(table), len(table.columns), longest)
     with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
-        _write_sheet(book, DATA_SHEET, table, {schema.name: schema for schema in extras.schemas})
+        _write_sheet(book, DATA_SHEET, table, {schema.name: schema for schema in extras.schemas}, notes={})
         if extras.changes is not None:
-            _write_changes(book, extras.changes)
+            _write_changes(book, extras.changes, extras.row_numbers)
 
 
-def _write_changes(book: Any, changes: Table) -> None:
+def _write_changes(book: Any, changes: Table, row_numbers: RowNumbers | None) -> None:
     """Write the change log, on several sheets if it has too many rows for one."""
+    if row_numbers:
+        changes = _with_spreadsheet_rows(changes, row_numbers)
     for number, start in enumerate(range(0, max(len(changes), 1), _MAX_ROWS), 1):
         name = "changes" if number == 1 else f"changes {number}"
-        _write_sheet(book, name, changes.take(slice(start, start + _MAX_ROWS)), schemas={})
+        _write_sheet(book, name, changes.take(slice(start, start + _MAX_ROWS)), schemas={}, notes=_CHANGE_NOTES)
 
 
-def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSchema]) -> None:
+def _with_spreadsheet_rows(changes: Table, row_numbers: RowNumbers) -> Table:
+    """Add the spreadsheet's numbers for the log's positions. They go last, so that no other column moves."""
+    added = {"spreadsheet_row": Column("number", row_numbers.at(changes["row"].values))}
+    # An entry without a column is a removed row. If it was a duplicate, `after` has the position of the kept row.
+    kept = np.where(changes["column"].missing(), changes["after"].values, np.nan).astype(float)
+    if not np.isnan(kept).all():
+        added["kept_spreadsheet_row"] = Column("number", row_numbers.at(kept))
+    return changes.updated(added)
+
+
+def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSchema], notes: dict[str, str]) -> None:
     sheet = book.add_worksheet(name)
     # By default, `write` turns text that looks like a formula or an address into one.
     sheet.add_write_handler(str, lambda sheet, row, column, text, *style: sheet.write_string(row, column, text, *style))
@@ -79,6 +100,8 @@ def _write_sheet(book: Any, name: str, table: Table, schemas: dict[str, ColumnSc
         styles.append(book.add_format({"num_format": number_format}) if number_format else None)
         min_width = _MIN_DATETIME_WIDTH if column.kind == "datetime" else _MIN_WIDTH
         sheet.set_column(position, position, max(min(len(title) + 2, _MAX_WIDTH), min_width))
+        if title in notes:
+            sheet.write_comment(0, position, notes[title])
     sheet.write_row(0, 0, list(table.columns), book.add_format({"bold": True}))
     sheet.freeze_panes(1, 0)
     for start in range(0, len(table), _BATCH_ROWS):

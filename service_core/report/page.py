@@ -10,11 +10,13 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.result import JobResult, PlotData, StepSummary
+from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.values.cells import cell_text
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
@@ -41,20 +43,28 @@ _COLUMNS_SHOWN = 4  # the number of column names in a step's summary, which has 
 
 
 class Origin(NamedTuple):
-    """The job that a report is about, for the page's heading."""
+    """The job that a report is about, for the page's heading and its row numbers."""
 
     name: str
     made: dt.datetime
     job_id: str | None = None
+    row_numbers: RowNumbers | None = None  # without them, rows keep their positions, from 0
 
 
-def _templates() -> Environment:
+def _templates(row_numbers: RowNumbers | None = None) -> Environment:
+    def renumbered(message: str) -> str:
+        return row_numbers.in_message(message) if row_numbers else message
+
+    def row_number(position: int) -> int:
+        return int(row_numbers.at(np.array(position))) if row_numbers else position
+
     loader = PackageLoader("service_core.report", ".")
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
-    templates.filters |= {"with_code": _with_code, "growth": growth, "in_sentence": metric_in_sentence}
+    templates.filters |= {"growth": growth, "in_sentence": metric_in_sentence, "row_number": row_number}
+    templates.filters |= {"renumbered": renumbered, "with_code": lambda message: _with_code(renumbered(message))}
     templates.globals["relative_importance"] = relative_importance
     return templates
 
@@ -70,7 +80,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
     for name, reason in plot_data.left_out.items():
         left_out.setdefault(reason, []).append(name)
     return (
-        _templates()
+        _templates(origin.row_numbers)
         .get_template("report.html")
         .render(
             spec=spec,

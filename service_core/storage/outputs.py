@@ -13,6 +13,7 @@ import numpy as np
 
 from service_core.documents.result import PlotData
 from service_core.documents.tables import Part, Stage
+from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.sheets import WorkbookExtras
 from service_core.pipeline.changes import readable_changes, without_parsed_cells
 from service_core.pipeline.parts import output_order, stack
@@ -102,12 +103,13 @@ class Outputs:
         rows, total = load_page(self.files, self.key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
 
-    def workbook_extras(self) -> WorkbookExtras:
+    def workbook_extras(self, row_numbers: RowNumbers | None) -> WorkbookExtras:
         """Return what an Excel download shows beside the data: the columns' units and notations, and the changes."""
         # Cells in which only the spelling changed, such as "74 bhp" to 74, are left out.
         changes = without_parsed_cells(load_table(self.files, self.key("changes")))
         schemas_with_units = PlotData.model_validate_json(self.document("sketches")).measured
-        return WorkbookExtras(schemas_with_units, readable_changes(changes, with_source=self.has_test_dataset))
+        readable = readable_changes(changes, with_source=self.has_test_dataset)
+        return WorkbookExtras(schemas_with_units, readable, row_numbers)
 
     def predictions(self, start: int, stop: int | None) -> RowPage:
         if not self.has_target:

@@ -1,9 +1,13 @@
 """Finding, renaming and looking through datasets and jobs, and trying a spec before it runs."""
 
+import io
+
+import openpyxl
 import pandas as pd
 import pytest
 
 import foldwise
+from service_core.formats.row_numbers import RowNumbers
 from tests.support import QUICK, customers, ok, refused
 
 ORDERS = "order_id,city,price\nA1,Oslo,10\nA2,OSLO,\nA1,Oslo,10\nA3,Lima,-5\nA4,Oslo,30\nA5,Lima,20\n"
@@ -119,3 +123,41 @@ def test_a_job_without_a_name_of_its_own_follows_its_dataset(api):
     jobs = [api.run(dataset, {}), api.run(dataset, {}, name="Mine"), api.run(other, {})]
     ok(api.patch(f"/v1/datasets/{dataset}", json={"name": "New"}))
     assert [api.job(job)["name"] for job in jobs] == ["New", "Mine", "old.csv"]
+
+
+def test_the_report_and_the_workbook_have_the_spreadsheets_row_numbers(api):
+    # The header is row 3 and row 7 is empty, so the copy of row 4 is row 6, and the negative price is in row 8.
+    dataset = ok(api.post("/v1/datasets", content="Orders\n\n" + ORDERS.replace("A3", "\nA3")))["id"]
+    rule = {"method": "range", "columns": ["price"], "min": 0, "severity": "warning"}
+    job = api.run(
+        dataset, {"duplicates": {"action": "drop_rows", "key": ["order_id"], "similarity": 0.9}, "expect": rule}
+    )
+
+    def outputs():
+        workbook = api.get(job["links"]["data"], params={"stage": "cleaned", "format": "xlsx"}).content
+        return api.get(job["links"]["report"]).text, openpyxl.load_workbook(io.BytesIO(workbook))["changes"]
+
+    report, sheet = outputs()
+    header, *changes = sheet.values
+    assert "(row 8). In row 8," in report and "Row 6:" in report and "from 0" not in report
+    assert (header[0], *header[-2:]) == ("row", "spreadsheet_row", "kept_spreadsheet_row")
+    assert [(change[0], *change[-2:]) for change in changes] == [(1, 5, None), (2, 6, 4)]
+    api.delete(f"/v1/datasets/{dataset}")
+    report, sheet = outputs()
+    assert "In row 3," in report and "Rows are counted from 0." in report
+    assert "from 0" in sheet["A1"].comment.text and sheet.max_column == len(header) - 2
+
+
+@pytest.mark.parametrize(
+    "message, renumbered",
+    [
+        ("It fails (rows 0, 2 and 1,200 more, counted from 0).", "It fails (rows 4, 7 and 1,200 more)."),
+        ("The file's 'In row 1' is 'x (rows 1)' (rows 1).", "The file's 'In row 1' is 'x (rows 1)' (row 5)."),
+        (
+            "In the folds, row 3 is far. 2 rows are that far out: 1, 3.",
+            "In the folds, row 8 is far. 2 rows are that far out: 5, 8.",
+        ),
+    ],
+)
+def test_only_the_positions_in_a_message_are_renumbered(message, renumbered):
+    assert RowNumbers([[0, 4], [2, 7]]).in_message(message) == renumbered
