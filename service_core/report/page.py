@@ -59,9 +59,8 @@ def _templates(row_numbers: RowNumbers | None = None) -> Environment:
         return int(row_numbers.at(np.array(position))) if row_numbers else position
 
     loader = PackageLoader("service_core.report", ".")
-    templates = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    # `trim_blocks` stays off: the line break after a tag such as `endif` is the space between two sentences.
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, lstrip_blocks=True)
     templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
     templates.filters |= {"growth": growth, "in_sentence": metric_in_sentence, "row_number": row_number}
     templates.filters |= {"renumbered": renumbered, "with_code": lambda message: _with_code(renumbered(message))}

@@ -246,3 +246,16 @@ def test_error_rates_by_group_name_the_extremes():
     job = run(customers(600), {"target": "left", "score_by": ["plan"]} | QUICK)
     (low, worst), (high, best) = sorted((group.scores["recall"], group.value) for group in job.result.cv.by["plan"])
     assert f"recall runs from {low:.0%} for '{worst}' to {high:.0%} for '{best}'" in text_of(job.report())
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"duplicates": {"key": ["city"], "similarity": 0.8}},
+        {"target": "left", "search": {"grid": {"model.method": ["logistic", "tree"]}}} | QUICK,
+    ],
+)
+def test_sentences_have_spaces_between_them(spec):
+    paragraphs = re.findall(r"<p[ >].*?</p>", report(customers(), spec), re.DOTALL)
+    texts = [re.sub(r"<[^>]+>", "", paragraph) for paragraph in paragraphs]
+    assert [text for text in texts if re.search(r"\.[A-Z“]|\.\d+\.\d", text)] == []
