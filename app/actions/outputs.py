@@ -8,6 +8,7 @@ of cells, and the `name` and `fix` that word the error if it passes a limit.
 
 import datetime as dt
 import json
+from dataclasses import replace
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -17,7 +18,6 @@ from service_core.documents.result import JobResult, PlotData
 from service_core.evaluation.comparison import ScoredJob, compare
 from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.sheets import WorkbookExtras
-from service_core.jobs.child import Work
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
 from service_core.pipeline.training_rows import TrainingRowHashes
@@ -131,9 +131,9 @@ async def report(caller: Caller, job_id: str, *, download: bool) -> Response:
     finished = dt.datetime.fromtimestamp(job.finished_at, dt.UTC)
     origin = Origin(job.name or "A table", finished, job.id, await _row_numbers(caller, job))
     write = partial(_write_report, outputs, job.resolved_spec, origin)
-    response = await caller.respond(
-        Work(write, megabytes=0, name="The report", fix="Use fewer columns"), is_small=False
-    )
+    # The report counts the cells in the change log, which grows with the table.
+    work = replace(writing_work(write, outputs.n_cells), name="The report", fix="Use fewer columns")
+    response = await caller.respond(work, is_small=False)
     return as_download(response, job.name, "report", "html" if download else None)
 
 
@@ -144,6 +144,7 @@ def _write_report(outputs: Outputs, spec: str, origin: Origin, file: IO[bytes]) 
         FittedPipeline.model_validate_json(outputs.document("pipeline")),
         PlotData.model_validate_json(outputs.document("sketches")),  # the data for the report's plots
         origin,
+        outputs.changed_cells(),
     )
     file.write(page.encode())
     return {"content-type": "text/html; charset=utf-8"}

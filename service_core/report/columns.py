@@ -5,6 +5,7 @@ preprocessing, such as imputation and scaling. `plot_data` holds the histograms 
 report. A note column is one that the job added, to keep the text of cells that it could not read.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from service_core.pipeline.spec import Spec
 from service_core.problems import quoted
 from service_core.report.formulas import formulas
 from service_core.report.numbers import data_value, unit_text
-from service_core.report.wording import changed_columns, is_asked, visible_steps
+from service_core.report.wording import is_asked, visible_steps
 from service_core.steps.base import Learned, ValueFormatter
 from service_core.steps.power import PowerCurves
 from service_core.table import Column
@@ -58,17 +59,19 @@ class Entry(NamedTuple):
     steps: list[StepWords]
 
 
-def entries(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData) -> list[Entry]:
+def entries(
+    spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData, changed: Counter[str]
+) -> list[Entry]:
     """Return an entry for each feature, the most important first.
 
     A job without a target gets an entry for every column, with the most missing, suspect or changed cells first.
+    `changed` has the number of changed cells in each column.
     """
     # `plot_data.columns` is filled only for a job without a target.
     facts = plot_data.columns or [
         ColumnFacts(name=each.name, type=each.type, unit=each.unit, missing=plot_data.missing.get(each.name, 0))
         for each in pipeline.features
     ]
-    changed = changed_columns(spec, result)
     if spec.target:
         # Highly correlated features were permuted together, so they share one entry of the permutation importance.
         ranked = [name for each in result.importance or () for name in (each.column, *(each.permuted_with or ()))]

@@ -29,11 +29,13 @@ from service_core.report.plot import Plot
 from service_core.report.wording import (
     METRIC_NAMES,
     Figure,
+    changed_columns,
     headline_sentences,
     is_pooled,
     key_figures,
     main_metrics,
     metric_in_sentence,
+    shown_baseline,
     target_unit,
     visible_steps,
 )
@@ -64,14 +66,25 @@ def _templates(row_numbers: RowNumbers | None = None) -> Environment:
     templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
     templates.filters |= {"growth": growth, "in_sentence": metric_in_sentence, "row_number": row_number}
     templates.filters |= {"renumbered": renumbered, "with_code": lambda message: _with_code(renumbered(message))}
-    templates.globals["relative_importance"] = relative_importance
+    templates.globals |= {"relative_importance": relative_importance, "shown_baseline": shown_baseline}
     return templates
 
 
-def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData, origin: Origin) -> str:
-    """Return a job's report as one self-contained HTML page."""
+def render_report(
+    spec: Spec,
+    result: JobResult,
+    pipeline: FittedPipeline,
+    plot_data: PlotData,
+    origin: Origin,
+    changed: Counter[str] | None = None,
+) -> str:
+    """Return a job's report as one self-contained HTML page.
+
+    `changed` has each column's number of changed cells, from the change log. Without it, the steps' counts are added up.
+    """
+    changed = changed_columns(spec, result) if changed is None else changed
     unit = target_unit(pipeline)
-    verdict, sentences = headline_sentences(spec, result, unit)
+    verdict, sentences = headline_sentences(spec, result, unit, changed)
     plots = _plots(spec, result, plot_data, unit)
     loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
     trade_off = search.trade_off(result.search, loss) if result.search else {}
@@ -88,7 +101,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
             unit=unit,
             verdict=verdict,
             sentences=sentences,
-            figures=key_figures(spec, result, unit) + _table_figures(plot_data),
+            figures=key_figures(spec, result, unit, changed) + _table_figures(plot_data),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
             is_pooled=is_pooled(result),
@@ -102,10 +115,11 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
             test_comment=commentary.on_test_scores(spec, result),
             bias_comment=commentary.on_bias_and_noise(result),
             threshold_advice=commentary.on_threshold(spec, result),
-            columns=entries(spec, result, pipeline, plot_data),
+            columns=entries(spec, result, pipeline, plot_data, changed),
             n_file_columns=len(plot_data.columns),
             left_out=left_out,
             steps=[(step, text) for step in visible_steps(spec, result) if (text := _describe_changes(step))],
+            steps_overlap=changed_columns(spec, result).total() > changed.total(),
             n_outputs=len(pipeline.outputs),
             spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
         )
@@ -174,7 +188,7 @@ def _describe_changes(step: StepSummary) -> str:
     phrases = []
     if step.cells_parsed:
         cells = counted(sum(step.cells_parsed.values()), "cell")
-        phrases.append(f"rewrote {cells} in {listed(step.cells_parsed, _COLUMNS_SHOWN)} as plain values")
+        phrases.append(f"reformatted {cells} in {listed(step.cells_parsed, _COLUMNS_SHOWN)} without changing a value")
     if step.cells_changed:
         cells = counted(sum(step.cells_changed.values()), "cell")
         phrases.append(f"changed {cells} in {listed(step.cells_changed, _COLUMNS_SHOWN)}")

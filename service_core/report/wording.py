@@ -52,19 +52,22 @@ def target_unit(pipeline: FittedPipeline) -> str | None:
     return next((unit_text(column.unit) for column in pipeline.inputs if column.role == "target" and column.unit), None)
 
 
-def headline(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, str]:
+def headline(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str]) -> tuple[str | None, str]:
     """Return the verdict, or None if there is none, and the headline as one text.
 
-    The headline says how well the model predicts, and whether another pipeline did better.
+    The headline says how well the model predicts, and whether another pipeline did better. `changed` has the number of
+    changed cells in each column.
     """
-    verdict, sentences = headline_sentences(spec, result, unit)
+    verdict, sentences = headline_sentences(spec, result, unit, changed)
     return verdict, " ".join(sentences)
 
 
-def headline_sentences(spec: Spec, result: JobResult, unit: str | None) -> tuple[str | None, list[str]]:
+def headline_sentences(
+    spec: Spec, result: JobResult, unit: str | None, changed: Counter[str]
+) -> tuple[str | None, list[str]]:
     """Return the verdict or None, and the headline's sentences with the most important first."""
     if not spec.target:
-        return _cleaning_headline(spec, result)
+        return _cleaning_headline(spec, result, changed)
     performance = _performance_in_words(spec, result, unit)
     if any(item.severity == "serious" for item in result.warnings):
         return "suspect", [VERDICTS["suspect"], performance]
@@ -111,19 +114,19 @@ def _baseline_in_words(result: JobResult) -> str:
     return "repeating the last known value" if result.cv.baseline == "last_value" else "guessing the average"
 
 
-def _cleaning_headline(spec: Spec, result: JobResult) -> tuple[str | None, list[str]]:
+def _cleaning_headline(spec: Spec, result: JobResult, changed: Counter[str]) -> tuple[str | None, list[str]]:
     """Say what a job without a target changed, after any serious problem that the table still has."""
     serious = [item for item in result.warnings if item.severity == "serious"]
     if serious:
         return "suspect", [f"The table has {counted(len(serious), 'serious problem')}.", serious[0].message]
     steps = visible_steps(spec, result)
-    n_changed = sum(sum(step.cells_changed.values()) for step in steps)
-    n_parsed = sum(sum(step.cells_parsed.values()) for step in steps)
+    n_changed = changed.total()
+    n_parsed = _cells_parsed(result)
     n_added = sum(len(step.columns_added) for step in steps if step.step not in SHAPING_STEPS)
     reshaped = {name for step in steps if step.step in SHAPING_STEPS for name in _reshaped_columns(step)}
     effects = [
-        (n_changed, f"changed {counted(n_changed, 'cell')} in {counted(len(changed_columns(spec, result)), 'column')}"),
-        (n_parsed, f"rewrote {counted(n_parsed, 'cell')} as plain values"),
+        (n_changed, f"changed {counted(n_changed, 'cell')} in {counted(len(changed), 'column')}"),
+        (n_parsed, f"reformatted {counted(n_parsed, 'cell')}"),
         (_rows_removed(result), f"removed {counted(_rows_removed(result), 'row')}"),
         (n_added, f"added {counted(n_added, 'column')}"),
         (len(reshaped), f"transformed {counted(len(reshaped), 'column')}"),
@@ -136,6 +139,11 @@ def _reshaped_columns(step: StepSummary) -> list[str]:
     return step.columns_transformed + step.columns_removed
 
 
+def _cells_parsed(result: JobResult) -> int:
+    """Count the cells that kept their value and lost only their spelling, as from `74 bhp` to 74."""
+    return sum(sum(step.cells_parsed.values()) for step in result.steps)
+
+
 def _rows_removed(result: JobResult) -> int:
     return result.rows.duplicates + result.rows.missing_target + result.rows.dropped
 
@@ -146,7 +154,7 @@ def and_list(items: Sequence[str]) -> str:
 
 
 def changed_columns(spec: Spec, result: JobResult) -> Counter[str]:
-    """Count the changed cells of each column."""
+    """Add up the steps' changes in each column. A cell that two steps changed counts twice."""
     counts: Counter[str] = Counter()
     for step in visible_steps(spec, result):
         counts.update(step.cells_changed)
@@ -230,8 +238,8 @@ def main_metrics(spec: Spec) -> tuple[str, str]:
     return ("accuracy", "roc_auc") if spec.threshold is None else ("recall", "precision")
 
 
-def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]:
-    """Return the few numbers that stand at the top of the report."""
+def key_figures(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str] | None = None) -> list[Figure]:
+    """Return the few numbers that stand at the top of the report. `changed` is as for `render_report`."""
     first, second = main_metrics(spec)
     units = {first: unit if spec.task == "regression" else None, second: None}
     figures = []
@@ -242,7 +250,10 @@ def key_figures(spec: Spec, result: JobResult, unit: str | None) -> list[Figure]
         value = with_unit(result.test.scores[first], units[first])
         rows = counted(result.test.rows or result.rows.test, "row")
         figures.append(Figure(f"Test {metric_in_sentence(first)}", value, f"on {rows} kept aside"))
-    note = f"{_rows_removed(result):,} removed; {counted(changed_columns(spec, result).total(), 'cell')} changed"
+    changed = changed_columns(spec, result) if changed is None else changed
+    note = f"{_rows_removed(result):,} removed; {counted(changed.total(), 'cell')} changed"
+    if n_parsed := _cells_parsed(result):
+        note += f", {n_parsed:,} reformatted"
     return [*figures, Figure("Rows read", f"{result.rows.read:,}", note)]
 
 

@@ -6,6 +6,7 @@ labels, or `model_ready`, which is scaled and encoded.
 """
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from service_core.documents.result import PlotData
 from service_core.documents.tables import Part, Stage
+from service_core.formats.changed_cells import count_changed_cells
 from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.sheets import WorkbookExtras
 from service_core.pipeline.changes import readable_changes, without_parsed_cells
@@ -102,6 +104,10 @@ class Outputs:
         """
         rows, total = load_page(self.files, self.key("changes"), start, stop)
         return readable_changes(rows, with_source=self.has_test_dataset), total
+
+    def changed_cells(self) -> Counter[str]:
+        """Count the changed cells of each column."""
+        return count_changed_cells(without_parsed_cells(load_table(self.files, self.key("changes"))))
 
     def workbook_extras(self, row_numbers: RowNumbers | None) -> WorkbookExtras:
         """Return what an Excel download shows beside the data: the columns' units and notations, and the changes."""

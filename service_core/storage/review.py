@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.review import CellChange, Review, ReviewedRow, RowFilter
+from service_core.formats.changed_cells import count_changed_cells
 from service_core.pipeline.changes import readable_changes, without_parsed_cells
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
@@ -65,7 +66,9 @@ def review(
         for row in page_rows.tolist()
     ]
     counts = {name: len(selection) for name, selection in rows_by_filter.items()}
-    return Review(columns=columns, rows=rows, total=counts[which], counts=counts, changed_cells=_changed_cells(changes))
+    return Review(
+        columns=columns, rows=rows, total=counts[which], counts=counts, changed_cells=count_changed_cells(changes)
+    )
 
 
 def _values_by_row(table: Table, columns: list[str]) -> dict[int, list[Any]]:
@@ -91,12 +94,3 @@ def _changes_by_row(changes: Table) -> dict[int, list[CellChange]]:
     for row, *values in zip(changes.index.tolist(), *cells, strict=True):
         by_row.setdefault(row, []).append(CellChange(**dict(zip(fields, values, strict=True))))
     return by_row
-
-
-def _changed_cells(changes: Table) -> dict[str, int]:
-    """Count each column's changed cells. A cell that two steps changed counts once."""
-    column_names = changes["column"]
-    n_names = max(len(column_names.levels), 1)
-    # Number each cell by its row and its column's code, from which the remainder gives the column back.
-    distinct_cells = np.unique(changes.index * n_names + column_names.values)
-    return column_names.with_values(distinct_cells % n_names).seen_levels()

@@ -10,6 +10,7 @@ the steps receive. `prepared` is the outcome of the steps before the split, and 
 An `assembler` builds the output tables: it puts back the columns that bypass the steps, such as ids and the target.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,8 @@ from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.extrapolation import extrapolation_notices
 from service_core.evaluation.plan import Parts, Plan
 from service_core.evaluation.search.selection import Selection
+from service_core.formats.changed_cells import count_changed_cells
+from service_core.pipeline.changes import without_parsed_cells
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.saved_model import SavedMember, SavedModel
@@ -43,6 +46,7 @@ class FinalFit:
     pipeline: FittedPipeline
     rows: RowCounts
     steps: list[StepSummary]
+    changed_cells: Counter[str]  # by column
     notices: list[Notice]
     distributions: list[Distribution]  # histograms of the numeric columns, before and after preprocessing
     categories: list[LevelCounts]  # counts of the other columns' labels, before and after cleaning
@@ -81,7 +85,8 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
     save("train_model_ready", _with_ids_and_target(ready, parts, pipeline))
     predicted, drift_notices = run_test_part(parts, pipeline, steps, save)
     context.notices += parts.test_notices + drift_notices
-    save("changes", prepared.log.table(steps.skipped_when_cleaning, prepared.assembler.booleans))
+    changes = prepared.log.table(steps.skipped_when_cleaning, prepared.assembler.booleans)
+    save("changes", changes)
     if parts.test is not None and predicted is not None:
         positions = np.arange(len(parts.test))
         context.notices += extrapolation_notices(
@@ -91,6 +96,7 @@ def fit_final(plan: Plan, candidate: Candidate, save: SaveTable) -> FinalFit:
         pipeline=pipeline,
         rows=_count_rows(parts, ready),
         steps=prepared.log.summaries(),
+        changed_cells=count_changed_cells(without_parsed_cells(changes)),
         notices=context.notices,
         distributions=histograms,
         categories=categories,

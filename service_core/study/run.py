@@ -96,7 +96,7 @@ def run_study(
             result = _with_warnings(plan, result, DependenceCheck(plan, winner).notices(outcomes))
         pipeline, size_notices = within_size_limit(pipeline)  # drops a model that is too large to store
         result = _with_warnings(plan, result, size_notices)
-        _, headline_text = headline(winner.spec, result, target_unit(pipeline))
+        _, headline_text = headline(winner.spec, result, target_unit(pipeline), final_fit.changed_cells)
         result = result.model_copy(update={"headline": headline_text})
 
         if plan.spec.target:

@@ -161,3 +161,10 @@ def test_the_report_and_the_workbook_have_the_spreadsheets_row_numbers(api):
 )
 def test_only_the_positions_in_a_message_are_renumbered(message, renumbered):
     assert RowNumbers([[0, 4], [2, 7]]).in_message(message) == renumbered
+
+
+def test_the_headline_the_report_and_the_review_count_a_cell_once(api, cleaning):
+    n_cells = sum(ok(api.get(cleaning["links"]["review"]))["changed_cells"].values())
+    report = api.get(cleaning["links"]["report"]).text
+    assert f"changed {n_cells} cells in 2 columns" in cleaning["result"]["headline"]
+    assert f"removed; {n_cells} cells changed" in report and "counts each cell of the cleaned table once" in report

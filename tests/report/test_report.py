@@ -259,3 +259,14 @@ def test_sentences_have_spaces_between_them(spec):
     paragraphs = re.findall(r"<p[ >].*?</p>", report(customers(), spec), re.DOTALL)
     texts = [re.sub(r"<[^>]+>", "", paragraph) for paragraph in paragraphs]
     assert [text for text in texts if re.search(r"\.[A-Z“]|\.\d+\.\d", text)] == []
+
+
+def test_the_table_of_scores_has_the_baseline_of_the_top():
+    page = report(customers(), {"target": "spend"} | QUICK)
+    at_the_top = re.findall(r"the baseline gives ([^<]+)", page)
+    assert len(at_the_top) == 2 and set(at_the_top) <= set(re.findall(r'data-label="Baseline">([^<]+)', page))
+
+
+def test_reformatted_cells_are_told_from_changed_ones_in_the_same_words():
+    text = text_of(report(pd.DataFrame({"power": [f"{n} bhp" for n in range(60, 90)]}), {}))
+    assert "0 cells changed, 30 reformatted" in text and "reformatted 30 cells in 'power' without changing" in text
