@@ -64,7 +64,11 @@ async def create(caller: Caller, query: SubmitQuery, idempotency_key: str | None
 
 
 async def list_newest(caller: Caller, query: JobListQuery) -> Response:
-    page = await caller.query(jobs.list_newest, query.limit, query.before, query.search, query.dataset_id)
+    dataset_ids = [query.dataset_id] if query.dataset_id else None
+    if query.same_columns_as:
+        alike = await caller.query(datasets.with_same_columns, query.same_columns_as)
+        dataset_ids = [each for each in alike if dataset_ids is None or each in dataset_ids]
+    page = await caller.query(jobs.list_newest, query.limit, query.before, query.search, dataset_ids)
     return list_response(caller.request, [job_json(record, caller.prefix) for record in page.records], page.has_more)
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from fastapi import Response
 
 from service_core.storage import pipelines
-from service_core.storage.records import Record
 
 from ..http.resources import pipeline_json
 from ..http.responses import JSON, as_download, json_response
@@ -16,16 +15,15 @@ from ..runtime.service import Caller
 from ..serving.sources import JobSource, NamedSource
 
 
-def _single_page_response(caller: Caller, records: list[Record]) -> Response:
+async def list_current(caller: Caller) -> Response:
+    records = await caller.query(pipelines.list_current)
     return json_response({"items": [pipeline_json(record, caller.prefix) for record in records], "next": None})
 
 
-async def list_current(caller: Caller) -> Response:
-    return _single_page_response(caller, await caller.query(pipelines.list_current))
-
-
 async def versions(caller: Caller, name: str) -> Response:
-    return _single_page_response(caller, await caller.query(pipelines.list_versions, name))
+    records = await caller.query(pipelines.list_versions, name)
+    items = [pipeline_json(record, caller.prefix) | {"job_exists": bool(record.job_exists)} for record in records]
+    return json_response({"items": items, "next": None})
 
 
 async def show(caller: Caller, source: NamedSource | JobSource, *, download: bool = False) -> Response:

@@ -21,7 +21,7 @@ from service_core.study import preview
 from service_core.study.sizing import SpecSize
 
 from ..http.bodies import json_body
-from ..http.queries import ShortPageQuery
+from ..http.queries import PreviewQuery, ShortPageQuery
 from ..http.responses import JSON
 from ..runtime.service import Caller, Headers
 
@@ -29,9 +29,9 @@ _MEMORY_BYTES_PER_CELL = 32
 BuildPreview = Callable[[Dataset, Spec], Document]
 
 
-async def columns(caller: Caller, dataset_id: str) -> Response:
+async def columns(caller: Caller, dataset_id: str, query: PreviewQuery) -> Response:
     """Answer with each column's type and role under the spec, and the results of its formulas."""
-    return await _answer(caller, dataset_id, preview.preview)
+    return await _answer(caller, dataset_id, partial(preview.preview, suggests=query.suggest_expectations))
 
 
 async def duplicates(caller: Caller, dataset_id: str, query: ShortPageQuery) -> Response:

@@ -86,6 +86,8 @@ class DatasetListQuery(ListQuery):
 class JobListQuery(ListQuery):
     dataset_id: str | None = Field(default=None, max_length=64)
     """List only the jobs on this dataset."""
+    same_columns_as: str | None = Field(default=None, max_length=64)
+    """List only the jobs on other datasets with the same column names as this one, whose specs should suit it."""
 
 
 # For pages of reviewed rows and of duplicate groups, which come only as JSON.
@@ -101,6 +103,11 @@ class ReviewQuery(ShortPageQuery):
     """`changed` selects the rows with a changed cell, and `removed` those that the job removed. `all` has both."""
     column: str | None = None
     """Count a row as changed only if this column changed."""
+
+
+class PreviewQuery(Options):
+    suggest_expectations: bool = False
+    """Also suggest `expect` rules. Unlike the profile's, they allow for the spec's repairs and mappings."""
 
 
 class ProfileQuery(Options):

@@ -11,7 +11,7 @@ from service_core.documents.review import DuplicateGroups, Preview
 from ..actions import datasets, previews
 from ..http.openapi import RENAMING_BODY, SPEC_BODY, TABLE_BODY, table_responses
 from ..http.problems import problem_docs
-from ..http.queries import DatasetListQuery, PageQuery, ProfileQuery, ShortPageQuery, UploadQuery
+from ..http.queries import DatasetListQuery, PageQuery, PreviewQuery, ProfileQuery, ShortPageQuery, UploadQuery
 from ..runtime.service import CurrentCaller
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
@@ -63,9 +63,9 @@ async def get_profile(id: DatasetId, caller: CurrentCaller, query: Annotated[Pro
 
 
 @router.post("/{id}/preview", response_model=Preview, responses=problem_docs(404, 413), openapi_extra=SPEC_BODY)
-async def preview_spec(id: DatasetId, caller: CurrentCaller) -> Response:
+async def preview_spec(id: DatasetId, caller: CurrentCaller, query: Annotated[PreviewQuery, Query()]) -> Response:
     """Try a spec without running a job: validate it, and get each column's type and role, and the formulas' results."""
-    return await previews.columns(caller, id)
+    return await previews.columns(caller, id, query)
 
 
 @router.post(

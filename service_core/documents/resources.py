@@ -102,6 +102,8 @@ class NamedPipeline(Document):
     """Whether this is the version that the name points at."""
     job_id: str | None
     """The job that fitted this version, which may have been deleted since. Null if the version was imported."""
+    job_exists: bool | None = optional()
+    """In a list of a name's versions, whether that job is still stored."""
     created_at: dt.datetime
     """When this version was added."""
     updated_at: dt.datetime

@@ -6,7 +6,7 @@ description) would do to a dataset, before any job runs.
 
 from typing import Any, Literal
 
-from service_core.documents.base import Document
+from service_core.documents.base import Document, optional
 from service_core.documents.checks import ExpectationResult
 from service_core.documents.datasets import ColumnType
 
@@ -89,8 +89,12 @@ class Preview(Document):
     """The dataset's columns, and then the derived ones."""
     task: Literal["regression", "classification"] | None
     """The task, if the spec has a target."""
+    positive_label: Cell = None
+    """For two classes, the one that `costs`, `threshold`, precision and recall refer to."""
     expectations: list[ExpectationResult]
     """The outcome of each `expect` rule. A failure is reported here, and does not refuse the request."""
+    suggested_expectations: list[dict[str, Any]] | None = optional()
+    """With `suggest_expectations`, `expect` rules for later files, which these rows pass after the spec's cleaning."""
 
 
 class DuplicateGroup(Document):

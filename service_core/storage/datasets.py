@@ -1,5 +1,6 @@
 """The database records of datasets (uploaded tables), each private to its owner. The rows are in the file store."""
 
+import json
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,8 @@ from service_core.storage.records import Record, RecordPage, is_owned, not_found
 from service_core.storage.schema import UNFINISHED, datasets, jobs
 from service_core.storage.tables import dataset_rows_key, load_dataset, load_original_upload, load_page
 from service_core.table import Table, as_booleans
+
+_MAX_ALIKE = 500  # their ids become the parameters of another query
 
 
 class StoredDataset(NamedTuple):
@@ -72,6 +75,23 @@ def list_newest(
     return records.list_newest(
         engine, datasets, owner, limit, before, records.name_contains(datasets, search), has_hash
     )
+
+
+def with_same_columns(engine: sa.Engine, owner: str, dataset_id: str) -> list[str]:
+    """List the ids of the newest other datasets that have jobs, and the same column names as this one in any order."""
+    record = find(engine, owner, dataset_id)
+    names = _column_names(record.summary)
+    # Looking for one name in the summaries' JSON leaves few of them to parse.
+    has_a_name = datasets.c.summary.contains(f'"name":{json.dumps(min(names), ensure_ascii=False)}', autoescape=True)
+    has_jobs = sa.exists().where(jobs.c.dataset_id == datasets.c.id)
+    query = sa.select(datasets.c.id, datasets.c.summary).order_by(datasets.c.id.desc()).limit(_MAX_ALIKE)
+    query = query.where(datasets.c.owner == owner, datasets.c.id != record.id, has_a_name, has_jobs)
+    with engine.connect() as connection:
+        return [other.id for other in connection.execute(query) if _column_names(other.summary) == names]
+
+
+def _column_names(summary: str) -> set[str]:
+    return {column["name"] for column in json.loads(summary)["columns"]}
 
 
 def rename(engine: sa.Engine, owner: str, dataset_id: str, name: str) -> Record:

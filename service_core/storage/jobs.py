@@ -44,9 +44,10 @@ def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
 
 
 def list_newest(
-    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, dataset_id: str | None
+    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, dataset_ids: list[str] | None
 ) -> RecordPage:
-    of_dataset = jobs.c.dataset_id == without_nul(dataset_id) if dataset_id else sa.true()
+    """Return a page of the owner's jobs. Unless `dataset_ids` is None, only those on these datasets are listed."""
+    of_dataset = sa.true() if dataset_ids is None else jobs.c.dataset_id.in_([*map(without_nul, dataset_ids)])
     return records.list_newest(engine, jobs, owner, limit, before, records.name_contains(jobs, search), of_dataset)
 
 

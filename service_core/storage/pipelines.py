@@ -15,7 +15,7 @@ from service_core.problems import Problem, quoted, require_at_most
 from service_core.storage import owners
 from service_core.storage.database import new_id, purge_deleted, upsert
 from service_core.storage.records import Record, not_found
-from service_core.storage.schema import deleted_versions
+from service_core.storage.schema import deleted_versions, jobs
 from service_core.storage.schema import pipeline_names as names
 from service_core.storage.schema import pipeline_versions as versions
 
@@ -102,7 +102,8 @@ def list_current(engine: sa.Engine, owner: str) -> list[Record]:
 def list_versions(engine: sa.Engine, owner: str, name: str) -> list[Record]:
     with engine.connect() as connection:
         _require(connection, owner, name)
-        query = _SELECT_METADATA.where(_MATCHES_NAME).order_by(versions.c.version.desc())
+        job_exists = sa.exists().where(jobs.c.id == versions.c.job_id).label("job_exists")
+        query = _SELECT_METADATA.add_columns(job_exists).where(_MATCHES_NAME).order_by(versions.c.version.desc())
         return list(connection.execute(query, {"owner": owner, "name": name}))
 
 

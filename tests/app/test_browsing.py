@@ -127,11 +127,10 @@ def test_a_job_without_a_name_of_its_own_follows_its_dataset(api):
 
 def test_the_report_and_the_workbook_have_the_spreadsheets_row_numbers(api):
     # The header is row 3 and row 7 is empty, so the copy of row 4 is row 6, and the negative price is in row 8.
-    dataset = ok(api.post("/v1/datasets", content="Orders\n\n" + ORDERS.replace("A3", "\nA3")))["id"]
+    text = "Shops\n\nshop,price\nNorthwind Traders,10\nAcme,20\nNorthwind Trader,10\n\nGlobex,-5\n"
+    dataset = ok(api.post("/v1/datasets", content=text))["id"]
     rule = {"method": "range", "columns": ["price"], "min": 0, "severity": "warning"}
-    job = api.run(
-        dataset, {"duplicates": {"action": "drop_rows", "key": ["order_id"], "similarity": 0.9}, "expect": rule}
-    )
+    job = api.run(dataset, {"duplicates": {"action": "drop_rows", "key": ["shop"], "similarity": 0.7}, "expect": rule})
 
     def outputs():
         workbook = api.get(job["links"]["data"], params={"stage": "cleaned", "format": "xlsx"}).content
@@ -141,7 +140,7 @@ def test_the_report_and_the_workbook_have_the_spreadsheets_row_numbers(api):
     header, *changes = sheet.values
     assert "(row 8). In row 8," in report and "Row 6:" in report and "from 0" not in report
     assert (header[0], *header[-2:]) == ("row", "spreadsheet_row", "kept_spreadsheet_row")
-    assert [(change[0], *change[-2:]) for change in changes] == [(1, 5, None), (2, 6, 4)]
+    assert [(change[0], *change[-2:]) for change in changes] == [(2, 6, 4)]
     api.delete(f"/v1/datasets/{dataset}")
     report, sheet = outputs()
     assert "In row 3," in report and "Rows are counted from 0." in report
@@ -168,3 +167,26 @@ def test_the_headline_the_report_and_the_review_count_a_cell_once(api, cleaning)
     report = api.get(cleaning["links"]["report"]).text
     assert f"changed {n_cells} cells in 2 columns" in cleaning["result"]["headline"]
     assert f"removed; {n_cells} cells changed" in report and "counts each cell of the cleaned table once" in report
+
+
+@pytest.mark.parametrize("duplicates", ["auto", "keep"])
+def test_suggested_expectations_allow_for_the_specs_cleaning(api, duplicates):
+    table = customers().assign(customer_id=range(5000, 5200))
+    dataset = api.upload(pd.concat([table, table[:30]]))
+    mapping = {"method": "map", "columns": ["plan"], "mapping": {"plus": "premium"}}
+    spec = {"target": "left", "clean": [mapping], "duplicates": {"action": duplicates}} | QUICK
+    preview = ok(api.post(f"/v1/datasets/{dataset}/preview?suggest_expectations=true", json={"spec": spec}))
+    rules = preview["suggested_expectations"]
+    assert [rule["values"] for rule in rules if rule.get("columns") == ["plan"]] == [["basic", "premium"]]
+    job = api.run(dataset, spec | {"expect": rules})
+    assert all(each["passed"] for each in job["result"]["expectations"])
+    assert preview["positive_label"] == job["spec"]["positive_label"] == "yes"
+
+
+def test_jobs_are_found_by_their_datasets_columns(api):
+    table = pd.DataFrame({'"100%" 面积': [1, 2], "面\\积": [3, 4]})
+    march, wider, april = map(api.upload, (table, table.assign(more=1), table.iloc[:, ::-1] * 2))
+    earlier, _, _ = (api.run(dataset, {}) for dataset in (march, wider, april))
+    assert [job["id"] for job in ok(api.get("/v1/jobs", params={"same_columns_as": april}))["items"]] == [earlier["id"]]
+    assert ok(api.get("/v1/jobs", params={"same_columns_as": wider}))["items"] == []
+    refused(api.get("/v1/jobs", params={"same_columns_as": "none"}), 404)
