@@ -1,9 +1,8 @@
 // The spec that is being edited for a table. It is kept for each browser tab, so two tabs do not overwrite each other.
 
 import { ask, pathTo } from "./api.js";
-import { debounced, words } from "./dom.js";
-import { isObject } from "./fields.js";
-import { isSetting, methodsOf, offersNull, specFields, takesList } from "./schema.js";
+import { debounced } from "./dom.js";
+import { isObject, methodsOf, offersNull, specFields, takesList } from "./schema.js";
 
 const storageKey = (datasetId) => `foldwise.draft.${datasetId}`;
 
@@ -113,27 +112,4 @@ export function withFix(spec, fix) {
 export function withSuggestion(spec, suggested) {
   const isMerged = (key) => ["clean", "columns", "derive", "split"].includes(key);
   return withFix(spec, Object.fromEntries(Object.entries(suggested).filter(([key]) => isMerged(key) || !(key in spec))));
-}
-
-export function brief(value) {
-  if (value === undefined) return "default";
-  if (value === null) return "none";
-  if (Array.isArray(value)) return value.map(brief).join(value.some(isObject) ? "; " : ", ");
-  if (!isObject(value)) return value === true ? "yes" : value === false ? "no" : String(value);
-  const { method, ...settings } = value;
-  const listed = Object.entries(settings).filter(([, each]) => each !== undefined).map(([key, each]) => `${isSetting(key) ? key.replaceAll("_", " ") : key}: ${brief(each)}`).join(", ");
-  return method && listed ? `${method} (${listed})` : (method ?? listed);
-}
-
-// Lists [setting, one value, the other] for each setting in which two specs differ.
-export function differences(one, other, path = []) {
-  const keys = [...new Set([...Object.keys(one ?? {}), ...Object.keys(other ?? {})])];
-  return keys.flatMap((key) => {
-    const values = [one?.[key], other?.[key]];
-    // Column names are shown as they are.
-    const name = path.length === 1 && ["Columns", "Derive"].includes(path[0]) ? key : words(key);
-    const areGroups = values.every((value) => value === undefined || isObject(value)) && values[0]?.method === values[1]?.method;
-    if (areGroups) return differences(...values, [...path, name]);
-    return brief(values[0]) === brief(values[1]) ? [] : [[[...path, name].join(" › "), ...values.map(brief)]];
-  });
 }

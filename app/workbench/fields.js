@@ -5,13 +5,11 @@
 
 import { button, contains, fill, folded, h, rowAction, searchBox, words } from "./dom.js";
 import { sentence } from "./messages.js";
-import { choicesOf, fieldsOf, methodsOf, objectsOf, offersNull, specFields, takesList, variants } from "./schema.js";
+import { choicesOf, fieldsOf, isObject, methodsOf, objectsOf, offersNull, specFields, takesList, variants } from "./schema.js";
 
 const MOST_CHECKBOXES = 200;
 
 export const pointerTo = (parent, key) => `${parent}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
-
-export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
 const withoutUndefined = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
 
@@ -67,7 +65,8 @@ function columnInput({ label, value, onChange, columns }, empty = "None") {
 
 function formulaInput({ label, value, onChange, columns }) {
   const input = h("input", { className: "formula", "aria-label": label, placeholder: "price / area", spellcheck: false, value: value ?? "" });
-  input.oninput = () => onChange(input.value.trim() || undefined);
+  // A spreadsheet's formulas start with =, which the service's do not.
+  input.oninput = () => onChange(input.value.replace(/^\s*=/, "").trim() || undefined);
   const insert = (text) => {
     input.setRangeText(text, input.selectionStart, input.selectionEnd, "end");
     input.oninput();

@@ -3,6 +3,7 @@
 import { counted, fill, folded, h, words } from "./dom.js";
 import { rowNumber } from "./grid.js";
 import { isSetting, readingOptions } from "./schema.js";
+import { settingPath, settingsInWords } from "./wording.js";
 
 const MOST_SHOWN = 4;
 const REWORDINGS = [
@@ -17,29 +18,35 @@ const REWORDINGS = [
   [/ To choose the model too, add \{.*\}\./, ""],
   [/\bNull (skips|turns|gives)/g, "“none” $1"],
   [/\bNull makes it/, "An empty value makes it"],
-  [/\bsend (?=`\w+=)/g, "choose "],
-  [/\bSend (?=`\w+=)/g, "Choose "],
+  [/\b(send|upload with) (?=`\w+=)/g, "choose "],
+  [/\b(Send|Upload with) (?=`\w+=)/g, "Choose "],
+  [/`(\w+)=(\w+)` or `(\w+)`/g, "`$1=$2` or `$1=$3`"],
+  [/^The method '\w+' needs (.*)/, (_, names) => `Fill in ${names.replaceAll("'", "`")}`],
+  [/(?<!`)\{".*\}(?!`)/, (json) => (settingsInWords(json) ? `\`${json}\`` : json)],
 ];
 
 // The service counts rows from 0. The page numbers them as the spreadsheet does.
 function renumbered(text, dataset) {
   const renumber = (positions) => positions.replace(/\d+/g, (position) => rowNumber(dataset, Number(position)));
-  const listing = /(\(rows? |In row |, row )(\d+(?:, \d+)*)/g;
-  return text.replace(listing, (_, start, positions) => start + renumber(positions)).replaceAll(", counted from 0", "");
+  // The first alternative skips a user's value in quotes.
+  const listing = /(?<!\w)'.*?'(?!\w)|(\(rows? |In row |, row |far out: )(\d+(?:, \d+)*)/g;
+  const replacement = (whole, lead, positions) => (lead ? (positions.includes(",") ? lead : lead.replace("rows", "row")) + renumber(positions) : whole);
+  return text.replace(listing, replacement).replaceAll(", counted from 0", "");
 }
 
 // Text such as `header=5&last_row=9` becomes a button that reads the file with those options.
 function optionsButton(piece, readWith) {
   const options = [...new URLSearchParams(piece)];
   if (!piece.includes("=") || !options.every(([name]) => name in readingOptions())) return null;
-  const label = options.map(([name, value]) => `${words(name)}: ${value}`).join(", ");
+  const label = options.map(([name, value]) => `${words(name)}: ${{ true: "Yes", false: "No" }[value] ?? value}`).join(", ");
   if (!readWith) return h("b", {}, label);
   return h("button", { type: "button", className: "link", onclick: () => readWith(Object.fromEntries(options)) }, label);
 }
 
 function markedPiece(piece, readWith) {
-  const isNamed = piece.split(".").every(isSetting);
-  return optionsButton(piece, readWith) ?? (isNamed ? h("i", {}, piece.split(".").map(words).join(" › ")) : h("code", {}, piece));
+  const keys = piece.split(".");
+  const setting = keys.every(isSetting) ? settingPath(keys) : settingsInWords(piece);
+  return optionsButton(piece, readWith) ?? (setting ? h("i", {}, setting) : h("code", {}, piece));
 }
 
 // `context` may have the `dataset` whose rows the text refers to, and `readWith`, which reads its file again.
@@ -51,8 +58,8 @@ export function sentence(text = "", { dataset, readWith } = {}) {
 
 function placeOf({ pointer }) {
   const [root, ...keys] = pointer.split("/").slice(1);
-  const named = keys.filter((key) => !/^\d+$/.test(key)).map(words);
-  return ["spec", "query"].includes(root) && named.length > 0 && keys[0] !== "expect" && h("b", {}, `${named.join(" › ")}: `);
+  const named = keys.filter((key) => !/^\d+$/.test(key));
+  return ["spec", "query"].includes(root) && named.length > 0 && keys[0] !== "expect" && h("b", {}, `${settingPath(named)}: `);
 }
 
 export function errorBox(error, context) {

@@ -9,6 +9,7 @@ import { newRows } from "./new-rows.js";
 import { review } from "./review.js";
 import { editSettings, modelOf, runActions, titleOf } from "./runs.js";
 import { nameOf } from "./tables.js";
+import { settingsInWords } from "./wording.js";
 
 const isUnfinished = (job) => ["queued", "running"].includes(job.state);
 
@@ -85,6 +86,7 @@ function report(job, dataset) {
 function reportFrame(html) {
   const onload = () => {
     const page = frame.contentDocument;
+    showSettingsInWords(page);
     const fit = () => (frame.style.height = `${Math.ceil(page.documentElement.getBoundingClientRect().height)}px`);
     new ResizeObserver(() => requestAnimationFrame(fit)).observe(page.documentElement);
     // A link within the report would otherwise resolve against the workbench's address.
@@ -97,6 +99,14 @@ function reportFrame(html) {
   };
   const frame = h("iframe", { title: "The report", sandbox: "allow-same-origin", srcdoc: html, onload });
   return frame;
+}
+
+// The report gives settings as JSON, for those who write a spec. Here they are named as in the form.
+function showSettingsInWords(page) {
+  for (const code of page.querySelectorAll("code, .plain > pre")) {
+    const text = settingsInWords(code.textContent);
+    if (text) code.replaceWith(h("i", {}, text));
+  }
 }
 
 function advice(job, dataset) {

@@ -4,9 +4,10 @@ import { go, href, note, reload } from "./address.js";
 import { ask, getJob, pathTo, send } from "./api.js";
 import { askToDelete, askToRename } from "./dialogs.js";
 import { button, contains, fill, h, rowAction, score, searchBox, soft, when, words } from "./dom.js";
-import { differences, storedDraft, storeDraft, tidy } from "./draft.js";
+import { storedDraft, storeDraft, tidy } from "./draft.js";
 import { plainTable } from "./grid.js";
 import { load, loading } from "./messages.js";
+import { differences } from "./wording.js";
 
 const PAGE_SIZE = 15;
 // By metric: its label, and 1 if higher is better.

@@ -1,12 +1,34 @@
 // Reading the OpenAPI document, from which the form takes all of its choices.
 
 import { ask } from "./api.js";
+import { words } from "./dom.js";
+
+const TITLES = {
+  clean: "Repairs and mappings",
+  derive: "Formulas",
+  duplicates: "Duplicates",
+  expect: "Expectations",
+  impute: "Missing values",
+  split: "Test split and folds",
+  costs: "Costs of errors",
+  power: "Skewed columns",
+  scaler: "Scaling",
+  encode: "Encoding",
+  select: "Feature selection",
+  balance: "Class balance",
+  bias_variance: "Bias and variance",
+};
 
 let openapi;
+
+export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
 export async function loadSchema() {
   openapi ??= await ask("openapi.json");
 }
+
+// The form's title for a key of the spec.
+export const settingTitle = (key) => TITLES[key] ?? words(key);
 
 let settingNames;
 

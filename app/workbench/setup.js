@@ -3,10 +3,12 @@
 import { go } from "./address.js";
 import { ask, hasKey, pathTo } from "./api.js";
 import { button, fill, folded, h, snippet, soft } from "./dom.js";
-import { differences, withFix, withSuggestion } from "./draft.js";
-import { isObject, select, showAtFields } from "./fields.js";
+import { withFix, withSuggestion } from "./draft.js";
+import { select, showAtFields } from "./fields.js";
 import { errorBox, load, noticeList, sentence } from "./messages.js";
+import { isObject, settingTitle } from "./schema.js";
 import { stepGroups } from "./steps.js";
+import { differences, methodText } from "./wording.js";
 
 // `before` is the spec that the draft has just replaced, if it came from a run's settings or from its advice.
 export function setup(draft, before) {
@@ -103,10 +105,18 @@ function findings(draft) {
   return element;
 }
 
+// A reason starts with its key in the spec, then "not" if the step was tried and rejected, and then often a method.
+function reasonInWords(reason, draft) {
+  const [, key, isRejected, rest] = /^(\w+): (not )?(.*)/s.exec(reason) ?? [];
+  if (!key) return sentence(reason, draft);
+  const text = rest.replace(/^\w+(?= for )/, methodText);
+  return [h("b", {}, `${settingTitle(key)}: `), isRejected && "tried and left out: ", sentence(text, draft)];
+}
+
 function suggestions(draft, { suggested_spec: suggested, reasons, suggested_expectations: rules }) {
   const hasSteps = Object.keys(suggested).some((key) => key !== "target");
   const build = () => [
-    h("ul", {}, reasons.map((reason) => h("li", {}, sentence(reason, draft)))),
+    h("ul", {}, reasons.map((reason) => h("li", {}, reasonInWords(reason, draft)))),
     h(
       "div",
       { className: "buttons" },

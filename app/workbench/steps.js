@@ -1,33 +1,16 @@
 // The form for a spec's steps. It is built from the schema, so a new step appears in it by itself.
 
-import { counted, fill, h, soft, words } from "./dom.js";
-import { brief } from "./draft.js";
+import { counted, fill, h, soft } from "./dom.js";
 import { duplicatesButton } from "./duplicates.js";
 import { helpText, input } from "./fields.js";
 import { cellText } from "./grid.js";
 import { sentence } from "./messages.js";
-import { specFields } from "./schema.js";
+import { settingTitle, specFields } from "./schema.js";
+import { brief } from "./wording.js";
 
-const TITLES = {
-  clean: "Repairs and mappings",
-  derive: "Formulas",
-  duplicates: "Duplicates",
-  expect: "Expectations",
-  impute: "Missing values",
-  split: "Test split and folds",
-  costs: "Costs of errors",
-  power: "Skewed columns",
-  scaler: "Scaling",
-  encode: "Encoding",
-  select: "Feature selection",
-  balance: "Class balance",
-  bias_variance: "Bias and variance",
-};
 const CLEANING = ["clean", "derive", "duplicates", "expect", "outliers", "impute"];
 const MODELLING = ["split", "model", "costs", "threshold", "positive_label", "score_by"];
 const SET_ELSEWHERE = ["target", "columns"];
-
-const titleOf = (key) => TITLES[key] ?? words(key);
 
 export function stepGroups(draft) {
   const keys = Object.keys(specFields());
@@ -39,7 +22,7 @@ export function stepGroups(draft) {
 function group(draft, title, keys) {
   const chosen = h("span", { className: "chosen" });
   const isSet = (key) => key in draft.spec && !(key === "search" && draft.spec.search.auto);
-  draft.watch("change", () => fill(chosen, keys.filter(isSet).map(titleOf).join(", ")));
+  draft.watch("change", () => fill(chosen, keys.filter(isSet).map(settingTitle).join(", ")));
   return h("details", { className: "group" }, summary(title, chosen), h("div", { className: "fold-body" }, keys.map((key) => step(draft, key))));
 }
 
@@ -58,11 +41,11 @@ function step(draft, key) {
     // The inputs are built again only after a change from elsewhere, so that typing keeps the focus.
     if (shown === draft.spec[key]) return;
     shown = draft.spec[key];
-    fill(control, input({ label: titleOf(key), schema, value: shown, onChange, pointer, columns: draft.columns }));
+    fill(control, input({ label: settingTitle(key), schema, value: shown, onChange, pointer, columns: draft.columns }));
   });
   const extra = { derive: formulaResults, expect: expectationResults, duplicates: duplicatesButton }[key]?.(draft);
   const body = h("div", { className: "step-body", "data-pointer": pointer }, soft(helpText(schema)), control, extra);
-  return h("details", { className: "step" }, summary(titleOf(key), chosen), body);
+  return h("details", { className: "step" }, summary(settingTitle(key), chosen), body);
 }
 
 function results(draft, lines) {
