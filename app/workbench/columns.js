@@ -1,7 +1,7 @@
 // Editing a column's type, role and missing values, from its header or from one list of all columns.
 
 import { openDialog } from "./dialogs.js";
-import { contains, counted, fill, folded, h, searchBox, soft } from "./dom.js";
+import { button, contains, counted, fill, folded, h, searchBox, soft } from "./dom.js";
 import { fieldList, input, pointerTo, select, showAtFields } from "./fields.js";
 import { cellText, plainTable } from "./grid.js";
 import { choicesOf, columnOptions } from "./schema.js";
@@ -22,7 +22,19 @@ function setOptions(draft, name, options) {
   draft.set({ columns: all.length ? Object.fromEntries(all) : undefined });
 }
 
-const roleOf = (draft, name) => (name === draft.spec.target ? "target" : (optionsOf(draft, name).role ?? previewOf(draft, name)?.role));
+function roleOf(draft, name) {
+  if (name === draft.spec.target) return "target";
+  const role = optionsOf(draft, name).role ?? previewOf(draft, name)?.role;
+  // The last preview that succeeded may be of an earlier target.
+  return role === "target" ? undefined : role;
+}
+
+// The form has no place for the settings of a column that the table lacks, so this button removes them.
+export function absentColumnsButton(draft) {
+  const known = new Set(draft.columns());
+  const absent = Object.keys(draft.spec.columns ?? {}).filter((name) => !known.has(name));
+  return absent.length > 0 && button(`Remove the settings of ${counted(absent.length, "absent column")}`, () => absent.forEach((name) => setOptions(draft, name, {})));
+}
 
 export function columnHeading(draft, column) {
   const caption = h("small");

@@ -4,6 +4,9 @@ import { ask, pathTo } from "./api.js";
 import { debounced } from "./dom.js";
 import { isObject, methodsOf, offersNull, specFields, takesList } from "./schema.js";
 
+const ABOUT_THE_TARGET = ["task", "positive_label", "threshold", "costs", "target_transform", "balance", "prediction_range"];
+const NEEDING_A_TARGET = ["model", "search", "learning_curve", "score_by"];
+
 const storageKey = (datasetId) => `foldwise.draft.${datasetId}`;
 
 export const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
@@ -26,10 +29,12 @@ export function tidy(spec) {
 }
 
 // Events: "change" after any edit, "replace" when the form has to be built again, and "preview" when the service has
-// tried the spec, after which `preview` has the last result and `error` the problem, if there is one.
+// tried the spec, after which `preview` has the last result and `error` the problem, if there is one. `refusal` is why the
+// spec was not run. It outlasts a preview, which only reports a failed expectation, and ends with the next edit.
 export class Draft extends EventTarget {
   preview = null;
   error = null;
+  refusal = null;
   #request = new AbortController();
   #previewSoon = debounced(() => this.#tryIt());
 
@@ -50,6 +55,7 @@ export class Draft extends EventTarget {
 
   set(changes) {
     this.spec = tidy({ ...this.spec, ...changes });
+    this.refusal = null;
     storeDraft(this.dataset.id, this.spec);
     this.#request.abort();
     this.#previewSoon();
@@ -63,7 +69,12 @@ export class Draft extends EventTarget {
     this.dispatchEvent(new CustomEvent("replace", { detail: before }));
   }
 
-  report(error) {
+  refuse(error) {
+    this.refusal = error;
+    this.dispatchEvent(new Event("preview"));
+  }
+
+  #report(error) {
     this.error = error;
     this.dispatchEvent(new Event("preview"));
   }
@@ -73,9 +84,9 @@ export class Draft extends EventTarget {
     const { signal } = (this.#request = new AbortController());
     try {
       this.preview = await ask(pathTo("datasets", this.dataset.id, "preview"), { body: { spec: this.spec }, signal });
-      this.report(null);
+      this.#report(null);
     } catch (error) {
-      if (!signal.aborted) this.report(error);
+      if (!signal.aborted) this.#report(error);
     }
   }
 }
@@ -106,6 +117,23 @@ export function withFix(spec, fix) {
   // Another strategy may not allow the old one's other settings.
   if (fix.split) next.split = { ...(fix.split.strategy ? { folds: spec.split?.folds, test_size: spec.split?.test_size } : spec.split), ...fix.split };
   return tidy(next);
+}
+
+// A column that already has a rule of some method keeps that rule.
+export function withExpectations(spec, rules) {
+  const subject = ({ method, columns, formula }) => JSON.stringify([method, columns, formula]);
+  const known = new Set(spec.expect?.map(subject));
+  const added = rules.filter((rule) => !known.has(subject(rule)));
+  return added.length ? withFix(spec, { expect: added }) : spec;
+}
+
+// The spec for another target, or for none. The settings that describe the previous target go.
+export function withTarget(spec, target) {
+  const dropped = [...ABOUT_THE_TARGET, ...(target ? [] : NEEDING_A_TARGET)];
+  const kept = Object.fromEntries(Object.entries(spec).filter(([key]) => !dropped.includes(key)));
+  if (!target && spec.split?.stratify) kept.split = { ...spec.split, stratify: undefined };
+  if (target && !spec.target) kept.search = { auto: true };
+  return tidy({ ...kept, target });
 }
 
 // As a fix, but a step that the user has set stays as it is.

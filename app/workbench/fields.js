@@ -8,6 +8,7 @@ import { sentence } from "./messages.js";
 import { choicesOf, fieldsOf, isObject, methodsOf, objectsOf, offersNull, specFields, takesList, variants } from "./schema.js";
 
 const MOST_CHECKBOXES = 200;
+const IS_UNFINISHED = /^(Field required|This key is required)|\bneeds (a )?['`]/;
 
 export const pointerTo = (parent, key) => `${parent}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
 
@@ -251,7 +252,8 @@ export function input(field) {
 }
 
 // Shows each error under the input that its pointer names, or the nearest one above it. Returns those that have none.
-export function showAtFields(root, errors, context) {
+// A setting that is only unfinished gets a calm prompt, until a run is refused for it.
+export function showAtFields(root, errors, draft) {
   root.querySelectorAll(".field-error").forEach((element) => element.remove());
   root.querySelectorAll("[aria-invalid]").forEach((element) => element.removeAttribute("aria-invalid"));
   const places = [...root.querySelectorAll("[data-pointer]")];
@@ -259,10 +261,13 @@ export function showAtFields(root, errors, context) {
     const around = places.filter((place) => `${pointer}/`.startsWith(`${place.dataset.pointer}/`));
     const place = around.sort((one, other) => one.dataset.pointer.length - other.dataset.pointer.length).pop();
     if (!place) return true;
-    const error = h("span", { className: "field-error", role: "alert" }, sentence(message, context));
+    const isPrompt = !draft.refusal && IS_UNFINISHED.test(message);
+    const error = h("span", { className: isPrompt ? "field-error prompt" : "field-error", role: isPrompt ? "status" : "alert" }, sentence(message, draft));
     const control = place.querySelector(".formula") ?? place.querySelector("input, select, textarea");
-    if (place.matches(".field:not(.wide), .pair, .field:has(> div > .formula)")) control?.setAttribute("aria-invalid", true);
+    if (!isPrompt && place.matches(".field:not(.wide), .pair, .field:has(> div > .formula)")) control?.setAttribute("aria-invalid", true);
     if (place.matches("label.field") || control?.ariaInvalid && control.matches(".formula")) control.after(error);
+    // A rule can be taller than the window, so its error goes at its top.
+    else if (place.matches(".rule")) control.after(error);
     else place.append(error);
     return false;
   });

@@ -19,7 +19,7 @@ const MOST_REASONS = 6;
 export async function newRows(job, training, place, signal) {
   const here = (changes) => ({ run: job.id, view: "new", file: place.file, do: place.do, invalid: place.invalid, ...changes });
   const open = (dataset) => go(here({ file: dataset.id, invalid: null }));
-  const reader = fileReader(open, likeTrainingFile(training));
+  const reader = fileReader(open, { guesses: likeTrainingFile(training) });
   const hint = `It needs the same input columns${job.spec.target ? `, and need not have ${job.spec.target}` : ""}`;
   const zone = dropZone("New rows", place.file ? "Drop another file, or choose one" : "Drop a file of new rows here, or choose one", !place.file && hint, reader.read);
   if (!place.file) return h("section", {}, zone, reader);

@@ -11,7 +11,7 @@ const ENCODINGS = { cp1252: "Western European", cp1250: "Central European", cp12
 // By dataset, the file and its options. A browser keeps a file only until the page is reloaded.
 const uploads = new Map();
 
-export function howRead({ n_rows, columns, read }) {
+export function readingOf({ read }) {
   const facts = [
     `Read as ${FORMATS[read.format] ?? read.format}`,
     read.sheet && `sheet “${read.sheet}”`,
@@ -19,10 +19,14 @@ export function howRead({ n_rows, columns, read }) {
     read.delimiter && `split at ${read.delimiter === "\t" ? "tabs" : `“${read.delimiter}”`}`,
     read.decimal === "," && "with decimal commas",
     read.header > 1 && `header on line ${read.header}`,
+    read.header === "none" && "with no header",
     read.day_first !== null && (read.day_first ? "days first" : "months first"),
+    read.missing_values.length > 0 && `with “${read.missing_values.join("”, “")}” as missing`,
   ];
-  return `${counted(n_rows, "row")}, ${counted(columns.length, "column")}. ${facts.filter(Boolean).join(", ")}.`;
+  return `${facts.filter(Boolean).join(", ")}.`;
 }
+
+export const howRead = (dataset) => `${counted(dataset.n_rows, "row")}, ${counted(dataset.columns.length, "column")}. ${readingOf(dataset)}`;
 
 // A file that is already stored opens as that table, with its runs.
 async function store(file, options) {
@@ -42,7 +46,8 @@ function optionsForm(options, readWith, open = false) {
 
 // Reads files, and shows the progress or the error in `element`. `onRead` gets the dataset.
 // `guesses(file)` may list options to try in turn, each of which is tried if the one before was refused.
-export function fileReader(onRead, guesses = () => [{}]) {
+// A refused file gets a form of the options, unless the page `hasForm` already.
+export function fileReader(onRead, { guesses = () => [{}], hasForm = false } = {}) {
   const element = h("div");
   let latest;
   async function read(file, given) {
@@ -60,7 +65,7 @@ export function fileReader(onRead, guesses = () => [{}]) {
     const readWith = (more) => read(file, { ...options, ...more });
     const choose = ([encoding, label]) => button(label, () => readWith({ encoding }));
     const encodings = error.code === "wrong_encoding" && h("div", { className: "buttons" }, "Read it as", Object.entries(ENCODINGS).map(choose));
-    const form = error.status === 422 && optionsForm(options, (all) => read(file, all), !encodings);
+    const form = error.status === 422 && !hasForm && optionsForm(options, (all) => read(file, all), !encodings);
     fill(element, errorBox({ ...error, lead: `${file.name} was not read.` }, { readWith }), encodings, form);
   }
   return Object.assign(element, { read });
@@ -68,7 +73,7 @@ export function fileReader(onRead, guesses = () => [{}]) {
 
 // The options of a stored table's file, and `readWith`, which adds some and reads it again.
 export function rereading(dataset, onRead) {
-  const reader = fileReader(onRead);
+  const reader = fileReader(onRead, { hasForm: true });
   const { file, options = {} } = uploads.get(dataset.id) ?? {};
   const readAll = (all) => {
     if (file) return reader.read(file, all);

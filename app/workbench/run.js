@@ -1,22 +1,21 @@
 // A run's page: its progress, and then its report, its cleaned data, new rows, and naming its model.
 
 import { go, href, reload } from "./address.js";
-import { ask, download, getJob, pathTo, send } from "./api.js";
+import { download, getJob, pathTo, send } from "./api.js";
 import { button, counted, fill, h, pageHead, soft, tabs, when } from "./dom.js";
 import { namingForm } from "./models.js";
 import { errorBox, load, loading, noticeRow } from "./messages.js";
 import { newRows } from "./new-rows.js";
 import { review } from "./review.js";
 import { editSettings, modelOf, runActions, titleOf } from "./runs.js";
-import { nameOf } from "./tables.js";
+import { findTable, nameOf } from "./tables.js";
 import { settingsInWords } from "./wording.js";
 
 const isUnfinished = (job) => ["queued", "running"].includes(job.state);
 
 export async function runPage(place, signal) {
   const job = await getJob(place.run);
-  // A finished run outlives its table.
-  const dataset = await ask(pathTo("datasets", job.dataset_id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+  const dataset = await findTable(job.dataset_id);
   const runs = dataset ? { table: dataset.id, view: "runs" } : {};
   const head = pageHead({
     above: [h("a", { href: "#" }, "Tables"), dataset && [" / ", h("a", { href: href({ table: dataset.id }) }, nameOf(dataset)), " / ", h("a", { href: href(runs) }, "Runs")]],

@@ -2,8 +2,9 @@
 
 import { go } from "./address.js";
 import { ask, hasKey, pathTo } from "./api.js";
+import { absentColumnsButton } from "./columns.js";
 import { button, fill, folded, h, snippet, soft } from "./dom.js";
-import { withFix, withSuggestion } from "./draft.js";
+import { withExpectations, withFix, withSuggestion, withTarget } from "./draft.js";
 import { select, showAtFields } from "./fields.js";
 import { errorBox, load, noticeList, sentence } from "./messages.js";
 import { isObject, settingTitle } from "./schema.js";
@@ -11,13 +12,14 @@ import { stepGroups } from "./steps.js";
 import { differences, methodText } from "./wording.js";
 
 // `before` is the spec that the draft has just replaced, if it came from a run's settings or from its advice.
-export function setup(draft, before) {
+// `earlier` offers the settings of runs on other tables.
+export function setup(draft, before, earlier) {
   const problem = h("div");
   const changes = h("div", { role: "status" });
   const goal = h("div", { className: "goal" });
   const runButton = button("Run", () => run(), "primary");
   const steps = h("div", {}, stepGroups(draft), asText(draft), h("div", { className: "buttons last-run" }, button("Run with these settings", () => run(), "primary")));
-  const section = h("section", { "aria-label": "The next run" }, goal, problem, changes, findings(draft), steps);
+  const section = h("section", { "aria-label": "The next run" }, goal, problem, earlier, changes, findings(draft), steps);
 
   async function run() {
     if (runButton.ariaDisabled === "true") return;
@@ -28,18 +30,20 @@ export function setup(draft, before) {
       if (section.isConnected) go({ run: job.id });
     } catch (error) {
       runButton.ariaDisabled = false;
-      draft.report(error);
-      const first = section.querySelector(".field-error");
-      reveal(first?.parentElement.querySelector("[aria-invalid], input, select, summary") ?? runButton);
+      draft.refuse(error);
+      const reason = section.querySelector(".refusal");
+      const control = reason.matches(".field-error") && reason.parentElement.querySelector("[aria-invalid], input, select, summary");
+      reveal(control || runButton, reason);
     }
   }
 
-  draft.watch("replace", () => fill(goal, goalFields(draft), runButton));
+  draft.watch("replace", () => fill(goal, goalFields(draft, (from) => fill(changes, whatChanged(draft, from))), runButton));
   draft.watch("preview", () => {
-    const { error } = draft;
+    const error = draft.refusal ?? draft.error;
     const unplaced = showAtFields(steps.firstChild, error?.errors ?? [], draft);
     const isShown = error && (unplaced.length > 0 || !error.errors?.length);
-    fill(problem, isShown && errorBox(unplaced.length < error.errors?.length ? { detail: "/", errors: unplaced } : error, draft));
+    fill(problem, isShown && [errorBox(unplaced.length < error.errors?.length ? { detail: "/", errors: unplaced } : error, draft), absentColumnsButton(draft)]);
+    if (draft.refusal) markAsRefusal(section.querySelector(".field-error") ?? problem.firstChild, draft.refusal);
   });
   draft.addEventListener("change", () => fill(changes));
   draft.addEventListener("replace", ({ detail }) => fill(changes, detail && whatChanged(draft, detail)));
@@ -47,10 +51,17 @@ export function setup(draft, before) {
   return section;
 }
 
-function reveal(element) {
+function markAsRefusal(element, { code, status }) {
+  const cause = code === "expectation_failed" ? "the table fails an expectation" : status === 422 ? "a setting needs a correction" : "the service did not accept it";
+  element.prepend(h("b", {}, `Not run, because ${cause}. `));
+  element.classList.add("refusal");
+}
+
+// Focuses an element, and brings `message` into view.
+function reveal(element, message = element) {
   for (let fold = element.parentElement.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
-  element.focus();
-  element.scrollIntoView({ block: "center" });
+  element.focus({ preventScroll: true });
+  message.scrollIntoView({ block: "center" });
 }
 
 function whatChanged(draft, before) {
@@ -61,13 +72,17 @@ function whatChanged(draft, before) {
   return h("div", { className: "changed-settings" }, h("div", { className: "row" }, "The settings have changed.", undo), h("ul", {}, changes.map(line)));
 }
 
-function goalFields(draft) {
+// `announce` shows how the settings differ from the spec that it is given.
+function goalFields(draft, announce) {
   const auto = h("input", { type: "checkbox", onchange: () => draft.set({ search: auto.checked ? { metric: draft.spec.search?.metric, auto: true } : undefined }) });
   const mirror = () => Object.assign(auto, { checked: Boolean(draft.spec.search?.auto), disabled: !draft.spec.target });
   const choose = (target) => {
-    const search = draft.spec.target ? draft.spec.search : { auto: true };
-    // The other keys describe the previous target.
-    draft.set({ target, search: target ? search : undefined, task: undefined, positive_label: undefined });
+    const before = draft.spec;
+    const next = withTarget(before, target);
+    const dropped = Object.keys(before).filter((key) => !(key in next));
+    // `replace` would build this list again, which takes the focus away.
+    draft.set({ ...next, ...Object.fromEntries(dropped.map((key) => [key, undefined])) });
+    if (dropped.some((key) => key !== "target" && !(key === "search" && before.search.auto))) announce(before);
   };
   draft.watch("change", mirror);
   const names = draft.dataset.columns.map((column) => column.name);
@@ -99,7 +114,7 @@ function findings(draft) {
       // The reader's own warnings are already shown under the table.
       const found = profile.findings.filter((finding) => !draft.dataset.warnings.some((each) => each.message === finding.message));
       const fixButton = ({ fix }) => fix && Object.keys(fix).length > 0 && applyButton(draft, "Apply the fix", (spec) => withFix(spec, fix));
-      return [found.length ? noticeList(found, draft, fixButton) : soft("No problems were found in the data."), suggestions(draft, profile)];
+      return [found.length ? noticeList(found, draft, fixButton) : soft(`No ${draft.dataset.warnings.length ? "other " : ""}problems were found in the data.`), suggestions(draft, profile)];
     });
   });
   return element;
@@ -113,16 +128,28 @@ function reasonInWords(reason, draft) {
   return [h("b", {}, `${settingTitle(key)}: `), isRejected && "tried and left out: ", sentence(text, draft)];
 }
 
+// The profile's own rules describe the file as it was read, so these are made for the rows after the user's cleaning.
+async function addChecks(draft) {
+  const { spec, signal } = draft;
+  const preview = await ask(pathTo("datasets", draft.dataset.id, "preview"), { query: { suggest_expectations: true }, body: { spec }, signal });
+  if (draft.spec !== spec) return addChecks(draft);
+  const next = withExpectations(spec, preview.suggested_expectations);
+  if (next === spec) return soft("There are no further checks to add.");
+  draft.replace(next);
+}
+
 function suggestions(draft, { suggested_spec: suggested, reasons, suggested_expectations: rules }) {
   const hasSteps = Object.keys(suggested).some((key) => key !== "target");
+  const outcome = h("div", { role: "status" });
   const build = () => [
     h("ul", {}, reasons.map((reason) => h("li", {}, reasonInWords(reason, draft)))),
     h(
       "div",
       { className: "buttons" },
       hasSteps && applyButton(draft, "Use these steps", (spec) => withSuggestion(spec, suggested)),
-      rules.length > 0 && applyButton(draft, "Add checks for later files", (spec) => withFix(spec, { expect: rules })),
+      rules.length > 0 && button("Add checks for later files", () => load(fill(outcome), "Working out the checks…", () => addChecks(draft), draft)),
     ),
+    outcome,
   ];
   return (hasSteps || rules.length > 0) && folded("Suggested steps and checks", build);
 }

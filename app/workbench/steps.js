@@ -43,7 +43,7 @@ function step(draft, key) {
     shown = draft.spec[key];
     fill(control, input({ label: settingTitle(key), schema, value: shown, onChange, pointer, columns: draft.columns }));
   });
-  const extra = { derive: formulaResults, expect: expectationResults, duplicates: duplicatesButton }[key]?.(draft);
+  const extra = { derive: formulaResults, expect: expectationResults, duplicates: duplicatesButton, costs: positiveLabel, threshold: positiveLabel }[key]?.(draft);
   const body = h("div", { className: "step-body", "data-pointer": pointer }, soft(helpText(schema)), control, extra);
   return h("details", { className: "step" }, summary(settingTitle(key), chosen), body);
 }
@@ -51,6 +51,17 @@ function step(draft, key) {
 function results(draft, lines) {
   const element = h("ul", { className: "results" });
   draft.watch("preview", () => fill(element, draft.preview && !draft.error && lines(draft.preview)));
+  return element;
+}
+
+function positiveLabel(draft) {
+  const element = soft();
+  draft.watch("change preview", () => {
+    // While the costs are half filled in there is no new preview, and the last one may be of another target.
+    const isOfTarget = draft.preview?.columns.some(({ name, role }) => role === "target" && name === draft.spec.target);
+    const label = draft.spec.positive_label ?? (isOfTarget ? draft.preview.positive_label : null);
+    fill(element, label !== null && ["The positive label is ", h("b", {}, `“${label}”`), `. A false positive predicts “${label}” wrongly, and a false negative misses a row that is “${label}”.`]);
+  });
   return element;
 }
 

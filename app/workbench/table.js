@@ -5,6 +5,7 @@ import { ask, pathTo } from "./api.js";
 import { columnHeading, columnList } from "./columns.js";
 import { h, pageHead, tabs } from "./dom.js";
 import { Draft, storedDraft, storeDraft } from "./draft.js";
+import { earlierSettings, namesakeWithRuns } from "./earlier.js";
 import { grid, pager, rowNumber } from "./grid.js";
 import { load, noticeList } from "./messages.js";
 import { howRead, rereading } from "./reading.js";
@@ -29,7 +30,9 @@ export async function tablePage(place, signal) {
   const stored = storedDraft(dataset.id);
   const draft = new Draft(dataset, stored?.spec ?? jobs[0]?.given_spec ?? {}, signal);
   if (stored) storeDraft(dataset.id, stored.spec);
-  return [head, await dataSection(draft), setup(draft, stored?.before)];
+  const isNew = !jobs.length;
+  const [namesake, data, earlier] = await Promise.all([isNew && namesakeWithRuns(dataset), dataSection(draft), earlierSettings(draft, isNew)]);
+  return [head, namesake, data, setup(draft, stored?.before, earlier)];
 }
 
 async function dataSection(draft) {
@@ -45,7 +48,10 @@ async function dataSection(draft) {
   const pages = pager(PAGE_SIZE, "row", showRows);
   await showRows(0);
   const { readWith, element: options } = rereading(dataset, (again) => {
-    storeDraft(again.id, draft.spec);
+    // Settings name columns, so they follow only if every column is still there, and not to another sheet.
+    const names = new Set(again.columns.map((column) => column.name));
+    const stillSuit = dataset.columns.every((column) => names.has(column.name));
+    if (stillSuit && Object.keys(draft.spec).length) storeDraft(again.id, draft.spec);
     go({ table: again.id });
   });
   return h("section", { "aria-label": "The data" }, rows, pages, noticeList(dataset.warnings, { dataset, readWith }), columnList(draft), options);

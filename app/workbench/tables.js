@@ -5,12 +5,15 @@ import { ask, pathTo, send } from "./api.js";
 import { askToDelete, askToRename } from "./dialogs.js";
 import { button, counted, debounced, dropZone, h, pageHead, rowAction, searchBox, soft, when } from "./dom.js";
 import { plainTable } from "./grid.js";
-import { load } from "./messages.js";
-import { fileReader } from "./reading.js";
+import { load, loading } from "./messages.js";
+import { fileReader, readingOf } from "./reading.js";
 
 const PAGE_SIZE = 15;
 
 export const nameOf = (dataset) => dataset.name ?? "Unnamed table";
+
+// A finished run outlives its table, for which this gives null.
+export const findTable = (id) => ask(pathTo("datasets", id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 
 export async function runsOf(datasetId) {
   const jobs = [];
@@ -34,6 +37,11 @@ export function tableActions(dataset, afterRename, afterDelete) {
   return [rowAction("Rename", nameOf(dataset), () => askToRename("table", path, nameOf(dataset), afterRename)), rowAction("Delete", nameOf(dataset), remove)];
 }
 
+// What tells a table from another of the same name, such as another reading of its file.
+function particulars(dataset) {
+  return loading("", async () => h("small", {}, `${readingOf(dataset)} It has ${counted((await runsOf(dataset.id)).length, "run")}.`));
+}
+
 export async function tablesPage(place) {
   const list = h("div");
   let search = place.search ?? "";
@@ -46,10 +54,10 @@ export async function tablesPage(place) {
       await showList(shown);
       list.querySelectorAll("tbody a")[earlier.length + PAGE_SIZE]?.focus();
     };
-    return [plainTable("Tables", ["Name", "Size", "Added", ""], shown.map(row)), page.next && button("Show more", more)];
+    return [plainTable("Tables", ["Name", "Size", "Added", ""], shown.map((dataset) => row(dataset, shown))), page.next && button("Show more", more)];
   });
-  const row = (dataset) => [
-    h("a", { href: href({ table: dataset.id }) }, nameOf(dataset)),
+  const row = (dataset, shown) => [
+    [h("a", { href: href({ table: dataset.id }) }, nameOf(dataset)), shown.some((other) => other !== dataset && other.name === dataset.name) && particulars(dataset)],
     `${counted(dataset.n_rows, "row")}, ${counted(dataset.columns.length, "column")}`,
     when(dataset.created_at),
     tableActions(dataset, () => showList(), () => showList()),
