@@ -42,6 +42,8 @@ export function number(value, digits = 4) {
 // Scores up to 1 get three decimals, so that they line up.
 export const score = (value) => (value && Math.abs(value) <= 1 && Math.abs(value) >= 0.01 ? value.toFixed(3) : number(value));
 
+export const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : share > 0.999 && share < 1 ? ">99.9%" : `${(100 * share).toFixed(1)}%`);
+
 export function debounced(work, milliseconds = 300) {
   let timer;
   return (...given) => {

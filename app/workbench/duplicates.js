@@ -7,6 +7,10 @@ import { grid, pager, rowNumber } from "./grid.js";
 import { load } from "./messages.js";
 
 const PAGE_SIZE = 8;
+const OUTCOMES = {
+  merge: "Merging leaves one row of each group. In each column it keeps the commonest value that is not missing, or the last of them on a tie.",
+  drop_rows: "The first row of each group is kept as it is, and the others are removed.",
+};
 
 export const duplicatesButton = (draft) => button("Look through the groups", () => showGroups(draft));
 
@@ -20,7 +24,8 @@ function showGroups({ dataset, spec }) {
     if (!page.total) return soft("No rows are duplicates under these settings.");
     const summary = `${counted(page.rows, "row")} form ${counted(page.total, "group")}. Groups with several spellings come first, and the cells that differ from a group's first row are marked.`;
     const cell = (row, _, n, plain) => (row.values[n] === row.first[n] ? plain : h("td", { className: plain.className }, h("mark", {}, plain.textContent)));
-    return [soft(summary), grid("Groups of duplicates", page.columns, page.groups.flatMap((group) => rowsOf(group, dataset)), { cell })];
+    const outcome = OUTCOMES[spec.duplicates?.action];
+    return [soft(summary), outcome && soft(outcome), grid("Groups of duplicates", page.columns, page.groups.flatMap((group) => rowsOf(group, dataset)), { cell })];
   });
   const pages = pager(PAGE_SIZE, "group", showPage);
   openDialog("Groups of duplicates", [groups, pages], { className: "widest" }).addEventListener("close", () => closing.abort());

@@ -1,13 +1,15 @@
 // Named models: giving a run's pipeline a name, its versions, going back, and the call that uses it.
 
 import { go, href, reload } from "./address.js";
-import { ask, hasKey, pathTo, send } from "./api.js";
+import { ask, getJob, hasKey, pathTo, send } from "./api.js";
 import { askToDelete, openDialog } from "./dialogs.js";
 import { button, contains, fill, h, pageHead, rowAction, searchBox, snippet, soft, when } from "./dom.js";
 import { plainTable } from "./grid.js";
 import { errorBox, loading } from "./messages.js";
 import { downloads } from "./run.js";
+import { mainScores, titleOf } from "./runs.js";
 import { curlCommand } from "./setup.js";
+import { findTable, nameOf } from "./tables.js";
 
 export async function namingForm(job) {
   const { items } = await ask("v1/pipelines");
@@ -61,20 +63,39 @@ export async function modelPage({ model: name }) {
   const row = (item) => [
     [`Version ${item.version} `, item.current && h("b", { className: "role target" }, "in use")],
     when(item.created_at),
-    item.job_id ? h("a", { href: href({ run: item.job_id }) }, "Open its run") : "Imported",
+    item.job_exists ? loading("", () => origin(item.job_id)) : item.job_id ? "A run that has been deleted" : "Imported",
     !item.current && rowAction(item.version < current.version ? "Go back" : "Use it again", `(version ${item.version})`, () => useVersion(item)),
   ];
   const remove = () => askToDelete(name, "All its versions will be deleted, and programs that call it will fail.", () => send(path, { method: "DELETE" }).then(() => go({ models: "all" })));
   return [
     pageHead({ above: h("a", { href: "#models" }, "Models"), title: name, facts: `Version ${current.version} has been in use since ${when(current.updated_at)}.`, actions: rowAction("Delete", name, remove) }),
-    h("section", {}, h("h2", {}, "Call it"), loading("Loading…", () => calls(name, path))),
+    h("section", {}, h("h2", {}, "Call it"), loading("Loading…", () => calls(name, path, current))),
     h("section", {}, h("h2", {}, "Versions"), plainTable("Versions", ["Version", "Added", "From", ""], items.map(row))),
   ];
 }
 
-async function calls(name, path) {
-  // A pipeline without a model says so before it looks at the rows, and this is cheaper than downloading it.
-  const hasModel = await send(`${path}/predict`, { body: [{ "": null }] }).then(() => true, (error) => error.code !== "no_model");
+async function origin(jobId) {
+  const job = await getJob(jobId);
+  const dataset = await findTable(job.dataset_id);
+  const { target } = job.spec;
+  const title = titleOf(job, dataset);
+  const facts = [dataset && nameOf(dataset), target && !title.includes(target) && `predicts ${target}`, target && mainScores(job)];
+  return [h("a", { href: href({ run: jobId }) }, title), h("small", {}, facts.filter(Boolean).join(" · "))];
+}
+
+// The column that a version predicts, or nothing if it has no model. Its run is asked first, as a pipeline can be large.
+async function predictedBy(version, path) {
+  if (version.job_exists) {
+    const { spec, result } = await getJob(version.job_id);
+    return result.warnings.some((notice) => notice.code === "model_too_large") ? null : spec.target;
+  }
+  const { model, inputs } = await ask(path, { query: { version: version.version } });
+  return model && inputs.find((column) => column.role === "target").name;
+}
+
+async function calls(name, path, version) {
+  const target = await predictedBy(version, path);
+  const hasModel = Boolean(target);
   const route = hasModel ? "predict?format=csv" : "transform?stage=cleaned&format=csv";
   const base = new URL(".", document.baseURI).href.replace(/\/$/, "");
   const python = [
@@ -83,5 +104,6 @@ async function calls(name, path) {
     `client = foldwise.Client(${JSON.stringify(base)}${hasKey() ? ", api_key=KEY" : ""})`,
     hasModel ? `predictions = client.predict("${name}", "new_rows.csv")` : `cleaned = client.transform("${name}", "new_rows.csv", stage="cleaned")`,
   ];
-  return [snippet("With curl", curlCommand(`${path}/${route}`, "--data-binary @new_rows.csv")), snippet("In Python", python.join("\n"))];
+  const purpose = soft(hasModel ? `It predicts ${target}.` : "It cleans new rows, and predicts nothing.");
+  return [purpose, snippet("With curl", curlCommand(`${path}/${route}`, "--data-binary @new_rows.csv")), snippet("In Python", python.join("\n"))];
 }

@@ -3,7 +3,7 @@
 import { go, href } from "./address.js";
 import { ask, pathTo } from "./api.js";
 import { openDialog } from "./dialogs.js";
-import { button, counted, dropZone, fill, folded, h, number, rowAction, score, soft, tabs } from "./dom.js";
+import { button, counted, dropZone, fill, folded, h, number, percent, rowAction, score, soft, tabs } from "./dom.js";
 import { cellText, grid, pager, plainTable, rowNumber } from "./grid.js";
 import { errorBox, loading, noticeList, noticeRow } from "./messages.js";
 import { fileReader, howRead, likeTrainingFile, rereading } from "./reading.js";
@@ -99,16 +99,28 @@ function predicted(context) {
     const note = (row, values) => rowAction("Why?", `Row ${row}`, () => openDialog(`The main reasons for row ${row}`, loading("Working it out…", () => reasons(job, inputsOf(values))), { className: "wide" }));
     const heading = (name) => name.replace(/^probability=(.*)/s, "chance of $1");
     const interval = answer.columns.includes("lower") && soft("Nine in ten true values should lie between lower and upper.");
-    return [interval, pagedRows("Predictions", answer, dataset, { order, cell, note, heading })];
+    return [interval, thresholdNote(job), pagedRows("Predictions", answer, dataset, { order, cell, note, heading })];
   };
   return shownOrOnlySaved(context, path, { keep }, "the predictions", show);
 }
 
-const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : share > 0.999 && share < 1 ? ">99.9%" : `${(100 * share).toFixed(1)}%`);
+// With a threshold, the prediction need not be the likelier label.
+function thresholdNote({ spec, result }) {
+  if (result.threshold === undefined) return null;
+  const source = spec.costs ? "follows from the costs of errors" : typeof spec.threshold === "string" ? "was tuned in the run" : "was set for the run";
+  return soft(`A row is predicted “${spec.positive_label}” if its chance of ${spec.positive_label} is at least ${percent(result.threshold)}. This threshold ${source}.`);
+}
+
+async function answerFor(job, operation, query, inputs) {
+  const answer = await ask(pathTo("jobs", job.id, operation), { query: { ...query, on_invalid: "missing" }, body: [inputs] });
+  return Object.fromEntries(answer.columns.map((name, n) => [name, answer.data[0][n]]));
+}
 
 async function reasons(job, inputs) {
-  const answer = await ask(pathTo("jobs", job.id, "predict"), { query: { explain: true, on_invalid: "missing" }, body: [inputs] });
-  const row = Object.fromEntries(answer.columns.map((name, n) => [name, answer.data[0][n]]));
+  const row = await answerFor(job, "predict", { explain: true }, inputs);
+  // The file lacks the formulas' columns, which the cleaned row has.
+  const hasFormulas = Object.keys(job.spec.derive ?? {}).length > 0;
+  const values = { ...(hasFormulas && (await answerFor(job, "transform", { stage: "cleaned" }, inputs))), ...inputs };
   const all = Object.entries(row).filter(([name]) => name.startsWith("contribution=")).map(([name, size]) => [name.slice("contribution=".length), size]);
   all.sort(([, one], [, other]) => Math.abs(other) - Math.abs(one));
   const sumOf = (parts) => parts.reduce((sum, [, size]) => sum + size, 0);
@@ -123,10 +135,11 @@ async function reasons(job, inputs) {
     const bar = h("span", { className: `bar ${size < 0 ? "down" : "up"}` });
     bar.style.width = `${(50 * Math.abs(size)) / largest}%`;
     const amount = isClass ? `${(100 * Math.abs(size)).toFixed(1)} points` : number(Math.abs(size), 3);
-    return [name, Object.hasOwn(inputs, name) ? cellText(inputs[name], 5) : "", `${size < 0 ? "−" : "+"}${amount}`, h("span", { className: "track" }, bar)];
+    return [name, Object.hasOwn(values, name) ? cellText(values[name], 5) : "", `${size < 0 ? "−" : "+"}${amount}`, h("span", { className: "track" }, bar)];
   };
   return [
     h("p", {}, `${subject} is `, h("b", {}, level(row.reference + sumOf(all))), `, against ${level(row.reference)} for a typical row.`),
+    thresholdNote(job),
     plainTable("Reasons", ["Column", "Value", "Effect", "Size"], shown.map(line)),
     h("small", {}, "These are the model's reasons. They do not show what would happen if a value were changed."),
   ];

@@ -3,7 +3,7 @@
 import { go, href, note, reload } from "./address.js";
 import { ask, getJob, pathTo, send } from "./api.js";
 import { askToDelete, askToRename } from "./dialogs.js";
-import { button, contains, fill, h, rowAction, score, searchBox, soft, when, words } from "./dom.js";
+import { button, contains, fill, h, percent, rowAction, score, searchBox, soft, when, words } from "./dom.js";
 import { storedDraft, storeDraft, tidy } from "./draft.js";
 import { plainTable } from "./grid.js";
 import { load, loading } from "./messages.js";
@@ -41,11 +41,12 @@ export function runActions(job, dataset, afterDelete) {
   ];
 }
 
-async function scoreOf(job) {
-  const { result } = await getJob(job.id);
-  const metric = result.task === "regression" ? "rmse" : "roc_auc";
-  const found = result.cv?.scores[metric];
-  return found ? `${metric === "rmse" ? "RMSE" : "ROC AUC"} ${score(found.mean ?? found.pooled)}` : "Done";
+const cvScore = (result, name) => result.cv?.scores[name]?.mean ?? result.cv?.scores[name]?.pooled;
+
+// The main scores of a job that was fetched with its result. With costs, the cost is what the run is judged by.
+export function mainScores({ result }) {
+  const names = (result.task === "regression" ? ["rmse"] : ["cost", "roc_auc"]).filter((name) => result.cv?.scores[name]);
+  return names.map((name) => `${METRICS[name][0]} ${score(cvScore(result, name))}`).join(" · ") || "Done";
 }
 
 export function runList(dataset, jobs, place) {
@@ -68,7 +69,7 @@ export function runList(dataset, jobs, place) {
   };
   const row = (job) => {
     const hasScore = job.state === "succeeded" && job.spec.target;
-    if (!scores.has(job)) scores.set(job, hasScore ? loading("", () => scoreOf(job)) : h("span", { className: job.state }, job.state === "succeeded" ? "Done" : words(job.state)));
+    if (!scores.has(job)) scores.set(job, hasScore ? loading("", () => getJob(job.id).then(mainScores)) : h("span", { className: job.state }, job.state === "succeeded" ? "Done" : words(job.state)));
     const box = h("input", { type: "checkbox", value: job.id, checked: chosen.includes(job.id), "aria-label": `Compare ${label(job)}`, onchange });
     const name = h("span", { className: "switch" }, jobs.length > 1 && box, h("a", { href: href({ run: job.id }) }, label(job)));
     return [name, modelOf(job), scores.get(job), when(job.created_at), runActions(job, dataset, reload)];
@@ -80,7 +81,7 @@ export function runList(dataset, jobs, place) {
   };
   showList("");
   showComparison();
-  const hint = soft(jobs.length > 1 && "Tick two runs to see how they differ.");
+  const hint = soft(jobs.some((job) => job.spec.target) && "Scores are means over the folds. ", jobs.length > 1 && "Tick two runs to see how they differ.");
   return [h("section", { "aria-label": "Runs" }, h("div", { className: "row" }, hint, searchBox("Search the runs", showList)), list), comparison];
 }
 
@@ -98,9 +99,20 @@ async function pairedScores(earlier, later, label) {
   });
   if (!paired) return soft("Their scores cannot be compared fairly, because they differ in their target, their rows or their folds.");
   const results = await Promise.all([earlier, later].map(async (job) => (await getJob(job.id)).result));
-  const scoreIn = (result, name) => (paired.paired_by === "fold" ? (result.cv.scores[name].mean ?? result.cv.scores[name].pooled) : result.test.scores[name]);
-  const rows = Object.keys(METRICS).filter((name) => name in paired.scores).map((name) => [METRICS[name][0], ...results.map((result) => score(scoreIn(result, name))), verdict(paired.scores[name], METRICS[name][1])]);
-  return plainTable("Scores", ["Score", label(earlier), label(later), "The later run is"], rows);
+  const scoreIn = (result, name) => (paired.paired_by === "fold" ? cvScore(result, name) : result.test.scores[name]);
+  const thresholds = results.map((result) => result.threshold ?? 0.5);
+  const decideAlike = thresholds[0] === thresholds[1];
+  const judgement = (name) => {
+    // The service pairs the cost only if both runs have the same costs.
+    if (!(name in paired.scores)) return "Not comparable: the costs differ";
+    if (name === "accuracy" && !decideAlike) return "Not comparable: the thresholds differ";
+    return verdict(paired.scores[name], METRICS[name][1]);
+  };
+  const names = Object.keys(METRICS).filter((name) => name in paired.scores || (name === "cost" && (earlier.spec.costs || later.spec.costs)));
+  const rows = names.map((name) => [METRICS[name][0], ...results.map((result) => score(scoreIn(result, name))), judgement(name)]);
+  const positive = `“${later.spec.positive_label}”`;
+  const note = !decideAlike && soft(`The earlier run predicts ${positive} from a chance of ${percent(thresholds[0])}, and the later one from ${percent(thresholds[1])}. That alone changes the accuracy, but not ROC AUC or the Brier score.`);
+  return [note, plainTable("Scores", ["Score", label(earlier), label(later), "The later run is"], rows)];
 }
 
 function verdict({ difference, interval }, sign) {
