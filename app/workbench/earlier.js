@@ -6,7 +6,7 @@ import { button, counted, folded, h, soft, when } from "./dom.js";
 import { select } from "./fields.js";
 import { noticeRow } from "./messages.js";
 import { howRead } from "./reading.js";
-import { titleOf } from "./runs.js";
+import { modelOf, titleOf } from "./runs.js";
 import { findTable, nameOf, runsOf } from "./tables.js";
 
 const MOST_RUNS = 30;
@@ -20,7 +20,7 @@ export async function earlierSettings(draft, isOpen) {
   const tables = new Map(await Promise.all(ids.map(async (id) => [id, await findTable(id)])));
   const text = (job) => {
     const table = tables.get(job.dataset_id);
-    return [titleOf(job, table), table && nameOf(table), when(job.created_at)].filter(Boolean).join(" · ");
+    return [titleOf(job, table), table && nameOf(table), job.spec.target && modelOf(job), when(job.created_at)].filter(Boolean).join(" · ");
   };
   let [chosen] = jobs;
   const choice = select("Earlier run", jobs, chosen, (job) => (chosen = job), null, text);

@@ -39,7 +39,10 @@ export function tableActions(dataset, afterRename, afterDelete) {
 
 // What tells a table from another of the same name, such as another reading of its file.
 function particulars(dataset) {
-  return loading("", async () => h("small", {}, `${readingOf(dataset)} It has ${counted((await runsOf(dataset.id)).length, "run")}.`));
+  return loading("", async () => {
+    const { length } = await runsOf(dataset.id);
+    return h("small", {}, `${readingOf(dataset)} It has ${length ? counted(length, "run") : "no runs"}.`);
+  });
 }
 
 export async function tablesPage(place) {

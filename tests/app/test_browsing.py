@@ -173,7 +173,7 @@ def test_the_headline_the_report_and_the_review_count_a_cell_once(api, cleaning)
 def test_suggested_expectations_allow_for_the_specs_cleaning(api, duplicates):
     table = customers().assign(customer_id=range(5000, 5200))
     dataset = api.upload(pd.concat([table, table[:30]]))
-    mapping = {"method": "map", "columns": ["plan"], "mapping": {"plus": "premium"}}
+    mapping = {"method": "map", "columns": ["plan"], "values": {"plus": "premium"}}
     spec = {"target": "left", "clean": [mapping], "duplicates": {"action": duplicates}} | QUICK
     preview = ok(api.post(f"/v1/datasets/{dataset}/preview?suggest_expectations=true", json={"spec": spec}))
     rules = preview["suggested_expectations"]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zlib
 
 import numpy as np
@@ -14,6 +15,10 @@ from tests.support import HOSTILE, QUICK, ROOT, SALES, customers, eventually, ok
 
 pytestmark = pytest.mark.browser
 RENTALS, NEW_RENTALS = ((ROOT / "examples" / name).read_bytes() for name in ("rentals.csv", "new_rentals.csv"))
+# Lists the tabs and filters that reach past the edge of their row or their card.
+STICKING_OUT = """[...document.querySelectorAll(".tabs > *, .segments > *")]
+    .filter((each) => each.getBoundingClientRect().right > each.closest(".tabs, .buttons, .row").getBoundingClientRect().right + 1)
+    .map((each) => each.textContent)"""
 
 
 @pytest.fixture
@@ -25,6 +30,14 @@ def bench(page, api):
 def table(request):
     """Rows that no other test has, since a file that is already stored opens with its runs."""
     return customers(seed=zlib.crc32(request.node.name.encode()))
+
+
+def workbook(rows):
+    """A workbook with the rows on its sheet `Data`, after a sheet with other columns."""
+    with pd.ExcelWriter(file := io.BytesIO()) as writer:
+        rows.rename(columns=str.upper).add_prefix("other ").to_excel(writer, sheet_name="Summary", index=False)
+        rows.to_excel(writer, sheet_name="Data", index=False)
+    return file.getvalue()
 
 
 def from_file_to_prediction(bench):
@@ -52,6 +65,7 @@ def test_from_a_file_to_a_prediction_on_a_phone(bench):
         bench.follow(link)
         bench.wait_until_still()
         assert bench.page.evaluate("document.documentElement.scrollWidth") == 360, link
+        assert bench.page.evaluate(STICKING_OUT) == [], link
 
 
 def test_with_keys_it_asks_once(page, keyed_api):
@@ -92,6 +106,60 @@ def test_an_option_that_a_message_names_is_a_button(bench):
     bench.open().drop(b"7,8,9\n1,2,3\n4,5,6\n")
     bench.press("Header: 1")
     bench.shows("2 rows")
+
+
+def test_a_file_that_was_read_again_leads_to_its_runs(bench):
+    dates = "sold,n\n" + "".join(f"0{n % 5 + 1}/0{n % 3 + 1}/2024,{n * n}\n" for n in range(30))
+    bench.start(dates.encode(), name="sales.csv")
+    bench.shows("No other problems were found")
+    expect(bench.page.get_by_role("button", name="Day first: No")).to_be_visible()
+    bench.press("Day first: Yes")
+    bench.shows("days first")
+    bench.run()
+    bench.follow("Tables")
+    bench.shows("days first. It has 1 run.")
+    bench.drop(dates.encode(), name="sales.csv")
+    bench.shows("Another table with this name has 1 run")
+    bench.follow("Open that table")
+    bench.press("Rename sales.csv")
+    bench.field("Name").fill("Sales")
+    bench.press("Rename")
+    expect(bench.page.get_by_role("heading", level=1)).to_have_text("Sales")
+    bench.shows("#1 Cleaning")
+
+
+def test_another_sheet_starts_without_the_settings_of_the_first(bench, table):
+    bench.start(workbook(table), name="sheets.xlsx")
+    bench.page.get_by_role("button", name="other PLAN category").click()
+    bench.field("Role").select_option(label="ignore")
+    bench.press("Done")
+    stale = bench.spec
+    bench.unfold("Read it differently")
+    bench.field("Sheet").fill("Nope")
+    bench.press("Read again")
+    bench.shows("sheets.xlsx was not read")
+    bench.field("Sheet").fill("Data")  # this would fail if there were two forms
+    bench.press("Read again")
+    bench.shows("sheet “Data”")
+    assert bench.spec == {}
+    bench.unfold("As JSON and curl")
+    bench.field("The spec").fill(json.dumps(stale))
+    bench.press("Remove the settings of 1 absent column")
+    assert bench.spec == {}
+
+
+def test_next_months_file_takes_an_earlier_runs_settings(bench, api, table):
+    table = table.rename(columns={"plan": "monthly plan"})
+    spec = {"target": "spend", "derive": {"double": "age * 2"}, "split": {"folds": 3}} | QUICK
+    march = ok(api.post("/v1/datasets", params={"name": "march.csv"}, content=table[:100].to_csv(index=False)))
+    api.run(march["id"], spec)
+    api.run(march["id"], {})
+    bench.start(table[100:], name="april.csv")
+    expect(bench.field("Earlier run").locator("option")).to_contain_text(["Cleaning", "Predicting spend · march.csv"])
+    bench.field("Earlier run").select_option(index=1)
+    bench.press("Use these settings")
+    assert bench.spec == spec
+    bench.run()
 
 
 def test_a_late_answer_is_not_shown_under_another_run(bench, api, table):
@@ -233,7 +301,7 @@ def test_a_formula_is_checked_as_it_is_typed(bench, table):
     bench.field("New column").fill("double")
     bench.field("Formula").fill("2 * incme")
     bench.shows("Did you mean 'income'?")
-    bench.field("Formula").fill("2 * ")
+    bench.field("Formula").fill("=2 * ")
     bench.unfold("Insert a column or a function")
     bench.press("shop visits")
     bench.shows(f"double starts with {2 * table.visits[0]:.4g}")
@@ -259,6 +327,41 @@ def test_a_mapping_is_shown_in_the_cleaned_table_under_the_spreadsheets_row(benc
     assert bench.download("Download CSV").path().read_bytes().startswith(b"\xef\xbb\xbf")
 
 
+def test_suggested_checks_allow_for_a_mapping_and_are_summarised(bench, table):
+    bench.start(table, "spend")
+    bench.unfold("As JSON and curl")
+    mapping = {"method": "map", "columns": ["plan"], "values": {"plus": "premium"}}
+    bench.field("The spec").fill(json.dumps({"target": "spend", "clean": [mapping]} | QUICK))
+    bench.unfold("Suggested steps and checks")
+    expect(bench.page.locator(".findings ul")).to_contain_text("Missing values: ")
+    expect(bench.page.locator(".findings ul")).not_to_contain_text(re.compile(r"_|: not |\{"))
+    bench.press("Add checks for later files")
+    expect(bench.page.locator(".changed-settings li")).to_have_text(
+        re.compile(r"^Expectations: \d+ rules \(.{0,70}\)$")
+    )
+    bench.run()
+
+
+def test_a_run_that_fails_an_expectation_says_so_in_view(bench, table):
+    bench.start(table)
+    bench.unfold("Cleaning steps", "Expectations")
+    bench.press("Add a rule")
+    bench.shows("Fill in Columns.")
+    assert bench.page.get_by_role("alert").count() == 0
+    # The preview does not refuse a failed rule, and here it answers after the refusal.
+    waiting = []
+    bench.page.route("**/preview", lambda route: waiting.append(route))
+    bench.tick_columns("age")
+    eventually(lambda: bench.page.wait_for_timeout(50) or waiting)
+    bench.unfold("Cleaning steps")
+    bench.press("Run")
+    refusal = bench.page.get_by_role("alert").filter(has_text="Not run, because the table fails an expectation.")
+    expect(refusal).to_be_in_viewport(ratio=0.9)
+    waiting[0].continue_()
+    expect(bench.page.locator(".results .failed")).to_be_visible()
+    expect(refusal).to_be_visible()
+
+
 def test_groups_of_duplicates_are_looked_through_before_they_are_merged(bench, table):
     bench.start(table)
     bench.unfold("Cleaning steps", "Duplicates")
@@ -266,6 +369,7 @@ def test_groups_of_duplicates_are_looked_through_before_they_are_merged(bench, t
     bench.tick_columns("plan")
     bench.press("Look through the groups")
     bench.shows("200 rows form 2 groups")
+    bench.shows("keeps the commonest value")
     bench.press("Done")
     bench.run()
     bench.press("Removed (198)")
@@ -283,14 +387,40 @@ def test_near_duplicates_are_shown_with_their_differences_marked(bench, table):
     expect(bench.page.locator("dialog mark").first).to_have_text("Northwind Traders Limted")
 
 
-def test_costs_are_set_in_the_form(bench, table):
+def test_costs_are_set_in_the_form_and_explained_in_the_results(bench, table):
     bench.start(table, "left")
     bench.unfold("Model and scoring", "Costs of errors")
+    bench.shows("The positive label is “yes”")
     bench.field("False positive").fill("1")
     bench.field("False negative").fill("5")
     bench.run()
     job = ok(bench.api.get(f"/v1/jobs/{bench.page.url.rpartition('=')[2]}"))
     assert job["spec"]["costs"] == {"false_positive": 1, "false_negative": 5}
+    bench.follow("New rows")
+    bench.drop(table[:5], "New rows")
+    bench.shows("predicted “yes” if its chance of yes is at least 16.7%")
+    bench.api.run(job["dataset_id"], {"target": "left", "costs": {"false_positive": 1, "false_negative": 1}} | QUICK)
+    bench.follow("Runs")
+    expect(bench.page.get_by_role("row", name="#1")).to_contain_text("Cost for each row")
+    for number in (1, 2):
+        bench.page.get_by_label(f"Compare #{number}").check()
+    scores = bench.page.get_by_role("table", name="Scores")
+    expect(scores.get_by_role("row", name="Accuracy")).to_contain_text("the thresholds differ")
+    expect(scores.get_by_role("row", name="Cost for each row")).to_contain_text("the costs differ")
+    bench.follow("Set up a run")
+    heading = bench.page.locator("button.column", has_text="left")
+    expect(heading).to_contain_text("target")
+    bench.field("Column to predict").select_option(label="Nothing: only clean the table")
+    expect(heading).not_to_contain_text("target")
+    bench.shows("Costs of errors › False negative: 5 → default")
+    assert bench.spec == {}
+
+
+def test_the_embedded_report_names_settings_as_the_form_does(bench, api, table):
+    job = api.run(table, {"target": "left"} | QUICK)
+    report = bench.open(f"run={job['id']}").page.frame_locator("iframe").locator("main")
+    expect(report).to_contain_text("Costs of errors › False positive: 1")
+    expect(report.locator("code", has_text='":')).to_have_count(0)
 
 
 def test_an_expectation_from_the_form_stops_new_rows_and_drift_is_shown(bench, table):
@@ -304,14 +434,15 @@ def test_an_expectation_from_the_form_stops_new_rows_and_drift_is_shown(bench, t
     bench.follow("New rows")
     bench.drop(table.assign(visits=table.visits.where(table.index != 3, 99), age=table.age + 30), "New rows")
     bench.shows("This file fails the run's expectations.")
-    bench.shows("In row 5,")
+    bench.shows("(row 5). In row 5,")
     bench.follow("Check")
     bench.shows("1 of 1 expectation failed. 1 column drifted")
     expect(bench.page.get_by_role("row", name="Drifted")).to_contain_text("age")
 
 
 def test_a_predictions_reasons_add_up_to_it(bench, api, table):
-    job = api.run(table, {"target": "spend", "features": ["age", "visits", "plan"]} | QUICK)
+    spec = {"target": "spend", "derive": {"monthly": "visits * 4"}, "features": ["age", "monthly", "plan"]}
+    job = api.run(table, spec | QUICK)
     bench.open(f"run={job['id']}&view=new").drop(
         pd.DataFrame({"age": ["90", "old"], "visits": 15, "plan": "plus"}), "New rows"
     )
@@ -322,15 +453,10 @@ def test_a_predictions_reasons_add_up_to_it(bench, api, table):
     ]
     bench.shows(f"The prediction of spend is {prediction:.4g}")
     expect(bench.page.get_by_role("table", name="Reasons").get_by_role("row").nth(1)).to_contain_text("age")
+    expect(bench.page.get_by_role("row", name="monthly").get_by_role("cell").nth(1)).to_have_text("60")
 
 
 def test_new_rows_are_read_like_the_training_file(bench, api, table):
-    def workbook(rows):
-        with pd.ExcelWriter(file := io.BytesIO()) as writer:
-            rows.rename(columns=str.upper).add_prefix("other ").to_excel(writer, sheet_name="Summary", index=False)
-            rows.to_excel(writer, sheet_name="Data", index=False)
-        return file.getvalue()
-
     table["city"] = table.city.replace("Oslo", "上海")
     for options, name, as_file in (
         ({"encoding": "gb18030"}, "new.csv", lambda rows: rows.to_csv(index=False).encode("gb18030")),
@@ -357,7 +483,7 @@ def test_runs_are_compared_and_their_settings_brought_back(bench, api, table):
 
 
 def test_a_model_is_named_replaced_and_taken_back(bench, api, table):
-    dataset = api.upload(table)
+    dataset = ok(api.post("/v1/datasets", params={"name": "shops.csv"}, content=table.to_csv(index=False)))["id"]
     for features in (["age"], ["age", "visits"]):
         job = api.run(dataset, {"target": "spend", "features": features} | QUICK)
         bench.open(f"run={job['id']}&view=name").field("Name").fill("in-browser")
@@ -367,6 +493,15 @@ def test_a_model_is_named_replaced_and_taken_back(bench, api, table):
     bench.press("Go back (version 1)")
     bench.press("Use it")
     bench.shows("Version 1 has been in use")
+    expect(bench.page.get_by_role("row", name="Version 2").first).to_contain_text("shops.csv · RMSE")
+    for job in ok(api.get("/v1/jobs", params={"dataset_id": dataset}))["items"]:
+        api.delete(job["links"]["self"])
+    refusals = []
+    bench.page.on("response", lambda response: response.status < 400 or refusals.append(response.url))
+    bench.page.reload()
+    bench.shows("A run that has been deleted")
+    bench.shows("It predicts spend.")
+    assert refusals == []
     bench.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     bench.press("Copy In Python")
     assert 'client.predict("in-browser"' in bench.page.evaluate("navigator.clipboard.readText()")
