@@ -1,6 +1,6 @@
 """The numbers that a spreadsheet shows for a dataset's rows, for outputs that people read.
 
-Programs get positions, which count the rows of data from 0. A spreadsheet also counts titles, the header and empty rows.
+Programs get positions, which count the rows of data from 0. A spreadsheet counts every line of the file.
 """
 
 import re

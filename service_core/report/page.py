@@ -29,6 +29,7 @@ from service_core.report.plot import Plot
 from service_core.report.wording import (
     METRIC_NAMES,
     Figure,
+    cells_parsed,
     changed_columns,
     headline_sentences,
     is_pooled,
@@ -80,7 +81,7 @@ def render_report(
 ) -> str:
     """Return a job's report as one self-contained HTML page.
 
-    `changed` has each column's number of changed cells, from the change log. Without it, the steps' counts are added up.
+    `changed` counts each column's cells in the change log. Without it, the steps' counts are added up.
     """
     changed = changed_columns(spec, result) if changed is None else changed
     unit = target_unit(pipeline)
@@ -101,7 +102,7 @@ def render_report(
             unit=unit,
             verdict=verdict,
             sentences=sentences,
-            figures=key_figures(spec, result, unit, changed) + _table_figures(plot_data),
+            figures=_figures(spec, result, unit, changed) + _table_figures(plot_data),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
             is_pooled=is_pooled(result),
@@ -144,6 +145,14 @@ def _with_code(text: str) -> Markup:
         for position, piece in enumerate(pieces)
         if piece
     )
+
+
+def _figures(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str]) -> list[Figure]:
+    """Return the key figures. The one on rows also counts the reformatted cells, as the table of steps lists them."""
+    *scores, rows = key_figures(spec, result, unit, changed)
+    if n_parsed := cells_parsed(result):
+        rows = rows._replace(note=f"{rows.note}, {n_parsed:,} reformatted")
+    return [*scores, rows]
 
 
 def _table_figures(plot_data: PlotData) -> list[Figure]:

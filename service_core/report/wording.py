@@ -121,7 +121,7 @@ def _cleaning_headline(spec: Spec, result: JobResult, changed: Counter[str]) -> 
         return "suspect", [f"The table has {counted(len(serious), 'serious problem')}.", serious[0].message]
     steps = visible_steps(spec, result)
     n_changed = changed.total()
-    n_parsed = _cells_parsed(result)
+    n_parsed = cells_parsed(result)
     n_added = sum(len(step.columns_added) for step in steps if step.step not in SHAPING_STEPS)
     reshaped = {name for step in steps if step.step in SHAPING_STEPS for name in _reshaped_columns(step)}
     effects = [
@@ -139,7 +139,7 @@ def _reshaped_columns(step: StepSummary) -> list[str]:
     return step.columns_transformed + step.columns_removed
 
 
-def _cells_parsed(result: JobResult) -> int:
+def cells_parsed(result: JobResult) -> int:
     """Count the cells that kept their value and lost only their spelling, as from `74 bhp` to 74."""
     return sum(sum(step.cells_parsed.values()) for step in result.steps)
 
@@ -252,8 +252,6 @@ def key_figures(spec: Spec, result: JobResult, unit: str | None, changed: Counte
         figures.append(Figure(f"Test {metric_in_sentence(first)}", value, f"on {rows} kept aside"))
     changed = changed_columns(spec, result) if changed is None else changed
     note = f"{_rows_removed(result):,} removed; {counted(changed.total(), 'cell')} changed"
-    if n_parsed := _cells_parsed(result):
-        note += f", {n_parsed:,} reformatted"
     return [*figures, Figure("Rows read", f"{result.rows.read:,}", note)]
 
 

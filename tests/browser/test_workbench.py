@@ -16,9 +16,11 @@ from tests.support import HOSTILE, QUICK, ROOT, SALES, customers, eventually, ok
 pytestmark = pytest.mark.browser
 RENTALS, NEW_RENTALS = ((ROOT / "examples" / name).read_bytes() for name in ("rentals.csv", "new_rentals.csv"))
 # Lists the tabs and filters that reach past the edge of their row or their card.
-STICKING_OUT = """[...document.querySelectorAll(".tabs > *, .segments > *")]
-    .filter((each) => each.getBoundingClientRect().right > each.closest(".tabs, .buttons, .row").getBoundingClientRect().right + 1)
-    .map((each) => each.textContent)"""
+STICKING_OUT = """() => {
+    const right = (element) => Math.round(element.getBoundingClientRect().right);
+    const sticksOut = (each) => right(each) > right(each.closest(".tabs, .buttons, .row"));
+    return [...document.querySelectorAll(".tabs > *, .segments > *")].filter(sticksOut).map((each) => each.textContent);
+}"""
 
 
 @pytest.fixture
