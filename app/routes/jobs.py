@@ -39,7 +39,7 @@ async def create_job(
     return await jobs.create(caller, query, key)
 
 
-@router.get("", response_model=JobList)
+@router.get("", response_model=JobList, responses=problem_docs(404))
 async def list_jobs(caller: CurrentCaller, query: Annotated[JobListQuery, Query()]) -> Response:
     """List your jobs, the newest first, without their results."""
     return await jobs.list_newest(caller, query)
