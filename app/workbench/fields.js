@@ -5,13 +5,12 @@
 
 import { button, contains, fill, folded, h, rowAction, searchBox, words } from "./dom.js";
 import { sentence } from "./messages.js";
-import { choicesOf, fieldsOf, methodsOf, objectsOf, offersNull, specFields, takesList, variants } from "./schema.js";
+import { choicesOf, fieldsOf, isObject, methodsOf, objectsOf, offersNull, specFields, takesList, variants } from "./schema.js";
 
 const MOST_CHECKBOXES = 200;
+const IS_UNFINISHED = /^(Field required|This key is required)|\bneeds (a )?['`]/;
 
 export const pointerTo = (parent, key) => `${parent}/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`;
-
-export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
 const withoutUndefined = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
 
@@ -67,7 +66,8 @@ function columnInput({ label, value, onChange, columns }, empty = "None") {
 
 function formulaInput({ label, value, onChange, columns }) {
   const input = h("input", { className: "formula", "aria-label": label, placeholder: "price / area", spellcheck: false, value: value ?? "" });
-  input.oninput = () => onChange(input.value.trim() || undefined);
+  // A spreadsheet's formulas start with =, which the service's do not.
+  input.oninput = () => onChange(input.value.replace(/^\s*=/, "").trim() || undefined);
   const insert = (text) => {
     input.setRangeText(text, input.selectionStart, input.selectionEnd, "end");
     input.oninput();
@@ -252,7 +252,8 @@ export function input(field) {
 }
 
 // Shows each error under the input that its pointer names, or the nearest one above it. Returns those that have none.
-export function showAtFields(root, errors, context) {
+// A setting that is only unfinished gets a calm prompt, until a run is refused for it.
+export function showAtFields(root, errors, draft) {
   root.querySelectorAll(".field-error").forEach((element) => element.remove());
   root.querySelectorAll("[aria-invalid]").forEach((element) => element.removeAttribute("aria-invalid"));
   const places = [...root.querySelectorAll("[data-pointer]")];
@@ -260,10 +261,13 @@ export function showAtFields(root, errors, context) {
     const around = places.filter((place) => `${pointer}/`.startsWith(`${place.dataset.pointer}/`));
     const place = around.sort((one, other) => one.dataset.pointer.length - other.dataset.pointer.length).pop();
     if (!place) return true;
-    const error = h("span", { className: "field-error", role: "alert" }, sentence(message, context));
+    const isPrompt = !draft.refusal && IS_UNFINISHED.test(message);
+    const error = h("span", { className: isPrompt ? "field-error prompt" : "field-error", role: isPrompt ? "status" : "alert" }, sentence(message, draft));
     const control = place.querySelector(".formula") ?? place.querySelector("input, select, textarea");
-    if (place.matches(".field:not(.wide), .pair, .field:has(> div > .formula)")) control?.setAttribute("aria-invalid", true);
+    if (!isPrompt && place.matches(".field:not(.wide), .pair, .field:has(> div > .formula)")) control?.setAttribute("aria-invalid", true);
     if (place.matches("label.field") || control?.ariaInvalid && control.matches(".formula")) control.after(error);
+    // A rule can be taller than the window, so its error goes at its top.
+    else if (place.matches(".rule")) control.after(error);
     else place.append(error);
     return false;
   });

@@ -10,11 +10,13 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from service_core.documents.notices import ProblemDetails
 from service_core.documents.result import JobResult, PlotData, StepSummary
+from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.values.cells import cell_text
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.spec import Spec
@@ -27,11 +29,14 @@ from service_core.report.plot import Plot
 from service_core.report.wording import (
     METRIC_NAMES,
     Figure,
+    cells_parsed,
+    changed_columns,
     headline_sentences,
     is_pooled,
     key_figures,
     main_metrics,
     metric_in_sentence,
+    shown_baseline,
     target_unit,
     visible_steps,
 )
@@ -41,28 +46,46 @@ _COLUMNS_SHOWN = 4  # the number of column names in a step's summary, which has 
 
 
 class Origin(NamedTuple):
-    """The job that a report is about, for the page's heading."""
+    """The job that a report is about, for the page's heading and its row numbers."""
 
     name: str
     made: dt.datetime
     job_id: str | None = None
+    row_numbers: RowNumbers | None = None  # without them, rows keep their positions, from 0
 
 
-def _templates() -> Environment:
+def _templates(row_numbers: RowNumbers | None = None) -> Environment:
+    def renumbered(message: str) -> str:
+        return row_numbers.in_message(message) if row_numbers else message
+
+    def row_number(position: int) -> int:
+        return int(row_numbers.at(np.array(position))) if row_numbers else position
+
     loader = PackageLoader("service_core.report", ".")
-    templates = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    # `trim_blocks` stays off: the line break after a tag such as `endif` is the space between two sentences.
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, lstrip_blocks=True)
     templates.filters |= {"number": number, "percent": percent, "json": _json, "counted": counted, "listed": listed}
-    templates.filters |= {"with_code": _with_code, "growth": growth, "in_sentence": metric_in_sentence}
-    templates.globals["relative_importance"] = relative_importance
+    templates.filters |= {"growth": growth, "in_sentence": metric_in_sentence, "row_number": row_number}
+    templates.filters |= {"renumbered": renumbered, "with_code": lambda message: _with_code(renumbered(message))}
+    templates.globals |= {"relative_importance": relative_importance, "shown_baseline": shown_baseline}
     return templates
 
 
-def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_data: PlotData, origin: Origin) -> str:
-    """Return a job's report as one self-contained HTML page."""
+def render_report(
+    spec: Spec,
+    result: JobResult,
+    pipeline: FittedPipeline,
+    plot_data: PlotData,
+    origin: Origin,
+    changed: Counter[str] | None = None,
+) -> str:
+    """Return a job's report as one self-contained HTML page.
+
+    `changed` counts each column's cells in the change log. Without it, the steps' counts are added up.
+    """
+    changed = changed_columns(spec, result) if changed is None else changed
     unit = target_unit(pipeline)
-    verdict, sentences = headline_sentences(spec, result, unit)
+    verdict, sentences = headline_sentences(spec, result, unit, changed)
     plots = _plots(spec, result, plot_data, unit)
     loss = METRIC_NAMES[spec.bias_variance.loss or "mse"]
     trade_off = search.trade_off(result.search, loss) if result.search else {}
@@ -70,7 +93,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
     for name, reason in plot_data.left_out.items():
         left_out.setdefault(reason, []).append(name)
     return (
-        _templates()
+        _templates(origin.row_numbers)
         .get_template("report.html")
         .render(
             spec=spec,
@@ -79,7 +102,7 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
             unit=unit,
             verdict=verdict,
             sentences=sentences,
-            figures=key_figures(spec, result, unit) + _table_figures(plot_data),
+            figures=_figures(spec, result, unit, changed) + _table_figures(plot_data),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
             is_pooled=is_pooled(result),
@@ -93,10 +116,11 @@ def render_report(spec: Spec, result: JobResult, pipeline: FittedPipeline, plot_
             test_comment=commentary.on_test_scores(spec, result),
             bias_comment=commentary.on_bias_and_noise(result),
             threshold_advice=commentary.on_threshold(spec, result),
-            columns=entries(spec, result, pipeline, plot_data),
+            columns=entries(spec, result, pipeline, plot_data, changed),
             n_file_columns=len(plot_data.columns),
             left_out=left_out,
             steps=[(step, text) for step in visible_steps(spec, result) if (text := _describe_changes(step))],
+            steps_overlap=changed_columns(spec, result).total() > changed.total(),
             n_outputs=len(pipeline.outputs),
             spec_lines=[f"  {_json(key)}: {_json(value)}" for key, value in spec.model_dump(mode="json").items()],
         )
@@ -121,6 +145,14 @@ def _with_code(text: str) -> Markup:
         for position, piece in enumerate(pieces)
         if piece
     )
+
+
+def _figures(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str]) -> list[Figure]:
+    """Return the key figures. The one on rows also counts the reformatted cells, as the table of steps lists them."""
+    *scores, rows = key_figures(spec, result, unit, changed)
+    if n_parsed := cells_parsed(result):
+        rows = rows._replace(note=f"{rows.note}, {n_parsed:,} reformatted")
+    return [*scores, rows]
 
 
 def _table_figures(plot_data: PlotData) -> list[Figure]:
@@ -165,7 +197,7 @@ def _describe_changes(step: StepSummary) -> str:
     phrases = []
     if step.cells_parsed:
         cells = counted(sum(step.cells_parsed.values()), "cell")
-        phrases.append(f"rewrote {cells} in {listed(step.cells_parsed, _COLUMNS_SHOWN)} as plain values")
+        phrases.append(f"reformatted {cells} in {listed(step.cells_parsed, _COLUMNS_SHOWN)} without changing a value")
     if step.cells_changed:
         cells = counted(sum(step.cells_changed.values()), "cell")
         phrases.append(f"changed {cells} in {listed(step.cells_changed, _COLUMNS_SHOWN)}")

@@ -44,14 +44,16 @@ def find_outputs(engine: sa.Engine, owner: str, job_id: str) -> Record:
 
 
 def list_newest(
-    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, dataset_id: str | None
+    engine: sa.Engine, owner: str, limit: int, before: str | None, search: str | None, dataset_ids: list[str] | None
 ) -> RecordPage:
-    of_dataset = jobs.c.dataset_id == without_nul(dataset_id) if dataset_id else sa.true()
+    """Return a page of the owner's jobs. Unless `dataset_ids` is None, only those on these datasets are listed."""
+    of_dataset = sa.true() if dataset_ids is None else jobs.c.dataset_id.in_([*map(without_nul, dataset_ids)])
     return records.list_newest(engine, jobs, owner, limit, before, records.name_contains(jobs, search), of_dataset)
 
 
 def rename(engine: sa.Engine, owner: str, job_id: str, name: str) -> Record:
-    return records.rename(engine, jobs, owner, job_id, name)
+    with engine.begin() as connection:
+        return records.rename(connection, jobs, owner, job_id, name)
 
 
 def with_idempotency_key(connection: sa.Connection, owner: str, key: str) -> Record | None:
