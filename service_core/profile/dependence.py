@@ -46,6 +46,7 @@ _MIN_ROWS_PER_LEVEL = 50  # levels this large recur in new data, whereas small o
 # Codes spread evenly over their range, while a measurement in whole numbers piles up, as floor areas do.
 _MAX_CODE_UNEVENNESS = 0.25  # Kolmogorov-Smirnov distance from uniform; the ids in the tuning tables stay below it
 _MIN_MEASUREMENT_CORRELATION = 0.4  # arbitrary codes neither trend with the target nor have smoothly varying counts
+_MIN_ZERO_INFLATION = 10  # the rows with a 0, as a multiple of those with a typical value
 _MIN_PANEL_FILL = 0.5  # of all pairs of group and time; patients who each have their own visit dates fill far less
 _NEIGHBOUR_ROWS = 1_000  # the nearest-neighbour test compares every pair of these rows
 _NEIGHBOUR_COLUMNS = 50  # bounds the cost of those comparisons on a wide table
@@ -205,10 +206,13 @@ def is_measurement(column: Column, y: Array) -> bool:
     """Whether whole numbers are a quantity, such as an area, whose repeated values are coincidences and not groups.
 
     Its values pile up in part of their range, and either their counts vary smoothly or they trend with the target.
+    A column also counts if 0 is by far its commonest value, as it is in a waiting time.
     """
     if column.has_levels:
         return False
     values, counts = np.unique(column.values, return_counts=True)
+    if values[0] == 0 and counts[0] > _MIN_ZERO_INFLATION * np.median(counts) and counts[0] == counts.max():
+        return True
     shares_below = (np.cumsum(counts) - counts / 2) / counts.sum()
     distance_from_uniform = abs(shares_below - (values - values[0]) / np.ptp(values)).max()
     if distance_from_uniform <= _MAX_CODE_UNEVENNESS:

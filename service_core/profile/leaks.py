@@ -110,7 +110,8 @@ def _arithmetic_leaks(table: Table) -> Iterator[Leak]:
     for name, r2 in copies.items():
         yield Leak([name], f"alone explains {r2:.2%} of the target's variance")
     numbers = [name for name in table.names_of("number") if name not in copies]
-    if len(terms := summed_columns(table, numbers)) > 1:
+    # A total may have several breakdowns, and one that is left over would pass for a product.
+    while len(terms := summed_columns(table, numbers)) > 1:
         yield Leak(terms, "add up to the target, with suitable weights")
         numbers = [name for name in numbers if name not in terms]
     if len(factors := multiplied_columns(table, numbers)) > 1:

@@ -76,3 +76,14 @@ def test_a_difference_of_two_readings_is_found_among_many_better_correlated_colu
 )
 def test_an_honest_strong_feature_is_no_leak(table):
     assert leaks_and_ignored(table) == ([], [])
+
+
+def test_each_of_two_breakdowns_of_a_total_is_named_as_a_sum():
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame(rng.normal([9000, 2000], [300, 100], (N, 2)).round(), columns=["private", "public"])
+    table["y"] = table.private + table.public
+    table["services"] = (0.64 * table.y + rng.normal(0, 60, N)).round()
+    table["goods"] = table.y - table.services
+    leaks = [item for item in foldwise.profile(table, "y").findings if item.code == "target_leak"]
+    assert sorted(sorted(item.columns) for item in leaks) == [["goods", "services"], ["private", "public"]]
+    assert all("add up" in item.message for item in leaks)
