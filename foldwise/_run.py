@@ -6,6 +6,7 @@ and spec. There is no queue or database, and the outputs stay in memory.
 
 import datetime as dt
 import multiprocessing
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -22,6 +23,7 @@ from service_core.documents.checks import JobComparison
 from service_core.documents.result import JobResult, PlotData
 from service_core.documents.tables import Part, Stage
 from service_core.evaluation.comparison import ScoredJob, compare
+from service_core.formats.changed_cells import count_changed_cells
 from service_core.formats.frames import Data, with_index_labels, with_train_and_test_labels
 from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.machine import usable_cores
@@ -149,7 +151,7 @@ class Run(Pipeline):
     def report(self) -> Report:
         """Return the report as one self-contained HTML page, which can be written to a file or displayed."""
         origin = Origin(self.source, self.made)
-        return Report(render_report(self.spec, self.result, self.pipeline, self.sketches, origin))
+        return Report(render_report(self.spec, self.result, self.pipeline, self.sketches, origin, _changed_cells(self)))
 
     def _with_original_index(self, frame: pd.DataFrame, is_test: Any) -> pd.DataFrame:
         """Replace row positions with the input's index labels. Rows marked `is_test` use a separate test table's."""
@@ -256,7 +258,12 @@ def rows_of(run: Run, part: Part, stage: Stage) -> Table:
     return stack(train, test).take(output_order(train.index, test.index, is_separate=run.has_test_dataset))
 
 
+def _changed_cells(run: Run) -> Counter[str]:
+    return count_changed_cells(without_parsed_cells(run.tables["changes"]))
+
+
 def summary_lines(run: Run) -> list[str]:
     """Return the key figures as indented lines, for a run's repr and for the command line."""
-    figures = key_figures(run.spec, run.result, target_unit(run.pipeline)) + error_figures(run.result)
+    figures = key_figures(run.spec, run.result, target_unit(run.pipeline), _changed_cells(run))
+    figures += error_figures(run.result)
     return [f"  {label}: {value}" + (f" ({note})" if note else "") for label, value, note in figures]

@@ -59,6 +59,8 @@ class TrialResult(Document):
     """The keys to set in the spec."""
     loss: float
     """The CV loss with that change, on the job's own folds."""
+    unbalanced_loss: float | None = optional()
+    """After `balance`, that loss with the class priors restored, to compare with `unbalanced_error`."""
 
 
 class Diagnosis(Document):

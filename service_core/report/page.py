@@ -77,13 +77,12 @@ def render_report(
     pipeline: FittedPipeline,
     plot_data: PlotData,
     origin: Origin,
-    changed: Counter[str] | None = None,
+    changed: Counter[str],
 ) -> str:
     """Return a job's report as one self-contained HTML page.
 
-    `changed` counts each column's cells in the change log. Without it, the steps' counts are added up.
+    `changed` counts each column's cells in the change log.
     """
-    changed = changed_columns(spec, result) if changed is None else changed
     unit = target_unit(pipeline)
     verdict, sentences = headline_sentences(spec, result, unit, changed)
     plots = _plots(spec, result, plot_data, unit)
@@ -105,7 +104,7 @@ def render_report(
             figures=_figures(spec, result, unit, changed) + _table_figures(plot_data),
             names=METRIC_NAMES,
             main_metrics=main_metrics(spec),
-            is_pooled=is_pooled(result),
+            is_pooled=is_pooled(spec, result),
             positive=None if spec.positive_label is None else cell_text(spec.positive_label),
             plots=plots,
             effects=effect_cards(spec, result, pipeline, unit),

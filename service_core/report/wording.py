@@ -8,6 +8,7 @@ target only cleans its table, so its headline says what changed.
 change the units or labels of whole columns, where the others only clean.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -74,10 +75,10 @@ def headline_sentences(
     diagnosis = result.bias_variance and result.bias_variance.diagnosis
     if not diagnosis:
         return None, [performance]
-    return diagnosis.verdict, [performance, *_verdict_in_words(diagnosis, result)]
+    return diagnosis.verdict, [performance, *_verdict_in_words(spec, diagnosis, result)]
 
 
-def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
+def _verdict_in_words(spec: Spec, diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     """Yield sentences on the verdict, on the best trial if one helped, and on what to do about underfitting."""
     # If training balanced the classes, the verdict uses `unbalanced_error`, the loss with the class priors restored.
     # `reference_error` is the best loss among the other pipelines and the baseline.
@@ -88,7 +89,9 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
     if diagnosis.verdict == "no_signal":
         baseline_words = "guessing" if not result.cv or result.cv.baseline == "dummy" else _baseline_in_words(result)
         if is_much_worse(baseline_error, model_error, baseline_error):
-            yield f"This model did much better than {baseline_words}, {_CHANCE_CAVEAT}."
+            # The sentence before this one quotes the absolute error, which may favour the baseline.
+            subject = "By squared error, this model" if _loses_by_absolute_error(spec, result) else "This model"
+            yield f"{subject} did much better than {baseline_words}, {_CHANCE_CAVEAT}."
         elif is_much_worse(baseline_error, diagnosis.reference_error, baseline_error):
             yield f"Another pipeline did much better than {baseline_words}, {_CHANCE_CAVEAT}."
         else:
@@ -100,11 +103,18 @@ def _verdict_in_words(diagnosis: Diagnosis, result: JobResult) -> Iterator[str]:
 
     # `trials` lists only those that helped, the best first. This sentence replaces that of the verdict `good`.
     if diagnosis.trials:
-        gain = 1 - diagnosis.trials[0].loss / diagnosis.validation_error
+        best = diagnosis.trials[0]
+        gain = 1 - (best.unbalanced_loss or best.loss) / model_error
         loss = "Brier score" if diagnosis.loss == "brier" else "squared error"
         yield f"The best change that was tried lowered the {loss} by {min(gain, _MAX_SHOWN_GAIN):.0%}: see the advice."
     if diagnosis.verdict == "underfit" and not (result.search and result.search.method == "auto"):
         yield f"To have a model chosen for you, {AUTO_ADVICE}"
+
+
+def _loses_by_absolute_error(spec: Spec, result: JobResult) -> bool:
+    if spec.task != "regression":
+        return False
+    return (shown_score(spec, result, "mae") or 0) >= (shown_baseline(spec, result, "mae") or math.inf)
 
 
 def _baseline_in_words(result: JobResult) -> str:
@@ -161,25 +171,29 @@ def changed_columns(spec: Spec, result: JobResult) -> Counter[str]:
     return counts
 
 
-def shown_score(result: JobResult, metric: str) -> float | None:
-    """Return the score to quote: the mean over folds or, since that is unsteady for small folds, the pooled score."""
+def shown_score(spec: Spec, result: JobResult, metric: str) -> float | None:
+    """Return the score to quote: the mean over folds or, where that is unsteady, the pooled score."""
     if not result.cv:
         return result.test.scores[metric] if result.test else None
     scores = result.cv.scores[metric]
-    return scores.pooled if is_pooled(result) or scores.mean is None else scores.mean
+    return scores.pooled if is_pooled(spec, result) or scores.mean is None else scores.mean
 
 
-def is_pooled(result: JobResult) -> bool:
-    """Whether the folds are so small that scores are quoted for all out-of-fold rows at once, not as a mean."""
-    return bool(result.cv and result.rows.train < _SMALL_FOLD_ROWS * result.cv.n_folds)
+def is_pooled(spec: Spec, result: JobResult) -> bool:
+    """Whether scores are quoted for all out-of-fold rows at once, because each fold's own are unsteady.
+
+    That is so for small folds, and for decisions at a threshold, where a fold's precision may rest on a few rows.
+    """
+    has_threshold = spec.costs is not None or spec.threshold is not None
+    return bool(result.cv and (has_threshold or result.rows.train < _SMALL_FOLD_ROWS * result.cv.n_folds))
 
 
-def shown_baseline(result: JobResult, metric: str) -> float | None:
+def shown_baseline(spec: Spec, result: JobResult, metric: str) -> float | None:
     """Return the baseline's score to quote beside `shown_score`."""
     if not result.cv:
         return None
     scores = result.cv.scores[metric]
-    return scores.pooled_baseline if is_pooled(result) and scores.pooled_baseline is not None else scores.baseline
+    return scores.pooled_baseline if is_pooled(spec, result) and scores.pooled_baseline is not None else scores.baseline
 
 
 def _performance_in_words(spec: Spec, result: JobResult, unit: str | None) -> str:
@@ -187,7 +201,7 @@ def _performance_in_words(spec: Spec, result: JobResult, unit: str | None) -> st
     if not result.cv and not result.test:
         return "The model was fitted, but nothing was scored."
     main_metric, second_metric = main_metrics(spec)
-    model_score, baseline_score = shown_score(result, main_metric), shown_baseline(result, main_metric)
+    model_score, baseline_score = shown_score(spec, result, main_metric), shown_baseline(spec, result, main_metric)
     if spec.task == "regression":
         words = (
             f"On unseen rows, predictions of {quoted(spec.target)} are off by {with_unit(model_score, unit)} on average"
@@ -201,7 +215,7 @@ def _performance_in_words(spec: Spec, result: JobResult, unit: str | None) -> st
     words = f"On unseen rows, {quoted(spec.target)} is predicted right {model_score or 0:.1%} of the time"
     if baseline_score is not None:
         words += f", against {baseline_score:.1%} for guessing the commonest class"
-    roc_auc = shown_score(result, second_metric)
+    roc_auc = shown_score(spec, result, second_metric)
     words += "." if roc_auc is None else f"; ROC AUC is {roc_auc:.2f}, where chance gives 0.5."
     if any(item.code == "class_never_predicted" for item in result.warnings):
         words += " A class is hardly ever predicted, which accuracy does not show: see the warning."
@@ -211,7 +225,7 @@ def _performance_in_words(spec: Spec, result: JobResult, unit: str | None) -> st
 def _decisions_in_words(spec: Spec, result: JobResult) -> str:
     """Describe decisions at a threshold, for which accuracy is the wrong measure."""
     label = quoted(cell_text("" if spec.positive_label is None else spec.positive_label))
-    precision, recall = shown_score(result, "precision"), shown_score(result, "recall")
+    precision, recall = shown_score(spec, result, "precision"), shown_score(spec, result, "recall")
     # Results that version 0.2 stored have their threshold only in the spec.
     threshold = spec.threshold if result.threshold is None else result.threshold
     words = f"On unseen rows, predicting {label} from a probability of {threshold:.3g}"
@@ -219,7 +233,9 @@ def _decisions_in_words(spec: Spec, result: JobResult) -> str:
         words += " flags no row."
     else:
         words += f" has a precision of {precision:.0%}" + ("." if recall is None else f" and a recall of {recall:.0%}.")
-    cost, baseline_cost = (shown_score(result, "cost"), shown_baseline(result, "cost")) if spec.costs else (None, None)
+    cost, baseline_cost = (
+        (shown_score(spec, result, "cost"), shown_baseline(spec, result, "cost")) if spec.costs else (None, None)
+    )
     if cost is not None:
         words += f" The mean cost is {number(cost)} a row"
         if baseline_cost is not None:
@@ -238,19 +254,18 @@ def main_metrics(spec: Spec) -> tuple[str, str]:
     return ("accuracy", "roc_auc") if spec.threshold is None else ("recall", "precision")
 
 
-def key_figures(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str] | None = None) -> list[Figure]:
+def key_figures(spec: Spec, result: JobResult, unit: str | None, changed: Counter[str]) -> list[Figure]:
     """Return the few numbers that stand at the top of the report. `changed` is as for `render_report`."""
     first, second = main_metrics(spec)
     units = {first: unit if spec.task == "regression" else None, second: None}
     figures = []
     for metric in (first, second) if result.cv else ():
-        note = f"cross-validated; the baseline gives {number(shown_baseline(result, metric))}"
-        figures.append(Figure(METRIC_NAMES[metric], with_unit(shown_score(result, metric), units[metric]), note))
+        note = f"cross-validated; the baseline gives {number(shown_baseline(spec, result, metric))}"
+        figures.append(Figure(METRIC_NAMES[metric], with_unit(shown_score(spec, result, metric), units[metric]), note))
     if result.test:
         value = with_unit(result.test.scores[first], units[first])
         rows = counted(result.test.rows or result.rows.test, "row")
         figures.append(Figure(f"Test {metric_in_sentence(first)}", value, f"on {rows} kept aside"))
-    changed = changed_columns(spec, result) if changed is None else changed
     note = f"{_rows_removed(result):,} removed; {counted(changed.total(), 'cell')} changed"
     return [*figures, Figure("Rows read", f"{result.rows.read:,}", note)]
 

@@ -206,6 +206,6 @@ def test_a_decision_that_makes_no_sense_is_refused(keys, words):
 def test_the_headline_speaks_of_the_decision_and_not_of_accuracy(keys):
     job = run(loans(), KFOLD | keys)
     scores, headline = job.result.cv.scores, job.result.headline
-    assert f"precision of {scores['precision'].mean:.0%} and a recall of {scores['recall'].mean:.0%}" in headline
+    assert f"precision of {scores['precision'].pooled:.0%} and a recall of {scores['recall'].pooled:.0%}" in headline
     assert ("cost" in scores) == ("cost" in headline) and "predicted right" not in headline
     assert f"{job.result.threshold:.3g}" in job.report()

@@ -75,7 +75,10 @@ def test_dates_and_units_are_shown_as_such():
 
 def test_a_grid_with_null_has_its_trade_off_and_a_named_winner():
     spec = {"target": "spend", "model": {"method": "tree"}, "search": {"grid": {"model.max_depth": [None, 3]}}}
-    page = report(customers(), spec | {"bias_variance": {"rounds": 3}})
+    page = report(
+        customers(gaps=0).assign(spend=lambda rows: rows.spend + 40 * np.sin(range(200))),
+        spec | {"bias_variance": {"rounds": 3}},
+    )
     assert "Variance, on its own scale" in page and "The winner, model.max_depth = 3," in page
 
 

@@ -44,6 +44,7 @@ _KEPT_STEPS = ("balance", "target_transform")
 # A trial helps if it lowers the loss by this share, with this confidence in a paired test.
 MIN_GAIN = 0.02
 _CONFIDENCE = 0.8
+_MAX_BALANCED_ACCURACY_LOSS = 0.02  # with `balance`, a trial that loses more than this does not help
 _SMALL_TABLE_ROWS = 1_000  # with fewer training rows, the boosted reference model has fewer and smaller trees
 
 
@@ -127,11 +128,19 @@ def helpful(trials: list[Trial], current: OutOfFold) -> list[Trial]:
         trial_corrected, current_corrected = other.with_real_priors, current.with_real_priors
         has_large_gain = trial_corrected.loss < (1 - MIN_GAIN) * current_corrected.loss
         is_measurable = has_large_gain and trial_corrected.is_better_than(current_corrected, _CONFIDENCE)
+        if current.plan.balances_classes and _finds_fewer_of_rare_classes(other, current):
+            return False
         # Advice quotes the uncorrected mean over the folds, so that figure has to be lower too.
         return is_measurable and (other.mean(metric) or 0) < (current.mean(metric) or 0)
 
     distinct = {trial.candidate.key: trial for trial in trials if helps(trial.out_of_fold)}
     return sorted(distinct.values(), key=lambda trial: trial.out_of_fold.mean(metric) or 0)
+
+
+def _finds_fewer_of_rare_classes(trial: OutOfFold, current: OutOfFold) -> bool:
+    """Whether a trial gives up what `balance` was for, as a model does that memorises the repeated rows."""
+    trial_score, current_score = (each.pooled["balanced_accuracy"] or 0 for each in (trial, current))
+    return trial_score < current_score - _MAX_BALANCED_ACCURACY_LOSS
 
 
 def how_trials_differ(plan: Plan) -> str | None:

@@ -146,7 +146,10 @@ class VerdictAndAdvice(Diagnostic):
         change = trial.candidate.changes_from(self.plan.spec)
         if self.plan.spec.search:
             change["search"] = None  # otherwise a new search would override the change
-        return TrialResult(change=change, loss=trial.out_of_fold.mean(self.plan.squared_error_metric) or 0.0)
+        metric = self.plan.squared_error_metric
+        restored = trial.out_of_fold.with_real_priors
+        unbalanced_loss = None if restored is trial.out_of_fold else restored.mean(metric)
+        return TrialResult(change=change, loss=trial.out_of_fold.mean(metric) or 0.0, unbalanced_loss=unbalanced_loss)
 
     def _advice(self, trial: Trial) -> str:
         """Write the sentence that recommends a trial: its change to the spec, and the loss with and without it."""
@@ -183,6 +186,9 @@ def judge(winner: OutOfFold, trials: Sequence[OutOfFold]) -> Verdict:
     is_clearly_beaten = is_far_behind and (best.is_better_than(winner) or not has_signal)
     if not is_clearly_beaten:
         return "good"
+
+    if best is winner.dummy:  # nothing beat a constant, so there is no pattern that the winner misses
+        return "overfit" if best.is_better_than(winner) else "no_signal"
 
     # The model overfits if one that fits the training rows less closely recovers half of the shortfall.
     simpler = [other for other in trials if _training_loss(other) > _training_loss(winner)]
@@ -233,6 +239,8 @@ def _advice_without_a_trial(verdict: Verdict, winner: OutOfFold) -> str:
         return f"The model beat the baseline, but not beyond chance. To confirm the gain, run it on {more}."
     if verdict == "no_signal":
         return "No fit clearly beat the baseline. Check the `target`, and add rows, or `features` that bear on it."
+    if verdict == "overfit" and winner.dummy.loss < winner.with_real_priors.loss:
+        return "A constant prediction did better than this model. Regularise it, or add rows or better `features`."
     curve = "see the learning curve" if plan.spec.learning_curve else 'add {"learning_curve": {"points": 5}}'
     return (
         "No change that was tried helped measurably. Gains are likelier from better features or more rows; "
