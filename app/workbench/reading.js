@@ -32,7 +32,8 @@ export const howRead = (dataset) => `${counted(dataset.n_rows, "row")}, ${counte
 async function store(file, options) {
   const dataset = await ask("v1/datasets", { query: options, body: asForm(file) });
   const { items } = await ask("v1/datasets", { query: { sha256: dataset.sha256 } });
-  const essence = ({ columns, read, warnings }) => JSON.stringify([columns, read, warnings]);
+  // `no_header` only says that the same reading was guessed rather than asked for.
+  const essence = ({ columns, read, warnings }) => JSON.stringify([columns, read, warnings.filter(({ code }) => code !== "no_header")]);
   const twin = items.findLast((each) => each.id < dataset.id && essence(each) === essence(dataset));
   if (twin) await send(pathTo("datasets", dataset.id), { method: "DELETE" });
   uploads.set((twin ?? dataset).id, { file, options });

@@ -76,12 +76,18 @@ function whatChanged(draft, before) {
 function goalFields(draft, announce) {
   const auto = h("input", { type: "checkbox", onchange: () => draft.set({ search: auto.checked ? { metric: draft.spec.search?.metric, auto: true } : undefined }) });
   const mirror = () => Object.assign(auto, { checked: Boolean(draft.spec.search?.auto), disabled: !draft.spec.target });
+  // While only the target changes, each one's settings are remembered, so that going back to it restores them.
+  let specsByTarget = new Map();
+  let lastSpec;
   const choose = (target) => {
     const before = draft.spec;
-    const next = withTarget(before, target);
+    if (before !== lastSpec) specsByTarget = new Map();
+    specsByTarget.set(before.target, before);
+    const next = specsByTarget.get(target) ?? withTarget(before, target);
     const dropped = Object.keys(before).filter((key) => !(key in next));
     // `replace` would build this list again, which takes the focus away.
     draft.set({ ...next, ...Object.fromEntries(dropped.map((key) => [key, undefined])) });
+    lastSpec = draft.spec;
     if (dropped.some((key) => key !== "target" && !(key === "search" && before.search.auto))) announce(before);
   };
   draft.watch("change", mirror);

@@ -51,7 +51,7 @@ async function dataSection(draft) {
     // Settings name columns, so they follow only if every column is still there, and not to another sheet.
     const names = new Set(again.columns.map((column) => column.name));
     const stillSuit = dataset.columns.every((column) => names.has(column.name));
-    if (stillSuit && Object.keys(draft.spec).length) storeDraft(again.id, draft.spec);
+    if (stillSuit && Object.keys(draft.spec).length) storeDraft(again.id, draft.spec, storedDraft(again.id)?.spec);
     go({ table: again.id });
   });
   return h("section", { "aria-label": "The data" }, rows, pages, noticeList(dataset.warnings, { dataset, readWith }), columnList(draft), options);

@@ -418,6 +418,35 @@ def test_costs_are_set_in_the_form_and_explained_in_the_results(bench, table):
     assert bench.spec == {}
 
 
+def test_going_back_to_a_target_restores_its_settings(bench, table):
+    bench.start(table, "left")
+    bench.unfold("Model and scoring", "Costs of errors")
+    bench.field("False positive").fill("1")
+    bench.field("False negative").fill("5")
+    with_costs = bench.spec
+    for label in ("Nothing: only clean the table", "spend", "left"):
+        bench.field("Column to predict").select_option(label=label)
+    assert bench.spec == with_costs
+    bench.unfold("Model and scoring", "Costs of errors")
+    expect(bench.field("False negative")).to_have_value("5")
+
+
+def test_settings_that_a_second_reading_replaces_can_be_brought_back(bench, table):
+    bench.start(table, "left")
+    first = bench.spec
+    bench.unfold("Read it differently")
+    bench.field("Last row").fill("100")
+    bench.press("Read again")
+    bench.shows("99 rows")
+    bench.field("Column to predict").select_option(label="spend")
+    bench.unfold("Read it differently")
+    bench.field("Last row").fill("")
+    bench.press("Read again")
+    bench.shows("200 rows")
+    bench.press("Undo")
+    assert bench.spec == first
+
+
 def test_the_embedded_report_names_settings_as_the_form_does(bench, api, table):
     job = api.run(table, {"target": "left"} | QUICK)
     report = bench.open(f"run={job['id']}").page.frame_locator("iframe").locator("main")
