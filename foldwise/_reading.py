@@ -22,7 +22,7 @@ from service_core.formats.frames import Data, arrow_table, by_source_row, file_b
 from service_core.formats.raw_table import RawTable
 from service_core.formats.readers.arrow_columns import empty_table
 from service_core.formats.source import read_source
-from service_core.pipeline.separate_test import as_new_rows
+from service_core.pipeline.dataset_rows import as_new_rows
 from service_core.problems import counted, refuse_if_any
 from service_core.study.profile import build_profile
 from service_core.table import Table, as_booleans

@@ -23,11 +23,10 @@ from service_core.documents.checks import JobComparison
 from service_core.documents.result import JobResult, PlotData
 from service_core.documents.tables import Part, Stage
 from service_core.evaluation.comparison import ScoredJob, compare
-from service_core.formats.changed_cells import count_changed_cells
 from service_core.formats.frames import Data, with_index_labels, with_train_and_test_labels
 from service_core.formats.sheets import WorkbookExtras, write_workbook
 from service_core.machine import usable_cores
-from service_core.pipeline.changes import readable_changes, without_parsed_cells
+from service_core.pipeline.changes import count_changed_cells, readable_changes, without_parsed_cells
 from service_core.pipeline.parts import output_order, stack
 from service_core.pipeline.spec import Spec, read_spec
 from service_core.problems import no_target

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from service_core.documents.datasets import ReadOptions
 from service_core.formats.raw_table import RawTable
-from service_core.pipeline.separate_test import as_new_rows
+from service_core.pipeline.dataset_rows import as_new_rows
 from service_core.storage import datasets
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files

@@ -87,8 +87,10 @@ class Batch:
         earlier_rows = None if new.raw.is_whole_file else self._earlier_rows
         kept_rows = rows_that_a_job_keeps(self._preparation, new, earlier_rows)
         self._expectations.add(rows._replace(table=kept_rows), is_whole_file=new.raw.is_whole_file)
+        if not self._expects_unique:
+            return
         repeats = np.setdiff1d(new.rows.index[~new.is_dropped], kept_rows.index, assume_unique=True)
-        if len(repeats) and self._expects_unique:
+        if len(repeats):
             self.warnings.add([RowWarning("duplicate_rows", AffectedRows.at(repeats), _repeats_notice)])
 
     def finish(self) -> BatchSummary:

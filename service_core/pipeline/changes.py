@@ -7,6 +7,7 @@ hands out one `RuleLog` for each rule, which records into it. `ChangeLog.table` 
 The stored log explains the `cleaned` stage: the table after repairs and imputation, but before scaling and encoding.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -236,3 +237,17 @@ class RuleLog:
         self.tally.rows_added += len(after) - len(before) + len(removed)
         if len(removed):
             self.log.entries.append(LogEntry(self.log.source, self.tally.step, "removed", removed))
+
+
+def count_changed_cells(changes: Table) -> Counter[str]:
+    """Count each column's cells in a stored change log. A cell that two steps changed counts once.
+
+    `changes` is the log without its parsed cells. Its entries for removed rows, which have no column, are ignored.
+    """
+    changes = changes.take(~changes["column"].missing())
+    names, sources = changes["column"], changes["source"]
+    n_names = max(len(names.levels), 1)
+    # Number each cell by its row, its file and its column's code, from which the remainder gives the column back.
+    rows = changes.index.astype(np.int64) * len(sources.levels) + sources.values
+    distinct_cells = np.unique(rows * n_names + names.values)
+    return Counter(names.with_values(distinct_cells % n_names).seen_levels())

@@ -87,8 +87,9 @@ class ReadRows(NamedTuple):
 
 def _without_point(value: object) -> object:
     """Return a whole float as an integer, so that the id 892 is not written as 892.0."""
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER
-    return int(value) if isinstance(value, float) and is_whole else value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER:
+        return int(value)
+    return value
 
 
 class RowReader:

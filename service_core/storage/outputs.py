@@ -14,10 +14,9 @@ import numpy as np
 
 from service_core.documents.result import PlotData
 from service_core.documents.tables import Part, Stage
-from service_core.formats.changed_cells import count_changed_cells
 from service_core.formats.row_numbers import RowNumbers
 from service_core.formats.sheets import WorkbookExtras
-from service_core.pipeline.changes import readable_changes, without_parsed_cells
+from service_core.pipeline.changes import count_changed_cells, readable_changes, without_parsed_cells
 from service_core.pipeline.parts import output_order, stack
 from service_core.problems import Problem, no_target
 from service_core.storage.files import Files

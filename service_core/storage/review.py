@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from service_core.documents.review import CellChange, Review, ReviewedRow, RowFilter
-from service_core.formats.changed_cells import count_changed_cells
-from service_core.pipeline.changes import readable_changes, without_parsed_cells
+from service_core.pipeline.changes import count_changed_cells, readable_changes, without_parsed_cells
 from service_core.storage.datasets import StoredDataset
 from service_core.storage.files import Files
 from service_core.storage.outputs import Outputs

@@ -24,8 +24,7 @@ from service_core.evaluation.candidate import Candidate
 from service_core.evaluation.diagnostics.extrapolation import extrapolation_notices
 from service_core.evaluation.plan import Parts, Plan
 from service_core.evaluation.search.selection import Selection
-from service_core.formats.changed_cells import count_changed_cells
-from service_core.pipeline.changes import without_parsed_cells
+from service_core.pipeline.changes import count_changed_cells, without_parsed_cells
 from service_core.pipeline.loop import FittedSteps, fit_steps
 from service_core.pipeline.saved import FittedPipeline
 from service_core.pipeline.saved_model import SavedMember, SavedModel

@@ -124,12 +124,12 @@ def helpful(trials: list[Trial], current: OutOfFold) -> list[Trial]:
     metric = current.plan.squared_error_metric
 
     def helps(other: OutOfFold) -> bool:
+        if current.plan.balances_classes and _finds_fewer_of_rare_classes(other, current):
+            return False
         # Class balancing shifts the probabilities, which would inflate the loss.
         trial_corrected, current_corrected = other.with_real_priors, current.with_real_priors
         has_large_gain = trial_corrected.loss < (1 - MIN_GAIN) * current_corrected.loss
         is_measurable = has_large_gain and trial_corrected.is_better_than(current_corrected, _CONFIDENCE)
-        if current.plan.balances_classes and _finds_fewer_of_rare_classes(other, current):
-            return False
         # Advice quotes the uncorrected mean over the folds, so that figure has to be lower too.
         return is_measurable and (other.mean(metric) or 0) < (current.mean(metric) or 0)
 
