@@ -1,5 +1,6 @@
 """Made-up tables, and real foldwise processes on loopback."""
 
+import glob
 import os
 import signal
 import socket
@@ -190,6 +191,11 @@ class Api(httpx.Client):
     def is_ready(self):
         with suppress(httpx.TransportError):
             return self.get("/health/ready").status_code == 200
+
+    def stored(self, pattern):
+        """The paths in the data folder with this name. Unlike `rglob`, it allows the service to delete meanwhile."""
+        found = glob.glob(f"**/{pattern}", root_dir=self.folder, recursive=True, include_hidden=True)  # noqa: PTH207
+        return sorted(self.folder / path for path in found)
 
     def upload(self, table):
         return ok(self.post("/v1/datasets", content=table.to_csv(index=False)))["id"]

@@ -85,9 +85,9 @@ def test_delete_removes_the_files_and_a_job_outlives_its_dataset(api):
     job = api.run(TABLE, SPEC | QUICK)
     for path, record in ((f"/v1/datasets/{job['dataset_id']}", job["dataset_id"]), (job["links"]["self"], job["id"])):
         ok(api.post(job["links"]["transform"], content=CSV))
-        assert list(api.folder.rglob(record)) and api.delete(path).status_code == 204
+        assert api.stored(record) and api.delete(path).status_code == 204
         refused(api.get(path), 404)
-        assert not list(api.folder.rglob(record))
+        assert not api.stored(record)
     refused(api.post(job["links"]["transform"], content=CSV), 404)
 
 
@@ -112,10 +112,10 @@ def test_a_retry_makes_one_job_and_one_dataset(api):
             "/v1/jobs", files={"file": CSV}, data={"spec": json.dumps(spec)}, headers={"Idempotency-Key": "k"}
         )
 
-    first, stored = ok(post(SPEC | QUICK)), sorted(api.folder.rglob("rows.parquet"))
+    first, stored = ok(post(SPEC | QUICK)), api.stored("rows.parquet")
     assert ok(post(QUICK | SPEC))["id"] == first["id"]
     refused(post(SPEC), 422, "Idempotency-Key")
-    assert sorted(api.folder.rglob("rows.parquet")) == stored
+    assert api.stored("rows.parquet") == stored
 
 
 @pytest.mark.parametrize(

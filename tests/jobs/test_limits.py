@@ -111,7 +111,7 @@ def test_one_of_many_first_puts_of_a_name_creates_it(keyed_api, wide):
 def test_a_deleted_dataset_leaves_no_trace_on_disk(keyed_api):
     dataset = keyed_api.upload(pd.DataFrame({"a_telling_column_name": [1, 2]}))
     keyed_api.delete(f"/v1/datasets/{dataset}").raise_for_status()
-    files = [path for path in keyed_api.folder.rglob("*") if path.is_file()]
+    files = [path for path in keyed_api.stored("*") if path.is_file()]
     assert not [path for path in files if b"a_telling_column_name" in path.read_bytes()]
 
 
@@ -130,9 +130,9 @@ def test_the_quota_is_each_owners_own_and_is_freed_by_deleting(cramped):
         return cramped.post("/v1/datasets", content=customers(1500).to_csv(index=False), headers=bearer(key))
 
     first = ok(upload(LAB))
-    stored = sorted(cramped.folder.rglob("rows.parquet"))
+    stored = cramped.stored("rows.parquet")
     refused(upload(LAB), 507, "quota")
-    assert sorted(cramped.folder.rglob("rows.parquet")) == stored
+    assert cramped.stored("rows.parquet") == stored
     ok(upload(SALES_SPARE))
     cramped.delete(first["links"]["self"], headers=bearer(LAB))
     ok(upload(LAB))
@@ -166,10 +166,10 @@ def hurried(tmp_path_factory):
 
 
 def test_a_time_out_in_an_upload_speaks_of_the_file(hurried):
-    stored = sorted(hurried.folder.rglob("*.parquet"))
+    stored = hurried.stored("*.parquet")
     csv = "when,size\n" + "".join(f"2024-01-01 {n % 24}:00,{n} kg\n" for n in range(400_000))
     refused(hurried.post("/v1/datasets", content=csv), 422, "time_limit", "Reading the file")
-    assert sorted(hurried.folder.rglob("*.parquet")) == stored
+    assert hurried.stored("*.parquet") == stored
 
 
 def test_a_job_past_the_time_limit_is_stopped(hurried):

@@ -38,7 +38,7 @@ def test_cancel_stops_the_processes(api):
     busy = eventually(api.process.children)
     refused(api.delete(f"/v1/datasets/{job['dataset_id']}"), 409, job["id"])
     assert ok(api.post(job["links"]["cancel"]))["state"] == "cancelled" and have_ended(busy)
-    assert eventually(lambda: not list(api.folder.rglob(job["id"])))
+    assert eventually(lambda: not api.stored(job["id"]))
 
 
 def test_a_job_that_crashes_harms_no_other(api):
